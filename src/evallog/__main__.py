@@ -1,0 +1,3 @@
+from evallog.cli import main
+
+main()

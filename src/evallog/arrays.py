@@ -1,0 +1,38 @@
+"""Numbers between Arrow and numpy.
+
+Arrow's own conversions import pandas, which takes longer than reading a million rows.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def to_numpy(column: Any) -> NDArray[Any]:
+    """A column of numbers or booleans that has no nulls."""
+    if pa.types.is_boolean(column.type):
+        return to_numpy(column.cast(pa.uint8())).view(bool)
+    dtype = np.dtype({"double": "f8", "float": "f4"}.get(str(column.type), str(column.type)))
+    parts = [
+        np.frombuffer(chunk.buffers()[1], dtype, len(chunk), chunk.offset * dtype.itemsize)
+        for chunk in getattr(column, "chunks", [column])
+        if len(chunk)
+    ]
+    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, dtype), *parts])
+
+
+def to_arrow(values: NDArray[Any]) -> Any:
+    packed = np.ascontiguousarray(values)
+    kind = pa.from_numpy_dtype(packed.dtype)
+    return pa.Array.from_buffers(kind, len(packed), [None, pa.py_buffer(packed)])
+
+
+def scramble(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's finaliser. Kept hashes depend on it, so it can never change."""
+    mixed = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed ^= mixed >> np.uint64(27)
+    mixed *= np.uint64(0x94D049BB133111EB)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed

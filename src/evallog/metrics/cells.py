@@ -1,0 +1,144 @@
+"""Two-class metrics from one table of four real-valued cells."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evallog.records import Terms
+
+# A float, or an array of them with one for each threshold or draw.
+Value = Any
+
+# Sums and projections miss a floor that they meet exactly by a rounding error at most.
+_SLACK = 1e-12
+
+
+def ratio(top: Value, bottom: Value) -> Value:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.divide(top, bottom)
+
+
+def fbeta(hits: Value, misses: Value, false_alarms: Value, beta: Value) -> Value:
+    square = np.clip(beta, 1e-100, 1e100) ** 2
+    value = ratio((1 + square) * hits, (1 + square) * hits + square * misses + false_alarms)
+    # With no hits it is 0, also where the number of false alarms is unknown.
+    return np.where((hits == 0) & (misses > 0), 0.0, value)
+
+
+def holds(floor: str, bound: float, value: Value) -> Value:
+    """Whether a value is on the right side of a plan's floor. An undefined one is not."""
+    if floor.startswith("max"):
+        return value <= bound * (1 + _SLACK)
+    return value >= bound * (1 - _SLACK)
+
+
+class Cells(NamedTuple):
+    tp: Value
+    fp: Value
+    fn: Value
+    tn: Value
+
+    @property
+    def total(self) -> Value:
+        return self.tp + self.fp + self.fn + self.tn
+
+    @property
+    def support(self) -> Value:
+        return self.tp + self.fn
+
+    @property
+    def alerts(self) -> Value:
+        return self.tp + self.fp
+
+    @property
+    def prevalence(self) -> Value:
+        return ratio(self.support, self.total)
+
+    @property
+    def alert_rate(self) -> Value:
+        return ratio(self.alerts, self.total)
+
+    @property
+    def precision(self) -> Value:
+        return ratio(self.tp, self.alerts)
+
+    @property
+    def recall(self) -> Value:
+        return ratio(self.tp, self.support)
+
+    @property
+    def specificity(self) -> Value:
+        return ratio(self.tn, self.tn + self.fp)
+
+    @property
+    def false_alarm_rate(self) -> Value:
+        return ratio(self.fp, self.tn + self.fp)
+
+    @property
+    def accuracy(self) -> Value:
+        return ratio(self.tp + self.tn, self.total)
+
+    @property
+    def balanced_accuracy(self) -> Value:
+        first, second = self._class_recalls()
+        return (first + second) / 2
+
+    @property
+    def gmean(self) -> Value:
+        first, second = self._class_recalls()
+        return np.sqrt(first * second)
+
+    @property
+    def mcc(self) -> Value:
+        spread = self.alerts * self.support * (self.tn + self.fp) * (self.tn + self.fn)
+        return np.clip(ratio(self.tp * self.tn - self.fp * self.fn, np.sqrt(spread)), -1, 1)
+
+    def _class_recalls(self) -> tuple[Value, Value]:
+        """A class that does not occur takes the other's recall, and so drops out of a mean."""
+        recall, specificity = self.recall, self.specificity
+        return (
+            np.where(self.support == 0, specificity, recall),
+            np.where(self.tn + self.fp == 0, recall, specificity),
+        )
+
+    def fbeta(self, beta: Value) -> Value:
+        return fbeta(self.tp, self.fn, self.fp, beta)
+
+    def at(self, prevalence: Value) -> "Cells":
+        """Shares of all events at another prevalence, or at this one for None.
+
+        Recall and the false-alarm rate are held: only the class ratio moves.
+        """
+        if prevalence is None:
+            return Cells(*(ratio(cell, self.total) for cell in self))
+        return from_rates(prevalence, self.recall, self.false_alarm_rate)
+
+    def expected_cost(self, terms: Terms) -> Value:
+        if terms.cost_fn is None or terms.cost_fp is None:
+            return np.full(np.shape(self.tp), np.nan)
+        shares = self.at(terms.deploy_prevalence)
+        return terms.cost_fn * shares.fn + terms.cost_fp * shares.fp
+
+    def metric(self, name: str, terms: Terms) -> Value:
+        if name in ("fbeta", "f1"):
+            return self.fbeta(terms.beta if name == "fbeta" else 1.0)
+        return self.expected_cost(terms) if name == "expected_cost" else getattr(self, name)
+
+    def floor_value(self, floor: str, terms: Terms) -> Value:
+        """What a floor is judged on: at the deployment prevalence where the plan has one."""
+        if floor == "min_recall":
+            return self.recall
+        deployed = self.at(terms.deploy_prevalence)
+        if floor == "min_precision":
+            return deployed.precision
+        return deployed.alerts * terms.events_per_day
+
+
+def from_rates(prevalence: Value, recall: Value, false_alarm_rate: Value) -> Cells:
+    negatives = 1 - prevalence
+    return Cells(
+        tp=prevalence * recall,
+        fp=negatives * false_alarm_rate,
+        fn=prevalence * (1 - recall),
+        tn=negatives * (1 - false_alarm_rate),
+    )

@@ -1,0 +1,172 @@
+"""Metrics for any number of classes, from each class's hits, misses and false alarms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from evallog.metrics.cells import Cells, Value, fbeta, holds, ratio
+from evallog.predictions import Floats
+from evallog.records import METRICS, Json, Measurement, Terms
+from evallog.values import defined, plain
+
+SCORE_METRICS = ("average_precision", "roc_auc")
+COUNT_METRICS = tuple(name for name in METRICS if name not in SCORE_METRICS)
+
+
+def cell_columns(measurement: Measurement) -> tuple[Any, Any, Floats, Floats]:
+    """True classes, predicted classes, weights and squared weights."""
+    table = np.array(measurement.cells, dtype=float).reshape(-1, 4)
+    return table[:, 0].astype(np.intp), table[:, 1].astype(np.intp), table[:, 2], table[:, 3]
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Classes lie along the last axis; any axes before it are draws, seeds or groups."""
+
+    hits: Floats
+    misses: Floats
+    false_alarms: Floats
+
+    @classmethod
+    def of(cls, measurement: Measurement, classes: int, *, squares: bool = False) -> Self:
+        true, predicted, weights, squared = cell_columns(measurement)
+        mass, right = squared if squares else weights, true == predicted
+        return cls(
+            np.bincount(true[right], mass[right], classes).astype(float),
+            np.bincount(true[~right], mass[~right], classes).astype(float),
+            np.bincount(predicted[~right], mass[~right], classes).astype(float),
+        )
+
+    @classmethod
+    def stack(cls, tallies: Sequence[Self]) -> Self:
+        return cls(*map(np.stack, zip(*(each.parts for each in tallies), strict=True)))
+
+    @property
+    def parts(self) -> tuple[Floats, Floats, Floats]:
+        return self.hits, self.misses, self.false_alarms
+
+    @property
+    def binary(self) -> bool:
+        return bool(self.hits.shape[-1] == 2)
+
+    @cached_property
+    def support(self) -> Floats:
+        return self.hits + self.misses
+
+    @cached_property
+    def predicted(self) -> Floats:
+        return self.hits + self.false_alarms
+
+    @property
+    def recalls(self) -> Value:
+        return ratio(self.hits, self.support)
+
+    @property
+    def precisions(self) -> Value:
+        return ratio(self.hits, self.predicted)
+
+    @property
+    def rarest(self) -> int:
+        return int(np.where(self.support > 0, self.support, np.inf).argmin())
+
+    def against_rest(self, focus: int) -> Cells:
+        hits, misses, false_alarms = (part[..., focus] for part in self.parts)
+        if self.binary:
+            return Cells(hits, false_alarms, misses, self.hits[..., 1 - focus])
+        others = self.support.sum(-1) - self.support[..., focus]
+        return Cells(hits, false_alarms, misses, np.maximum(others - false_alarms, 0))
+
+    def fbeta(self, beta: Value) -> Value:
+        if self.binary:
+            return self.against_rest(1).fbeta(beta)
+        return self._macro(fbeta(*self.parts, np.asarray(beta)[..., None]))
+
+    def metric(self, name: str, terms: Terms) -> Value:
+        if self.binary:
+            return self.against_rest(1).metric(name, terms)
+        total = self.support.sum(-1)
+        match name:
+            case "fbeta" | "f1":
+                return self.fbeta(terms.beta if name == "fbeta" else 1.0)
+            case "precision":
+                return self._macro(self.precisions)
+            case "recall":
+                return self._macro(self.recalls)
+            case "specificity":
+                others = total[..., None] - self.support
+                return self._mean(1 - ratio(self.false_alarms, others), self._seen & (others > 0))
+            case "accuracy":
+                return ratio(self.hits.sum(-1), total)
+            case "balanced_accuracy":
+                return self._mean(self.recalls, self.support > 0)
+            case "gmean":
+                with np.errstate(divide="ignore"):
+                    return np.exp(self._mean(np.log(self.recalls), self.support > 0))
+            case "mcc":
+                return self._mcc()
+        return np.full(np.shape(total), np.nan)
+
+    def floor_value(self, floor: str, terms: Terms, focus: int) -> Value:
+        if self.binary:
+            return self.against_rest(1).floor_value(floor, terms)
+        if floor == "min_recall":
+            return np.where(self.support > 0, self.recalls, np.inf).min(-1)
+        if floor == "min_precision":
+            return self.metric("precision", terms)
+        return self.against_rest(focus).floor_value(floor, terms)
+
+    def meets_floors(self, terms: Terms, focus: int) -> bool:
+        return all(
+            holds(floor, bound, self.floor_value(floor, terms, focus))
+            for floor, bound in terms.floors.items()
+        )
+
+    @property
+    def _seen(self) -> Value:
+        return (self.support > 0) | (self.predicted > 0)
+
+    def _macro(self, by_class: Value) -> Value:
+        """Over the classes that occur or are predicted, undefined as 0: scikit-learn's way."""
+        return self._mean(np.nan_to_num(by_class), self._seen)
+
+    @staticmethod
+    def _mean(by_class: Value, counted: Value) -> Value:
+        return ratio(np.where(counted, by_class, 0).sum(-1), counted.sum(-1))
+
+    def _mcc(self) -> Value:
+        def spread(totals: Floats) -> Value:
+            return (totals * (totals.sum(-1, keepdims=True) - totals)).sum(-1)
+
+        agreement = self.hits.sum(-1) * self.support.sum(-1)
+        by_chance = (self.support * self.predicted).sum(-1)
+        scale = np.sqrt(spread(self.support) * spread(self.predicted))
+        return np.clip(ratio(agreement - by_chance, np.where(scale > 0, scale, np.nan)), -1, 1)
+
+
+def all_metrics(tally: Tally, measurement: Measurement, terms: Terms) -> dict[str, float | None]:
+    table = tally.against_rest(1) if tally.binary else tally
+    return {
+        name: getattr(measurement, name)
+        if name in SCORE_METRICS
+        else defined(table.metric(name, terms))
+        for name in METRICS
+    }
+
+
+def totals(tally: Tally, focus: int) -> Json:
+    cells = tally.against_rest(focus)
+    return {
+        "support": plain(defined(cells.support)),
+        "prevalence": defined(cells.prevalence),
+        "alerts": plain(defined(cells.alerts)),
+    }
+
+
+def effective_support(measurement: Measurement, classes: int, focus: int) -> float:
+    """How many unweighted rows would tell as much as this class's weighted ones (Kish)."""
+    weight = Tally.of(measurement, classes).support[focus]
+    square = Tally.of(measurement, classes, squares=True).support[focus]
+    return float(weight * (weight / square)) if square > 0 else 0.0

@@ -1,0 +1,88 @@
+"""The one function that turns an entry into typed rows. Writing and `verify` both use it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import Table
+
+from evallog.records import Entry, Json, RunRecord
+from evallog.store import schema
+from evallog.values import as_number, canonical, plain
+
+Rows = Iterator[tuple[Table, Json]]
+
+_EVENT_TABLES = {
+    "refusal": schema.refusals,
+    "retraction": schema.retractions,
+    "comparison": schema.comparisons,
+    "promotion": schema.promotions,
+    "demotion": schema.promotions,
+    "observation": schema.observations,
+    "waiver": schema.waivers,
+}
+KINDS = ("plan", "run", *_EVENT_TABLES, "prune")
+_COLUMNS = {table: table.columns.keys() for table in (schema.entries, *schema.DERIVED)}
+
+
+def setting_text(value: Any) -> str:
+    """A param's or tag's value as it is queried: text as it is, anything else as JSON."""
+    return value if isinstance(value, str) else canonical(plain(value))
+
+
+def derive(entry: Entry) -> Rows:
+    facts = entry.facts
+    known = facts | {
+        "entry": entry.number,
+        "recorded_at": facts["at"],
+        "recorded_by": facts["by"],
+    }
+    link = {"number": entry.number, "digest": entry.digest, "body": entry.body}
+    yield _row(schema.entries, known | link)
+    if entry.kind == "plan":
+        yield _row(schema.plans, known | facts["terms"])
+    elif entry.kind == "run":
+        yield from _run_rows(RunRecord.from_entry(entry), known)
+    elif entry.kind == "prune":
+        yield from _uses(entry.number, facts["digests"], pruned=True)
+    else:
+        yield _row(_EVENT_TABLES[entry.kind], known)
+
+
+def _row(table: Table, known: Json) -> tuple[Table, Json]:
+    return table, {column: known.get(column) for column in _COLUMNS[table]}
+
+
+def _uses(entry: int, digests: list[str], *, pruned: bool) -> Rows:
+    for digest in digests:
+        yield schema.prediction_uses, {"entry": entry, "digest": digest, "pruned": pruned}
+
+
+def run_columns(run: RunRecord) -> Json:
+    """The values of `runs` that are not facts of the same name."""
+    confusion = run.confusion
+    return {
+        **run.totals,
+        **run.metrics,
+        **(confusion if run.binary and confusion else {}),
+        "rows": run.measurement.rows,
+        "test_set": run.test and run.test.fingerprint,
+        "test_set_name": run.test and run.test.name,
+        "validation_set": run.validation and run.validation.fingerprint,
+        "scores_digest": run.test and run.test.scores,
+        "dropped_rows": run.data.dropped,
+        "git_commit": run.git and run.git["commit"],
+        "originally_at": run.origin and run.origin.get("at"),
+        "positive_class": run.classes[1] if run.binary else None,
+        "params": canonical(run.params),
+        "tags": canonical(run.tags),
+        "class_confusion": None if run.binary else canonical(confusion),
+    }
+
+
+def _run_rows(run: RunRecord, known: Json) -> Rows:
+    yield _row(schema.runs, known | run_columns(run))
+    for table, settings in ((schema.run_params, run.params), (schema.run_tags, run.tags)):
+        for key, value in settings.items():
+            text = setting_text(value)
+            yield table, {"entry": run.entry, "key": key, "value": text, "number": as_number(text)}
+    yield from _uses(run.entry, run.kept, pruned=False)

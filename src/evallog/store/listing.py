@@ -1,0 +1,136 @@
+"""`list`: runs filtered, sorted and cut by the database, from the typed table alone."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Select, select
+
+from evallog.records import METRICS, Json, RunRecord, direction
+from evallog.store import where
+from evallog.store.derive import run_columns
+from evallog.store.reader import Reader
+from evallog.store.schema import runs
+from evallog.values import plain
+
+_CELLS = ("tp", "fp", "fn", "tn")
+_LEAST_FIRST = ("fp", "fn", "alerts", "seed")
+_LEADING = [
+    "id",
+    "experiment",
+    "model",
+    "seed",
+    "split",
+    "plan_version",
+    "beta",
+    "beta_rationale",
+    "test_set",
+    "validation_set",
+    "threshold",
+    "threshold_source",
+    "evidence",
+    "threshold_from",
+]
+_TRAILING = [
+    "recorded_at",
+    "recorded_by",
+    "note",
+    "test_set_name",
+    "positive_class",
+    "minority_class",
+    "dropped_rows",
+    "originally_at",
+    "git_commit",
+    "entry",
+]
+
+
+@dataclass(frozen=True)
+class Listing:
+    experiment: str | None = None
+    model: str | None = None
+    split: str | None = None
+    conditions: Sequence[str] = ()
+    sort: str | None = None
+    limit: int | None = None
+    # The last entry that counts, for "as of".
+    until: int | None = None
+    retracted: bool = False
+
+
+def list_runs(reader: Reader, listing: Listing) -> tuple[list[str], list[Any]]:
+    """The names of the columns, and the rows."""
+    postgres = reader.connection.dialect.name == "postgresql"
+    query = _filtered(listing, postgres)
+    key = listing.sort and where.field_name(listing.sort.removeprefix("-"), "--sort")
+    if key and listing.sort:
+        query = _sorted(query, key, listing, postgres)
+    query = query.order_by(runs.c.entry.desc())
+    # Validation scores are optimistic, so they are never ranked among test scores.
+    ranked = ["test", "validation"] if key in METRICS else [None]
+    rows: list[Any] = []
+    for split in [listing.split] if listing.split else ranked:
+        part = query.where(runs.c.split == split) if split else query
+        room = None if listing.limit is None else listing.limit - len(rows)
+        if room != 0:
+            rows += reader.connection.execute(part.limit(room)).all()
+    return list(query.selected_columns.keys()), rows
+
+
+def _filtered(listing: Listing, postgres: bool) -> Select[Any]:
+    retracted = where.is_retracted(listing.until)
+    query: Select[Any] = select(runs, retracted.label("retracted"))
+    for name in ("experiment", "model"):
+        if (wanted := getattr(listing, name)) is not None:
+            query = query.where(runs.c[name] == wanted)
+    if listing.until is not None:
+        query = query.where(runs.c.entry <= listing.until)
+    if not listing.retracted:
+        query = query.where(~retracted)
+    return query.where(*(where.parse(each, listing.until, postgres) for each in listing.conditions))
+
+
+def _sorted(query: Select[Any], key: str, listing: Listing, postgres: bool) -> Select[Any]:
+    group, _, setting = key.partition(".")
+    if setting:
+        table = where.SETTINGS[group].alias()
+        query = query.outerjoin(table, (table.c.entry == runs.c.entry) & (table.c.key == setting))
+        columns = [(table.c.number, True), (table.c.value, False)]
+    elif key == "retracted":
+        columns = [(where.is_retracted(listing.until), False)]  # type: ignore[list-item]
+    else:
+        is_text = type(runs.c[key].type) is type(runs.c.model.type)
+        columns = [(runs.c[key], not is_text and direction(key) > 0 and key not in _LEAST_FIRST)]
+    reverse = str(listing.sort).startswith("-")
+    for column, descending in columns:
+        ordered = where.bytewise(column, postgres)
+        query = query.order_by(
+            (ordered.desc() if descending != reverse else ordered.asc()).nulls_last()
+        )
+    return query
+
+
+def summary(row: Json) -> Json:
+    """A run's JSON, down to where `intervals` would begin, from its typed row."""
+    confusion = {name: plain(row.get(name)) for name in _CELLS}
+    if row.get("class_confusion"):
+        confusion = json.loads(row["class_confusion"])
+    return {
+        **{name: row[name] for name in _LEADING},
+        **{name: plain(row[name]) for name in ("rows", "support")},
+        "prevalence": row["prevalence"],
+        "alerts": plain(row["alerts"]),
+        "confusion": None if None in confusion.values() else confusion,
+        "metrics": {name: row[name] for name in METRICS},
+        "floors_met": row["floors_met"],
+        "retracted": row["retracted"],
+        "params": json.loads(row["params"]),
+        "tags": json.loads(row["tags"]),
+        **{name: row.get(name) for name in _TRAILING},
+    }
+
+
+def summary_of(run: RunRecord, *, retracted: bool) -> Json:
+    stamps = {"recorded_at": run.at, "recorded_by": run.by, "retracted": retracted}
+    return summary(vars(run) | run_columns(run) | stamps)

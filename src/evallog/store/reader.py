@@ -1,0 +1,262 @@
+"""Questions that the rest of evallog asks of the log."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Select, bindparam, exists, func, or_, select
+
+from evallog.errors import DatabaseError, InputError
+from evallog.records import Entry, Json, PlanVersion, RunRecord, Terms
+from evallog.store.schema import (
+    entries,
+    plans,
+    prediction_uses,
+    predictions,
+    promotions,
+    retractions,
+    runs,
+)
+from evallog.wording import listed, quoted, suggestion
+
+T = TypeVar("T")
+
+_PAGE = 500
+_ENTRIES = select(entries.c.number, entries.c.body, entries.c.digest)
+_RUNS = _ENTRIES.join(runs, runs.c.entry == entries.c.number).order_by(runs.c.entry)
+_IS_RETRACTED = exists().where(retractions.c.run_id == runs.c.id)
+# Built once, because recording in a loop runs them for every run.
+_PLANS = (
+    _ENTRIES.join(plans, plans.c.entry == entries.c.number)
+    .where(plans.c.experiment == bindparam("experiment"))
+    .order_by(plans.c.version)
+)
+_TWINS = select(runs.c.id, _IS_RETRACTED).where(runs.c.identity == bindparam("identity"))
+_BY_ID = _RUNS.where(runs.c.id == bindparam("id"))
+
+
+def parsed(entry: Entry, build: Callable[[Entry], T]) -> T:
+    try:
+        return build(entry)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise DatabaseError(
+            f"Entry {entry.number} of the log is damaged. Run `evallog verify`.", "database-damaged"
+        ) from None
+
+
+class Reader:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def _entries(self, query: Select[Any, Any, Any], **parameters: Any) -> list[Entry]:
+        return [Entry(*row) for row in self.connection.execute(query, parameters)]
+
+    def _runs(self, *conditions: Any) -> list[RunRecord]:
+        found = self._entries(_RUNS.where(*conditions))
+        return [parsed(entry, RunRecord.from_entry) for entry in found]
+
+    def head(self) -> Entry | None:
+        return next(iter(self._entries(_ENTRIES.order_by(entries.c.number.desc()).limit(1))), None)
+
+    def entry(self, number: int) -> Entry | None:
+        return next(iter(self._entries(_ENTRIES.where(entries.c.number == number))), None)
+
+    def pages(self) -> Iterator[list[Entry]]:
+        """The whole log in order, a few hundred entries at a time."""
+        query = first = _ENTRIES.order_by(entries.c.number).limit(_PAGE)
+        while page := self._entries(query):
+            yield page
+            query = first.where(entries.c.number > page[-1].number)
+
+    def events(self, experiment: str, *kinds: str) -> list[Entry]:
+        query = _ENTRIES.where(entries.c.experiment == experiment, entries.c.kind.in_(kinds))
+        found = sorted(self._entries(query), key=lambda entry: entry.number)
+        for entry in found:
+            parsed(entry, lambda each: each.kind)
+        return found
+
+    def last_entry_at(self, moment: str) -> int:
+        query = (
+            select(entries.c.number)
+            .where(entries.c.recorded_at <= moment)
+            .order_by(entries.c.recorded_at.desc(), entries.c.number.desc())
+        )
+        return self.connection.execute(query.limit(1)).scalar() or 0
+
+    def experiments(self) -> list[str]:
+        return sorted(self.connection.execute(select(plans.c.experiment).distinct()).scalars())
+
+    def models(self, experiment: str) -> list[str]:
+        query = select(runs.c.model).where(runs.c.experiment == experiment).distinct()
+        return list(self.connection.execute(query).scalars())
+
+    def plans(self, experiment: str) -> list[PlanVersion]:
+        found = self._entries(_PLANS, experiment=experiment)
+        return [parsed(entry, PlanVersion.from_entry) for entry in found]
+
+    def require_plans(self, experiment: str) -> list[PlanVersion]:
+        if found := self.plans(experiment):
+            return found
+        known = self.experiments()
+        others = f" The log has {listed(map(quoted, known))}." if known else ""
+        raise InputError(
+            f"There is no experiment {quoted(experiment)}."
+            f"{suggestion(experiment, known) or others} "
+            "A new one starts with `evallog plan EXPERIMENT --beta B --rationale WHY`.",
+            "not-found",
+        )
+
+    def terms_of(self, run: RunRecord) -> Terms:
+        return self.plans(run.experiment)[run.plan_version - 1].terms
+
+    def runs(self, experiment: str) -> list[RunRecord]:
+        """Oldest first, retracted ones included."""
+        return self._runs(runs.c.experiment == experiment)
+
+    def runs_of_model(self, experiment: str, model: str) -> list[RunRecord]:
+        return self._runs(runs.c.experiment == experiment, runs.c.model == model)
+
+    def runs_with_scores(self, digest: str) -> list[RunRecord]:
+        return self._runs(runs.c.scores_digest == digest)
+
+    def _first_sightings(self, condition: Any) -> list[RunRecord]:
+        """Of the runs that a plan version has on the same rows and scores, only the first."""
+        own_plan = (plans.c.experiment == runs.c.experiment) & (
+            plans.c.version == runs.c.plan_version
+        )
+        firsts = select(func.min(runs.c.entry)).select_from(plans).join(runs, own_plan)
+        firsts = firsts.where(condition).group_by(
+            runs.c.experiment,
+            runs.c.plan_version,
+            runs.c.test_set,
+            runs.c.validation_set,
+            runs.c.scores_digest,
+        )
+        return self._runs(runs.c.entry.in_(firsts))
+
+    def sightings_under(self, experiment: str, versions: Collection[int]) -> list[RunRecord]:
+        ours = (plans.c.experiment == experiment) & plans.c.version.in_(versions)
+        return self._first_sightings(ours) if versions else []
+
+    def sightings_elsewhere(self, experiment: str, terms: Terms) -> list[RunRecord]:
+        """In other experiments, under another β or metric."""
+        differs = or_(plans.c.beta != terms.beta, plans.c.metric != terms.metric)
+        other = (plans.c.experiment != experiment) & differs
+        anywhere = self.connection.execute(select(exists().where(other))).scalar()
+        return self._first_sightings(other) if anywhere else []
+
+    def twins(self, identity: str) -> dict[str, bool]:
+        """The runs with this identity, and whether each is retracted."""
+        found = self.connection.execute(_TWINS, {"identity": identity})
+        return {run_id: bool(retracted) for run_id, retracted in found}
+
+    def run(self, run_id: str) -> RunRecord | None:
+        found = self._entries(_BY_ID, id=run_id)
+        return parsed(found[0], RunRecord.from_entry) if found else None
+
+    def find_run(self, reference: str) -> RunRecord:
+        """By id, a unique prefix of one, or EXPERIMENT@ALIAS."""
+        prefix = self.holder(reference) if "@" in reference else reference.lower()
+        found = []
+        if re.fullmatch("[0-9a-f]+", prefix):
+            query = select(runs.c.id).where(runs.c.id.between(prefix, prefix.ljust(64, "f")))
+            if self.connection.dialect.name == "postgresql":
+                # A range would depend on the server's collation.
+                query = select(runs.c.id).where(runs.c.id.startswith(prefix))
+            found = sorted(self.connection.execute(query.limit(6)).scalars())
+        if len(found) > 1:
+            raise InputError(
+                f"{quoted(reference)} is the start of several runs' ids, such as "
+                f"{listed(found[:5])}. Give more of it."
+            )
+        if run := found and self.run(found[0]):
+            return run
+        raise InputError(
+            f"There is no run {quoted(reference)}. Give an id from `evallog list`, the start of "
+            "one, or EXPERIMENT@ALIAS.",
+            "not-found",
+        )
+
+    def holder(self, reference: str) -> str:
+        experiment, _, alias = reference.rpartition("@")
+        self.require_plans(experiment)
+        held = {row["alias"]: str(row["run"]) for row in self.aliases(experiment)}
+        if alias not in held:
+            raise InputError(
+                f"No run holds {quoted(reference)}.{suggestion(alias, held)} "
+                "`evallog aliases` lists those that are held, and `evallog promote` sets one.",
+                "not-found",
+            )
+        return held[alias]
+
+    def aliases(self, experiment: str | None = None) -> list[Json]:
+        latest = select(func.max(promotions.c.entry)).group_by(
+            promotions.c.experiment, promotions.c.alias
+        )
+        if experiment is not None:
+            latest = latest.where(promotions.c.experiment == experiment)
+        query = (
+            select(
+                promotions.c.experiment,
+                promotions.c.alias,
+                promotions.c.run_id.label("run"),
+                runs.c.model,
+                runs.c.threshold,
+                promotions.c.reason,
+                promotions.c.recorded_at.label("at"),
+                promotions.c.recorded_by.label("by"),
+            )
+            .join(runs, runs.c.id == promotions.c.run_id)
+            .where(promotions.c.entry.in_(latest))
+            .order_by(promotions.c.entry)
+        )
+        return [dict(row) for row in self.connection.execute(query).mappings()]
+
+    def retractions(self, experiment: str | None = None) -> dict[str, Json]:
+        """By run id."""
+        query = select(retractions)
+        if experiment is not None:
+            query = query.where(retractions.c.experiment == experiment)
+        return {row["run_id"]: dict(row) for row in self.connection.execute(query).mappings()}
+
+    @staticmethod
+    def last_uses() -> Select[Any]:
+        """Each digest, to be narrowed by what the last entry that names it did."""
+        later = prediction_uses.alias()
+        return select(prediction_uses.c.digest).where(
+            ~exists().where(
+                later.c.digest == prediction_uses.c.digest, later.c.entry > prediction_uses.c.entry
+            )
+        )
+
+    def needed_digests(self) -> set[str]:
+        query = self.last_uses().where(~prediction_uses.c.pruned)
+        return set(self.connection.execute(query).scalars())
+
+    def kept_sizes(self) -> dict[str, int]:
+        size = func.sum(func.length(predictions.c.data))
+        query = select(predictions.c.digest, size).group_by(predictions.c.digest)
+        return {digest: int(total) for digest, total in self.connection.execute(query)}
+
+    def uses(self) -> list[tuple[str, str]]:
+        """(run id, digest) for the predictions of every run, in any experiment."""
+        query = select(runs.c.id, prediction_uses.c.digest).join(
+            prediction_uses, runs.c.entry == prediction_uses.c.entry
+        )
+        return [(run_id, digest) for run_id, digest in self.connection.execute(query)]
+
+    def pruned_runs(self) -> set[str]:
+        prunes = (entry for name in self.experiments() for entry in self.events(name, "prune"))
+        return {run_id for entry in prunes for run_id in entry.facts["runs"]}
+
+    def is_kept(self, digest: str) -> bool:
+        query = select(exists().where(predictions.c.digest == digest))
+        return bool(self.connection.execute(query).scalar())
+
+    def parts(self, digest: str) -> Iterator[bytes]:
+        """The pieces of one kept Parquet file; none if it is pruned."""
+        ours = predictions.c.digest == digest
+        numbers = select(predictions.c.part).where(ours).order_by(predictions.c.part)
+        for part in self.connection.execute(numbers).scalars().all():
+            query = select(predictions.c.data).where(ours, predictions.c.part == part)
+            yield self.connection.execute(query).scalar_one()

@@ -1,0 +1,234 @@
+"""The tables as they are today. Only the migrations create them; `alembic check` compares."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.types import TypeEngine
+
+from evallog.records import METRICS
+from evallog.values import timestamp
+
+VERSION_TABLE = "evallog_version"
+# Oldest first. A test holds this to migrations/, so that Alembic is imported only to migrate.
+REVISIONS = ("0001",)
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ck": "ck_%(table_name)s_%(constraint_name)s",
+    }
+)
+
+
+class Timestamp(TypeDecorator[str]):
+    """ISO text in Python and SQLite; a real timestamp in Postgres."""
+
+    impl = Text
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        native = dialect.name == "postgresql"
+        return dialect.type_descriptor(DateTime(timezone=True) if native else Text())
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> Any:
+        return datetime.fromisoformat(value) if value and dialect.name == "postgresql" else value
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> str | None:
+        return timestamp(value) if isinstance(value, datetime) else value
+
+
+def _required(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name in names]
+
+
+def _optional(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind) for name in names]
+
+
+def _entry() -> Column[int]:
+    return Column(
+        "entry", BigInteger, ForeignKey("entries.number"), primary_key=True, autoincrement=False
+    )
+
+
+def _run(*, nullable: bool = False) -> Column[str]:
+    return Column("run_id", Text, ForeignKey("runs.id"), nullable=nullable)
+
+
+def _event(name: str, *items: Any) -> Table:
+    """A table with one row for each entry of a kind."""
+    return Table(
+        name,
+        metadata,
+        _entry(),
+        *_required(Text, "experiment"),
+        *items,
+        *_required(Timestamp, "recorded_at"),
+        *_required(Text, "recorded_by"),
+    )
+
+
+def _within(low: int, *names: str) -> list[CheckConstraint]:
+    return [CheckConstraint(f"{name} BETWEEN {low} AND 1", name) for name in names]
+
+
+def _not_negative(*names: str) -> list[CheckConstraint]:
+    return [CheckConstraint(f"{name} >= 0", name) for name in names]
+
+
+entries = Table(
+    "entries",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    *_required(Text, "kind", "experiment"),
+    *_required(Timestamp, "recorded_at"),
+    *_required(Text, "digest", "body"),
+    Index("ix_entries_experiment", "experiment", "kind", "number"),
+    Index("ix_entries_recorded_at", "recorded_at", "number"),
+)
+
+plans = _event(
+    "plans",
+    *_required(BigInteger, "version"),
+    *_required(Text, "metric"),
+    *_required(Double, "beta"),
+    *_optional(Double, "min_recall", "recall_confidence", "min_precision", "max_alerts_per_day"),
+    *_optional(Double, "events_per_day", "deploy_prevalence", "cost_fn", "cost_fp"),
+    *_required(Boolean, "require_verified"),
+    *_required(Text, "rationale"),
+    *_optional(Text, "amendment"),
+    UniqueConstraint("experiment", "version"),
+    CheckConstraint("beta > 0", "beta"),
+    CheckConstraint("rationale <> ''", "rationale"),
+    *_within(0, "min_recall", "recall_confidence", "min_precision", "deploy_prevalence"),
+    *_not_negative("cost_fn", "cost_fp"),
+)
+
+runs = _event(
+    "runs",
+    *_required(Text, "id", "model"),
+    *_optional(BigInteger, "seed"),
+    *_required(Text, "split"),
+    *_required(BigInteger, "plan_version"),
+    *_required(Double, "beta"),
+    *_optional(Double, "threshold"),
+    *_required(Text, "threshold_source", "evidence"),
+    *_optional(Text, "threshold_from", "test_set", "test_set_name", "validation_set"),
+    *_required(Double, "rows", "support", "prevalence"),
+    *_optional(Double, "alerts", "tp", "fp", "fn", "tn", *METRICS),
+    *_required(Boolean, "floors_met"),
+    *_required(BigInteger, "dropped_rows"),
+    *_required(Text, "identity"),
+    *_optional(Text, "scores_digest", "git_commit", "positive_class", "minority_class"),
+    *_optional(Timestamp, "originally_at"),
+    *_required(Text, "beta_rationale", "params", "tags"),
+    *_optional(Text, "note", "class_confusion"),
+    UniqueConstraint("id"),
+    ForeignKeyConstraint(["experiment", "plan_version"], ["plans.experiment", "plans.version"]),
+    CheckConstraint(
+        "threshold_source IN ('validation', 'fixed', 'external', 'unknown')", "not_tuned_on_test"
+    ),
+    CheckConstraint("split IN ('validation', 'test')", "split"),
+    CheckConstraint("evidence IN ('verified', 'declared')", "evidence"),
+    CheckConstraint("beta > 0", "beta"),
+    CheckConstraint("beta_rationale <> ''", "beta_rationale"),
+    *_within(0, "prevalence", *(m for m in METRICS if m not in ("mcc", "expected_cost"))),
+    *_within(-1, "mcc"),
+    *_not_negative("support", "alerts", "tp", "fp", "fn", "tn", "expected_cost"),
+    Index("ix_runs_identity", "identity"),
+    Index("ix_runs_scores", "scores_digest"),
+    Index("ix_runs_experiment", "experiment", "entry"),
+    Index("ix_runs_model", "model", "experiment", "entry"),
+    Index("ix_runs_experiment_fbeta", "experiment", "split", "fbeta", "entry"),
+    Index("ix_runs_fbeta", "split", "fbeta", "entry"),
+)
+
+
+def _settings(name: str) -> Table:
+    return Table(
+        name,
+        metadata,
+        _entry(),
+        Column("key", Text, primary_key=True),
+        *_required(Text, "value"),
+        *_optional(Double, "number"),
+        sqlite_with_rowid=False,
+    )
+
+
+run_params = _settings("run_params")
+run_tags = _settings("run_tags")
+
+refusals = _event(
+    "refusals",
+    *_required(Text, "action", "code"),
+    *_optional(Text, "model", "threshold_source"),
+    *_optional(Double, "beta"),
+    *_required(Text, "message"),
+)
+retractions = _event("retractions", _run(), *_required(Text, "reason"), UniqueConstraint("run_id"))
+comparisons = _event("comparisons", *_optional(Text, "winner"), *_required(Text, "verdict", "note"))
+promotions = _event(
+    "promotions",
+    *_required(Text, "alias"),
+    _run(nullable=True),
+    *_optional(Text, "previous_run_id"),
+    *_required(Text, "reason"),
+)
+observations = _event(
+    "observations",
+    _run(),
+    *_optional(Double, "events", "alerts", "confirmed", "missed", "days"),
+)
+waivers = _event("waivers", _run(nullable=True), *_required(Text, "rule", "reason"))
+
+prediction_uses = Table(
+    "prediction_uses",
+    metadata,
+    _entry(),
+    Column("digest", Text, primary_key=True),
+    *_required(Boolean, "pruned"),
+    Index("ix_prediction_uses_digest", "digest", "entry"),
+)
+predictions = Table(
+    "predictions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("part", BigInteger, primary_key=True, autoincrement=False),
+    *_required(LargeBinary, "data"),
+)
+
+# Every row of these comes from one entry. They stand in an order that foreign keys allow.
+DERIVED = (
+    plans,
+    runs,
+    run_params,
+    run_tags,
+    refusals,
+    retractions,
+    comparisons,
+    promotions,
+    observations,
+    waivers,
+    prediction_uses,
+)
