@@ -1,0 +1,182 @@
+"""Which classes there are, in what order, and which one is positive."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evallog import limits
+from evallog.errors import InputError
+from evallog.inputs.cells import canonical_label, natural_order, spelling_key
+from evallog.inputs.table import Column
+from evallog.predictions import Categories, Codes
+from evallog.values import as_number
+from evallog.wording import counted, listed, quoted, suggestion
+
+_USUAL_PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"))
+_BOOLEAN_TWINS = {"true": "1", "false": "0", "1": "true", "0": "false"}
+_LOOK_MISSING = ("na", "nan", "null", "none", "#na", "?", "-", "<na>")
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A column of true or predicted classes."""
+
+    column: Column
+    found: Categories
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return self.found.values
+
+    def sighting(self, value: str) -> str:
+        rows = self.found.codes == self.values.index(value)
+        place = self.column.at(int(rows.argmax()))
+        return f"{quoted(value)} ({counted(int(rows.sum()), 'row')}, first at {place})"
+
+    def coded(self, classes: Sequence[str]) -> Codes:
+        code_of = {name: code for code, name in enumerate(classes)}
+        recode = [code_of[_known_as(value, code_of)] for value in self.values]
+        codes: Codes = np.array(recode, np.int16)[self.found.codes]
+        return codes
+
+
+def _known_as(value: str, classes: Any) -> str:
+    """True and 1 are one class where the other column has only the one spelling."""
+    twin = _BOOLEAN_TWINS.get(value, value)
+    return twin if value not in classes and twin in classes and len(classes) == 2 else value
+
+
+def _sighting(value: str, columns: Iterable[Labels]) -> str:
+    return next((each.sighting(value) for each in columns if value in each.values), quoted(value))
+
+
+def _union(columns: Sequence[Labels], known: Iterable[str] = ()) -> list[str]:
+    names = list(known)
+    for column in columns:
+        seen = set(names)
+        names += [value for value in column.values if _known_as(value, seen) not in seen]
+    return names
+
+
+def _usual_pair(names: Sequence[str]) -> tuple[str, str] | None:
+    by_folded = {name.casefold(): name for name in names}
+    for negative, positive in _USUAL_PAIRS:
+        if negative in by_folded and positive in by_folded:
+            return by_folded[negative], by_folded[positive]
+    return None
+
+
+def _reject_near_twins(names: Sequence[str], columns: Sequence[Labels]) -> None:
+    first_with: dict[str, str] = {}
+    for name in names:
+        twin = first_with.setdefault(spelling_key(name), name)
+        if twin != name:
+            raise InputError(
+                f"Two labels differ only in case or punctuation: {_sighting(twin, columns)} and "
+                f"{_sighting(name, columns)}. Spell them alike, or rename one if they are two "
+                "classes."
+            )
+
+
+def _third_label(names: Sequence[str], columns: Sequence[Labels], why: str) -> InputError:
+    def size(name: str) -> int:
+        holding = [each for each in columns if name in each.values]
+        return sum(int((each.found.codes == each.values.index(name)).sum()) for each in holding)
+
+    pair = _usual_pair(names) or sorted(names[:50], key=size)[-2:]
+    stray = next(name for name in names if name not in pair)
+    return InputError(
+        f"A two-class run ({why}) has a third label: {_sighting(stray, columns)}. The values are "
+        f"{listed(map(quoted, names))}. Correct it, or pass --missing {quoted(stray)} "
+        "--drop-missing. For many classes give --prediction-col or --class-score."
+    )
+
+
+def resolve_classes(
+    true: Sequence[Labels],
+    predicted: Sequence[Labels],
+    scored: Sequence[str],
+    positive: Any,
+    *,
+    by_score: bool,
+    notes: list[str],
+) -> tuple[str, ...]:
+    """(negative, positive), or the classes that occur followed by those that are only predicted."""
+    occurring = sorted(_union(true), key=natural_order)
+    names = _union(predicted, occurring)
+    names += [name for name in scored if name not in set(names)]
+    columns = [*true, *predicted]
+    if len(names) > limits.CLASSES:
+        raise limits.exceeded(f"{len(names):,} classes are over the limit of {limits.CLASSES:,}.")
+    _reject_near_twins(names, columns)
+    if len(occurring) < 2:
+        raise one_class(true[0].column.source, occurring[0])
+    if len(names) == 2:
+        return _ordered_pair(names, positive, true[0].column.source)
+    if by_score or positive is not None:
+        raise _third_label(names, columns, "one score a row" if by_score else "--positive is given")
+    _reject_strays(names, occurring, columns)
+    only_predicted = [name for name in _union(predicted, occurring) if name not in set(occurring)]
+    if only_predicted:
+        notes.append(f"Predicted, but never a label: {listed(map(quoted, only_predicted))}.")
+    if odd := [name for name in names if spelling_key(name) in _LOOK_MISSING]:
+        notes.append(
+            f"Taken as classes: {listed(map(quoted, odd))}. If they stand for missing values, "
+            "pass --missing and --drop-missing."
+        )
+    return tuple(names)
+
+
+def _reject_strays(names: list[str], occurring: list[str], columns: Sequence[Labels]) -> None:
+    """Catches what would turn two classes into many, or predictions into classes of their own."""
+    pair = _usual_pair(occurring)
+    others = [name for name in names if name not in (pair or ())]
+    if pair and len(others) <= 2:
+        words_among_numbers = pair[1] in ("1", "true") and all(as_number(n) is None for n in others)
+        missing = all(spelling_key(name) in _LOOK_MISSING for name in others)
+        if len(occurring) == 2 or words_among_numbers or missing:
+            raise _third_label(names, columns, f"the labels are {pair[0]} and {pair[1]}")
+    for column in columns:
+        if not set(column.values) & set(occurring):
+            raise InputError(
+                f"{column.column.source}: no value of {quoted(column.column.name)} "
+                f"({listed(map(quoted, column.values), 4)}) is among the labels "
+                f"({listed(map(quoted, occurring), 4)}). Write both in the same terms; a column of "
+                "scores goes with --score-col."
+            )
+
+
+def one_class(source: str, name: str) -> InputError:
+    return InputError(
+        f"{source} has only one class, {quoted(name)}. A split needs rows of at least two."
+    )
+
+
+def _ordered_pair(names: list[str], positive: Any, source: str) -> tuple[str, str]:
+    shown = listed(map(quoted, names))
+    if positive is None:
+        if pair := _usual_pair(names):
+            return pair
+        raise InputError(
+            f"The labels in {source} are {shown}. Say which is the positive class with --positive."
+        )
+    wanted = _known_as(canonical_label(positive), names)
+    matching = [name for name in names if name.casefold() == wanted.casefold()]
+    if not matching:
+        raise InputError(
+            f"--positive {quoted(positive)} is not a label in {source}, which has {shown}."
+            + suggestion(wanted, names)
+        )
+    return names[1 - names.index(matching[0])], matching[0]
+
+
+def known_classes(columns: Sequence[Labels], classes: Sequence[str]) -> tuple[str, ...]:
+    """For a later batch, which may lack some of its run's classes but can bring no new one."""
+    if strays := _union(columns, classes)[len(classes) :]:
+        raise InputError(
+            f"The label {_sighting(strays[0], columns)} is not one of the run's classes, "
+            f"{listed(map(quoted, classes))}."
+        )
+    return tuple(classes)

@@ -1,0 +1,75 @@
+"""A path or standard input, as bytes that can be read more than once."""
+
+import codecs
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from evallog.errors import InputError
+
+
+class File:
+    def __init__(self, path: str | os.PathLike[str], encoding: str) -> None:
+        self.name = "standard input" if path == "-" else os.fspath(path)
+        self.path = Path(os.path.expanduser(path))
+        try:
+            "".encode(encoding)
+            self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
+        except (LookupError, ValueError):
+            raise InputError(
+                f"--encoding {encoding!r} is not known. Try utf-8, utf-16, cp949 or cp1252."
+            ) from None
+        self._held: bytes | None = None
+        with self.reading():
+            if path == "-":
+                if sys.stdin is None or sys.stdin.isatty():
+                    raise InputError("`-` reads standard input, but nothing is piped in.")
+                self._held = sys.stdin.buffer.read()
+            elif not self.path.is_file():
+                # A pipe can be read only once.
+                self._held = self.path.read_bytes()
+            with self._raw() as raw:
+                self._gzipped = raw.read(2) == b"\x1f\x8b"
+            with self.open() as stream:
+                self.start: bytes = stream.read(4096)
+
+    @property
+    def size(self) -> int | None:
+        """The number of bytes that `open` gives, where that is known beforehand."""
+        if self._gzipped:
+            return None
+        return self.path.stat().st_size if self._held is None else len(self._held)
+
+    def _raw(self) -> IO[bytes]:
+        return self.path.open("rb") if self._held is None else io.BytesIO(self._held)
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        with self.reading(), self._raw() as raw:
+            yield gzip.GzipFile(fileobj=raw) if self._gzipped else raw
+
+    @contextmanager
+    def text(self) -> Iterator[IO[str]]:
+        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
+        with self.open() as stream, io.TextIOWrapper(stream, encoding, newline="") as text:
+            yield text
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.name} is not {self.encoding} text ({getattr(error, 'reason', error)}). "
+                "Name its encoding with --encoding: Korean Excel writes cp949, Western Excel "
+                'cp1252, and Excel\'s "Unicode Text" utf-16.'
+            ) from None
+        except (OSError, EOFError, zlib.error) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise InputError(f"Cannot read {self.name}: {reason}.") from None

@@ -1,0 +1,215 @@
+"""Opens a file by what is in it: Parquet, xlsx, JSON Lines or delimited text."""
+
+import io
+import json
+import os
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from evallog import limits, progress
+from evallog.errors import Error, InputError
+from evallog.inputs.delimited import delimited_table
+from evallog.inputs.files import File
+from evallog.inputs.memory import memory_table, nth_row
+from evallog.inputs.table import (
+    HEAD_ROWS,
+    Place,
+    Row,
+    Table,
+    best_header,
+    collect,
+    header_merit,
+    header_names,
+    is_blank,
+    name_key,
+)
+from evallog.wording import listed, quoted, suggestion
+
+
+def is_path(given: object) -> bool:
+    return isinstance(given, str | os.PathLike)
+
+
+def open_table(
+    given: Any,
+    role: str,
+    wanted: Collection[str],
+    *,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+    splits: int = 1,
+) -> Table:
+    """`wanted` are the column names by which the header is known; `role` names data in memory."""
+    if not is_path(given):
+        return memory_table(given, role, splits)
+    if os.path.isdir(given):
+        return _parquet_folder(os.fspath(given), splits)
+    keys = {name_key(name) for name in wanted}
+    file = File(given, encoding)
+    if file.start.startswith(b"PAR1"):
+        return _parquet_table(file, splits)
+    if file.start.startswith(b"PK\x03\x04"):
+        return _workbook_table(file, keys, sheet, splits)
+    if file.start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{file.name} is an old or locked Excel file. Save it as .xlsx or CSV.")
+    with file.text() as text:
+        opening = "".join(text.read(200).split())
+    if opening.startswith(("{", "[{")) or {".jsonl", ".ndjson"} & {*file.path.suffixes}:
+        return _json_table(file, opening.startswith("["), splits)
+    return delimited_table(file, keys, splits)
+
+
+@contextmanager
+def _read_as(kind: str, source: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            # openpyxl remarks on styles and extensions, which hold no values.
+            warnings.simplefilter("ignore")
+            yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:  # A damaged file fails in whichever layer first meets the damage.
+        raise InputError(f"{source} cannot be read as {kind}: {error}.") from None
+
+
+def _parquet_table(file: File, splits: int) -> Table:
+    with file.open() as stream, _read_as("Parquet", file.name):
+        described = pq.ParquetFile(stream)
+        names = described.schema_arrow.names
+        limits.check_rows(described.metadata.num_rows, file.name, splits)
+
+    def fetch(wanted: list[int]) -> tuple[list[Any], Place]:
+        with file.open() as stream, _read_as("Parquet", file.name):
+            table = pq.ParquetFile(stream).read([names[at] for at in wanted], use_threads=False)
+            return [table[names[at]] for at in wanted], nth_row
+
+    return Table(file.name, header_names(names), fetch)
+
+
+def _parquet_folder(folder: str, splits: int) -> Table:
+    """The part files that Spark writes."""
+    import pyarrow.dataset as ds
+
+    with _read_as("a folder of Parquet files", folder):
+        dataset = ds.dataset(os.path.abspath(folder), format="parquet", partitioning="hive")
+        names = dataset.schema.names
+        limits.check_rows(dataset.count_rows(), folder, splits)
+    if not names:
+        raise InputError(f"{folder} is a folder with no Parquet files in it. Name a file.")
+
+    def fetch(wanted: list[int]) -> tuple[list[Any], Place]:
+        with _read_as("a folder of Parquet files", folder):
+            return list(dataset.to_table([names[at] for at in wanted]).columns), nth_row
+
+    return Table(folder, header_names(names), fetch)
+
+
+def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    # Some writers state a size that is too small, which would cut the table short.
+    sheet.reset_dimensions()
+    for number, row in enumerate(sheet.iter_rows(min_row=1, min_col=1, values_only=True), 1):
+        if number % 5_000 == 0:
+            progress.report(f"Reading sheet {sheet.title}", number)
+        cells = ["" if value is None else str(value) for value in row]
+        if not is_blank(cells):
+            yield number, cells
+
+
+def _workbook_table(file: File, wanted: Collection[str], named: str | None, splits: int) -> Table:
+    import openpyxl
+
+    with file.open() as stream, _read_as("an xlsx workbook", file.name):
+        book = openpyxl.load_workbook(io.BytesIO(stream.read()), read_only=True, data_only=True)
+        heads = {each.title: list(islice(_sheet_rows(each), HEAD_ROWS)) for each in book.worksheets}
+    headers = {title: best_header(rows, wanted) for title, rows in heads.items() if rows}
+    title = _choose_sheet(file.name, headers, wanted, named)
+    header_row, cells = headers[title]
+    source = file.name if len(heads) == 1 else f"{file.name} (sheet {quoted(title)})"
+
+    def fetch(indices: list[int]) -> tuple[list[Any], Place]:
+        with _read_as("an xlsx workbook", file.name):
+            rows = (row for row in _sheet_rows(book[title]) if row[0] > header_row)
+            return collect(rows, indices, source, "row", splits)
+
+    return Table(source, header_names(cells), fetch)
+
+
+def _choose_sheet(
+    source: str, headers: dict[str, Row], wanted: Collection[str], named: str | None
+) -> str:
+    if not headers:
+        raise InputError(f"{source} is empty.")
+    if named is not None:
+        if named not in headers:
+            raise InputError(
+                f"{source} has no sheet {quoted(named)} with data in it."
+                f"{suggestion(named, headers)} It has {listed(map(quoted, headers))}."
+            )
+        return named
+    merits = {title: header_merit(cells, wanted)[0] for title, (_, cells) in headers.items()}
+    enough = min(max(merits.values()), 2)
+    fitting = [title for title, merit in merits.items() if merit >= enough]
+    if len(fitting) > 1 and enough:
+        raise InputError(
+            f"{source} has several sheets that could be meant: {listed(map(quoted, fitting))}. "
+            "Choose one with --sheet."
+        )
+    return fitting[0]
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise ValueError("a key is repeated")
+    return record
+
+
+# Numbers stay as they are spelled, so that they are read exactly as a CSV's are.
+_JSON = json.JSONDecoder(
+    parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=_unique_keys
+)
+
+
+def _json_records(file: File, array: bool) -> Iterator[tuple[int, dict[str, Any]]]:
+    with file.text() as text:
+        for line, content in enumerate([text.read()] if array else text, 1):
+            if not content.strip():
+                continue
+            if line % 50_000 == 0:
+                progress.report(f"Reading {file.name}", line)
+            try:
+                value = _JSON.decode(content)
+                records = list(enumerate(value, 1)) if array else [(line, value)]
+                if not all(isinstance(record, dict) for _, record in records):
+                    raise ValueError("it is not an object")
+            except (ValueError, RecursionError) as error:
+                place = getattr(error, "lineno", 1) if array else line
+                raise InputError(
+                    f"{file.name}, line {place} is not a JSON object "
+                    f"({getattr(error, 'msg', error)}). JSON Lines has one whole object a line."
+                ) from None
+            yield from records
+
+
+def _json_table(file: File, array: bool, splits: int) -> Table:
+    opening = (record for _, record in islice(_json_records(file, array), 1_000))
+    keys = list(dict.fromkeys(chain.from_iterable(opening)))
+    if not keys:
+        raise InputError(f"{file.name} is empty.")
+
+    def rows() -> Iterator[Row]:
+        for line, record in _json_records(file, array):
+            cells = ["" if record.get(key) is None else str(record[key]) for key in keys]
+            # A record of nulls is a row with missing values, not a blank line.
+            yield line, [*cells, "{}"]
+
+    def fetch(wanted: list[int]) -> tuple[list[Any], Place]:
+        with file.reading():
+            return collect(rows(), wanted, file.name, "item" if array else "line", splits)
+
+    return Table(file.name, header_names(keys), fetch)

@@ -1,0 +1,173 @@
+"""The model's side of a table: whether a run goes by scores or by predicted classes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evallog import limits
+from evallog.errors import InputError
+from evallog.inputs import cells
+from evallog.inputs.classes import Labels
+from evallog.inputs.options import FileOptions
+from evallog.inputs.roles import Columns
+from evallog.inputs.table import Column
+from evallog.predictions import Codes, Floats
+from evallog.records import Json
+from evallog.values import as_number
+from evallog.wording import listed, quoted
+
+_SAMPLE = 2_000
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """What the caller will do with the rows, where a table leaves room for doubt."""
+
+    # A threshold is going to be chosen or applied.
+    thresholded: bool = False
+    # evallog is going to choose it.
+    choosing: bool = False
+    # The classes of the run that a batch is observed for.
+    classes: Sequence[str] | None = None
+    # The positive class of the run that lends its threshold.
+    positive: str | None = None
+
+
+def read_labels(column: Column, options: FileOptions, what: str) -> Labels:
+    found = cells.categories(column, options.missing, limits.CLASSES, "classes")
+    if "" in found.values:
+        cells.reject_missing(column, found.codes == found.values.index(""), what)
+    return Labels(column, found)
+
+
+def _sample(column: Column | None, options: FileOptions) -> set[str]:
+    data = [] if column is None else column.data[:_SAMPLE].to_pylist()
+    return {cells.canonical_label(each) for each in data} - {"", *options.missing}
+
+
+def settle(columns: Columns, options: FileOptions, purpose: Purpose) -> Columns:
+    """Keeps the output columns that the run will use, under the roles that they really have."""
+    prediction, label = columns.one("prediction"), columns.one("label")
+    if options.score_is_confidence and not (prediction and columns.one("score")):
+        raise InputError(
+            "--score-is-confidence needs both the predicted class and its score: name them with "
+            "--prediction-col and --score-col."
+        )
+    if prediction is None or options.prediction_col is not None or options.score_is_confidence:
+        return columns
+    classes = set(purpose.classes or ())
+    if label is not None and not classes:
+        found = cells.categories(label, options.missing, limits.CLASSES, "classes")
+        classes = set(found.values) - {""}
+    if columns.one("score"):
+        if len(classes) > 2 and options.score_col is None:
+            return columns.without("score")
+        _compare_with_unused(columns, options)
+        return columns.without("prediction")
+    if not _holds_scores(_sample(prediction, options), classes, "pair" in columns.guessed, purpose):
+        return columns
+    by_role = columns.without("prediction").by_role | {("score", None): prediction}
+    return replace(columns, by_role=by_role)
+
+
+def _holds_scores(given: set[str], classes: set[str], pair: bool, purpose: Purpose) -> bool:
+    """A column named `prediction`, like the second of a pair of arrays, may hold either."""
+    numbers = [as_number(each.replace(",", ".")) for each in given]
+    if not given <= classes and any(number is not None and number % 1 for number in numbers):
+        return True
+    if None in numbers or len(classes) > 2:
+        return False
+    return (pair and purpose.choosing) if len(given) <= 2 else purpose.thresholded
+
+
+def _compare_with_unused(columns: Columns, options: FileOptions) -> None:
+    """A few rows are too few to look like confidences, unless predicted classes give them away."""
+    score, prediction = columns.one("score"), columns.one("prediction")
+    assert score is not None and prediction is not None
+    if len(_sample(prediction, options)) == 2 and len(columns) < 20:
+        scores = [as_number(each) for each in _sample(score, options)]
+        if all(each is not None and 0.5 <= each <= 1 for each in scores):
+            columns.notes.append(_confidence_note(score))
+
+
+def _confidence_note(score: Column) -> str:
+    return (
+        f"Every score in {quoted(score.name)} lies between 0.5 and 1, like the confidence of the "
+        "predicted class. If it is that, the metrics that use it are wrong: record with "
+        "--score-is-confidence."
+    )
+
+
+def model_outputs(
+    columns: Columns,
+    predicted: Labels | None,
+    classes: tuple[str, ...],
+    options: FileOptions,
+    purpose: Purpose,
+) -> Json:
+    """The fields of `Predictions` that come from the model."""
+    decided = predicted.coded(classes) if predicted else None
+    if by_class := columns.all("class_score"):
+        table = _class_scores(by_class, classes, options)
+        argmax = decided is None and not (purpose.thresholded and len(classes) == 2)
+        if argmax:
+            decided = _argmax(table, [classes.index(name) for name in by_class])
+        if len(classes) == 2:
+            return {"scores": table[:, 1].copy(), "predicted": decided, "argmax": argmax}
+        return {"class_scores": table, "predicted": decided, "argmax": argmax}
+    column = columns.one("score")
+    if column is None or len(classes) > 2:
+        return {"predicted": decided}
+    scores = cells.numbers(column, options.missing, "score")
+    if options.score_is_confidence:
+        outside = (scores < 0) | (scores > 1)
+        if outside.any():
+            raise InputError(f"{column.at(int(outside.argmax()))}: a confidence lies from 0 to 1.")
+        scores = np.where(decided == 1, scores, 1 - scores)
+        return {"scores": scores, "predicted": None if purpose.thresholded else decided}
+    if _look_like_confidences(scores, decided):
+        columns.notes.append(_confidence_note(column))
+    return {"scores": scores, "predicted": decided}
+
+
+def _look_like_confidences(scores: Floats, decided: Codes | None) -> bool:
+    if scores.min() < 0.5 or scores.max() > 1:
+        return False
+    if decided is None or decided.min() == decided.max():
+        return len(scores) >= 20
+    return bool(scores[decided == 0].max() > scores[decided == 1].min())
+
+
+def name_class_scores(columns: Columns, occurring: Sequence[str]) -> Columns:
+    """Gives the columns of a bare score matrix the names of the sorted classes."""
+    by_place = columns.all("class_score")
+    if not any(isinstance(key, int) for key in by_place):
+        return columns
+    names = list(occurring)
+    if len(names) != len(by_place):
+        names = [str(at) for at in by_place]
+        if not set(occurring) <= set(names):
+            raise InputError(
+                f"{columns.source} has {len(by_place)} columns of scores for {len(occurring)} "
+                "classes. Pass the scores as a DataFrame whose columns are the classes."
+            )
+    named = {("class_score", name): by_place[at] for at, name in enumerate(names)}
+    return replace(columns, by_role=columns.without("class_score").by_role | named)
+
+
+def _class_scores(
+    by_class: dict[str, Column], classes: tuple[str, ...], options: FileOptions
+) -> Floats:
+    if lacking := [name for name in classes if name not in by_class]:
+        raise InputError(
+            f"There is no score for the class {listed(map(quoted, lacking))}. Give --class-score "
+            "CLASS=COLUMN for every class; for two classes, --score-col is enough."
+        )
+    return np.stack([cells.numbers(by_class[name], options.missing, "score") for name in classes]).T
+
+
+def _argmax(table: Floats, order: list[int]) -> Codes:
+    """Of equal scores the class given first wins, as with numpy on the user's own columns."""
+    winners: Codes = np.array(order, np.int16)[table[:, order].argmax(1)]
+    return winners

@@ -1,0 +1,168 @@
+"""Which column is the label, which the score, and so on."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evallog.errors import InputError
+from evallog.inputs.cells import canonical_label
+from evallog.inputs.formats import open_table
+from evallog.inputs.options import FileOptions
+from evallog.inputs.table import Column, Table, name_key
+from evallog.wording import flag, listed, quoted
+
+USUAL_NAMES = {
+    "label": "label labels y y_true y_test y_val target truth actual class ground_truth "
+    "true_label true_class obs observed outcome",
+    "score": "score scores y_score probability prob proba y_prob y_proba y_pred_proba pred_proba "
+    "predicted_probability prediction_score anomaly_score",
+    "prediction": "prediction predictions pred predict predicted y_pred y_hat predicted_label "
+    "prediction_label predicted_class pred_class pred_label",
+    "id": "id row_id sample_id event_id record_id case_id transaction_id uuid",
+    "split": "split set subset partition",
+}
+# The score of class 1, as H2O, tidymodels and others name it.
+_SCORE_OF_ONE = "p1 pred_1 prob_1 proba_1 probability_1"
+_ONLY_BY_FLAG = {"count": "count n n_rows", "weight": "weight sample_weight"}
+
+Role = tuple[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """One table's columns by (role, key). Ids, groups and class scores have several keys."""
+
+    source: str
+    by_role: dict[Role, Column]
+    guessed: frozenset[str] = frozenset()
+    dropped: int = 0
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.by_role.values())).data)
+
+    def one(self, role: str) -> Column | None:
+        return self.by_role.get((role, None))
+
+    def all(self, role: str) -> dict[Any, Column]:
+        return {key: column for (kind, key), column in self.by_role.items() if kind == role}
+
+    def without(self, *roles: str) -> Self:
+        return replace(self, by_role={r: c for r, c in self.by_role.items() if r[0] not in roles})
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        return replace(self, by_role={role: each.take(rows) for role, each in self.by_role.items()})
+
+    def drop(self, unwanted: NDArray[np.bool_]) -> Self:
+        if not unwanted.any():
+            return self
+        if unwanted.all():
+            raise InputError(f"{self.source} has no rows left once the missing ones are dropped.")
+        kept = self.take(np.flatnonzero(~unwanted))
+        return replace(kept, dropped=self.dropped + int(unwanted.sum()))
+
+
+def open_with(given: Any, role: str, options: FileOptions, splits: int = 1) -> Table:
+    wanted = [*" ".join([*USUAL_NAMES.values(), _SCORE_OF_ONE]).split(), *options.named_columns]
+    return open_table(
+        given, role, wanted, encoding=options.encoding, sheet=options.sheet, splits=splits
+    )
+
+
+class Finder:
+    """Finds a table's columns: first those that options name, then those with a usual name."""
+
+    def __init__(self, table: Table, options: FileOptions) -> None:
+        self.table, self.options = table, options
+        self.found: dict[Role, int] = {}
+        self._guessed: set[str] = set()
+        self._notes: list[str] = []
+
+    def named(self, *roles: str, optional: bool = False) -> None:
+        for role in roles:
+            option = "class_score" if role == "class_score" else f"{role}_col"
+            given = getattr(self.options, option)
+            names: dict[Any, str]
+            if role == "class_score":
+                names = {canonical_label(key): name for key, name in given.items()}
+            elif isinstance(given, tuple):
+                names = dict(enumerate(given)) if role == "id" else {name: name for name in given}
+            else:
+                names = {} if given is None else {None: given}
+            for key, name in names.items():
+                if not optional or self.table.find(name) is not None:
+                    self.found[role, key] = self.table.require(name, flag(option))
+
+    def has(self, role: str) -> bool:
+        return any(kind == role for kind, _ in self.found)
+
+    def _with_names(self, names: str) -> list[int]:
+        keys = {name_key(name) for name in names.split()}
+        taken = {at for (role, _), at in self.found.items() if role != "group"}
+        free = [at for at in range(len(self.table.names)) if at not in taken]
+        return [at for at in free if name_key(self.table.names[at]) in keys]
+
+    def guess(self, role: str, *, insist: bool = False) -> None:
+        """With `insist`, several fitting columns are an error rather than none."""
+        if self.has(role):
+            return
+        fitting = self._with_names(USUAL_NAMES[role])
+        if role == "score" and not fitting and canonical_label(self.options.positive) in ("", "1"):
+            fitting = self._with_names(_SCORE_OF_ONE)
+        names = listed(quoted(self.table.names[at]) for at in fitting)
+        problem = f"{self.table.source} has several columns that could be the {role}: {names}."
+        if len(fitting) == 1:
+            self.found[role, 0 if role == "id" else None] = fitting[0]
+            self._guessed.add(role)
+        elif fitting and insist:
+            raise InputError(f"{problem} Choose one with --{role}-col.")
+        elif fitting and role == "id":
+            self._notes.append(f"{problem} None is used; choose with --id-col.")
+
+    def require(self, role: str) -> None:
+        self.guess(role, insist=True)
+        if not self.has(role):
+            usual = ", ".join(USUAL_NAMES[role].split()[:4])
+            raise InputError(
+                f"{self.table.source} has no {role} column with a usual name ({usual}, ...). "
+                f"Name it with --{role}-col. {self.table.contents}"
+            )
+
+    def outputs(self) -> None:
+        """The model's side of the table: scores, predicted classes or both."""
+        if self.has("class_score"):
+            if self.has("score"):
+                raise InputError("Give --score-col or --class-score, not both.")
+            return
+        self.guess("score", insist=not self.has("prediction"))
+        self.guess("prediction", insist=not self.has("score"))
+        if not self.has("score") and not self.has("prediction"):
+            raise InputError(
+                f"{self.table.source} has no score column with a usual name (score, y_score, "
+                "probability, ...). Name it with --score-col, or give --prediction-col or a "
+                f"--class-score for each class. {self.table.contents}"
+            )
+
+    def mention_unused(self) -> None:
+        for role, names in _ONLY_BY_FLAG.items():
+            if getattr(self.options, f"{role}_col") is None and (unused := self._with_names(names)):
+                self._notes.append(
+                    f"The column {quoted(self.table.names[unused[0]])} is not used. If it is each "
+                    f"row's {role}, pass --{role}-col."
+                )
+
+    def read(self) -> Columns:
+        role_of: dict[int, str] = {}
+        for (role, _), at in self.found.items():
+            if role not in ("group", "id") and at in role_of:
+                raise InputError(
+                    f"{self.table.source}: column {quoted(self.table.names[at])} is given both as "
+                    f"the {role_of[at]} and as the {role}.".replace("class_score", "class score")
+                )
+            if role not in ("group", "id"):
+                role_of[at] = role
+        columns = self.table.read(self.found.values())
+        by_role = {role: columns[at] for role, at in self.found.items()}
+        return Columns(self.table.source, by_role, frozenset(self._guessed), notes=self._notes)

@@ -1,0 +1,135 @@
+"""How a set of rows is known again: by fingerprint, or by sharing most of its ids or scores."""
+
+import base64
+import hashlib
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evallog import values
+from evallog.arrays import scramble
+from evallog.metrics.curves import evenly_spaced, occur_once
+from evallog.predictions import Floats, Predictions
+from evallog.records import DataSet
+
+SKETCH_SIZE = 128
+_DIGITS = 16
+
+
+def _digest(about: object, *arrays: NDArray[Any]) -> str:
+    running = hashlib.sha256(values.canonical(about).encode())
+    for array in arrays:
+        running.update(np.ascontiguousarray(array).data)
+    return running.hexdigest()[:_DIGITS]
+
+
+def summary_set(name: str | None, rows: float, support: float, prevalence: float | None) -> DataSet:
+    """A set of which only totals are known."""
+    fingerprint = _digest(["name", name] if name else ["size", round(rows), round(support)])
+    return DataSet(fingerprint, name, prevalence, summary=True)
+
+
+def row_scores(split: Predictions) -> Floats | None:
+    """One number a row by which rows can be told apart."""
+    return split.scores if split.class_scores is None else split.class_scores.max(1)
+
+
+def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> DataSet:
+    """`rows` and `outputs` are the digests under which the predictions are kept."""
+    by_class = np.bincount(split.labels, split.mass)
+    support = by_class[1] if split.binary else by_class[by_class > 0].min()
+    prevalence = float(support / by_class.sum())
+    labels, classes = _comparable_labels(split)
+    pairable = split.counts is None
+    if not pairable:
+        fingerprint = summary_set(name, split.rows, support, prevalence).fingerprint
+    elif split.ids is not None:
+        fingerprint = _digest(["ids", classes], split.ids, labels)
+    else:
+        fingerprint = _digest(["order", classes, name], labels)
+        pairable = name is not None or not _sorted_by_label(labels)
+    scores = row_scores(split)
+    sketches = _sketches(split, scores)
+    if split.ids is None and split.counts is None and _order_tells(labels):
+        sketches["order"] = _digest(classes, labels)
+    return DataSet(
+        fingerprint,
+        name,
+        prevalence,
+        rows=rows,
+        outputs=outputs,
+        scores=None if scores is None else _scores_digest(split, labels, scores),
+        weights=None
+        if split.weights is None or split.counts is not None
+        else _digest(0, split.weights),
+        pairable=pairable,
+        summary=split.counts is not None,
+        sketches=sketches,
+        dropped=split.dropped,
+    )
+
+
+def _comparable_labels(split: Predictions) -> tuple[NDArray[Any], list[str] | None]:
+    """Codes that do not depend on the spelling of two classes, or on classes that do not occur."""
+    if split.binary:
+        return split.labels, None
+    present = np.bincount(split.labels) > 0
+    names = [split.classes[code] for code in np.flatnonzero(present)]
+    return (np.cumsum(present) - 1).astype(np.int16)[split.labels], names
+
+
+def _sorted_by_label(labels: NDArray[Any]) -> bool:
+    changes = np.count_nonzero(labels[1:] != labels[:-1])
+    return bool(changes < np.count_nonzero(np.bincount(labels)))
+
+
+def _order_tells(labels: NDArray[Any]) -> bool:
+    """Whether the labels' order is irregular enough that no other set would have it."""
+    stretches = np.diff(np.flatnonzero(labels[1:] != labels[:-1]))
+    return len(stretches) >= 12 and int(np.count_nonzero(np.bincount(stretches))) >= 5
+
+
+def _scores_digest(split: Predictions, labels: NDArray[Any], scores: Floats) -> str:
+    """A sum of hashes, so that neither the order of rows nor counting them changes it."""
+    hashes = scramble(scramble(scores.view(np.uint64)) + labels.astype(np.uint64) + np.uint64(1))
+    if split.counts is not None:
+        hashes *= split.counts.astype(np.uint64)
+    return _digest([split.rows, int(hashes.sum(dtype=np.uint64))])
+
+
+def _sketches(split: Predictions, scores: Floats | None) -> dict[str, str]:
+    sketches = {}
+    if split.ids is not None and not split.positional:
+        sketches["ids"] = _sketch(split.ids)
+    if scores is not None and split.counts is None:
+        ascending = np.sort(scores)
+        single = ascending[occur_once(ascending)]
+        # Scores that often repeat within one set would also recur in a fresh one.
+        if len(single) >= max(12, len(scores) * 2 / 3) and not evenly_spaced(ascending):
+            sketches["scores"] = _sketch(scramble(single.view(np.uint64)))
+    return sketches
+
+
+def _sketch(hashes: NDArray[np.uint64]) -> str:
+    """The smallest hashes: a sample that two sets draw alike (a bottom-k sketch)."""
+    if len(hashes) > SKETCH_SIZE:
+        hashes = np.partition(hashes, SKETCH_SIZE)[:SKETCH_SIZE]
+    top_six_bytes = np.sort(hashes).astype(">u8").view(np.uint8).reshape(-1, 8)[:, :6]
+    return base64.b64encode(top_six_bytes.tobytes()).decode()
+
+
+def sketch_items(sketch: str) -> list[bytes]:
+    raw = base64.b64decode(sketch)
+    return [raw[start : start + 6] for start in range(0, len(raw), 6)]
+
+
+def share_within(ours: str, theirs: str) -> float:
+    """An estimate of the share of our rows that are also theirs."""
+    own, other = sketch_items(ours), sketch_items(theirs)
+    # Above a full sketch's last hash, nothing is known about that set.
+    known = own if len(other) < SKETCH_SIZE else [each for each in own if each <= other[-1]]
+    if len(known) < min(4, math.ceil(len(own) / 2)):
+        return 0.0
+    return len(set(known) & set(other)) / len(known)

@@ -1,0 +1,262 @@
+"""Telling that validation and test share rows. docs/refusals.md gives the reasoning."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from evallog.metrics.curves import evenly_spaced, occur_once
+from evallog.metrics.tails import binomial_at_least, poisson_at_most
+from evallog.predictions import Codes, Floats, Predictions
+from evallog.protocol.identity import row_scores
+from evallog.wording import counted, percent
+
+REFUSED_SHARE = 0.05
+_BEYOND_CHANCE = 1e-9
+_WORTH_A_WARNING = 1e-4
+_LABELS_AGREE = 1e-4
+_NEIGHBOURS = 50
+
+
+@dataclass(frozen=True)
+class Overlap:
+    # ids, copy, scores or, for ids whose rows differ, recurring.
+    evidence: str
+    rows: int
+    # The largest share that they are of the rows, or of the positives, of either split.
+    share: float
+    certain: bool = True
+
+    @property
+    def refused(self) -> bool:
+        return self.certain and self.share >= REFUSED_SHARE - 1e-12
+
+
+def describe_overlap(overlap: Overlap) -> str:
+    if overlap.evidence == "copy":
+        return f"Validation and test are the same {counted(overlap.rows, 'row')}."
+    if overlap.evidence == "recurring":
+        return (
+            f"{counted(overlap.rows, 'id')} of validation recur in test with other labels or "
+            "scores, as machines or customers do over time."
+        )
+    by = "the same id, label and score" if overlap.evidence == "ids" else "the same label and score"
+    return (
+        f"Validation and test {'share' if overlap.certain else 'seem to share'} "
+        f"{'' if overlap.evidence == 'ids' else 'about '}{counted(overlap.rows, 'row')} with {by}: "
+        f"{percent(min(overlap.share, 1))} of the rows or positives of a split."
+    )
+
+
+class _Rows:
+    """One split, with its labels in the test split's codes."""
+
+    def __init__(self, split: Predictions, classes: tuple[str, ...]) -> None:
+        self.split = split
+        code_of = {name: code for code, name in enumerate(dict.fromkeys(classes + split.classes))}
+        recode = np.array([code_of[name] for name in split.classes], np.int16)
+        self.labels: Codes = split.labels if split.binary else recode[split.labels]
+        scores = row_scores(split)
+        self.scored = scores is not None
+        if scores is None:
+            decided = split.decide(None)
+            scores = (decided if split.binary else recode[decided]).astype(float)
+        self.values: Floats = scores
+        self.by_class = np.bincount(self.labels, split.counts, len(code_of))
+
+    def ascending(self, label: int | None = None) -> Floats:
+        """Scores in order. A counted row stands up to three times: only "twice" matters."""
+        chosen = slice(None) if label is None else self.labels == label
+        scores = self.values[chosen]
+        if self.split.counts is not None:
+            scores = np.repeat(scores, np.minimum(self.split.counts[chosen], 3).astype(np.intp))
+        return np.sort(scores)
+
+    def labels_by_score(self) -> tuple[Floats, Codes]:
+        live = slice(None) if self.split.counts is None else self.split.counts > 0
+        order = np.argsort(self.values[live])
+        return self.values[live][order], self.labels[live][order]
+
+
+class Check:
+    def __init__(self, validation: Predictions, test: Predictions) -> None:
+        self.sides = _Rows(validation, test.classes), _Rows(test, test.classes)
+        sizes = self.sides[1].by_class
+        self.rare = 1 if test.binary else int(np.where(sizes > 0, sizes, np.inf).argmin())
+        self.by_ids = all(
+            side.split.ids is not None and not side.split.positional for side in self.sides
+        )
+        self.ascending = [side.ascending() for side in self.sides]
+        self.ranks = all(map(evenly_spaced, self.ascending))
+
+    @property
+    def blind(self) -> bool:
+        """Whether a partial overlap could pass unseen."""
+        fine = self.sides[1].scored and occur_once(self.ascending[1]).mean() >= 0.1
+        return not self.by_ids and (self.ranks or not fine)
+
+    def run(self) -> Overlap | None:
+        found = []
+        for method in (self._by_ids, self._as_copy, self._by_scores):
+            if overlap := method():
+                if overlap.refused:
+                    return overlap
+                found.append(overlap)
+                if overlap.evidence == "ids":
+                    break
+        return found[0] if found else None
+
+    def _share(self, rows: float, rare_rows: float) -> float:
+        fewest_rare = max(min(side.by_class[self.rare] for side in self.sides), 1)
+        return float(
+            max(rows / min(side.split.rows for side in self.sides), rare_rows / fewest_rare)
+        )
+
+    def _by_ids(self) -> Overlap | None:
+        first, second = self.sides
+        ours, theirs = first.split.ids, second.split.ids
+        if ours is None or theirs is None or (first.split.positional and second.split.positional):
+            return None
+        places = np.minimum(np.searchsorted(theirs, ours), len(theirs) - 1)
+        here = np.flatnonzero(theirs[places] == ours)
+        if not len(here):
+            return None
+        there, labels, values = places[here], first.labels[here], first.values[here]
+        same = (labels == second.labels[there]).all() and _same_scores(values, second.values[there])
+        if not self.by_ids:
+            # Row numbers meet the other file's ids by accident, unless many varied rows agree.
+            _, sizes = np.unique(values, return_counts=True)
+            by_chance = float(((sizes / len(here)) ** 2).sum()) ** len(here)
+            if not same or by_chance > _BEYOND_CHANCE:
+                return None
+        counts = np.ones(len(here)) if first.split.counts is None else first.split.counts[here]
+        share = self._share(counts.sum(), counts[labels == self.rare].sum())
+        return Overlap("ids" if same else "recurring", int(counts.sum()), share, bool(same))
+
+    def _as_copy(self) -> Overlap | None:
+        first, second = self.sides
+        if first.split.rows != second.split.rows:
+            return None
+        written_out = first.split.counts is None and second.split.counts is None
+        if written_out and not np.array_equal(self.ascending[0], self.ascending[1]):
+            return None
+        cells, other = _cells(first), _cells(second)
+        if not all(np.array_equal(ours, theirs) for ours, theirs in zip(cells, other, strict=True)):
+            return None
+        sizes, total = cells[2], first.split.rows
+        if self.ranks:
+            # Ranks always coincide, so only the labels along them can speak.
+            chance = -_label_changes(second) / 2
+        else:
+            strata = [total] if second.split.binary else second.by_class
+            chance = _log_splits(sizes) - _log_splits(np.array(strata, float))
+            chance = min(chance, self._log_chance_of_same_order(sizes))
+        return Overlap("copy", total, 1.0) if chance < math.log(_BEYOND_CHANCE) else None
+
+    def _log_chance_of_same_order(self, sizes: Floats) -> float:
+        """A small file cannot be told from a copy by its rows alone, but it can by their order."""
+        first, second = self.sides
+        unordered = all(s.split.ids is None and s.split.counts is None for s in self.sides)
+        if not unordered or not second.scored or not np.array_equal(first.values, second.values):
+            return 0.0
+        steps = np.sign(np.diff(second.values))
+        steps = steps[steps != 0]
+        if np.count_nonzero(steps[1:] != steps[:-1]) <= 2 * len(second.by_class):
+            return 0.0
+        return _log_factorials(sizes) - _log_factorials(second.by_class.astype(float))
+
+    def _by_scores(self) -> Overlap | None:
+        if self.ranks or not all(side.scored for side in self.sides):
+            return None
+        everything = _twins(*self.ascending)
+        rare = _twins(*(side.ascending(self.rare) for side in self.sides))
+        suspects = [each for each in (everything, rare) if each.chance < _WORTH_A_WARNING]
+        if not suspects:
+            return None
+        looked_at = everything.scores
+        ordered = [side.labels_by_score() for side in self.sides]
+        if everything not in suspects:
+            # Only the rare class stands out, so the labels are judged where its scores lie.
+            looked_at = looked_at[looked_at >= np.quantile(rare.scores, 0.2)]
+        if not len(looked_at) or not _labels_agree(looked_at, ordered):
+            return None
+        rows = max(each.excess for each in suspects)
+        certain = min(each.chance for each in suspects) < _BEYOND_CHANCE
+        return Overlap("scores", round(rows), self._share(rows, rare.excess), certain)
+
+
+def _same_scores(ours: Floats, theirs: Floats) -> bool:
+    """Equal, or so but for a trip through float32 or a spreadsheet's fifteen digits."""
+    return bool(np.allclose(ours, theirs, rtol=2e-7, atol=0))
+
+
+def _cells(side: _Rows) -> tuple[Floats, Floats, Floats]:
+    """The distinct (label, score) pairs, and how many rows each has."""
+    order = np.lexsort((side.values, side.labels))
+    labels, values = side.labels[order], side.values[order]
+    starts = np.flatnonzero(np.append(True, (np.diff(labels) != 0) | (np.diff(values) != 0)))
+    counts = np.ones(len(order)) if side.split.counts is None else side.split.counts[order]
+    sizes = np.add.reduceat(counts, starts)
+    return labels[starts][sizes > 0].astype(float), values[starts][sizes > 0], sizes[sizes > 0]
+
+
+def _log_factorials(sizes: Floats) -> float:
+    different, times = np.unique(sizes, return_counts=True)
+    return float(sum(math.lgamma(n + 1) * each for n, each in zip(different, times, strict=True)))
+
+
+def _log_splits(sizes: Floats) -> float:
+    """The log of the product of C(2n, n)."""
+    return _log_factorials(2 * sizes) - 2 * _log_factorials(sizes)
+
+
+def _label_changes(side: _Rows) -> int:
+    labels = side.labels_by_score()[1]
+    return int(np.count_nonzero(labels[1:] != labels[:-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Twins:
+    """Scores that occur exactly twice in the two splits together, once in each."""
+
+    scores: Floats
+    # The chance of so many in an honest split, and how many more there are than expected.
+    chance: float
+    excess: float
+
+
+def _twins(validation: Floats, test: Floats) -> _Twins:
+    pooled = np.concatenate([validation, test])
+    pooled.sort()
+    equal = np.concatenate([[False], pooled[1:] == pooled[:-1], [False]])
+    places = np.flatnonzero(equal[1:-1] & ~equal[:-2] & ~equal[2:])
+    if not len(places) or not len(validation) or not len(test):
+        return _Twins(np.empty(0), 1.0, 0.0)
+
+    def between(scores: Floats, low: Floats, high: Floats) -> Floats:
+        return (np.searchsorted(scores, high, "right") - np.searchsorted(scores, low)) * 1.0
+
+    twice = pooled[places]
+    straddling = twice[between(validation, twice, twice) == 1]
+    # Where one split was down-sampled, its share of the rows depends on the score.
+    low = pooled[np.maximum(places - _NEIGHBOURS, 0)]
+    high = pooled[np.minimum(places + _NEIGHBOURS, len(pooled) - 1)]
+    nearby, overall = (
+        between(validation, low, high) / between(pooled, low, high),
+        len(validation) / len(pooled),
+    )
+    honest = max(2 * overall * (1 - overall), float((2 * nearby * (1 - nearby)).mean()))
+    expected = (len(twice) - len(straddling)) * honest / (1 - honest)
+    chance = binomial_at_least(len(straddling), len(twice), honest)
+    return _Twins(straddling, chance, max(len(straddling) - expected, 0.0))
+
+
+def _labels_agree(scores: Floats, ordered: list[tuple[Floats, Codes]]) -> bool:
+    """Whether twins have one label, far more often than test rows next to each other in score."""
+    places = [np.searchsorted(values, scores) for values, _ in ordered]
+    ours, theirs = (labels[at] for (_, labels), at in zip(ordered, places, strict=True))
+    disagreeing = int(np.count_nonzero(ours != theirs))
+    test_labels = ordered[1][1]
+    neighbours = np.where(places[1] > 0, places[1] - 1, 1)
+    expected = int(np.count_nonzero(test_labels[neighbours] != theirs))
+    return not disagreeing or poisson_at_most(disagreeing, expected) < _LABELS_AGREE

@@ -1,0 +1,111 @@
+"""Choosing the operating point on validation, by the plan."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evallog.metrics.cells import Cells, Value, holds
+from evallog.metrics.curves import Curve, distinct
+from evallog.metrics.tails import positives_needed, positives_to_catch
+from evallog.predictions import Floats, Mask, Predictions
+from evallog.records import Json, Terms, direction
+from evallog.values import defined, plain
+from evallog.wording import counted, percent
+
+_SLICE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Choice:
+    threshold: float
+    facts: Json
+    notes: list[str]
+
+
+def best_places(merit: Floats, allowed: Mask | None = None) -> Value:
+    """Where the merit is highest. Equal fractions may differ in their last bits."""
+    usable = np.isfinite(merit) if allowed is None else allowed & np.isfinite(merit)
+    if not usable.any():
+        return np.flatnonzero(np.ones(len(merit), bool) if allowed is None else allowed)
+    best = merit[usable].max()
+    return np.flatnonzero(usable & (merit >= best - 4e-15 * abs(best)))
+
+
+def effective_positives(split: Predictions) -> int:
+    positive = split.labels == 1
+    mass, squares = split.mass, split.squares
+    if mass is None or squares is None:
+        return int(positive.sum())
+    total = mass[positive].sum()
+    return max(1, int(total * (total / squares[positive].sum()) * (1 + 1e-12)))
+
+
+class Floors:
+    """The plan's floors as they bind on one split, the recall floor raised to its confidence."""
+
+    def __init__(self, terms: Terms, positives: int) -> None:
+        self.terms, self.bounds = terms, terms.floors
+        self.shortfall: str | None = None
+        if terms.min_recall is None or terms.recall_confidence is None:
+            return
+        to_catch = positives_to_catch(positives, terms.min_recall, terms.recall_confidence)
+        self.bounds["min_recall"] = np.inf if to_catch is None else to_catch / positives
+        if to_catch is None:
+            needed = positives_needed(terms.min_recall, terms.recall_confidence)
+            self.shortfall = (
+                f"Recall of {terms.min_recall:g} at {percent(terms.recall_confidence)} confidence "
+                f"needs at least {counted(needed, 'positive')} in validation, which has "
+                f"{positives}."
+            )
+
+    def met(self, cells: Cells) -> Mask:
+        met = np.ones(np.shape(cells.tp), bool)
+        for floor, bound in self.bounds.items():
+            met &= holds(floor, bound, cells.floor_value(floor, self.terms))
+        return met
+
+
+def plan_merit(cells: Cells, terms: Terms) -> Floats:
+    merit: Floats = direction(terms.metric) * cells.metric(terms.metric, terms)
+    return merit
+
+
+def choose_threshold(split: Predictions, curve: Curve, terms: Terms) -> Choice:
+    floors = Floors(terms, effective_positives(split))
+    corners = curve.corners
+    cells = curve.at(corners)
+    allowed = floors.met(cells)
+    feasible = bool(allowed.any())
+    merit = plan_merit(cells, terms)
+    place = best_places(merit, allowed if feasible else None)[-1]
+    chosen = Cells(*(cell[place] for cell in cells))
+    facts = {
+        "rows": split.rows,
+        "support": plain(float(chosen.support)),
+        "value": defined(chosen.metric(terms.metric, terms)),
+        "precision": defined(chosen.precision),
+        "recall": defined(chosen.recall),
+        "floors_feasible": feasible,
+        "hard_scores": bool(np.isin(corners, (0, 1)).all() and np.isin(curve.scores, (0, 1)).all()),
+        "recall_required": defined(floors.bounds.get("min_recall")),
+        "feasible_range": _feasible_range(curve, floors) if feasible and terms.floors else None,
+    }
+    notes = [floors.shortfall] if floors.shortfall else []
+    if not feasible:
+        notes.append("No threshold meets the floors on validation; took the best without them.")
+    return Choice(curve.midpoint(float(corners[place])), facts, notes)
+
+
+def _feasible_range(curve: Curve, floors: Floors) -> Json:
+    """The lowest and highest score that meets the floors, and whether all between them do."""
+    scores = distinct(curve.scores)
+    if "min_recall" in floors.bounds and len(floors.bounds) == 1:
+        # Recall only changes at a positive's score.
+        scores = distinct(np.append(scores[0], curve.corners))
+    slices = (scores[start : start + _SLICE] for start in range(0, len(scores), _SLICE))
+    places = np.flatnonzero(np.concatenate([floors.met(curve.at(each)) for each in slices]))
+    return {
+        "low": float(scores[places[0]]),
+        "high": float(scores[places[-1]]),
+        "unbroken": bool(places[-1] - places[0] + 1 == len(places)),
+    }
