@@ -1,0 +1,1 @@
+"""One small function a rule, in one table (`rules.RULES`)."""

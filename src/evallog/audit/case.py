@@ -1,0 +1,132 @@
+"""What the rules may look at. Each part is read from the log only when a rule asks for it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from evallog.comparison.field import Field, Ledger, NothingToCompare, Selection, select
+from evallog.protocol.identity import share_within, sketch_items
+from evallog.records import DataSet, Json, RunRecord, Terms
+from evallog.store.reader import Reader
+
+T = TypeVar("T")
+
+
+class Found(NamedTuple):
+    severity: str
+    # What was seen, with its numbers.
+    detail: str
+
+
+class Sightings:
+    """Runs, indexed so that a set can be looked up by what it shares with theirs."""
+
+    def __init__(self, runs: Iterable[RunRecord]) -> None:
+        self._first: dict[Hashable, RunRecord] = {}
+        self._sketches: dict[tuple[str, bytes], list[str]] = defaultdict(list)
+        for run in runs:
+            if run.test:
+                self._add(run, ("fingerprint", run.test.fingerprint))
+                for key in run.test.sketches.items():
+                    self._add(run, key)
+            # Ids recur between splits and sorted labels coincide; only scores give such rows away.
+            if run.validation and "scores" in run.validation.sketches:
+                self._add(run, ("scores", run.validation.sketches["scores"]))
+
+    def _add(self, run: RunRecord, key: tuple[str, str]) -> None:
+        if key in self._first:
+            return
+        self._first[key] = run
+        if key[0] in ("ids", "scores"):
+            for item in sketch_items(key[1]):
+                self._sketches[key[0], item].append(key[1])
+
+    def sharing(self, data: DataSet, kind: str) -> list[RunRecord]:
+        """The runs whose ids, or scores, include most of this set's."""
+        ours = data.sketches.get(kind)
+        if not ours or not self._sketches:
+            return []
+        # A set that holds most of ours all but surely holds one of our first few hashes.
+        near = {
+            each
+            for item in sketch_items(ours)[:24]
+            for each in self._sketches.get((kind, item), ())
+        }
+        found = [self._first[kind, each] for each in near if share_within(ours, each) > 0.5]
+        return sorted(found, key=lambda run: run.entry)
+
+    def first(self, data: DataSet) -> RunRecord | None:
+        """The earliest run that saw this set, whatever it was called then."""
+        keys = [("fingerprint", data.fingerprint), ("order", data.sketches.get("order"))]
+        found = [self._first[key] for key in keys if key in self._first]
+        found += self.sharing(data, "ids") + self.sharing(data, "scores")
+        return min(found, key=lambda run: run.entry, default=None)
+
+
+class Case:
+    """One experiment under audit."""
+
+    def __init__(self, reader: Reader, experiment: str) -> None:
+        self.reader, self.experiment = reader, experiment
+        self.plans = reader.require_plans(experiment)
+        self._remembered: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        if key not in self._remembered:
+            self._remembered[key] = work()
+        result: T = self._remembered[key]
+        return result
+
+    def terms(self, run: RunRecord) -> Terms:
+        return self.plans[run.plan_version - 1].terms
+
+    def events(self, kind: str) -> list[Json]:
+        def read() -> list[Json]:
+            found = self.reader.events(self.experiment, kind)
+            return [entry.facts | {"entry": entry.number} for entry in found]
+
+        return self.once(kind, read)
+
+    def events_by(self, kind: str, key: str) -> dict[Any, list[Json]]:
+        def group() -> dict[Any, list[Json]]:
+            grouped = defaultdict(list)
+            for facts in self.events(kind):
+                grouped[facts.get(key)].append(facts)
+            return dict(grouped)
+
+        return self.once((kind, key), group)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger.load(self.reader, self.experiment)
+
+    @cached_property
+    def field(self) -> Field | None:
+        """What `compare` ranks by default."""
+        try:
+            return select(self.ledger, Selection())
+        except NothingToCompare:
+            return None
+
+    @cached_property
+    def alias_holders(self) -> set[str]:
+        return {row["run"] for row in self.reader.aliases(self.experiment)}
+
+    def seen_under(self, versions: Iterable[int]) -> Sightings:
+        wanted = tuple(versions)
+        return self.once(
+            wanted, lambda: Sightings(self.reader.sightings_under(self.experiment, wanted))
+        )
+
+    def seen_before_amendment(self, run: RunRecord) -> RunRecord | None:
+        """A run that saw this run's test set under earlier, other terms."""
+        earlier = self.plans[: run.plan_version - 1]
+        versions = [plan.version for plan in earlier if plan.terms != self.terms(run)]
+        return self.seen_under(versions).first(run.test) if run.test else None
+
+    def seen_elsewhere(self, terms: Terms) -> Sightings:
+        return self.once(
+            ("elsewhere", terms.metric, terms.beta),
+            lambda: Sightings(self.reader.sightings_elsewhere(self.experiment, terms)),
+        )

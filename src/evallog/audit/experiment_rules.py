@@ -1,0 +1,129 @@
+"""Rules about the plan, and about the ranking as a whole."""
+
+import math
+from collections.abc import Iterator
+from statistics import NormalDist
+
+import numpy as np
+
+from evallog.audit.case import Case, Found
+from evallog.comparison.field import Candidate, candidates, leader
+from evallog.metrics.intervals import Uncertainty
+from evallog.metrics.tally import effective_support
+from evallog.wording import amount, counted, listed, metric_name, rate
+
+_MANY_CANDIDATES = 10
+
+
+def _noise(candidate: Candidate, metric: str) -> float:
+    """The standard error that the test set's size leaves in a candidate's metric."""
+    run = candidate.runs[-1]
+    if metric == "average_precision":
+        value = run.metrics[metric] or 0.5
+        return math.sqrt(
+            value * (1 - value) / effective_support(run.measurement, len(run.classes), run.focus)
+        )
+    draws = Uncertainty(run.measurement, len(run.classes), 1000).drawn.metric(
+        metric, candidate.terms
+    )
+    return float(np.std(draws[np.isfinite(draws)])) if np.isfinite(draws).any() else math.inf
+
+
+def _leader(case: Case) -> Candidate | None:
+    return leader(case.field.candidates) if case.field else None
+
+
+def no_operating_condition(case: Case) -> Iterator[Found]:
+    plan = case.plans[-1]
+    if not plan.terms.floors and plan.terms.cost_fn is None:
+        yield Found(
+            "warning", f"Version {plan.version} of the plan has no floor, cost or alert capacity."
+        )
+
+
+def beta_against_costs(case: Case) -> Iterator[Found]:
+    terms = case.plans[-1].terms
+    if terms.cost_fn is None or terms.cost_fp is None:
+        return
+    if (terms.beta - 1) * (terms.cost_fn - terms.cost_fp) < 0:
+        yield Found(
+            "warning",
+            f"β is {terms.beta:g}, which favours "
+            f"{'recall' if terms.beta > 1 else 'precision'}, but a "
+            f"miss costs {amount(terms.cost_fn)} and a false alarm {amount(terms.cost_fp)}.",
+        )
+
+
+def reused_test_set(case: Case) -> Iterator[Found]:
+    best, ledger = _leader(case), case.ledger
+    if not best or not best.runs[0].test:
+        return
+    # Retracted runs were tried too.
+    rows = ledger.set_of(best.runs[0])
+    tried = [run for run in ledger.runs if run.test and ledger.set_of(run) == rows]
+    count = len({run.candidate for run in tried})
+    if count < _MANY_CANDIDATES:
+        return
+    metric, noise = best.terms.metric, _noise(best, best.terms.metric)
+    ranked = candidates([run for run in tried if case.terms(run) == best.terms], best.terms)
+    close = sum(each.merit > best.merit - 3 * noise for each in ranked)
+    if close >= 3:
+        # Blom's approximation to the expected maximum of so many normal draws.
+        luck = NormalDist().inv_cdf((close - 0.375) / (close + 0.25)) * noise
+        yield Found(
+            "warning",
+            f"{count} candidates were tried on this test set, {close} of them within noise of the "
+            f"leader. Luck alone may have added up to {rate(luck)} to the "
+            f"{metric_name(metric, best.terms.beta)} of {best.name}, {rate(best.value)}.",
+        )
+
+
+def leader_in_dispute(case: Case) -> Iterator[Found]:
+    best = _leader(case)
+    if not best or not case.field:
+        return
+    eligible, told = [c for c in case.field.candidates if not c.missed_floors], []
+    for metric in ("fbeta", "balanced_accuracy", "mcc", "average_precision"):
+        scored = {c: value for c in eligible if (value := c.metric(metric)) is not None}
+        if best not in scored:
+            continue
+        other = max(scored, key=scored.__getitem__)
+        gap = scored[other] - scored[best]
+        if gap >= 0.03 and gap > 2 * math.hypot(_noise(best, metric), _noise(other, metric)):
+            name = metric_name(metric, best.terms.beta)
+            told.append(
+                f"{other.name} on {name} ({rate(scored[other])} against {rate(scored[best])})"
+            )
+    if told:
+        name = metric_name(best.terms.metric, best.terms.beta)
+        yield Found(
+            "warning", f"{best.name} leads on {name}, but is clearly behind {listed(told)}."
+        )
+
+
+def alert_surge(case: Case) -> Iterator[Found]:
+    """The leader against the runner-up, and against any candidate that holds an alias."""
+    best = _leader(case)
+    if not best or not case.field or best.alerts is None:
+        return
+    behind = [each for each in case.field.candidates if each.merit < best.merit]
+    serving = [c for c in behind if any(run.id in case.alias_holders for run in c.runs)]
+    for other in [*serving, *behind[:1]]:
+        if other.alerts and best.alerts >= 2 * other.alerts:
+            yield Found(
+                "warning",
+                f"{best.name} has {metric_name(best.terms.metric, best.terms.beta)} "
+                f"{rate(best.value)} "
+                f"against {rate(other.value)} for {other.name}, with "
+                f"{best.alerts / other.alerts:.1f} "
+                f"times the alerts ({amount(best.alerts)} against {amount(other.alerts)}).",
+            )
+            return
+
+
+def single_seed(case: Case) -> Iterator[Found]:
+    ranked = case.field.candidates if case.field else ()
+    if single := [each.name for each in ranked if len(each.runs) == 1]:
+        yield Found(
+            "info", f"Only one seed for {counted(len(single), 'candidate')}: {listed(single, 5)}."
+        )

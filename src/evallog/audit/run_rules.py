@@ -1,0 +1,166 @@
+"""Rules about what one run's numbers say, and what they hide."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from evallog.audit.case import Case, Found
+from evallog.comparison.groups import collapses
+from evallog.comparison.operations import compare_observation, run_cells
+from evallog.metrics.cells import holds
+from evallog.metrics.intervals import Uncertainty
+from evallog.metrics.tally import Tally, effective_support
+from evallog.records import RunRecord
+from evallog.values import defined
+from evallog.wording import amount, listed, metric_name, percent, quoted, rate
+
+_ENOUGH_POSITIVES = 30
+_FLOOR_NAMES = {
+    "min_recall": "Recall",
+    "min_precision": "Precision",
+    "max_alerts_per_day": "Alerts a day",
+}
+
+
+def _positives(run: RunRecord) -> float:
+    return effective_support(run.measurement, len(run.classes), run.focus)
+
+
+def floor_missed(case: Case, run: RunRecord) -> Iterator[Found]:
+    terms = case.terms(run)
+    uncertainty = Uncertainty(run.measurement, len(run.classes))
+    missed, crossed = [], []
+    for floor, bound in terms.floors.items():
+        value = uncertainty.point.floor_value(floor, terms, run.focus)
+        shown = amount if floor.startswith("max") else rate
+        name = (
+            "The lowest recall" if floor == "min_recall" and not run.binary else _FLOOR_NAMES[floor]
+        )
+        where = " in deployment" if terms.deploy_prevalence and floor != "min_recall" else ""
+        said = f"{name}{where} is {shown(defined(value))} against the plan's {bound:,g}"
+        if not holds(floor, bound, value):
+            missed.append(f"{said}.")
+        elif (ends := uncertainty.floor(floor, terms, run.focus)) and not all(
+            holds(floor, bound, end) for end in ends
+        ):
+            crossed.append(
+                f"{said}: met, but its interval is {shown(ends[0])} to {shown(ends[1])}."
+            )
+    if missed or crossed:
+        yield Found("warning" if missed else "info", " ".join(missed or crossed))
+
+
+def accuracy_illusion(case: Case, run: RunRecord) -> Iterator[Found]:
+    accuracy, terms = run.metrics["accuracy"], case.terms(run)
+    if accuracy is None or accuracy < 0.8:
+        return
+    tally = Tally.of(run.measurement, len(run.classes))
+    worst = int(np.nanargmin(tally.recalls))
+    recall = float(tally.recalls[worst])
+    # A plan may trade recall away on purpose, by its floor or by a β under 1.
+    failing = 0.5
+    if run.binary and worst == 1:
+        failing = min(terms.min_recall or 1, 0.25 if terms.beta < 1 else 0.5)
+    if recall < failing:
+        yield Found(
+            "warning",
+            f"Accuracy is {rate(accuracy)}, yet the class {quoted(run.classes[worst])} "
+            f"({amount(float(tally.support[worst]))} rows) has a recall of {rate(recall)}.",
+        )
+
+
+def metric_conflict(case: Case, run: RunRecord) -> Iterator[Found]:
+    """On a scale where useless is about 0 and perfect is 1, one metric is poor and another good."""
+    names = ("fbeta", "balanced_accuracy", "mcc", "average_precision")
+    given = {name: value for name in names if (value := run.metrics[name]) is not None}
+    skill = dict(given)
+    if "balanced_accuracy" in skill:
+        chance = 1 / len({cell[0] for cell in run.measurement.cells})
+        skill["balanced_accuracy"] = (skill["balanced_accuracy"] - chance) / (1 - chance)
+    worst, best = max(min(skill.values()), 0), max(skill.values())
+    if worst < 0.3 and best - worst >= 0.5:
+        told = listed(
+            f"{metric_name(name, run.beta)} {rate(value)}" for name, value in given.items()
+        )
+        yield Found("warning", f"These tell different stories about one run: {told}.")
+
+
+def group_collapse(case: Case, run: RunRecord) -> Iterator[Found]:
+    told = [
+        f"{each.metric}{'' if each.label is None else f' of {quoted(each.label)}'} is "
+        f"{rate(each.rate)} where {each.column} is {quoted(each.value)} ({amount(each.cases)} "
+        f"{'positives' if each.metric == 'recall' else 'alerts'}), against "
+        f"{rate(each.elsewhere)} elsewhere"
+        for each in collapses(run)
+    ]
+    if told:
+        more = f"; and {len(told) - 3} more" if len(told) > 3 else ""
+        yield Found("warning", f"The {'; '.join(told[:3])}{more}.")
+
+
+def prevalence_mismatch(case: Case, run: RunRecord) -> Iterator[Found]:
+    own, terms = run.totals["prevalence"], case.terms(run)
+    others = {"deployment": terms.deploy_prevalence}
+    if run.test and run.validation and (other := run.validation.prevalence):
+        # The two shares must differ by more than their positives' own noise.
+        theirs = run.choice["support"] if run.choice else _positives(run)
+        if abs(math.log(other / own)) > 3 * math.sqrt(1 / theirs + 1 / _positives(run)):
+            others["validation"] = other
+    cells, told = run_cells(run), []
+    for place, prevalence in others.items():
+        if prevalence is None or not run.binary:
+            continue
+        here, there = cells.precision, cells.at(prevalence).precision
+        odds = prevalence / (1 - prevalence) / (own / (1 - own))
+        if not 1 / 1.5 < odds < 1.5 and abs(there - here) >= min(0.05, 0.25 * here) > 0:
+            told.append(f"at {place}'s {percent(prevalence)} it would be {rate(float(there))}")
+    if told:
+        yield Found(
+            "warning",
+            f"Precision is {rate(run.metrics['precision'])} at this split's prevalence of "
+            f"{percent(own)}; {listed(told)}.",
+        )
+
+
+def prior_shift(case: Case, run: RunRecord) -> Iterator[Found]:
+    told = []
+    for facts in case.events_by("observation", "run_id").get(run.id, ()):
+        seen = compare_observation(run, case.terms(run), facts)
+        for key, name, shown in (
+            ("recall_lost", "recall", rate),
+            ("alert_rate_left", "alert_rate", percent),
+        ):
+            if seen[key]:
+                told.append(
+                    f"On {facts['at'][:10]} the {name.replace('_', ' ')} was "
+                    f"{shown(seen['observed'][name])}, where {shown(seen['expected'][name])} "
+                    "was expected."
+                )
+    if told:
+        yield Found("warning", " ".join(told[-4:]))
+
+
+def scores_inverted(case: Case, run: RunRecord) -> Iterator[Found]:
+    area = run.metrics["roc_auc"]
+    if area is not None and area < 0.4:
+        yield Found(
+            "warning", f"ROC AUC is {rate(area)}, well under 0.5: the scores look inverted."
+        )
+
+
+def low_support(case: Case, run: RunRecord) -> Iterator[Found]:
+    positives, support = _positives(run), run.totals["support"]
+    if positives < _ENOUGH_POSITIVES - 1e-9:
+        weighted = (
+            ""
+            if math.isclose(positives, support)
+            else f", worth {amount(positives)} unweighted rows"
+        )
+        yield Found(
+            "warning",
+            f"The class {quoted(run.classes[run.focus])} has a support of "
+            f"{amount(support)}{weighted}; "
+            f"under {_ENOUGH_POSITIVES}, one row moves its recall by "
+            f"{percent(min(1 / positives, 1))}.",
+        )

@@ -1,0 +1,65 @@
+"""The parts of a run's JSON that are worked out when it is shown."""
+
+from evallog.comparison.operations import deployment
+from evallog.metrics.intervals import Uncertainty, interval
+from evallog.metrics.tally import all_metrics, totals
+from evallog.records import Json, Measurement, RunRecord, Terms, confusion_json
+from evallog.values import defined, plain
+
+# Fewer for each group, since a column may have a thousand.
+_GROUP_DRAWS = 2_000
+
+
+def run_details(run: RunRecord, terms: Terms) -> Json:
+    whole = Uncertainty(run.measurement, len(run.classes))
+    support = whole.point.support
+    return {
+        "intervals": whole.metrics(terms),
+        "classes": _classes(run, whole),
+        "groups": {
+            column: {value: _group(run, terms, each) for value, each in groups.items()}
+            for column, groups in run.groups.items()
+        },
+        "deployment": deployment(run, terms),
+        "git": run.git,
+        "metric": terms.metric,
+        "floors": terms.floors,
+        "class_order": run.classes,
+        "majority_baseline": defined(max(support / support.sum())),
+        "weighted": run.basis != "rates" and bool(support.sum() != run.measurement.rows),
+        "threshold_choice": run.choice,
+        "origin": run.origin,
+        "notes": run.notes,
+    }
+
+
+def _classes(run: RunRecord, whole: Uncertainty) -> Json:
+    """Worst recall first; with two classes, the positive one."""
+    tally, drawn = whole.point, whole.drawn.recalls
+    recalls, precisions = tally.recalls, tally.precisions
+    used = [
+        at for at in range(len(run.classes)) if tally.support[at] != 0 or tally.predicted[at] != 0
+    ]
+    used.sort(
+        key=lambda at: -at if run.binary else (not tally.support[at], defined(recalls[at]) or 0)
+    )
+    return {
+        run.classes[at]: {
+            "support": plain(defined(tally.support[at])),
+            "recall": defined(recalls[at]),
+            "precision": defined(precisions[at]),
+            "recall_interval": interval(drawn[:, at], recalls[at]),
+        }
+        for at in used
+    }
+
+
+def _group(run: RunRecord, terms: Terms, measurement: Measurement) -> Json:
+    group = Uncertainty(measurement, len(run.classes), _GROUP_DRAWS)
+    return {
+        "rows": measurement.rows,
+        **totals(group.point, run.focus),
+        "confusion": confusion_json(run.classes, measurement),
+        "metrics": all_metrics(group.point, measurement, terms),
+        "intervals": group.metrics(terms),
+    }

@@ -1,0 +1,119 @@
+"""Groups in which a run does much worse than elsewhere, or in which two candidates swap."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from evallog.comparison.field import Candidate, mean
+from evallog.metrics.cells import ratio
+from evallog.metrics.intervals import Uncertainty
+from evallog.metrics.tails import fisher_lower
+from evallog.metrics.tally import Tally
+from evallog.records import Json, RunRecord, direction
+from evallog.values import defined
+
+# For one run, over all its groups, classes and both rates.
+_FALSE_ALARM_CHANCE = 0.005
+_FAR_BELOW = 0.75
+
+
+@dataclass(frozen=True)
+class Collapse:
+    column: str
+    value: str
+    metric: str
+    # The class, in a run that has more than two.
+    label: str | None
+    rate: float
+    elsewhere: float
+    # The positives, or the alerts, that the group's rate rests on.
+    cases: float
+
+
+def collapses(run: RunRecord) -> list[Collapse]:
+    """Worst first."""
+    classes = [1] if run.binary else list(range(len(run.classes)))
+    tests = 2 * len(classes) * sum(map(len, run.groups.values()))
+    found = [
+        collapse
+        for column in run.groups
+        for collapse in _in_column(run, column, classes, _FALSE_ALARM_CHANCE / tests)
+    ]
+    return sorted(found, key=lambda each: each.rate / each.elsewhere)
+
+
+def _in_column(run: RunRecord, column: str, classes: list[int], level: float) -> Iterator[Collapse]:
+    names, size = list(run.groups[column]), len(run.classes)
+    weights, squares = (
+        Tally.stack([Tally.of(each, size, squares=squared) for each in run.groups[column].values()])
+        for squared in (False, True)
+    )
+    for metric, base in (("recall", "support"), ("precision", "predicted")):
+        own = [
+            each[:, classes]
+            for each in (weights.hits, getattr(weights, base), getattr(squares, base))
+        ]
+        rest = [np.maximum(each.sum(0) - each, 0) for each in own]
+        (rates, cases), (other_rates, other_cases) = (
+            (ratio(hits, total), ratio(total**2, square)) for hits, total, square in (own, rest)
+        )
+        for at in zip(*np.nonzero(rates < _FAR_BELOW * other_rates), strict=True):
+            ours, theirs = (rates[at] * cases[at], cases[at]), other_cases[at]
+            if (
+                np.isfinite(theirs)
+                and fisher_lower(*ours, other_rates[at] * theirs, theirs) < level
+            ):
+                label = None if run.binary else run.classes[classes[at[1]]]
+                numbers = map(float, (rates[at], other_rates[at], own[1][at]))
+                yield Collapse(column, names[at[0]], metric, label, *numbers)
+
+
+def candidate_collapses(candidate: Candidate) -> list[Json]:
+    """Each group that collapses in any seed, with the worst seed's numbers."""
+    worst: dict[tuple[str, ...], Json] = {}
+    found = [each for run in candidate.runs for each in collapses(run)]
+    for each in sorted(found, key=lambda each: each.rate):
+        key = (each.column, each.value, each.metric, each.label or "")
+        worst.setdefault(key, {"candidate": candidate.name, **vars(each)})
+    return list(worst.values())
+
+
+def _in_group(
+    candidate: Candidate, column: str, value: str
+) -> tuple[float | None, list[Uncertainty]]:
+    terms = candidate.terms
+    seeds = [
+        Uncertainty(run.groups[column][value], len(run.classes), 1000) for run in candidate.runs
+    ]
+    return mean(defined(each.point.metric(terms.metric, terms)) for each in seeds), seeds
+
+
+def reversals(first: Candidate, second: Candidate) -> list[Json]:
+    """The groups in which the second, ranked lower overall, is the better."""
+    terms, runs = first.terms, [*first.runs, *second.runs]
+    shared = [
+        (column, value)
+        for column, groups in runs[0].groups.items()
+        for value in groups
+        if all(value in run.groups.get(column, ()) for run in runs)
+    ]
+    found = []
+    for column, value in shared:
+        (ours, our_seeds), (theirs, their_seeds) = (
+            _in_group(c, column, value) for c in (first, second)
+        )
+        if ours is None or theirs is None or direction(terms.metric) * (theirs - ours) <= 1e-12:
+            continue
+        spread = np.hypot(
+            *(
+                np.mean([np.nanstd(each.drawn.metric(terms.metric, terms)) for each in seeds])
+                for seeds in (our_seeds, their_seeds)
+            )
+        )
+        names = {"a": first.name, "b": second.name, "column": column, "value": value}
+        clear = bool(abs(theirs - ours) > 1.96 * spread)
+        found.append(names | {"a_value": ours, "b_value": theirs, "clear": clear})
+    return sorted(
+        found, key=lambda each: (not each["clear"], -abs(each["a_value"] - each["b_value"]))
+    )

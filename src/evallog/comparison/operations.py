@@ -1,0 +1,116 @@
+"""What a run will do in deployment, and what it was then seen to do."""
+
+import math
+
+import numpy as np
+
+from evallog.metrics.cells import Cells, from_rates
+from evallog.metrics.intervals import Uncertainty
+from evallog.metrics.tails import fisher_lower
+from evallog.metrics.tally import Tally, effective_support
+from evallog.records import Json, RunRecord, Terms
+from evallog.values import defined
+
+OBSERVED = ("events", "alerts", "confirmed", "missed", "days")
+
+
+def run_cells(run: RunRecord) -> Cells:
+    """The four cells; with many classes, those of the rarest against the rest."""
+    return Tally.of(run.measurement, len(run.classes)).against_rest(run.focus)
+
+
+def deployment(run: RunRecord, terms: Terms) -> Json | None:
+    if terms.deploy_prevalence is None and terms.events_per_day is None:
+        return None
+    shares = run_cells(run).at(terms.deploy_prevalence)
+    events, cost = terms.events_per_day or math.nan, run.metrics["expected_cost"]
+    return {
+        "prevalence": terms.deploy_prevalence or defined(shares.prevalence),
+        "precision": defined(shares.precision),
+        "alerts_per_day": defined(shares.alerts * events),
+        "missed_per_day": defined(shares.fn * events),
+        "cost_per_day": None if cost is None else defined(cost * events),
+    }
+
+
+def _described(cells: Cells, events: float, beta: float) -> Json:
+    rates = ("prevalence", "alert_rate", "precision", "recall", "accuracy")
+    return {
+        **{name: defined(getattr(cells, name)) for name in rates},
+        "fbeta": defined(cells.fbeta(beta)),
+        "alerts": defined(cells.alert_rate * events),
+    }
+
+
+def compare_observation(run: RunRecord, terms: Terms, facts: Json) -> Json:
+    """Expected against observed. What was not counted is NaN on the way and null at the end."""
+    events, alerts, confirmed, missed, days = (
+        math.nan if facts.get(name) is None else float(facts[name]) for name in OBSERVED
+    )
+    if math.isnan(events):
+        events = days * (terms.events_per_day or math.nan)
+    tested = run_cells(run)
+    expected = tested.at(terms.deploy_prevalence)
+    seen = Cells(confirmed, alerts - confirmed, missed, max(events - alerts - missed, 0.0))
+    observed = _described(seen, events, terms.beta) | {
+        "alerts": defined(alerts),
+        "alert_rate": defined(alerts / events),
+    }
+    projected = _described(expected, events, terms.beta)
+    return {
+        "run": run.id,
+        "experiment": run.experiment,
+        "model": run.model,
+        "beta": terms.beta,
+        **{name: facts.get(name) for name in OBSERVED},
+        "batch": facts.get("batch"),
+        "expected": projected | {"alerts_per_day": defined(expected.alerts * events / days)},
+        "observed": observed | {"alerts_per_day": defined(alerts / days)},
+        "change": _decomposed(expected, seen, terms.beta),
+        "recall_lost": _recall_lost(run, tested, seen),
+        "alert_rate_left": _alert_rate_left(run, terms, alerts, events),
+        "recorded_at": facts["at"],
+        "recorded_by": facts["by"],
+    }
+
+
+def _decomposed(expected: Cells, seen: Cells, beta: float) -> Json | None:
+    """Moves from expected to observed in three steps, which add up to the whole change."""
+    if not 0 < seen.prevalence < 1:
+        return None
+    steps = [
+        expected,
+        expected.at(seen.prevalence),
+        from_rates(seen.prevalence, seen.recall, expected.false_alarm_rate),
+        seen,
+    ]
+    described = [_described(each, 1, beta) for each in steps]
+    change = {}
+    for metric in ("fbeta", "precision", "recall", "accuracy"):
+        values = np.array([each[metric] for each in described], float)
+        parts = map(defined, [*np.diff(values), values[-1] - values[0]])
+        change[metric] = dict(
+            zip(("class_ratio", "recall", "false_alarms", "total"), parts, strict=True)
+        )
+    return change
+
+
+def _recall_lost(run: RunRecord, tested: Cells, seen: Cells) -> bool | None:
+    if not seen.support > 0:
+        return None
+    positives = effective_support(run.measurement, len(run.classes), run.focus)
+    chance = fisher_lower(seen.tp, seen.support, tested.recall * positives, positives)
+    return bool(tested.recall - seen.recall >= 0.05 and chance < 0.01)
+
+
+def _alert_rate_left(run: RunRecord, terms: Terms, alerts: float, events: float) -> bool | None:
+    """Beyond what the test set's size and the batch's own explain, and by a quarter or more."""
+    expected, seen = run_cells(run).at(terms.deploy_prevalence).alert_rate, alerts / events
+    if math.isnan(seen) or math.isnan(expected):
+        return None
+    drawn = Uncertainty(run.measurement, len(run.classes)).drawn.against_rest(run.focus)
+    rates = drawn.at(terms.deploy_prevalence).alert_rate
+    # On the square-root scale a count's noise is the same whatever its size.
+    noise = math.sqrt(np.sqrt(rates).var() + 0.25 / events)
+    far = abs(math.sqrt(seen) - math.sqrt(expected)) > 2.8 * noise
+    return bool(far and not expected / 1.25 < seen < expected * 1.25)

@@ -1,0 +1,237 @@
+"""`compare`: which model, how sure, and what it will cost."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from evallog.comparison import betas, groups
+from evallog.comparison.field import Candidate, Field, differing_params, leader, mean
+from evallog.comparison.operations import deployment
+from evallog.comparison.resampling import Draws, Load, draw_candidates, seed_spread
+from evallog.metrics.draws import DEFAULT_DRAWS
+from evallog.metrics.intervals import interval, metric_range
+from evallog.records import Json, direction
+from evallog.values import plain
+from evallog.wording import amount, listed, metric_name, rate, span
+
+_ALL_PAIRS_UP_TO = 10
+
+
+class Ranking:
+    def __init__(self, field: Field, load: Load, draws: int = DEFAULT_DRAWS) -> None:
+        self.field, self.terms, self.ranked = field, field.plan.terms, field.candidates
+        self.sign = direction(self.terms.metric)
+        self.metric = metric_name(self.terms.metric, self.terms.beta)
+        self.draws = dict(zip(self.ranked, draw_candidates(self.ranked, load, draws), strict=True))
+        self.leader = leader(self.ranked)
+        self.rivals = [
+            each
+            for each in self.ranked
+            if each is not self.leader and not each.missed_floors and each.value is not None
+        ]
+
+    def gap(self, first: Candidate, second: Candidate) -> tuple[float | None, list[float] | None]:
+        """The difference of two candidates' values, and its interval."""
+        if first.value is None or second.value is None:
+            return None, None
+        low, high = metric_range(self.terms.metric)
+        difference = first.value - second.value
+        drawn = self.draws[first].both - self.draws[second].both
+        return difference, interval(drawn, difference, (low - high, high - low))
+
+    def beats(self, first: Candidate, second: Candidate) -> bool:
+        ends = self.gap(first, second)[1]
+        return ends is not None and all(self.sign * end > 0 for end in ends)
+
+    @property
+    def winner(self) -> Candidate | None:
+        """The leader, if it clearly beats every other that meets the floors.
+
+        Holding the best of several to a two-sided interval against each of the others keeps the
+        chance of crowning one of equals at 5%, however many there are.
+        """
+        best = self.leader
+        if best is None or len(self.ranked) < 2:
+            return None
+        return best if all(self.beats(best, rival) for rival in self.rivals) else None
+
+    def to_dict(self) -> Json:
+        field, winner = self.field, self.winner
+        verdict, cause = self._verdict(winner)
+        top = self.ranked[:_ALL_PAIRS_UP_TO]
+        run = self.ranked[0].runs[-1]
+        return {
+            "experiment": field.plan.experiment,
+            "metric": self.terms.metric,
+            "beta": self.terms.beta,
+            "plan_version": field.plan.version,
+            "split": field.split,
+            "test_set": field.fingerprint,
+            "test_set_name": field.set_name,
+            "rows": plain(run.measurement.rows),
+            "support": run.totals["support"],
+            "prevalence": run.totals["prevalence"],
+            "floors": self.terms.floors,
+            "paired": all(each.paired for each in self.draws.values()) or self._alone_with_rows(),
+            "winner": winner and winner.name,
+            "leader": self.leader and self.leader.name,
+            "verdict": verdict,
+            "cause": cause,
+            "models": [
+                self._model(each, p) for each, p in zip(self.ranked, self._p_best(), strict=True)
+            ],
+            "pairs": [self._pair(*pair) for pair in self._pairs()],
+            "reversals": [
+                each for pair in self._pairs_by_group() for each in groups.reversals(*pair)
+            ],
+            "collapses": [each for c in top for each in groups.candidate_collapses(c)],
+            "left_out": field.left_out,
+            "notes": field.notes + self._notes(),
+        }
+
+    def _alone_with_rows(self) -> bool:
+        runs = self.ranked[0].runs
+        return len(self.ranked) == len(runs) == 1 and runs[0].data.pairable
+
+    def _p_best(self) -> list[float | None]:
+        merits = np.array([self.sign * self.draws[each].both for each in self.ranked])
+        undefined = np.array([each.value is None for each in self.ranked])
+        merits[undefined[:, None] | np.isnan(merits)] = -np.inf
+        best = merits == merits.max(0)
+        shares = (best / best.sum(0)).mean(1)
+        return [
+            None if none else float(share) for share, none in zip(shares, undefined, strict=True)
+        ]
+
+    def _model(self, candidate: Candidate, p_best: float | None) -> Json:
+        runs, metric = candidate.runs, self.terms.metric
+        projected = [each for run in runs if (each := deployment(run, self.terms))]
+        beside = ("precision", "recall", "accuracy", "balanced_accuracy", "expected_cost")
+        return {
+            "candidate": candidate.name,
+            "model": runs[-1].model,
+            "params": runs[-1].params,
+            "runs": [run.id for run in runs],
+            "seeds": [run.seed for run in runs],
+            "value": candidate.value,
+            "interval": interval(self.draws[candidate].both, candidate.value, metric_range(metric)),
+            "p_best": p_best,
+            "seed_values": [run.metrics[metric] for run in runs],
+            "seed_sd": seed_spread(candidate),
+            "by_beta": betas.by_beta(candidate),
+            "floors_met": not candidate.missed_floors,
+            "missed_floors": candidate.missed_floors,
+            "evidence": min(run.evidence for run in runs),
+            **{name: candidate.metric(name) for name in beside},
+            "alerts": plain(candidate.alerts),
+            "deployment": {key: mean(each[key] for each in projected) for key in projected[0]}
+            if projected
+            else None,
+        }
+
+    def _pairs(self) -> Sequence[tuple[Candidate, Candidate]]:
+        if len(self.ranked) <= _ALL_PAIRS_UP_TO:
+            return list(combinations(self.ranked, 2))
+        best = self.leader or self.ranked[0]
+        place = self.ranked.index(best)
+        above, below = self.ranked[:place], self.ranked[place + 1 :]
+        return [(each, best) for each in above] + [(best, each) for each in below]
+
+    def _pairs_by_group(self) -> list[tuple[Candidate, Candidate]]:
+        best = self.leader or self.ranked[0]
+        return [pair for pair in self._pairs() if best in pair][:3]
+
+    def _pair(self, first: Candidate, second: Candidate) -> Json:
+        difference, ends = self.gap(first, second)
+        ours, theirs = first.runs[-1].params, second.runs[-1].params
+        return {
+            "a": first.name,
+            "b": second.name,
+            "difference": difference,
+            "interval": ends,
+            "paired": self.draws[first].paired and self.draws[second].paired,
+            "crossover_beta": betas.crossover(first, second),
+            "params": {k: [ours.get(k), theirs.get(k)] for k in differing_params([ours, theirs])},
+        }
+
+    def _verdict(self, winner: Candidate | None) -> tuple[str, str | None]:
+        """One sentence and, where it is too close to call, whether positives or seeds are short."""
+        best = self.leader
+        if best is None:
+            if all(each.missed_floors for each in self.ranked):
+                return "No winner: no candidate meets the plan's floors.", None
+            return f"No winner: {self.metric} is undefined for those that meet the floors.", None
+        if len(self.ranked) == 1:
+            return (
+                f"{best.name} is the only candidate, with {self.metric} {rate(best.value)}.",
+                None,
+            )
+        if not self.rivals:
+            return f"{best.name} wins: it is the only candidate that meets the plan's floors.", None
+        rival = next((r for r in self.rivals if not self.beats(best, r)), self.rivals[0])
+        difference, ends = self.gap(best, rival)
+        assert difference is not None and ends is not None
+        lead = f"{rate(self.sign * difference)} {span(sorted(self.sign * end for end in ends))}"
+        among = " among those that meet the floors" if best is not self.ranked[0] else ""
+        if winner:
+            one_seed = min(len(best.runs), len(rival.runs)) == 1
+            caveat = "; seed noise was not measured" if one_seed else ""
+            return (
+                f"{best.name} wins{among}, ahead of {rival.name} by {lead} in "
+                f"{self.metric}{caveat}.",
+                None,
+            )
+        cause = _cause(self.draws[best], self.draws[rival])
+        size = (
+            min(len(best.runs), len(rival.runs))
+            if cause == "seeds"
+            else best.runs[0].totals["support"]
+        )
+        return (
+            f"It is too close to call{among}: {best.name} leads {rival.name} by {lead} in "
+            f"{self.metric}, and there are too few {cause} ({amount(size)}) to tell them apart."
+        ), cause
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if single := [each.name for each in self.ranked if len(each.runs) == 1]:
+            notes.append(f"With one seed, seed noise was not measured: {listed(single, 4)}.")
+        unpaired = [each for each in self.ranked if not self.draws[each].paired]
+        if unpaired and len(self.ranked) > 1:
+            reasons = listed(dict.fromkeys(map(_why_unpaired, unpaired)))
+            names = listed((each.name for each in unpaired), 4)
+            notes.append(f"Unpaired, so the intervals are wider: {names} ({reasons}).")
+        return notes + self._cheaper()
+
+    def _cheaper(self) -> list[str]:
+        best = self.leader or self.ranked[0]
+        costs = {c: cost for c in self.ranked if (cost := c.metric("expected_cost")) is not None}
+        if best not in costs or min(costs.values()) >= costs[best] * (1 - 1e-9):
+            return []
+        cheapest, events = min(costs, key=costs.__getitem__), self.terms.events_per_day
+        ours, theirs = (amount(costs[each] * (events or 1)) for each in (best, cheapest))
+        return [
+            f"The {self.metric} leader is not the cheapest: {best.name} costs {ours} "
+            f"{'a day' if events else 'an event'}, and {cheapest.name} {theirs}"
+            f"{' (it misses a floor)' if cheapest.missed_floors else ''}."
+        ]
+
+
+def _cause(first: Draws, second: Draws) -> str:
+    by_rows, by_seeds = (
+        np.ptp(np.nanquantile(gap, [0.025, 0.975]))
+        for gap in (first.rows - second.rows, first.seeds - second.seeds)
+    )
+    return "seeds" if by_seeds > by_rows else "positives"
+
+
+def _why_unpaired(candidate: Candidate) -> str:
+    for run in candidate.runs:
+        if run.data.rows is None:
+            return "no predictions were given"
+        if run.data.summary:
+            return "the rows are counted"
+        if not run.data.pairable:
+            return "rows sorted by label, without ids, pair only under a --test-set name"
+    return "the predictions were pruned"

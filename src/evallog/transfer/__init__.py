@@ -1,0 +1,1 @@
+"""The whole log to and from one file, and other tools' runs into it."""
