@@ -1,0 +1,1 @@
+"""Seeded simulations and measurements. Run one with `python -m benchmarks.NAME`."""

@@ -1,0 +1,67 @@
+"""A throw-away PostgreSQL server on a private socket, for tests and benchmarks."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+
+def server_programs():
+    """The folder that holds initdb and pg_ctl, if any. Debian keeps it off the PATH."""
+    on_path = shutil.which("initdb")
+    folders = [Path(on_path).resolve().parent] if on_path else []
+    folders += sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    return next((each for each in folders if (each / "pg_ctl").exists()), None)
+
+
+class Postgres:
+    """With `durable`, commits are flushed to disk as on a real server."""
+
+    def __init__(self, durable=False):
+        self.folder = Path(tempfile.mkdtemp(prefix="evallog-pg-"))
+        self.data = self.folder / "data"
+        self._durable = durable
+        # The server will not run as root.
+        self._user = "postgres" if os.geteuid() == 0 else None
+
+    def __enter__(self):
+        if self._user:
+            shutil.chown(self.folder, self._user)
+        self._run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        if (self.data / "postmaster.pid").exists():
+            self.stop()
+        shutil.rmtree(self.folder)
+
+    def _run(self, program, *arguments):
+        command = [server_programs() / program, "-D", self.data, *arguments]
+        subprocess.run(command, user=self._user, cwd=self.folder, check=True, capture_output=True)
+
+    def start(self):
+        fsync = "on" if self._durable else "off"
+        options = f"-k {self.folder} -c listen_addresses='' -c fsync={fsync}"
+        self._run("pg_ctl", "start", "-w", "-l", self.folder / "log", "-o", options)
+
+    def stop(self):
+        """Without a checkpoint, as in a crash."""
+        self._run("pg_ctl", "stop", "-w", "-m", "immediate")
+
+    def url(self, database, user="postgres"):
+        return f"postgresql://{user}@/{database}?host={self.folder}"
+
+    def execute(self, statement, database="postgres"):
+        import psycopg
+
+        with psycopg.connect(self.url(database), autocommit=True) as connection:
+            connection.execute(statement)
+
+    def new_database(self):
+        """The URL of a new, empty database."""
+        name = f"log_{uuid.uuid4().hex}"
+        self.execute(f"CREATE DATABASE {name}")
+        return self.url(name)

@@ -1,0 +1,123 @@
+"""Blocks as text for a terminal. Nothing is read as markup, and no number is cut or wrapped."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import typer
+
+from evallog.report.blocks import Block, Facts, Grid, Heading, Text
+from evallog.wording import visible
+
+_WIDEST_PROSE = 100
+_NARROWEST_COLUMN = 6
+_STYLES: dict[str, dict[str, Any]] = {
+    "strong": {"bold": True},
+    "quiet": {"dim": True},
+    "error": {"fg": "red"},
+    "warning": {"fg": "yellow"},
+}
+
+
+def terminal_text(blocks: Iterable[Block]) -> str:
+    width = max(shutil.get_terminal_size().columns, 40)
+    return "\n\n".join("\n".join(_lines(block, width)) for block in blocks) + "\n"
+
+
+def _styled(text: str, tone: str) -> str:
+    plain = (
+        not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    )
+    return text if plain or tone not in _STYLES else typer.style(text, **_STYLES[tone])
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    lines = []
+    for paragraph in visible(text).split("\n"):
+        indent = " " * (len(paragraph) - len(paragraph.lstrip(" ")))
+        if _width(paragraph) <= width or paragraph.startswith("  evallog "):
+            lines.append(paragraph)
+        else:
+            indent = indent[: width // 2]
+            lines += [indent + line for line in _filled(paragraph.split(), width - len(indent))]
+    return lines
+
+
+def _filled(words: list[str], width: int) -> list[str]:
+    lines = [""]
+    for word in words:
+        if lines[-1] and _width(lines[-1]) + 1 + _width(word) <= width:
+            lines[-1] += f" {word}"
+            continue
+        lines += [""] * bool(lines[-1])
+        for character in word:
+            lines += [""] * (_width(lines[-1] + character) > width)
+            lines[-1] += character
+    return lines
+
+
+def _lines(block: Block, width: int) -> list[str]:
+    if isinstance(block, Heading):
+        block = Text(block.text, "strong")
+    if isinstance(block, Text):
+        first, *rest = _wrapped(block.text, min(width, _WIDEST_PROSE))
+        return [
+            _styled(first, block.tone),
+            *(line if line.startswith(" ") else _styled(line, block.tone) for line in rest),
+        ]
+    if isinstance(block, Facts):
+        names = max(len(name) for name, _ in block.pairs)
+        widths = [names, min(width, _WIDEST_PROSE) - names - 2]
+        return [line for pair in block.pairs for line in _row(pair, widths, (0, 1), 2)]
+    widths, gap = _fit(block, width)
+    header = [_styled(line, "strong") for line in _row(block.header, widths, block.words, gap)]
+    return header + [line for row in block.rows for line in _row(row, widths, block.words, gap)]
+
+
+def _fit(grid: Grid, width: int) -> tuple[list[int], int]:
+    """Column widths and the gap between them. Words give way first, the widest column first."""
+    columns = list(zip(grid.header, *grid.rows, strict=True))
+    widths = [
+        max(_width(line) for cell in column for line in visible(cell).split("\n"))
+        for column in columns
+    ]
+    least = [
+        min(size, _NARROWEST_COLUMN)
+        if at in grid.words
+        else max(map(_width, columns[at][1:]), default=0)
+        for at, size in enumerate(widths)
+    ]
+    numbers = sum(size for at, size in enumerate(widths) if at not in grid.words)
+    words = sum(min(widths[at], 16) for at in grid.words)
+    gap = 2 if numbers + words + 2 * (len(widths) - 1) <= width else 1
+    excess = sum(widths) + gap * (len(widths) - 1) - width
+    for _ in range(excess):
+        giving = [at for at, size in enumerate(widths) if size > max(least[at], _NARROWEST_COLUMN)]
+        if not giving:
+            break
+        widths[max(giving, key=lambda at: (at in grid.words, widths[at]))] -= 1
+    return widths, gap
+
+
+def _row(cells: Sequence[str], widths: Sequence[int], words: Sequence[int], gap: int) -> list[str]:
+    wrapped = [_wrapped(cell, size) for cell, size in zip(cells, widths, strict=True)]
+    lines = []
+    for parts in zip_longest(*wrapped, fillvalue=""):
+        padding = [" " * (size - _width(part)) for part, size in zip(parts, widths, strict=True)]
+        padded = [
+            p + pad if at in words else pad + p
+            for at, (p, pad) in enumerate(zip(parts, padding, strict=True))
+        ]
+        lines.append((" " * gap).join(padded).rstrip())
+    return lines

@@ -1,0 +1,241 @@
+"""The smaller results as blocks. Every view reads the result's JSON and nothing else."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from evallog.records import METRICS, TERMS, Json
+from evallog.report.blocks import Block, Facts, Grid, Heading, Text
+from evallog.store.derive import setting_text
+from evallog.values import plain
+from evallog.wording import UNDEFINED, amount, counted, listed, metric_name, percent, rate
+
+ASSUMPTION = "This assumes that only the class ratio moves."
+_MOST_ALIKE = 3
+_MARKS = {"d": "declared threshold", "!": "misses a floor", "r": "retracted"}
+
+
+def when(timestamp: str) -> str:
+    return f"{timestamp[:10]} {timestamp[11:16]} UTC"
+
+
+def settings_text(settings: Json) -> str:
+    return ", ".join(f"{key}={setting_text(value)}" for key, value in settings.items())
+
+
+def terms_text(plan: Json) -> str:
+    stated = {
+        name: plan[name] for name in TERMS if plan[name] is not None and plan[name] is not False
+    }
+    return ", ".join(f"{name} {setting_text(value)}" for name, value in stated.items())
+
+
+def plan_blocks(plan: Json) -> Iterator[Block]:
+    yield Heading(f"Plan for {plan['experiment']}, version {plan['version']}")
+    made = f"{when(plan['recorded_at'])} by {plan['recorded_by']}"
+    yield Facts([("Terms", terms_text(plan)), ("Reason", plan["rationale"]), ("Made", made)])
+    if len(plan["versions"]) > 1:
+        rows = [
+            [
+                str(v["version"]),
+                v["recorded_at"][:10],
+                v["recorded_by"],
+                terms_text(v),
+                v["amendment"] or v["rationale"],
+            ]
+            for v in plan["versions"]
+        ]
+        yield Grid(["version", "date", "by", "terms", "reason"], rows, (2, 3, 4))
+    yield from (Text(note, "info") for note in plan["notes"])
+
+
+def cell_text(name: str, value: Any) -> str:
+    if value is None:
+        return UNDEFINED
+    if isinstance(value, float):
+        return rate(value) if name in METRICS else f"{plain(value):.6g}"
+    return setting_text(value)
+
+
+def table_blocks(rows: Sequence[Json], columns: Sequence[str]) -> Iterator[Block]:
+    words = [
+        at for at, name in enumerate(columns) if any(isinstance(row.get(name), str) for row in rows)
+    ]
+    yield Grid(
+        columns, [[cell_text(name, row.get(name)) for name in columns] for row in rows], words
+    )
+
+
+def _model_cells(runs: Sequence[Json]) -> list[str]:
+    """Each run's model, with the params that tell it from its namesakes in this list."""
+    seen: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for run in runs:
+        for key, value in run["params"].items():
+            seen[run["model"], key].add(setting_text(value))
+    several = len({run["experiment"] for run in runs}) > 1
+    return [
+        " ".join(
+            ([f"{run['experiment']}:"] if several else [])
+            + [run["model"]]
+            + [
+                f"{k}={setting_text(v)}"
+                for k, v in run["params"].items()
+                if len(seen[run["model"], k]) > 1
+            ][:3]
+        )
+        for run in runs
+    ]
+
+
+def list_blocks(
+    runs: Sequence[Json], extra: Sequence[str] = (), values: Sequence[Json] = ()
+) -> Iterator[Block]:
+    """`extra` names further columns, which `values` holds for each run."""
+    if not runs:
+        yield Text("No runs.")
+        return
+    betas = {run["beta"] for run in runs}
+    header = [
+        "id",
+        "model",
+        "seed",
+        "split",
+        "F-beta" if len(betas) > 1 else metric_name("fbeta", *betas),
+    ]
+    rows = []
+    for at, (run, model) in enumerate(zip(runs, _model_cells(runs), strict=True)):
+        metrics = run["metrics"]
+        marked = (run["evidence"] == "declared", not run["floors_met"], run["retracted"])
+        beta = f"{metric_name('fbeta', run['beta'])} " if len(betas) > 1 else ""
+        rows.append(
+            [
+                run["id"][:8],
+                model,
+                "" if run["seed"] is None else str(run["seed"]),
+                "test" if run["split"] == "test" else "val",
+                beta + rate(metrics["fbeta"]),
+                *(rate(metrics[name]) for name in ("precision", "recall")),
+                *(amount(run[name]) for name in ("alerts", "support")),
+                percent(run["prevalence"]),
+                *(cell_text(name, values[at].get(name)) for name in extra),
+                "".join(mark for mark, holds in zip(_MARKS, marked, strict=True) if holds),
+            ]
+        )
+    yield Grid([*header, "prec.", "recall", "alerts", "support", "prev.", *extra, ""], rows, (1,))
+    legend = [
+        f"{mark} {meaning}"
+        for mark, meaning in _MARKS.items()
+        if any(mark in row[-1] for row in rows)
+    ]
+    legend += ["val scores are optimistic"] * any(run["split"] != "test" for run in runs)
+    if legend:
+        yield Text("; ".join(legend), "quiet")
+
+
+def history_blocks(items: Sequence[Json]) -> Iterator[Block]:
+    rows = [[when(item["at"])[:-4], item["by"], item["kind"], item["summary"]] for item in items]
+    yield (
+        Grid(["when (UTC)", "who", "kind", "what"], rows, (1, 2, 3))
+        if rows
+        else Text("Nothing yet.")
+    )
+
+
+def alias_blocks(items: Sequence[Json]) -> Iterator[Block]:
+    rows = [
+        [
+            f"{i['experiment']}@{i['alias']}",
+            i["run"],
+            i["model"],
+            cell_text("", i["threshold"]),
+            f"{i['reason']} ({i['by']}, {i['at'][:10]})",
+        ]
+        for i in items
+    ]
+    yield (
+        Grid(["alias", "run", "model", "threshold", "why"], rows, (0, 2, 4))
+        if rows
+        else Text("No aliases.")
+    )
+
+
+def findings_blocks(findings: Sequence[Json], *, name_runs: bool = True) -> Iterator[Block]:
+    """Findings of one rule stand together, with its advice once."""
+    alike: dict[tuple[Any, ...], list[Json]] = defaultdict(list)
+    for each in findings:
+        waiver = each["waiver"] and f"Waived by {each['waiver']['by']}: {each['waiver']['reason']}"
+        alike[each["experiment"], each["severity"], each["rule"], waiver].append(each)
+    several = len({each["experiment"] for each in findings}) > 1
+    for (experiment, severity, rule, waiver), group in alike.items():
+        lines = [
+            f"{severity}: "
+            f"{rule}{f' in {experiment}' if several else ''}{' (waived)' if waiver else ''}"
+        ]
+        for each in group[:_MOST_ALIKE]:
+            run = f"{each['model']} {each['run']}: " if each["run"] and name_runs else ""
+            lines.append(f"  {run}{each['detail']}")
+        if rest := group[_MOST_ALIKE:]:
+            lines.append(f"  Also {listed((each['run'] or '' for each in rest), 6)}.")
+        lines.append(f"  {waiver or group[0]['advice']}")
+        yield Text("\n".join(lines), "info" if waiver else severity)
+
+
+def audit_blocks(audit: Json) -> Iterator[Block]:
+    yield from findings_blocks(audit["findings"])
+    counts = audit["counts"]
+    told = [
+        counted(counts["error"], "error"),
+        counted(counts["warning"], "warning"),
+        f"{counts['info']} info",
+    ]
+    waived = f", {counts['waived']} waived" if counts["waived"] else ""
+    yield Text(
+        f"The audit {'passes' if audit['ok'] else 'fails'}: {', '.join(told)}{waived}.", "strong"
+    )
+
+
+def verification_blocks(result: Json) -> Iterator[Block]:
+    yield from (Text(problem["message"], "error") for problem in result["problems"][:50])
+    yield from (Text(note, "info") for note in result["notes"])
+    entries = counted(result["entries"], "entry", "entries")
+    if result["ok"]:
+        yield Text(f"The log is whole: {entries}.\nHead {result['head']}", "strong")
+    else:
+        yield Text(f"Found {counted(result['problem_count'], 'problem')} in {entries}.", "strong")
+
+
+def observation_blocks(seen: Json) -> Iterator[Block]:
+    yield Heading(f"Observed for run {seen['run']} ({seen['model']})")
+    fbeta = metric_name("fbeta", seen["beta"])
+    forms = {
+        "alerts": amount,
+        "alerts_per_day": amount,
+        "alert_rate": percent,
+        "prevalence": percent,
+    }
+    forms |= dict.fromkeys(("fbeta", "precision", "recall", "accuracy"), rate)
+    rows = [
+        [
+            metric_name(name, seen["beta"]),
+            form(seen["expected"][name]),
+            form(seen["observed"][name]),
+        ]
+        for name, form in forms.items()
+        if seen["observed"][name] is not None
+    ]
+    yield Grid(["", "expected", "observed"], rows)
+    if seen["change"]:
+        rows = [
+            [
+                fbeta if name == "fbeta" else name,
+                *(UNDEFINED if v is None else f"{round(v, 3) + 0:+.3f}" for v in parts.values()),
+            ]
+            for name, parts in seen["change"].items()
+        ]
+        yield Grid(
+            ["change in", "from class ratio", "from recall", "from false alarms", "total"], rows
+        )
+    if seen["recall_lost"]:
+        yield Text("Recall has fallen by more than chance explains.", "warning")
+    if seen["alert_rate_left"]:
+        yield Text("The alert rate has left the range that was expected.", "warning")

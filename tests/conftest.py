@@ -1,0 +1,79 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+from helpers import REASON, unavailable
+
+import evallog
+from benchmarks.postgres import Postgres, server_programs
+from evallog.cli.app import run
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test runs in an empty folder, as the user `tester`, at 80 columns."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("EVALLOG_DB", raising=False)
+    monkeypatch.setenv("EVALLOG_USER", "tester")
+    monkeypatch.setenv("COLUMNS", "80")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if server_programs() is None:
+        unavailable("no PostgreSQL server is installed")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request, tmp_path):
+    """Where a new log can be made, on each database in turn."""
+    if request.param == "sqlite":
+        return str(tmp_path / "log.db")
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def log():
+    """./evallog.db, which `cli` also uses, with the experiment `faults` planned at β = 2."""
+    with evallog.connect() as opened:
+        opened.plan("faults", beta=2, rationale=REASON)
+        yield opened
+
+
+@pytest.fixture
+def any_log(db):
+    """The same as `log`, on each database in turn."""
+    with evallog.connect(db) as opened:
+        opened.plan("faults", beta=2, rationale=REASON)
+        yield opened
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=lambda word: pytest.fail(f"{word} in JSON"))
+
+    @property
+    def prose(self):
+        """The output with its wrapping undone."""
+        return " ".join(self.out.split())
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and checks its exit code unless `expect` is None."""
+
+    def call(*words, expect=0):
+        capsys.readouterr()
+        outcome = Outcome(run([str(word) for word in words]), *capsys.readouterr())
+        assert expect in (None, outcome.code), outcome.err + outcome.out
+        return outcome
+
+    return call

@@ -1,0 +1,70 @@
+import ast
+import subprocess
+import sys
+
+from helpers import ROOT
+
+PACKAGE = ROOT / "src" / "evallog"
+# Top to bottom. The modules directly in the package lie below all of these.
+LAYERS = [
+    {"cli"},
+    {"api"},
+    {"report", "transfer"},
+    {"audit"},
+    {"protocol", "comparison"},
+    {"store", "inputs", "metrics"},
+]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def depth(name):
+    return next((at for at, layer in enumerate(LAYERS) if name in layer), len(LAYERS))
+
+
+def modules():
+    for path in PACKAGE.rglob("*.py"):
+        if path.parent != PACKAGE or not path.name.startswith("__"):
+            yield path.relative_to(PACKAGE).parts[0], path
+
+
+def test_every_package_has_a_layer():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set().union(*LAYERS)
+
+
+def test_imports_point_down_only():
+    for owner, path in modules():
+        for target in {name.split(".")[1] for name in imports(path) if name.startswith("evallog.")}:
+            allowed = (
+                target == owner or depth(target) > depth(owner) or depth(target) == len(LAYERS)
+            )
+            assert allowed, f"{path} imports {target}"
+
+
+def test_only_the_store_speaks_sql_and_nothing_uses_the_test_oracles():
+    for owner, path in modules():
+        libraries = {name.split(".")[0] for name in imports(path)}
+        assert not libraries & {"scipy", "sklearn"}, path
+        assert owner == "store" or not libraries & {"sqlalchemy", "sqlite3", "psycopg"}, path
+
+
+def loaded_by(*words):
+    script = "import sys; from evallog.cli.app import run; run(sys.argv[1:]); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
+    assert done.returncode == 0 and "Error" not in done.stderr, done.stderr
+    return set(done.stdout.splitlines()[-1].split())
+
+
+def test_commands_load_only_what_they_need(log):
+    assert not loaded_by("--help") & {"sqlalchemy", "numpy", "rich"}
+    assert not loaded_by("list") & {"numpy", "pandas", "alembic", "pydantic"}
+    files = [ROOT / "examples" / f"simulated_{split}.csv" for split in ("validation", "test")]
+    words = ["record", "faults", "--model", "m", "--validation", files[0], "--test", files[1]]
+    assert not loaded_by(*words) & {"pandas", "alembic"}
