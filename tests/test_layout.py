@@ -42,9 +42,7 @@ def test_every_package_has_a_layer():
 def test_imports_point_down_only():
     for owner, path in modules():
         for target in {name.split(".")[1] for name in imports(path) if name.startswith("evallog.")}:
-            allowed = (
-                target == owner or depth(target) > depth(owner) or depth(target) == len(LAYERS)
-            )
+            allowed = target == owner or depth(target) > min(depth(owner), len(LAYERS) - 1)
             assert allowed, f"{path} imports {target}"
 
 

@@ -1,5 +1,6 @@
 """The public `Log`: one method a use case. Each imports what it needs when it is called."""
 
+from evallog.api.presenting import Presenting
 from evallog.api.querying import Querying
 from evallog.api.recording import Recording
 from evallog.api.registry import Registry
@@ -21,7 +22,7 @@ __all__ = [
 ]
 
 
-class Log(Recording, Querying, Registry, Reviewing, Sharing):
+class Log(Recording, Querying, Registry, Reviewing, Presenting, Sharing):
     """An evaluation log in SQLite or Postgres. Threads and processes may share it."""
 
 

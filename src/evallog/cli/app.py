@@ -8,8 +8,8 @@ import typer
 from typer.core import TyperGroup
 
 from evallog import __version__
-from evallog.cli import maintaining, querying, recording, reviewing  # noqa: F401
-from evallog.cli.command import COMMANDS, GroupedCommand
+from evallog.cli import maintaining, presenting, querying, recording, reviewing  # noqa: F401
+from evallog.cli.command import COMMANDS, GroupedCommand, as_given
 from evallog.cli.output import closed_pipe, prepare_streams, report_error, say
 from evallog.errors import Error, InputError
 
@@ -26,6 +26,9 @@ _EXITS = (
 
 
 class _Commands(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return as_given(super().get_params(ctx))
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         commands: dict[str, Any] = dict(self.commands)
         for title in GROUPS:

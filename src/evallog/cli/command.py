@@ -128,13 +128,17 @@ class _AsGiven:
         return value
 
 
+def as_given(parameters: list[Any]) -> list[Any]:
+    for parameter in parameters:
+        parameter.get_runtime_param = _AsGiven
+    return parameters
+
+
 class GroupedCommand(TyperCommand):
     """Plain help with its options in groups. It starts in half the time of rich help."""
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        for parameter in self.params:
-            parameter.get_runtime_param = _AsGiven  # type: ignore[attr-defined]
-        return super().parse_args(ctx, args)
+    def get_params(self, ctx: Any) -> list[Any]:
+        return as_given(super().get_params(ctx))
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         def title(parameter: Any) -> str:

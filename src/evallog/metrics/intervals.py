@@ -12,6 +12,8 @@ from evallog.predictions import Floats
 from evallog.records import Measurement, Terms
 
 SEED = 20_260_101
+# Small classes understate their own spread, and among many classes no prior makes up for it.
+_WIDER = 1.1
 Interval = list[float]
 
 
@@ -45,7 +47,7 @@ def metric_draws(name: str, terms: Terms, point: Tally, bare: Tally, drawn: Tall
     # A ratio of small counts is biased; the draws without a prior show by how much.
     bias = np.nanmean(bare.metric(name, terms)) - estimate
     share = 1 / np.count_nonzero(point.support)
-    moved: Floats = values - (1 - share) * pull
+    moved: Floats = estimate + share * pull + _WIDER * (values - estimate - pull)
     # Every other draw is corrected for it, since the bias is itself only an estimate.
     moved[::2] -= 2 * bias
     return moved

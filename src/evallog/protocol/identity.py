@@ -16,6 +16,7 @@ from evallog.records import DataSet
 
 SKETCH_SIZE = 128
 _DIGITS = 16
+_STRETCH = 50
 
 
 def _digest(about: object, *arrays: NDArray[Any]) -> str:
@@ -105,11 +106,19 @@ def _sketches(split: Predictions, scores: Floats | None) -> dict[str, str]:
         sketches["ids"] = _sketch(split.ids)
     if scores is not None and split.counts is None:
         ascending = np.sort(scores)
-        single = ascending[occur_once(ascending)]
-        # Scores that often repeat within one set would also recur in a fresh one.
-        if len(single) >= max(12, len(scores) * 2 / 3) and not evenly_spaced(ascending):
+        single = _telling_scores(ascending)
+        if len(single) >= min(100, max(20, len(scores) * 2 / 3)) and not evenly_spaced(ascending):
             sketches["scores"] = _sketch(scramble(single.view(np.uint64)))
     return sketches
+
+
+def _telling_scores(ascending: Floats) -> Floats:
+    """Those that occur once, among others that do. Scores that repeat recur in fresh sets too."""
+    once = occur_once(ascending)
+    starts = np.arange(0, max(len(once) - _STRETCH, 0) + 1, _STRETCH)
+    sizes = np.diff(starts, append=len(once))
+    sparse = np.add.reduceat(once, starts, dtype=np.intp) >= 0.75 * sizes
+    return ascending[once & np.repeat(sparse, sizes)]
 
 
 def _sketch(hashes: NDArray[np.uint64]) -> str:
@@ -130,6 +139,6 @@ def share_within(ours: str, theirs: str) -> float:
     own, other = sketch_items(ours), sketch_items(theirs)
     # Above a full sketch's last hash, nothing is known about that set.
     known = own if len(other) < SKETCH_SIZE else [each for each in own if each <= other[-1]]
-    if len(known) < min(4, math.ceil(len(own) / 2)):
+    if len(known) < min(12, math.ceil(len(own) / 2)):
         return 0.0
     return len(set(known) & set(other)) / len(known)

@@ -146,7 +146,7 @@ class Check:
         sizes, total = cells[2], first.split.rows
         if self.ranks:
             # Ranks always coincide, so only the labels along them can speak.
-            chance = -_label_changes(second) / 2
+            chance = -0.8 * _label_changes(second)
         else:
             strata = [total] if second.split.binary else second.by_class
             chance = _log_splits(sizes) - _log_splits(np.array(strata, float))
