@@ -188,8 +188,9 @@ class Ranking:
             if cause == "seeds"
             else best.runs[0].totals["support"]
         )
+        standing = f"leads {rival.name} by {lead}" if difference else f"ties with {rival.name}"
         return (
-            f"It is too close to call{among}: {best.name} leads {rival.name} by {lead} in "
+            f"It is too close to call{among}: {best.name} {standing} in "
             f"{self.metric}, and there are too few {cause} ({amount(size)}) to tell them apart."
         ), cause
 

@@ -137,7 +137,9 @@ class _Neighbourhood:
         scores = self.curve.scores
         window = scores[np.searchsorted(scores, low) : np.searchsorted(scores, high, "right")]
         by_gap = (self.score - floor) / (high - low) / 2
-        return min(1.0, max(1 / (len(distinct(window)) - 1), by_gap, 2 / positives))
+        # A step that many rows share is a step in validation too, and draws the threshold to it.
+        by_ties = (np.count_nonzero((window == self.score) | (window == floor)) - 2) / len(window)
+        return float(min(1, max(1 / (len(distinct(window)) - 1), by_gap, by_ties, 2 / positives)))
 
 
 def find_coincidence(
@@ -169,13 +171,14 @@ def _by_digits(
     unit = max(_last_digit(threshold), around.grain)
     found = []
     for kind, anchor in around.anchors():
-        # Rounded, or cut off after the last digit.
-        if -unit / 2 * 1.001 <= (anchor - threshold) * math.copysign(1, anchor) < unit:
-            # Every score and every midpoint nearby would have been as striking a match.
-            by_digits = 2 * unit * around.density
-            if by_digits < REFUSED_CHANCE and not around.could_recur(kind):
-                found.append(Coincidence(objective, by_digits, refused=True))
-            elif (chance := around.chance_of_hitting(positives, 4 * unit)) < 0.02:
-                recurring = around.chance_of_hitting(positives) if around.could_recur(kind) else 0
-                found.append(Coincidence(objective, max(chance, recurring)))
+        short = (anchor - threshold) * math.copysign(1, anchor)
+        # Every score and every midpoint nearby would have been as striking a match. Going by the
+        # distance too sees through a cast to float32, or an epsilon taken off.
+        by_digits = 2 * max(unit, abs(short)) * around.density
+        rounded_or_cut = -unit / 2 * 1.001 <= short < unit
+        if by_digits < REFUSED_CHANCE and not around.could_recur(kind):
+            found.append(Coincidence(objective, by_digits, refused=True))
+        elif rounded_or_cut and (chance := around.chance_of_hitting(positives, 4 * unit)) < 0.05:
+            recurring = around.chance_of_hitting(positives) if around.could_recur(kind) else 0
+            found.append(Coincidence(objective, max(chance, recurring)))
     return found
