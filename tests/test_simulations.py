@@ -1,0 +1,56 @@
+"""Small cuts of the benchmarks. Each bound allows three standard errors of simulation."""
+
+import numpy as np
+import pytest
+
+from benchmarks import integrity, intervals, ranking, workflows
+
+INTERVAL_CASES = list(intervals.cases(np.random.default_rng(1)))
+# A few digits may leave no evidence.
+UNSEEN = {"Test's optimum on a grid of 0.05", "Test's optimum, to 4 decimals"}
+
+
+def slack(share, repeats):
+    return 3 * (share * (1 - share) / repeats) ** 0.5
+
+
+@pytest.mark.parametrize("case", [0, 1, 2, 13, 15, 18, 20], ids=lambda at: INTERVAL_CASES[at][0])
+def test_intervals_cover(case):
+    _, weigh, chances, rows = INTERVAL_CASES[case]
+    covered, widths = intervals.coverage(chances, rows, weigh, 100, np.random.default_rng(case))
+    assert covered.min() >= 0.93 - slack(0.93, 100) and widths[0] < 0.6
+
+
+@pytest.mark.parametrize("positives", [10, 100])
+def test_a_recall_floor_holds_with_its_confidence(positives):
+    rng = np.random.default_rng(positives)
+    assert intervals.floor_holds(positives, 0.95, 600, rng) >= 0.95 - slack(0.95, 600)
+    assert intervals.floor_holds(positives, None, 200, rng) < 0.7
+
+
+@pytest.mark.parametrize(
+    ("cell", "least_power"),
+    [
+        (ranking.Cell(10, 1, 2, "steady"), 0),
+        (ranking.Cell(100, 2, 4, "noisy"), 0),
+        (ranking.Cell(1000, 3, 2, "steady"), 0.9),
+    ],
+)
+def test_comparisons_cover_and_crown_no_equal(cell, least_power):
+    found = ranking.simulate(cell, 60, np.random.default_rng(0))
+    assert min(found["value"][0], found["difference"][0]) >= 0.93 - slack(0.93, 120)
+    assert found["false_winners"] <= 0.05 + slack(0.05, 60)
+    assert found["power"] >= least_power
+
+
+@pytest.mark.parametrize("name", [name for name in workflows.CHEATS if name not in UNSEEN])
+def test_cheats_on_full_precision_scores_are_caught(name):
+    found = integrity.outcomes(workflows.CHEATS[name], 3, np.random.default_rng(0), integrity.FINE)
+    assert not integrity.total(found, "passed")
+
+
+@pytest.mark.parametrize("name", workflows.HONEST_VERIFIED | workflows.HONEST_DECLARED)
+def test_honest_work_is_not_refused(name):
+    workflow = (workflows.HONEST_VERIFIED | workflows.HONEST_DECLARED)[name]
+    found = integrity.outcomes(workflow, 10, np.random.default_rng(len(name)))
+    assert not integrity.total(found, "refused")
