@@ -16,6 +16,10 @@ def server_programs():
     return next((each for each in folders if (each / "pg_ctl").exists()), None)
 
 
+def database_name(url):
+    return url.partition("@/")[2].partition("?")[0]
+
+
 class Postgres:
     """With `durable`, commits are flushed to disk as on a real server."""
 
@@ -30,7 +34,10 @@ class Postgres:
         if self._user:
             shutil.chown(self.folder, self._user)
         self._run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-sync")
+        rules = "local all +password_users scram-sha-256\nlocal all all trust\n"
+        (self.data / "pg_hba.conf").write_text(rules)
         self.start()
+        self.execute("CREATE ROLE password_users")
         return self
 
     def __exit__(self, *_):
@@ -60,8 +67,17 @@ class Postgres:
         with psycopg.connect(self.url(database), autocommit=True) as connection:
             connection.execute(statement)
 
-    def new_database(self):
+    def new_database(self, options="", user="postgres"):
         """The URL of a new, empty database."""
         name = f"log_{uuid.uuid4().hex}"
-        self.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+        self.execute(f"CREATE DATABASE {name} OWNER {user} {options}")
+        return self.url(name, user)
+
+    def drop_database(self, url):
+        self.execute(f"DROP DATABASE {database_name(url)} WITH (FORCE)")
+
+    def new_role(self, password):
+        """The name of a new role that cannot log in without its password."""
+        name = f"role_{uuid.uuid4().hex}"
+        self.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{password}' IN ROLE password_users")
+        return name

@@ -10,6 +10,8 @@ revision = "0001"
 down_revision = None
 
 TIME = sa.Text().with_variant(sa.DateTime(timezone=True), "postgresql")
+# In SQLite only a key declared INTEGER is the row's own 64-bit id, and needs no index beside it.
+ENTRY_NUMBER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 METRICS = (
     "fbeta f1 precision recall specificity accuracy balanced_accuracy gmean mcc "
     "average_precision roc_auc expected_cost"
@@ -79,7 +81,7 @@ def create(table, *columns, checks=None, refers=None, **options):
 
 def derived(table, *columns, refers=None, **options):
     refers = {"entry": "entries.number", **(refers or {})}
-    create(table, *required(sa.BigInteger, "entry"), *columns, refers=refers, **options)
+    create(table, *required(ENTRY_NUMBER, "entry"), *columns, refers=refers, **options)
 
 
 def event(table, *columns, **options):
@@ -175,11 +177,12 @@ def create_events():
 
 def guard_sqlite(table):
     # INSERT OR REPLACE deletes without firing a DELETE trigger, so inserts are guarded too.
+    keys = [*KEYS[table], "rowid"] if table == "predictions" else KEYS[table]
     taken = " OR ".join(
         f"EXISTS (SELECT 1 FROM {table} WHERE "
         + " AND ".join(f'"{column}" = NEW."{column}"' for column in key.split())
         + ")"
-        for key in KEYS[table]
+        for key in keys
     )
     deleting = STILL_NEEDED if table == "predictions" else "TRUE"
     for action, condition in {"update": "TRUE", "delete": deleting, "insert": taken}.items():
@@ -222,7 +225,7 @@ def create_postgres_functions():
 def upgrade():
     create(
         "entries",
-        *required(sa.BigInteger, "number"),
+        *required(ENTRY_NUMBER, "number"),
         *required(sa.Text, "kind experiment"),
         *required(TIME, "recorded_at"),
         *required(sa.Text, "digest body"),
@@ -230,7 +233,8 @@ def upgrade():
     create_plans()
     create_runs()
     create_events()
-    derived("prediction_uses", *required(sa.Text, "digest"), *required(sa.Boolean, "pruned"))
+    use = [*required(sa.Text, "digest"), *required(sa.Boolean, "pruned")]
+    derived("prediction_uses", *use, sqlite_with_rowid=False)
     create(
         "predictions",
         *required(sa.Text, "digest"),

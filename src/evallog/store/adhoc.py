@@ -3,8 +3,10 @@
 import sqlite3
 from typing import Any
 
+from sqlalchemy.exc import DBAPIError
+
 from evallog.errors import InputError
-from evallog.store.engines import error_detail
+from evallog.store.engines import error_code, error_detail
 from evallog.store.reader import Reader
 
 _READS = (
@@ -14,12 +16,13 @@ _READS = (
     sqlite3.SQLITE_RECURSIVE,
 )
 _DESCRIBING = ("table_info", "table_list", "index_list", "index_info", "foreign_key_list")
+_NOT_THE_QUERYS_FAULT = ("SQLITE_BUSY", "SQLITE_CORRUPT", "SQLITE_IOERR", "SQLITE_FULL")
 
 
 def _authorize(action: int, subject: str | None, *_: str | None) -> int:
     allowed = (
         action in _READS
-        or (action == sqlite3.SQLITE_PRAGMA and subject in _DESCRIBING)
+        or (action == sqlite3.SQLITE_PRAGMA and str(subject).lower() in _DESCRIBING)
         # SQLite asks this when it first sets up json_each; the statement itself cannot write there.
         or (action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master")
     )
@@ -39,8 +42,10 @@ def run_query(reader: Reader, query: str) -> tuple[list[str], list[Any]]:
         cursor.execute(query)
         return [column[0] for column in cursor.description or ()], cursor.fetchall()
     except reader.connection.dialect.loaded_dbapi.Error as error:
-        if getattr(error, "sqlite_errorname", None) == "SQLITE_INTERRUPT":
+        if error_code(error) == "SQLITE_INTERRUPT":
             raise KeyboardInterrupt from None
+        if error_code(error).startswith(_NOT_THE_QUERYS_FAULT) or (not sqlite and driver.broken):
+            raise DBAPIError(None, None, error) from None
         raise InputError(
             f"The query failed: {error_detail(error)}. `sql` is read-only and takes one SELECT.",
             "bad-query",
@@ -50,5 +55,7 @@ def run_query(reader: Reader, query: str) -> tuple[list[str], list[Any]]:
         if sqlite:
             driver.set_authorizer(None)
             driver.set_progress_handler(None, 0)
-        # Whatever the query set for the session goes with its transaction.
-        reader.connection.connection.rollback()
+        else:
+            # Settings and locks that the query took for the session go with the connection.
+            reader.connection.invalidate()
+            reader.connection.rollback()

@@ -2,10 +2,13 @@
 
 import logging
 import os
+import stat
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import WeakSet, finalize
 
 from sqlalchemy import Connection
 
@@ -26,6 +29,19 @@ _TABLE_NAMES = {
     "postgresql": "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f') "
     "AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())",
 }
+# Alembic keeps the running migration in module globals.
+_ALEMBIC = threading.Lock()
+_FILE_LOGS: "WeakSet[Database]" = WeakSet()
+
+
+def _close_files() -> None:
+    """A child would believe it holds its parent's file locks, and could lose what it writes."""
+    for database in _FILE_LOGS.copy():
+        database.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_files)
 
 
 class NoLogYet(DatabaseError):
@@ -51,7 +67,8 @@ def _migrate(connection: Connection, config: "Config") -> None:
     from alembic import command
 
     config.attributes["connection"] = connection
-    command.upgrade(config, "head")
+    with _ALEMBIC:
+        command.upgrade(config, "head")
 
 
 class Database:
@@ -60,25 +77,35 @@ class Database:
         self._engine = engines.make_engine(self.location)
         self._process = os.getpid()
         self._has_tables = False
+        self._inode: tuple[int, int] | None = None
+        if self.location.path:
+            _FILE_LOGS.add(self)
+            # A dropped log's connections would stay open until the next garbage collection.
+            finalize(self, self._engine.dispose)
 
     def __reduce__(self) -> tuple[type["Database"], tuple[Target]]:
         """Another process gets its own connections."""
         return Database, (self.location.url,)
 
     def close(self) -> None:
-        self._engine.dispose()
+        # A forked worker must neither use nor close its parent's connections.
+        self._engine.dispose(close=self._process == os.getpid())
+        self._process = os.getpid()
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
         """One consistent view of the log. Never creates anything."""
-        with self._existing(write=False) as connection:
+        self._require_file()
+        with self._current(write=False) as connection:
             yield Reader(connection)
 
     @contextmanager
     def write(self, *, create: bool = False) -> Iterator[Writer]:
         """One transaction. With `create`, a new log is made within it, so both land or neither."""
-        if self._has_tables or not create or self.revision():
-            with self._existing(write=True) as connection:
+        if not create:
+            self._require_file()
+        if not create or (self._file_is_there() and (self._has_tables or self.revision())):
+            with self._current(write=True) as connection:
                 yield Writer(connection)
             return
         # Importing Alembic is slow, so it is done before the lock is taken.
@@ -100,7 +127,8 @@ class Database:
             if not os.path.isdir(path.parent):
                 raise DatabaseError(f"Cannot create {path}: there is no folder {path.parent}.")
             with self._connect() as connection:
-                engines.prepare_new_file(connection)
+                if file := engines.file_of(connection):
+                    file.prepare_new_file()
         with self._transaction(write=True) as connection:
             yield connection
 
@@ -113,44 +141,58 @@ class Database:
         return before, schema.REVISIONS[-1]
 
     def revision(self) -> str | None:
-        if self._file_missing():
+        if not self._file_is_there():
             return None
         with self._transaction(write=False) as connection:
             return self._revision(connection)
 
     def give_back_space(self) -> None:
         """Postgres reuses freed space by itself; a SQLite file has to be told to shrink."""
-        if self.location.path:
+        try:
             with self._connect() as connection:
-                driver = connection.connection.driver_connection
-                assert driver is not None
-                driver.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+                if file := engines.file_of(connection):
+                    file.give_back_space()
+        except DatabaseError as error:
+            # The prune itself has landed, and later writes reuse the space.
+            messages.warning("The file was not shrunk (%s). Repeat `prune` later.", error.code)
 
-    def _file_missing(self) -> bool:
-        return self.location.path is not None and not os.path.exists(self.location.path)
+    def _file_is_there(self) -> bool:
+        """True also where the log needs no file. Notices one that was deleted or replaced."""
+        if (path := self.location.path) is None:
+            return True
+        try:
+            found = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            found = None
+        except OSError as error:
+            raise DatabaseError(f"{path} cannot be opened: {error.strerror}.") from None
+        if found and not stat.S_ISREG(found.st_mode):
+            raise DatabaseError(f"{path} is not a file. Give --db a file's path or a URL.")
+        inode = (found.st_dev, found.st_ino) if found else None
+        if inode != self._inode:
+            # Pooled connections would go on writing to the old file.
+            self.close()
+            self._has_tables, self._inode = False, inode
+        return found is not None
+
+    def _require_file(self) -> None:
+        if not self._file_is_there():
+            self._require_current(None)
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
         if self._process != os.getpid():
-            # A forked worker must not share its parent's connections.
-            self._engine.dispose(close=False)
-            self._process = os.getpid()
+            self.close()
         with engines.explained(self.location), self._engine.begin() as connection:
             yield connection
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Connection]:
-        with self._connect() as connection:
-            engines.begin(connection, write=write)
+        with self._connect() as connection, engines.begun(connection, write=write):
             yield connection
 
     @contextmanager
-    def _existing(self, *, write: bool) -> Iterator[Connection]:
-        if self._file_missing():
-            # Pooled connections would go on writing to a file that was deleted.
-            self.close()
-            self._has_tables = False
-            self._require_current(None)
+    def _current(self, *, write: bool) -> Iterator[Connection]:
         with self._transaction(write=write) as connection:
             self._require_current(self._revision(connection))
             self._has_tables = True

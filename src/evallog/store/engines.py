@@ -1,37 +1,43 @@
-"""Connections, set up around each database's traps, and its failures in our words."""
+"""Engines and transactions on either database, and their failures in our words."""
 
 import os
 import sqlite3
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from sqlalchemy import Connection, Engine, create_engine
-from sqlalchemy.exc import DBAPIError
-from sqlalchemy.pool import NullPool, QueuePool
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from evallog import values
-from evallog.errors import DatabaseError
+from evallog.errors import DatabaseError, InputError
+from evallog.store import sqlite_file
 from evallog.store.location import Location
+from evallog.store.sqlite_file import FileConnection
 
 _ADVISORY_LOCK = int.from_bytes(b"evallog")
-_BUSY = ("SQLITE_BUSY", "SQLITE_LOCKED", "55P03")
+# A server's or a role's own defaults could round floats, or print times that psycopg cannot read.
+_EXACT_VALUES = "SET LOCAL extra_float_digits = 3; SET LOCAL DateStyle = ISO"
+_DURABLE_COMMIT = (
+    "CASE current_setting('synchronous_commit') "
+    "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+)
 _WAIT = "Try again, or wait longer by setting EVALLOG_LOCK_TIMEOUT (seconds)."
 _NOT_OURS = "Check --db or EVALLOG_DB."
-_FULL = "Nothing was written. Free some space (`evallog prune` can) and try again."
+_FULL = "Nothing was written. Free some space and try again; `evallog prune` can then free more."
 _NO_WRITE = "Nothing was written; it can still be read."
+_NO_SPACE = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100")
 # By the start of SQLite's error name or of Postgres's SQLSTATE.
 _CAUSES = [
-    (_BUSY, "database-locked", "is locked by another writer", _WAIT),
+    ((*sqlite_file.BUSY, "55P03"), "database-locked", "is locked by another writer", _WAIT),
     (("SQLITE_NOTADB",), "database-foreign", "is not a SQLite database", _NOT_OURS),
     (("SQLITE_CORRUPT",), "database-damaged", "is damaged", "Restore a backup or an export."),
-    (("SQLITE_FULL", "53100"), "database-full", "is out of disk space", _FULL),
-    (("SQLITE_IOERR",), "database-unusable", "failed on disk", "Is the disk full?"),
+    (_NO_SPACE, "database-full", "is out of disk space", _FULL),
+    (("SQLITE_IOERR",), "database-unusable", "failed on disk", "Is the disk or a quota full?"),
     (("SQLITE_READONLY", "25006"), "database-read-only", "is read-only", _NO_WRITE),
     (("42501",), "database-read-only", "does not let this role do that", "Check its grants."),
     (("SQLITE_CANTOPEN",), "database-unusable", "cannot be opened", "Check the path and rights."),
 ]
+_UNREACHABLE = ("08", "28", "3D", "57P")
 
 
 def lock_timeout() -> float:
@@ -41,16 +47,16 @@ def lock_timeout() -> float:
 
 def make_engine(location: Location) -> Engine:
     if location.sqlite:
-        return _sqlite_engine(location.path)
+        return sqlite_file.make_engine(location.path, lock_timeout())
+    # Unprepared statements also work behind a pooler such as PgBouncer.
+    fixed = {"client_encoding": "utf8", "prepare_threshold": None, "autocommit": False}
     patience = {} if "connect_timeout" in location.url.query else {"connect_timeout": 10}
     try:
         return create_engine(
-            location.url,
-            pool_pre_ping=True,
-            max_overflow=-1,
-            # Unprepared statements also work behind a pooler such as PgBouncer.
-            connect_args={"client_encoding": "utf8", "prepare_threshold": None, **patience},
+            location.url, pool_pre_ping=True, max_overflow=-1, connect_args=fixed | patience
         )
+    except ArgumentError as error:
+        raise InputError(f"The options of {location} cannot be used: {error}") from None
     except ImportError:
         raise DatabaseError(
             "Postgres needs the psycopg driver. Install evallog with its `postgres` extra: "
@@ -58,62 +64,37 @@ def make_engine(location: Location) -> Engine:
         ) from None
 
 
-def _sqlite_engine(path: Path | None) -> Engine:
-    timeout = lock_timeout()
-
-    def connect() -> sqlite3.Connection:
-        connection = sqlite3.connect(
-            path.as_uri() + _read_only_mode(path) if path else ":memory:",
-            timeout=timeout,
-            isolation_level=None,
-            check_same_thread=False,
-            uri=True,
-        )
-        connection.execute("PRAGMA foreign_keys = ON")
-        connection.execute("PRAGMA synchronous = FULL")
-        return connection
-
-    if path and _read_only_mode(path):
-        # An immutable connection would never see later writes, so none is reused.
-        return create_engine("sqlite://", creator=connect, poolclass=NullPool)
-    sizes = {"max_overflow": -1} if path else {"pool_size": 1, "max_overflow": 0}
-    return create_engine("sqlite://", creator=connect, poolclass=QueuePool, **sizes)
+def file_of(connection: Connection) -> FileConnection | None:
+    """The driver's own connection, if it is SQLite's."""
+    driver = connection.connection.driver_connection
+    return driver if isinstance(driver, FileConnection) else None
 
 
-def _read_only_mode(path: Path) -> str:
-    """Reading a WAL database creates side files, which a reader without rights must not do."""
-    if not os.path.isfile(path) or all(os.access(each, os.W_OK) for each in (path, path.parent)):
-        return ""
-    return "?mode=ro" if os.path.exists(f"{path}-wal") else "?immutable=1"
-
-
-def begin(connection: Connection, *, write: bool) -> None:
+@contextmanager
+def begun(connection: Connection, *, write: bool) -> Iterator[None]:
     """Readers get one snapshot. Writers queue for one lock, so the chain never forks."""
-    if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+    file = file_of(connection)
+    if file is None:
+        connection.exec_driver_sql(_postgres_begin(write))
     elif write:
-        connection.exec_driver_sql(
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
-            f"SET LOCAL lock_timeout = {round(lock_timeout() * 1000)}; "
-            f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"
-        )
+        file.take_turn("BEGIN IMMEDIATE")
     else:
-        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        file.execute("BEGIN")
+    try:
+        yield
+    finally:
+        if file:
+            file.require_undisturbed()
 
 
-def prepare_new_file(connection: Connection) -> None:
-    """Settings that a SQLite file takes only outside a transaction, and then keeps."""
-    deadline = time.monotonic() + lock_timeout()
-    while True:
-        try:
-            connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
-            return
-        except DBAPIError as error:
-            # The switch fails at once on a busy file, whatever the timeout.
-            if not error_code(error).startswith(_BUSY) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)
+def _postgres_begin(write: bool) -> str:
+    if not write:
+        return f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; {_EXACT_VALUES}"
+    return (
+        f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_EXACT_VALUES}; "
+        f"SET LOCAL lock_timeout = {round(lock_timeout() * 1000)}; "
+        f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK}), {_DURABLE_COMMIT}"
+    )
 
 
 def error_code(error: BaseException) -> str:
@@ -122,7 +103,7 @@ def error_code(error: BaseException) -> str:
 
 
 def error_detail(error: BaseException) -> str:
-    return str(getattr(error, "orig", error)).strip().partition("\n")[0]
+    return str(getattr(error, "orig", error)).strip().partition("\n")[0].removesuffix(".")
 
 
 @contextmanager
@@ -134,7 +115,7 @@ def explained(location: Location) -> Iterator[None]:
         for prefixes, ours, problem, advice in _CAUSES:
             if code.startswith(prefixes):
                 raise DatabaseError(f"{location} {problem} ({detail}). {advice}", ours) from None
-        if not location.sqlite and (not code or code.startswith(("08", "28", "3D", "57"))):
+        if not location.sqlite and (not code or code.startswith(_UNREACHABLE)):
             raise DatabaseError(
                 f"Cannot reach {location}: {detail}. Check the server and the URL, then repeat "
                 "the command; what was already recorded is not added twice.",

@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Select, select
+from sqlalchemy import Select, func, select
 
+from evallog import limits
 from evallog.records import METRICS, Json, RunRecord, direction
 from evallog.store import where
 from evallog.store.derive import run_columns
 from evallog.store.reader import Reader
 from evallog.store.schema import runs
-from evallog.values import plain
+from evallog.values import plain, text
 
 _CELLS = ("tp", "fp", "fn", "tn")
 _LEAST_FIRST = ("fp", "fn", "alerts", "seed")
+# SQLite limits the depth of an expression.
+_MOST_CONDITIONS = 100
 _LEADING = [
     "id",
     "experiment",
@@ -63,8 +66,9 @@ def list_runs(reader: Reader, listing: Listing) -> tuple[list[str], list[Any]]:
     """The names of the columns, and the rows."""
     postgres = reader.connection.dialect.name == "postgresql"
     query = _filtered(listing, postgres)
-    key = listing.sort and where.field_name(listing.sort.removeprefix("-"), "--sort")
-    if key and listing.sort:
+    key = None
+    if listing.sort:
+        key = where.field_name(text(listing.sort, "--sort").removeprefix("-"), "--sort")
         query = _sorted(query, key, listing, postgres)
     query = query.order_by(runs.c.entry.desc())
     # Validation scores are optimistic, so they are never ranked among test scores.
@@ -79,6 +83,8 @@ def list_runs(reader: Reader, listing: Listing) -> tuple[list[str], list[Any]]:
 
 
 def _filtered(listing: Listing, postgres: bool) -> Select[Any]:
+    if len(listing.conditions) > _MOST_CONDITIONS:
+        raise limits.exceeded(f"--where can be given at most {_MOST_CONDITIONS} times.")
     retracted = where.is_retracted(listing.until)
     query: Select[Any] = select(runs, retracted.label("retracted"))
     for name in ("experiment", "model"):
@@ -96,9 +102,10 @@ def _sorted(query: Select[Any], key: str, listing: Listing, postgres: bool) -> S
     if setting:
         table = where.SETTINGS[group].alias()
         query = query.outerjoin(table, (table.c.entry == runs.c.entry) & (table.c.key == setting))
-        columns = [(table.c.number, True), (table.c.value, False)]
+        spelled = func.nullif(table.c.value, "null", type_=table.c.value.type)
+        columns: list[tuple[Any, bool]] = [(table.c.number, True), (spelled, False)]
     elif key == "retracted":
-        columns = [(where.is_retracted(listing.until), False)]  # type: ignore[list-item]
+        columns = [(where.is_retracted(listing.until), False)]
     else:
         is_text = type(runs.c[key].type) is type(runs.c.model.type)
         columns = [(runs.c[key], not is_text and direction(key) > 0 and key not in _LEAST_FIRST)]

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from sqlalchemy import URL, make_url
@@ -12,7 +13,9 @@ from evallog.errors import InputError
 
 Target = str | os.PathLike[str] | URL | None
 
-_SECRET_KEYS = ("password", "sslpassword")
+_SECRET_KEY = re.compile("pass(word|wd)|pwd|secret|token", re.I)
+# A connection string without its "://", which must not be taken for a path and then printed.
+_NO_PATH = re.compile(r"\bpassword\s*=|^\s*postgres(ql)?(\+\w+)?:|^[^/\\:]+:[^/\\]*@", re.I)
 _FORMS = "Give a file's path, or a URL such as postgresql://USER:PASSWORD@HOST/DATABASE."
 
 
@@ -24,29 +27,49 @@ class Location:
     def sqlite(self) -> bool:
         return self.url.get_backend_name() == "sqlite"
 
-    @property
+    @cached_property
     def path(self) -> Path | None:
         """The file, unless the log is on a server or in memory."""
         name = self.url.database
         return Path(name) if self.sqlite and name and name != ":memory:" else None
 
     def __repr__(self) -> str:
-        public = self.url.difference_update_query(_SECRET_KEYS)
-        return str(self.path or public.render_as_string(hide_password=True))
+        if self.sqlite:
+            return str(self.url.database)
+        secrets = [key for key in self.url.query if _SECRET_KEY.search(key)]
+        public = self.url.difference_update_query(secrets).set(drivername="postgresql")
+        return public.render_as_string(hide_password=True).replace("%2F", "/")
 
 
 def locate(target: Target) -> Location:
     if target is None:
         target = os.environ.get("EVALLOG_DB") or "evallog.db"
+    if not isinstance(target, str | os.PathLike | URL):
+        raise InputError(f"The log cannot be named by a {type(target).__name__}. {_FORMS}")
     url = target if isinstance(target, URL) else _parse(os.fspath(target))
     backend = url.get_backend_name()
     if backend == "sqlite":
+        if url.host or url.username:
+            # SQLAlchemy reads sqlite://log.db as a host, which leaves a log in memory.
+            raise InputError("A SQLite URL has three slashes, as in sqlite:///evallog.db.")
         path = Location(url).path
         name = os.path.abspath(os.path.expanduser(path)) if path else ":memory:"
         return Location(URL.create("sqlite", database=name))
     if backend in ("postgres", "postgresql"):
+        _check_hosts(url)
         return Location(url.set(drivername="postgresql+psycopg"))
     raise InputError(f"evallog runs on SQLite and Postgres, not on {backend}. {_FORMS}")
+
+
+def _check_hosts(url: URL) -> None:
+    """The driver lets a UnicodeError out for a name such as db..example."""
+    for hosts in (url.host or "", *url.normalized_query.get("host", ())):
+        for host in hosts.split(","):
+            try:
+                if not host.startswith("/"):
+                    host.encode("idna")
+            except UnicodeError:
+                raise InputError(f"The host in --db is not a valid name. {_FORMS}") from None
 
 
 def _parse(text: str) -> URL:
@@ -56,14 +79,18 @@ def _parse(text: str) -> URL:
     unreadable = InputError(
         f"--db is not a URL that evallog can read. {_FORMS} Write an @ in a password as %40."
     )
+    if "\0" in text:
+        raise unreadable
     if "://" not in text:
-        if re.search(r"\bpassword\s*=|^postgres(ql)?(\+\w+)?:", text):
+        if _NO_PATH.search(text):
             raise unreadable
         return URL.create("sqlite", database=text)
     try:
-        url = make_url(text)
+        url = make_url(text.strip())
+        text.encode()
     except (ArgumentError, ValueError):
         raise unreadable from None
-    if url.password and "@" in f"{url.host}{url.database}":
+    # After an @ inside the password, its remainder would pass for the host.
+    if url.password is not None and text.split(":", 2)[2].count("@") > 1:
         raise unreadable
     return url

@@ -88,7 +88,7 @@ class Reader:
 
     def models(self, experiment: str) -> list[str]:
         query = select(runs.c.model).where(runs.c.experiment == experiment).distinct()
-        return list(self.connection.execute(query).scalars())
+        return sorted(self.connection.execute(query).scalars())
 
     def plans(self, experiment: str) -> list[PlanVersion]:
         found = self._entries(_PLANS, experiment=experiment)

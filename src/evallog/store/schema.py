@@ -14,6 +14,7 @@ from sqlalchemy import (
     ForeignKey,
     ForeignKeyConstraint,
     Index,
+    Integer,
     LargeBinary,
     MetaData,
     Table,
@@ -38,6 +39,8 @@ metadata = MetaData(
         "ck": "ck_%(table_name)s_%(constraint_name)s",
     }
 )
+# In SQLite only a key declared INTEGER is the row's own 64-bit id, and needs no index beside it.
+_ENTRY_NUMBER = BigInteger().with_variant(Integer(), "sqlite")
 
 
 class Timestamp(TypeDecorator[str]):
@@ -67,7 +70,7 @@ def _optional(kind: Any, *names: str) -> list[Column[Any]]:
 
 def _entry() -> Column[int]:
     return Column(
-        "entry", BigInteger, ForeignKey("entries.number"), primary_key=True, autoincrement=False
+        "entry", _ENTRY_NUMBER, ForeignKey("entries.number"), primary_key=True, autoincrement=False
     )
 
 
@@ -99,7 +102,7 @@ def _not_negative(*names: str) -> list[CheckConstraint]:
 entries = Table(
     "entries",
     metadata,
-    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("number", _ENTRY_NUMBER, primary_key=True, autoincrement=False),
     *_required(Text, "kind", "experiment"),
     *_required(Timestamp, "recorded_at"),
     *_required(Text, "digest", "body"),
@@ -209,6 +212,7 @@ prediction_uses = Table(
     Column("digest", Text, primary_key=True),
     *_required(Boolean, "pruned"),
     Index("ix_prediction_uses_digest", "digest", "entry"),
+    sqlite_with_rowid=False,
 )
 predictions = Table(
     "predictions",

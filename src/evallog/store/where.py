@@ -128,6 +128,7 @@ def _field(column: Any, name: str, sign: str, item: str, postgres: bool) -> Cond
         value = last if sign in (">", "<=") else first
     elif not isinstance(column.type, Text):
         value = values.number(item, what)
-        if name == "seed" and re.fullmatch(r"-?\d{1,18}", item, re.ASCII):
-            value = int(item)
+        if name == "seed" and re.fullmatch(r"-?\d{1,19}", item, re.ASCII):
+            # Floats cannot tell large seeds apart.
+            value = int(item) if -(2**63) <= int(item) < 2**63 else value
     return _ordered(column, sign, value, postgres)
