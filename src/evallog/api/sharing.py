@@ -1,13 +1,66 @@
-"""`export`, `import`, `prune` and `db upgrade`: the log as a whole."""
+"""`export`, the imports, `prune` and `db upgrade`: the log as a whole."""
 
 import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from evallog import values
 from evallog.api.base import Base, PathLike, experiment_name
 from evallog.api.results import Result
-from evallog.records import SPLITS
-from evallog.wording import counted
+from evallog.errors import InputError
+from evallog.records import SPLITS, Json
+from evallog.report.blocks import Block, Facts, Text
+from evallog.store.database import NoLogYet
+from evallog.wording import counted, listed
+
+
+class Imported(Result):
+    """How many past runs met each outcome, and in `rows` what became of each one."""
+
+    added: int
+    present: int
+    refused: int
+    skipped: int
+    dry_run: bool
+    # Which of their names each of ours was read from.
+    names: dict[str, list[str]]
+    rows: list[Json]
+    notes: list[str]
+
+    def __init__(self, data: Json) -> None:
+        others = {"present": "already on record", "refused": "refused", "skipped": "skipped"}
+        rest = listed(f"{data[key]:,} {words}" for key, words in others.items() if data[key])
+        sentence = (
+            f"{'Would add' if data['dry_run'] else 'Added'} {counted(data['added'], 'run')} to "
+            f"{data['experiment']} from {data['source']}{rest and f'; {rest}'}."
+        )
+        super().__init__(data, sentence + " Nothing was written." * data["dry_run"])
+
+    def blocks(self) -> Iterable[Block]:
+        if self.names and (self.added or self.dry_run):
+            yield Facts([(ours, f"from {listed(theirs)}") for ours, theirs in self.names.items()])
+        yield from self._left_out("skipped", "quiet", 5)
+        yield from self._left_out("refused", "error", 50)
+        yield from (Text(note, "warning") for note in self.notes)
+        yield Text(self._sentence, "strong")
+
+    def _left_out(self, outcome: str, tone: str, most: int) -> Iterator[Block]:
+        alike: dict[tuple[str | None, str], list[str]] = defaultdict(list)
+        for row in self.rows:
+            if row["outcome"] == outcome:
+                model = f" [{row['model']}]" if row["model"] else ""
+                alike[row["code"], row["reason"]].append(row["place"] + model)
+        for (code, reason), places in list(alike.items())[:50]:
+            # The reason of a malformed row opens with its place.
+            where = "" if code == "malformed" else f" {listed(places, most)}"
+            yield Text(f"{outcome.title()}{f' ({code})' if code else ''}{where}: {reason}", tone)
+        if len(alike) > 50:
+            yield Text(f"More were {outcome}. --csv and --json list every one.", tone)
+
+    def _rows(self) -> list[Json]:
+        return self.rows
 
 
 class Sharing(Base):
@@ -37,6 +90,73 @@ class Sharing(Base):
             f"{summary['entries']:,}."
         )
         return Result(summary, f"{sentence}\nHead {summary['head']}")
+
+    def import_table(
+        self,
+        experiment: str,
+        file: Any,
+        *,
+        map: Mapping[str, str] | None = None,
+        default: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+        skip_malformed: bool = False,
+        date_format: str | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+    ) -> Imported:
+        """Bring in a spreadsheet or DataFrame of past runs, one a row, under an existing plan.
+
+        `map` goes from our names to theirs. Refused rows raise nothing: see `refused` and `rows`.
+        """
+        from evallog.transfer.importing import import_runs
+        from evallog.transfer.names import Naming
+        from evallog.transfer.past import Interpreter
+        from evallog.transfer.spreadsheet import read_table
+
+        experiment, naming = self._planned(experiment), Naming(map)
+        source = read_table(file, naming, encoding, sheet)
+        reading = Interpreter(experiment, source, naming, default, date_format)
+        return Imported(
+            import_runs(self._database, reading, dry_run=dry_run, skip_malformed=skip_malformed)
+        )
+
+    def import_mlflow(
+        self,
+        experiment: str,
+        uri: PathLike,
+        *,
+        from_experiment: str | None = None,
+        map: Mapping[str, str] | None = None,
+        default: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+        skip_malformed: bool = False,
+    ) -> Imported:
+        """Bring in the runs of one MLflow experiment, under an existing plan.
+
+        `map` goes from our names to theirs. Refused runs raise nothing: see `refused` and `rows`.
+        """
+        from evallog.transfer.importing import import_runs
+        from evallog.transfer.mlflow_runs import read_mlflow
+        from evallog.transfer.names import Naming
+        from evallog.transfer.past import Interpreter
+
+        experiment, naming = self._planned(experiment), Naming(map)
+        theirs = None if from_experiment is None else str(from_experiment)
+        source = read_mlflow(uri, naming, experiment, theirs)
+        reading = Interpreter(experiment, source, naming, default)
+        return Imported(
+            import_runs(self._database, reading, dry_run=dry_run, skip_malformed=skip_malformed)
+        )
+
+    def _planned(self, experiment: str) -> str:
+        """Asked before a source is read, which can take a while."""
+        try:
+            with self._database.read() as reader:
+                return reader.require_plans(experiment_name(experiment))[-1].experiment
+        except NoLogYet as error:
+            raise InputError(
+                f"Past runs come in under a plan. {error.message}", "not-found"
+            ) from None
 
     def prune(
         self, experiment: str, *, split: str | None = None, before: values.Moment | None = None

@@ -1,8 +1,13 @@
-"""The commands that move, shrink or upgrade the log."""
+"""The commands that move, fill, shrink or upgrade the log."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
 
-from evallog.cli.command import Call, Experiment, Text, argument, command, option
+from evallog.cli.command import Call, Experiment, Many, Text, argument, command, option, pairs
+from evallog.errors import Refused
+
+if TYPE_CHECKING:
+    from evallog.api.sharing import Imported
 
 
 @command("export", "Data", "evallog export backup.jsonl.gz")
@@ -19,6 +24,86 @@ def import_log(
 ) -> None:
     """Read an export into an empty log, or one it continues."""
     call.out.result(call.log.import_log(file))
+
+
+def _importing(
+    map: Annotated[
+        Many,
+        option(
+            "Options",
+            "OURS=THEIRS",
+            "Where to read a field or params.K from. End THEIRS with % for percentages; leave it "
+            "empty to read nothing. Repeatable.",
+            "--map",
+        ),
+    ] = None,
+    default: Annotated[
+        Many,
+        option("Options", "OURS=VALUE", "For runs that state none. Repeatable.", "--default"),
+    ] = None,
+    dry_run: Annotated[
+        bool, option("Options", None, "Show what would happen, and write nothing.", "--dry-run")
+    ] = False,
+    skip_malformed: Annotated[
+        bool,
+        option("Options", None, "List malformed runs instead of stopping.", "--skip-malformed"),
+    ] = False,
+) -> None:
+    """Only the signature is used."""
+
+
+def _import(call: Call, method: Callable[..., "Imported"]) -> int:
+    named = {name: pairs(call.options[name], f"--{name}") for name in ("map", "default")}
+    result = method(**call.options | named)
+    call.out.result(result)
+    return Refused.exit_code if result.refused else 0
+
+
+@command(
+    "import-mlflow",
+    "Data",
+    "evallog import-mlflow disk-faults sqlite:///mlflow.db --map model=params.algo --dry-run",
+    _importing,
+)
+def import_mlflow(
+    call: Call,
+    experiment: Experiment,
+    uri: Annotated[str, argument("URI", "An mlruns folder, a database or a tracking server.")],
+    from_experiment: Annotated[
+        Text,
+        option(
+            "Options",
+            "NAME|ID",
+            "MLflow's experiment. By default the one of the same name, else the only one.",
+        ),
+    ] = None,
+) -> int:
+    """Bring in MLflow's runs, under an existing plan."""
+    return _import(call, call.log.import_mlflow)
+
+
+@command(
+    "import-table",
+    "Data",
+    "evallog import-table disk-faults results.xlsx --map model=Method --dry-run",
+    _importing,
+)
+def import_table(
+    call: Call,
+    experiment: Experiment,
+    file: Annotated[str, argument("FILE", "CSV, xlsx, Parquet or JSON Lines: one run a row.")],
+    sheet: Annotated[
+        Text, option("Options", "NAME", "The sheet of a workbook that has several.")
+    ] = None,
+    encoding: Annotated[
+        Text, option("Options", "NAME", "Of a text file; by default UTF-8.")
+    ] = None,
+    date_format: Annotated[
+        Text, option("Options", "PATTERN", "For dates that are ambiguous, such as %d/%m/%Y.")
+    ] = None,
+) -> int:
+    """Bring in a spreadsheet of past runs, under an existing plan."""
+    return _import(call, call.log.import_table)
 
 
 @command("prune", "Data", "evallog prune disk-faults --split validation --before 2026-01-01")

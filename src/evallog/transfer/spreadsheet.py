@@ -1,0 +1,85 @@
+"""`import-table`: one past run a row."""
+
+import os
+from collections import Counter
+from typing import Any
+
+from evallog.errors import InputError
+from evallog.inputs.cells import as_text
+from evallog.inputs.formats import is_path, open_table
+from evallog.inputs.table import Column, Table, tidy
+from evallog.transfer import spelling
+from evallog.transfer.names import (
+    HEADER_WORDS,
+    OUTCOMES,
+    RATE_FIELDS,
+    Layout,
+    Naming,
+    says_percent,
+)
+from evallog.transfer.past import NEEDED, Row, Source
+from evallog.wording import quoted, visible
+
+
+def read_table(file: Any, naming: Naming, encoding: str | None, sheet: str | None) -> Source:
+    wanted = [*HEADER_WORDS, *filter(None, naming.mapped.values())]
+    table = open_table(file, "table", wanted, encoding=encoding or "utf-8", sheet=sheet)
+    layout = _layout(table, naming)
+    used = {name for names in layout.fields.values() for name in names}
+    used |= {*layout.params.values(), *layout.tags.values()}
+    columns = table.read(at for at, name in enumerate(table.names) if name in used).values()
+    texts = {column.name: _texts(column) for column in columns}
+    place = next(iter(columns)).place
+    rows = [
+        Row(place(at), dict(zip(texts, cells, strict=True)), layout)
+        for at, cells in enumerate(zip(*texts.values(), strict=True))
+        if any(cells)
+    ]
+    name = visible(table.source)
+    if is_path(file) and not os.path.isdir(file):
+        # The folder says nothing to whoever reads the log later.
+        name = name.removeprefix(os.path.join(visible(os.path.dirname(file)), ""))
+    for field in RATE_FIELDS:
+        if not naming.in_percent(field):
+            _check_percentages(name, field, rows)
+    return Source(name, rows, "column ")
+
+
+def _layout(table: Table, naming: Naming) -> Layout:
+    for name, count in Counter(table.names).items():
+        if count > 1:
+            raise InputError(
+                f"{table.source} has {count} columns named {quoted(name)}. Give each its own name."
+            )
+    naming.require_mapped(table.names, table.source)
+    layout = naming.layout(table.names)
+    if not layout.fields.keys() & set(OUTCOMES):
+        raise InputError(
+            f"{table.source} has no counts or rates under a usual name. {NEEDED} Name the columns "
+            f"with --map, such as --map recall=Hits. {table.contents}"
+        )
+    return layout
+
+
+def _texts(column: Column) -> list[str]:
+    return [tidy(cell or "") for cell in as_text(column).to_pylist()]
+
+
+def _check_percentages(source: str, field: str, rows: list[Row]) -> None:
+    """Under "Recall (%)", 0.73 may be 0.73%, or a cell that Excel shows as 73%."""
+    bare = [
+        (row, name, text)
+        for row in rows
+        for name, text in row.stated(field).items()
+        if says_percent(name) and not spelling.has_percent_sign(text)
+    ]
+    if not bare:
+        return
+    small = [each for each in bare if not spelling.is_over_one(each[2])]
+    if len(small) == len(bare):
+        row, name, text = small[0]
+        raise InputError(
+            f"{source}, {row.place}, column {quoted(name)}: {quoted(text)} could be a percentage "
+            f"or a share of 1. For percentages give --map {quoted(f'{field}={name}')}; for shares, "
+            "take the % out of the column's name."
+        )

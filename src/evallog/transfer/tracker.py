@@ -1,0 +1,174 @@
+"""Opens an MLflow store to read it, and nothing more.
+
+Left to itself, MLflow's client creates a store wherever it is pointed, migrates an older one,
+and reports its use to its makers.
+"""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
+from urllib.request import url2pathname
+
+from evallog.errors import Error, InputError
+from evallog.wording import visible
+
+_FORMS = (
+    "Give an mlruns folder, an mlflow.db file or sqlite:///mlflow.db, a postgresql:// URL, or a "
+    "tracking server's http(s) address."
+)
+_ALWAYS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_DISABLE_AGENT_HINT": "true",
+    "MLFLOW_ALLOW_FILE_STORE": "true",
+}
+# With MLflow's own settings, a mistyped address is retried for minutes.
+_UNLESS_SET = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
+
+
+class Tracker:
+    def __init__(self, uri: str | os.PathLike[str]) -> None:
+        text = os.fspath(uri).strip()
+        self._url = _parse(text)
+        self._scheme = self._url.scheme.partition("+")[0]
+        self._path = _local_path(text, self._url)
+        place = self._url._replace(
+            netloc=self._url.netloc.rpartition("@")[2], query="", fragment=""
+        )
+        self._address = f"{place.scheme}://{place.netloc}{place.path}" if place.scheme else text
+        self.name = visible(f"MLflow at {self._path or self._address}")
+
+    @contextmanager
+    def client(self) -> Iterator[Any]:
+        with ExitStack() as stack:
+            try:
+                uri, settings = self._prepare(stack)
+                stack.enter_context(_environment(settings))
+                yield _client_class()(tracking_uri=uri, registry_uri=uri)
+            except (Error, MemoryError):
+                raise
+            except Exception as error:  # Each store and driver fails with errors of its own.
+                raise InputError(self._explain(error), "mlflow-unreadable") from None
+
+    def _prepare(self, stack: ExitStack) -> tuple[str, dict[str, str]]:
+        settings = {name: os.environ.get(name, value) for name, value in _UNLESS_SET.items()}
+        settings |= _ALWAYS
+        if self._path:
+            return self._local_uri(self._path, stack), settings
+        if self._scheme in ("postgres", "postgresql"):
+            query = dict(parse_qsl(self._url.query))
+            query["options"] = f"{query.get('options', '')} -c default_transaction_read_only=on"
+            scheme = self._url.scheme if "+" in self._url.scheme else "postgresql"
+            options = urlencode(query, quote_via=quote)
+            return f"{scheme}://{self._url.netloc}{self._url.path}?{options}", settings
+        if self._scheme in ("mysql", "mssql"):
+            raise InputError(
+                f"evallog cannot keep MLflow's client from writing to a {self._scheme} database. "
+                "Give the address of the tracking server in front of it."
+            )
+        if self._scheme in ("http", "https") and self._url.password is not None:
+            # MLflow repeats its URL in errors and logs.
+            settings["MLFLOW_TRACKING_USERNAME"] = unquote(self._url.username or "")
+            settings["MLFLOW_TRACKING_PASSWORD"] = unquote(self._url.password)
+        query_part = f"?{self._url.query}" if self._url.query else ""
+        return self._address + query_part, settings
+
+    def _local_uri(self, path: Path, stack: ExitStack) -> str:
+        if path.is_dir() and any(path.glob("*/meta.yaml")):
+            return path.absolute().as_uri()
+        if not path.is_file() or not _is_sqlite(path):
+            inside = [each for each in (path / "mlflow.db", path / "mlruns") if each.exists()]
+            advice = f"Did you mean {inside[0]}?" if inside else _FORMS
+            raise InputError(f"There is no MLflow store at {path}. {advice}", "not-found")
+        # The client works on a copy, which it may migrate as it likes.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        for ending in ("", "-wal", "-journal"):
+            if os.path.exists(original := f"{path.resolve()}{ending}"):
+                shutil.copyfile(original, f"{folder}/mlflow.db{ending}")
+        return f"sqlite:///{folder}/mlflow.db"
+
+    def _explain(self, error: Exception) -> str:
+        detail = " ".join(str(error).split())
+        secrets = [value for key, value in parse_qsl(self._url.query) if _is_secret(key)]
+        for secret in filter(None, [self._url.password, *secrets]):
+            for spelled in (secret, unquote(secret), quote(secret, safe="")):
+                detail = detail.replace(spelled, "***")
+        if "read-only transaction" in detail or "out-of-date database schema" in detail:
+            return (
+                f"{self.name} is not a store of the installed MLflow version, and was left "
+                "untouched. Install the version that wrote it, or run `mlflow db upgrade` on a "
+                "copy."
+            )
+        return f"Cannot read {self.name}: {detail[:400].rstrip('.')}. Check the URI and its rights."
+
+
+def _is_secret(key: str) -> bool:
+    return bool(re.search("pass|pwd|token|secret|key", key, re.I))
+
+
+def _parse(text: str) -> SplitResult:
+    # The text is never repeated in this message, since it may hold a password.
+    unreadable = InputError(
+        f"That is not an MLflow URI that evallog can read. {_FORMS} In a password, write @ as "
+        "%40, / as %2F, ? as %3F and # as %23."
+    )
+    if not re.match(r"[a-z][a-z0-9+.-]+://|file:", text, re.I):
+        if not text or re.search(r":.*@|\bpassword\s*=", text):
+            raise unreadable
+        return SplitResult("", "", text, "", "")
+    try:
+        url = urlsplit(text)
+        local = url.scheme.startswith(("file", "sqlite"))
+        spilled = url.netloc and "@" in url.path + url.query + url.fragment
+        if url.netloc.count("@") > 1 or (spilled and ":" in url.netloc and not local):
+            raise unreadable
+    except ValueError:
+        raise unreadable from None
+    return url
+
+
+def _local_path(text: str, url: SplitResult) -> Path | None:
+    if url.scheme == "file":
+        return Path(
+            url2pathname(url.path if url.netloc in ("", "localhost") else url.netloc + url.path)
+        )
+    if url.scheme.startswith("sqlite"):
+        return Path(unquote(url.path[1:] or url.netloc.rpartition("@")[2]))
+    return None if url.scheme or text == "databricks" else Path(os.path.expanduser(text))
+
+
+def _is_sqlite(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
+
+
+def _client_class() -> Any:
+    try:
+        from mlflow import MlflowClient
+    except ImportError:
+        raise InputError(
+            "import-mlflow needs MLflow's client. Install evallog with its `mlflow` extra: "
+            'pip install ".[mlflow]" in a checkout.',
+            "mlflow-missing",
+        ) from None
+    return MlflowClient
+
+
+@contextmanager
+def _environment(settings: Mapping[str, str]) -> Iterator[None]:
+    """MLflow takes these settings only from the environment."""
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
