@@ -1,0 +1,115 @@
+"""Time, memory and space as rows and runs grow tenfold, on SQLite. Linux only, for the memory."""
+
+import argparse
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from itertools import count
+from pathlib import Path
+
+import evallog
+from benchmarks.tables import print_table
+from benchmarks.workloads import (
+    PLAN,
+    PROGRAMS,
+    duration,
+    predictions,
+    record_words,
+    seconds,
+    side_by_side,
+    split_files,
+    sweep,
+)
+
+# A child's peak memory starts at its parent's, so a small process stands between.
+_MEASURE = (
+    "import resource, subprocess, sys; "
+    "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+
+
+def peak_megabytes(*words):
+    command = [sys.executable, "-c", _MEASURE, *map(str, words)]
+    return int(subprocess.run(command, check=True, capture_output=True).stdout) * 1024 / 1e6
+
+
+def readers(log, folder):
+    works = {
+        "compare": lambda: log.compare("speed"),
+        "audit": log.audit,
+        "verify": log.verify,
+        "export": lambda: log.export(folder / "export.jsonl"),
+        "report": lambda: log.report("speed", folder / "report.html"),
+    }
+    return dict(zip(works, side_by_side(*works.values(), repeats=3), strict=True))
+
+
+def by_rows(folder, rows):
+    with evallog.connect(folder / f"rows-{rows}.db") as log:
+        log.plan("speed", **PLAN)
+        splits = [
+            {split: predictions(rows, split, model) for split in ("validation", "test")}
+            for model in range(3)
+        ]
+        number = count()
+        (record,) = side_by_side(
+            lambda: log.record("speed", model=f"m{next(number)}", **splits.pop()), repeats=3
+        )
+        return {"record": record} | readers(log, folder)
+
+
+def by_runs(folder, runs):
+    with evallog.connect(folder / f"runs-{runs}.db") as log:
+        log.plan("speed", **PLAN)
+        return {"record": seconds(lambda: sweep(log, range(runs)))} | readers(log, folder)
+
+
+def growth(unit, measure, folder, size):
+    small, large = measure(folder, size // 10), measure(folder, size)
+    print_table(
+        ["In process", f"{size // 10:,} {unit}", f"{size:,} {unit}", "Growth"],
+        (
+            [f"`{name}`", duration(small[name]), duration(time), f"{time / small[name]:.1f}"]
+            for name, time in large.items()
+        ),
+    )
+
+
+def bytes_a_row(folder, rows):
+    path = folder / f"rows-{rows}.db"
+    before = path.stat().st_size
+    with evallog.connect(path) as log:
+        splits = {split: predictions(rows, split, 9) for split in ("validation", "test")}
+        log.record("speed", model="another", **splits)
+    return (path.stat().st_size - before) / (2 * rows)
+
+
+def memory(folder, rows, runs):
+    for name in (f"runs-{runs // 10}", f"runs-{runs}", f"rows-{rows // 10}", f"rows-{rows}"):
+        unit, size = name.split("-")
+        for words in (["verify"], ["export", folder / "export.jsonl"]):
+            peak = peak_megabytes(PROGRAMS / "evallog", *words, "--db", folder / f"{name}.db")
+            yield f"`{words[0]}` at {int(size):,} {unit}", f"{peak:,.0f} MB"
+    peak = peak_megabytes(*record_words(split_files(folder, 10 * rows), folder / "largest.db"))
+    yield f"`record` from two CSVs of {10 * rows:,} rows with ids", f"{peak:,.0f} MB"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=10_000)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    asked = parser.parse_args()
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as name:
+        os.chdir(folder := Path(name))
+        growth("rows", by_rows, folder, asked.rows)
+        growth("runs", by_runs, folder, asked.runs)
+        print_table(["Whole process", "Peak memory"], memory(folder, asked.rows, asked.runs))
+        print(f"Another run adds {bytes_a_row(folder, asked.rows):.1f} bytes a row.")
+
+
+if __name__ == "__main__":
+    main()
