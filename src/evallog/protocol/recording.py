@@ -1,6 +1,7 @@
 """Recording a run: the work is done first, and the rules are held again under the write lock."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -70,8 +71,8 @@ def commit(
     if run.validation and not all(map(writer.is_kept, run.validation.kept)):
         # The lender's rows were pruned while this run was being worked out.
         run = replace(run, validation=replace(run.validation, rows=None, outputs=None))
-    run = replace(run, identity=identity, id=values.digest([identity, len(twins)])[:12])
-    return RunRecord.from_entry(writer.append("run", run.experiment, run.to_facts())), True
+    names = {"identity": identity, "id": values.digest([identity, len(twins)])[:12]}
+    return RunRecord.from_entry(writer.append("run", run.experiment, run.to_facts() | names)), True
 
 
 class Recording:
@@ -94,20 +95,30 @@ class Recording:
         if submission.source == "test":
             raise submission.attempt.tuned_on_test()
         submission.check_way()
+        if submission.basis != "files":
+            # Counts take less time to work out than a first look at the plan would.
+            state = git()
+            with suppress(NoLogYet), self.database.write() as writer:
+                plan = self._plan(writer)
+                return self._commit(writer, plan, draft_from_numbers(submission, plan), state)
         plan, lender = self._look_up()
         draft_under = self._drafter(lender)
         while True:
-            draft = draft_under(plan)
-            draft = replace(draft, run=replace(draft.run, git=git()))
+            draft, state = draft_under(plan), git()
             with self.database.write(create=True) as writer:
                 latest = self._plan(writer)
                 if (latest.version, latest.terms) == (plan.version, plan.terms):
-                    if not latest.entry:
-                        writer.append("plan", latest.experiment, latest.to_facts())
-                    worded = replace(draft.run, beta_rationale=latest.rationale)
-                    return commit(writer, submission, replace(draft, run=worded), latest.terms)
+                    return self._commit(writer, latest, draft, state)
             # Someone made or amended the plan meanwhile.
             plan = latest
+
+    def _commit(
+        self, writer: Writer, plan: PlanVersion, draft: Draft, git: Json | None
+    ) -> tuple[RunRecord, bool]:
+        if not plan.entry:
+            writer.append("plan", plan.experiment, plan.to_facts())
+        run = replace(draft.run, beta_rationale=plan.rationale, git=git)
+        return commit(writer, self.submission, Draft(run, draft.files), plan.terms)
 
     def _look_up(self) -> tuple[PlanVersion, "Lender | None"]:
         try:
