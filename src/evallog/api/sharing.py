@@ -79,7 +79,7 @@ class Sharing(Base):
         from evallog.transfer.archive import Archive, import_archive
 
         archive = Archive(Path(os.path.expanduser(file)))
-        if self._database.revision() is None:
+        if self._database.revision() is None and not archive.is_pipe:
             # A damaged file must not leave a new, empty database behind.
             for _ in archive:
                 pass

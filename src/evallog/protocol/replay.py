@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from evallog.errors import InputError
 from evallog.metrics.curves import Curve
 from evallog.metrics.measure import measure, measure_groups
-from evallog.protocol.drafts import assemble
+from evallog.metrics.tally import SCORE_METRICS
+from evallog.protocol.drafts import assemble, draft_from_numbers
 from evallog.protocol.submission import Submission
 from evallog.protocol.thresholds import choose_threshold
 from evallog.records import Json, PlanVersion, RunRecord
@@ -15,43 +18,68 @@ from evallog.store.kept import Loader
 
 def replay(run: RunRecord, plan: PlanVersion, load: Loader) -> Iterator[tuple[str, Any, Any]]:
     """Each field that comes out differently, with its recorded and its recomputed value."""
+    try:
+        again = _from_rates(run, plan) if run.reported else _from_rows(run, plan, load)
+        recorded, recomputed = _numbers(run), _numbers(again)
+    except (InputError, ArithmeticError, AssertionError, IndexError, TypeError, ValueError):
+        # Only an entry that evallog did not write can fail to be worked out at all.
+        yield "confusion", run.measurement.cells, "nothing that is possible"
+        return
+    for name in recomputed | recorded:
+        if not _close(recorded.get(name), recomputed.get(name)):
+            yield name, recorded.get(name), recomputed.get(name)
+
+
+def _from_rates(run: RunRecord, plan: PlanVersion) -> RunRecord:
+    asked = Submission(
+        run.experiment, run.model, numbers=run.reported or {}, source=run.threshold_source
+    )
+    again = draft_from_numbers(asked, plan).run
+    # An import may state these beside the rates, which cannot give them.
+    areas = {name: getattr(run.measurement, name) for name in SCORE_METRICS}
+    return replace(again, threshold=run.threshold, metrics=again.metrics | areas)
+
+
+def _from_rows(run: RunRecord, plan: PlanVersion, load: Loader) -> RunRecord:
+    """From the kept predictions; where there are none, from the run's own counts."""
     threshold, measurement, groups = run.threshold, run.measurement, run.groups
     chosen = run.evidence == "verified" and run.basis == "scores"
     if chosen and (validation := load(run.validation)):
         threshold = choose_threshold(validation, Curve.of(validation), plan.terms).threshold
     if rows := load(run.data):
         measurement, groups = measure(rows, threshold), measure_groups(rows, threshold)
-    fixed = {
-        name: getattr(run, name) for name in ("split", "basis", "threshold_source", "evidence")
-    }
-    again = assemble(
+    # Scores with no validation set on record, or bare counts, verify nothing.
+    verifiable = run.basis == "class_scores" or (run.basis == "scores" and run.validation)
+    return assemble(
         Submission(run.experiment, run.model),
         plan,
         run.classes,
         measurement,
         threshold=threshold,
         groups=groups,
-        **fixed,
+        split=run.split,
+        basis=run.basis,
+        threshold_source=run.threshold_source,
+        evidence=run.evidence if verifiable else "declared",
     )
-    recorded = _numbers(run)
-    # Rounded rates may have overshot, and are then kept as given rather than as the cells say.
-    skipped = ("prevalence",) if run.reported else ()
-    for name, value in _numbers(again).items():
-        if name not in skipped and not _close(recorded[name], value):
-            yield name, recorded[name], value
 
 
 def _numbers(run: RunRecord) -> Json:
-    groups = [[each.cells for each in run.groups[name].values()] for name in sorted(run.groups)]
+    groups = {
+        f"groups.{column}.{value}": each.cells
+        for column, by_value in run.groups.items()
+        for value, each in by_value.items()
+    }
     return {
         "threshold": run.threshold,
+        "evidence": run.evidence,
         "beta": run.beta,
         "rows": run.measurement.rows,
         "confusion": run.measurement.cells,
-        "groups": [sorted(cells) for cells in groups],
         "floors_met": run.floors_met,
         **run.totals,
         **run.metrics,
+        **groups,
     }
 
 

@@ -2,23 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Boolean, Integer, Table, select, type_coerce
+from sqlalchemy import Boolean, Integer, Select, Table, func, inspect, select, type_coerce
 
 from evallog import progress
-from evallog.records import Entry, Json
+from evallog.records import Entry, Json, PlanVersion
 from evallog.store import schema
 from evallog.store.derive import derive
 from evallog.store.reader import Reader
 from evallog.store.writer import GENESIS, link
 from evallog.wording import quoted
 
+_PAGE = 500
+_BODY = ("entries", "body")
+# The triggers in force, and the endings of the names of those that each table should have.
 _TRIGGERS = {
-    "sqlite": ("SELECT name FROM sqlite_master WHERE type = 'trigger'", "{}_guard_update"),
-    "postgresql": ("SELECT tgname FROM pg_trigger WHERE tgenabled <> 'D'", "{}_guard"),
+    "sqlite": (
+        "SELECT name FROM sqlite_master WHERE type = 'trigger'",
+        ("guard_update", "guard_delete", "guard_insert"),
+    ),
+    "postgresql": (
+        "SELECT tgname FROM pg_trigger WHERE tgenabled IN ('O', 'A') "
+        "AND pg_table_is_visible(tgrelid)",
+        ("guard",),
+    ),
 }
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, AssertionError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -40,20 +51,24 @@ class Walk:
     entries: int = 0
     head: str = GENESIS
     _number: int = 0
-    # Kept predictions that should be there, each with a run that needs it.
-    _needed: dict[str, str | None] = field(default_factory=dict)
 
     def pages(self) -> Iterator[tuple[list[Entry], list[Problem]]]:
         """Each page's sound entries, and what is wrong in that stretch of the log."""
+        if lost := list(_lost_columns(self.reader)):
+            # Nothing else can be read with trust.
+            yield [], lost
+            return
         last, after = self.reader.head(), None
         for page in self.reader.pages():
             progress.report("Verifying", page[0].number, last.number if last else None)
             problems = [problem for entry in page for problem in self._check_link(entry)]
-            broken = {problem.entry for problem in problems if problem.change == "changed"}
             problems += self._check_rows(page, after, page[-1].number)
+            broken = {each.entry for each in problems if (each.table, each.field) == _BODY}
             after = page[-1].number
             yield [entry for entry in page if entry.number not in broken], problems
-        yield [], [*self._check_rows([], after, None), *self._check_predictions()]
+        yield [], self._check_rows([], after, None)
+        for problem in _check_predictions(self.reader):
+            yield [], [problem]
 
     def _check_link(self, entry: Entry) -> Iterator[Problem]:
         if entry.number != self._number + 1:
@@ -78,29 +93,24 @@ class Walk:
         problems, unreadable = [], set()
         for entry in page:
             try:
-                rows = list(derive(entry))
-            except (ValueError, LookupError, TypeError, AttributeError, AssertionError):
+                rows = [(table, _key(table, row), row) for table, row in derive(entry)]
+                hash(tuple(key for _, key, _ in rows))
+                if entry.kind == "plan":
+                    PlanVersion.from_entry(entry)
+            except _UNREADABLE:
                 message = f"entries: the body of entry {entry.number} cannot be read."
                 problems.append(Problem("entries", "changed", message, entry.number, None, "body"))
                 unreadable.add(entry.number)
                 continue
-            for table, row in rows:
-                expected[table][_key(table, row)] = row
-                if table is schema.prediction_uses:
-                    self._note_use(row, run_of[entry.number])
+            for table, key, row in rows:
+                expected[table][key] = row
         for table in (schema.entries, *schema.DERIVED):
             actual = self._rows(table, after, last)
             for key in sorted(expected[table].keys() | actual.keys(), key=repr):
                 wanted, found = expected[table].get(key), actual.get(key)
                 if wanted != found and key[0] not in unreadable:
-                    problems += _differences(table, key, wanted, found, run_of.get(key[0]))
+                    problems += _differences(table, key, wanted, found, run_of)
         return problems
-
-    def _note_use(self, use: Json, run: str | None) -> None:
-        if use["pruned"]:
-            self._needed.pop(use["digest"], None)
-        else:
-            self._needed.setdefault(use["digest"], run)
 
     def _rows(self, table: Table, after: int | None, last: int | None) -> dict[Any, Json]:
         number, names = table.columns[0], table.columns.keys()
@@ -116,22 +126,71 @@ class Walk:
         rows = (dict(zip(names, row, strict=True)) for row in self.reader.connection.execute(query))
         return {_key(table, row): row for row in rows}
 
-    def _check_predictions(self) -> Iterator[Problem]:
-        present = self.reader.kept_sizes()
-        for digest in progress.tracked(sorted(present | self._needed), "Verifying predictions"):
-            from evallog.store.kept import is_whole
 
-            run = self._needed.get(digest)
-            if digest not in self._needed:
-                change = "added"
-            elif digest not in present:
-                change = "removed"
-            elif not is_whole(self.reader, digest):
-                change = "changed"
-            else:
-                continue
-            message = f"predictions: the kept file {digest[:12]}{_of(run)} was {change}."
-            yield Problem("predictions", change, message, None, run, "data")
+def _lost_columns(reader: Reader) -> Iterator[Problem]:
+    present = inspect(reader.connection).get_multi_columns(
+        filter_names=list(schema.metadata.tables)
+    )
+    for name, table in schema.metadata.tables.items():
+        columns = {column["name"] for column in present.get((None, name), ())}
+        if not columns:
+            yield Problem(name, "removed", f"{name}: the table was removed.")
+        for column in table.columns.keys() if columns else ():
+            if column not in columns:
+                message = f"{name}.{column}: the column was removed."
+                yield Problem(name, "removed", message, field=column)
+
+
+def _in_pages(reader: Reader, digests: Select[Any]) -> Iterator[str]:
+    digest = digests.selected_columns[0]
+    query = first = digests.order_by(digest).limit(_PAGE)
+    while page := reader.connection.execute(query).scalars().all():
+        yield from page
+        query = first.where(digest > page[-1])
+
+
+def _needed(reader: Reader) -> Select[Any]:
+    return reader.last_uses().where(~schema.prediction_uses.c.pruned)
+
+
+def needed_files(reader: Reader, task: str) -> Iterator[str]:
+    """The digests of the predictions that should be kept, in order."""
+    needed = _needed(reader)
+    total = reader.connection.execute(select(func.count()).select_from(needed.subquery())).scalar()
+    for done, digest in enumerate(_in_pages(reader, needed)):
+        progress.report(task, done, total)
+        yield digest
+
+
+def is_needed(reader: Reader, digest: str) -> bool:
+    query = _needed(reader).where(schema.prediction_uses.c.digest == digest)
+    return reader.connection.execute(query).first() is not None
+
+
+def file_problem(reader: Reader, digest: str) -> Problem | None:
+    """What is wrong with a needed file, naming the first run that uses it."""
+    from evallog.store.kept import is_whole
+
+    if is_whole(reader, digest):
+        return None
+    uses, runs = schema.prediction_uses, schema.runs
+    users = select(runs.c.entry, runs.c.id).join(uses, uses.c.entry == runs.c.entry)
+    first = users.where(uses.c.digest == digest).order_by(runs.c.entry).limit(1)
+    entry, run = reader.connection.execute(first).first() or (None, None)
+    change = "changed" if reader.is_kept(digest) else "removed"
+    message = f"predictions: the kept file {digest!s:.12}{_of(run)} was {change}."
+    return Problem("predictions", change, message, entry, run, "data")
+
+
+def _check_predictions(reader: Reader) -> Iterator[Problem]:
+    for digest in needed_files(reader, "Verifying predictions"):
+        if problem := file_problem(reader, digest):
+            yield problem
+    kept = schema.predictions.c.digest
+    needed = _needed(reader).where(schema.prediction_uses.c.digest == kept).exists()
+    for digest in _in_pages(reader, select(kept).where(~needed).distinct()):
+        message = f"predictions: the kept file {digest!s:.12} was added; no run needs it."
+        yield Problem("predictions", "added", message, field="data")
 
 
 _KEYS = {table: table.primary_key.columns.keys() for table in schema.metadata.tables.values()}
@@ -143,10 +202,14 @@ def _key(table: Table, row: Json) -> tuple[Any, ...]:
 
 def _run_of(entry: Entry) -> str | None:
     try:
-        run: str | None = entry.facts.get("id") or entry.facts.get("run_id")
-    except (ValueError, TypeError, AttributeError):
+        return _run_in(entry.facts)
+    except _UNREADABLE:
         return None
-    return run
+
+
+def _run_in(row: Json) -> str | None:
+    run = row.get("id") or row.get("run_id")
+    return run if isinstance(run, str) else None
 
 
 def _of(run: str | None) -> str:
@@ -154,15 +217,24 @@ def _of(run: str | None) -> str:
 
 
 def _differences(
-    table: Table, key: tuple[Any, ...], wanted: Json | None, found: Json | None, run: str | None
+    table: Table,
+    key: tuple[Any, ...],
+    wanted: Json | None,
+    found: Json | None,
+    run_of: dict[int, str | None],
 ) -> Iterator[Problem]:
-    name = str(table.name)
+    name, run = str(table.name), run_of.get(key[0])
+    # SQLite lets any value into any column.
+    entry = key[0] if isinstance(key[0], int) else None
+    field = str(key[1]) if "key" in table.columns else None
     if wanted is None and found:
-        run = found.get("id") or found.get("run_id") or run
-    place = f"entry {', '.join(map(str, key))}{_of(run)}"
+        run = _run_in(found) or run
+    place = f"entry {key[0]}{_of(run)}{''.join(f' for {quoted(each)}' for each in key[1:])}"
     if wanted is None or found is None:
         change = "added" if wanted is None else "removed"
-        yield Problem(name, change, f"{name}: the row of {place} was {change}.", key[0], run)
+        or_else = "" if key[0] in run_of else ", or its entry was removed"
+        message = f"{name}: the row of {place} was {change}{or_else}."
+        yield Problem(name, change, message, entry, run, field)
         return
     for column, value in wanted.items():
         if found[column] != value:
@@ -170,10 +242,14 @@ def _differences(
                 f"{name}.{column} of {place} was changed: it is {quoted(found[column])}, "
                 f"and the log says {quoted(value)}."
             )
-            yield Problem(name, "changed", message, key[0], run, str(column))
+            yield Problem(name, "changed", message, entry, run, str(column))
 
 
 def unguarded_tables(reader: Reader) -> list[str]:
-    query, name = _TRIGGERS[reader.connection.dialect.name]
+    query, endings = _TRIGGERS[reader.connection.dialect.name]
     triggers = set(reader.connection.exec_driver_sql(query).scalars())
-    return [str(table) for table in schema.metadata.tables if name.format(table) not in triggers]
+    return [
+        str(table)
+        for table in schema.metadata.tables
+        if not triggers >= {f"{table}_{ending}" for ending in endings}
+    ]

@@ -5,15 +5,20 @@ import gzip
 import hashlib
 import json
 import os
+import re
+import shutil
+import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from evallog import progress
 from evallog.errors import DatabaseError, InputError
 from evallog.records import Entry, Json
+from evallog.store.integrity import file_problem, is_needed, needed_files
 from evallog.store.reader import Reader
 from evallog.store.writer import GENESIS, Writer, link
 from evallog.values import canonical
@@ -21,22 +26,35 @@ from evallog.values import canonical
 FORMAT = "evallog-export"
 VERSION = 1
 _BATCH = 500
+_DIGEST = re.compile("[0-9a-f]{64}")
+
+
+class Part(NamedTuple):
+    """A piece of one file of kept predictions."""
+
+    digest: str
+    number: int
+    data: bytes
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Any]:
     """A binary file that takes the path's place only once it is whole."""
     # A device or a pipe is written to, never replaced.
-    direct = path.exists() and not path.is_file()
-    target = path if direct else path.with_name(f".{path.name}.{os.getpid()}.part")
+    direct = os.path.exists(path) and not os.path.isfile(path)
+    # A link stays a link.
+    final = Path(os.path.realpath(path))
+    target = path if direct else final.with_name(f".evallog-{uuid.uuid4().hex[:12]}.part")
     try:
         with target.open("wb") as file:
+            if not direct and os.path.exists(final):
+                shutil.copymode(final, target)
             yield file
             if not direct:
                 file.flush()
                 os.fsync(file.fileno())
         if not direct:
-            target.replace(path)
+            target.replace(final)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -63,7 +81,13 @@ def _records(reader: Reader, summary: Json) -> Iterator[Json]:
                 )
             summary.update(entries=entry.number, head=entry.digest)
             yield {"entry": entry.number, "digest": entry.digest, "body": entry.body}
-    for digest in progress.tracked(sorted(reader.needed_digests()), "Exporting predictions"):
+    for digest in needed_files(reader, "Exporting predictions"):
+        if problem := file_problem(reader, digest):
+            raise DatabaseError(
+                f"The export could not be imported, because of this: {problem.message} Restore "
+                "it from a backup, or give it up with `evallog prune`.",
+                "database-damaged",
+            )
         summary["predictions"] += 1
         for part, data in enumerate(reader.parts(digest)):
             yield {"predictions": digest, "part": part, "data": base64.b64encode(data).decode()}
@@ -88,8 +112,10 @@ class Archive:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # A pipe can be read only once.
+        self.is_pipe = os.path.exists(path) and not (path.is_file() or path.is_dir())
 
-    def _damaged(self, problem: str) -> InputError:
+    def damaged(self, problem: str) -> InputError:
         return InputError(f"{self.path} is damaged: {problem}. Nothing was imported.", "bad-export")
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
@@ -97,13 +123,15 @@ class Archive:
             with self.path.open("rb") as raw:
                 zipped = raw.peek(2)[:2] == b"\x1f\x8b"
                 for number, line in enumerate(gzip.GzipFile(fileobj=raw) if zipped else raw, 1):
-                    if number % 200 == 0:
+                    if number % 200 == 0 and raw.seekable():
                         progress.report("Importing", raw.tell(), self.path.stat().st_size)
                     # An editor or git may have added a BOM or changed the line ends.
                     if content := line.removeprefix(b"\xef\xbb\xbf").strip():
                         yield number, content
-        except (OSError, EOFError, zlib.error) as error:
-            reason = getattr(error, "strerror", None) or error
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise self.damaged(f"it cannot be unzipped ({error})") from None
+        except OSError as error:
+            reason = error.strerror or error
             raise InputError(f"Cannot read {self.path}: {reason}. Nothing was imported.") from None
 
     def _check_header(self, line: bytes) -> None:
@@ -115,8 +143,7 @@ class Archive:
         if not ours:
             raise InputError(
                 f"{self.path} is not a file that `evallog export` wrote. For a spreadsheet "
-                "of runs, "
-                "use `evallog import-table`.",
+                "of runs, use `evallog import-table`.",
                 "bad-export",
             )
         if version != VERSION:
@@ -126,80 +153,101 @@ class Archive:
                 "bad-export",
             )
 
-    def __iter__(self) -> Iterator[Entry | tuple[str, int, bytes]]:
+    def __iter__(self) -> Iterator[Entry | Part]:
         lines = self._lines()
         first = next(lines, (0, b""))[1]
         self._check_header(first)
-        checksum, count, head = hashlib.sha256(first), 0, GENESIS
+        checksum, so_far = hashlib.sha256(first), _Progress()
         for number, line in lines:
             try:
                 record = json.loads(line)
                 if "end" in record:
-                    whole = (
-                        record["sha256"] == checksum.hexdigest() and record["end"]["head"] == head
-                    )
-                    if not whole or record["end"]["entries"] != count or next(lines, None):
-                        raise self._damaged("its content does not match its closing line")
+                    closing = {"end": so_far.summary, "sha256": checksum.hexdigest()}
+                    if record != closing:
+                        raise self.damaged("its content does not match its closing line")
+                    if extra := next(lines, None):
+                        raise self.damaged(f"line {extra[0]} follows its closing line")
                     return
-                item = self._item(record)
-                if isinstance(item, Entry):
-                    if (item.number, item.digest) != (count + 1, link(head, item.body)):
-                        raise self._damaged(f"the chain breaks at line {number}")
-                    count, head = item.number, item.digest
+                item = _item(record)
+                if not so_far.advance(item):
+                    raise self.damaged(f"line {number} does not follow from the lines before it")
             except (ValueError, LookupError, TypeError, RecursionError):
-                raise self._damaged(f"line {number} cannot be read") from None
+                raise self.damaged(f"line {number} cannot be read") from None
             checksum.update(line)
             yield item
-        raise self._damaged("it is cut short, with no closing line")
+        raise self.damaged("it is cut short, with no closing line")
 
-    @staticmethod
-    def _item(record: Json) -> Entry | tuple[str, int, bytes]:
-        if "entry" in record:
-            return Entry(int(record["entry"]), str(record["body"]), record["digest"])
-        data = base64.b64decode(record["data"], validate=True)
-        return str(record["predictions"]), int(record["part"]), data
+
+def _item(record: Json) -> Entry | Part:
+    match record:
+        case {"entry": int(number), "digest": str(digest), "body": str(body)}:
+            return Entry(int(number), body, digest)
+        case {"predictions": str(digest), "part": int(number), "data": str(data)} if (
+            _DIGEST.fullmatch(digest)
+        ):
+            return Part(digest, int(number), base64.b64decode(data, validate=True))
+    raise ValueError("neither an entry nor predictions")
+
+
+class _Progress:
+    """How far a file has come: first the chain, then each file of predictions part by part."""
+
+    def __init__(self) -> None:
+        self.summary: Json = {"entries": 0, "head": GENESIS, "predictions": 0}
+        self._next_part: tuple[str, int] | None = None
+
+    def advance(self, item: Entry | Part) -> bool:
+        if isinstance(item, Entry):
+            expected = (self.summary["entries"] + 1, link(self.summary["head"], item.body))
+            self.summary.update(entries=item.number, head=item.digest)
+            return (item.number, item.digest) == expected and self._next_part is None
+        expected_part, self._next_part = self._next_part, (item.digest, item.number + 1)
+        self.summary["predictions"] += item.number == 0
+        return item.number == 0 or (item.digest, item.number) == expected_part
 
 
 def import_archive(writer: Writer, archive: Archive) -> Json:
+    """Within the caller's transaction, which any error here rolls back."""
     last = writer.head()
     known, count, head = last.number if last else 0, 0, GENESIS
-    batch: list[Entry] = []
-    already = set(writer.kept_sizes())
-    arrived: set[str] = set()
-    needed: set[str] | None = None
-
-    def flush() -> None:
-        if batch:
-            writer.adopt(batch)
-            batch.clear()
-
-    for item in archive:
-        if isinstance(item, Entry):
-            count, head = item.number, item.digest
-            if last and count == known and head != last.digest:
-                raise _diverged(archive)
-            if count > known:
-                batch.append(item)
-            if len(batch) >= _BATCH:
-                flush()
+    for are_entries, items in groupby(archive, lambda item: isinstance(item, Entry)):
+        if not are_entries:
+            _keep_needed(writer, archive, cast(Iterator[Part], items))
             continue
-        if needed is None:
-            flush()
-            # A prune among the new entries may have dropped some that are needed again later.
-            already &= set(writer.kept_sizes())
-            needed = writer.needed_digests() - already
-        if item[0] in needed and count >= known:
-            writer.keep_part(*item)
-            arrived.add(item[0])
-    flush()
-    if count < known and (ours := writer.entry(count)) and ours.digest != head:
-        raise _diverged(archive)
-    _check_predictions(writer, archive, arrived)
+        while batch := list(islice(cast(Iterator[Entry], items), _BATCH)):
+            count, head = batch[-1].number, batch[-1].digest
+            shared = [entry for entry in batch if entry.number <= known]
+            # A digest covers all that came before it, so the last one speaks for the rest.
+            if shared and writer.entry(shared[-1].number) != shared[-1]:
+                raise _diverged(archive)
+            if new := batch[len(shared) :]:
+                writer.adopt(new)
+    if count > known:
+        for digest in needed_files(writer, "Checking predictions"):
+            if not writer.is_kept(digest):
+                raise _bad_predictions(archive, digest)
     return {
         "entries": max(count, known),
         "added": max(count - known, 0),
         "head": last.digest if last and count < known else head,
     }
+
+
+def _keep_needed(writer: Writer, archive: Archive, parts: Iterator[Part]) -> None:
+    """An older export holds files that the log has since pruned; those stay pruned."""
+    for digest, pieces in groupby(parts, lambda part: part.digest):
+        if writer.is_kept(digest) or not is_needed(writer, digest):
+            continue
+        for expected, part in enumerate(pieces):
+            if part.number != expected:
+                raise _bad_predictions(archive, digest)
+            writer.keep_part(*part)
+        if file_problem(writer, digest):
+            raise _bad_predictions(archive, digest)
+
+
+def _bad_predictions(archive: Archive, digest: str) -> InputError:
+    return archive.damaged(f"the kept predictions {digest[:12]} are missing or changed")
 
 
 def _diverged(archive: Archive) -> InputError:
@@ -208,16 +256,3 @@ def _diverged(archive: Archive) -> InputError:
         "database with --db. Nothing was imported.",
         "logs-diverge",
     )
-
-
-def _check_predictions(writer: Writer, archive: Archive, arrived: set[str]) -> None:
-    from evallog.store.kept import is_whole
-
-    lacking = writer.needed_digests() - set(writer.kept_sizes())
-    for digest in progress.tracked(sorted(lacking | arrived), "Checking predictions"):
-        if not is_whole(writer, digest):
-            raise InputError(
-                f"{archive.path} is damaged: the kept predictions {digest[:12]} are missing or "
-                "changed. Nothing was imported.",
-                "bad-export",
-            )

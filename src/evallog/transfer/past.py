@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from typing import Any, TypeVar
 
 from evallog import values
@@ -13,7 +14,15 @@ from evallog.protocol.submission import Submission
 from evallog.records import Json
 from evallog.transfer import spelling
 from evallog.transfer.dates import Dates
-from evallog.transfer.names import OUTCOMES, Layout, Naming, by_our_name, is_seed, says_percent
+from evallog.transfer.names import (
+    OUTCOMES,
+    RATE_FIELDS,
+    Layout,
+    Naming,
+    by_our_name,
+    is_seed,
+    says_percent,
+)
 from evallog.wording import listed, quoted, rate
 
 T = TypeVar("T")
@@ -83,6 +92,14 @@ class Interpreter:
         self.defaults = {k: v for k, v in by_our_name(default, "--default").items() if v}
         dates = (text for row in source.rows for text in row.stated("date").values())
         self._dates = Dates(dates, date_format)
+        decimal_comma = any(
+            spelling.has_decimal_comma(text)
+            for row in source.rows
+            for ours in ("threshold", *RATE_FIELDS)
+            for text in row.stated(ours).values()
+        )
+        self._whole = partial(spelling.whole, decimal_comma=decimal_comma)
+        self._param = partial(spelling.param, decimal_comma=decimal_comma)
 
     def read(self, row: Row) -> PastRun | str:
         """The run, or why the row is not one. A malformed row is an error."""
@@ -97,7 +114,7 @@ class Interpreter:
             if row.unfinished:
                 return "It did not finish, and logged only part of its numbers."
             raise
-        seed = self._value(row, "seed", lambda t, w: spelling.whole(t, w, -(2**63), 2**63 - 1))
+        seed = self._value(row, "seed", partial(self._whole, signed=True))
         submission = Submission(
             self.experiment,
             self._model(row),
@@ -198,20 +215,27 @@ class Interpreter:
             name: self._rate(row, name) for name in ("precision", "recall", "prevalence")
         }
         for name in (*reported.COUNTS, "support", "rows"):
-            known[name] = self._value(row, name, spelling.whole)
+            known[name] = self._value(row, name, self._whole)
         known = {name: value for name, value in known.items() if value is not None}
-        given = list(known)
+        stated = dict(known)
         _complete(known)
         if known.get("tn", 0) < 0:
             raise InputError(f"{self._at(row)}: tp, fp and fn add up to more than its rows.")
         if known.keys() >= set(reported.COUNTS):
             counts = {name: known[name] for name in reported.COUNTS}
-            return counts, _disagreements(counts, {name: known[name] for name in given})
+            return counts, _disagreements(counts, stated)
         if known.keys() >= set(reported.RATES):
+            if "prevalence" in stated and not _rounds_to(
+                float(known["prevalence"]), stated["prevalence"]
+            ):
+                raise InputError(
+                    f"{self._at(row)}: a support of {known['support']:,} in {known['rows']:,} rows "
+                    f"is not a prevalence of {stated['prevalence']}. Correct one of the three."
+                )
             return {name: known[name] for name in reported.RATES}, []
         way = reported.COUNTS if known.keys() & set(reported.COUNTS) else reported.RATES
         lacking = listed(name for name in way if name not in known)
-        problem = f"has {listed(given)}, but lacks {lacking}" if given else "has no numbers"
+        problem = f"has {listed(stated)}, but lacks {lacking}" if stated else "has no numbers"
         raise Incomplete(
             f"{self._at(row)} {problem}. {NEEDED} Name them with --map OURS=THEIRS, or fill a gap "
             "with --default OURS=VALUE."
@@ -226,7 +250,7 @@ class Interpreter:
         return found | {key: row.cells[name] for key, name in names.items() if row.cells[name]}
 
     def _params(self, row: Row, seed: int | None) -> Json:
-        params = {key: spelling.param(text) for key, text in self._settings(row, "params").items()}
+        params = {key: self._param(text) for key, text in self._settings(row, "params").items()}
         # Left among the params, a second name for the seed would make each seed a candidate.
         return {key: each for key, each in params.items() if not (is_seed(key) and each == seed)}
 
@@ -247,11 +271,18 @@ def _complete(known: Json) -> None:
     if known.keys() >= {"tp", "fp", "fn"}:
         known.setdefault("tn", rows - known["tp"] - known["fp"] - known["fn"])
     if "support" in known:
-        known.setdefault("prevalence", repr(known["support"] / rows))
+        # A rounded prevalence would imply another number of rows, and so another test set.
+        known["prevalence"] = repr(known["support"] / rows)
     elif "prevalence" in known:
         support = float(known["prevalence"]) * rows
         if abs(support - round(support)) < 1e-6:
             known["support"] = round(support)
+
+
+def _rounds_to(exact: float, typed: str) -> bool:
+    """Or is cut off to it."""
+    last_digit = 10.0 ** min(int(Decimal(typed).as_tuple().exponent), -1)
+    return abs(float(typed) - exact) <= max(last_digit, 1e-6)
 
 
 def _disagreements(counts: Json, stated: Json) -> list[str]:
@@ -265,8 +296,6 @@ def _disagreements(counts: Json, stated: Json) -> list[str]:
         if stated.get(name, total) != total
     ]
     for name, (part, total) in shares.items():
-        if name in stated and total:
-            last_digit = 10.0 ** min(int(Decimal(stated[name]).as_tuple().exponent), -1)
-            if abs(float(stated[name]) - part / total) > max(last_digit, 1e-6):
-                found.append(f"{name} {stated[name]} where the counts give {rate(part / total)}")
+        if name in stated and total and not _rounds_to(part / total, stated[name]):
+            found.append(f"{name} {stated[name]} where the counts give {rate(part / total)}")
     return [f"The source states {listed(found)}. The run goes by the counts."] if found else []

@@ -11,8 +11,7 @@ from evallog.errors import InputError
 from evallog.wording import listed, quoted
 
 _ABSENT = {"", "-", "--", "–", "—", "?", "na", "n/a", "#n/a", "nan", "none", "null", "nat", "<na>"}
-_GROUPED = re.compile(r"[1-9]\d{0,2}([, '’_])\d{3}(\1\d{3})*(\.0+)?|[1-9]\d{0,2}(\.\d{3}){2,}")
-_MAY_BE_THOUSANDS = r"[+-]?[1-9]\d{{0,2}}[{}]\d{{3}}"
+_GROUPED = r"[1-9]\d{{0,2}}([{} '’_])\d{{3}}(\1\d{{3}})*"
 _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][+-]?\d{1,2})?", re.ASCII)
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 _FILLER = {"set", "split", "data", "tuned", "chosen", "on", "from", "the"}
@@ -48,8 +47,8 @@ def _pointed(text: str, what: str, shown: str) -> str:
     return pointed
 
 
-def _reject_ambiguous(text: str, marks: str, what: str) -> None:
-    if re.fullmatch(_MAY_BE_THOUSANDS.format(marks), text):
+def _reject_ambiguous(text: str, mark: str, what: str) -> None:
+    if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}", text):
         raise InputError(
             f"{what}: in {quoted(text)} the mark could be for decimals or for thousands. Write it "
             "without thousands separators, and with a point if it has decimals."
@@ -64,12 +63,23 @@ def number(text: str, what: str) -> float:
     return float(_pointed(plain, what, text))
 
 
-def whole(text: str, what: str, low: int = 0, high: int = 2**53) -> int:
+def whole(text: str, what: str, *, decimal_comma: bool, signed: bool = False) -> int:
+    """The source's decimal mark says which other mark may group thousands."""
+    point, grouping = (",", ".") if decimal_comma else (".", ",")
     plain = _plain(text)
-    if _GROUPED.fullmatch(plain):
-        plain = re.sub(r"\D", "", plain if plain.count(".") > 1 else plain.partition(".")[0])
-    _reject_ambiguous(plain, ".", what)
-    return values.whole(_pointed(plain, what, text), what, low, high)
+    digits, _, decimals = plain.partition(point)
+    several_groups = re.fullmatch(_GROUPED.format(".,"), plain) and len(plain) > 7
+    if several_groups or (
+        re.fullmatch(_GROUPED.format(grouping), digits) and not decimals.strip("0")
+    ):
+        plain = re.sub(r"\D", "", plain if several_groups else digits)
+    _reject_ambiguous(plain, point, what)
+    limits = (-(2**63), 2**63 - 1) if signed else ()
+    return values.whole(_pointed(plain, what, text), what, *limits)
+
+
+def has_decimal_comma(text: str) -> bool:
+    return bool(re.fullmatch(r"-?(0,\d+|\d+,(\d\d?|\d{4,})) ?%?", _plain(text)))
 
 
 def _shifted(percentage: str) -> str:
@@ -115,11 +125,10 @@ def source(text: str, what: str) -> str:
     return _word(text, what, _SOURCES)
 
 
-def param(text: str) -> Any:
+def param(text: str, *, decimal_comma: bool) -> Any:
     """Typed as `record --param` types it, so that the runs are of one candidate."""
-    if _JSON_NUMBER.fullmatch(text):
-        return json.loads(text)
-    if re.fullmatch(r"-?0,\d+", text, re.ASCII):
-        return float(text.replace(",", "."))
+    plain = _plain(text).replace(",", ".") if decimal_comma else _plain(text)
+    if _JSON_NUMBER.fullmatch(plain):
+        return json.loads(plain)
     # Excel writes TRUE. A lower-case "none" is an option of its own in many libraries.
     return text if text == "none" else _CONSTANTS.get(text.lower(), text)
