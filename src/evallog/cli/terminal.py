@@ -1,6 +1,7 @@
 """Blocks as text for a terminal. Nothing is read as markup, and no number is cut or wrapped."""
 
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
@@ -19,12 +20,28 @@ _STYLES: dict[str, dict[str, Any]] = {
     "quiet": {"dim": True},
     "error": {"fg": "red"},
     "warning": {"fg": "yellow"},
+    "command": {"fg": "cyan"},
 }
 
 
 def terminal_text(blocks: Iterable[Block]) -> str:
     width = max(shutil.get_terminal_size().columns, 40)
     return "\n\n".join("\n".join(_lines(block, width)) for block in blocks) + "\n"
+
+
+def command_text(words: Sequence[str]) -> str:
+    """A command as it would be typed. Its lines break before an option, so that it still runs."""
+    width = min(max(shutil.get_terminal_size().columns, 40), _WIDEST_PROSE)
+    phrases = ["$"]
+    for word in words:
+        phrases += [""] * word.startswith("-")
+        phrases[-1] += f" {visible(shlex.quote(word))}"
+    lines = phrases[:1]
+    for phrase in phrases[1:]:
+        if _width(lines[-1] + phrase) > width - 2:
+            lines[-1:] = [f"{lines[-1]} \\", "   "]
+        lines[-1] += phrase
+    return "".join(_styled(line, "command") + "\n" for line in lines)
 
 
 def _styled(text: str, tone: str) -> str:

@@ -15,6 +15,14 @@ from evallog.wording import visible
 _MARKDOWN = re.compile(r"[\\`*|~$\[\]]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?!\d)|#$|(?<=\d)[.)](?= )")
 # What a Markdown host would turn into a link, a mention or a tag.
 _LIVE = re.compile(r"[&<>@]|:(?=//)|(?<=www)\.|#(?=\d)")
+# No text colour is set, since a notebook's theme may be dark.
+_TONES = {
+    "strong": ";font-weight:bold",
+    "quiet": ";opacity:0.7",
+    "error": ";border-left:3px solid #d55e00;padding-left:0.6em",
+    "warning": ";border-left:3px solid #e69f00;padding-left:0.6em",
+    "info": ";border-left:3px solid #8a94a3;padding-left:0.6em",
+}
 
 
 def markdown_text(text: str) -> str:
@@ -49,26 +57,29 @@ def notebook_html(blocks: Iterable[Block]) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(_html_block, blocks))}</div>'
 
 
-def _element(tag: str, text: str, align: str = "left") -> str:
+def _element(tag: str, text: str, align: str = "left", style: str = "") -> str:
     escaped = html.escape(visible(text))
-    return f'<{tag} style="text-align:{align};white-space:pre-wrap">{escaped}</{tag}>'
+    return f'<{tag} style="text-align:{align};white-space:pre-wrap{style}">{escaped}</{tag}>'
+
+
+def _rows(rows: Iterable[str]) -> str:
+    return "".join(f"<tr>{row}</tr>" for row in rows)
 
 
 def _html_block(block: Block) -> str:
     if isinstance(block, Heading):
         return _element("h4", block.text)
     if isinstance(block, Facts):
-        rows = [_element("th", name) + _element("td", value) for name, value in block.pairs]
-    elif isinstance(block, Grid):
+        pairs = (_element("th", name) + _element("td", value) for name, value in block.pairs)
+        return f"<table><tbody>{_rows(pairs)}</tbody></table>"
+    if isinstance(block, Grid):
         sides = ["left" if at in block.words else "right" for at in range(len(block.header))]
-        rows = [
+        header, *rows = (
             "".join(_element(tag, *cell) for cell in zip(row, sides, strict=True))
             for tag, row in [("th", block.header), *(("td", row) for row in block.rows)]
-        ]
-    else:
-        paragraph = _element("p", block.text)
-        return f"<strong>{paragraph}</strong>" if block.tone == "strong" else paragraph
-    return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+        )
+        return f"<table><thead>{_rows([header])}</thead><tbody>{_rows(rows)}</tbody></table>"
+    return _element("p", block.text, style=_TONES.get(block.tone, ""))
 
 
 def flattened(item: Json) -> Json:

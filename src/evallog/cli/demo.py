@@ -1,0 +1,153 @@
+"""A tour of evallog on simulated data. Every command that it shows, it runs."""
+
+import io
+import logging
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from itertools import count
+from pathlib import Path
+
+from evallog.api import connect
+from evallog.cli.app import run
+from evallog.cli.demo_data import MODELS, SEEDS, simulated_week, write_split
+from evallog.cli.terminal import command_text, terminal_text
+from evallog.errors import Error, InputError, Refused
+from evallog.records import Json
+from evallog.report.blocks import Heading, Text
+
+EXPERIMENT = "simulated-disk-faults"
+
+
+def empty_folder(wanted: Path) -> Path:
+    """The folder itself, or a new one inside it. The demo never replaces or deletes a file."""
+    try:
+        wanted.mkdir(parents=True, exist_ok=True)
+        if not any(wanted.iterdir()):
+            return wanted
+        folder = next(each for n in count(2) if not (each := wanted / f"run-{n}").exists())
+        folder.mkdir()
+    except OSError as error:
+        raise InputError(
+            f"Cannot use {wanted} as the demo's folder: {error.strerror}. Name another with --dir."
+        ) from None
+    return folder
+
+
+@contextmanager
+def _own_messages() -> Iterator[None]:
+    """Each command shows the library's messages itself; the demo must not repeat them."""
+    logger = logging.getLogger("evallog")
+    handlers, logger.handlers = logger.handlers, []
+    try:
+        yield
+    finally:
+        logger.handlers = handlers
+
+
+class Tour:
+    def __init__(self, folder: Path, *, aloud: bool) -> None:
+        self.database, self.report = folder / "demo.db", folder / "report.html"
+        self.validation, self.test = folder / "validation.csv", folder / "test.csv"
+        self.commands: list[Json] = []
+        self._aloud = aloud
+        self._chapters = count(1)
+
+    def _print(self, text: str) -> None:
+        if self._aloud:
+            sys.stdout.write(text)
+            sys.stdout.flush()
+
+    def _chapter(self, title: str, text: str) -> None:
+        number = next(self._chapters)
+        self._print(
+            "\n" * (number > 1) + terminal_text([Heading(f"{number}. {title}"), Text(text)])
+        )
+
+    def _run(self, line: str, *more: object, expect: int = 0, quiet: bool = False) -> None:
+        words = [*shlex.split(line), *map(str, more), "--db", str(self.database)]
+        self._print("\n" + command_text(["evallog", *words]) + "\n" * (not quiet))
+        hidden = quiet or not self._aloud
+        with _own_messages(), redirect_stdout(io.StringIO()) if hidden else nullcontext():
+            status = run(words)
+        self.commands.append({"command": shlex.join(["evallog", *words]), "exit": status})
+        if status != expect:
+            stopped = Error(f"The demo stopped: `evallog {words[0]}` exited with {status}.")
+            stopped.exit_code = status or Error.exit_code
+            raise stopped
+
+    def tell(self) -> None:
+        write_split(self.validation, 100_000)
+        write_split(self.test, 200_000)
+        self._plan()
+        self._record()
+        self._chapter(
+            "Try to tune on test",
+            "A threshold that was picked on the test set is refused. The log keeps the attempt.",
+        )
+        self._run(
+            f"record {EXPERIMENT} --model forest --score-col forest_0 --threshold 0.31 "
+            "--threshold-source test --test",
+            self.test,
+            expect=Refused.exit_code,
+        )
+        self._review()
+        self._deploy()
+        self._chapter("Write the report", "One file, which opens in any browser, offline.")
+        self._run(f"report {EXPERIMENT} -o", self.report)
+
+    def _plan(self) -> None:
+        self._chapter(
+            "Say which mistake costs more",
+            "Which disks are about to fail? The disks, the three models' scores and the week in "
+            "production are all simulated. The plan comes before any look at test.",
+        )
+        self._run(
+            f"plan {EXPERIMENT} --beta 2 --min-recall 0.7 --recall-confidence 0.9 "
+            "--max-alerts-per-day 900 --events-per-day 20000 --deploy-prevalence 0.025 "
+            "--cost-fn 400 --cost-fp 20 --rationale",
+            "A missed failure loses data; a false alarm costs ten minutes of review.",
+        )
+
+    def _record(self) -> None:
+        self._chapter(
+            "Record three models, five seeds each",
+            "evallog chooses each threshold on validation, by the plan, and only then applies it "
+            "to test. Only the last run's output is shown.",
+        )
+        runs = [(model, seed) for model in MODELS for seed in SEEDS]
+        for model, seed in runs:
+            self._run(
+                f"record {EXPERIMENT} --model {model} --seed {seed} --score-col {model}_{seed} "
+                "--group-col drive",
+                *("--validation", self.validation, "--test", self.test),
+                quiet=(model, seed) != runs[-1],
+            )
+
+    def _review(self) -> None:
+        self._chapter(
+            "Compare",
+            "Read the columns F0.5, F1 and F2: the ranking flips with β. That is why β is written "
+            "down first.",
+        )
+        self._run(f"compare {EXPERIMENT}")
+        self._chapter("Audit", "The forest's average hides a kind of drive on which it collapses.")
+        self._run(f"audit {EXPERIMENT}")
+
+    def _deploy(self) -> None:
+        with connect(self.database) as log:
+            leader = log.compare(EXPERIMENT).leader
+            # The first seed: to pick the best one on test would be tuning on test.
+            first_seed = log.run_rows(EXPERIMENT, model=leader, where="seed=0")[0]
+        self._chapter(
+            "Promote the leader, and watch it",
+            "A week later failures are rarer and precision is lower. evallog shows how much of the "
+            "fall the class ratio alone explains.",
+        )
+        self._run(
+            f"promote {first_seed['id']} --reason", "Best F2, and it holds up on every drive."
+        )
+        week = simulated_week(first_seed["metrics"]["recall"], first_seed["metrics"]["specificity"])
+        counts = " ".join(f"--{name} {number}" for name, number in week.items())
+        self._run(f"observe {EXPERIMENT}@champion {counts} --note", "A simulated week.")

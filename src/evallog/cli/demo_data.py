@@ -1,0 +1,55 @@
+"""The demo's predictions. All of it is simulated: no real disk or model is behind any row."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evallog.predictions import Floats, Mask
+
+SEEDS = range(5)
+_STRENGTH = {"logistic": 3.0, "forest": 4.2, "gbm": 3.7}
+MODELS = tuple(_STRENGTH)
+
+_ROWS = 12_000
+_PREVALENCE = 0.03
+_DRIVES = {"hdd-8tb": 0.34, "hdd-16tb": 0.3, "sata-ssd": 0.22, "nvme": 0.14}
+_BLIND_SPOT = "nvme"
+
+
+def _evidence(model: str, failed: Mask, drive: NDArray[np.str_], wear: Floats) -> Floats:
+    """How far a model sets each failure apart. The forest is sharp, but blind to one drive."""
+    strength = np.full(len(failed), _STRENGTH[model])
+    if model == "forest":
+        strength[drive == _BLIND_SPOT] = 0.8
+    return np.asarray(failed * strength + wear)
+
+
+def write_split(path: Path, first_id: int) -> None:
+    """One row a disk, with a column of scores for each model and seed."""
+    # RandomState's stream is frozen, so every NumPy tells the same story.
+    random = np.random.RandomState(first_id)
+    failed = random.random_sample(_ROWS) < _PREVALENCE
+    drive = random.choice(list(_DRIVES), _ROWS, p=list(_DRIVES.values()))
+    wear = random.normal(size=_ROWS)
+    columns = {"id": np.arange(first_id, first_id + _ROWS), "drive": drive, "label": failed * 1}
+    for model in MODELS:
+        evidence = _evidence(model, failed, drive, 0.8 * wear + 0.55 * random.normal(size=_ROWS))
+        for seed in SEEDS:
+            logit = 1.5 * (evidence + 0.24 * random.normal(size=_ROWS)) - 4.5
+            columns[f"{model}_{seed}"] = (1 / (1 + np.exp(-logit))).round(5)
+    with path.open("x", newline="", encoding="utf-8") as file:
+        out = csv.writer(file, lineterminator="\n")
+        out.writerow(columns)
+        out.writerows(zip(*(each.tolist() for each in columns.values()), strict=True))
+
+
+def simulated_week(recall: float, specificity: float) -> dict[str, int]:
+    """The model does as well as it did on test, but disks fail half as often."""
+    random, events = np.random.RandomState(0), 140_000
+    failed = int(random.binomial(events, _PREVALENCE / 2))
+    caught = int(random.binomial(failed, recall))
+    alerts = caught + int(random.binomial(events - failed, 1 - specificity))
+    counts = {"events": events, "alerts": alerts, "confirmed": caught, "missed": failed - caught}
+    return {"days": 7, **counts}

@@ -1,0 +1,1 @@
+"""The report: one experiment as a page, in HTML or Markdown."""

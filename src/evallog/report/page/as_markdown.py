@@ -1,0 +1,65 @@
+"""A page as Markdown. Each chart has its numbers in a table, and only the table is kept."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from evallog.report.blocks import Block, Facts, Grid, Heading, Text
+from evallog.report.page.parts import (
+    Code,
+    Figure,
+    Finding,
+    Fold,
+    Matrices,
+    Page,
+    Part,
+    Quote,
+    Tiles,
+    Timeline,
+)
+from evallog.report.render import markdown, markdown_text
+from evallog.wording import visible
+
+
+def page_markdown(page: Page) -> str:
+    pieces = [f"# {markdown_text(page.experiment)}\n", markdown([Text(page.verdict, "strong")])]
+    pieces += _pieces(page.summary)
+    for section in page.sections:
+        pieces += [markdown([Heading(section.title)]), *_pieces(section.parts)]
+    return "\n".join(pieces)
+
+
+def _pieces(parts: Iterable[Part]) -> Iterator[str]:
+    for part in parts:
+        match part:
+            case Figure():
+                pass
+            case Heading(text):
+                yield f"### {markdown_text(text)}\n"
+            case Quote(text, source):
+                yield f"> {markdown_text(text)}\n\n{markdown_text(source)}\n"
+            case Code(text):
+                fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+                yield f"{fence}\n{visible(text)}\n{fence}\n"
+            case Finding(severity, rule, details, advice):
+                items = "".join(f"- {markdown_text(each)}\n" for each in details)
+                yield f"**{severity}: {rule}.** {markdown_text(advice)}\n\n{items}"
+            case Fold(title, blocks):
+                yield markdown([Text(title, "strong"), *blocks])
+            case Tiles() | Matrices() | Timeline():
+                yield markdown(_tabled(part))
+            case Text() | Facts() | Grid():
+                yield markdown([part])
+
+
+def _tabled(part: Tiles | Matrices | Timeline) -> Iterator[Block]:
+    if isinstance(part, Tiles):
+        yield Text(part.title)
+        names, *rows = zip(*part.tiles, strict=True)
+        yield Grid(names, rows, range(len(names)))
+    elif isinstance(part, Timeline):
+        yield Grid(["when", "who", "kind", "what"], part.events, range(4))
+    else:
+        for matrix in part.matrices:
+            yield Text(f"{matrix.title}: {matrix.remark}", "strong")
+            counts = [[r.name, *(count for count, _ in r.cells), r.recall] for r in matrix.rows]
+            yield Grid(["actual \\ predicted", *matrix.columns, "recall"], counts)

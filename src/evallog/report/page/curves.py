@@ -1,0 +1,169 @@
+"""Precision against recall. Only a validation curve carries its thresholds."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evallog import progress
+from evallog.comparison.operations import run_cells
+from evallog.metrics.cells import Cells, holds
+from evallog.metrics.curves import Curve
+from evallog.predictions import Floats
+from evallog.records import SPLITS, Json, RunRecord, Terms
+from evallog.report.blocks import Grid, Text
+from evallog.report.page import drawing as draw
+from evallog.report.page.dossier import Featured, Standing
+from evallog.report.page.parts import Chart, Figure, Fold, Part
+from evallog.values import defined
+from evallog.wording import quoted, rate
+
+_POINTS = 300
+
+
+class _Sketch(NamedTuple):
+    """A curve in a few hundred points, however many rows lie behind it."""
+
+    points: Cells
+    # None on test, so that no later step can put one on the page.
+    thresholds: Floats | None
+    chosen: Cells | None
+
+
+def precision_recall(standing: Standing) -> Iterator[Part]:
+    charts = [chart for split in SPLITS for chart in _chart(standing, split)]
+    if not charts:
+        return
+    first, featured = standing.featured[0].run, standing.featured
+    if not first.binary:
+        yield Text(f"The rarest class, {quoted(first.classes[first.focus])}, against the rest.")
+    key = [(each.name, each.look) for each in featured]
+    key += [("allowed by the floors", draw.ALLOWED)] * bool(_floors(standing.terms, first))
+    caption = "One run of each candidate, with a mark at its chosen point."
+    if first.binary:
+        caption += (
+            " Pointing at a validation curve shows its thresholds. Test curves have none, so that "
+            "they cannot be used to pick one."
+        )
+    if standing.terms.deploy_prevalence and _floors(standing.terms, first).keys() - {"min_recall"}:
+        caption += " Floors that hold in deployment are carried over to each split's prevalence."
+    yield Figure(charts, key, caption + standing.only_some(featured))
+    yield Fold("The chosen points", [_points_grid(standing)])
+
+
+def _points_grid(standing: Standing) -> Grid:
+    rows = [
+        [
+            each.name,
+            each.run_name,
+            "none" if each.run.threshold is None else f"{each.run.threshold:.6g}",
+            f"{each.run.threshold_source}, {each.run.evidence}",
+            rate(defined(run_cells(each.run).precision)),
+            rate(defined(run_cells(each.run).recall)),
+        ]
+        for each in standing.featured
+    ]
+    measured = [f"{standing.field.split} {name}" for name in ("precision", "recall")]
+    return Grid(["candidate", "run", "threshold", "source", *measured], rows, (0, 1, 3))
+
+
+def _chart(standing: Standing, split: str) -> Iterator[Chart]:
+    sketches = {
+        each: _sketch(standing, each.run, split)
+        for each in progress.tracked(standing.featured, f"Drawing {split} curves")
+    }
+    first, sketch = next(((e, s) for e, s in sketches.items() if s), (None, None))
+    if first is None or sketch is None:
+        return
+    data = _allowed_region(standing.terms, first.run, float(sketch.points.prevalence[0]))
+    data += [_line(each, found) for each, found in reversed(sketches.items()) if found]
+    for each, found in reversed(sketches.items()):
+        # A run without scores has no curve, but it still has its point.
+        chosen = run_cells(each.run) if each.run.split == split else found and found.chosen
+        if chosen:
+            data.append(_point(each, chosen, split))
+    drawn = draw.figure(data, draw.rate_axis("recall"), draw.rate_axis("precision"), 350)
+    drawn["layout"]["margin"]["t"] = 8
+    yield Chart(f"curves-{split}", split.title(), drawn)
+
+
+def _sketch(standing: Standing, run: RunRecord, split: str) -> _Sketch | None:
+    rows = standing.load(getattr(run, split))
+    if rows is None:
+        return None
+    if rows.binary and rows.scores is not None:
+        focus, curve = 1, Curve.of(rows)
+    elif rows.class_scores is not None and run.classes[run.focus] in rows.classes:
+        focus = rows.classes.index(run.classes[run.focus])
+        curve = Curve(rows.labels == focus, rows.class_scores[:, focus], rows.mass)
+    else:
+        return None
+    scores = curve.positive_scores
+    if not len(scores):
+        return None
+    # Evenly spaced in recall, which falls as the score rises.
+    places = np.searchsorted(-curve.at(scores).recall, -np.linspace(1, 0, _POINTS), "right") - 1
+    thresholds = scores[np.unique(places.clip(0))]
+    chosen = None
+    if rows.predicted is not None or run.threshold is not None:
+        outcome = 2 * (rows.labels == focus) + (rows.decide(run.threshold) == focus)
+        tn, fp, fn, tp = np.bincount(outcome, rows.mass, 4)
+        chosen = Cells(tp, fp, fn, tn)
+    shown = thresholds if split == "validation" and rows.binary else None
+    return _Sketch(curve.at(thresholds), shown, chosen)
+
+
+def _line(each: Featured, sketch: _Sketch) -> Json:
+    tip = draw.hover(each.name) + "<br>recall %{x:.3f}, precision %{y:.3f}"
+    more: Json = {}
+    if sketch.thresholds is not None:
+        tip += "<br>threshold %{customdata}"
+        more["customdata"] = draw.numbers(sketch.thresholds, 6)
+    return draw.line(sketch.points.recall, sketch.points.precision, each.look, tip, 1.8) | more
+
+
+def _point(each: Featured, chosen: Cells, split: str) -> Json:
+    recall, precision = defined(chosen.recall), defined(chosen.precision)
+    lines = [each.name, each.run_name, f"recall {rate(recall)}, precision {rate(precision)}"]
+    if split == "validation" and each.run.threshold is not None:
+        lines.append(f"threshold {each.run.threshold:.6g}")
+    return draw.marks([recall], [precision], each.look, [draw.hover(*lines)], 13)
+
+
+def _floors(terms: Terms, run: RunRecord) -> dict[str, float]:
+    """With many classes the precision floor is on a macro average, which one curve cannot show."""
+    return {f: bound for f, bound in terms.floors.items() if run.binary or f != "min_precision"}
+
+
+def _allowed_region(terms: Terms, run: RunRecord, prevalence: float) -> list[Json]:
+    """At each recall, the least precision that meets the floors, by the test that judges runs."""
+    floors = _floors(terms, run)
+    if not floors:
+        return []
+    recall = np.linspace(floors.get("min_recall") or 1e-6, 1, 120)
+
+    def allowed(precision: Floats) -> Any:
+        hits = prevalence * recall
+        false_alarms = hits * (1 - precision) / precision
+        cells = Cells(hits, false_alarms, prevalence - hits, 1 - prevalence - false_alarms)
+        return np.all([holds(f, b, cells.floor_value(f, terms)) for f, b in floors.items()], 0)
+
+    low, high = np.zeros_like(recall), np.ones_like(recall)
+    possible = allowed(high)
+    for _ in range(20):
+        middle = (low + high) / 2
+        low, high = np.where(allowed(middle), (low, middle), (middle, high))
+    return [_area(recall[possible].tolist(), high[possible].tolist())] if possible.any() else []
+
+
+def _area(recalls: Sequence[float], least: Sequence[float]) -> Json:
+    return {
+        "type": "scatter",
+        "mode": "lines",
+        "x": draw.numbers([*recalls, recalls[-1], recalls[0], recalls[0]]),
+        "y": draw.numbers([*least, 1, 1, least[0]]),
+        "fill": "toself",
+        "fillcolor": draw.ALLOWED.colour,
+        "line": {"color": draw.OTHERS.colour, "width": 1},
+        "hoverinfo": "skip",
+    }

@@ -1,0 +1,114 @@
+"""What the candidates would do in deployment, and what was seen there."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from evallog.comparison.field import Candidate
+from evallog.comparison.operations import OBSERVED, compare_observation, run_cells
+from evallog.metrics.cells import Cells, Value
+from evallog.predictions import Floats
+from evallog.records import Json
+from evallog.report.blocks import Grid, Heading, Text
+from evallog.report.comparison_view import deployment_blocks
+from evallog.report.page import drawing as draw
+from evallog.report.page.dossier import Dossier, Standing
+from evallog.report.page.parts import Chart, Figure, Fold, Part
+from evallog.report.views import ASSUMPTION, observation_blocks
+from evallog.wording import amount, counted, listed, percent, quoted, rate
+
+_MOST_CANDIDATES = 12
+_IN_FULL = 2
+_MOST_OBSERVATIONS = 100
+
+
+def prevalence(standing: Standing) -> Iterator[Part]:
+    terms, first = standing.terms, standing.featured[0].run
+    stated = (terms.deploy_prevalence, terms.events_per_day, terms.cost_fn)
+    measured = standing.comparison["prevalence"]
+    if all(each is None for each in stated) or not 0 < (measured or 0) < 1:
+        return
+    yield Text(f"What each would do if positives were rarer or commoner. {ASSUMPTION}")
+    if not first.binary:
+        yield Text(
+            f"Alerts are predictions of the rarest class, {quoted(first.classes[first.focus])}."
+        )
+    events, unit = (
+        terms.events_per_day or 1000,
+        "a day" if terms.events_per_day else "in 1,000 events",
+    )
+    alerts = _against_prevalence(standing, lambda cells: cells.alerts * events)
+    if terms.max_alerts_per_day:
+        draw.add_rule(alerts, "y", terms.max_alerts_per_day, "capacity", "left", "solid")
+    charts = [Chart("alerts", f"Alerts {unit}", alerts)]
+    if standing.first.metric("expected_cost") is not None:
+        as_they_are = replace(terms, deploy_prevalence=None)
+        cost = _against_prevalence(standing, lambda c: c.expected_cost(as_they_are) * events)
+        charts.append(Chart("cost", f"Cost {unit}", cost))
+    key = [(each.name, each.look) for each in standing.featured]
+    caption = "Means over seeds, each at its own threshold."
+    yield Figure(charts, key, caption + standing.only_some(standing.featured))
+    rows = [standing.rows[each] for each in standing.foremost(_MOST_CANDIDATES)]
+    yield from (block for block in deployment_blocks(rows) if isinstance(block, Grid))
+
+
+def _projected(candidate: Candidate, at: Floats, quantity: Callable[[Cells], Value]) -> Value:
+    return np.mean([quantity(run_cells(run).at(at)) for run in candidate.runs], axis=0)
+
+
+def _against_prevalence(standing: Standing, quantity: Callable[[Cells], Value]) -> Json:
+    measured, planned = standing.comparison["prevalence"], standing.terms.deploy_prevalence
+    marked = planned or measured
+    least, most = sorted((marked, measured))
+    grid = np.geomspace(least / 5, min(most * 3, (1 + most) / 2), 41)
+    data = []
+    for each in reversed(standing.featured):
+        tip = draw.hover(each.name) + "<br>%{y:,.4~r} at %{x:.3~p}"
+        data.append(draw.line(grid, _projected(each.candidate, grid, quantity), each.look, tip))
+        there = _projected(each.candidate, np.array([marked]), quantity)
+        told = amount(draw.numbers(there)[0])
+        data.append(draw.marks([marked], there, each.look, [draw.hover(each.name, told)], 10))
+    steps = [step * 10.0**power for power in range(-12, 0) for step in (1, 2, 5)]
+    inside = [each for each in steps if grid[0] <= each <= grid[-1]]
+    ticks = {each: percent(each) for each in inside[:: 1 + len(inside) // 6]}
+    x = draw.log_axis("prevalence", grid[0], grid[-1], ticks)
+    drawn = draw.figure(data, x, draw.axis("", rangemode="tozero"), 310)
+    if planned:
+        draw.add_rule(drawn, "x", planned, "deployed", "right" if planned <= measured else "left")
+    split = standing.field.split
+    draw.add_rule(drawn, "x", measured, split, "left" if marked <= measured else "right")
+    return drawn
+
+
+def observations(dossier: Dossier) -> Iterator[Part]:
+    """Newest first."""
+    case = dossier.case
+    every = case.events("observation")
+    runs = {run.id: (run, case.terms(run)) for run in case.ledger.runs}
+    seen = [
+        compare_observation(*runs[facts["run_id"]], facts) | {"note": facts.get("note")}
+        for facts in reversed(every[-_MOST_OBSERVATIONS:])
+    ]
+    for each in seen[:_IN_FULL]:
+        yield Heading(f"{each['model']}, run {each['run']}, on {each['recorded_at'][:10]}")
+        counts = listed(f"{amount(each[n])} {n}" for n in OBSERVED[:-1] if each[n] is not None)
+        period = f" in {counted(each['days'], 'day')}" if each["days"] else ""
+        yield Text(f"{counts}{period}. {each['note'] or ''}".strip())
+        yield from (block for block in observation_blocks(each) if not isinstance(block, Heading))
+    if earlier := seen[_IN_FULL:]:
+        header = ["recorded", "run", "alert rate", "expected", "recall", "expected", "precision"]
+        title = counted(len(earlier), "earlier observation")
+        title += f", of {len(every) - _IN_FULL:,}" * (len(seen) < len(every))
+        yield Fold(title, [Grid(header, list(map(_observation_row, earlier)), (1,))])
+
+
+def _observation_row(seen: Json) -> list[str]:
+    observed, expected = seen["observed"], seen["expected"]
+    return [
+        seen["recorded_at"][:10],
+        f"{seen['model']} {seen['run']}",
+        *(percent(each["alert_rate"]) for each in (observed, expected)),
+        *(rate(each["recall"]) for each in (observed, expected)),
+        rate(observed["precision"]),
+    ]

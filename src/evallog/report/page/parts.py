@@ -1,0 +1,111 @@
+"""What a page is made of, besides the blocks that every result has. All text here is plain."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from evallog.records import Json
+from evallog.report.blocks import Block
+
+
+class Look(NamedTuple):
+    """How one series is drawn. Dash and symbol say again what the colour says."""
+
+    colour: str
+    dash: str = ""
+    symbol: str = ""
+
+
+class Chart(NamedTuple):
+    name: str
+    # Also what a screen reader says.
+    title: str
+    # Plotly's `data` and `layout`.
+    figure: Json
+
+
+class Figure(NamedTuple):
+    """Charts that stand side by side and share a key."""
+
+    charts: Sequence[Chart]
+    key: Sequence[tuple[str, Look]]
+    caption: str
+
+
+class Fold(NamedTuple):
+    """Closed on a screen; open in print and in Markdown."""
+
+    title: str
+    blocks: Sequence[Block]
+
+
+class Tile(NamedTuple):
+    name: str
+    value: str
+    remark: str
+
+
+class Tiles(NamedTuple):
+    title: str
+    tiles: Sequence[Tile]
+
+
+class Quote(NamedTuple):
+    text: str
+    source: str
+
+
+class Finding(NamedTuple):
+    severity: str
+    rule: str
+    details: Sequence[str]
+    advice: str
+
+
+class MatrixRow(NamedTuple):
+    name: str
+    # Each count, and its share of the row.
+    cells: Sequence[tuple[str, float]]
+    recall: str
+
+
+class Matrix(NamedTuple):
+    title: str
+    remark: str
+    columns: Sequence[str]
+    rows: Sequence[MatrixRow]
+
+
+class Matrices(NamedTuple):
+    matrices: Sequence[Matrix]
+
+
+class Event(NamedTuple):
+    when: str
+    by: str
+    kind: str
+    summary: str
+
+
+class Timeline(NamedTuple):
+    events: Sequence[Event]
+
+
+class Code(NamedTuple):
+    text: str
+
+
+Part = Block | Figure | Fold | Tiles | Quote | Finding | Matrices | Timeline | Code
+
+
+class Section(NamedTuple):
+    name: str
+    title: str
+    parts: Sequence[Part]
+
+
+class Page(NamedTuple):
+    experiment: str
+    verdict: str
+    # What stands beneath the verdict.
+    summary: Sequence[Part]
+    sections: Sequence[Section]

@@ -1,0 +1,205 @@
+"""The ranking, how it moves with β, and what accuracy hides."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from evallog.comparison.betas import fbeta_curve
+from evallog.comparison.field import Candidate
+from evallog.predictions import Floats
+from evallog.records import Json, direction
+from evallog.report.blocks import Grid, Text
+from evallog.report.comparison_view import beside_grid, pairs_grid, ranking_grid
+from evallog.report.page import drawing as draw
+from evallog.report.page.dossier import Standing
+from evallog.report.page.parts import Chart, Code, Figure, Fold, Look, Part
+from evallog.wording import counted, listed, rate, span
+
+_MOST_CHARTED = 12
+_MOST_LISTED = 200
+_MOST_LINES = 60
+# Crossovers further out than this would squeeze the part of the chart that matters.
+_WIDEST_BETAS = (0.1, 10.0)
+_SEED = Look(draw.INK, symbol="line-ns-open")
+_SWAP = Look(draw.INK, symbol="circle-open")
+
+
+def ranking(standing: Standing) -> Iterator[Part]:
+    result, shown = standing.comparison, standing.foremost(_MOST_CHARTED)
+    yield from _ranking_figure(standing, shown)
+    yield _ranking_table(standing, shown)
+    if rest := [each for each in standing.foremost(_MOST_LISTED) if each not in shown]:
+        others = len(standing.rows) - len(shown)
+        title = counted(len(rest), "more candidate") + f", of {others:,}" * (len(rest) < others)
+        yield Fold(title, [_ranking_table(standing, rest)])
+    names = {each.name for each in shown}
+    if pairs := [pair for pair in result["pairs"] if {pair["a"], pair["b"]} <= names]:
+        yield Fold("Differences, pair by pair", [pairs_grid(pairs)])
+    yield from (Text(note, "info") for note in result["notes"])
+    for item in result["left_out"][:_MOST_CHARTED]:
+        runs = counted(item["runs"], "run")
+        yield Text(f"Left out: {runs} of {listed(item['models'], 4)}, {item['reason']}.", "quiet")
+        yield Code(item["see"])
+    if more := result["left_out"][_MOST_CHARTED:]:
+        yield Text(f"Also left out: {counted(sum(i['runs'] for i in more), 'run')}.", "quiet")
+
+
+def _ranking_table(standing: Standing, shown: Sequence[Candidate]) -> Grid:
+    grid = ranking_grid(standing.comparison, [standing.rows[each] for each in shown])
+    rows = [[str(standing.places[each]), *row] for each, row in zip(shown, grid.rows, strict=True)]
+    return Grid(["#", *grid.header], rows, (1,))
+
+
+def _ranking_figure(standing: Standing, shown: Sequence[Candidate]) -> Iterator[Figure]:
+    if all(each.value is None for each in shown):
+        return
+    data = []
+    for at, candidate in enumerate(shown):
+        row, look = standing.rows[candidate], standing.look_of(candidate)
+        if candidate.missed_floors:
+            look = look._replace(symbol=f"{look.symbol}-open")
+        seeds = row["seed_values"] if len(row["seeds"]) > 1 else []
+        tips = [
+            draw.hover(f"seed {s}: {rate(v)}") for s, v in zip(row["seeds"], seeds, strict=False)
+        ]
+        tip = draw.hover(candidate.name, f"{rate(row['value'])} {span(row['interval'])}")
+        height = at - 0.1 * bool(seeds)
+        data += [
+            draw.bars([(row["interval"], height)], look.colour, 2.5),
+            draw.marks(seeds, [at + 0.24] * len(seeds), _SEED, tips, 6),
+            draw.marks([row["value"]], [height], look, [tip], 12),
+        ]
+    better = "higher" if direction(standing.terms.metric) > 0 else "lower"
+    x = draw.axis(f"{standing.metric} ({better} is better)", tickangle=0)
+    x["range"] = _with_room([value for trace in data for value in trace["x"] if value is not None])
+    drawn = draw.rows_figure(data, x, _numbered(standing, shown), 42)
+    key = [("mean, with its 95% interval", Look(draw.INK, "solid", "circle"))]
+    key += [("one seed", _SEED)] * any(len(each.runs) > 1 for each in shown)
+    key += [("hollow: misses a floor", _SWAP)] * any(each.missed_floors for each in shown)
+    caption = "An interval allows for the luck of the rows and, given several, of the seeds."
+    if len(shown) > 1 and standing.comparison["paired"]:
+        caption += " Candidates share their rows, so two can differ clearly and yet overlap here."
+    title = f"{standing.metric} on {standing.field.split}"
+    yield Figure([Chart("ranking", title, drawn)], key, caption + standing.only_some(shown))
+
+
+def _with_room(values: Sequence[float]) -> list[float]:
+    """An interval that touched the chart's edge would look cut off."""
+    room = 0.06 * (max(values) - min(values)) or 0.05
+    return [min(values) - room, max(values) + room]
+
+
+def _numbered(standing: Standing, shown: Sequence[Candidate]) -> list[str]:
+    """The place tells apart two long names that are cut alike."""
+    return [f"{standing.places[each]}. {each.name}" for each in shown]
+
+
+def betas(standing: Standing) -> Iterator[Part]:
+    featured, beta = standing.featured, standing.terms.beta
+    if all(each.candidate.metric("fbeta") is None for each in featured):
+        return
+    by_name = {each.name: each.candidate for each in featured}
+    swaps = [
+        pair
+        for pair in standing.comparison["pairs"]
+        if pair["crossover_beta"] is not None and pair["a"] in by_name and pair["b"] in by_name
+    ]
+    if len(standing.rows) > 1:
+        yield Text(_swap_sentence(standing))
+    near = [p for p in swaps if _WIDEST_BETAS[0] <= p["crossover_beta"] <= _WIDEST_BETAS[1]]
+    marked = [0.4, 4, beta, *(pair["crossover_beta"] for pair in near)]
+    grid = np.geomspace(min(marked) / 1.6, max(marked) * 1.6, 61)
+    others = [each for each in standing.foremost(_MOST_LINES) if each.name not in by_name]
+    data = [_beta_line(each, grid, draw.OTHERS, 0.7) for each in others]
+    for each in reversed(featured):
+        value = each.candidate.metric("fbeta")
+        data.append(_beta_line(each.candidate, grid, each.look, 2.2))
+        data.append(draw.marks([beta], [value], each.look, [draw.hover(each.name, rate(value))]))
+    data.append(_swap_marks(near, by_name))
+    ticks = {each: f"{each:g}" for each in (0.1, 0.25, 0.5, 1, 2, 4, 10)}
+    x = draw.log_axis(
+        "← precision counts more · β · recall counts more →", grid[0], grid[-1], ticks
+    )
+    drawn = draw.figure(data, x, draw.axis("F-beta"), 360)
+    draw.add_rule(drawn, "x", beta, f"plan: β = {beta:g}")
+    key = [(each.name, each.look) for each in featured]
+    key += [(counted(len(others), "other"), draw.OTHERS._replace(symbol=""))] * bool(others)
+    key += [("crossover", _SWAP)] * bool(near)
+    caption = "Each run keeps its own threshold; only β moves. Lines are means over seeds."
+    caption += standing.only_some([*featured, *others])
+    yield Figure([Chart("beta", "F-beta against β", drawn)], key, caption)
+    rows = [standing.rows[each] for each in standing.foremost(_MOST_CHARTED)]
+    yield Fold("F-beta in numbers", [beside_grid(rows)])
+
+
+def _beta_line(candidate: Candidate, grid: Floats, look: Look, width: float) -> Json:
+    tip = draw.hover(candidate.name) + "<br>%{y:.3f} at β %{x:.2f}"
+    return draw.line(grid, fbeta_curve(candidate, grid), look, tip, width)
+
+
+def _swap_marks(swaps: Sequence[Json], by_name: dict[str, Candidate]) -> Json:
+    places = [pair["crossover_beta"] for pair in swaps]
+    heights = [fbeta_curve(by_name[p["a"]], [p["crossover_beta"]])[0] for p in swaps]
+    tips = [draw.hover(p["a"], p["b"], f"swap at β {p['crossover_beta']:.3f}") for p in swaps]
+    trace = draw.marks(places, heights, _SWAP, tips, 10)
+    if len(swaps) > 3:
+        return trace
+    labels = [f"{each:.2f}" for each in places]
+    return trace | {"mode": "markers+text", "text": labels, "textposition": "top center"}
+
+
+def _swap_sentence(standing: Standing) -> str:
+    """The nearest β on each side of the plan's at which the leader changes places with another."""
+    first, beta = standing.first.name, standing.terms.beta
+    swaps = sorted(
+        (pair["crossover_beta"], pair["b"] if pair["a"] == first else pair["a"])
+        for pair in standing.comparison["pairs"]
+        if pair["crossover_beta"] is not None and first in (pair["a"], pair["b"])
+    )
+    nearest = [each for each in swaps if each[0] < beta][-1:]
+    nearest += [each for each in swaps if each[0] >= beta][:1]
+    if not nearest:
+        return f"By F-beta, {first} keeps its place at every β."
+    told = listed(f"with {name} at β = {place:.3g}" for place, name in nearest)
+    return f"The order depends on β: {first} changes places {told}. The plan's is {beta:g}."
+
+
+def accuracy(standing: Standing) -> Iterator[Part]:
+    shown = [c for c in standing.foremost(_MOST_CHARTED) if c.metric("accuracy") is not None]
+    details = standing.featured[0].details
+    baseline = details["majority_baseline"]
+    if not shown or baseline is None:
+        return
+    chance = 1 / sum(bool(each["support"]) for each in details["classes"].values())
+    yield Text(
+        f"Always answering with the commonest class has an accuracy of {rate(baseline)}, and a "
+        f"balanced accuracy of {rate(chance)}."
+    )
+    looks = {
+        "accuracy": Look(draw.QUIET, symbol="square-open"),
+        "balanced accuracy": Look(draw.INK, symbol="diamond"),
+    }
+    pairs = [[standing.rows[c][name] for name in ("accuracy", "balanced_accuracy")] for c in shown]
+    data = [draw.bars(((pair, at) for at, pair in enumerate(pairs)), draw.OTHERS.colour, 1.5)]
+    for (name, look), values in zip(looks.items(), zip(*pairs, strict=True), strict=True):
+        tips = [draw.hover(c.name, f"{name} {rate(v)}") for c, v in zip(shown, values, strict=True)]
+        data.append(draw.marks(values, range(len(shown)), look, tips, 10))
+    low = min(chance, *(value for pair in pairs for value in pair if value is not None))
+    x = draw.axis("", range=[low - 0.03, 1.02], tickangle=0)
+    drawn = draw.rows_figure(data, x, _numbered(standing, shown), 36)
+    draw.add_rule(
+        drawn,
+        "x",
+        baseline,
+        f"baseline {rate(baseline)}",
+        "right" if baseline > (1 + low) / 2 else "left",
+    )
+    caption = (
+        "Balanced accuracy is the mean of each class's recall, so a rare class counts in full."
+    )
+    if baseline - chance > 0.25:
+        draw.add_rule(drawn, "x", chance, "chance", "left")
+    chart = Chart("accuracy", "Accuracy and balanced accuracy", drawn)
+    yield Figure([chart], list(looks.items()), caption + standing.only_some(shown))
+    rows = [[c.name, *map(rate, [*pair, baseline])] for c, pair in zip(shown, pairs, strict=True)]
+    yield Fold("Accuracy in numbers", [Grid(["candidate", *looks, "baseline"], rows)])

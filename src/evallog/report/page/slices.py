@@ -1,0 +1,220 @@
+"""Where the mistakes fall: by class, and by group."""
+
+import heapq
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from evallog.comparison.details import run_details
+from evallog.metrics.tally import Tally
+from evallog.records import Json
+from evallog.report.blocks import Grid, Heading, Text
+from evallog.report.comparison_view import group_blocks
+from evallog.report.page import drawing as draw
+from evallog.report.page.dossier import Featured, Standing
+from evallog.report.page.parts import Chart, Figure, Fold, Matrices, Matrix, MatrixRow, Part
+from evallog.values import defined
+from evallog.wording import amount, counted, percent, rate, span
+
+_WIDEST_TABLE = 8
+_WIDEST_HEATMAP = 40
+_MOST_ROWS = 12
+# More marks than this in one row of a chart run together.
+_MOST_IN_A_ROW = 3
+
+# A rate and its interval.
+Estimate = tuple[float | None, Sequence[float] | None]
+
+
+def classes(standing: Standing) -> Iterator[Part]:
+    counted_out = [each for each in standing.featured if each.run.confusion is not None]
+    if not counted_out:
+        return
+    first = counted_out[0]
+    shown = counted_out if first.run.binary else counted_out[:_MOST_IN_A_ROW]
+    if all(len(each.run.classes) <= _WIDEST_TABLE for each in shown):
+        yield Matrices([_matrix(each) for each in shown])
+        shading = "One run of each candidate. Shading is each cell's share of its row."
+        yield Text(shading + standing.only_some(shown), "quiet")
+    else:
+        yield from _heatmap(first)
+        yield from _most_confused(first)
+    if not first.run.binary:
+        yield from _recall_by_class(standing, shown)
+
+
+def _matrix(each: Featured) -> Matrix:
+    run, by_class = each.run, each.details["classes"]
+    weights = {(true, predicted): weight for true, predicted, weight, _ in run.measurement.cells}
+    order = [1, 0] if run.binary else range(len(run.classes))
+    names = ["negative", "positive"] if run.classes == ["0", "1"] else run.classes
+    rows = []
+    for true in order:
+        own = by_class.get(run.classes[true])
+        if own and own["support"]:
+            counts = [weights.get((true, predicted), 0) for predicted in order]
+            cells = [(amount(count), count / own["support"]) for count in counts]
+            rows.append(MatrixRow(names[true], cells, rate(own["recall"])))
+    return Matrix(each.name, each.run_name, [names[at] for at in order], rows)
+
+
+def _heatmap(each: Featured) -> Iterator[Part]:
+    confusion, by_class = each.run.confusion, each.details["classes"]
+    if confusion is None or len(by_class) > _WIDEST_HEATMAP:
+        return
+    names = list(by_class)
+    counts = [[confusion.get(true, {}).get(predicted, 0) for predicted in names] for true in names]
+    trace = {
+        "type": "heatmap",
+        "z": [draw.numbers(c / sum(row) if c else None for c in row) for row in counts],
+        "hovertext": [
+            [
+                draw.hover(f"actual {true}", f"predicted {predicted}", amount(n)) if n else ""
+                for predicted, n in zip(names, row, strict=True)
+            ]
+            for true, row in zip(names, counts, strict=True)
+        ],
+        "hoverinfo": "text",
+        "hoverongaps": False,
+        "colorscale": [[0, "#eef4f9"], [0.2, "#9cc5e0"], [1, "#004a75"]],
+        "zmin": 0,
+        "zmax": 1,
+        "showscale": False,
+        "xgap": 1,
+        "ygap": 1,
+    }
+    # Columns go by number: at a phone's width there is no room for their names.
+    numbered = [draw.clipped(f"{at}. {name}", 18) for at, name in enumerate(names, 1)]
+    ticks = range(0, len(names), math.ceil(len(names) / 10))
+    x = draw.axis("predicted", tickvals=list(ticks), ticktext=[str(at + 1) for at in ticks])
+    x |= {"showgrid": False, "tickangle": 0, "range": [-0.5, len(names) - 0.5]}
+    drawn = draw.figure([trace], x, draw.rows_axis(numbered, 36), 80 + 19 * len(names))
+    caption = (
+        f"{each.name}, {each.run_name}. Rows are actual classes, lowest recall first; the darker a "
+        "cell, the larger its share of its row."
+    )
+    yield Figure([Chart("confusion", "Confusion matrix", drawn)], [], caption)
+
+
+def _most_confused(each: Featured) -> Iterator[Part]:
+    names, by_class = each.run.classes, each.details["classes"]
+    errors = (cell for cell in each.run.measurement.cells if cell[0] != cell[1])
+    rows = [
+        [names[true], names[said], amount(count), percent(count / by_class[names[true]]["support"])]
+        for true, said, count, _ in heapq.nlargest(8, errors, key=lambda cell: cell[2])
+    ]
+    if rows:
+        yield Heading(f"The commonest mistakes of {each.name}")
+        yield Grid(["actual", "predicted", "rows", "of its class"], rows, (0, 1))
+
+
+def _recall_by_class(standing: Standing, shown: Sequence[Featured]) -> Iterator[Part]:
+    present = {n: c for n, c in shown[0].details["classes"].items() if c["support"]}
+    names = list(present)[:_MOST_ROWS]
+    estimates: dict[Featured, list[Estimate]] = {}
+    for each in shown:
+        found = [each.details["classes"].get(name, {}) for name in names]
+        estimates[each] = [(one.get("recall"), one.get("recall_interval")) for one in found]
+    drawn = _dots(names, estimates, "recall")
+    if standing.terms.min_recall:
+        draw.add_rule(drawn, "x", standing.terms.min_recall, "floor")
+    which = (
+        "Every class" if len(names) == len(present) else f"{len(names)} of {len(present):,} classes"
+    )
+    caption = f"{which}, from the lowest recall of {shown[0].name} up, with 95% intervals."
+    key = [(each.name, each.look._replace(dash="")) for each in shown]
+    yield Figure([Chart("classes", "Recall by class", drawn)], key, caption)
+    rows = [
+        [name, amount(present[name]["support"]), *(_told(estimates[e][at]) for e in shown)]
+        for at, name in enumerate(names)
+    ]
+    header = ["class", "support", *(each.name for each in shown)]
+    yield Fold(f"Recall by class in numbers: {which.lower()}", [Grid(header, rows)])
+
+
+def _told(estimate: Estimate) -> str:
+    return rate(estimate[0]) + (f" {span(estimate[1])}" if estimate[1] else "")
+
+
+def _dots(
+    names: Sequence[str], estimates: Mapping[Featured, Sequence[Estimate]], metric: str
+) -> Json:
+    """A row for each name, and in it each candidate's rate with its interval."""
+    data = []
+    for place, (each, found) in enumerate(estimates.items()):
+        shift = (place - (len(estimates) - 1) / 2) * 0.8 / len(estimates)
+        heights = [at + shift for at in range(len(names))]
+        values, ends = zip(*found, strict=True)
+        tips = [draw.hover(each.name, n, _told(e)) for n, e in zip(names, found, strict=True)]
+        data.append(draw.bars(zip(ends, heights, strict=True), each.look.colour, 1.5))
+        data.append(draw.marks(values, heights, each.look, tips, 9))
+    return draw.rows_figure(data, draw.rate_axis(metric), names, max(34, 15 * len(estimates)))
+
+
+def groups(standing: Standing) -> Iterator[Part]:
+    grouped = [each for each in standing.featured if each.run.groups]
+    if not grouped:
+        return
+    told = list(group_blocks(standing.comparison))
+    if collapses := [block for block in told if isinstance(block, Text)]:
+        yield from collapses
+        yield Text("A collapse is told by the candidate's worst seed.", "quiet")
+    columns = dict.fromkeys(column for each in grouped for column in each.run.groups)
+    for number, column in enumerate(columns, 1):
+        shown = [each for each in grouped if column in each.run.groups][:_MOST_IN_A_ROW]
+        yield Heading(f"By {column}")
+        yield from _column(standing, shown, column, f"groups-{number}")
+    if reversals := [block for block in told if isinstance(block, Grid)]:
+        yield Fold("Groups in which the order reverses", reversals)
+
+
+def _weakest(standing: Standing, shown: Sequence[Featured], column: str) -> list[str]:
+    """Collapses first, since a tiny group can have the lowest recall by chance alone."""
+    collapsed = {c["value"] for c in standing.comparison["collapses"] if c["column"] == column}
+    lowest: dict[str, float] = {}
+    for each in shown:
+        for value, measurement in each.run.groups[column].items():
+            tally = Tally.of(measurement, len(each.run.classes))
+            recall = defined(tally.metric("recall", standing.terms))
+            lowest[value] = min(lowest.get(value, math.inf), math.inf if recall is None else recall)
+    return sorted(lowest, key=lambda value: (value not in collapsed, lowest[value]))
+
+
+def _column(
+    standing: Standing, shown: Sequence[Featured], column: str, name: str
+) -> Iterator[Part]:
+    every = _weakest(standing, shown, column)
+    values = every[:_MOST_ROWS]
+    labels = [value or "(empty)" for value in values]
+    measured: dict[Featured, Json] = {}
+    for each in shown:
+        own = each.run.groups[column]
+        narrowed = replace(each.run, groups={column: {v: own[v] for v in values if v in own}})
+        measured[each] = run_details(narrowed, standing.terms)["groups"][column]
+    charts = []
+    for metric in ("recall", "precision"):
+        estimates = {e: [_estimate(measured[e].get(v), metric) for v in values] for e in shown}
+        title = metric.title() if shown[0].run.binary else f"Macro {metric}"
+        charts.append(Chart(f"{name}-{metric}", title, _dots(labels, estimates, metric)))
+    which = "every group" if values == every else f"{len(values)} of {counted(len(every), 'group')}"
+    caption = f"One run of each candidate in {which}, weakest first, with 95% intervals."
+    key = [(each.name, each.look._replace(dash="")) for each in shown]
+    yield Figure(charts, key, caption + standing.only_some(shown))
+    rows = [
+        [
+            label,
+            each.name,
+            amount(group["support"]),
+            _told(_estimate(group, standing.terms.metric)),
+            *(rate(group["metrics"][metric]) for metric in ("recall", "precision")),
+        ]
+        for value, label in zip(values, labels, strict=True)
+        for each in shown
+        if (group := measured[each].get(value))
+    ]
+    header = [column, "candidate", "support", standing.metric, "recall", "precision"]
+    yield Fold(f"The numbers for {which}", [Grid(header, rows, (0, 1))])
+
+
+def _estimate(group: Json | None, metric: str) -> Estimate:
+    return (group["metrics"][metric], group["intervals"][metric]) if group else (None, None)
