@@ -5,6 +5,7 @@ to the row, so runs make the same mistakes, as real models do. Skill varies from
 """
 
 import argparse
+import functools
 import itertools
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -23,8 +24,9 @@ from evallog.protocol.submission import Submission
 from evallog.records import DataSet, PlanVersion, Terms
 
 PLAN = PlanVersion("simulated", 1, Terms(beta=2), "Simulated.")
-PREVALENCE, THRESHOLD, SKILL, GAP = 0.1, 1.7, 2.2, 0.4
-SEED_NOISE = {"steady": 0.02, "noisy": 0.2}
+PREVALENCE, THRESHOLD, SKILL, GAP, SHARED = 0.1, 1.7, 2.2, 0.4, 0.7
+# How much skill varies between seeds, for the first model and for the others.
+SEED_NOISE = {"steady": (0.02, 0.02), "noisy": (0.2, 0.2), "mixed": (0.2, 0.04)}
 above = np.vectorize(lambda z: 1 - NormalDist().cdf(z))
 
 
@@ -33,6 +35,13 @@ def true_value(skill, spread=0.0):
     nodes, weights = np.polynomial.hermite_e.hermegauss(15)
     cells = from_rates(PREVALENCE, above(THRESHOLD - skill - spread * nodes), above(THRESHOLD))
     return float(cells.fbeta(2) @ weights / weights.sum())
+
+
+@functools.cache
+def skill_for(skill, spread):
+    """The mean skill at which a model with this spread is exactly as good as a steady one."""
+    tried = np.linspace(skill - 0.1, skill + 0.1, 41)
+    return np.interp(true_value(skill), [true_value(each, spread) for each in tried], tried)
 
 
 @dataclass(frozen=True)
@@ -47,16 +56,16 @@ class Cell:
         labels = np.zeros(2, np.int16)
         while not labels.any():
             labels = (rng.random(int(self.positives / PREVALENCE)) < PREVALENCE).astype(np.int16)
-        shared = 0.7**0.5 * rng.normal(size=len(labels))
-        # With one seed the target is that seed's own value, so equal models have equal skill.
-        spread = SEED_NOISE[self.training] if self.seeds > 1 else 0.0
+        shared = SHARED**0.5 * rng.normal(size=len(labels))
         runs, kept, targets = [], {}, {}
         for model in map(str, range(self.models)):
-            skill = SKILL + gap * (model == "0")
+            # With one seed the target is that seed's own value, so equal models have equal skill.
+            spread = SEED_NOISE[self.training][model != "0"] if self.seeds > 1 else 0.0
+            skill = skill_for(SKILL + gap * (model == "0"), spread)
             targets[model] = true_value(skill, spread)
             for seed in range(self.seeds):
                 scores = rng.normal(skill, spread) * labels + shared
-                scores += 0.3**0.5 * rng.normal(size=len(labels))
+                scores += (1 - SHARED) ** 0.5 * rng.normal(size=len(labels))
                 key = f"{model}/{seed}"
                 kept[key] = Predictions(("0", "1"), labels, scores=scores)
                 runs.append(as_run(model, seed, key, kept[key]))
@@ -105,8 +114,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=200)
     repeats, rng = parser.parse_args().repeats, np.random.default_rng(2)
-    grid = itertools.product((10, 100, 1000), (1, 2, 5, 10), (2, 10), SEED_NOISE)
-    cells = [Cell(*each) for each in grid if each[1] > 1 or each[3] == "steady"]
+    kinds = [(1, "steady"), *itertools.product((2, 3, 10), SEED_NOISE)]
+    cells = [
+        Cell(positives, seeds, models, training)
+        for positives, (seeds, training), models in itertools.product(
+            (10, 30, 200, 1000), kinds, (2, 10)
+        )
+        if models == 2 or training != "mixed"
+    ]
 
     def row(cell):
         found = simulate(cell, repeats, rng)

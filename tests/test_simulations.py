@@ -33,6 +33,7 @@ def test_a_recall_floor_holds_with_its_confidence(positives):
     [
         (ranking.Cell(10, 1, 2, "steady"), 0),
         (ranking.Cell(100, 2, 4, "noisy"), 0),
+        (ranking.Cell(100, 3, 2, "steady"), 0.5),
         (ranking.Cell(1000, 3, 2, "steady"), 0.9),
     ],
 )

@@ -8,9 +8,10 @@ import numpy as np
 from evallog.comparison import betas, groups
 from evallog.comparison.field import Candidate, Field, differing_params, leader, mean
 from evallog.comparison.operations import deployment
-from evallog.comparison.resampling import Draws, Load, draw_candidates, seed_spread
+from evallog.comparison.resampling import Load, draw_candidates, seed_noise, seed_spread
 from evallog.metrics.draws import DEFAULT_DRAWS
-from evallog.metrics.intervals import interval, metric_range
+from evallog.metrics.intervals import SEED, interval, metric_range
+from evallog.predictions import Floats
 from evallog.records import Json, direction
 from evallog.values import plain
 from evallog.wording import amount, listed, metric_name, rate, span
@@ -37,8 +38,13 @@ class Ranking:
             return None, None
         low, high = metric_range(self.terms.metric)
         difference = first.value - second.value
-        drawn = self.draws[first].both - self.draws[second].both
-        return difference, interval(drawn, difference, (low - high, high - low))
+        by_rows, by_seeds = self._gap_draws(first, second)
+        return difference, interval(by_rows + by_seeds, difference, (low - high, high - low))
+
+    def _gap_draws(self, first: Candidate, second: Candidate) -> tuple[Floats, Floats]:
+        ours, theirs = self.draws[first], self.draws[second]
+        by_rows = ours.rows + ours.doubt - theirs.rows - theirs.doubt
+        return by_rows, seed_noise([first, second], len(by_rows), np.random.default_rng(SEED + 1))
 
     def beats(self, first: Candidate, second: Candidate) -> bool:
         ends = self.gap(first, second)[1]
@@ -182,7 +188,7 @@ class Ranking:
                 f"{self.metric}{caveat}.",
                 None,
             )
-        cause = _cause(self.draws[best], self.draws[rival])
+        cause = _cause(*self._gap_draws(best, rival))
         size = (
             min(len(best.runs), len(rival.runs))
             if cause == "seeds"
@@ -219,12 +225,9 @@ class Ranking:
         ]
 
 
-def _cause(first: Draws, second: Draws) -> str:
-    by_rows, by_seeds = (
-        np.ptp(np.nanquantile(gap, [0.025, 0.975]))
-        for gap in (first.rows - second.rows, first.seeds - second.seeds)
-    )
-    return "seeds" if by_seeds > by_rows else "positives"
+def _cause(by_rows: Floats, by_seeds: Floats) -> str:
+    rows, seeds = (np.ptp(np.nanquantile(gap, [0.025, 0.975])) for gap in (by_rows, by_seeds))
+    return "seeds" if seeds > rows else "positives"
 
 
 def _why_unpaired(candidate: Candidate) -> str:

@@ -17,6 +17,9 @@ from evallog.records import DataSet, RunRecord
 
 Load = Callable[[DataSet], Predictions | None]
 
+# A gap rests on the few rows where two runs disagree, so their half rows must vary more there.
+_DOUBT = 0.7
+
 
 @dataclass(frozen=True, eq=False)
 class Draws:
@@ -25,6 +28,8 @@ class Draws:
     # What other seeds might have added to that mean. Zeros with one seed.
     seeds: Floats
     paired: bool
+    # What `rows` needs besides, to be taken from another candidate's. Zeros if unpaired.
+    doubt: Floats
 
     @property
     def both(self) -> Floats:
@@ -111,22 +116,24 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
         paired = patterns is not None and candidate.runs[0].id in shared.decided
         if patterns is not None and paired:
             tallies = [patterns.tally(shared.decided[run.id]) for run in candidate.runs]
-            rows = _paired(candidate, tallies, patterns.prior(rng))
+            rows, doubt = _paired(candidate, tallies, patterns.prior(rng))
         else:
-            rows = _unpaired(candidate, draws, rng)
-        drawn.append(Draws(rows, _seed_noise(candidate, draws, rng), paired))
+            rows, doubt = _unpaired(candidate, draws, rng), np.zeros(draws)
+        drawn.append(Draws(rows, seed_noise([candidate], draws, rng), paired, doubt))
     return drawn
 
 
-def _paired(candidate: Candidate, tallies: list[Tally], prior: Tally) -> Floats:
+def _paired(candidate: Candidate, tallies: list[Tally], prior: Tally) -> tuple[Floats, Floats]:
     """Each candidate has half rows of its own: two that agree on every row may yet differ."""
     terms = candidate.terms
     by_seed = [
         metric_draws(terms.metric, terms, point, bare, added(bare, prior))
         for point, bare in zip(candidate.tallies, tallies, strict=True)
     ]
-    averaged: Floats = np.mean(by_seed, axis=0)
-    return averaged
+    first = tallies[0]
+    pull = added(first, prior).metric(terms.metric, terms) - first.metric(terms.metric, terms)
+    pull = np.nan_to_num(pull)
+    return np.mean(by_seed, axis=0), _DOUBT * (pull - pull.mean()) * first.binary
 
 
 def _unpaired(candidate: Candidate, draws: int, rng: np.random.Generator) -> Floats:
@@ -151,10 +158,18 @@ def seed_spread(candidate: Candidate) -> float | None:
     return float(by_seed.std(ddof=1))
 
 
-def _seed_noise(candidate: Candidate, draws: int, rng: np.random.Generator) -> Floats:
-    """Student's t, since a few seeds also leave their own spread uncertain."""
-    spread, seeds = seed_spread(candidate), len(candidate.runs)
-    if spread is None:
+def seed_noise(candidates: Sequence[Candidate], draws: int, rng: np.random.Generator) -> Floats:
+    """What other seeds might have added to one candidate's mean, or to the gap between two.
+
+    Student's t, since a few seeds also leave their own spread uncertain.
+    """
+    spread = [(sd, len(each.runs)) for each in candidates if (sd := seed_spread(each))]
+    if not spread:
         return np.zeros(draws)
-    noise: Floats = rng.standard_t(seeds - 1, draws) * spread / np.sqrt(seeds)
+    deviations, seeds = np.array(spread).T
+    variances = deviations**2 / seeds
+    welch = 1 / ((variances / variances.sum()) ** 2 / (seeds - 1)).sum()
+    # Welch's degrees of freedom alone crown equals too often where few seeds differ in noise.
+    freedom = (welch + seeds.min() - 1) / 2
+    noise: Floats = rng.standard_t(freedom, draws) * np.sqrt(variances.sum())
     return noise
