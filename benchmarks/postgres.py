@@ -16,6 +16,12 @@ def server_programs():
     return next((each for each in folders if (each / "pg_ctl").exists()), None)
 
 
+def _memory():
+    """Each database is hundreds of files, which a disk is slow to make and remove."""
+    roomy = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 * 2**30
+    return "/dev/shm" if roomy else None
+
+
 def database_name(url):
     return url.partition("@/")[2].partition("?")[0]
 
@@ -24,7 +30,9 @@ class Postgres:
     """With `durable`, commits are flushed to disk as on a real server."""
 
     def __init__(self, durable=False):
-        self.folder = Path(tempfile.mkdtemp(prefix="evallog-pg-"))
+        self.folder = Path(
+            tempfile.mkdtemp(prefix="evallog-pg-", dir=None if durable else _memory())
+        )
         self.data = self.folder / "data"
         self._durable = durable
         # The server will not run as root.

@@ -1,7 +1,7 @@
 """`list`: runs filtered, sorted and cut by the database, from the typed table alone."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,20 +66,33 @@ def list_runs(reader: Reader, listing: Listing) -> tuple[list[str], list[Any]]:
     """The names of the columns, and the rows."""
     postgres = reader.connection.dialect.name == "postgresql"
     query = _filtered(listing, postgres)
-    key = None
-    if listing.sort:
-        key = where.field_name(text(listing.sort, "--sort").removeprefix("-"), "--sort")
-        query = _sorted(query, key, listing, postgres)
-    query = query.order_by(runs.c.entry.desc())
-    # Validation scores are optimistic, so they are never ranked among test scores.
-    ranked = ["test", "validation"] if key in METRICS else [None]
     rows: list[Any] = []
-    for split in [listing.split] if listing.split else ranked:
-        part = query.where(runs.c.split == split) if split else query
+    for part in _in_order(query, listing, postgres):
         room = None if listing.limit is None else listing.limit - len(rows)
-        if room != 0:
-            rows += reader.connection.execute(part.limit(room)).all()
+        if room == 0:
+            break
+        rows += reader.connection.execute(part.order_by(runs.c.entry.desc()).limit(room)).all()
     return list(query.selected_columns.keys()), rows
+
+
+def _in_order(query: Select[Any], listing: Listing, postgres: bool) -> Iterator[Select[Any]]:
+    """Queries whose rows, one after another, are the sorted list."""
+    if not listing.sort:
+        yield query
+        return
+    key = where.field_name(text(listing.sort, "--sort").removeprefix("-"), "--sort")
+    reverse = listing.sort.startswith("-")
+    if key not in METRICS:
+        yield _sorted(query, key, reverse, listing.until, postgres)
+        return
+    metric = runs.c[key]
+    order = metric.desc() if (direction(key) > 0) != reverse else metric.asc()
+    # Validation scores are optimistic, so they are never ranked among test scores.
+    for split in [listing.split] if listing.split else ["test", "validation"]:
+        part = query if listing.split else query.where(runs.c.split == split)
+        # NULLS LAST would say this in one query, but Postgres could not use the index for it.
+        yield part.where(metric.is_not(None)).order_by(order)
+        yield part.where(metric.is_(None))
 
 
 def _filtered(listing: Listing, postgres: bool) -> Select[Any]:
@@ -87,7 +100,7 @@ def _filtered(listing: Listing, postgres: bool) -> Select[Any]:
         raise limits.exceeded(f"--where can be given at most {_MOST_CONDITIONS} times.")
     retracted = where.is_retracted(listing.until)
     query: Select[Any] = select(runs, retracted.label("retracted"))
-    for name in ("experiment", "model"):
+    for name in ("experiment", "model", "split"):
         if (wanted := getattr(listing, name)) is not None:
             query = query.where(runs.c[name] == wanted)
     if listing.until is not None:
@@ -97,7 +110,9 @@ def _filtered(listing: Listing, postgres: bool) -> Select[Any]:
     return query.where(*(where.parse(each, listing.until, postgres) for each in listing.conditions))
 
 
-def _sorted(query: Select[Any], key: str, listing: Listing, postgres: bool) -> Select[Any]:
+def _sorted(
+    query: Select[Any], key: str, reverse: bool, until: int | None, postgres: bool
+) -> Select[Any]:
     group, _, setting = key.partition(".")
     if setting:
         table = where.SETTINGS[group].alias()
@@ -105,11 +120,10 @@ def _sorted(query: Select[Any], key: str, listing: Listing, postgres: bool) -> S
         spelled = func.nullif(table.c.value, "null", type_=table.c.value.type)
         columns: list[tuple[Any, bool]] = [(table.c.number, True), (spelled, False)]
     elif key == "retracted":
-        columns = [(where.is_retracted(listing.until), False)]
+        columns = [(where.is_retracted(until), False)]
     else:
         is_text = type(runs.c[key].type) is type(runs.c.model.type)
-        columns = [(runs.c[key], not is_text and direction(key) > 0 and key not in _LEAST_FIRST)]
-    reverse = str(listing.sort).startswith("-")
+        columns = [(runs.c[key], not is_text and key not in _LEAST_FIRST)]
     for column, descending in columns:
         ordered = where.bytewise(column, postgres)
         query = query.order_by(

@@ -31,6 +31,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 _CONDITION = re.compile(r"([^=!<>]+?)(<=|>=|!=|==|=|<|>|\sin(?=[\s(\[]))(.*)", re.I | re.S)
 _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]*?)\s*(?:,|\Z)""", re.S)
 _MOST_ITEMS = 500
+_AS_JSON = {"None": "null", "True": "true", "False": "false"}
 _EXAMPLE = 'Write it like "recall>=0.7", "params.depth=6" or "model in gbm,rf".'
 
 
@@ -70,8 +71,8 @@ def parse(text: str, until: int | None, postgres: bool) -> Condition:
     group, _, key = name.partition(".")
     if key:
         table = SETTINGS[group]
-        any_of = or_(false(), *(_setting(table, sign, item, postgres) for item in items))
-        return exists().where(table.c.entry == runs.c.entry, table.c.key == key, any_of)
+        matches = _setting(table, sign, items, postgres)
+        return exists().where(table.c.entry == runs.c.entry, table.c.key == key, matches)
     column = is_retracted(until) if name == "retracted" else runs.c[name]
     return or_(false(), *(_field(column, name, sign, _unquoted(item), postgres) for item in items))
 
@@ -94,24 +95,30 @@ def _ordered(column: Any, sign: str, value: Any, postgres: bool) -> Condition:
     return condition
 
 
-def _setting(table: Table, sign: str, item: str, postgres: bool) -> Condition:
-    text = _unquoted(item)
-    number = values.as_number(item)
+def _setting(table: Table, sign: str, items: list[str], postgres: bool) -> Condition:
     # A null param is undefined, and so matches only a search for null itself.
     known = table.c.value != "null"
-    if number is None:
-        spellings = {text, {"None": "null", "True": "true", "False": "false"}.get(item, text)}
-        if sign[0] in "<>":
-            return and_(known, _ordered(table.c.value, sign, text, postgres))
-        equal: Condition = table.c.value.in_(sorted(spellings))
-    elif sign[0] in "<>":
+    if sign[0] not in "<>":
+        equal = _is_one_of(table, items)
+        return and_(known, not_(equal)) if sign == "!=" else equal
+    if (number := values.as_number(items[0])) is not None:
         return _ordered(table.c.number, sign, number, postgres)
-    elif abs(number) >= 2**53 and item.lstrip("-").isdigit():
-        # Floats cannot tell such integers apart.
-        equal = table.c.value == item
-    else:
-        equal = and_(table.c.number.is_not(None), table.c.number == number)
-    return and_(known, not_(equal)) if sign == "!=" else equal
+    return and_(known, _ordered(table.c.value, sign, _unquoted(items[0]), postgres))
+
+
+def _is_one_of(table: Table, items: list[str]) -> Condition:
+    spellings: set[str] = set()
+    numbers: set[float] = set()
+    for item in items:
+        number = values.as_number(item)
+        # Floats cannot tell large integers apart, so those are compared as text.
+        if number is None or (abs(number) >= 2**53 and item.lstrip("-").isdigit()):
+            spellings |= {_unquoted(item), _AS_JSON.get(item, _unquoted(item))}
+        else:
+            numbers.add(number)
+    as_text = [table.c.value.in_(sorted(spellings))] if spellings else []
+    as_number = and_(table.c.number.is_not(None), table.c.number.in_(sorted(numbers)))
+    return or_(*as_text, as_number if numbers else false())
 
 
 def _field(column: Any, name: str, sign: str, item: str, postgres: bool) -> Condition:
