@@ -1,0 +1,1 @@
+"""Races, kills and faults on both databases: `python -m benchmarks.durability`."""
