@@ -140,7 +140,7 @@ class Archive:
             ours, version = header["format"] == FORMAT, header["version"]
         except (ValueError, LookupError, TypeError, RecursionError):
             ours, version = False, None
-        if not ours:
+        if not ours or not isinstance(version, int):
             raise InputError(
                 f"{self.path} is not a file that `evallog export` wrote. For a spreadsheet "
                 "of runs, use `evallog import-table`.",

@@ -14,7 +14,7 @@ from evallog.wording import listed, quoted, suggestion
 
 # Where several names fit, the earliest is taken.
 _DESCRIBING = {
-    "model": "model model_name model_type algorithm classifier estimator estimator_name "
+    "model": "model model_name model_type algorithm classifier estimator_name estimator "
     "run_name mlflow.runName name",
     "seed": "seed random_seed random_state",
     "test_set": "test_set test_set_name",

@@ -4,6 +4,7 @@ Left to itself, MLflow's client creates a store wherever it is pointed, migrates
 and reports its use to its makers.
 """
 
+import logging
 import os
 import re
 import shutil
@@ -26,9 +27,14 @@ _ALWAYS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
     "MLFLOW_ALLOW_FILE_STORE": "true",
+    # MLflow never lets go of an engine, and a pool would hold the store open.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
 # With MLflow's own settings, a mistyped address is retried for minutes.
 _UNLESS_SET = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
+_OTHER_SCHEMA = re.compile(
+    "read-only transaction|out-of-date database schema|locate revision|no such (table|column)"
+)
 
 
 class Tracker:
@@ -49,6 +55,7 @@ class Tracker:
             try:
                 uri, settings = self._prepare(stack)
                 stack.enter_context(_environment(settings))
+                stack.enter_context(_quiet("mlflow.store.db.utils"))
                 yield _client_class()(tracking_uri=uri, registry_uri=uri)
             except (Error, MemoryError):
                 raise
@@ -98,9 +105,10 @@ class Tracker:
         for secret in filter(None, [self._url.password, *secrets]):
             for spelled in (secret, unquote(secret), quote(secret, safe="")):
                 detail = detail.replace(spelled, "***")
-        if "read-only transaction" in detail or "out-of-date database schema" in detail:
+        if _OTHER_SCHEMA.search(detail):
             return (
-                f"{self.name} is not a store of the installed MLflow version, and was left "
+                f"{self.name} is no MLflow store, or is of another version than the installed "
+                "client. It was left "
                 "untouched. Install the version that wrote it, or run `mlflow db upgrade` on a "
                 "copy."
             )
@@ -157,6 +165,21 @@ def _client_class() -> Any:
             "mlflow-missing",
         ) from None
     return MlflowClient
+
+
+@contextmanager
+def _quiet(name: str) -> Iterator[None]:
+    """Word of migrating the copy would read as if the user's own store were being changed."""
+    logger = logging.getLogger(name)
+
+    def is_trouble(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING
+
+    logger.addFilter(is_trouble)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_trouble)
 
 
 @contextmanager
