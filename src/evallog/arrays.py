@@ -1,8 +1,9 @@
-"""Numbers between Arrow and numpy.
+"""Values between Arrow and numpy.
 
 Arrow's own conversions import pandas, which takes longer than reading a million rows.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,13 @@ def to_arrow(values: NDArray[Any]) -> Any:
     packed = np.ascontiguousarray(values)
     kind = pa.from_numpy_dtype(packed.dtype)
     return pa.Array.from_buffers(kind, len(packed), [None, pa.py_buffer(packed)])
+
+
+def text_array(cells: Sequence[str]) -> Any:
+    encoded = [cell.encode() for cell in cells]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(cells), buffers)
 
 
 def scramble(words: NDArray[np.uint64]) -> NDArray[np.uint64]:

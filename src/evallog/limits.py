@@ -24,3 +24,8 @@ def check_rows(rows: int, source: str, splits: int = 1) -> None:
             f"{source} is over the limit of {ROWS:,} rows a split. GROUP BY label and rounded "
             "score in Spark or the warehouse, and pass --count-col and --test-set."
         )
+
+
+def check_classes(classes: int) -> None:
+    if classes > CLASSES:
+        raise exceeded(f"{classes:,} classes are over the limit of {CLASSES:,}.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from evallog import limits
 from evallog.errors import InputError
-from evallog.inputs.cells import canonical_label, natural_order, spelling_key
+from evallog.inputs.cells import canonical_label, natural_order, near_twins, spelling_key
 from evallog.inputs.table import Column
 from evallog.predictions import Categories, Codes
 from evallog.values import as_number
@@ -69,18 +69,17 @@ def _usual_pair(names: Sequence[str]) -> tuple[str, str] | None:
 
 
 def _reject_near_twins(names: Sequence[str], columns: Sequence[Labels]) -> None:
-    first_with: dict[str, str] = {}
-    for name in names:
-        twin = first_with.setdefault(spelling_key(name), name)
-        if twin != name:
-            raise InputError(
-                f"Two labels differ only in case or punctuation: {_sighting(twin, columns)} and "
-                f"{_sighting(name, columns)}. Spell them alike, or rename one if they are two "
-                "classes."
-            )
+    if twins := near_twins(names):
+        raise InputError(
+            f"Two labels differ only in case or punctuation: {_sighting(twins[0], columns)} and "
+            f"{_sighting(twins[1], columns)}. Spell them alike, or rename one if they are two "
+            "classes."
+        )
 
 
-def _third_label(names: Sequence[str], columns: Sequence[Labels], why: str) -> InputError:
+def _third_label(
+    names: Sequence[str], columns: Sequence[Labels], why: str, otherwise: str
+) -> InputError:
     def size(name: str) -> int:
         holding = [each for each in columns if name in each.values]
         return sum(int((each.found.codes == each.values.index(name)).sum()) for each in holding)
@@ -90,7 +89,7 @@ def _third_label(names: Sequence[str], columns: Sequence[Labels], why: str) -> I
     return InputError(
         f"A two-class run ({why}) has a third label: {_sighting(stray, columns)}. The values are "
         f"{listed(map(quoted, names))}. Correct it, or pass --missing {quoted(stray)} "
-        "--drop-missing. For many classes give --prediction-col or --class-score."
+        f"--drop-missing. If there are many classes, {otherwise}."
     )
 
 
@@ -106,22 +105,24 @@ def resolve_classes(
     """(negative, positive), or the classes that occur followed by those that are only predicted."""
     occurring = sorted(_union(true), key=natural_order)
     names = _union(predicted, occurring)
-    names += [name for name in scored if name not in set(names)]
+    names = list(dict.fromkeys([*names, *scored]))
     columns = [*true, *predicted]
-    if len(names) > limits.CLASSES:
-        raise limits.exceeded(f"{len(names):,} classes are over the limit of {limits.CLASSES:,}.")
+    limits.check_classes(len(names))
     _reject_near_twins(names, columns)
     if len(occurring) < 2:
         raise one_class(true[0].column.source, occurring[0])
     if len(names) == 2:
         return _ordered_pair(names, positive, true[0].column.source)
-    if by_score or positive is not None:
-        raise _third_label(names, columns, "one score a row" if by_score else "--positive is given")
-    _reject_strays(names, occurring, columns)
-    only_predicted = [name for name in _union(predicted, occurring) if name not in set(occurring)]
-    if only_predicted:
+    if by_score:
+        raise _third_label(
+            names, columns, "one score a row", "give --prediction-col or --class-score"
+        )
+    if positive is not None:
+        raise _third_label(names, columns, "--positive is given", "leave --positive out")
+    _reject_strays(names, occurring, columns, scored)
+    if only_predicted := _union(predicted, occurring)[len(occurring) :]:
         notes.append(f"Predicted, but never a label: {listed(map(quoted, only_predicted))}.")
-    if odd := [name for name in names if spelling_key(name) in _LOOK_MISSING]:
+    if odd := [name for name in names if _looks_missing(name)]:
         notes.append(
             f"Taken as classes: {listed(map(quoted, odd))}. If they stand for missing values, "
             "pass --missing and --drop-missing."
@@ -129,15 +130,23 @@ def resolve_classes(
     return tuple(names)
 
 
-def _reject_strays(names: list[str], occurring: list[str], columns: Sequence[Labels]) -> None:
+def _looks_missing(name: str) -> bool:
+    return spelling_key(name) in _LOOK_MISSING or name == "\\N"
+
+
+def _reject_strays(
+    names: list[str], occurring: list[str], columns: Sequence[Labels], scored: Sequence[str]
+) -> None:
     """Catches what would turn two classes into many, or predictions into classes of their own."""
     pair = _usual_pair(occurring)
     others = [name for name in names if name not in (pair or ())]
-    if pair and len(others) <= 2:
-        words_among_numbers = pair[1] in ("1", "true") and all(as_number(n) is None for n in others)
-        missing = all(spelling_key(name) in _LOOK_MISSING for name in others)
-        if len(occurring) == 2 or words_among_numbers or missing:
-            raise _third_label(names, columns, f"the labels are {pair[0]} and {pair[1]}")
+    if pair and len(others) <= 2 and not set(others) <= set(scored):
+        words = pair[1] in ("1", "true") and all(as_number(name) is None for name in others)
+        # A word that the model predicts too, as in true, false and neither, is a class.
+        everywhere = all(name in column.values for name in others for column in columns)
+        if len(occurring) == 2 or (words and not everywhere) or all(map(_looks_missing, others)):
+            why = f"the labels are {pair[0]} and {pair[1]}"
+            raise _third_label(names, columns, why, "give a --class-score for each")
     for column in columns:
         if not set(column.values) & set(occurring):
             raise InputError(

@@ -1,18 +1,20 @@
 """CSV and TSV. Arrow reads a file with one row to each line; Python's csv reads any other."""
 
 import csv
+import re
 from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from evallog import limits, progress
+from evallog import progress
 from evallog.arrays import to_numpy
 from evallog.errors import InputError
-from evallog.inputs.files import File
+from evallog.inputs.files import BLOCK, File
 from evallog.inputs.table import (
     HEAD_ROWS,
     Place,
@@ -27,71 +29,83 @@ from evallog.inputs.table import (
 )
 
 _SEPARATORS = ",;\t|"
-_BLOCK = 4 * 2**20
-_TAIL = 2**16
+# numpy's savetxt writes its header as a comment.
+_COMMENT = re.compile(r"^# +(?=\w)")
 
 
-def delimited_table(file: File, wanted: Collection[str], splits: int) -> Table:
+def delimited_table(file: File, wanted: Collection[str]) -> Table:
     with file.text() as text:
-        head = list(islice((each for each in enumerate(text, 1) if each[1].strip()), HEAD_ROWS))
-    if not head:
-        raise InputError(f"{file.name} is empty.")
+        head = list(islice(text, 10 * HEAD_ROWS))
     # A column of long text that we do not even read must not stop us.
-    csv.field_size_limit(max(csv.field_size_limit(), 2**27))
-    by_separator = {
-        separator: best_header([(n, _split(line, separator)) for n, line in head], wanted)
-        for separator in _SEPARATORS
-    }
-    separator = max(by_separator, key=lambda each: header_merit(by_separator[each][1], wanted))
-    header_line, cells = by_separator[separator]
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    if not "".join(head).strip():
+        raise InputError(f"{file.name} is empty.")
+    separator, (header_line, cells) = _find_header(head, wanted)
     if "".join(cells).count("\x00") > len(cells):
         raise InputError(f"{file.name} is not UTF-8 text. If it is UTF-16, pass --encoding.")
-    below = [_split(line, separator) for n, line in head if n > header_line]
-    opening = next((line for n, line in head if n > header_line), "")
-    # R's write.table leaves the column of row names out of the header.
-    row_names = (
-        opening.startswith('"')
-        and all(len(row) == len(cells) + 1 and row[-1] for row in below)
-        and all(row[0].isdigit() for row in below)
-        and len({row[0] for row in below}) == len(below)
-    )
+    row_names = _has_row_names(head[header_line - 1 :], separator)
     names = header_names(["", *cells] if row_names else cells)
-    return Table(file.name, names, _Body(file, separator, header_line, names, splits).fetch)
+    return Table(file.name, names, _Body(file, separator, header_line, names).fetch)
+
+
+def _find_header(head: list[str], wanted: Collection[str]) -> tuple[str, Row]:
+    uncommented = [_COMMENT.sub("", line) for line in head]
+    headers = {
+        separator: best_header(_first_rows(uncommented, separator) or [(1, [])], wanted)
+        for separator in _SEPARATORS + " "
+    }
+    merits = {separator: header_merit(row[1], wanted) for separator, row in headers.items()}
+    best = max(_SEPARATORS, key=merits.__getitem__)
+    # Titles have spaces too, so a space separates only where nothing else does.
+    if merits[" "][0] > merits[best][0] and not any(
+        each in head[-1] or each in head[headers[" "][0] - 1] for each in _SEPARATORS
+    ):
+        best = " "
+    return best, headers[best]
+
+
+def _first_rows(lines: list[str], separator: str) -> list[Row]:
+    """Those that are not blank, each under the number of its last line."""
+    trimmed = (line.rstrip(" \r\n") + "\n" for line in lines)
+    reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
+    rows = ((reader.line_num, cells) for cells in reader if not is_blank(cells))
+    return list(islice(rows, HEAD_ROWS))
+
+
+def _has_row_names(lines: list[str], separator: str) -> bool:
+    """R's write.table quotes its row names and leaves their column out of the header."""
+    rows = [cells for _, cells in _first_rows(lines, separator)]
+    if len(rows) < 2 or not all(line.startswith('"') for line in lines[:2]):
+        return False
+    header, *below = rows
+    # Between commas, one field too many is as likely a decimal comma.
+    halves = separator == "," and all(row[-1].isdigit() and row[-2].isdigit() for row in below)
+    return (
+        all(len(row) == len(header) + 1 and row[-1] for row in below)
+        and len({row[0] for row in below}) == len(below)
+        and not halves
+    )
 
 
 def _split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line.rstrip("\r\n")], delimiter=separator, skipinitialspace=True), [])
+    return next((list(cells) for _, cells in _first_rows([line], separator)), [])
 
 
 class _Body:
-    def __init__(
-        self, file: File, separator: str, header_line: int, names: list[str], splits: int
-    ) -> None:
-        self.file, self.separator, self.splits = file, separator, splits
+    def __init__(self, file: File, separator: str, header_line: int, names: list[str]) -> None:
+        self.file, self.separator = file, separator
         self.header_line, self.names = header_line, names
 
     def fetch(self, wanted: list[int]) -> tuple[list[Any], Place]:
-        columns = self._by_arrow(wanted) if self.file.encoding == "utf-8" else None
+        lines, last = self.file.count_lines()
+        plain = self.file.encoding == "utf-8" and last
+        columns = self._by_arrow(wanted, lines, last[-HEAD_ROWS:]) if plain else None
         if columns is None:
-            return collect(self._rows(), wanted, self.file.name, "line", self.splits)
+            return collect(self._rows(lines), wanted, self.file.name, "line", self.file.splits)
         return columns, lambda row: f"line {self.header_line + 1 + row}"
 
-    def _count_lines(self) -> tuple[int, list[bytes]]:
-        """Lines up to the last that is not blank, and the last few of them."""
-        breaks, done, tail = 0, 0, b""
-        with self.file.open() as stream:
-            while block := stream.read(_BLOCK):
-                breaks += block.count(b"\n")
-                done += len(block)
-                tail = (tail + block[-_TAIL:])[-_TAIL:]
-                progress.report(f"Reading {self.file.name}", done, self.file.size)
-                limits.check_rows(breaks - 10 * HEAD_ROWS, self.file.name, self.splits)
-        filled = tail.rstrip(b"\r\n")
-        return breaks - tail[len(filled) :].count(b"\n") + 1, filled.split(b"\n")[1:][-HEAD_ROWS:]
-
-    def _by_arrow(self, wanted: list[int]) -> list[Any] | None:
+    def _by_arrow(self, wanted: list[int], lines: int, last: list[bytes]) -> list[Any] | None:
         """None unless every line is one whole row, so that nothing can be lost unseen."""
-        lines, last = self._count_lines()
         progress.report(f"Parsing {self.file.name}")
         keys = [str(at) for at in range(len(self.names))]
         chosen = [keys[at] for at in wanted]
@@ -100,7 +114,7 @@ class _Body:
                 table = arrow_csv.read_csv(
                     stream,
                     arrow_csv.ReadOptions(
-                        skip_rows=self.header_line, column_names=keys, block_size=_BLOCK
+                        skip_rows=self.header_line, column_names=keys, block_size=BLOCK
                     ),
                     arrow_csv.ParseOptions(delimiter=self.separator),
                     arrow_csv.ConvertOptions(
@@ -109,10 +123,10 @@ class _Body:
                 )
             except pa.ArrowInvalid:
                 return None
-            ending = [line.decode() for line in last]
+            ending = [line.decode().replace("\r", "") for line in last]
         if not table.num_rows or table.num_rows != lines - self.header_line:
             return None
-        if any(_needs_care(column) for column in table.columns) or last[-1].count(b'"') % 2:
+        if _needs_care(table.columns) or last[-1].count(b'"') % 2:
             return None
         numbered = enumerate(
             (_split(each, self.separator) for each in ending), lines - len(last) + 1
@@ -122,7 +136,7 @@ class _Body:
         )
         return list(table.columns)
 
-    def _rows(self) -> Iterator[Row]:
+    def _rows(self, total: int) -> Iterator[Row]:
         width = len(self.names)
         least = max(
             at + 1 for at, name in enumerate(self.names) if name != f"Unnamed: {at}" or not at
@@ -136,7 +150,7 @@ class _Body:
                     if not least <= len(cells) <= width:
                         self._check_width(line, cells, least)
                     if line % 50_000 == 0:
-                        progress.report(f"Reading {self.file.name}", line)
+                        progress.report(f"Reading {self.file.name}", line, max(total, line))
                     yield line, cells
                     line = self.header_line + reader.line_num + 1
             except csv.Error as error:
@@ -158,11 +172,14 @@ class _Body:
         )
 
 
-def _needs_care(column: Any) -> bool:
-    """An empty cell may be a blank row, and Arrow misses a quote that follows a space."""
-    if not to_numpy(pc.binary_length(column)).all():
-        return True
-    spaced = pc.starts_with(column, " ")
-    if not pc.any(spaced).as_py():
-        return False
-    return bool(pc.any(pc.match_substring_regex(column.filter(spaced), r'^ +("|$)')).as_py())
+def _needs_care(columns: list[Any]) -> bool:
+    """A row of empty cells may be a blank row, and Arrow misses a quote that follows a space."""
+    filled = np.zeros(len(columns[0]), bool)
+    for column in columns:
+        filled |= to_numpy(pc.binary_length(column)) > 0
+        spaced = pc.starts_with(column, " ")
+        if pc.any(spaced).as_py():
+            doubtful = pc.match_substring_regex(column.filter(spaced), r'^ +("|$)')
+            if pc.any(doubtful).as_py():
+                return True
+    return not filled.all()

@@ -11,33 +11,68 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
+from evallog import limits, progress
 from evallog.errors import InputError
+
+BLOCK = 4 * 2**20
+_TAIL = 2**16
+# Titles and blank lines, which do not count towards the limit on rows.
+_SPARE_LINES = 600
 
 
 class File:
-    def __init__(self, path: str | os.PathLike[str], encoding: str) -> None:
+    def __init__(self, path: str | os.PathLike[str], encoding: str, splits: int = 1) -> None:
+        self.splits = splits
         self.name = "standard input" if path == "-" else os.fspath(path)
         self.path = Path(os.path.expanduser(path))
         try:
             "".encode(encoding)
             self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
-        except (LookupError, ValueError):
+        except (LookupError, TypeError, ValueError):
             raise InputError(
                 f"--encoding {encoding!r} is not known. Try utf-8, utf-16, cp949 or cp1252."
             ) from None
+        if "\x00" in self.name:
+            raise InputError(f"Cannot read {self.name!r}: a file's name cannot hold a NUL.")
         self._held: bytes | None = None
         with self.reading():
             if path == "-":
                 if sys.stdin is None or sys.stdin.isatty():
                     raise InputError("`-` reads standard input, but nothing is piped in.")
-                self._held = sys.stdin.buffer.read()
+                self._held = self._drain(sys.stdin.buffer)
             elif not self.path.is_file():
                 # A pipe can be read only once.
-                self._held = self.path.read_bytes()
+                with self.path.open("rb") as pipe:
+                    self._held = self._drain(pipe)
             with self._raw() as raw:
                 self._gzipped = raw.read(2) == b"\x1f\x8b"
             with self.open() as stream:
                 self.start: bytes = stream.read(4096)
+
+    def _drain(self, pipe: IO[bytes]) -> bytes:
+        held, breaks = io.BytesIO(), 0
+        progress.report(f"Reading {self.name}")
+        while block := pipe.read(BLOCK):
+            held.write(block)
+            breaks += block.count(b"\n")
+            progress.report(f"Reading {self.name}", held.tell())
+            limits.check_rows(breaks - _SPARE_LINES, self.name, self.splits)
+        return held.getvalue()
+
+    def count_lines(self) -> tuple[int, list[bytes]]:
+        """Lines up to the last that is not blank, and the last of them. Too many are refused."""
+        breaks, done, tail = 0, 0, b""
+        with self.open() as stream:
+            while block := stream.read(BLOCK):
+                breaks += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+                done += len(block)
+                tail = (tail + block[-_TAIL:])[-_TAIL:]
+                progress.report(f"Reading {self.name}", done, self.size)
+                limits.check_rows(breaks - _SPARE_LINES, self.name, self.splits)
+        filled = tail.rstrip(b"\r\n")
+        return breaks - tail[len(filled) :].count(b"\n") + 1, filled.split(b"\n")[1:]
 
     @property
     def size(self) -> int | None:

@@ -30,6 +30,18 @@ from evallog.inputs.table import (
 )
 from evallog.wording import listed, quoted, suggestion
 
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or locked Excel file",
+    b"\x93NUMPY": "a numpy array",
+    b"ARROW1": "a Feather file",
+    b"\x80\x04\x95": "a pickle",
+    b"\x80\x05\x95": "a pickle",
+    b"X\n\x00\x00\x00": "R data",
+    b"BZh91AY": "compressed with bzip2",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+}
+
 
 def is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
@@ -50,18 +62,22 @@ def open_table(
     if os.path.isdir(given):
         return _parquet_folder(os.fspath(given), splits)
     keys = {name_key(name) for name in wanted}
-    file = File(given, encoding)
+    file = File(given, encoding, splits)
     if file.start.startswith(b"PAR1"):
         return _parquet_table(file, splits)
     if file.start.startswith(b"PK\x03\x04"):
         return _workbook_table(file, keys, sheet, splits)
-    if file.start.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{file.name} is an old or locked Excel file. Save it as .xlsx or CSV.")
+    for start, kind in _OTHER_FORMATS.items():
+        if file.start.startswith(start):
+            raise InputError(
+                f"{file.name} is {kind}. Save it as CSV (plain or gzipped), Parquet, JSON Lines "
+                "or xlsx."
+            )
     with file.text() as text:
         opening = "".join(text.read(200).split())
     if opening.startswith(("{", "[{")) or {".jsonl", ".ndjson"} & {*file.path.suffixes}:
         return _json_table(file, opening.startswith("["), splits)
-    return delimited_table(file, keys, splits)
+    return delimited_table(file, keys)
 
 
 @contextmanager
@@ -121,9 +137,17 @@ def _sheet_rows(sheet: Any) -> Iterator[Row]:
 
 
 def _workbook_table(file: File, wanted: Collection[str], named: str | None, splits: int) -> Table:
+    import zipfile
+
     import openpyxl
 
     with file.open() as stream, _read_as("an xlsx workbook", file.name):
+        if "[Content_Types].xml" not in zipfile.ZipFile(stream).namelist():
+            raise InputError(
+                f"{file.name} is a zip archive but no xlsx workbook. Unpack it, or save it as "
+                "xlsx or CSV."
+            )
+        stream.seek(0)
         book = openpyxl.load_workbook(io.BytesIO(stream.read()), read_only=True, data_only=True)
         heads = {each.title: list(islice(_sheet_rows(each), HEAD_ROWS)) for each in book.worksheets}
     headers = {title: best_header(rows, wanted) for title, rows in heads.items() if rows}
@@ -175,13 +199,15 @@ _JSON = json.JSONDecoder(
 )
 
 
-def _json_records(file: File, array: bool) -> Iterator[tuple[int, dict[str, Any]]]:
+def _json_records(
+    file: File, array: bool, total: int | None = None
+) -> Iterator[tuple[int, dict[str, Any]]]:
     with file.text() as text:
         for line, content in enumerate([text.read()] if array else text, 1):
             if not content.strip():
                 continue
             if line % 50_000 == 0:
-                progress.report(f"Reading {file.name}", line)
+                progress.report(f"Reading {file.name}", line, total)
             try:
                 value = _JSON.decode(content)
                 records = list(enumerate(value, 1)) if array else [(line, value)]
@@ -202,14 +228,24 @@ def _json_table(file: File, array: bool, splits: int) -> Table:
     if not keys:
         raise InputError(f"{file.name} is empty.")
 
-    def rows() -> Iterator[Row]:
-        for line, record in _json_records(file, array):
-            cells = ["" if record.get(key) is None else str(record[key]) for key in keys]
+    unit = "item" if array else "line"
+
+    def rows(chosen: list[str]) -> Iterator[Row]:
+        total = None if array else file.count_lines()[0]
+        for line, record in _json_records(file, array, total):
+            cells = [record.get(key) for key in chosen]
+            if dict in map(type, cells):
+                key = chosen[list(map(type, cells)).index(dict)]
+                raise InputError(
+                    f"{file.name}, {unit} {line}: {quoted(key)} holds an object, not one value. "
+                    'Each line needs one flat row, as from to_json(orient="records", lines=True).'
+                )
             # A record of nulls is a row with missing values, not a blank line.
-            yield line, [*cells, "{}"]
+            yield line, [*("" if cell is None else str(cell) for cell in cells), "{}"]
 
     def fetch(wanted: list[int]) -> tuple[list[Any], Place]:
+        chosen = [keys[at] for at in wanted]
         with file.reading():
-            return collect(rows(), wanted, file.name, "item" if array else "line", splits)
+            return collect(rows(chosen), list(range(len(chosen))), file.name, unit, splits)
 
     return Table(file.name, header_names(keys), fetch)

@@ -1,7 +1,10 @@
 """Row ids. Only their hashes are kept."""
 
 import re
+import uuid
 from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -9,67 +12,101 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from evallog.arrays import scramble, to_numpy
-from evallog.inputs.cells import as_text
+from evallog.arrays import scramble, text_array, to_numpy
+from evallog.inputs.cells import as_text, canonical_label
 from evallog.inputs.table import Column
 from evallog.predictions import Mask
 
 Hashes = NDArray[np.uint64]
 
 _WORD_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
-_SLICE = 2**18
+# Small enough to stay in the processor's cache.
+_SLICE = 2**15
+# R writes the id 100000 as 1e+05, and numpy writes every id so.
+_SCIENTIFIC = r"^[0-9](\.[0-9]+)?e\+[01][0-9]$"
 
 
-def id_text(column: Column) -> Any:
+def id_text(column: Column, start: int, rows: int) -> Any:
     """One spelling for an id, be it 17, "17", 17.0 or " 17 ". A null is the empty text."""
-    if pa.types.is_floating(column.data.type):
-        try:
-            whole = pc.if_else(pc.is_nan(column.data), None, column.data).cast(pa.int64())
-            return whole.cast(pa.large_string()).fill_null("")
-        except pa.ArrowInvalid:
-            pass
-    text = as_text(column)
-    text = text.fill_null("") if text.null_count else text
-    if not pc.all(pc.string_is_ascii(text)).as_py():
+    text = _printable(replace(column, data=column.data.slice(start, rows)))
+    text = pa.concat_arrays(text.cast(pa.large_string()).chunks)
+    if text.null_count:
+        text = pc.coalesce(text, text_array([""])[0])
+    # One look at the bytes spares most ids every step below.
+    content = _content(text)[0]
+    if content.max(initial=0) > 127:
         # Arrow's own NFC leaves decomposed text as it is.
         text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFD"))
-    text = pc.ascii_trim_whitespace(text)
-    if pc.any(pc.ends_with(text, ".0")).as_py():
+    elif content.min(initial=255) <= ord(" "):
+        text = pc.ascii_trim_whitespace(text)
+    if (content == ord("+")).any() and (
+        odd := pc.match_substring_regex(text, _SCIENTIFIC)
+    ).true_count:
+        spelled = [f"{Decimal(each).normalize():f}" for each in text.filter(odd).to_pylist()]
+        text = pc.replace_with_mask(text, odd, text_array(spelled))
+    if (content == ord(".")).any():
         text = pc.replace_substring_regex(text, r"^(-?[0-9]+)\.0$", r"\1")
     return text
 
 
-def empty_ids(texts: Sequence[Any]) -> Mask:
-    empty: Mask = np.all([to_numpy(pc.binary_length(text)) == 0 for text in texts], axis=0)
-    return empty
-
-
-def hash_ids(texts: Sequence[Any]) -> Hashes:
-    """Fingerprints in users' logs depend on these hashes, so they can never change."""
-    combined = np.zeros(len(texts[0]), np.uint64)
-    for text in texts:
-        slices = (
-            chunk[start : start + _SLICE]
-            for chunk in text.chunks
-            for start in range(0, len(chunk), _SLICE)
+def _printable(column: Column) -> Any:
+    """The ids as text or as integers."""
+    data = column.data
+    if pa.types.is_floating(data.type):
+        try:
+            return data.cast(pa.int64())
+        except pa.ArrowInvalid:
+            return _spelled(list(map(canonical_label, data.to_pylist())))
+    if str(data.type) in ("extension<arrow.uuid>", "fixed_size_binary[16]"):
+        raw = data.cast(pa.binary(16)).to_pylist()
+        return _spelled([None if each is None else str(uuid.UUID(bytes=each)) for each in raw])
+    if pa.types.is_binary(data.type) or pa.types.is_large_binary(data.type):
+        return _spelled(
+            [each and each.decode(errors="backslashreplace") for each in data.to_pylist()]
         )
-        done = 0
-        for each in slices:
-            ours = slice(done, done := done + len(each))
-            combined[ours] = _hash_slice(each.cast(pa.large_string()), combined[ours])
-    return combined
+    return as_text(column)
 
 
-def _hash_slice(text: Any, seeds: Hashes) -> Hashes:
-    """Mixes in each id's length, then its UTF-8 bytes eight at a time."""
+def _spelled(cells: list[str | None]) -> Any:
+    return pa.chunked_array([text_array([cell or "" for cell in cells])])
+
+
+def _content(text: Any) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The bytes of all cells, and where each cell starts among them."""
     _, offset_buffer, data = text.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64, len(text) + 1, 8 * text.offset)
-    content = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def empty_ids(column: Column, words: Sequence[str]) -> Mask:
+    missing = text_array(["", *words])
+    slices = (id_text(column, start, _SLICE) for start in range(0, len(column.data), _SLICE))
+    return np.concatenate([to_numpy(pc.is_in(text, missing)) for text in slices])
+
+
+def hash_ids(columns: Sequence[Column]) -> tuple[Hashes, Mask]:
+    """Each row's hash, and whether its id is empty. Kept fingerprints depend on these hashes."""
+    hashes = np.zeros(len(columns[0].data), np.uint64)
+    empty = np.ones(len(hashes), bool)
+    for column in columns:
+        for start in range(0, len(hashes), _SLICE):
+            ours = slice(start, start + _SLICE)
+            content, offsets = _content(id_text(column, start, _SLICE))
+            hashes[ours] = _hash_slice(content, offsets, hashes[ours])
+            empty[ours] &= offsets[1:] == offsets[:-1]
+    return hashes, empty
+
+
+def _hash_slice(content: NDArray[np.uint8], offsets: NDArray[np.int64], seeds: Hashes) -> Hashes:
+    """Mixes in each id's length, then its UTF-8 bytes eight at a time."""
     padded = np.concatenate([content, np.zeros(8, np.uint8)])
     words: Hashes = np.ndarray((len(content) + 1,), "<u8", padded, strides=(1,))
-    starts, left = offsets[:-1] - offsets[0], np.diff(offsets)
+    starts, left = offsets[:-1], np.diff(offsets)
     hashes = scramble(seeds + left.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15))
-    rows = np.arange(len(text))
+    while left.min() > 8:
+        hashes = scramble(hashes ^ words[starts])
+        starts, left = starts + 8, left - 8
+    rows = np.arange(len(hashes))
     while len(rows):
         hashes[rows] = scramble(hashes[rows] ^ (words[starts] & _WORD_MASKS[np.minimum(left, 8)]))
         longer = left > 8
@@ -77,19 +114,24 @@ def _hash_slice(text: Any, seeds: Hashes) -> Hashes:
     return hashes
 
 
-def are_positions(texts: Sequence[Any]) -> bool:
+def are_positions(columns: Sequence[Column]) -> bool:
     """Whether the ids number the rows from 0 or 1, bare or after a fixed prefix."""
-    if len(texts) > 1:
+    if len(columns) != 1:
         return False
-    text = texts[0]
-    found = re.fullmatch(r"(.*?)([0-9]{1,18})", text[0].as_py(), re.S)
-    if not found or int(found[2]) > len(text) or not pc.all(pc.starts_with(text, found[1])).as_py():
+    rows, ends = len(columns[0].data), []
+    found = re.fullmatch(r"(.*?)([0-9]{1,18})", id_text(columns[0], 0, 1)[0].as_py(), re.S)
+    if not found:
         return False
-    try:
-        numbers = to_numpy(pc.utf8_slice_codeunits(text, len(found[1])).cast(pa.int64()))
-    except pa.ArrowInvalid:
-        return False
-    return bool(numbers.min() in (0, 1) and numbers.max() - numbers.min() == len(numbers) - 1)
+    for start in range(0, rows, _SLICE):
+        text = id_text(columns[0], start, _SLICE)
+        try:
+            numbers = to_numpy(pc.utf8_slice_codeunits(text, len(found[1])).cast(pa.int64()))
+        except pa.ArrowInvalid:
+            return False
+        if numbers.max() > rows or pc.starts_with(text, found[1]).false_count:
+            return False
+        ends += [int(numbers.min()), int(numbers.max())]
+    return min(ends) in (0, 1) and max(ends) - min(ends) == rows - 1
 
 
 def repeats(hashes: Hashes) -> tuple[int, list[int]]:

@@ -1,6 +1,5 @@
 """From the tables given to one set of columns a split: pairs, one file for both, a truth file."""
 
-from collections.abc import Collection, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +8,12 @@ import numpy as np
 from evallog import limits
 from evallog.errors import InputError
 from evallog.inputs import cells, ids
-from evallog.inputs.memory import is_pair, memory_table, named_columns
+from evallog.inputs.memory import is_pair, length, memory_table, named_columns
 from evallog.inputs.options import FileOptions
 from evallog.inputs.roles import Columns, Finder, open_with
 from evallog.inputs.table import Column
-from evallog.predictions import Categories
+from evallog.predictions import Categories, Mask
+from evallog.values import as_number
 from evallog.wording import counted, flag, listed, quoted
 
 _SPLIT_WORDS = {
@@ -64,14 +64,31 @@ def _pair_columns(pair: Any, role: str, options: FileOptions) -> Columns:
 def _scores_by_class(outputs: Any, role: str) -> dict[Any, Any]:
     """By class for a table, by place for a matrix such as predict_proba's; else nothing."""
     if (columns := named_columns(outputs)) is not None:
+        limits.check_classes(len(columns))
+        if len(columns) == 1:
+            return {}
+        # pd.DataFrame(matrix) numbers its columns, whatever the classes are.
+        numbered = type(getattr(outputs, "columns", None)).__name__ == "RangeIndex"
+        if numbered and [name for name, _ in columns] == list(range(len(columns))):
+            return dict(enumerate(data for _, data in columns))
         return {cells.canonical_label(name): data for name, data in columns}
-    first = next(iter(outputs), None) if isinstance(outputs, Collection) else None
-    if not isinstance(first, Sized) or isinstance(first, str | bytes) or len(first) < 2:
+    width = length(next(iter(outputs))) if length(outputs) else None
+    if width is None or width < 2:
         return {}
+    limits.check_classes(width)
+    limits.check_rows(len(outputs), f"the {role} data")
     try:
-        return dict(enumerate(np.asarray(outputs, float).T))
-    except (ValueError, TypeError):
-        raise InputError(f"The {role} scores are not a table of numbers.") from None
+        matrix = np.asarray(_as_lists(outputs), float)
+    except (ValueError, TypeError, RuntimeError):
+        matrix = None
+    if matrix is None or matrix.ndim != 2:
+        raise InputError(f"The {role} scores are not a table of numbers.")
+    return dict(enumerate(matrix.T))
+
+
+def _as_lists(rows: Any) -> Any:
+    methods = [name for name in ("to_pylist", "to_list") if hasattr(rows, name)]
+    return getattr(rows, methods[0])() if methods else rows
 
 
 def _split_names(column: Column) -> tuple[Categories, list[str | None]]:
@@ -80,7 +97,7 @@ def _split_names(column: Column) -> tuple[Categories, list[str | None]]:
 
 
 def divide(columns: Columns) -> dict[str, Columns]:
-    """The validation and test rows of a table that holds both."""
+    """The rows of a table that holds several splits, by split. Training rows keep only ids."""
     column = columns.one("split")
     assert column is not None
     found, meanings = _split_names(column)
@@ -95,13 +112,16 @@ def divide(columns: Columns) -> dict[str, Columns]:
         name: np.flatnonzero(np.array([each == name for each in meanings])[found.codes])
         for name in ("validation", "test", "train")
     }
+    parts = {}
     if len(training := rows.pop("train")):
+        only_ids = {role: each for role, each in columns.by_role.items() if role[0] == "id"}
+        parts["train"] = replace(columns, by_role=only_ids).take(training)
         columns.notes.append(
             f"{counted(len(training), 'training row')} of {columns.source} left out."
         )
     if not any(map(len, rows.values())):
         raise InputError(f"{columns.source} has neither validation nor test rows.")
-    return {
+    return parts | {
         name: replace(columns.without("split").take(ours), source=f"{columns.source} ({name} rows)")
         for name, ours in rows.items()
         if len(ours)
@@ -123,56 +143,78 @@ def require_one_split(columns: Columns, role: str) -> Columns:
             f"has {listed(map(quoted, found.values))}. Pass it as --predictions FILE --split-col "
             f"{quoted(column.name)}."
         )
+    if role != "batch" and set(meanings) not in ({None}, {role}):
+        columns.notes.append(
+            f"All of {columns.source} is taken as the {role} rows, though its column "
+            f"{quoted(column.name)} says {listed(map(quoted, found.values))}."
+        )
     return columns.without("split")
 
 
-def unique_hashes(columns: Columns) -> tuple[ids.Hashes, list[Any]]:
-    """The hashes of the ids and their text, or an error if any is empty or repeated."""
+def unique_hashes(columns: Columns) -> ids.Hashes:
+    """The hashes of the ids, or an error if any is empty or repeated."""
     id_columns = list(columns.all("id").values())
-    texts = [ids.id_text(column) for column in id_columns]
-    cells.reject_missing(id_columns[0], ids.empty_ids(texts), "id")
-    hashes = ids.hash_ids(texts)
+    hashes, empty = ids.hash_ids(id_columns)
+    cells.reject_missing(id_columns[0], empty, "id")
     repeated, rows = ids.repeats(hashes)
     if repeated:
         raise InputError(
             f"{columns.source} has {counted(repeated, 'repeated id')} in "
             f"{listed(quoted(column.name) for column in id_columns)}, such as "
-            f"{_shown(texts, rows[0])} ({listed(map(id_columns[0].place, rows))}). Ids must be "
+            f"{_shown(columns, rows[0])} ({listed(map(id_columns[0].place, rows))}). Ids must be "
             "unique; repeat --id-col to combine columns."
         )
-    return hashes, texts
+    return hashes
 
 
-def _shown(texts: list[Any], row: int) -> str:
-    return quoted(", ".join(text[row].as_py() for text in texts))
+def _shown(columns: Columns, row: int) -> str:
+    parts = (ids.id_text(column, row, 1)[0].as_py() for column in columns.all("id").values())
+    return quoted(", ".join(parts))
+
+
+def lacking_ids(columns: Columns, options: FileOptions) -> Mask:
+    words = [token for token in options.missing if as_number(token) is None]
+    lacking = [ids.empty_ids(column, words) for column in columns.all("id").values()]
+    everywhere: Mask = np.all(lacking, axis=0)
+    return everywhere
+
+
+def _identified(columns: Columns, options: FileOptions) -> Columns:
+    return columns.drop(lacking_ids(columns, options)) if options.drop_missing else columns
 
 
 def join_truth(splits: dict[str, Columns], options: FileOptions) -> dict[str, Columns]:
     """Adds the truth file's labels, and any groups or weights that only it has."""
+    training = splits.pop("train", None)
     finder = Finder(open_with(options.truth, "truth", options, len(splits)), options)
     finder.named("label", "id")
     finder.named(*_SHARED_ROLES, optional=True)
     finder.require("label")
     finder.require("id")
-    truth = finder.read()
-    known, texts = unique_hashes(truth)
-    order = np.argsort(known)
+    truth = _identified(finder.read(), options)
+    known = unique_hashes(truth)
     used = np.zeros(len(known), bool)
+    if training is not None:
+        used = np.isin(known, ids.hash_ids(list(training.all("id").values()))[0])
+    order = np.argsort(known)
+    known = known[order]
     joined = {}
-    for name, columns in splits.items():
-        hashes, own_texts = unique_hashes(columns)
-        rows = order[np.minimum(np.searchsorted(known, hashes, sorter=order), len(known) - 1)]
-        unmatched = known[rows] != hashes
-        _reject_unmatched(columns, own_texts, unmatched, f"no label in {truth.source}", options)
-        used[rows[~unmatched]] = True
-        from_truth = truth.without("id").take(rows[~unmatched]).by_role
+    for name in list(splits):
+        columns = _identified(splits.pop(name), options)
+        hashes = unique_hashes(columns)
+        places = np.minimum(np.searchsorted(known, hashes), len(known) - 1)
+        unmatched = known[places] != hashes
+        _reject_unmatched(columns, unmatched, f"no label in {truth.source}", options)
+        rows = order[places[~unmatched]]
+        used[rows] = True
         kept = columns.drop(unmatched)
-        joined[name] = replace(kept, by_role=from_truth | kept.by_role)
+        joined[name] = replace(kept, by_role=truth.without("id").take(rows).by_role | kept.by_role)
         _require_shared(joined[name], finder)
-    _reject_unmatched(truth, texts, ~used, "no prediction", options)
+    _reject_unmatched(truth, ~used, "no prediction", options)
     # Labels without a prediction belong to no split; they count against the one that is reported.
     last = "test" if "test" in joined else next(iter(joined))
-    joined[last] = replace(joined[last], dropped=joined[last].dropped + int((~used).sum()))
+    unused = truth.dropped + int((~used).sum())
+    joined[last] = replace(joined[last], dropped=joined[last].dropped + unused)
     return joined
 
 
@@ -187,13 +229,11 @@ def _require_shared(joined: Columns, finder: Finder) -> None:
             finder.table.require(name, f"--{role}-col; nor has {joined.source}")
 
 
-def _reject_unmatched(
-    columns: Columns, texts: list[Any], unmatched: Any, lack: str, options: FileOptions
-) -> None:
+def _reject_unmatched(columns: Columns, unmatched: Mask, lack: str, options: FileOptions) -> None:
     if unmatched.any() and (not options.drop_missing or unmatched.all()):
         row = int(unmatched.argmax())
         raise InputError(
             f"{columns.source} has {counted(int(unmatched.sum()), 'unmatched id')} with {lack}, "
-            f"such as {_shown(texts, row)} ({columns.all('id')[0].place(row)}). Complete the "
+            f"such as {_shown(columns, row)} ({columns.all('id')[0].place(row)}). Complete the "
             "files, or leave such rows out with --drop-missing."
         )

@@ -1,15 +1,17 @@
 """Tables and arrays that are already in memory: lists, numpy, pandas, Polars and Arrow."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Set
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from evallog import limits
+from evallog.arrays import text_array
 from evallog.errors import InputError
 from evallog.inputs.table import Place, Table, header_names
-from evallog.wording import quoted
+from evallog.wording import listed, quoted
 
 
 def nth_row(row: int) -> str:
@@ -26,59 +28,112 @@ def named_columns(given: Any) -> list[tuple[Any, Any]] | None:
         return list(given.items())
     if isinstance(given, pa.Table | pa.RecordBatch):
         return list(zip(given.schema.names, given.columns, strict=True))
-    if hasattr(given, "get_columns"):
+    if isinstance(given, np.ndarray) and given.dtype.names:
+        return [(name, given[name]) for name in given.dtype.names]
+    if isinstance(given, list) and given and all(isinstance(row, Mapping) for row in given):
+        names = dict.fromkeys(chain.from_iterable(given))
+        return [(name, [row.get(name) for row in given]) for name in names]
+    if hasattr(type(given), "get_columns"):
         return [(column.name, column) for column in given.get_columns()]
-    if hasattr(given, "iloc") and hasattr(given, "columns"):
-        levels = [name for name in given.index.names if name is not None and name not in given]
-        return [*given.items(), *((name, given.index.get_level_values(name)) for name in levels)]
+    if _is_pandas(given) and given.ndim == 2:
+        return list(given.items())
     return None
+
+
+def _is_pandas(given: Any) -> bool:
+    return hasattr(type(given), "iloc")
+
+
+def _index_levels(given: Any) -> list[tuple[Any, Any]]:
+    names = given.index.names if _is_pandas(given) else ()
+    levels = [name for name in names if name is not None and name not in given]
+    return [(name, given.index.get_level_values(name)) for name in levels]
+
+
+def length(values: Any) -> int | None:
+    """None for what is not a row of values, such as a number, a word or a set."""
+    try:
+        return None if isinstance(values, str | bytes | Mapping | Set) else len(values)
+    except TypeError:
+        return None
 
 
 def memory_table(given: Any, role: str, splits: int) -> Table:
     source = f"the {role} data"
     columns = named_columns(given)
-    if not columns:
+    if columns is None:
         raise InputError(
             f"{role} must be a path, a DataFrame, or a pair (labels, scores), "
             f"not {quoted(type(given).__name__)}."
         )
+    if not columns:
+        raise InputError(f"The {role} data has no columns.")
+    columns += _index_levels(given)
     for name, values in columns:
-        if not isinstance(values, Sized) or isinstance(values, str | Mapping | set):
+        if (rows := length(values)) is None:
             raise InputError(f"In {source}, {quoted(name)} is not a list or an array.")
-        limits.check_rows(len(values), source, splits)
+        limits.check_rows(rows, source, splits)
 
     def fetch(wanted: list[int]) -> tuple[list[Any], Place]:
-        arrays = {columns[at][0]: _as_arrow(*columns[at], source) for at in wanted}
-        if len({len(each) for each in arrays.values()}) > 1:
-            lengths = ", ".join(f"{name} has {len(each):,}" for name, each in arrays.items())
+        chosen = [columns[at] for at in wanted]
+        if len({len(values) for _, values in chosen}) > 1:
+            lengths = listed(f"{name} has {len(values):,}" for name, values in chosen)
             raise InputError(f"In {source} the lengths differ: {lengths}.")
-        return list(arrays.values()), nth_row
+        _reject_misaligned(chosen, source)
+        return [_as_arrow(name, values, source) for name, values in chosen], nth_row
 
     return Table(source, header_names(name for name, _ in columns), fetch)
 
 
+def _reject_misaligned(columns: list[tuple[Any, Any]], source: str) -> None:
+    """pandas pairs rows by index and scikit-learn by position; where both make sense, ask."""
+    indexed = [(name, values.index) for name, values in columns if _is_pandas(values)]
+    for (name, index), (other_name, other) in pairwise(indexed):
+        if not index.equals(other) and index.isin(other).all() and other.isin(index).all():
+            raise InputError(
+                f"In {source}, {name} and {other_name} have the same index in different orders. "
+                "To pair rows by index, call .sort_index() on both; to pair them by position, "
+                "pass .to_numpy()."
+            )
+
+
 def _as_arrow(name: Any, values: Any, source: str) -> Any:
-    if hasattr(values, "to_arrow"):
+    if (inner := named_columns(values)) is not None:
+        if len(inner) != 1:
+            raise InputError(
+                f"In {source}, {quoted(name)} has {len(inner)} columns; it needs one value a row."
+            )
+        values = inner[0][1]
+    if hasattr(type(values), "to_arrow"):
         values = values.to_arrow()
     if not isinstance(values, pa.Array | pa.ChunkedArray):
-        if hasattr(values, "__array__") and not hasattr(values, "dropna"):
-            values = np.asanyarray(values)
-            if values.ndim == 2 and values.shape[1] == 1:
-                values = values[:, 0]
-            if values.ndim != 1:
-                raise InputError(
-                    f"In {source}, {quoted(name)} has shape {values.shape}; it needs one "
-                    "value a row."
-                )
-        values = _convert(values)
+        values = _convert(_flat(values, f"In {source}, {quoted(name)}"))
     return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
 
 
-def _convert(values: Any) -> Any:
+def _flat(values: Any, where: str) -> Any:
+    """A column vector, as Keras predicts one, is a vector."""
+    nested = isinstance(values, list | tuple) and values and length(values[0]) is not None
+    if not nested and (hasattr(values, "dropna") or not hasattr(values, "__array__")):
+        return values
     try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
-        import pandas as pd
+        array = np.asanyarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{where} cannot be read as an array: {error}") from None
+    if array.shape[1:] not in ((), (1,)):
+        raise InputError(f"{where} has shape {array.shape}; it needs one value a row.")
+    return np.ravel(array)
 
-        # Mixed types, such as ["cat", 7], are read as the text that a CSV would hold.
-        return pa.array([None if pd.isna(each) is True else str(each) for each in values])
+
+def _convert(values: Any) -> Any:
+    import pandas as pd
+
+    try:
+        array = pa.array(values, from_pandas=True)
+        if not isinstance(getattr(array.type, "value_type", array.type), pa.ExtensionType):
+            return array
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        pass
+    # Mixed types such as ["cat", 7], and pandas' intervals and periods, read as in a CSV.
+    cells = ("" if pd.isna(each) is True else str(each) for each in values)
+    return text_array([cell.encode(errors="backslashreplace").decode() for cell in cells])

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from evallog import limits
 from evallog.errors import InputError
-from evallog.inputs import cells
+from evallog.inputs import cells, numbers
 from evallog.inputs.classes import Labels
 from evallog.inputs.options import FileOptions
 from evallog.inputs.roles import Columns
-from evallog.inputs.table import Column
+from evallog.inputs.table import Column, is_text
 from evallog.predictions import Codes, Floats
 from evallog.records import Json
 from evallog.values import as_number
@@ -41,51 +43,65 @@ def read_labels(column: Column, options: FileOptions, what: str) -> Labels:
     return Labels(column, found)
 
 
-def _sample(column: Column | None, options: FileOptions) -> set[str]:
-    data = [] if column is None else column.data[:_SAMPLE].to_pylist()
-    return {cells.canonical_label(each) for each in data} - {"", *options.missing}
+def _sample(column: Column, options: FileOptions) -> set[str]:
+    """Some of the column's values; all of them, if the first rows have only a few."""
+    data = column.data if cells.is_number(column.data) else cells.as_text(column)
+    found = set(data[:_SAMPLE].to_pylist())
+    if len(found) < 10 and len(data) > _SAMPLE and not pa.types.is_float16(data.type):
+        found = set(pc.unique(data)[:_SAMPLE].to_pylist())
+    return set(map(cells.canonical_label, found)) - {"", *options.missing}
 
 
 def settle(columns: Columns, options: FileOptions, purpose: Purpose) -> Columns:
     """Keeps the output columns that the run will use, under the roles that they really have."""
-    prediction, label = columns.one("prediction"), columns.one("label")
-    if options.score_is_confidence and not (prediction and columns.one("score")):
+    prediction, label, score = map(columns.one, ("prediction", "label", "score"))
+    if options.score_is_confidence and not (prediction and score):
         raise InputError(
             "--score-is-confidence needs both the predicted class and its score: name them with "
             "--prediction-col and --score-col."
         )
-    if prediction is None or options.prediction_col is not None or options.score_is_confidence:
+    if prediction is None:
         return columns
+    if score and "score" in columns.guessed and pa.types.is_nested(score.data.type):
+        columns.notes.append(
+            f"The column {quoted(score.name)} has several numbers a row, so it is not used. For "
+            "a threshold, put the positive class's score in a column of its own."
+        )
+        columns, score = columns.without("score"), None
     classes = set(purpose.classes or ())
-    if label is not None and not classes:
+    if label is not None and not classes and (score or options.prediction_col is None):
         found = cells.categories(label, options.missing, limits.CLASSES, "classes")
         classes = set(found.values) - {""}
-    if columns.one("score"):
-        if len(classes) > 2 and options.score_col is None:
-            return columns.without("score")
-        _compare_with_unused(columns, options)
+    by_prediction = options.prediction_col is not None or options.score_is_confidence
+    if len(classes) > 2 and (by_prediction or not (options.score_col or purpose.thresholded)):
+        # One score a row says nothing about many classes.
+        columns, score = columns.without("score"), None
+    if by_prediction:
+        return columns
+    if score:
+        _warn_of_confidences(columns, score, prediction, options)
         return columns.without("prediction")
     if not _holds_scores(_sample(prediction, options), classes, "pair" in columns.guessed, purpose):
         return columns
-    by_role = columns.without("prediction").by_role | {("score", None): prediction}
+    by_role = columns.without("prediction").by_role | {("score", None): numbers.compact(prediction)}
     return replace(columns, by_role=by_role)
 
 
 def _holds_scores(given: set[str], classes: set[str], pair: bool, purpose: Purpose) -> bool:
     """A column named `prediction`, like the second of a pair of arrays, may hold either."""
-    numbers = [as_number(each.replace(",", ".")) for each in given]
-    if not given <= classes and any(number is not None and number % 1 for number in numbers):
+    found = [as_number(each.replace(",", ".").removesuffix("%")) for each in given]
+    if not given <= classes and any(number is not None and number % 1 for number in found):
         return True
-    if None in numbers or len(classes) > 2:
+    if None in found or len(classes) > 2:
         return False
     return (pair and purpose.choosing) if len(given) <= 2 else purpose.thresholded
 
 
-def _compare_with_unused(columns: Columns, options: FileOptions) -> None:
+def _warn_of_confidences(
+    columns: Columns, score: Column, prediction: Column, options: FileOptions
+) -> None:
     """A few rows are too few to look like confidences, unless predicted classes give them away."""
-    score, prediction = columns.one("score"), columns.one("prediction")
-    assert score is not None and prediction is not None
-    if len(_sample(prediction, options)) == 2 and len(columns) < 20:
+    if len(columns) < 20 and len(_sample(prediction, options)) == 2:
         scores = [as_number(each) for each in _sample(score, options)]
         if all(each is not None and 0.5 <= each <= 1 for each in scores):
             columns.notes.append(_confidence_note(score))
@@ -119,7 +135,7 @@ def model_outputs(
     column = columns.one("score")
     if column is None or len(classes) > 2:
         return {"predicted": decided}
-    scores = cells.numbers(column, options.missing, "score")
+    scores = numbers.finite(column, options.missing, "score")
     if options.score_is_confidence:
         outside = (scores < 0) | (scores > 1)
         if outside.any():
@@ -139,15 +155,22 @@ def _look_like_confidences(scores: Floats, decided: Codes | None) -> bool:
     return bool(scores[decided == 0].max() > scores[decided == 1].min())
 
 
-def name_class_scores(columns: Columns, occurring: Sequence[str]) -> Columns:
-    """Gives the columns of a bare score matrix the names of the sorted classes."""
+def name_class_scores(columns: Columns, true: Sequence[Labels], known: Sequence[str]) -> Columns:
+    """Names the columns of a bare score matrix as scikit-learn's `classes_` would."""
     by_place = columns.all("class_score")
     if not any(isinstance(key, int) for key in by_place):
         return columns
-    names = list(occurring)
+    occurring = {*known, *(value for each in true for value in each.values)}
+    names = sorted(occurring, key=cells.natural_order)
+    if true and all(is_text(each.column.data) for each in true):
+        # As text, "10" sorts before "2", and "True" before "maybe".
+        raw = {cell for each in true for cell in pc.unique(each.column.data).to_pylist()}
+        spelling = {cells.canonical_label(cell): cell for cell in raw}
+        names.sort(key=lambda name: spelling.get(name, name))
     if len(names) != len(by_place):
         names = [str(at) for at in by_place]
-        if not set(occurring) <= set(names):
+        # Without a 0 among them, the classes may as well count from 1.
+        if not {"0"} <= occurring <= set(names):
             raise InputError(
                 f"{columns.source} has {len(by_place)} columns of scores for {len(occurring)} "
                 "classes. Pass the scores as a DataFrame whose columns are the classes."
@@ -164,7 +187,10 @@ def _class_scores(
             f"There is no score for the class {listed(map(quoted, lacking))}. Give --class-score "
             "CLASS=COLUMN for every class; for two classes, --score-col is enough."
         )
-    return np.stack([cells.numbers(by_class[name], options.missing, "score") for name in classes]).T
+    table = np.empty((len(classes), len(by_class[classes[0]].data)))
+    for code, name in enumerate(classes):
+        table[code] = numbers.finite(by_class[name], options.missing, "score")
+    return table.T
 
 
 def _argmax(table: Floats, order: list[int]) -> Codes:

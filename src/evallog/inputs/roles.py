@@ -6,9 +6,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from evallog import limits
 from evallog.errors import InputError
 from evallog.inputs.cells import canonical_label
 from evallog.inputs.formats import open_table
+from evallog.inputs.numbers import compact
 from evallog.inputs.options import FileOptions
 from evallog.inputs.table import Column, Table, name_key
 from evallog.wording import flag, listed, quoted
@@ -23,9 +25,12 @@ USUAL_NAMES = {
     "id": "id row_id sample_id event_id record_id case_id transaction_id uuid",
     "split": "split set subset partition",
 }
-# The score of class 1, as H2O, tidymodels and others name it.
-_SCORE_OF_ONE = "p1 pred_1 prob_1 proba_1 probability_1"
-_ONLY_BY_FLAG = {"count": "count n n_rows", "weight": "weight sample_weight"}
+# What tidymodels, mlr3, PyCaret and others put before a class to name its score. H2O has p1.
+_BEFORE_A_CLASS = ("pred_", "prob_", "proba_", "probability_", "prediction_score_")
+_ONLY_BY_FLAG = {
+    "count": ["count", "count(*)", "count(1)", "cnt", "n", "n_rows"],
+    "weight": ["weight", "weights", "sample_weight"],
+}
 
 Role = tuple[str, Any]
 
@@ -55,17 +60,28 @@ class Columns:
     def take(self, rows: NDArray[Any]) -> Self:
         return replace(self, by_role={role: each.take(rows) for role, each in self.by_role.items()})
 
-    def drop(self, unwanted: NDArray[np.bool_]) -> Self:
+    def drop(self, unwanted: NDArray[np.bool_], stand_for: int | None = None) -> Self:
+        """`stand_for` is the number of dropped rows, where they are counted rows."""
         if not unwanted.any():
             return self
         if unwanted.all():
             raise InputError(f"{self.source} has no rows left once the missing ones are dropped.")
         kept = self.take(np.flatnonzero(~unwanted))
-        return replace(kept, dropped=self.dropped + int(unwanted.sum()))
+        dropped = int(unwanted.sum()) if stand_for is None else stand_for
+        return replace(kept, dropped=self.dropped + dropped)
+
+
+def _positive_score_names(options: FileOptions) -> list[str]:
+    positive = canonical_label(options.positive)
+    # Without --positive, these are the only labels that can be the positive class.
+    classes = [positive] if positive else ["1", "true", "yes"]
+    names = [prefix + name for prefix in _BEFORE_A_CLASS for name in classes]
+    return names + ["p1"] * ("1" in classes)
 
 
 def open_with(given: Any, role: str, options: FileOptions, splits: int = 1) -> Table:
-    wanted = [*" ".join([*USUAL_NAMES.values(), _SCORE_OF_ONE]).split(), *options.named_columns]
+    wanted = " ".join(USUAL_NAMES.values()).split() + _positive_score_names(options)
+    wanted += options.named_columns
     return open_table(
         given, role, wanted, encoding=options.encoding, sheet=options.sheet, splits=splits
     )
@@ -86,7 +102,10 @@ class Finder:
             given = getattr(self.options, option)
             names: dict[Any, str]
             if role == "class_score":
+                limits.check_classes(len(given))
                 names = {canonical_label(key): name for key, name in given.items()}
+                if len(names) < len(given):
+                    raise InputError("--class-score names one class twice, in two spellings.")
             elif isinstance(given, tuple):
                 names = dict(enumerate(given)) if role == "id" else {name: name for name in given}
             else:
@@ -98,8 +117,8 @@ class Finder:
     def has(self, role: str) -> bool:
         return any(kind == role for kind, _ in self.found)
 
-    def _with_names(self, names: str) -> list[int]:
-        keys = {name_key(name) for name in names.split()}
+    def _with_names(self, names: list[str]) -> list[int]:
+        keys = set(map(name_key, names))
         taken = {at for (role, _), at in self.found.items() if role != "group"}
         free = [at for at in range(len(self.table.names)) if at not in taken]
         return [at for at in free if name_key(self.table.names[at]) in keys]
@@ -108,9 +127,9 @@ class Finder:
         """With `insist`, several fitting columns are an error rather than none."""
         if self.has(role):
             return
-        fitting = self._with_names(USUAL_NAMES[role])
-        if role == "score" and not fitting and canonical_label(self.options.positive) in ("", "1"):
-            fitting = self._with_names(_SCORE_OF_ONE)
+        fitting = self._with_names(USUAL_NAMES[role].split())
+        if role == "score" and not fitting:
+            fitting = self._with_names(_positive_score_names(self.options))
         names = listed(quoted(self.table.names[at]) for at in fitting)
         problem = f"{self.table.source} has several columns that could be the {role}: {names}."
         if len(fitting) == 1:
@@ -164,5 +183,8 @@ class Finder:
             if role not in ("group", "id"):
                 role_of[at] = role
         columns = self.table.read(self.found.values())
-        by_role = {role: columns[at] for role, at in self.found.items()}
+        by_role = {
+            role: compact(columns[at]) if role[0] in ("score", "class_score") else columns[at]
+            for role, at in self.found.items()
+        }
         return Columns(self.table.source, by_role, frozenset(self._guessed), notes=self._notes)

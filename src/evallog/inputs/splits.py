@@ -1,6 +1,6 @@
 """Reads the splits of one run together, so that they agree on the classes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,17 +9,18 @@ import pyarrow as pa
 
 from evallog import limits, progress
 from evallog.errors import InputError
-from evallog.inputs import cells, ids, layouts
+from evallog.inputs import cells, ids, layouts, numbers
 from evallog.inputs.classes import Labels, known_classes, one_class, resolve_classes
 from evallog.inputs.options import FileOptions
 from evallog.inputs.outputs import Purpose, model_outputs, name_class_scores, read_labels, settle
 from evallog.inputs.roles import Columns
-from evallog.predictions import Predictions
+from evallog.inputs.table import Column
+from evallog.predictions import Categories, Floats, Predictions
 from evallog.records import Json
 from evallog.values import name as checked_name
 from evallog.wording import counted, listed, quoted
 
-_NUMERIC_ROLES = ("score", "class_score", "weight", "count")
+_NUMERIC_ROLES = {"score": "score", "class_score": "score", "weight": "weight", "count": "count"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +37,16 @@ def read_splits(
     """The rows by split, and notes for the user. Keys of `given` are as in `find_columns`."""
     if sum(isinstance(each, str) and each == "-" for each in (*given.values(), options.truth)) > 1:
         raise InputError("Only one file can come from standard input (`-`).")
-    parts = {
-        name: _prepare(columns, options, purpose)
-        for name, columns in _arrange(given, options, purpose)
-    }
-    notes = [note for part in parts.values() for note in part.columns.notes]
+    parts = {}
+    for name, columns in _arrange(given, options, purpose):
+        parts[name] = _prepare(columns, options, purpose)
+        del columns
+        pa.default_memory_pool().release_unused()
+    notes: list[str] = []
     true = [part.true for part in parts.values() if part.true]
-    occurring = sorted({value for each in true for value in each.values}, key=cells.natural_order)
     for name, part in parts.items():
-        parts[name] = replace(
-            part, columns=name_class_scores(part.columns, purpose.classes or occurring)
-        )
+        named = name_class_scores(part.columns, true, purpose.classes or ())
+        parts[name] = replace(part, columns=named)
     classes = _classes(list(parts.values()), options, purpose, notes)
     splits = {}
     for name in list(parts):
@@ -58,33 +58,41 @@ def read_splits(
     return splits, list(dict.fromkeys(notes))
 
 
-def _arrange(given: Mapping[str, Any], options: FileOptions, purpose: Purpose) -> Any:
-    def each_split() -> Any:
-        for role, source in given.items():
-            columns = layouts.find_columns(source, role, options, labelled=not purpose.classes)
-            if role == "predictions":
-                yield from layouts.divide(columns).items()
-            else:
-                yield role, layouts.require_one_split(columns, role)
+def _arrange(
+    given: Mapping[str, Any], options: FileOptions, purpose: Purpose
+) -> Iterator[tuple[str, Columns]]:
+    """One split at a time, so that the text of its ids is gone before the next is read."""
 
-    if options.truth is None:
-        return each_split()
-    return layouts.join_truth(dict(each_split()), options).items()
+    def read(role: str) -> dict[str, Columns]:
+        columns = layouts.find_columns(given[role], role, options, labelled=not purpose.classes)
+        if role == "predictions":
+            return layouts.divide(columns)
+        return {role: layouts.require_one_split(columns, role)}
+
+    batches: Iterable[dict[str, Columns]] = map(read, given)
+    if options.truth is not None:
+        batches = [layouts.join_truth({k: v for each in batches for k, v in each.items()}, options)]
+    for splits in batches:
+        splits.pop("train", None)
+        for name in list(splits):
+            yield name, splits.pop(name)
 
 
 def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split:
     limits.check_rows(len(columns), columns.source)
     progress.report(f"Checking {columns.source}")
     columns = settle(columns, options, purpose)
-    texts = [ids.id_text(column) for column in columns.all("id").values()]
-    positional = bool(texts) and ids.are_positions(texts)
-    del texts
+    positional = ids.are_positions(list(columns.all("id").values()))
     if options.drop_missing:
-        columns = columns.drop(_incomplete_rows(columns, options))
+        columns = _without_incomplete(columns, options)
     if columns.dropped:
         columns.notes.append(
             f"Dropped {counted(columns.dropped, 'row')} with missing values from {columns.source}."
         )
+    counts = _amounts(columns, "count", options)
+    if counts is not None and counts.any() and not counts.all():
+        # Written out, these rows would not be there, nor would a class or group of theirs.
+        columns = columns.take(np.flatnonzero(counts))
     label, prediction = columns.one("label"), columns.one("prediction")
     return _Split(
         columns.without("id"),
@@ -94,23 +102,45 @@ def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split
     )
 
 
-def _incomplete_rows(columns: Columns, options: FileOptions) -> Any:
-    optional = {"group", *({"id"} & columns.guessed)}
-    return np.any(
-        [
-            cells.missing_rows(column, options.missing, numeric=role in _NUMERIC_ROLES)
-            for (role, _), column in columns.by_role.items()
-            if role not in optional
-        ],
-        axis=0,
+def _without_incomplete(columns: Columns, options: FileOptions) -> Columns:
+    incomplete, stand_for = np.zeros(len(columns), bool), np.ones(len(columns))
+    for (role, _), column in columns.by_role.items():
+        if role in ("label", "prediction"):
+            found = cells.categories(column, options.missing, limits.CLASSES, "classes")
+            incomplete |= np.array([not value for value in found.values])[found.codes]
+        elif role in _NUMERIC_ROLES:
+            values, absent = numbers.with_gaps(column, options.missing, _NUMERIC_ROLES[role])
+            incomplete |= absent
+            if role == "count":
+                stand_for = np.where(absent | ~((values >= 0) & (values < limits.COUNT)), 1, values)
+    if columns.all("id") and "id" not in columns.guessed:
+        incomplete |= layouts.lacking_ids(columns, options)
+    return columns.drop(incomplete, int(stand_for[incomplete].sum()))
+
+
+def _amounts(columns: Columns, role: str, options: FileOptions) -> Floats | None:
+    column = columns.one(role)
+    scores = [*columns.all("score").values(), *columns.all("class_score").values()]
+    return numbers.amounts(column, options.missing, role, scores) if column else None
+
+
+def _group(columns: Columns, column: Column, options: FileOptions) -> Categories:
+    found = cells.categories(
+        column, options.missing, limits.GROUP_VALUES, "values in a group column"
     )
+    if twins := cells.near_twins(found.values):
+        columns.notes.append(
+            f"In {quoted(column.name)}, {listed(map(quoted, twins))} differ only in case or "
+            "punctuation, and are two groups."
+        )
+    return found
 
 
 def _hashes(columns: Columns) -> ids.Hashes | None:
     if not columns.all("id"):
         return None
     try:
-        return layouts.unique_hashes(columns)[0]
+        return layouts.unique_hashes(columns)
     except InputError:
         if "id" not in columns.guessed:
             raise
@@ -139,18 +169,15 @@ def _classes(
 def _build(
     part: _Split, classes: tuple[str, ...], options: FileOptions, purpose: Purpose
 ) -> Predictions:
-    columns, tokens = part.columns, options.missing
-    weight, count = columns.one("weight"), columns.one("count")
+    columns = part.columns
     split = Predictions(
         classes=classes,
         labels=part.true.coded(classes) if part.true else np.zeros(len(columns), np.int16),
         labelled=part.true is not None,
-        weights=cells.amounts(weight, tokens, "weight", whole=False) if weight else None,
-        counts=cells.amounts(count, tokens, "count", whole=True) if count else None,
+        weights=_amounts(columns, "weight", options),
+        counts=_amounts(columns, "count", options),
         groups={
-            checked_name(name, "--group-col"): cells.categories(
-                column, tokens, limits.GROUP_VALUES, "values in a group column"
-            )
+            checked_name(name, "--group-col"): _group(columns, column, options)
             for name, column in columns.all("group").items()
         },
         dropped=columns.dropped,
@@ -172,5 +199,6 @@ def _in_canonical_order(split: Predictions) -> Predictions:
     if split.counts is None:
         return split
     keys = [split.counts, split.weights, *(group.codes for group in split.groups.values())]
+    keys += [] if split.class_scores is None else list(split.class_scores.T)
     keys += [split.predicted, split.scores, split.labels]
     return split.take(np.lexsort([key for key in keys if key is not None]))

@@ -2,15 +2,18 @@
 
 import re
 import unicodedata
+from array import array
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from evallog import limits
-from evallog.arrays import to_arrow
+from evallog.arrays import text_array, to_arrow, to_numpy
 from evallog.errors import InputError
 from evallog.wording import listed, quoted, suggestion
 
@@ -20,6 +23,7 @@ _TOTALS = re.compile(
     r"((grand|sub) ?)?totals?|sum|summe|gesamt|totaal|totale|итого|합계|총계|소계|合計|合计|总计",
     re.I,
 )
+_ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 
 Place = Callable[[int], str]
 # A line number and that line's cells.
@@ -52,12 +56,16 @@ class Table:
     def read(self, indices: Iterable[int]) -> dict[int, Column]:
         wanted = sorted(set(indices))
         data, place = self.fetch(wanted)
-        if not len(data[0]):
-            raise InputError(f"{self.source} has no rows of data.")
-        return {
+        columns = {
             index: Column(self.names[index], self.source, _plain(each), place)
             for index, each in zip(wanted, data, strict=True)
         }
+        if len(repeated := _repeated_headers(list(columns.values()))):
+            rows = np.delete(np.arange(len(data[0])), repeated)
+            columns = {index: column.take(rows) for index, column in columns.items()}
+        if len(data[0]) == len(repeated):
+            raise InputError(f"{self.source} has no rows of data.")
+        return columns
 
     def find(self, name: str) -> int | None:
         """The column of this name; failing that, of this name in another case or spacing."""
@@ -87,6 +95,26 @@ class Table:
         return f"Its columns are {listed(map(quoted, self.names), 15)}."
 
 
+def is_text(data: Any) -> bool:
+    return bool(pa.types.is_string(data.type) or pa.types.is_large_string(data.type))
+
+
+def _repeated_headers(columns: list[Column]) -> list[int]:
+    """Where files were joined end to end, each with its header."""
+    named = [column for column in columns if not column.name.startswith("Unnamed: ")]
+    # A column named 1 may well hold a 1.
+    worded = [column for column in named if any(map(str.isalpha, column.name))]
+    if len(named) < 2 or not worded or not all(is_text(column.data) for column in named):
+        return []
+    shortest = min(worded, key=lambda column: column.data.nbytes)
+    found = pc.match_substring(shortest.data, shortest.name)
+    rows = np.flatnonzero(to_numpy(pc.and_kleene(found, pc.is_valid(found))))
+    for column in named:
+        cells = column.data.take(to_arrow(rows)).to_pylist() if len(rows) else []
+        rows = rows[np.array([tidy(cell or "").strip('"') == column.name for cell in cells], bool)]
+    return list(rows)
+
+
 def _plain(data: Any) -> Any:
     if pa.types.is_dictionary(data.type):
         data = data.cast(pa.dictionary(pa.int32(), _plain_type(data.type.value_type)))
@@ -101,12 +129,14 @@ def _plain_type(kind: Any) -> Any:
 
 def tidy(text: str) -> str:
     # Fixed-width exports pad with NULs, and joined files leave a BOM mid-way.
-    return unicodedata.normalize("NFC", text).strip().strip("\x00\ufeff\u200b").strip()
+    spaced = _ODD_SPACE.sub(" ", unicodedata.normalize("NFC", text))
+    return spaced.strip().strip("\x00\ufeff\u200b").strip()
 
 
 def name_key(name: str) -> str:
     folded = unicodedata.normalize("NFKC", tidy(name)).casefold()
-    return re.sub(r"[\s_.]|(?<=\w)-(?=\w)", "", folded)
+    # The hyphen of prob_-1 is a sign.
+    return re.sub(r"[\s_.]|(?<=[^\W_])-(?=\w)", "", folded)
 
 
 def header_names(cells: Iterable[object]) -> list[str]:
@@ -132,7 +162,9 @@ def reject_totals(last_rows: Sequence[Row], source: str, unit: str) -> None:
     if len(last_rows) < 2:
         return
     line, cells = last_rows[-1]
-    for at, cell in enumerate(cells):
+    # Further along, it is a value: a merchant may be called Total.
+    opening = next((at for at, cell in enumerate(cells) if cell.strip()), 0)
+    for at, cell in enumerate(cells[: opening + 2]):
         word = tidy(cell).rstrip(":").strip()
         earlier = (row[at] for _, row in last_rows[:-1] if at < len(row))
         if _TOTALS.fullmatch(word) and cell not in earlier:
@@ -147,18 +179,18 @@ def collect(
 ) -> tuple[list[Any], Place]:
     """Columns of text from rows that were split in Python."""
     chunks: list[list[Any]] = [[] for _ in wanted]
-    lines: list[int] = []
+    lines = array("q")
     batch: list[Sequence[str]] = []
 
     def flush() -> None:
         limits.check_rows(len(lines), source, splits)
         for at, column in zip(wanted, chunks, strict=True):
-            column.append(pa.array([r[at] if at < len(r) else "" for r in batch], pa.string()))
+            column.append(text_array([row[at] if at < len(row) else "" for row in batch]))
 
     for line, cells in rows:
         if is_blank(cells):
             continue
-        if len(batch) == 100_000:
+        if len(batch) == 20_000:
             flush()
             batch.clear()
         lines.append(line)

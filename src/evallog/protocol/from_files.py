@@ -229,7 +229,8 @@ def _same_source(validation: Any, test: Any) -> bool:
         return all(map(os.path.isfile, paths)) and os.path.samefile(*paths)
     if isinstance(validation, tuple) and isinstance(test, tuple):
         return all(ours is theirs for ours, theirs in zip(validation, test, strict=False))
-    return validation is test
+    # Where one table holds both splits, neither is given.
+    return validation is not None and validation is test
 
 
 def _disagreement(rows: Predictions, threshold: float | None) -> list[str]:
