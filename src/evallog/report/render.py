@@ -12,7 +12,8 @@ from evallog.report.blocks import Block, Facts, Grid, Heading
 from evallog.values import as_number, canonical
 from evallog.wording import visible
 
-_MARKDOWN = re.compile(r"[\\`*|~$\[\]]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?!\d)|#$|(?<=\d)[.)](?= )")
+_MARKDOWN = re.compile(r"[\\`*|~$\[\]]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?!\d)|#$")
+_NUMBERED_ITEM = re.compile(r"^(\d+)(?=[.)](?: |$))")
 # What a Markdown host would turn into a link, a mention or a tag.
 _LIVE = re.compile(r"[&<>@]|:(?=//)|(?<=www)\.|#(?=\d)")
 # No text colour is set, since a notebook's theme may be dark.
@@ -32,7 +33,7 @@ def markdown_text(text: str) -> str:
         _LIVE.sub(lambda found: f"&#{ord(found[0])};", _MARKDOWN.sub(r"\\\g<0>", part))
         for part in parts[::2]
     ]
-    return "".join(parts).replace("\n", "<br>")
+    return _NUMBERED_ITEM.sub(r"\1\\", "".join(parts)).replace("\n", "<br>")
 
 
 def markdown(blocks: Iterable[Block]) -> str:

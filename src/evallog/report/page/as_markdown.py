@@ -63,3 +63,4 @@ def _tabled(part: Tiles | Matrices | Timeline) -> Iterator[Block]:
             yield Text(f"{matrix.title}: {matrix.remark}", "strong")
             counts = [[r.name, *(count for count, _ in r.cells), r.recall] for r in matrix.rows]
             yield Grid(["actual \\ predicted", *matrix.columns, "recall"], counts)
+        yield Text(part.caption)

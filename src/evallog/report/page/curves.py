@@ -45,10 +45,12 @@ def precision_recall(standing: Standing) -> Iterator[Part]:
             " Pointing at a validation curve shows its thresholds. Test curves have none, so that "
             "they cannot be used to pick one."
         )
+    else:
+        caption += " A row goes to its highest-scoring class, so a mark need not lie on its curve."
     if standing.terms.deploy_prevalence and _floors(standing.terms, first).keys() - {"min_recall"}:
         caption += " Floors that hold in deployment are carried over to each split's prevalence."
     yield Figure(charts, key, caption + standing.only_some(featured))
-    yield Fold("The chosen points", [_points_grid(standing)])
+    yield Fold(standing.titled("The chosen points", featured), [_points_grid(standing)])
 
 
 def _points_grid(standing: Standing) -> Grid:
@@ -115,11 +117,13 @@ def _sketch(standing: Standing, run: RunRecord, split: str) -> _Sketch | None:
 
 def _line(each: Featured, sketch: _Sketch) -> Json:
     tip = draw.hover(each.name) + "<br>recall %{x:.3f}, precision %{y:.3f}"
-    more: Json = {}
+    tip += "<br>threshold %{customdata}" * (sketch.thresholds is not None)
+    trace = draw.line(sketch.points.recall, sketch.points.precision, each.look, tip, 1.8)
+    # Steps, since a straight line between two points promises precision that no threshold has.
+    trace["line"]["shape"] = "hv"
     if sketch.thresholds is not None:
-        tip += "<br>threshold %{customdata}"
-        more["customdata"] = draw.numbers(sketch.thresholds, 6)
-    return draw.line(sketch.points.recall, sketch.points.precision, each.look, tip, 1.8) | more
+        trace["customdata"] = draw.numbers(sketch.thresholds, 6)
+    return trace
 
 
 def _point(each: Featured, chosen: Cells, split: str) -> Json:

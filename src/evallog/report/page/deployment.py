@@ -51,6 +51,8 @@ def prevalence(standing: Standing) -> Iterator[Part]:
     yield Figure(charts, key, caption + standing.only_some(standing.featured))
     rows = [standing.rows[each] for each in standing.foremost(_MOST_CANDIDATES)]
     yield from (block for block in deployment_blocks(rows) if isinstance(block, Grid))
+    if some := standing.only_some(rows):
+        yield Text(some.strip(), "quiet")
 
 
 def _projected(candidate: Candidate, at: Floats, quantity: Callable[[Cells], Value]) -> Value:
@@ -86,7 +88,7 @@ def observations(dossier: Dossier) -> Iterator[Part]:
     case = dossier.case
     every = case.events("observation")
     runs = {run.id: (run, case.terms(run)) for run in case.ledger.runs}
-    seen = [
+    seen: list[Json] = [
         compare_observation(*runs[facts["run_id"]], facts) | {"note": facts.get("note")}
         for facts in reversed(every[-_MOST_OBSERVATIONS:])
     ]

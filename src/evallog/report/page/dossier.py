@@ -81,6 +81,11 @@ class Standing:
         total = len(self.field.candidates)
         return f" Shown: {len(shown)} of {total:,} candidates." if len(shown) < total else ""
 
+    def titled(self, title: str, shown: Sequence[object]) -> str:
+        """A table's title, which says so if the table holds only some of the candidates."""
+        total = len(self.field.candidates)
+        return f"{title}: {len(shown)} of {total:,} candidates" if len(shown) < total else title
+
 
 class Dossier:
     def __init__(self, reader: Reader, experiment: str) -> None:

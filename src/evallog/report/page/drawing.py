@@ -24,7 +24,7 @@ LOOKS = (
 OTHERS = Look("#a3abb6", "solid", "circle")
 ALLOWED = Look("#e3eef6", symbol="area")
 
-_LABEL_WIDTH = 20
+_LABEL_WIDTH = 21
 
 
 def clipped(text: str, most: int) -> str:
@@ -41,18 +41,27 @@ def hover(*lines: str) -> str:
     return "<br>".join(inert(clipped(line, 60)) for line in lines)
 
 
-def axis_label(text: str, width: int = _LABEL_WIDTH) -> str:
-    """At most two short lines, so that a phone has room left for the chart."""
-    lines = [""]
-    for word in visible(clipped(text, 4 * width)).split():
-        if cell_len(joined := f"{lines[-1]} {word}".strip()) <= width:
-            lines[-1] = joined
-        elif cell_len(word) <= width:
-            lines.append(word)
-        else:
-            lines[-1:] = chop_cells(joined, width)
-    if len(lines) > 2:
-        lines[1:] = [lines[1][:-1] + "…"]
+def _ends(text: str, width: int) -> str:
+    """Cut in the middle: names that start alike mostly differ at the end."""
+    if cell_len(text) <= width:
+        return text
+    tail = width // 3
+    return f"{chop_cells(text, width - tail - 1)[0]}…{chop_cells(text[::-1], tail)[0][::-1]}"
+
+
+def axis_label(text: str, most_lines: int) -> str:
+    """One short line or two, so that a phone has room left for the chart."""
+    words = visible(text).split() or [""]
+    whole = " ".join(words)
+    if most_lines == 1 or cell_len(whole) <= _LABEL_WIDTH:
+        return inert(_ends(whole, _LABEL_WIDTH))
+    last = words.pop()
+    while len(words) > 1 and cell_len(f"{words[-1]} {last}") <= _LABEL_WIDTH:
+        last = f"{words.pop()} {last}"
+    if cell_len(last) > _LABEL_WIDTH:
+        lines = chop_cells(_ends(whole, 2 * _LABEL_WIDTH - 1), _LABEL_WIDTH)
+    else:
+        lines = [_ends(" ".join(words), _LABEL_WIDTH), last]
     return "<br>".join(map(inert, lines))
 
 
@@ -111,6 +120,7 @@ def axis(title: str, **more: Any) -> Json:
         "title": {"text": inert(title), "standoff": 8, "font": {"size": 12}},
         "gridcolor": GRID,
         "zeroline": False,
+        "ticks": "",
         "fixedrange": True,
         "automargin": True,
         "ticklabelstandoff": 4,
@@ -127,12 +137,12 @@ def log_axis(title: str, low: float, high: float, ticks: dict[float, str]) -> Js
     return axis(title, type="log", range=ends, tickvals=list(ticks), ticktext=labels, tickangle=0)
 
 
-def rows_axis(names: Sequence[str], width: int = _LABEL_WIDTH) -> Json:
+def rows_axis(names: Sequence[str], most_lines: int = 2) -> Json:
     """Rows from the top down. They go by number, or a name such as 2026 would become a date."""
     return axis(
         "",
         tickvals=list(range(len(names))),
-        ticktext=[axis_label(each, width) for each in names],
+        ticktext=[axis_label(each, most_lines) for each in names],
         range=[len(names) - 0.5, -0.5],
         showgrid=False,
         tickfont={"color": INK},
@@ -175,7 +185,7 @@ def add_rule(
     layout["shapes"].append(
         {"type": "line", f"{along}0": value, f"{along}1": value}
         | {f"{across}ref": "paper", f"{across}0": 0, f"{across}1": 1}
-        | {"line": {"color": INK, "width": 1, "dash": dash}, "layer": "between"}
+        | {"line": {"color": INK, "width": 1, "dash": dash}, "layer": "above"}
     )
     # Plotly places a shape by value, but an annotation by its logarithm.
     place = math.log10(value) if layout[f"{along}axis"].get("type") == "log" else value

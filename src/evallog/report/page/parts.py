@@ -77,6 +77,7 @@ class Matrix(NamedTuple):
 
 class Matrices(NamedTuple):
     matrices: Sequence[Matrix]
+    caption: str
 
 
 class Event(NamedTuple):

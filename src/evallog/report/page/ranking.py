@@ -47,7 +47,7 @@ def ranking(standing: Standing) -> Iterator[Part]:
 def _ranking_table(standing: Standing, shown: Sequence[Candidate]) -> Grid:
     grid = ranking_grid(standing.comparison, [standing.rows[each] for each in shown])
     rows = [[str(standing.places[each]), *row] for each, row in zip(shown, grid.rows, strict=True)]
-    return Grid(["#", *grid.header], rows, (1,))
+    return Grid(["rank", *grid.header], rows, (1,))
 
 
 def _ranking_figure(standing: Standing, shown: Sequence[Candidate]) -> Iterator[Figure]:
@@ -79,7 +79,7 @@ def _ranking_figure(standing: Standing, shown: Sequence[Candidate]) -> Iterator[
     caption = "An interval allows for the luck of the rows and, given several, of the seeds."
     if len(shown) > 1 and standing.comparison["paired"]:
         caption += " Candidates share their rows, so two can differ clearly and yet overlap here."
-    title = f"{standing.metric} on {standing.field.split}"
+    title = f"{standing.metric[0].upper()}{standing.metric[1:]} on {standing.field.split}"
     yield Figure([Chart("ranking", title, drawn)], key, caption + standing.only_some(shown))
 
 
@@ -129,7 +129,7 @@ def betas(standing: Standing) -> Iterator[Part]:
     caption += standing.only_some([*featured, *others])
     yield Figure([Chart("beta", "F-beta against β", drawn)], key, caption)
     rows = [standing.rows[each] for each in standing.foremost(_MOST_CHARTED)]
-    yield Fold("F-beta in numbers", [beside_grid(rows)])
+    yield Fold(standing.titled("F-beta in numbers", rows), [beside_grid(rows)])
 
 
 def _beta_line(candidate: Candidate, grid: Floats, look: Look, width: float) -> Json:
@@ -142,9 +142,13 @@ def _swap_marks(swaps: Sequence[Json], by_name: dict[str, Candidate]) -> Json:
     heights = [fbeta_curve(by_name[p["a"]], [p["crossover_beta"]])[0] for p in swaps]
     tips = [draw.hover(p["a"], p["b"], f"swap at β {p['crossover_beta']:.3f}") for p in swaps]
     trace = draw.marks(places, heights, _SWAP, tips, 10)
-    if len(swaps) > 3:
-        return trace
-    labels = [f"{each:.2f}" for each in places]
+    labels = [""] * len(places)
+    for at, place in enumerate(places):
+        # Pairs come best first, and a label that would run into an earlier one is left to hover.
+        if not any(
+            label and 1 / 1.5 < place / p < 1.5 for label, p in zip(labels, places, strict=True)
+        ):
+            labels[at] = f"{place:.2f}"
     return trace | {"mode": "markers+text", "text": labels, "textposition": "top center"}
 
 
@@ -202,4 +206,7 @@ def accuracy(standing: Standing) -> Iterator[Part]:
     chart = Chart("accuracy", "Accuracy and balanced accuracy", drawn)
     yield Figure([chart], list(looks.items()), caption + standing.only_some(shown))
     rows = [[c.name, *map(rate, [*pair, baseline])] for c, pair in zip(shown, pairs, strict=True)]
-    yield Fold("Accuracy in numbers", [Grid(["candidate", *looks, "baseline"], rows)])
+    yield Fold(
+        standing.titled("Accuracy in numbers", rows),
+        [Grid(["candidate", *looks, "baseline"], rows)],
+    )

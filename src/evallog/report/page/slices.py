@@ -33,9 +33,8 @@ def classes(standing: Standing) -> Iterator[Part]:
     first = counted_out[0]
     shown = counted_out if first.run.binary else counted_out[:_MOST_IN_A_ROW]
     if all(len(each.run.classes) <= _WIDEST_TABLE for each in shown):
-        yield Matrices([_matrix(each) for each in shown])
-        shading = "One run of each candidate. Shading is each cell's share of its row."
-        yield Text(shading + standing.only_some(shown), "quiet")
+        caption = "One run of each candidate." + standing.only_some(shown)
+        yield Matrices([_matrix(each) for each in shown], caption)
     else:
         yield from _heatmap(first)
         yield from _most_confused(first)
@@ -84,11 +83,11 @@ def _heatmap(each: Featured) -> Iterator[Part]:
         "ygap": 1,
     }
     # Columns go by number: at a phone's width there is no room for their names.
-    numbered = [draw.clipped(f"{at}. {name}", 18) for at, name in enumerate(names, 1)]
+    numbered = [f"{at}. {name}" for at, name in enumerate(names, 1)]
     ticks = range(0, len(names), math.ceil(len(names) / 10))
     x = draw.axis("predicted", tickvals=list(ticks), ticktext=[str(at + 1) for at in ticks])
     x |= {"showgrid": False, "tickangle": 0, "range": [-0.5, len(names) - 0.5]}
-    drawn = draw.figure([trace], x, draw.rows_axis(numbered, 36), 80 + 19 * len(names))
+    drawn = draw.figure([trace], x, draw.rows_axis(numbered, 1), 80 + 19 * len(names))
     caption = (
         f"{each.name}, {each.run_name}. Rows are actual classes, lowest recall first; the darker a "
         "cell, the larger its share of its row."
@@ -158,7 +157,7 @@ def groups(standing: Standing) -> Iterator[Part]:
     told = list(group_blocks(standing.comparison))
     if collapses := [block for block in told if isinstance(block, Text)]:
         yield from collapses
-        yield Text("A collapse is told by the candidate's worst seed.", "quiet")
+        yield Text("These figures are from each candidate's worst seed.", "quiet")
     columns = dict.fromkeys(column for each in grouped for column in each.run.groups)
     for number, column in enumerate(columns, 1):
         shown = [each for each in grouped if column in each.run.groups][:_MOST_IN_A_ROW]
