@@ -133,7 +133,9 @@ def _paired(candidate: Candidate, tallies: list[Tally], prior: Tally) -> tuple[F
     first = tallies[0]
     pull = added(first, prior).metric(terms.metric, terms) - first.metric(terms.metric, terms)
     pull = np.nan_to_num(pull)
-    return np.mean(by_seed, axis=0), _DOUBT * (pull - pull.mean()) * first.binary
+    # Seeds disagree on different rows, and many classes are widened already.
+    share = _DOUBT / len(tallies) if first.binary else 0.0
+    return np.mean(by_seed, axis=0), share * (pull - pull.mean())
 
 
 def _unpaired(candidate: Candidate, draws: int, rng: np.random.Generator) -> Floats:
