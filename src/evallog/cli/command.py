@@ -134,21 +134,31 @@ def as_given(parameters: list[Any]) -> list[Any]:
     return parameters
 
 
+def _is_argument(parameter: Any) -> bool:
+    return bool(parameter.param_type_name == "argument")
+
+
 class GroupedCommand(TyperCommand):
     """Plain help with its options in groups. It starts in half the time of rich help."""
 
     def get_params(self, ctx: Any) -> list[Any]:
         return as_given(super().get_params(ctx))
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(str(each.metavar) for each in self.params if _is_argument(each))]
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         def title(parameter: Any) -> str:
-            if parameter.param_type_name == "argument":
-                return "Arguments"
-            return parameter.rich_help_panel or "Output"
+            return "Arguments" if _is_argument(parameter) else parameter.rich_help_panel or "Output"
+
+        def row(parameter: Any) -> Any:
+            if _is_argument(parameter):
+                return parameter.metavar, parameter.help
+            return parameter.get_help_record(ctx)
 
         for name, members in groupby(self.get_params(ctx), title):
             with formatter.section(name):
-                formatter.write_dl([each.get_help_record(ctx) for each in members])
+                formatter.write_dl(list(map(row, members)))
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         formatter.write(f"\nExample:\n  {self.epilog}\n")
