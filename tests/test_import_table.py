@@ -1,13 +1,15 @@
+import re
 from datetime import datetime
 from pathlib import Path
 
 import openpyxl
 import pandas as pd
 import pytest
-from helpers import COUNTS, REASON
+from helpers import COUNTS, REASON, ROOT
 from sklearn.metrics import fbeta_score
 
 import evallog
+from evallog.transfer.names import FIELDS, Naming
 
 SHEET = """\
 date,model,seed,params.lr,threshold,threshold_source,tp,fp,fn,tn,owner,notes,gpu
@@ -281,3 +283,16 @@ def test_bad_usage(log, text, options, words):
 def test_a_plan_comes_first(cli):
     assert "evallog plan" in cli("import-table", "faults", sheet(), expect=2).err
     assert not Path("evallog.db").exists()
+
+
+def test_the_manual_lists_every_field_and_only_names_that_work():
+    manual = (ROOT / "docs" / "importing.md").read_text(encoding="utf-8")
+    listed = manual.partition("| Ours | Also found as |")[2].partition("\n\n")[0]
+    fields = set()
+    for line in listed.splitlines()[2:]:
+        ours, theirs = (re.findall("`(.+?)`", cell) for cell in line.split("|")[1:3])
+        fields |= set(ours)
+        for name in theirs:
+            found = Naming(None).layout([name, "TP"]).fields
+            assert any(name in found.get(field, ()) for field in ours), name
+    assert fields == set(FIELDS)

@@ -1,7 +1,8 @@
 import json
 
+import numpy as np
 import pytest
-from helpers import COUNTS, execute
+from helpers import COUNTS, execute, simulated
 from logs import edited, full_export, records_of, tamper, write_export
 
 import evallog
@@ -199,3 +200,36 @@ def test_a_rewritten_chain_fails_recompute_and_head(full, ids, tmp_path, run, ch
         problems = found(log, recompute=True)
     assert ("runs", "changed", ids[run], field) in problems
     assert {problem[2] for problem in problems} == {ids[run]}
+
+
+def test_no_file_is_missed_between_pages(full, monkeypatch):
+    monkeypatch.setattr("evallog.store.integrity._PAGE", 2)
+    with evallog.connect("paged.db") as paged:
+        paged.import_log(full[0])
+        files = len(paged.sql("SELECT DISTINCT digest FROM predictions"))
+        tamper("paged.db", "UPDATE predictions SET digest = digest || 'x'")
+        changes = [problem["change"] for problem in paged.verify().problems]
+    assert changes == ["removed"] * files + ["added"] * files and files > 10
+
+
+def test_class_scores_and_counted_rows_recompute(log):
+    rng = np.random.default_rng(0)
+    scores = {name: rng.random(300) for name in "abc"}
+    three = {"label": rng.choice(list("abc"), 300), **scores}
+    log.record("faults", model="three", test=three, class_score={name: name for name in "abc"})
+    splits = {
+        name: simulated(seed, ids=False).round(2).value_counts().reset_index()
+        for seed, name in enumerate(("validation", "test"))
+    }
+    log.record("faults", model="counted", count_col="count", test_set="spring", **splits)
+    result = log.verify(recompute=True)
+    assert result.ok and result.notes[0].startswith("Recomputed 2 runs")
+
+
+def test_export_and_import_derive_changed_rows_again(full, cli):
+    cli("import", full[0])
+    tamper("evallog.db", "UPDATE runs SET fbeta = 1")
+    cli("verify", expect=1)
+    cli("export", "mended.jsonl")
+    cli("import", "mended.jsonl", "--db", "mended.db")
+    assert cli("verify", "--db", "mended.db", "--json").json["entries"] == 17
