@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from evallog.api import (
         Audit,
         Comparison,
+        Imported,
         Log,
         Observation,
         Plan,
@@ -24,6 +25,7 @@ __all__ = [
     "Comparison",
     "DatabaseError",
     "Error",
+    "Imported",
     "InputError",
     "Log",
     "Observation",

@@ -17,6 +17,8 @@ Moment = str | date | datetime
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][+-]?\d{1,2})?", re.ASCII)
+_CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 _DEEPEST = 20
 
 
@@ -124,6 +126,14 @@ def several(value: str | Iterable[str] | None) -> tuple[str, ...]:
     if isinstance(value, str) or not isinstance(value, Iterable):
         return (str(value),)
     return tuple(map(str, value))
+
+
+def typed_param(spelled: str) -> Any:
+    """A param that spells a number, true, false or null is one. 007 stays text."""
+    if _JSON_NUMBER.fullmatch(spelled):
+        return json.loads(spelled)
+    # A lower-case "none" is an option of its own in many libraries.
+    return spelled if spelled == "none" else _CONSTANTS.get(spelled.lower(), spelled)
 
 
 def settings(given: Mapping[str, Any] | None, what: str) -> dict[str, Any]:

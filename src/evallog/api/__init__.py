@@ -6,12 +6,13 @@ from evallog.api.recording import Recording
 from evallog.api.registry import Registry
 from evallog.api.results import Audit, Comparison, Observation, Plan, Result, Run, Verification
 from evallog.api.reviewing import Reviewing
-from evallog.api.sharing import Sharing
+from evallog.api.sharing import Imported, Sharing
 from evallog.store.location import Target
 
 __all__ = [
     "Audit",
     "Comparison",
+    "Imported",
     "Log",
     "Observation",
     "Plan",

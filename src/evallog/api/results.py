@@ -188,6 +188,12 @@ class Audit(Result):
     def _rows(self) -> list[Json]:
         return self.findings
 
+    def _repr_html_(self) -> str:
+        from evallog.report.audit_view import audit_table_blocks
+        from evallog.report.render import notebook_html
+
+        return notebook_html(audit_table_blocks(self._data))
+
 
 class Verification(Result):
     """Whether the log is as it was written."""

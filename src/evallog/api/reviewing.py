@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from evallog import values
@@ -11,10 +12,12 @@ from evallog.api.results import Audit, Result, Run, Verification
 from evallog.errors import DatabaseError, InputError
 from evallog.records import Entry, PlanVersion, RunRecord
 from evallog.store.reader import Reader
+from evallog.store.writer import GENESIS
 from evallog.wording import counted, listed, quoted
 
 if TYPE_CHECKING:
     from evallog.store.integrity import Problem
+    from evallog.store.kept import Loader
 
 _MOST_PROBLEMS = 1_000
 
@@ -99,7 +102,7 @@ class Reviewing(Base):
                 f"--head {quoted(head)} is not a digest: give 12 to 64 hex digits of one."
             )
         problems: list[Problem] = []
-        count, found_head = 0, wanted is None
+        count, found_head = 0, GENESIS.startswith(wanted or "")
         with self._database.read() as reader:
             walk, replayer = Walk(reader), _Replayer(reader)
             for entries, wrong in walk.pages():
@@ -141,10 +144,15 @@ class _Replayer:
         self._plans: dict[tuple[str, int], PlanVersion] = {}
         self._runs: Counter[bool] = Counter()
 
+    @cached_property
+    def _load(self) -> "Loader":
+        from evallog.store.kept import Loader
+
+        return Loader(self._reader)
+
     def check(self, entry: Entry) -> Iterator["Problem"]:
         from evallog.protocol.replay import replay
         from evallog.store.integrity import Problem
-        from evallog.store.kept import Loader
 
         if entry.kind == "plan":
             plan = PlanVersion.from_entry(entry)
@@ -154,7 +162,7 @@ class _Replayer:
         run = RunRecord.from_entry(entry)
         try:
             differences = list(
-                replay(run, self._plans[run.experiment, run.plan_version], Loader(self._reader))
+                replay(run, self._plans[run.experiment, run.plan_version], self._load)
             )
         except (DatabaseError, KeyError):
             # The walk reports damaged predictions and lost plans itself.

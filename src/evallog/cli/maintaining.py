@@ -62,7 +62,8 @@ def _import(call: Call, method: Callable[..., "Imported"]) -> int:
 @command(
     "import-mlflow",
     "Data",
-    "evallog import-mlflow disk-faults sqlite:///mlflow.db --map model=params.algo --dry-run",
+    "evallog import-mlflow disk-faults sqlite:///mlflow.db \\\n    --map model=params.algo "
+    "--dry-run",
     _importing,
 )
 def import_mlflow(

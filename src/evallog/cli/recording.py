@@ -1,7 +1,5 @@
 """The commands that add to an experiment."""
 
-import json
-import re
 from typing import Annotated, Any
 
 from evallog.cli.command import (
@@ -92,15 +90,6 @@ def _with_class_scores(options: dict[str, Any]) -> dict[str, Any]:
             raise InputError(f"--class-score {each!r} must have the form CLASS=COLUMN.")
         by_class[each[: signs[0]]] = each[signs[0] + 1 :]
     return options | {"class_score": by_class}
-
-
-def _typed(text: str) -> Any:
-    """A param that spells a number, true, false or null is one. 007 stays text."""
-    if re.fullmatch(
-        r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][+-]?\d{1,2})?|true|false|null", text, re.ASCII
-    ):
-        return json.loads(text)
-    return {"True": True, "False": False, "None": None}.get(text, text)
 
 
 @command(
@@ -216,10 +205,12 @@ def record(
     split: Annotated[Text, option(_NUMBERS, "SPLIT", "test (default) or validation.")] = None,
 ) -> None:
     """Record a run. One that was tuned on test is refused."""
+    from evallog.values import typed_param
+
     options = {
         k: v for k, v in _with_class_scores(call.options).items() if k not in ("param", "tag")
     }
-    params = {key: _typed(value) for key, value in pairs(param, "--param").items()}
+    params = {key: typed_param(value) for key, value in pairs(param, "--param").items()}
     run = call.log.record(params=params, tags=pairs(tag, "--tag"), **options)
     for each in run.findings if call.out.json or call.out.csv else ():
         if each["severity"] != "info" and not each["waived"]:

@@ -1,6 +1,5 @@
 """Single values as people type them into spreadsheets. `what` names the cell in a message."""
 
-import json
 import re
 import unicodedata
 from decimal import Decimal
@@ -12,8 +11,6 @@ from evallog.wording import listed, quoted
 
 _ABSENT = {"", "-", "--", "–", "—", "?", "na", "n/a", "#n/a", "nan", "none", "null", "nat", "<na>"}
 _GROUPED = r"[1-9]\d{{0,2}}([{} '’_])\d{{3}}(\1\d{{3}})*"
-_JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][+-]?\d{1,2})?", re.ASCII)
-_CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 _FILLER = {"set", "split", "data", "tuned", "chosen", "on", "from", "the"}
 _SPLITS = {
     "test": "test testing 테스트",
@@ -128,7 +125,5 @@ def source(text: str, what: str) -> str:
 def param(text: str, *, decimal_comma: bool) -> Any:
     """Typed as `record --param` types it, so that the runs are of one candidate."""
     plain = _plain(text).replace(",", ".") if decimal_comma else _plain(text)
-    if _JSON_NUMBER.fullmatch(plain):
-        return json.loads(plain)
-    # Excel writes TRUE. A lower-case "none" is an option of its own in many libraries.
-    return text if text == "none" else _CONSTANTS.get(text.lower(), text)
+    typed = values.typed_param(plain)
+    return text if isinstance(typed, str) else typed
