@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from evallog.audit.rules import SEVERITIES
+from evallog.audit.rules import RULES, SEVERITIES
 from evallog.records import Json, Terms
 from evallog.report.blocks import Facts, Grid, Text
 from evallog.report.comparison_view import scope_sentence
@@ -137,18 +137,27 @@ def _terms(terms: Terms) -> Iterator[tuple[str, str]]:
 def findings(dossier: Dossier) -> Iterator[Part]:
     alike: dict[tuple[str, str], list[Json]] = defaultdict(list)
     waived: Counter[tuple[str, str, str]] = Counter()
-    for each in dossier.findings:
+    # Where a rule has many findings, those about the champion and the leader are the ones told.
+    leading = {run.id for run in dossier.standing.first.runs} if dossier.standing else set()
+    holders = dossier.case.alias_holders
+    for each in sorted(
+        dossier.findings, key=lambda f: (f["run"] not in holders, f["run"] not in leading)
+    ):
         if waiver := each["waiver"]:
             by = f"{waiver['by']}, {waiver['at'][:10]}"
             waived[each["rule"], by, clipped(waiver["reason"], 1000)] += 1
         else:
             alike[each["severity"], each["rule"]].append(each)
-    for (severity, rule), group in sorted(alike.items(), key=lambda i: SEVERITIES.index(i[0][0])):
+    for (severity, rule), group in sorted(alike.items(), key=lambda item: _place(*item[0])):
         yield Finding(severity, rule, _details(group), group[0]["advice"])
     if waived:
         rows = [[rule, str(count), by, reason] for (rule, by, reason), count in waived.items()]
         grid = Grid(["rule", "findings", "waived by", "reason"], rows, (0, 2, 3))
         yield Fold(counted(waived.total(), "waived finding"), [grid])
+
+
+def _place(severity: str, rule: str) -> tuple[int, int]:
+    return SEVERITIES.index(severity), list(RULES).index(rule)
 
 
 def _details(group: Sequence[Json]) -> list[str]:

@@ -1,0 +1,123 @@
+"""Simulated experiments that stretch a report, and a reader for the page."""
+
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from helpers import COUNTS, REASON, simulated
+
+DEPLOYED = {
+    "min_recall": 0.6,
+    "max_alerts_per_day": 800,
+    "events_per_day": 10_000,
+    "deploy_prevalence": 0.03,
+    "cost_fn": 100,
+    "cost_fp": 5,
+}
+KOREAN_REASON = "고장을 놓치면 데이터를 잃지만, 오탐은 검토에 10분이 들 뿐이다."
+HOSTILE = (
+    "</script><script>document.title='run'</script><img src=x onerror=\"document.title='run'\">"
+    "<a href='x'>a</a> &amp; %{x} $y$ [red]|`*_\x1b[2J\u202e"
+)
+
+
+def splits(seed, skill=2.5, sites=("north", "south"), blind=None, rows=1500):
+    """Validation and test rows with a `site`. On the site `blind`, positives score low."""
+    made = {}
+    for split, rows_seed in (("validation", 1), ("test", 2)):
+        frame = simulated(rows_seed, seed, rows=rows, skill=skill)
+        frame["site"] = [sites[row % len(sites)] for row in range(rows)]
+        frame.loc[(frame.site == blind) & (frame.label == 1), "score"] *= 0.05
+        made[split] = frame
+    return made | {"group_col": "site"}
+
+
+def class_splits(names, seed, skill=2.5, rows=3000):
+    """A score for each class, the later classes ever rarer."""
+    made = {}
+    for split, rows_seed in (("validation", 1), ("test", 2)):
+        shares = np.geomspace(8, 1, len(names))
+        labels = np.random.default_rng(rows_seed).choice(len(names), rows, p=shares / shares.sum())
+        scores = np.random.default_rng([rows_seed, seed]).normal(size=(rows, len(names)))
+        scores[np.arange(rows), labels] += skill
+        frame = pd.DataFrame(scores, columns=[f"s{at}" for at in range(len(names))])
+        ids = [f"{split}-{row}" for row in range(rows)]
+        made[split] = frame.assign(id=ids, label=np.array(names)[labels])
+    return made | {"class_score": {name: f"s{at}" for at, name in enumerate(names)}}
+
+
+def full(log, experiment="full", models=("gbm", "forest"), sites=("north", "south"), text=REASON):
+    """Something for every section."""
+    log.plan(experiment, beta=2, rationale=text, **DEPLOYED)
+    runs = [
+        log.record(
+            experiment, model=model, seed=seed, **splits(10 * at + seed, skill, sites, blind)
+        )
+        for at, (model, skill, blind) in enumerate(
+            zip(models, (2.8, 4.5), (None, sites[1]), strict=True)
+        )
+        for seed in range(3)
+    ]
+    log.promote(runs[0], reason=text)
+    log.observe(runs[0], events=70_000, alerts=4000, confirmed=1500, missed=300, days=7, note=text)
+    return experiment
+
+
+def hostile(log):
+    return full(log, HOSTILE, (HOSTILE, "=1+1"), ("2026-01-01", HOSTILE), f"{REASON} {HOSTILE}")
+
+
+def fifty_in_korean(log):
+    log.plan("디스크 고장 예측", beta=2, rationale=KOREAN_REASON, min_recall=0.7, min_precision=0.3)
+    sites = [f"서울 데이터센터 {number}호" for number in range(1, 16)]
+    for at in range(50):
+        log.record(
+            "디스크 고장 예측",
+            model="그래디언트 부스팅" if at % 2 else "random-forest-with-balanced-subsamples",
+            params={"depth": at // 2 % 5 + 3, "trees": 100 * (at // 10 + 1)},
+            **splits(at, 1.9 + at / 45, sites, rows=900),
+        )
+    return "디스크 고장 예측"
+
+
+def many_classes(log, classes=24, models=("cnn", "vit")):
+    experiment = f"classes-{classes}"
+    log.plan(experiment, beta=1, rationale=REASON, metric="balanced_accuracy", min_recall=0.4)
+    names = [f"결함 유형 {at}" if at % 3 else f"surface-scratch-{at}" for at in range(classes)]
+    for at, model in enumerate(models):
+        log.record(experiment, model=model, **class_splits(names, at, 2.4 + at / 4))
+    return experiment
+
+
+def counts_alone(log):
+    log.plan("counts", beta=2, rationale=REASON)
+    log.record("counts", model="vendor", **COUNTS)
+    return "counts"
+
+
+class Page(HTMLParser):
+    """A report's sections as text, its charts as data, and every tag in it."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.sections, self.charts, self.tags = {"header": ""}, {}, []
+        self._section, self._open = "header", {}
+        self.feed(Path(path).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self._open = {"tag": tag, **dict(attrs)}
+        self.tags.append(self._open)
+        if tag == "section":
+            self._section = self._open["id"]
+            self.sections[self._section] = ""
+
+    def handle_endtag(self, tag):
+        self._open = {}
+
+    def handle_data(self, data):
+        if "data-chart" in self._open:
+            self.charts[self._open["data-chart"].removeprefix("chart-")] = json.loads(data)
+        elif self._open.get("tag") not in ("script", "style") and data.strip():
+            self.sections[self._section] += f"{data.strip()} "

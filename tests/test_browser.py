@@ -1,0 +1,148 @@
+"""The report in headless Chromium."""
+
+import shutil
+from contextlib import contextmanager
+from functools import cache
+
+import pytest
+import report_cases as cases
+from helpers import unavailable
+
+import evallog
+
+PHONE, DESK = 390, 1280
+# A4 less the page's margins, in CSS pixels.
+PAPER = 672
+CASES = {
+    # This one has every section.
+    "hostile": cases.hostile,
+    "fifty-in-korean": cases.fifty_in_korean,
+    "many-classes": lambda log: cases.many_classes(log, 12),
+    "counts": cases.counts_alone,
+}
+_MEASURE_CHARTS = """charts => charts.map(chart => {
+    const box = chart.getBoundingClientRect();
+    const labels = [...chart.querySelectorAll('.main-svg text')].map(
+        text => [text.textContent, text.getBoundingClientRect()]);
+    return {
+        id: chart.id,
+        drawn: chart.querySelectorAll('.trace .point, .trace .js-line, .hm image').length,
+        box: box.width,
+        svg: chart.querySelector('.main-svg').getBoundingClientRect().width,
+        plot: chart.querySelector('.nsewdrag').getBoundingClientRect().width,
+        cut: labels.filter(([text, at]) => text && (at.left < box.left - 1
+            || at.right > box.right + 1 || at.top < box.top - 1 || at.bottom > box.bottom + 1)
+        ).map(([text]) => text),
+    };
+})"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium")
+    if program is None:
+        unavailable("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture(scope="module")
+def opened(browser, tmp_path_factory):
+    """Opens a case's report. On leaving, it must have logged nothing and fetched nothing."""
+    folder = tmp_path_factory.mktemp("reports")
+
+    @cache
+    def load(case):
+        file = folder / f"{case}.html"
+        with evallog.connect(folder / f"{case}.db") as log:
+            log.report(CASES[case](log), file)
+        complaints, requests = [], []
+        page = browser.new_page(viewport={"width": PHONE, "height": 900}, offline=True)
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(file.as_uri(), timeout=120_000)
+        return page, complaints, requests
+
+    @contextmanager
+    def visit(case, width=DESK):
+        page, complaints, requests = load(case)
+        page.set_viewport_size({"width": width, "height": 900})
+        page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+        yield page
+        assert not complaints
+        assert [url for url in requests if not url.startswith("blob:")] == [page.url]
+
+    return visit
+
+
+def check_charts(page):
+    charts = page.eval_on_selector_all(".chart", _MEASURE_CHARTS)
+    assert len(charts) == page.locator("script[data-chart]").count() >= 3
+    for chart in charts:
+        assert chart["drawn"] and not chart["cut"], chart
+        assert chart["svg"] == pytest.approx(chart["box"], abs=1), chart
+        assert chart["plot"] > 0.4 * chart["box"], chart
+    return charts
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_chart_is_drawn_on_a_phone_and_again_on_a_desk(opened, case):
+    with opened(case, PHONE) as page:
+        page.eval_on_selector_all("details", "all => all.forEach(each => each.open = true)")
+        check_charts(page)
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE
+        page.eval_on_selector_all("details", "all => all.forEach(each => each.open = false)")
+    with opened(case, DESK) as page:
+        assert max(chart["svg"] for chart in check_charts(page)) > 2 * PHONE
+
+
+def test_print_opens_the_tables_and_fits_the_charts_to_the_paper(opened):
+    with opened("hostile") as page:
+        page.evaluate(
+            """addEventListener('beforeprint', () => window.printed = {
+                closed: document.querySelectorAll('details:not([open])').length,
+                widths: [...document.querySelectorAll('.main-svg')].map(svg => svg.clientWidth),
+            })"""
+        )
+        assert page.pdf(format="A4").startswith(b"%PDF")
+        printed = page.evaluate("window.printed")
+        assert printed["closed"] == 0 and max(printed["widths"]) <= PAPER
+        assert page.locator("details[open]").count() == 0
+        assert max(chart["svg"] for chart in check_charts(page)) > PAPER
+
+
+def tip_over(page, chart, share=0.5):
+    """What appears when the pointer rests on a chart's last line."""
+    page.locator(f"#chart-{chart}").scroll_into_view_if_needed()
+    line = page.locator(f"#chart-{chart} .js-line").last
+    place = line.evaluate(
+        """(line, share) => {
+            const at = line.getPointAtLength(share * line.getTotalLength());
+            const { x, y } = at.matrixTransform(line.getScreenCTM());
+            return [x, y];
+        }""",
+        share,
+    )
+    page.mouse.move(*place)
+    return page.locator(f"#chart-{chart} .hovertext").text_content()
+
+
+def test_pointing_shows_a_threshold_on_validation_and_none_on_test(opened):
+    with opened("hostile") as page:
+        assert "threshold 0." in tip_over(page, "curves-validation")
+        on_test = tip_over(page, "curves-test")
+        assert "precision" in on_test and "threshold" not in on_test
+
+
+def test_users_text_is_drawn_as_it_was_typed(opened):
+    with opened("hostile") as page:
+        typed = cases.HOSTILE.replace("\x1b", "\\x1b").replace("\u202e", "\\u202e")
+        assert page.locator("h1").text_content() == typed
+        assert page.title().startswith(typed)
+        assert page.locator("img, .chart a").count() == 0
+        labels = page.locator("#chart-groups-1-recall .ytick").all_text_contents()
+        assert labels[0].startswith(typed[:12]) and labels[1] == "2026-01-01"
+        assert tip_over(page, "beta", 0.1).startswith(typed[:50])
