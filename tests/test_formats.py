@@ -126,8 +126,15 @@ def test_spark_vectors_are_left_aside_with_a_note(log):
     decided = [float(each >= 0.5) for each in SCORES]
     table = pa.table({"label": LABELS, "probability": vectors, "prediction": decided})
     pq.write_table(table, "t.parquet")
-    run = by_class(log, "t.parquet")
-    assert run.confusion == CONFUSION and "'probability' has several numbers" in notes(run)
+    table.to_pandas().to_json("t.jsonl", orient="records", lines=True)
+    for name in ("t.parquet", "t.jsonl"):
+        run = by_class(log, name, model=name)
+        assert run.confusion == CONFUSION and "'probability' has several numbers" in notes(run)
+
+
+def test_ids_that_are_objects(log):
+    sample().assign(id=[{"$oid": each} for each in "abcdefgh"]).to_json("t.json", orient="records")
+    assert_is_sample(by_score(log, "t.json", id_col="id"))
 
 
 CONTAINERS = {
@@ -171,6 +178,7 @@ TABLES = {
     "floats": lambda frame: frame.astype(float),
     "text": lambda frame: frame.astype(str),
     "polars": pl.from_pandas,
+    "polars int128": lambda frame: pl.from_pandas(frame).cast({"id": pl.Int128}),
     "polars text": lambda frame: pl.from_pandas(frame.astype(str)),
     "arrow": pa.Table.from_pandas,
     "record batch": pa.RecordBatch.from_pandas,
@@ -215,8 +223,8 @@ def test_series_with_one_index_in_two_orders_are_not_paired_silently(log):
 
 
 def test_labels_that_kept_their_index_from_a_split_pair_by_position(log):
-    labels = pd.Series(LABELS, index=[40, 3, 17, 5, 99, 0, 21, 8])
-    assert_is_sample(by_score(log, (labels, pd.Series(SCORES))))
+    for index in ([40, 3, 17, 5, 99, 0, 21, 8], pd.MultiIndex.from_product([[1, 2], range(4)])):
+        assert_is_sample(by_score(log, (pd.Series(LABELS, index), pd.Series(SCORES))))
 
 
 def test_scores_that_open_with_many_zeros_are_still_scores(log):

@@ -48,6 +48,9 @@ SAVED = {
     "header case and spaces": " ID , Y True ,Y-Score\n" + BODY,
     "header cell on two lines": 'id,"True\nlabel",score\n' + BODY,
     "header repeated": HEADER + "".join(LINES[:3]) + "\ufeff" + HEADER + "".join(LINES[3:]),
+    "header repeated in capitals": HEADER + LINES[0] + HEADER.upper() + "".join(LINES[1:]),
+    "a rule under the header": HEADER + "--,-----,-----\n" + BODY,
+    "comments": "# made by a script\n# columns: row, id, label, score\n" + PLAIN,
     "spaces after commas": as_csv(sample(), quoting=csv.QUOTE_ALL).replace(",", ", "),
     "padded cells": PLAIN.replace(",", "  ,\u00a0"),
     "text over several lines": as_csv(sample(text=['a, "b"\n1,1,0.9\n'] * 8)),
@@ -157,6 +160,27 @@ def test_a_mark_that_could_be_either_is_not_guessed(log, cell, decimal, option):
     path = saved(as_csv(sample(n=["3", cell] * 4), sep=";", decimal=decimal))
     message = rejection(by_score, log, path, **{option: "n"})
     assert "line 3" in message and cell in message and "decimals or thousands" in message
+
+
+@pytest.mark.parametrize(
+    ("cell", "decimal", "option", "value"),
+    [
+        ("1,250", ",", "weight_col", 1.25),
+        ("1.250", ".", "weight_col", 1.25),
+        ("1,250", ".", "count_col", 1250),
+        ("1.000", ",", "count_col", 1000),
+        ("12.0", ".", "count_col", 12),
+    ],
+)
+def test_the_scores_decimal_mark_settles_the_other_columns(log, cell, decimal, option, value):
+    path = saved(as_csv(sample(n=[cell] + ["1"] * 7), sep=";", decimal=decimal))
+    assert by_score(log, path, **{option: "n"}).confusion == CONFUSION | {"tp": value + 1}
+
+
+def test_classes_that_also_name_columns_are_no_header(log):
+    text = "cat,dog,fox,truth,pred\n1,0,0,cat,dog\n0,1,0,dog,cat\n0,0,1,fox,fox\n"
+    assert by_class(log, saved(text)).rows == 3
+    assert by_class(log, saved("y,0,1\n0,0,1\n1,0,1\n"), class_score={0: "0", 1: "1"}).rows == 2
 
 
 def test_one_label_however_its_accents_and_spaces_are_encoded(log):

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -31,13 +32,15 @@ def is_number(data: Any) -> bool:
 
 
 def as_text(column: Column) -> Any:
-    try:
-        return column.data if is_text(column.data) else column.data.cast(pa.large_string())
-    except pa.ArrowException:
-        raise InputError(
-            f"{column.source}: column {quoted(column.name)} holds {column.data.type}, "
-            "where evallog needs one number or word a row."
-        ) from None
+    if is_text(column.data):
+        return column.data
+    if not pa.types.is_nested(column.data.type):
+        with suppress(pa.ArrowException):
+            return column.data.cast(pa.large_string())
+    raise InputError(
+        f"{column.source}: column {quoted(column.name)} holds {column.data.type}, "
+        "where evallog needs one number or word a row."
+    )
 
 
 def canonical_label(value: Any) -> str:

@@ -29,7 +29,6 @@ from evallog.inputs.table import (
 )
 
 _SEPARATORS = ",;\t|"
-# numpy's savetxt writes its header as a comment.
 _COMMENT = re.compile(r"^# +(?=\w)")
 
 
@@ -40,7 +39,12 @@ def delimited_table(file: File, wanted: Collection[str]) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     if not "".join(head).strip():
         raise InputError(f"{file.name} is empty.")
-    separator, (header_line, cells) = _find_header(head, wanted)
+    bare = ["" if _COMMENT.match(line) else line for line in head]
+    separator, (header_line, cells) = _find_header(bare, wanted)
+    if bare != head and header_merit(cells, wanted)[0] < 2:
+        # numpy's savetxt writes its header as a comment.
+        uncommented = [_COMMENT.sub("", line) for line in head]
+        separator, (header_line, cells) = _find_header(uncommented, wanted)
     if "".join(cells).count("\x00") > len(cells):
         raise InputError(f"{file.name} is not UTF-8 text. If it is UTF-16, pass --encoding.")
     row_names = _has_row_names(head[header_line - 1 :], separator)
@@ -49,9 +53,8 @@ def delimited_table(file: File, wanted: Collection[str]) -> Table:
 
 
 def _find_header(head: list[str], wanted: Collection[str]) -> tuple[str, Row]:
-    uncommented = [_COMMENT.sub("", line) for line in head]
     headers = {
-        separator: best_header(_first_rows(uncommented, separator) or [(1, [])], wanted)
+        separator: best_header(_first_rows(head, separator) or [(1, [])], wanted)
         for separator in _SEPARATORS + " "
     }
     merits = {separator: header_merit(row[1], wanted) for separator, row in headers.items()}

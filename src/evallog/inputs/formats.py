@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
 
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from evallog import limits, progress
@@ -223,29 +224,41 @@ def _json_records(
 
 
 def _json_table(file: File, array: bool, splits: int) -> Table:
-    opening = (record for _, record in islice(_json_records(file, array), 1_000))
+    opening = [record for _, record in islice(_json_records(file, array), 1_000)]
     keys = list(dict.fromkeys(chain.from_iterable(opening)))
     if not keys:
         raise InputError(f"{file.name} is empty.")
-
+    nested = {key for key, cell in opening[0].items() if isinstance(cell, dict | list)}
+    if len(nested) == len(keys):
+        raise InputError(
+            f"{file.name} holds whole columns, where JSON Lines has one row a line. From pandas, "
+            'write it with orient="records", lines=True.'
+        )
     unit = "item" if array else "line"
 
     def rows(chosen: list[str]) -> Iterator[Row]:
         total = None if array else file.count_lines()[0]
         for line, record in _json_records(file, array, total):
-            cells = [record.get(key) for key in chosen]
-            if dict in map(type, cells):
-                key = chosen[list(map(type, cells)).index(dict)]
-                raise InputError(
-                    f"{file.name}, {unit} {line}: {quoted(key)} holds an object, not one value. "
-                    'Each line needs one flat row, as from to_json(orient="records", lines=True).'
-                )
+            cells = []
+            for key in chosen:
+                cell = record.get(key)
+                if type(cell) in (dict, list) and key not in nested:
+                    raise InputError(
+                        f"{file.name}, {unit} {line}: {quoted(key)} holds several values, where "
+                        "evallog needs one number or word."
+                    )
+                cells.append("" if cell is None else str(cell))
             # A record of nulls is a row with missing values, not a blank line.
-            yield line, [*("" if cell is None else str(cell) for cell in cells), "{}"]
+            yield line, [*cells, "{}"]
 
     def fetch(wanted: list[int]) -> tuple[list[Any], Place]:
         chosen = [keys[at] for at in wanted]
         with file.reading():
-            return collect(rows(chosen), list(range(len(chosen))), file.name, unit, splits)
+            data, place = collect(rows(chosen), list(range(len(chosen))), file.name, unit, splits)
+        # Typed as nested, such a column cannot pass for one of classes.
+        columns = zip(chosen, data, strict=True)
+        return [
+            pc.make_struct(c, field_names=["json"]) if k in nested else c for k, c in columns
+        ], place
 
     return Table(file.name, header_names(keys), fetch)

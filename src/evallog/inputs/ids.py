@@ -64,6 +64,8 @@ def _printable(column: Column) -> Any:
         return _spelled(
             [each and each.decode(errors="backslashreplace") for each in data.to_pylist()]
         )
+    if pa.types.is_nested(data.type) or pa.types.is_fixed_size_binary(data.type):
+        return _spelled([None if each is None else repr(each) for each in data.to_pylist()])
     return as_text(column)
 
 

@@ -89,7 +89,8 @@ def _reject_misaligned(columns: list[tuple[Any, Any]], source: str) -> None:
     """pandas pairs rows by index and scikit-learn by position; where both make sense, ask."""
     indexed = [(name, values.index) for name, values in columns if _is_pandas(values)]
     for (name, index), (other_name, other) in pairwise(indexed):
-        if not index.equals(other) and index.isin(other).all() and other.isin(index).all():
+        comparable = index.nlevels == other.nlevels and not index.equals(other)
+        if comparable and index.isin(other).all() and other.isin(index).all():
             raise InputError(
                 f"In {source}, {name} and {other_name} have the same index in different orders. "
                 "To pair rows by index, call .sort_index() on both; to pair them by position, "
@@ -105,7 +106,11 @@ def _as_arrow(name: Any, values: Any, source: str) -> Any:
             )
         values = inner[0][1]
     if hasattr(type(values), "to_arrow"):
-        values = values.to_arrow()
+        try:
+            values = values.to_arrow()
+        except pa.ArrowException:
+            # Polars has types that Arrow lacks, such as Int128.
+            values = list(values)
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         values = _convert(_flat(values, f"In {source}, {quoted(name)}"))
     return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])

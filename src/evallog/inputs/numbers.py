@@ -1,6 +1,7 @@
 """A column's cells as scores, weights or counts."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -43,13 +44,26 @@ def compact(column: Column) -> Column:
     return column
 
 
+def decimal_mark(scores: Sequence[Column]) -> str | None:
+    for column in scores:
+        data = column.data[:_SAMPLE]
+        if is_text(data) and pc.any(pc.match_substring_regex(data, r"^\s*-?0,[0-9]")).as_py():
+            return ","
+        if pa.types.is_float64(data.type) and pc.any(pc.not_equal(pc.floor(data), data)).as_py():
+            return "."
+    return None
+
+
 def _parse(column: Column, what: str) -> Floats:
     if is_number(column.data):
         return to_numpy(column.data.cast(pa.float64(), safe=False))
-    try:
-        return to_numpy(as_text(column).cast(pa.float64()))
-    except pa.ArrowInvalid:
-        return _parse_formatted(column, what)
+    # In much of Europe 1.000 is a thousand, so a point may need a closer look.
+    doubtful = is_text(column.data) and (what == "count" or column.decimal == ",")
+    with suppress(pa.ArrowInvalid):
+        plain = as_text(column).cast(pa.float64())
+        if not doubtful or not pc.any(pc.match_substring(column.data, ".")).as_py():
+            return to_numpy(plain)
+    return _parse_formatted(column, what)
 
 
 def _parse_formatted(column: Column, what: str) -> Floats:
@@ -67,9 +81,10 @@ def _parse_formatted(column: Column, what: str) -> Floats:
             f"{column.at(second)}: {quoted(text[second].as_py())} has another decimal mark than "
             f"{quoted(text[first].as_py())} ({column.place(first)}). Use one throughout."
         )
-    if by_point.all() and by_comma.all() and (commas := _matching(text, ",")).any():
-        _ambiguous(column, commas, "comma")
-    decimal, thousands = ".," if by_point.all() else ",."
+    decimal = "." if by_point.all() else ","
+    if by_point.all() and by_comma.all():
+        decimal = _settle_mark(column, text, what)
+    thousands = ".,".replace(decimal, "")
     percent = to_numpy(pc.ends_with(text, "%"))
     if percent.any() and not percent.all():
         raise InputError(
@@ -81,10 +96,21 @@ def _parse_formatted(column: Column, what: str) -> Floats:
     return to_numpy(text.cast(pa.float64()))
 
 
-def _ambiguous(column: Column, rows: Mask, mark: str) -> NoReturn:
-    row = int(rows.argmax())
+def _settle_mark(column: Column, text: Any, what: str) -> str:
+    """The decimal mark of a column that can be read with either, such as 3 and 1,250."""
+    marked = _matching(text, "[.,]")
+    if not marked.any():
+        return "."
+    row = int(marked.argmax())
+    used = {mark for mark in ".," if pc.any(pc.match_substring(text, mark)).as_py()}
+    if what == "count":
+        # A count has no decimals, so a mark that the scores do not use can only group it.
+        if column.decimal and column.decimal not in used:
+            return column.decimal
+    elif used == {column.decimal or "."}:
+        return used.pop()
     raise InputError(
-        f"{column.at(row)}: in {quoted(column.data[row].as_py())} the {mark} could mark decimals "
+        f"{column.at(row)}: in {quoted(text[row].as_py())} the mark could be for decimals "
         "or thousands. Save the column without thousands separators, or with another number of "
         "decimals than three."
     )
@@ -131,15 +157,9 @@ def finite(column: Column, tokens: Collection[str], what: str) -> Floats:
     return cleaned
 
 
-def amounts(column: Column, tokens: Collection[str], what: str, beside: Sequence[Column]) -> Floats:
-    """Weights or counts. The columns `beside` them may show that the file has decimal commas."""
+def amounts(column: Column, tokens: Collection[str], what: str) -> Floats:
+    """Weights or counts."""
     found = finite(column, tokens, what)
-    if is_text(column.data) and (what == "count" or any(map(_has_decimal_commas, beside))):
-        # In much of Europe 1.000 is a thousand.
-        points = to_numpy(pc.match_substring(column.data, "."))
-        grouped = _matching(column.data, r"^\s*[1-9][0-9]{0,2}\.[0-9]{3}\s*$")
-        if points.any() and grouped[points].all() and found[points].max() < 1000:
-            _ambiguous(column, points, "point")
     # Outside this range a squared weight is no longer a usable float.
     bad = (found < 0) | (found > limits.COUNT) | ((found > 0) & (found < 1e-60))
     if what == "count":
@@ -154,7 +174,3 @@ def amounts(column: Column, tokens: Collection[str], what: str, beside: Sequence
     if what == "count" and found.sum() > limits.COUNT:
         raise limits.exceeded(f"{column.source}: the counts add up to over the limit of 9e15.")
     return found
-
-
-def _has_decimal_commas(column: Column) -> bool:
-    return is_text(column.data) and bool(_matching(column.data[:_SAMPLE], ",").any())

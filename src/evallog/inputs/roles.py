@@ -10,7 +10,7 @@ from evallog import limits
 from evallog.errors import InputError
 from evallog.inputs.cells import canonical_label
 from evallog.inputs.formats import open_table
-from evallog.inputs.numbers import compact
+from evallog.inputs.numbers import compact, decimal_mark
 from evallog.inputs.options import FileOptions
 from evallog.inputs.table import Column, Table, name_key
 from evallog.wording import flag, listed, quoted
@@ -183,8 +183,12 @@ class Finder:
             if role not in ("group", "id"):
                 role_of[at] = role
         columns = self.table.read(self.found.values())
-        by_role = {
-            role: compact(columns[at]) if role[0] in ("score", "class_score") else columns[at]
-            for role, at in self.found.items()
+        by_role = {role: columns[at] for role, at in self.found.items()}
+        scores = {r: compact(c) for r, c in by_role.items() if r[0] in ("score", "class_score")}
+        mark = decimal_mark(list(scores.values()))
+        by_role |= scores | {
+            role: replace(column, decimal=mark)
+            for role, column in by_role.items()
+            if role[0] in ("weight", "count")
         }
         return Columns(self.table.source, by_role, frozenset(self._guessed), notes=self._notes)

@@ -120,8 +120,7 @@ def _without_incomplete(columns: Columns, options: FileOptions) -> Columns:
 
 def _amounts(columns: Columns, role: str, options: FileOptions) -> Floats | None:
     column = columns.one(role)
-    scores = [*columns.all("score").values(), *columns.all("class_score").values()]
-    return numbers.amounts(column, options.missing, role, scores) if column else None
+    return numbers.amounts(column, options.missing, role) if column else None
 
 
 def _group(columns: Columns, column: Column, options: FileOptions) -> Categories:

@@ -23,6 +23,7 @@ _TOTALS = re.compile(
     r"((grand|sub) ?)?totals?|sum|summe|gesamt|totaal|totale|итого|합계|총계|소계|合計|合计|总计",
     re.I,
 )
+_RULE = re.compile(r":?-{2,}:?")
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 
 Place = Callable[[int], str]
@@ -36,6 +37,8 @@ class Column:
     source: str
     data: Any
     place: Place
+    # The decimal mark of the table's scores, which may settle what 1,250 is in this column.
+    decimal: str | None = None
 
     def take(self, rows: NDArray[Any]) -> Self:
         data = self.data.take(to_arrow(rows))
@@ -60,7 +63,7 @@ class Table:
             index: Column(self.names[index], self.source, _plain(each), place)
             for index, each in zip(wanted, data, strict=True)
         }
-        if len(repeated := _repeated_headers(list(columns.values()))):
+        if repeated := _rows_that_are_no_data(list(columns.values()), self.names):
             rows = np.delete(np.arange(len(data[0])), repeated)
             columns = {index: column.take(rows) for index, column in columns.items()}
         if len(data[0]) == len(repeated):
@@ -99,20 +102,53 @@ def is_text(data: Any) -> bool:
     return bool(pa.types.is_string(data.type) or pa.types.is_large_string(data.type))
 
 
-def _repeated_headers(columns: list[Column]) -> list[int]:
-    """Where files were joined end to end, each with its header."""
+def _rows_that_are_no_data(columns: list[Column], names: list[str]) -> list[int]:
+    """A rule of dashes under the header, and the header again where files were joined."""
     named = [column for column in columns if not column.name.startswith("Unnamed: ")]
-    # A column named 1 may well hold a 1.
-    worded = [column for column in named if any(map(str.isalpha, column.name))]
-    if len(named) < 2 or not worded or not all(is_text(column.data) for column in named):
+    if len(named) < 2 or not all(is_text(each.data) and len(each.data) for each in named):
         return []
-    shortest = min(worded, key=lambda column: column.data.nbytes)
-    found = pc.match_substring(shortest.data, shortest.name)
-    rows = np.flatnonzero(to_numpy(pc.and_kleene(found, pc.is_valid(found))))
-    for column in named:
-        cells = column.data.take(to_arrow(rows)).to_pylist() if len(rows) else []
-        rows = rows[np.array([tidy(cell or "").strip('"') == column.name for cell in cells], bool)]
-    return list(rows)
+
+    def cells_of(row: int) -> list[str]:
+        return [tidy(column.data[row].as_py() or "").strip('"') for column in named]
+
+    # Two dashes alone stand for a missing value.
+    rule = all(map(_RULE.fullmatch, cells_of(0))) and "---" in " ".join(cells_of(0))
+    rows = [0] if rule else []
+    own, known = [name_key(column.name) for column in named], set(map(name_key, names))
+    # A column named 1 may well hold a 1.
+    worded = {key for key in own if any(map(str.isalpha, key))}
+    for row in _rows_naming_columns(named, known, worded):
+        keys = list(map(name_key, cells_of(row)))
+        if keys == own and worded:
+            rows.append(row)
+        elif len(set(keys) & known) == len(keys) and worded & set(keys):
+            raise InputError(
+                f"{named[0].source}, {named[0].place(row)}: the header comes again, with its "
+                "columns in another order. Give the joined files one order of columns."
+            )
+    return rows
+
+
+def _rows_naming_columns(columns: list[Column], names: set[str], worded: set[str]) -> list[int]:
+    """Rows that could be a header, going by the two least varied columns."""
+    first, second, *_ = sorted(columns, key=lambda each: len(pc.unique(each.data[:1000])))
+    rows = _rows_holding(first.data, names)
+    if not len(rows):
+        return []
+    ours, theirs = (each.data.take(to_arrow(rows)) for each in (first, second))
+    with_words = np.union1d(_rows_holding(ours, worded), _rows_holding(theirs, worded))
+    found = np.intersect1d(with_words, _rows_holding(theirs, names))
+    differing = to_numpy(pc.not_equal(*(each.take(to_arrow(found)) for each in (ours, theirs))))
+    return [int(row) for row in rows[found[differing]]]
+
+
+def _rows_holding(data: Any, names: set[str]) -> NDArray[np.intp]:
+    # With more values than this it is no column of classes, and a header cannot pass for one.
+    values = pc.unique(data)[: 2 * limits.CLASSES].to_pylist()
+    naming = [each for each in values if each and name_key(each.replace('"', "")) in names]
+    if not naming:
+        return np.empty(0, np.intp)
+    return np.flatnonzero(to_numpy(pc.is_in(data, text_array(naming).cast(data.type))))
 
 
 def _plain(data: Any) -> Any:
