@@ -1,0 +1,102 @@
+"""Freezes a small log of simulated runs, with every kind of entry, at the current schema version.
+
+Run it once for each new version. What it wrote for a released version is never made again.
+"""
+
+import contextlib
+import gzip
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import evallog
+from evallog.store.schema import REVISIONS
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent))
+
+from helpers import COUNTS, REASON, simulated  # noqa: E402
+
+
+def splits(model_seed=0):
+    names = {"validation": 1, "test": 2}
+    rows = {name: simulated(at, model_seed, 300, 0.15, 3) for name, at in names.items()}
+    return {name: each.assign(site=["north", "남부"] * 150) for name, each in rows.items()}
+
+
+def record_faults(log):
+    deployment = {"events_per_day": 1000, "deploy_prevalence": 0.1, "cost_fn": 9, "cost_fp": 1}
+    log.plan("faults", beta=2, rationale=REASON, min_recall=0.5, **deployment)
+    log.plan("faults", recall_confidence=0.9, amend="The floor must hold on new data.")
+
+    def record(model, **options):
+        return log.record("faults", model=model, **options)
+
+    labels = {
+        "params": {"depth": 6, "layers": [2, 3]},
+        "tags": {"team": "디스크"},
+        "note": "First.",
+    }
+    champion = record("gbm", seed=0, group_col="site", **labels, **splits())
+    daily = record("forest", seed=0, validation=splits(1)["validation"])
+    final = record("forest", seed=0, test=splits(1)["test"], threshold_from=daily)
+    fixed = {"threshold": 0.5, "threshold_source": "fixed"}
+    record("weighted", test=splits(2)["test"].assign(w=[1, 2.5] * 150), weight_col="w", **fixed)
+    counted = splits(3)["test"][["label", "score"]].round(1).value_counts().reset_index(name="n")
+    record("counted", test=counted, count_col="n", test_set="march", **fixed)
+    rates = {"precision": "0.640", "recall": "0.730", "support": 100, "prevalence": 0.02}
+    vendor = record("vendor", threshold_source="external", **rates)
+    log.waive(vendor, "threshold-unverified", reason="The vendor chose it.")
+    log.retract(record("counts", **COUNTS), reason="Typed wrongly.")
+    with contextlib.suppress(evallog.Refused):
+        record("cheat", **COUNTS | {"threshold_source": "test"})
+    Path("past.csv").write_text("model,date,tp,fp,fn,tn\nold,2024-03-01,60,40,40,4860\n")
+    log.import_table("faults", "past.csv")
+    log.compare("faults", champion, final, save="Before the release.")
+    log.promote(final, reason="The first.")
+    log.promote(champion, reason="Cheaper to run.")
+    log.promote(final, alias="shadow", reason="To watch it.")
+    log.demote("faults@shadow", reason="Seen enough.")
+    log.observe(champion, events=7000, alerts=900, confirmed=600, missed=100.5, days=7)
+    log.observe(champion, batch=simulated(3, rows=300))
+
+
+def record_parts(log):
+    log.plan("parts", metric="balanced_accuracy", rationale="Every kind of part matters alike.")
+    rng, kinds = np.random.default_rng(0), ["fan", "disk", "cable"]
+    for model in ("pruned", "kept"):
+        codes = np.arange(90) % 7 % 3
+        scores = rng.dirichlet(np.ones(3), 90) + 0.4 * np.eye(3)[codes]
+        rows = pd.DataFrame(scores / 1.4, columns=kinds).assign(label=np.array(kinds)[codes])
+        log.record("parts", model=model, test=rows, class_score={kind: kind for kind in kinds})
+        if model == "pruned":
+            log.prune("parts")
+
+
+def main():
+    folder = HERE / REVISIONS[-1]
+    folder.mkdir()
+    os.environ["EVALLOG_USER"] = "tester"
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        with evallog.connect("log.db") as log:
+            record_faults(log)
+            record_parts(log)
+            log.export(folder / "export.jsonl.gz")
+            facts = {
+                "head": log.verify().head,
+                "runs": log.run_rows(retracted=True),
+                "aliases": log.alias_rows(),
+            }
+        (folder / "log.db.gz").write_bytes(gzip.compress(Path("log.db").read_bytes(), mtime=0))
+    for name, rows in splits().items():
+        rows.to_csv(folder / f"simulated_{name}.csv", index=False)
+    (folder / "facts.json").write_text(json.dumps(facts, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
