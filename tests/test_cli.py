@@ -12,6 +12,8 @@ from helpers import record_verified
 
 import evallog
 from evallog.cli.command import COMMANDS
+from evallog.cli.terminal import terminal_text
+from evallog.report.blocks import Grid
 
 TABLES = ["list", "show faults@champion", "compare faults", "history faults", "aliases", "audit"]
 
@@ -98,3 +100,11 @@ def test_no_color(log, no_color, coloured):
     os.close(ours)
     os.close(theirs)
     assert b"no-operating-condition" in shown and (b"\x1b[" in shown) == coloured
+
+
+def test_a_table_wraps_prose_before_it_breaks_a_name(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    name = "simulated-disk-faults@champion"
+    rows = [[name, "0.288285", "It has the best score, and it holds up on every kind of drive."]]
+    lines = terminal_text([Grid(["alias", "threshold", "why"], rows, (0, 2))]).splitlines()
+    assert lines[1].startswith(name) and max(map(len, lines)) <= 60

@@ -87,5 +87,6 @@ def test_a_command_that_it_shows_can_be_pasted_into_a_shell(demo):
 
 def test_a_file_in_the_folders_place_is_left_alone(cli):
     Path("taken").write_text("mine")
-    assert "--dir" in cli("demo", "--dir", "taken", expect=2).err
+    # Nor is the user's log so much as opened.
+    assert "--dir" in cli("demo", "--dir", "taken", "--db", "mysql://unusable", expect=2).err
     assert os.listdir() == ["taken"] and Path("taken").read_text() == "mine"

@@ -224,7 +224,7 @@ def threshold_unverified(case: Case, run: RunRecord) -> Iterator[Found]:
         yield Found("warning", f"{threshold} has no known source.")
     else:
         severity = "info" if _is_default(run) else "warning"
-        yield Found(severity, f"{threshold} is only declared to be {run.threshold_source}.")
+        yield Found(severity, f"{threshold} has only a declared source: {run.threshold_source}.")
 
 
 def threshold_at_test_optimum(case: Case, run: RunRecord) -> Iterator[Found]:

@@ -96,7 +96,8 @@ class Command:
                 with watching():
                     from evallog.api import connect
 
-                    with connect(db) as log:
+                    # The demo has a log of its own, whatever the user's setting is.
+                    with connect(":memory:" if self.name == "demo" else db) as log:
                         call = Call(log, out, options, db)
                         return self.function(call, **{p.name: options[p.name] for p in own}) or 0
             except BrokenPipeError:

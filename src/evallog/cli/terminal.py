@@ -98,12 +98,15 @@ def _lines(block: Block, width: int) -> list[str]:
         widths = [names, min(width, _WIDEST_PROSE) - names - 2]
         return [line for pair in block.pairs for line in _row(pair, widths, (0, 1), 2)]
     widths, gap = _fit(block, width)
-    header = [_styled(line, "strong") for line in _row(block.header, widths, block.words, gap)]
+    header = [_styled(x, "strong") for x in _row(block.header, widths, (0, *block.words), gap)]
     return header + [line for row in block.rows for line in _row(row, widths, block.words, gap)]
 
 
 def _fit(grid: Grid, width: int) -> tuple[list[int], int]:
-    """Column widths and the gap between them. Words give way first, the widest column first."""
+    """Column widths and the gap between them.
+
+    Words give way first, the widest column first, and a word is broken only as a last resort.
+    """
     columns = list(zip(grid.header, *grid.rows, strict=True))
     widths = [
         max(_width(line) for cell in column for line in visible(cell).split("\n"))
@@ -115,6 +118,10 @@ def _fit(grid: Grid, width: int) -> tuple[list[int], int]:
         else max(map(_width, columns[at][1:]), default=0)
         for at, size in enumerate(widths)
     ]
+    unbroken = [
+        min(max(map(_width, visible(" ".join(column)).split()), default=0), width // 2)
+        for column in columns
+    ]
     numbers = sum(size for at, size in enumerate(widths) if at not in grid.words)
     words = sum(min(widths[at], 16) for at in grid.words)
     gap = 2 if numbers + words + 2 * (len(widths) - 1) <= width else 1
@@ -123,7 +130,10 @@ def _fit(grid: Grid, width: int) -> tuple[list[int], int]:
         giving = [at for at, size in enumerate(widths) if size > max(least[at], _NARROWEST_COLUMN)]
         if not giving:
             break
-        widths[max(giving, key=lambda at: (at in grid.words, widths[at]))] -= 1
+        chosen = max(
+            giving, key=lambda at: (at in grid.words, widths[at] > unbroken[at], widths[at])
+        )
+        widths[chosen] -= 1
     return widths, gap
 
 
