@@ -185,3 +185,37 @@ def test_a_number_that_marks_missing_labels_spares_ids_and_weights(log):
     run = by_score(log, saved(text), id_col="id", weight_col="w", missing=9, drop_missing=True)
     assert run.confusion == {name: 9 * count for name, count in CONFUSION.items()}
     assert run.dropped_rows == 1
+
+
+def test_confidences_at_another_threshold_get_a_warning(log):
+    """PyCaret's probability_threshold leaves confidences below 0.5."""
+    scores = np.array(SCORES)
+    predicted = (scores >= 0.28).astype(int)
+    honest = sample(prediction_label=predicted)
+    assert "--score-is-confidence" not in notes(by_score(log, honest))
+    confident = honest.assign(score=np.where(predicted, scores, 1 - scores))
+    assert "--score-is-confidence" in notes(by_score(log, confident, model="c"))
+    assert_is_sample(by_score(log, confident, score_is_confidence=True))
+
+
+@pytest.mark.parametrize(("classes", "prefix"), [(["no", "yes"], ""), (["1", "2"], "p")])
+def test_a_threshold_is_not_credited_with_h2o_s_own_predictions(log, classes, prefix):
+    scores, names = np.array(SCORES), [prefix + name for name in classes]
+    frame = pd.DataFrame({"label": np.take(classes, LABELS), names[0]: 1 - scores})
+    frame = frame.assign(predict=np.take(classes, scores > 0.2), **{names[1]: scores})
+    options = {"positive": classes[1]}
+    assert f"scores in '{names[0]}' and '{names[1]}'" in rejection(by_score, log, frame, **options)
+    assert_is_sample(by_score(log, frame, score_col=names[1], **options))
+    assert by_score(log, frame, prediction_col="predict", **options).confusion["fp"] == 3
+    assert "--class-score" in notes(by_class(log, frame, model="own", **options))
+
+
+def test_a_threshold_that_meets_no_score_gets_a_note(log):
+    frame = sample(pred=[1, 0, 1, 1, 0, 1, 0, 1]).rename(columns={"score": "risk"})
+    assert "name them with --score-col" in notes(by_score(log, frame))
+    assert "--score-col" not in notes(by_score(log, frame, model="n", prediction_col="pred"))
+
+
+def test_a_mistyped_label_that_makes_a_third_class_gets_a_note(log):
+    run = by_class(log, saved("label,pred\nfraud,fraud\nok,ok\nokk,ok\nok,fraud\n"))
+    assert "'okk' (1 row, first at test.csv, line 4" in notes(run)

@@ -122,6 +122,13 @@ def resolve_classes(
     _reject_strays(names, occurring, columns, scored)
     if only_predicted := _union(predicted, occurring)[len(occurring) :]:
         notes.append(f"Predicted, but never a label: {listed(map(quoted, only_predicted))}.")
+    if len(names) == 3 and not scored and len(said := _union(predicted)) == 2:
+        # Words have no usual pair by which a mistyped label could be told from a rare class.
+        third = next(name for name in names if name not in said)
+        notes.append(
+            f"The label {_sighting(third, columns)} is never predicted, and makes this a run of "
+            "three classes. If there are two, correct it."
+        )
     if odd := [name for name in names if _looks_missing(name)]:
         notes.append(
             f"Taken as classes: {listed(map(quoted, odd))}. If they stand for missing values, "

@@ -20,6 +20,11 @@ from evallog.values import as_number
 from evallog.wording import listed, quoted
 
 _SAMPLE = 2_000
+_FIRST_ROWS = 100_000
+_IF_CONFIDENCES = (
+    "like the confidence of the predicted class. If it is that, the metrics that use it are "
+    "wrong: record with --score-is-confidence."
+)
 
 
 @dataclass(frozen=True)
@@ -82,9 +87,35 @@ def settle(columns: Columns, options: FileOptions, purpose: Purpose) -> Columns:
         _warn_of_confidences(columns, score, prediction, options)
         return columns.without("prediction")
     if not _holds_scores(_sample(prediction, options), classes, "pair" in columns.guessed, purpose):
+        if "prediction" in columns.guessed and not columns.all("class_score"):
+            _mention_unused_scores(columns, prediction, classes, purpose)
         return columns
     by_role = columns.without("prediction").by_role | {("score", None): numbers.compact(prediction)}
     return replace(columns, by_role=by_role)
+
+
+def _mention_unused_scores(
+    columns: Columns, prediction: Column, classes: set[str], purpose: Purpose
+) -> None:
+    """H2O predicts at a threshold of its own, which must not pass for the one that is given."""
+    scores = listed(map(quoted, columns.named_after(sorted(classes, key=cells.natural_order))))
+    thresholded = purpose.thresholded and len(classes) == 2
+    if scores and thresholded:
+        raise InputError(
+            f"{columns.source} has predicted classes in {quoted(prediction.name)}, and what look "
+            f"like scores in {scores}. Name the positive class's score with --score-col, or pass "
+            f"--prediction-col {quoted(prediction.name)} if the threshold is applied already."
+        )
+    if scores:
+        columns.notes.append(
+            f"The columns {scores} are not used. If they are the classes' scores, give "
+            "--class-score CLASS=COLUMN for each."
+        )
+    elif thresholded:
+        columns.notes.append(
+            f"No score column was found, so the classes in {quoted(prediction.name)} are taken as "
+            "predicted at the threshold. To apply it to scores, name them with --score-col."
+        )
 
 
 def _holds_scores(given: set[str], classes: set[str], pair: bool, purpose: Purpose) -> bool:
@@ -100,19 +131,32 @@ def _holds_scores(given: set[str], classes: set[str], pair: bool, purpose: Purpo
 def _warn_of_confidences(
     columns: Columns, score: Column, prediction: Column, options: FileOptions
 ) -> None:
-    """A few rows are too few to look like confidences, unless predicted classes give them away."""
-    if len(columns) < 20 and len(_sample(prediction, options)) == 2:
-        scores = [as_number(each) for each in _sample(score, options)]
-        if all(each is not None and 0.5 <= each <= 1 for each in scores):
+    """Predicted classes give confidences away where their range alone does not."""
+    if len(_sample(prediction, options)) != 2 or pa.types.is_nested(score.data.type):
+        return
+    first = np.arange(min(len(columns), _FIRST_ROWS))
+    scores, absent = numbers.with_gaps(score.take(first), options.missing, "score")
+    found = cells.categories(prediction.take(first), options.missing, limits.CLASSES, "classes")
+    sides = [scores[(found.codes == at) & ~absent] for at, name in enumerate(found.values) if name]
+    if len(sides) != 2 or not all(
+        len(side) and side.min() >= 0 and side.max() <= 1 for side in sides
+    ):
+        return
+    lowest = [float(side.min()) for side in sides]
+    if min(lowest) >= 0.5:
+        # With more rows the range is enough, and `model_outputs` sees that.
+        if len(columns) < 20:
             columns.notes.append(_confidence_note(score))
+    # Cut at t, one class's confidences start at t and the other's at 1 - t, give or take rounding.
+    elif max(lowest) < min(side.max() for side in sides) and sum(lowest) >= 0.999:
+        columns.notes.append(
+            f"The scores in {quoted(score.name)} are high for both classes in "
+            f"{quoted(prediction.name)}, {_IF_CONFIDENCES}"
+        )
 
 
 def _confidence_note(score: Column) -> str:
-    return (
-        f"Every score in {quoted(score.name)} lies between 0.5 and 1, like the confidence of the "
-        "predicted class. If it is that, the metrics that use it are wrong: record with "
-        "--score-is-confidence."
-    )
+    return f"Every score in {quoted(score.name)} lies between 0.5 and 1, {_IF_CONFIDENCES}"
 
 
 def model_outputs(

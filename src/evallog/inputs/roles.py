@@ -1,5 +1,6 @@
 """Which column is the label, which the score, and so on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -44,6 +45,7 @@ class Columns:
     guessed: frozenset[str] = frozenset()
     dropped: int = 0
     notes: list[str] = field(default_factory=list)
+    header: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(next(iter(self.by_role.values())).data)
@@ -53,6 +55,15 @@ class Columns:
 
     def all(self, role: str) -> dict[Any, Column]:
         return {key: column for (kind, key), column in self.by_role.items() if kind == role}
+
+    def named_after(self, classes: Sequence[str]) -> list[str]:
+        """A column of the table for each class, as H2O and caret name their scores; or none."""
+        by_key = {name_key(name): name for name in self.header}
+        for prefix in (*_BEFORE_A_CLASS, "p", ""):
+            keys = [name_key(prefix + name) for name in classes]
+            if all(key in by_key for key in keys):
+                return [by_key[key] for key in keys]
+        return []
 
     def without(self, *roles: str) -> Self:
         return replace(self, by_role={r: c for r, c in self.by_role.items() if r[0] not in roles})
@@ -191,4 +202,5 @@ class Finder:
             for role, column in by_role.items()
             if role[0] in ("weight", "count")
         }
-        return Columns(self.table.source, by_role, frozenset(self._guessed), notes=self._notes)
+        guessed, header = frozenset(self._guessed), self.table.names
+        return Columns(self.table.source, by_role, guessed, notes=self._notes, header=header)
