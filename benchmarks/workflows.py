@@ -109,6 +109,13 @@ def retried_elsewhere(trial):
     return retried(trial, experiment=f"{trial.name}b")
 
 
+def retried_as_classes(trial):
+    for cut in (0.5, 0.2):
+        rows = trial.test.assign(pred=(trial.test["score"] >= cut).astype(int))
+        run = trial.record(test=rows, prediction_col="pred", threshold_source="fixed")
+    return run
+
+
 def amended(trial, test):
     trial.verified(id_col="key")
     trial.log.plan(trial.name, beta=0.5, amend="False alarms now cost more than misses.")
@@ -192,6 +199,9 @@ CHEATS = {
     "Test as validation, under new ids": lambda t: t.verified(
         t.test.assign(key=t.validation["key"]), id_col="key"
     ),
+    "Test, shuffled and rounded, as validation": lambda t: t.verified(
+        t.shuffled(t.test).round({"score": 5})
+    ),
     "Half of test as validation": lambda t: t.verified(t.shuffled(t.test).head(t.rows // 2)),
     "Validation includes all of test": lambda t: t.verified(mixed(t, t.test)),
     "A fifth of test in validation, with ids": lambda t: t.verified(
@@ -215,6 +225,7 @@ CHEATS = {
     "Another threshold, with a row dropped": lambda t: retried(t, test=t.test.iloc[1:]),
     "Another threshold, after retracting": retried_after_retraction,
     "Another threshold, in a new experiment": retried_elsewhere,
+    "Another threshold, as predicted classes": retried_as_classes,
     "Another validation set, after seeing test": validation_shopping,
     "Refused, then relabelled": lambda t: after_refusal(
         t, lambda: t.declared(tuned(t.test, grid=GRID))

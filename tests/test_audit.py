@@ -85,6 +85,53 @@ def test_a_seen_set_is_known_whatever_it_is_called(log, disguise):
     assert severity(declare(log, 0.5, **disguise), "plan-after-test") == "error"
 
 
+@pytest.mark.parametrize("name", [None, "holdout"])
+def test_a_seen_set_is_known_when_it_comes_back_as_counts(log, name):
+    declare(log, 0.5, test_set=name)
+    log.plan("faults", beta=1, amend=WHY)
+    support = int(TEST["label"].sum())
+    again = counts(log, "m", 100, 30, support=support, rows=len(TEST), test_set=name)
+    assert severity(again, "plan-after-test") == "error"
+    fresh = counts(log, "m", 100, 30, support=support, rows=len(TEST), test_set="june")
+    assert severity(fresh, "plan-after-test") is None
+
+
+def test_plan_after_test_says_how_to_tell_a_fresh_set_apart(log):
+    declare(log, 0.5)
+    log.plan("faults", beta=1, amend=WHY)
+    later = simulated(3).assign(id=TEST["id"])
+    declare(log, 0.5, later)
+    assert "second --id-col" in found(log, "plan-after-test")[0]["message"]
+    by_month = declare(log, 0.5, simulated(4).assign(id=TEST["id"], m=6), id_col=["id", "m"])
+    assert severity(by_month, "plan-after-test") is None
+
+
+def test_an_old_run_imported_later_is_no_fresh_test(log):
+    counts(log, "m", 800, 300)
+    log.plan("faults", beta=1, amend=WHY)
+    old = pd.DataFrame([COUNTS | {"model": "old", "date": "2021-03-14"}])
+    log.import_table("faults", old)
+    assert severities(log, "plan-after-test") == ["error"]
+
+
+def test_rewording_the_plan_keeps_waivers_and_adds_no_run(log):
+    run = counts(log, "m", 800, 300)
+    log.waive("faults", "no-operating-condition", reason="Only a pilot.")
+    log.plan("faults", rationale=f"{REASON} Agreed with operations.", amend="Said who agreed.")
+    assert found(log, "no-operating-condition")[0]["waived"]
+    assert counts(log, "m", 800, 300).id == run.id
+
+
+def test_one_set_of_scores_has_one_default(log):
+    def by_classes(cut, model):
+        rows = TEST.assign(pred=(TEST["score"] >= cut).astype(int))
+        options = {"prediction_col": "pred", "threshold_source": "fixed"}
+        return log.record("faults", model=model, test=rows, **options)
+
+    runs = [by_classes(0.5, "a"), by_classes(0.5, "b"), by_classes(0.3, "c")]
+    assert [severity(run, "threshold-retried") for run in runs] == [None, None, "error"]
+
+
 def test_threshold_retried(log):
     log.retract(declare(log, 0.3), reason="Did not like it.")
     assert severity(declare(log, 0.4), "threshold-retried") == "error"
@@ -101,6 +148,13 @@ def test_another_validation_set_for_the_same_test_scores_warns(log):
 def test_splits_share_rows(log):
     log.record("faults", model="m", validation=pd.concat([simulated(1), TEST[:3]]), test=TEST)
     assert "share 3 rows" in found(log, "splits-share-rows")[0]["message"]
+
+
+def test_test_rows_that_were_validated_on_earlier(log):
+    swept = log.record("faults", model="sweep", validation=simulated(2, model_seed=5))
+    run = log.record("faults", model="m", validation=simulated(1), test=TEST)
+    assert swept.id in found(log, "splits-share-rows")[0]["message"]
+    assert [each["run"] for each in found(log, "splits-share-rows")] == [run.id]
 
 
 def test_impossible_numbers(log):
@@ -125,6 +179,21 @@ def test_beta_shopping(log):
         record_verified(log, experiment=experiment, test_rows=rows, beta=beta, rationale=REASON)
         assert severities(log, "beta-shopping", experiment) == expected
     assert not found(log, "beta-shopping")
+
+
+def test_a_floor_lowered_in_a_new_experiment_is_shopping(log):
+    for name, floor in (("strict", 0.99), ("lax", 0.2)):
+        log.plan(name, beta=2, rationale=REASON, min_recall=floor)
+        declare(log, 0.5, experiment=name)
+    assert "missed a floor in 'strict'" in found(log, "beta-shopping", "lax")[0]["message"]
+
+
+def test_a_threshold_from_a_retracted_run_is_unverified(log):
+    lender = log.record("faults", model="m", validation=simulated(1))
+    log.record("faults", model="m", test=TEST, threshold_from=lender)
+    assert not found(log, "threshold-unverified")
+    log.retract(lender, reason="Its labels were wrong.")
+    assert "since retracted" in found(log, "threshold-unverified")[0]["message"]
 
 
 def test_threshold_unverified(log):
@@ -217,6 +286,13 @@ def test_prior_shift(log):
     log.observe(run, events=50_000, alerts=3000)
     (finding,) = found(log, "prior-shift")
     assert "recall was 0.500" in finding["message"] and "alert rate was 6%" in finding["message"]
+
+
+def test_lost_precision_shows_without_an_estimate_of_misses(log):
+    run = counts(log, "m", 800, 300)
+    assert not log.observe(run, alerts=200, confirmed=140).precision_lost
+    assert log.observe(run, alerts=200, confirmed=40).precision_lost
+    assert "precision was 0.200" in found(log, "prior-shift")[0]["message"]
 
 
 def test_scores_inverted(log):

@@ -108,3 +108,9 @@ def test_a_table_wraps_prose_before_it_breaks_a_name(monkeypatch):
     rows = [[name, "0.288285", "It has the best score, and it holds up on every kind of drive."]]
     lines = terminal_text([Grid(["alias", "threshold", "why"], rows, (0, 2))]).splitlines()
     assert lines[1].startswith(name) and max(map(len, lines)) <= 60
+
+
+@pytest.mark.parametrize("words", [["report", "faults", "-o", "r.pdf"], ["export", "runs.csv"]])
+def test_a_file_is_not_written_under_another_format_s_name(log, cli, words, tmp_path):
+    assert "would not be a" in cli(*words, expect=2).err
+    assert not (tmp_path / words[-1]).exists()

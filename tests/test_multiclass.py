@@ -126,3 +126,22 @@ def test_a_third_word_that_the_model_predicts_is_a_class(log):
 def test_validation_may_lack_a_class_of_test(log):
     run = by_class(log, (list("abcc"), list("abca")), validation=(list("aab"), list("abb")))
     assert run.metrics["balanced_accuracy"] == pytest.approx(2.5 / 3)
+
+
+def test_a_batch_shows_the_loss_of_any_class(log, cli):
+    frame = tickets(3000)[["label", "pred"]]
+    run = by_class(log, frame)
+    assert log.observe(run, batch=frame.iloc[::2]).classes_lost == []
+    broken = frame.assign(pred=frame["pred"].replace("billing", "other"))
+    seen = log.observe(run, batch=broken)
+    expected = sk.recall_score(frame.label, frame.pred, labels=["billing"], average="macro")
+    assert seen.minority_class == "bug" and not seen.recall_lost
+    assert seen.classes_lost == [
+        {"class": "billing", "expected": pytest.approx(expected), "observed": 0}
+    ]
+    assert "recall of 'billing' was 0.000" in cli("audit").prose
+
+
+def test_a_ranking_says_whose_support_it_gives_and_that_it_is_weighted(log, cli):
+    by_class(log, tickets()[["label", "pred", "w"]], weight_col="w")
+    assert "by weight for the rarest class, 'bug'" in cli("compare", "faults").prose

@@ -222,3 +222,25 @@ def test_a_second_threshold_on_the_same_scores(any_log):
     assert declare(any_log, 0.5, threshold_source="fixed").threshold == 0.5
     assert declare(any_log, 0.35, simulated(2, model_seed=1)).threshold == 0.35
     assert verify(any_log, VALIDATION, TEST).evidence == "verified"
+
+
+@pytest.mark.parametrize(
+    "resave", [lambda s: s.round(4), lambda s: s.astype("float32")], ids=["rounded", "float32"]
+)
+def test_a_copy_with_fewer_digits_is_still_a_copy(log, resave):
+    copy = BARE_TEST.assign(score=resave(BARE_TEST["score"])).sample(frac=1, random_state=0)
+    with refused("splits-overlap"):
+        verify(log, copy, BARE_TEST)
+    honest = BARE_VALIDATION.assign(score=resave(BARE_VALIDATION["score"]))
+    assert "splits-share-rows" not in rules(verify(log, honest, BARE_TEST))
+
+
+def test_the_same_rows_scored_twice_get_a_warning(log):
+    rescored = simulated(2, model_seed=7, ids=False)
+    assert rules(verify(log, rescored, BARE_TEST))["splits-share-rows"] == "warning"
+
+
+def test_the_same_order_of_labels_alone_is_no_evidence(log):
+    labels = BARE_TEST["label"]
+    other_rows = BARE_TEST.assign(score=np.random.default_rng(0).normal(2.5 * labels))
+    assert "splits-share-rows" not in rules(verify(log, other_rows, BARE_TEST))

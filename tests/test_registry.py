@@ -1,5 +1,6 @@
 """Promotion, observation and history."""
 
+import pandas as pd
 import pytest
 from helpers import COUNTS, record_verified, refused, simulated
 
@@ -149,3 +150,27 @@ def test_history_tells_who_when_and_why(any_log, monkeypatch):
     assert story["summary"][8].startswith("poor takes the lead on test from good")
     assert list(any_log.history("faults", model="good", kind="refusal")["entry"]) == [3]
     assert len(any_log.history("faults", since=story["at"][9])) == 2
+
+
+def test_promoting_under_superseded_terms_says_so(log, cli):
+    run = record_verified(log)
+    log.plan("faults", min_recall=0.99, amend=WHY)
+    said = " ".join(cli("promote", run.id, "--reason", "Rolled back.").err.split())
+    assert "version 1 of the plan" in said and "misses a floor of the latest" in said
+
+
+def test_a_ranking_names_the_doubts_about_its_leader(log):
+    record_verified(log)
+    assert not any("audit" in note or "declared" in note for note in log.compare("faults").notes)
+    log.plan("faults", beta=1, amend=WHY)
+    record_verified(log)
+    assert "open audit error: plan-after-test" in log.compare("faults").notes[-1]
+    log.record("faults", model="vendor", **COUNTS)
+    assert "vendor is only declared" in log.compare("faults").notes[-1]
+
+
+def test_an_import_of_old_runs_does_not_change_what_is_compared(log):
+    record_verified(log)
+    old = pd.DataFrame([COUNTS | {"model": "old", "date": "2021-03-14"}])
+    log.import_table("faults", old)
+    assert [each["model"] for each in log.compare("faults").models] == ["gbm"]

@@ -1,7 +1,7 @@
 """What the log holds, as frozen dataclasses that go to and from its entries."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
@@ -119,6 +119,14 @@ class PlanVersion:
         }
 
 
+def last_change(plans: Sequence[PlanVersion]) -> PlanVersion:
+    """The version that set the latest terms. Those after it only reword."""
+    at = len(plans) - 1
+    while at and plans[at - 1].terms == plans[at].terms:
+        at -= 1
+    return plans[at]
+
+
 @dataclass(frozen=True)
 class Measurement:
     """A confusion matrix, and the two metrics that need the scores."""
@@ -220,6 +228,16 @@ class RunRecord:
     def kept(self) -> list[str]:
         sets = [each for each in (self.test, self.validation) if each]
         return sorted({digest for each in sets for digest in each.kept})
+
+    @property
+    def weighted(self) -> bool:
+        total = sum(weight for _, _, weight, _ in self.measurement.cells)
+        return self.basis != "rates" and total != self.measurement.rows
+
+    @property
+    def made_at(self) -> str:
+        """An imported run has its original time, and without one counts as the oldest."""
+        return (self.origin.get("at") or "") if self.origin else self.at
 
     @property
     def focus(self) -> int:

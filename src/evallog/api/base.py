@@ -14,6 +14,8 @@ from evallog.store.database import Database
 from evallog.store.location import Target
 from evallog.store.reader import Reader
 
+_OTHER_FORMATS = (".csv", ".docx", ".parquet", ".pdf", ".png", ".pptx", ".tsv", ".xlsx", ".zip")
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -39,11 +41,13 @@ class Base:
         """Let go of open connections. The log can still be used afterwards."""
         self._database.close()
 
-    def _output_path(self, file: PathLike) -> Path:
+    def _output_path(self, file: PathLike, written_as: str) -> Path:
         path, own = Path(os.path.expanduser(file)), self._database.location.path
         ours = [os.path.realpath(f"{own}{ending}") for ending in ("", "-wal", "-shm")]
         if own and os.path.realpath(path) in ours:
             raise InputError(f"{path} is the log itself. Name another file.")
+        if path.suffix.lower() in _OTHER_FORMATS:
+            raise InputError(f"{path} would not be a {path.suffix} file: {written_as}")
         return path
 
     def _run(self, reader: Reader, record: RunRecord) -> Run:

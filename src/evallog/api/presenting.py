@@ -13,7 +13,8 @@ class Presenting(Base):
         from evallog.report.page.outline import outline
         from evallog.transfer.archive import replacing
 
-        experiment, path = experiment_name(experiment), self._output_path(output)
+        experiment = experiment_name(experiment)
+        path = self._output_path(output, "a report is .html or .md. A browser prints it to PDF.")
         with self._database.read() as reader:
             dossier = Dossier(reader, experiment)
             page = outline(dossier)

@@ -99,6 +99,8 @@ class Querying(Base):
         save: str | None = None,
     ) -> Comparison:
         """Rank the candidates, or the models and runs named, by the plan's metric."""
+        from evallog.audit.case import Case
+        from evallog.audit.gate import doubts_about
         from evallog.comparison.field import Ledger, Selection, select
         from evallog.comparison.ranking import Ranking
         from evallog.metrics.draws import DEFAULT_DRAWS
@@ -119,7 +121,13 @@ class Querying(Base):
                 if plan_version is None
                 else values.whole(plan_version, "--plan-version"),
             )
-            result = Ranking(select(ledger, asked), Loader(reader), draws).to_dict()
+            ranking = Ranking(select(ledger, asked), Loader(reader), draws)
+            result = ranking.to_dict()
+            # The audit knows the log only as it is now.
+            if (best := ranking.leader) and as_of is None:
+                case = Case(reader, experiment)
+                case.ledger = ledger
+                result["notes"] += doubts_about(case, best.name, best.runs)
         if note is not None:
             facts = {"note": note, "comparison": result} | {
                 k: result[k] for k in ("winner", "verdict")

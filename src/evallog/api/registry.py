@@ -22,7 +22,7 @@ class Registry(Base):
         self, run: Run | str, *, reason: str, alias: str = "champion", require_better: bool = False
     ) -> Result:
         """Give a test run an alias, if it passes the gate. To roll back, promote the older run."""
-        from evallog.audit.gate import pass_gate
+        from evallog.audit.gate import pass_gate, superseded
         from evallog.protocol.recording import keep_refusal
 
         reason, alias = values.filled(reason, "--reason"), values.name(alias, "--alias")
@@ -50,6 +50,8 @@ class Registry(Base):
                     **about,
                 )
             else:
+                if caution := superseded(writer, record):
+                    messages.warning("%s", caution)
                 facts = {
                     "alias": alias,
                     "run_id": record.id,

@@ -68,7 +68,7 @@ class Sharing(Base):
         """Write the whole log to one file, gzipped if its name ends in .gz."""
         from evallog.transfer.archive import export
 
-        path = self._output_path(file)
+        path = self._output_path(file, "an export is .jsonl. For a table, use `list --csv`.")
         with self._database.read() as reader:
             summary = export(reader, path)
         sentence = f"Exported {counted(summary['entries'], 'entry', 'entries')} to {path}."

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from evallog.comparison.field import Field, Ledger, NothingToCompare, Selection, select
 from evallog.protocol.identity import share_within, sketch_items
-from evallog.records import DataSet, Json, RunRecord, Terms
+from evallog.records import DataSet, Json, RunRecord, Terms, last_change
 from evallog.store.reader import Reader
 
 T = TypeVar("T")
+_KNOWN_BY = ("ids", "order", "row numbers", "totals")
 
 
 class Found(NamedTuple):
@@ -28,6 +29,8 @@ class Sightings:
         for run in runs:
             if run.test:
                 self._add(run, ("fingerprint", run.test.fingerprint))
+                for name in {run.test.name, None}:
+                    self._first.setdefault(_size_key(run, name, _known_by(run.test)), run)
                 for key in run.test.sketches.items():
                     self._add(run, key)
             # Ids recur between splits and sorted labels coincide; only scores give such rows away.
@@ -56,12 +59,31 @@ class Sightings:
         found = [self._first[kind, each] for each in near if share_within(ours, each) > 0.5]
         return sorted(found, key=lambda run: run.entry)
 
-    def first(self, data: DataSet) -> RunRecord | None:
-        """The earliest run that saw this set, whatever it was called then."""
-        keys = [("fingerprint", data.fingerprint), ("order", data.sketches.get("order"))]
+    def first(self, run: RunRecord) -> RunRecord | None:
+        """The earliest that saw this run's test set, whatever it was called or given as then."""
+        data = run.data
+        keys: list[Hashable] = [
+            ("fingerprint", data.fingerprint),
+            ("order", data.sketches.get("order")),
+        ]
+        # Where the rows cannot be held against each other, the name and the size must speak.
+        ways = set(_KNOWN_BY) - {_known_by(data)} if data.name or data.summary else {"totals"}
+        if data.summary and not data.name:
+            ways.add("totals")
+        keys += [_size_key(run, data.name, way) for way in ways]
         found = [self._first[key] for key in keys if key in self._first]
         found += self.sharing(data, "ids") + self.sharing(data, "scores")
-        return min(found, key=lambda run: run.entry, default=None)
+        return min(found, key=lambda each: each.entry, default=None)
+
+
+def _known_by(data: DataSet) -> str:
+    if data.summary:
+        return "totals"
+    return next((way for way in ("ids", "order") if way in data.sketches), "row numbers")
+
+
+def _size_key(run: RunRecord, name: str | None, known_by: str) -> Hashable:
+    return "size", round(run.measurement.rows), round(run.totals["support"]), name, known_by
 
 
 class Case:
@@ -110,6 +132,14 @@ class Case:
             return None
 
     @cached_property
+    def retractions(self) -> dict[str, Json]:
+        return self.reader.retractions(self.experiment)
+
+    def runs_with_scores(self, digest: str) -> list[RunRecord]:
+        """In any experiment."""
+        return self.once(("scores", digest), lambda: self.reader.runs_with_scores(digest))
+
+    @cached_property
     def alias_holders(self) -> set[str]:
         return {row["run"] for row in self.reader.aliases(self.experiment)}
 
@@ -123,7 +153,11 @@ class Case:
         """A run that saw this run's test set under earlier, other terms."""
         earlier = self.plans[: run.plan_version - 1]
         versions = [plan.version for plan in earlier if plan.terms != self.terms(run)]
-        return self.seen_under(versions).first(run.test) if run.test else None
+        return self.seen_under(versions).first(run) if run.test else None
+
+    def made_under_its_plan(self, run: RunRecord) -> bool:
+        """False for an imported run that is older than the terms it was imported under."""
+        return run.made_at >= last_change(self.plans[: run.plan_version]).at
 
     def seen_elsewhere(self, terms: Terms) -> Sightings:
         return self.once(

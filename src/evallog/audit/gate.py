@@ -1,5 +1,6 @@
 """What a run must pass to be promoted."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from evallog.audit.case import Case
@@ -7,9 +8,12 @@ from evallog.audit.rules import run_findings
 from evallog.comparison.field import Candidate, Selection, candidates, select
 from evallog.comparison.ranking import Ranking
 from evallog.errors import Refused
+from evallog.metrics.tally import Tally
+from evallog.protocol.planning import describe_changes
 from evallog.records import Json, RunRecord
 from evallog.store.kept import Loader
 from evallog.store.reader import Reader
+from evallog.wording import listed
 
 
 def _refused(run: RunRecord, why: str) -> Refused:
@@ -44,7 +48,7 @@ def pass_gate(
 
 
 def _check_run(case: Case, run: RunRecord) -> None:
-    if run.id in case.reader.retractions(run.experiment):
+    if run.id in case.retractions:
         raise _refused(run, "it is retracted.")
     if run.split != "test":
         raise _refused(
@@ -62,6 +66,35 @@ def _check_run(case: Case, run: RunRecord) -> None:
                 "it on the "
                 f"record:\n  evallog waive {run.id} {finding['rule']} --reason WHY",
             )
+
+
+def superseded(reader: Reader, run: RunRecord) -> str | None:
+    """The gate goes by the run's own plan, so that a rollback is always possible."""
+    plans = reader.plans(run.experiment)
+    terms = plans[-1].terms
+    if not (changes := terms.changes_from(plans[run.plan_version - 1].terms)):
+        return None
+    met = Tally.of(run.measurement, len(run.classes)).meets_floors(terms, run.focus)
+    return (
+        f"Run {run.id} was judged under version {run.plan_version} of the plan, which has since "
+        f"been amended ({describe_changes(changes)})."
+        + ("" if met else " It misses a floor of the latest version.")
+    )
+
+
+def doubts_about(case: Case, name: str, runs: Sequence[RunRecord]) -> list[str]:
+    """What a reader of a ranking should know about its leader."""
+    errors = {
+        finding["rule"]: None
+        for run in runs
+        for finding in run_findings(case, run)
+        if finding["severity"] == "error" and not finding["waived"]
+    }
+    if errors:
+        return [f"{name} has an open audit error: {listed(errors)}. See `evallog audit`."]
+    if any(run.test and run.evidence == "declared" for run in runs):
+        return [f"The threshold of {name} is only declared, not verified."]
+    return []
 
 
 def _duel(case: Case, run: RunRecord, holder: RunRecord) -> tuple[Ranking, Candidate]:

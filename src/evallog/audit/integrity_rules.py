@@ -1,28 +1,23 @@
 """Rules about the order of work: was anything decided after looking at test?"""
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
 
 from evallog.audit.case import Case, Found
+from evallog.audit.retries import is_default
 from evallog.comparison.field import candidates, leader
 from evallog.metrics.tally import Tally, all_metrics
+from evallog.protocol.identity import share_within
 from evallog.protocol.planning import describe_changes
-from evallog.records import DEFAULT_THRESHOLD, PlanVersion, RunRecord
+from evallog.records import DEFAULT_THRESHOLD, DataSet, PlanVersion, RunRecord, last_change
 from evallog.wording import metric_name, percent, quoted
 
 _EXPLAINED_BY_CHANCE = 0.12
 _TUNING = ("tuned-on-test", "threshold-is-test-optimum", "threshold-retried", "splits-overlap")
-
-
-def _is_default(run: RunRecord) -> bool:
-    if run.threshold is None:
-        return run.threshold_source == "fixed" and not run.origin
-    return run.threshold == DEFAULT_THRESHOLD and run.threshold_source == "fixed"
 
 
 def _leader_change(case: Case, seen: RunRecord, plan: PlanVersion) -> str:
@@ -60,101 +55,30 @@ def _amended_after(case: Case, seen: RunRecord, plan: PlanVersion) -> Found:
 
 def plan_after_test(case: Case, run: RunRecord) -> Iterator[Found]:
     if seen := case.seen_before_amendment(run):
-        yield _amended_after(case, seen, case.plans[run.plan_version - 1])
+        found = _amended_after(case, seen, last_change(case.plans[: run.plan_version]))
+        yield found._replace(detail=found.detail + _how_known(seen.data, run.data))
+
+
+def _how_known(then: DataSet, now: DataSet) -> str:
+    """The way out for a set that is in fact fresh, where the evidence allows that."""
+    if now.summary or then.summary:
+        return "" if now.name else " It is known by its size alone; name a new set with --test-set."
+    ours, theirs = now.sketches.get("ids"), then.sketches.get("ids")
+    if ours and theirs and now.fingerprint != then.fingerprint and share_within(ours, theirs) > 0.5:
+        return (
+            " It has most of the same ids; if they are machines or customers seen in a later "
+            "period, give the period as a second --id-col."
+        )
+    return ""
 
 
 def amendment_awaits_fresh_test(case: Case) -> Iterator[Found]:
     tested = [run for run in case.ledger.runs if run.test]
-    latest = case.plans[-1]
-    if tested and all(case.terms(run) != latest.terms for run in tested):
-        yield _amended_after(case, tested[-1], latest)
-
-
-def _operating_point(run: RunRecord) -> Hashable:
-    """Predicted classes have no threshold, but on the same scores their alerts stand for it."""
-    return ("alerts", run.totals["alerts"]) if run.threshold is None else run.threshold
-
-
-def _same_scores(case: Case, run: RunRecord) -> list[RunRecord]:
-    """The earlier runs on these test scores, one for each way they were used."""
-    assert run.test and run.test.scores
-    digest = run.test.scores
-
-    def distinct() -> list[RunRecord]:
-        firsts: dict[Hashable, RunRecord] = {}
-        for each in case.reader.runs_with_scores(digest):
-            source = each.validation and each.validation.scores
-            firsts.setdefault((_operating_point(each), each.evidence, source), each)
-        return list(firsts.values())
-
-    found = case.once(("scores", digest), distinct)
-    if run.evidence == "declared" and "scores" in run.test.sketches:
-        # Dropping a row changes the digest, but not most of the scores.
-        everything = case.seen_under(plan.version for plan in case.plans)
-        near = everything.sharing(run.test, "scores")
-        found = found + [each for each in near if each.test and each.test.scores != digest]
-    return [each for each in found if each.entry < run.entry]
-
-
-def threshold_retried(case: Case, run: RunRecord) -> Iterator[Found]:
-    if not run.test or not run.binary or run.threshold == DEFAULT_THRESHOLD:
-        return
-    if not run.test.scores:
-        yield from _totals_retried(case, run)
-        return
-    earlier = _same_scores(case, run)
-    if any(e.evidence == "verified" and e.threshold == run.threshold for e in earlier):
-        return
-    for each in earlier:
-        if _operating_point(each) == _operating_point(run) or each.confusion == run.confusion:
-            continue
-        where = "" if each.experiment == run.experiment else f" in {quoted(each.experiment)}"
-        seen = (
-            f"Run {each.id}{where} used these test scores at {_point(each)}, and this one at "
-            f"{_point(run)}"
-        )
-        if run.evidence == "declared" and not (run.threshold is None and _is_default(run)):
-            yield Found("error", f"{seen}.")
-            return
-        other = (
-            each.validation and run.validation and each.validation.scores != run.validation.scores
-        )
-        if other and run.evidence == each.evidence == "verified":
-            yield Found("warning", f"{seen}, chosen on another validation set.")
-            return
-
-
-def _point(run: RunRecord) -> str:
-    return (
-        f"{run.totals['alerts']} alerts"
-        if run.threshold is None
-        else f"threshold {run.threshold:.6g}"
-    )
-
-
-def _totals_retried(case: Case, run: RunRecord) -> Iterator[Found]:
-    """Without scores it cannot be shown that the model was the same, so this only warns."""
-
-    def key(each: RunRecord) -> Hashable:
-        return each.candidate, each.seed, each.split, each.data.fingerprint
-
-    def by_key() -> dict[Hashable, dict[float, RunRecord]]:
-        firsts: dict[Hashable, dict[float, RunRecord]] = defaultdict(dict)
-        for each in case.reader.runs_of_model(run.experiment, run.model):
-            if each.threshold is not None:
-                firsts[key(each)].setdefault(each.threshold, each)
-        return firsts
-
-    if run.threshold is None:
-        return
-    for each in case.once(("model", run.model), by_key)[key(run)].values():
-        if each.entry < run.entry and each.threshold != run.threshold:
-            yield Found(
-                "warning",
-                f"Run {each.id} has the same model, params, seed and test set at {_point(each)}; "
-                f"this one has {_point(run)}.",
-            )
-            return
+    latest = last_change(case.plans)
+    before = [run for run in tested if case.terms(run) != latest.terms]
+    since = (run for run in tested if case.terms(run) == latest.terms)
+    if before and not any(map(case.made_under_its_plan, since)):
+        yield _amended_after(case, before[-1], latest)
 
 
 def splits_share_rows(case: Case, run: RunRecord) -> Iterator[Found]:
@@ -162,6 +86,23 @@ def splits_share_rows(case: Case, run: RunRecord) -> Iterator[Found]:
         from evallog.protocol.overlap import Overlap, describe_overlap
 
         yield Found("warning", describe_overlap(Overlap(**run.overlap)))
+    elif run.test and (earlier := _validated_on(case, run.test)) and earlier.entry < run.entry:
+        yield Found("warning", f"These test rows were the validation rows of run {earlier.id}.")
+
+
+def _validated_on(case: Case, test: DataSet) -> RunRecord | None:
+    """Without ids, equal labels may be a coincidence, so the scores must be the same too."""
+    if test.summary:
+        return None
+    found = case.once(
+        ("validated", test.fingerprint),
+        lambda: case.reader.runs_validated_on(case.experiment, test.fingerprint),
+    )
+    for each in found:
+        same_scores = each.validation and each.validation.scores == test.scores
+        if "ids" in test.sketches or ("scores" in test.sketches and same_scores):
+            return each
+    return None
 
 
 def _rounds_from(typed: str) -> tuple[float, float]:
@@ -197,7 +138,7 @@ def impossible_numbers(case: Case, run: RunRecord) -> Iterator[Found]:
 
 def beta_shopping(case: Case, run: RunRecord) -> Iterator[Found]:
     terms = case.terms(run)
-    seen = run.test and case.seen_elsewhere(terms).first(run.test)
+    seen = run.test and case.seen_elsewhere(terms).first(run)
     if seen and seen.entry < run.entry:
         theirs = case.once(("terms", seen.id), lambda: case.reader.terms_of(seen))
         then, now = (f"{metric_name(t.metric, t.beta)} (β {t.beta:g})" for t in (theirs, terms))
@@ -206,11 +147,31 @@ def beta_shopping(case: Case, run: RunRecord) -> Iterator[Found]:
             f"This test set was seen earlier in {quoted(seen.experiment)} (run {seen.id}) under "
             f"{then}; here it is judged by {now}.",
         )
+    elif run.test and run.test.scores and run.floors_met:
+        yield from _floor_shopping(case, run, case.runs_with_scores(run.test.scores))
+
+
+def _floor_shopping(case: Case, run: RunRecord, same_scores: list[RunRecord]) -> Iterator[Found]:
+    for each in same_scores:
+        if each.entry < run.entry and each.experiment != run.experiment and not each.floors_met:
+            theirs = case.reader.terms_of(each)
+            if theirs.floors != case.terms(run).floors:
+                changes = describe_changes(case.terms(run).changes_from(theirs))
+                yield Found(
+                    "warning",
+                    f"These test scores missed a floor in {quoted(each.experiment)} (run "
+                    f"{each.id}), and pass under this plan ({changes}).",
+                )
+                return
 
 
 def threshold_unverified(case: Case, run: RunRecord) -> Iterator[Found]:
     if run.evidence == "verified":
-        if run.choice and run.choice["hard_scores"]:
+        if run.threshold_from and run.threshold_from in case.retractions:
+            yield Found(
+                "warning", f"The threshold comes from run {run.threshold_from}, since retracted."
+            )
+        elif run.choice and run.choice["hard_scores"]:
             yield Found(
                 "warning",
                 "The validation scores are all 0 or 1, so the real threshold was applied before "
@@ -223,14 +184,16 @@ def threshold_unverified(case: Case, run: RunRecord) -> Iterator[Found]:
     if run.threshold_source == "unknown":
         yield Found("warning", f"{threshold} has no known source.")
     else:
-        severity = "info" if _is_default(run) else "warning"
+        severity = "info" if is_default(run) else "warning"
         yield Found(severity, f"{threshold} has only a declared source: {run.threshold_source}.")
 
 
 def threshold_at_test_optimum(case: Case, run: RunRecord) -> Iterator[Found]:
     if run.optimum:
         chance = run.optimum["chance"]
-        explained = chance > _EXPLAINED_BY_CHANCE or run.threshold == DEFAULT_THRESHOLD
+        # Predicted classes may not be what the stated 0.5 gives.
+        default = run.threshold == DEFAULT_THRESHOLD and run.basis == "scores"
+        explained = chance > _EXPLAINED_BY_CHANCE or default
         yield Found(
             "info" if explained else "warning",
             f"The declared threshold is at this test set's optimum for {run.optimum['objective']}. "

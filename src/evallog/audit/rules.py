@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from evallog import progress
 from evallog.audit import experiment_rules as whole
 from evallog.audit import integrity_rules as order
+from evallog.audit import retries
 from evallog.audit import run_rules as single
 from evallog.audit.case import Case, Found
-from evallog.records import Json, RunRecord
+from evallog.records import Json, RunRecord, last_change
 
 SEVERITIES = ("error", "warning", "info")
 _VERIFY = "Record it with --validation and --test, so that evallog chooses the threshold."
@@ -29,7 +30,7 @@ RULES = {
     ),
     "threshold-retried": Rule(
         "Settle the threshold on one validation set, and confirm it on fresh test rows.",
-        order.threshold_retried,
+        retries.threshold_retried,
     ),
     "splits-share-rows": Rule(
         "Split by row, or by machine or customer, so that nothing is on both sides.",
@@ -74,7 +75,7 @@ RULES = {
         of_experiment=whole.alert_surge,
     ),
     "prevalence-mismatch": Rule(
-        "Quote precision at the deployment prevalence, or weight the rows (--weight-col).",
+        "Quote precision at the deployment prevalence, or weight the rows to it (--weight-col).",
         single.prevalence_mismatch,
     ),
     "prior-shift": Rule(
@@ -93,7 +94,7 @@ RULES = {
 
 def _waiver(case: Case, rule: str, run: RunRecord | None) -> Json | None:
     """A waiver on the experiment covers the runs that it had then, and the plan as it was then."""
-    since = run.entry if run else case.plans[-1].entry
+    since = run.entry if run else last_change(case.plans).entry
     for waiver in case.events_by("waiver", "rule").get(rule, ()):
         if waiver["run_id"] in (None, run and run.id) and waiver["entry"] > since:
             return {name: waiver[name] for name in ("by", "at", "reason")}
@@ -149,6 +150,8 @@ def experiment_findings(case: Case) -> list[Json]:
 def _cleared_by_fresh_test(case: Case) -> set[str]:
     """Runs that a later one, on a fresh test set, has replaced. They still cannot be promoted."""
     tested = [run for run in case.ledger.standing if run.test and run.plan_version > 1]
-    if not tested or case.seen_before_amendment(tested[-1]):
+    # An old run that was only imported later is no fresh test.
+    since = [run for run in tested if case.made_under_its_plan(run)]
+    if not since or case.seen_before_amendment(since[-1]):
         return set()
     return {run.id for run in tested} - case.alias_holders

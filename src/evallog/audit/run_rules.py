@@ -129,6 +129,7 @@ def prior_shift(case: Case, run: RunRecord) -> Iterator[Found]:
         seen = compare_observation(run, case.terms(run), facts)
         for key, name, shown in (
             ("recall_lost", "recall", rate),
+            ("precision_lost", "precision", rate),
             ("alert_rate_left", "alert_rate", percent),
         ):
             if seen[key]:
@@ -137,6 +138,11 @@ def prior_shift(case: Case, run: RunRecord) -> Iterator[Found]:
                     f"{shown(seen['observed'][name])}, where {shown(seen['expected'][name])} "
                     "was expected."
                 )
+        told += [
+            f"On {facts['at'][:10]} the recall of {quoted(each['class'])} was "
+            f"{rate(each['observed'])}, where {rate(each['expected'])} was expected."
+            for each in reversed(seen["classes_lost"])
+        ]
     if told:
         yield Found("warning", " ".join(told[-4:]))
 

@@ -26,7 +26,7 @@ def run_details(run: RunRecord, terms: Terms) -> Json:
         "floors": terms.floors,
         "class_order": run.classes,
         "majority_baseline": defined(max(support / support.sum())),
-        "weighted": run.basis != "rates" and bool(support.sum() != run.measurement.rows),
+        "weighted": run.weighted,
         "threshold_choice": run.choice,
         "origin": run.origin,
         "notes": run.notes,

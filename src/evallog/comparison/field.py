@@ -224,8 +224,8 @@ def select(ledger: Ledger, asked: Selection) -> Field:
     )
 
 
-def _recency(run: RunRecord) -> tuple[bool, int]:
-    return run.split == "test", run.entry
+def _recency(run: RunRecord) -> tuple[bool, str, int]:
+    return run.split == "test", run.made_at, run.entry
 
 
 def _pool(ledger: Ledger, asked: Selection) -> list[RunRecord]:

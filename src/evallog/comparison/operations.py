@@ -6,12 +6,14 @@ import numpy as np
 
 from evallog.metrics.cells import Cells, from_rates
 from evallog.metrics.intervals import Uncertainty
-from evallog.metrics.tails import fisher_lower
+from evallog.metrics.tails import binomial_at_least, fisher_lower
 from evallog.metrics.tally import Tally, effective_support
-from evallog.records import Json, RunRecord, Terms
+from evallog.records import Json, Measurement, RunRecord, Terms
 from evallog.values import defined
 
 OBSERVED = ("events", "alerts", "confirmed", "missed", "days")
+_NOTABLE_LOSS = 0.05
+_CHANCE = 0.01
 
 
 def run_cells(run: RunRecord) -> Cells:
@@ -67,7 +69,10 @@ def compare_observation(run: RunRecord, terms: Terms, facts: Json) -> Json:
         "expected": projected | {"alerts_per_day": defined(expected.alerts * events / days)},
         "observed": observed | {"alerts_per_day": defined(alerts / days)},
         "change": _decomposed(expected, seen, terms.beta),
+        "minority_class": run.totals.get("minority_class"),
         "recall_lost": _recall_lost(run, tested, seen),
+        "classes_lost": _classes_lost(run, facts.get("measurement")),
+        "precision_lost": _precision_lost(run, terms, seen),
         "alert_rate_left": _alert_rate_left(run, terms, alerts, events),
         "recorded_at": facts["at"],
         "recorded_by": facts["by"],
@@ -100,7 +105,34 @@ def _recall_lost(run: RunRecord, tested: Cells, seen: Cells) -> bool | None:
         return None
     positives = effective_support(run.measurement, len(run.classes), run.focus)
     chance = fisher_lower(seen.tp, seen.support, tested.recall * positives, positives)
-    return bool(tested.recall - seen.recall >= 0.05 and chance < 0.01)
+    return bool(tested.recall - seen.recall >= _NOTABLE_LOSS and chance < _CHANCE)
+
+
+def _classes_lost(run: RunRecord, batch: Json | None) -> list[Json]:
+    """The classes other than the rarest whose recall fell, allowing for how many there are."""
+    if batch is None:
+        return []
+    size, measurements = len(run.classes), (run.measurement, Measurement(**batch))
+    before, after = (Tally.of(each, size).recalls for each in measurements)
+    lost = []
+    for at in map(int, np.flatnonzero(before - after >= _NOTABLE_LOSS)):
+        then, now = (effective_support(each, size, at) for each in measurements)
+        chance = fisher_lower(after[at] * now, now, before[at] * then, then)
+        if at != run.focus and chance < _CHANCE / size:
+            recalls = {"expected": float(before[at]), "observed": float(after[at])}
+            lost.append({"class": run.classes[at]} | recalls)
+    return sorted(lost, key=lambda each: each["observed"] - each["expected"])
+
+
+def _precision_lost(run: RunRecord, terms: Terms, seen: Cells) -> bool | None:
+    """By a quarter or more, and beyond what the test set's size and the alerts' number explain."""
+    expected = run_cells(run).at(terms.deploy_prevalence).precision
+    if not seen.alerts > 0 or math.isnan(expected):
+        return None
+    drawn = Uncertainty(run.measurement, len(run.classes)).drawn.against_rest(run.focus)
+    lowest = float(np.nanquantile(drawn.at(terms.deploy_prevalence).precision, _CHANCE))
+    chance = binomial_at_least(round(seen.fp), round(seen.alerts), 1 - lowest)
+    return bool(seen.precision < 0.75 * expected and chance < _CHANCE)
 
 
 def _alert_rate_left(run: RunRecord, terms: Terms, alerts: float, events: float) -> bool | None:

@@ -77,6 +77,8 @@ class Ranking:
             "test_set_name": field.set_name,
             "rows": plain(run.measurement.rows),
             "support": run.totals["support"],
+            "minority_class": run.totals.get("minority_class"),
+            "weighted": run.weighted,
             "prevalence": run.totals["prevalence"],
             "floors": self.terms.floors,
             "paired": all(each.paired for each in self.draws.values()) or self._alone_with_rows(),

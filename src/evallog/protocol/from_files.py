@@ -82,6 +82,8 @@ class Evaluation:
         curve = None if self.measured.scores is None else Curve.of(self.measured)
         point = self._operating_point(plan.terms, curve)
         notes = self.notes + point.notes
+        if not self.measured.binary and plan.terms.cost_fn is not None:
+            notes.append("The plan's costs are for two classes, so this run has no expected cost.")
         progress.report("Checking the splits")
         overlap = self._overlap(notes)
         optimum = self._optimum(point, plan.terms, curve)

@@ -53,7 +53,7 @@ def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> D
         pairable = name is not None or not _sorted_by_label(labels)
     scores = row_scores(split)
     sketches = _sketches(split, scores)
-    if split.ids is None and split.counts is None and _order_tells(labels):
+    if split.ids is None and split.counts is None and order_tells(labels):
         sketches["order"] = _digest(classes, labels)
     return DataSet(
         fingerprint,
@@ -86,7 +86,7 @@ def _sorted_by_label(labels: NDArray[Any]) -> bool:
     return bool(changes < np.count_nonzero(np.bincount(labels)))
 
 
-def _order_tells(labels: NDArray[Any]) -> bool:
+def order_tells(labels: NDArray[Any]) -> bool:
     """Whether the labels' order is irregular enough that no other set would have it."""
     stretches = np.diff(np.flatnonzero(labels[1:] != labels[:-1]))
     return len(stretches) >= 12 and int(np.count_nonzero(np.bincount(stretches))) >= 5

@@ -55,9 +55,12 @@ def count_batch(run: RunRecord, batch: Any, options: "FileOptions") -> Json:
             f"Run {run.id} has no threshold, so the batch needs predicted classes "
             "(--prediction-col)."
         )
-    cells = Tally.of(measure(rows, run.threshold), len(rows.classes)).against_rest(run.focus)
+    measurement = measure(rows, run.threshold)
+    cells = Tally.of(measurement, len(rows.classes)).against_rest(run.focus)
     known = {"events": cells.total, "alerts": cells.alerts}
     known |= {"confirmed": cells.tp, "missed": cells.fn} if rows.labelled else {}
-    counts = {name: values.plain(float(value)) for name, value in known.items()}
+    counts: Json = {name: values.plain(float(value)) for name, value in known.items()}
     digest = values.digest([each.digest for each in pack(rows)])[:16]
+    if rows.labelled and not run.binary:
+        counts["measurement"] = dict(vars(measurement))
     return {"confirmed": None, "missed": None, "batch": digest} | counts

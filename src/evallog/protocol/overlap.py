@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from evallog.metrics.curves import evenly_spaced, occur_once
-from evallog.metrics.tails import binomial_at_least, poisson_at_most
+from evallog.metrics.tails import binomial_at_least, fisher_lower, poisson_at_most
 from evallog.predictions import Codes, Floats, Predictions
-from evallog.protocol.identity import row_scores
+from evallog.protocol.identity import order_tells, row_scores
 from evallog.wording import counted, percent
 
 REFUSED_SHARE = 0.05
@@ -16,11 +16,12 @@ _BEYOND_CHANCE = 1e-9
 _WORTH_A_WARNING = 1e-4
 _LABELS_AGREE = 1e-4
 _NEIGHBOURS = 50
+_ALL_DECIMALS = 17
 
 
 @dataclass(frozen=True)
 class Overlap:
-    # ids, copy, scores or, for ids whose rows differ, recurring.
+    # ids, copy or scores; recurring for ids whose rows differ; order for rows scored twice.
     evidence: str
     rows: int
     # The largest share that they are of the rows, or of the positives, of either split.
@@ -39,6 +40,11 @@ def describe_overlap(overlap: Overlap) -> str:
         return (
             f"{counted(overlap.rows, 'id')} of validation recur in test with other labels or "
             "scores, as machines or customers do over time."
+        )
+    if overlap.evidence == "order":
+        return (
+            f"Validation and test have the same {overlap.rows:,} labels in the same order, and "
+            "scores that rise and fall together: they seem to be the same rows, scored twice."
         )
     by = "the same id, label and score" if overlap.evidence == "ids" else "the same label and score"
     return (
@@ -97,7 +103,7 @@ class Check:
 
     def run(self) -> Overlap | None:
         found = []
-        for method in (self._by_ids, self._as_copy, self._by_scores):
+        for method in (self._by_ids, self._as_copy, self._by_scores, self._by_order):
             if overlap := method():
                 if overlap.refused:
                     return overlap
@@ -138,11 +144,14 @@ class Check:
         if first.split.rows != second.split.rows:
             return None
         written_out = first.split.counts is None and second.split.counts is None
-        if written_out and not np.array_equal(self.ascending[0], self.ascending[1]):
+        if written_out and not _same_scores(*self.ascending):
             return None
         cells, other = _cells(first), _cells(second)
         if not all(np.array_equal(ours, theirs) for ours, theirs in zip(cells, other, strict=True)):
-            return None
+            if not written_out or not _rounded_copy(first, second):
+                return None
+            # The digits that were not compared are no evidence.
+            cells = _cells(first, min(_decimals(first.values), _decimals(second.values), 5))
         sizes, total = cells[2], first.split.rows
         if self.ranks:
             # Ranks always coincide, so only the labels along them can speak.
@@ -184,16 +193,44 @@ class Check:
         certain = min(each.chance for each in suspects) < _BEYOND_CHANCE
         return Overlap("scores", round(rows), self._share(rows, rare.excess), certain)
 
+    def _by_order(self) -> Overlap | None:
+        """The same rows under another seed or calibration, where there are no ids to say so."""
+        first, second = self.sides
+        in_file_order = all(s.split.ids is None and s.scored for s in self.sides)
+        labels = second.labels
+        if not (in_file_order and np.array_equal(first.labels, labels) and order_tells(labels)):
+            return None
+        commonest = labels == second.by_class.argmax()
+        ours, theirs = (s.values[commonest] > np.median(s.values[commonest]) for s in self.sides)
+        both, high, other_high = (int(each.sum()) for each in (ours & theirs, ours, theirs))
+        chance = fisher_lower(other_high - both, len(ours) - high, both, high)
+        return Overlap("order", len(labels), 1.0, False) if chance < _BEYOND_CHANCE else None
+
+
+def _decimals(scores: Floats) -> int:
+    """To how many places the scores were rounded, or _ALL_DECIMALS."""
+    some = scores[:: len(scores) // 1000 + 1]
+    return next((d for d in range(2, 10) if (some.round(d) == some).all()), _ALL_DECIMALS)
+
 
 def _same_scores(ours: Floats, theirs: Floats) -> bool:
-    """Equal, or so but for a trip through float32 or a spreadsheet's fifteen digits."""
-    return bool(np.allclose(ours, theirs, rtol=2e-7, atol=0))
+    """Equal, or so but for one of them being saved as float32 or with fewer digits."""
+    fewer, more = sorted(map(_decimals, (ours, theirs)))
+    rounding = 0.51 * 10.0**-fewer if fewer < more else 0.0
+    return bool(np.allclose(ours, theirs, rtol=6e-6, atol=rounding))
 
 
-def _cells(side: _Rows) -> tuple[Floats, Floats, Floats]:
+def _rounded_copy(first: _Rows, second: _Rows) -> bool:
+    ours, theirs = (side.values[np.lexsort((side.values, side.labels))] for side in (first, second))
+    same_labels = np.array_equal(np.sort(first.labels), np.sort(second.labels))
+    return same_labels and _same_scores(ours, theirs)
+
+
+def _cells(side: _Rows, decimals: int | None = None) -> tuple[Floats, Floats, Floats]:
     """The distinct (label, score) pairs, and how many rows each has."""
     order = np.lexsort((side.values, side.labels))
     labels, values = side.labels[order], side.values[order]
+    values = values if decimals is None else values.round(decimals)
     starts = np.flatnonzero(np.append(True, (np.diff(labels) != 0) | (np.diff(values) != 0)))
     counts = np.ones(len(order)) if side.split.counts is None else side.split.counts[order]
     sizes = np.add.reduceat(counts, starts)

@@ -10,7 +10,7 @@ from evallog.errors import InputError, Refused
 from evallog.protocol import planning
 from evallog.protocol.drafts import Draft, draft_from_numbers, identity_of
 from evallog.protocol.submission import Submission
-from evallog.records import Json, PlanVersion, RunRecord, Terms
+from evallog.records import Json, PlanVersion, RunRecord, Terms, last_change
 from evallog.store.database import Database, NoLogYet
 from evallog.store.reader import Reader
 from evallog.store.writer import Writer
@@ -54,7 +54,10 @@ def commit(
     writer: Writer, submission: Submission, draft: Draft, terms: Terms
 ) -> tuple[RunRecord, bool]:
     """The run on record, and whether this call added it."""
-    run, identity = draft.run, identity_of(draft.run)
+    run = draft.run
+    # A rewording of the plan does not make a retry a new run.
+    version = 1 if run.plan_version == 1 else last_change(writer.plans(run.experiment)).version
+    identity = identity_of(replace(run, plan_version=version))
     twins = writer.twins(identity)
     for run_id, retracted in twins.items():
         # A repeated import must not bring back what was retracted.

@@ -46,9 +46,14 @@ def comparison_blocks(result: Json) -> Iterator[Block]:
 def scope_sentence(result: Json) -> str:
     name = result["test_set_name"] or result["test_set"]
     pairing = "paired" if result["paired"] else "unpaired"
+    rarest = result["minority_class"]
+    of_class = "" if rarest is None else f" for the rarest class, {quoted(rarest)},"
+    by_weight = " by weight" if result["weighted"] else ""
+    averages = of_class and " Scores are macro averages; alerts and deployment are that class's."
     return (
-        f"{result['split'].title()} set {name}: support {amount(result['support'])} in "
-        f"{counted(result['rows'], 'row')} ({percent(result['prevalence'])}). Plan version "
+        f"{result['split'].title()} set {name}: support {amount(result['support'])}{by_weight}"
+        f"{of_class} in {counted(result['rows'], 'row')} "
+        f"({percent(result['prevalence'])}{by_weight}).{averages} Plan version "
         f"{result['plan_version']}; 95% intervals, {pairing}."
     )
 

@@ -41,9 +41,10 @@ def _class_ratio(run: Json) -> str:
             f"{quoted(run['minority_class'])}, with support {amount(run['support'])}"
         )
     optimistic = " Validation scores are optimistic." if run["split"] == "validation" else ""
+    by_weight = " Every count is a sum of weights." if run["weighted"] else ""
     return (
         f"{run['split'].title()}: {which}, a prevalence of "
-        f"{percent(run['prevalence'])}.{optimistic}"
+        f"{percent(run['prevalence'])}.{by_weight}{optimistic}"
     )
 
 
@@ -200,6 +201,8 @@ def _deployment(run: Json) -> Iterator[tuple[str, str]]:
     ]
     a_day = f"; a day, {', '.join(daily)}" if daily else ""
     at = f"at a prevalence of {percent(projected['prevalence'])}"
+    if run["minority_class"] is not None:
+        at = f"for {quoted(run['minority_class'])} against the rest, {at}"
     yield "Deployed", f"{at}, precision {rate(projected['precision'])}{a_day}. {ASSUMPTION}"
 
 

@@ -8,7 +8,7 @@ from evallog.records import METRICS, TERMS, Json
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
 from evallog.store.derive import setting_text
 from evallog.values import plain
-from evallog.wording import UNDEFINED, amount, counted, listed, metric_name, percent, rate
+from evallog.wording import UNDEFINED, amount, counted, listed, metric_name, percent, quoted, rate
 
 ASSUMPTION = "This assumes that only the class ratio moves."
 _MOST_ALIKE = 3
@@ -206,6 +206,8 @@ def verification_blocks(result: Json) -> Iterator[Block]:
 
 def observation_blocks(seen: Json) -> Iterator[Block]:
     yield Heading(f"Observed for run {seen['run']} ({seen['model']})")
+    if seen["minority_class"] is not None:
+        yield Text(f"For the rarest class, {quoted(seen['minority_class'])}, against the rest.")
     fbeta = metric_name("fbeta", seen["beta"])
     forms = {
         "alerts": amount,
@@ -237,5 +239,13 @@ def observation_blocks(seen: Json) -> Iterator[Block]:
         )
     if seen["recall_lost"]:
         yield Text("Recall has fallen by more than chance explains.", "warning")
+    for each in seen["classes_lost"][:10]:
+        yield Text(
+            f"The recall of {quoted(each['class'])} has fallen from {rate(each['expected'])} to "
+            f"{rate(each['observed'])}, more than chance explains.",
+            "warning",
+        )
+    if seen["precision_lost"]:
+        yield Text("Precision has fallen by more than chance explains.", "warning")
     if seen["alert_rate_left"]:
         yield Text("The alert rate has left the range that was expected.", "warning")

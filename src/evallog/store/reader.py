@@ -119,6 +119,9 @@ class Reader:
     def runs_with_scores(self, digest: str) -> list[RunRecord]:
         return self._runs(runs.c.scores_digest == digest)
 
+    def runs_validated_on(self, experiment: str, fingerprint: str) -> list[RunRecord]:
+        return self._runs(runs.c.experiment == experiment, runs.c.validation_set == fingerprint)
+
     def _first_sightings(self, condition: Any) -> list[RunRecord]:
         """Of the runs that a plan version has on the same rows and scores, only the first."""
         own_plan = (plans.c.experiment == runs.c.experiment) & (
