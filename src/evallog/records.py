@@ -231,8 +231,8 @@ class RunRecord:
 
     @property
     def weighted(self) -> bool:
-        total = sum(weight for _, _, weight, _ in self.measurement.cells)
-        return self.basis != "rates" and total != self.measurement.rows
+        weights = (weight for _, _, weight, _ in self.measurement.cells)
+        return self.basis != "rates" and sum(weights) != self.measurement.rows
 
     @property
     def made_at(self) -> str:
