@@ -11,7 +11,7 @@ from evallog.api.results import Comparison, Run
 from evallog.errors import InputError
 from evallog.records import METRICS, SPLITS, Json, RunRecord
 from evallog.store.database import NoLogYet
-from evallog.store.listing import Listing, list_runs, summary
+from evallog.store.listing import Columns, Listing, list_runs, summary
 from evallog.store.reader import Reader
 from evallog.store.where import FIELDS, field_name
 from evallog.wording import quoted, suggestion
@@ -42,13 +42,14 @@ class Querying(Base):
         """`list`: runs newest first, or best first by `sort`. Params and tags are columns."""
         options = {k: v for k, v in locals().items() if k not in ("self", "columns")}
         wanted = column_list(columns)
-        table = _runs_frame(*self._list(**options))
+        table = _runs_frame(self._list(**options))
         return table.reindex(columns=wanted) if wanted else table
 
     def run_rows(self, experiment: str | None = None, **options: Any) -> list[Json]:
         """The same runs as `runs`, as the dicts that `list --json` prints."""
-        names, rows = self._list(experiment, **options)
-        return [summary(dict(zip(names, row, strict=True))) for row in rows]
+        stored = self._list(experiment, **options)
+        rows = zip(*stored.values(), strict=True)
+        return [summary(dict(zip(stored, row, strict=True))) for row in rows]
 
     def _list(
         self,
@@ -60,7 +61,7 @@ class Querying(Base):
         limit: int | None = None,
         as_of: values.Moment | None = None,
         retracted: bool = False,
-    ) -> tuple[list[str], list[Any]]:
+    ) -> Columns:
         try:
             with self._database.read() as reader:
                 listing = Listing(
@@ -73,14 +74,14 @@ class Querying(Base):
                     last_entry(reader, as_of),
                     retracted,
                 )
-                names, rows = list_runs(reader, listing)
-                if not rows and listing.experiment is not None:
+                stored = list_runs(reader, listing)
+                if not stored["id"] and listing.experiment is not None:
                     _explain_emptiness(reader, listing.experiment, listing.model)
-                return names, rows
+                return stored
         except NoLogYet as missing:
             # A sweep's first writers may be making it at this very moment.
             messages.warning("%s", missing.message)
-            return [*FIELDS, "params", "tags"], []
+            return {name: [] for name in (*FIELDS, "params", "tags")}
 
     def show(self, run: Run | str) -> Run:
         """One run, by id, a unique prefix of one, or EXPERIMENT@ALIAS."""
@@ -214,23 +215,21 @@ def _models_and_runs(
     return names, runs
 
 
-def _runs_frame(names: list[str], rows: list[Any]) -> "pd.DataFrame":
+def _runs_frame(stored: Columns) -> "pd.DataFrame":
     import json
 
     import numpy as np
     import pandas as pd
 
-    stored = dict(zip(names, zip(*rows, strict=True) if rows else [()] * len(names), strict=True))
     numeric = (*METRICS, "threshold", "rows", "support", "alerts", "tp", "fp", "fn", "tn")
     order = ["id", *(name for name in FIELDS if name not in ("id", "entry")), "entry"]
     columns: Json = {
-        name: np.array(stored[name], float) if name in numeric else list(stored[name])
-        for name in order
+        name: np.array(stored[name], float) if name in numeric else stored[name] for name in order
     }
     columns["seed"] = pd.array(columns["seed"], "Int64")
     for group in ("params", "tags"):
         settings = json.loads(f"[{','.join(stored[group])}]")
-        for key in sorted({key for each in settings for key in each}):
+        for key in sorted(set().union(*settings)):
             columns[f"{group}.{key}"] = [each.get(key) for each in settings]
     return pd.DataFrame(columns)
 

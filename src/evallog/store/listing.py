@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import Select, func, select
@@ -14,6 +15,8 @@ from evallog.store.derive import run_columns
 from evallog.store.reader import Reader
 from evallog.store.schema import runs
 from evallog.values import plain, text
+
+Columns = dict[str, list[Any]]
 
 _CELLS = ("tp", "fp", "fn", "tn")
 _LEAST_FIRST = ("fp", "fn", "alerts", "seed")
@@ -62,17 +65,20 @@ class Listing:
     retracted: bool = False
 
 
-def list_runs(reader: Reader, listing: Listing) -> tuple[list[str], list[Any]]:
-    """The names of the columns, and the rows."""
+def list_runs(reader: Reader, listing: Listing) -> Columns:
     postgres = reader.connection.dialect.name == "postgresql"
     query = _filtered(listing, postgres)
-    rows: list[Any] = []
+    names = query.selected_columns.keys()
+    cells: list[Any] = []
     for part in _in_order(query, listing, postgres):
-        room = None if listing.limit is None else listing.limit - len(rows)
+        room = None if listing.limit is None else listing.limit - len(cells) // len(names)
         if room == 0:
             break
-        rows += reader.connection.execute(part.order_by(runs.c.entry.desc()).limit(room)).all()
-    return list(query.selected_columns.keys()), rows
+        found = reader.connection.execute(part.order_by(runs.c.entry.desc()).limit(room))
+        # With few rows alive at once, the garbage collector does not set in.
+        for rows in found.partitions(100):
+            cells += chain.from_iterable(rows)
+    return {name: cells[at :: len(names)] for at, name in enumerate(names)}
 
 
 def _in_order(query: Select[Any], listing: Listing, postgres: bool) -> Iterator[Select[Any]]:
