@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -67,6 +68,16 @@ class Predictions:
         if self.weights is None:
             return self.counts
         return self.weights**2 * (1 if self.counts is None else self.counts)
+
+    @cached_property
+    def row_scores(self) -> Floats | None:
+        """One number a row by which rows can be told apart."""
+        return self.scores if self.class_scores is None else self.class_scores.max(1)
+
+    @cached_property
+    def sorted_scores(self) -> Floats:
+        assert self.row_scores is not None
+        return np.sort(self.row_scores)
 
     def decide(self, threshold: float | None) -> Codes:
         if self.predicted is not None:

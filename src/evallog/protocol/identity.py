@@ -32,11 +32,6 @@ def summary_set(name: str | None, rows: float, support: float, prevalence: float
     return DataSet(fingerprint, name, prevalence, summary=True)
 
 
-def row_scores(split: Predictions) -> Floats | None:
-    """One number a row by which rows can be told apart."""
-    return split.scores if split.class_scores is None else split.class_scores.max(1)
-
-
 def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> DataSet:
     """`rows` and `outputs` are the digests under which the predictions are kept."""
     by_class = np.bincount(split.labels, split.mass)
@@ -51,7 +46,7 @@ def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> D
     else:
         fingerprint = _digest(["order", classes, name], labels)
         pairable = name is not None or not _sorted_by_label(labels)
-    scores = row_scores(split)
+    scores = split.row_scores
     sketches = _sketches(split, scores)
     if split.ids is None and split.counts is None and order_tells(labels):
         sketches["order"] = _digest(classes, labels)
@@ -105,7 +100,7 @@ def _sketches(split: Predictions, scores: Floats | None) -> dict[str, str]:
     if split.ids is not None and not split.positional:
         sketches["ids"] = _sketch(split.ids)
     if scores is not None and split.counts is None:
-        ascending = np.sort(scores)
+        ascending = split.sorted_scores
         single = _telling_scores(ascending)
         if len(single) >= min(100, max(20, len(scores) * 2 / 3)) and not evenly_spaced(ascending):
             sketches["scores"] = _sketch(scramble(single.view(np.uint64)))

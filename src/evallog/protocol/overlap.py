@@ -8,7 +8,7 @@ import numpy as np
 from evallog.metrics.curves import evenly_spaced, occur_once
 from evallog.metrics.tails import binomial_at_least, fisher_lower, poisson_at_most
 from evallog.predictions import Codes, Floats, Predictions
-from evallog.protocol.identity import order_tells, row_scores
+from evallog.protocol.identity import order_tells
 from evallog.wording import counted, percent
 
 REFUSED_SHARE = 0.05
@@ -62,7 +62,7 @@ class _Rows:
         code_of = {name: code for code, name in enumerate(dict.fromkeys(classes + split.classes))}
         recode = np.array([code_of[name] for name in split.classes], np.int16)
         self.labels: Codes = split.labels if split.binary else recode[split.labels]
-        scores = row_scores(split)
+        scores = split.row_scores
         self.scored = scores is not None
         if scores is None:
             decided = split.decide(None)
@@ -72,6 +72,8 @@ class _Rows:
 
     def ascending(self, label: int | None = None) -> Floats:
         """Scores in order. A counted row stands up to three times: only "twice" matters."""
+        if label is None and self.scored and self.split.counts is None:
+            return self.split.sorted_scores
         chosen = slice(None) if label is None else self.labels == label
         scores = self.values[chosen]
         if self.split.counts is not None:
@@ -264,7 +266,8 @@ class _Twins:
 
 def _twins(validation: Floats, test: Floats) -> _Twins:
     pooled = np.concatenate([validation, test])
-    pooled.sort()
+    # The stable sort sees that both halves are in order, and only merges them.
+    pooled.sort(kind="stable")
     equal = np.concatenate([[False], pooled[1:] == pooled[:-1], [False]])
     places = np.flatnonzero(equal[1:-1] & ~equal[:-2] & ~equal[2:])
     if not len(places) or not len(validation) or not len(test):
