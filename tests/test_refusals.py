@@ -159,6 +159,22 @@ def test_honest_splits_that_look_alike_are_recorded(log, form):
     assert "splits-share-rows" not in rules(run)
 
 
+@pytest.mark.parametrize("thinned", [["validation"], ["test"], ["validation", "test"]])
+def test_ranks_with_the_negatives_down_sampled_are_recorded(log, thinned):
+    rng, splits = np.random.default_rng(0), {}
+    for name in ("validation", "test"):
+        label = rng.permutation(2000) < 200
+        rows = ranks(pd.DataFrame({"label": label.astype(int), "score": rng.normal(9.0 * label)}))
+        splits[name] = rows[label | (rng.random(2000) < 0.2)] if name in thinned else rows
+    assert "splits-share-rows" not in rules(verify(log, *splits.values()))
+
+
+def test_a_sample_of_ranked_test_rows_is_known_by_its_labels(log):
+    test = ranks(BARE_TEST)
+    with refused("splits-overlap"):
+        verify(log, test.sample(frac=0.5, random_state=0), test)
+
+
 def test_machines_that_recur_only_warn(log):
     run = verify(log, VALIDATION.assign(id=TEST["id"]), TEST)
     assert rules(run)["splits-share-rows"] == "warning"

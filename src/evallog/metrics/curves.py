@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from evallog.metrics.cells import Cells, Value
+from evallog.metrics.tails import binomial_at_least
 from evallog.predictions import Floats, Mask, Predictions
 
 
@@ -104,12 +105,16 @@ class Curve:
         return cells.tp - np.append(cells.tp[1:], 0.0)
 
 
-def evenly_spaced(ascending: Floats) -> bool:
-    """Whether scores look like ranks, which any two files of one size have in common."""
+def like_ranks(ascending: Floats) -> bool:
+    """Whether scores look like ranks or a sample of them, which unrelated files have in common."""
     gaps = np.diff(ascending)
     gaps = gaps[gaps > 0]
     if len(gaps) < max(2, len(ascending) / 2):
         return False
+    # Rounded scores tie at least once for every two that are one step apart. Ranks do not.
+    ties, steps = len(ascending) - 1 - len(gaps), int(np.count_nonzero(gaps < 1.5 * gaps.min()))
+    if binomial_at_least(steps, steps + ties, 2 / 3) < 1e-3:
+        return True
     sample = gaps[:: max(1, len(gaps) // 5000)]
     usual = np.sort(sample)[len(sample) // 2]
     return bool((np.abs(sample - usual) <= usual / 4).mean() > 0.6)

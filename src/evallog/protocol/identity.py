@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from evallog import values
 from evallog.arrays import scramble
-from evallog.metrics.curves import evenly_spaced, occur_once
+from evallog.metrics.curves import like_ranks, occur_once
 from evallog.predictions import Floats, Predictions
 from evallog.records import DataSet
 
@@ -102,7 +102,7 @@ def _sketches(split: Predictions, scores: Floats | None) -> dict[str, str]:
     if scores is not None and split.counts is None:
         ascending = split.sorted_scores
         single = _telling_scores(ascending)
-        if len(single) >= min(100, max(20, len(scores) * 2 / 3)) and not evenly_spaced(ascending):
+        if len(single) >= min(100, max(20, len(scores) * 2 / 3)) and not like_ranks(ascending):
             sketches["scores"] = _sketch(scramble(single.view(np.uint64)))
     return sketches
 

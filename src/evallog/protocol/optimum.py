@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 
 from evallog.metrics.cells import Cells
-from evallog.metrics.curves import Curve, distinct, evenly_spaced, occur_once
+from evallog.metrics.curves import Curve, distinct, like_ranks, occur_once
 from evallog.predictions import Floats, Mask, Predictions
 from evallog.protocol.thresholds import Floors, best_places, effective_positives, plan_merit
 from evallog.records import Terms
@@ -154,7 +154,7 @@ def find_coincidence(
         given = curve.at(scored[decided].min())
     else:
         given = Cells(*[np.nan] * 4)
-    positives, ranks = effective_positives(split), evenly_spaced(curve.scores)
+    positives, ranks = effective_positives(split), like_ranks(curve.scores)
     found = []
     for score, objective in _optima(split, curve, terms).items():
         around = _Neighbourhood(split, curve, score)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evallog.metrics.curves import evenly_spaced, occur_once
+from evallog.metrics.curves import like_ranks, occur_once
 from evallog.metrics.tails import binomial_at_least, fisher_lower, poisson_at_most
 from evallog.predictions import Codes, Floats, Predictions
 from evallog.protocol.identity import order_tells
@@ -95,13 +95,13 @@ class Check:
             side.split.ids is not None and not side.split.positional for side in self.sides
         )
         self.ascending = [side.ascending() for side in self.sides]
-        self.ranks = all(map(evenly_spaced, self.ascending))
+        self.ranks = [like_ranks(each) for each in self.ascending]
 
     @property
     def blind(self) -> bool:
         """Whether a partial overlap could pass unseen."""
         fine = self.sides[1].scored and occur_once(self.ascending[1]).mean() >= 0.1
-        return not self.by_ids and (self.ranks or not fine)
+        return not self.by_ids and (any(self.ranks) or not fine)
 
     def run(self) -> Overlap | None:
         found = []
@@ -155,7 +155,7 @@ class Check:
             # The digits that were not compared are no evidence.
             cells = _cells(first, min(_decimals(first.values), _decimals(second.values), 5))
         sizes, total = cells[2], first.split.rows
-        if self.ranks:
+        if all(self.ranks):
             # Ranks always coincide, so only the labels along them can speak.
             chance = -0.8 * _label_changes(second)
         else:
@@ -177,7 +177,7 @@ class Check:
         return _log_factorials(sizes) - _log_factorials(second.by_class.astype(float))
 
     def _by_scores(self) -> Overlap | None:
-        if self.ranks or not all(side.scored for side in self.sides):
+        if not all(side.scored for side in self.sides):
             return None
         everything = _twins(*self.ascending)
         rare = _twins(*(side.ascending(self.rare) for side in self.sides))
@@ -189,11 +189,20 @@ class Check:
         if everything not in suspects:
             # Only the rare class stands out, so the labels are judged where its scores lie.
             looked_at = looked_at[looked_at >= np.quantile(rare.scores, 0.2)]
-        if not len(looked_at) or not _labels_agree(looked_at, ordered):
+        if not len(looked_at):
+            return None
+        disagreeing, expected = _disagreements(looked_at, ordered)
+        if disagreeing and poisson_at_most(disagreeing, expected) >= _LABELS_AGREE:
+            return None
+        chance = min(each.chance for each in suspects)
+        if any(self.ranks):
+            # Ranks straddle the splits anyway, so the labels must carry the case alone.
+            chance = max(chance, binomial_at_least(expected, expected + disagreeing, 0.5))
+        if chance >= _WORTH_A_WARNING:
             return None
         rows = max(each.excess for each in suspects)
-        certain = min(each.chance for each in suspects) < _BEYOND_CHANCE
-        return Overlap("scores", round(rows), self._share(rows, rare.excess), certain)
+        share = self._share(rows, rare.excess)
+        return Overlap("scores", round(rows), share, chance < _BEYOND_CHANCE)
 
     def _by_order(self) -> Overlap | None:
         """The same rows under another seed or calibration, where there are no ids to say so."""
@@ -291,12 +300,11 @@ def _twins(validation: Floats, test: Floats) -> _Twins:
     return _Twins(straddling, chance, max(len(straddling) - expected, 0.0))
 
 
-def _labels_agree(scores: Floats, ordered: list[tuple[Floats, Codes]]) -> bool:
-    """Whether twins have one label, far more often than test rows next to each other in score."""
+def _disagreements(scores: Floats, ordered: list[tuple[Floats, Codes]]) -> tuple[int, int]:
+    """How many validation rows differ in label from their twin in test, and from its neighbour."""
     places = [np.searchsorted(values, scores) for values, _ in ordered]
     ours, theirs = (labels[at] for (_, labels), at in zip(ordered, places, strict=True))
     disagreeing = int(np.count_nonzero(ours != theirs))
     test_labels = ordered[1][1]
     neighbours = np.where(places[1] > 0, places[1] - 1, 1)
-    expected = int(np.count_nonzero(test_labels[neighbours] != theirs))
-    return not disagreeing or poisson_at_most(disagreeing, expected) < _LABELS_AGREE
+    return disagreeing, int(np.count_nonzero(test_labels[neighbours] != ours))
