@@ -6,7 +6,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from itertools import count
+from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 import evallog
@@ -17,12 +18,12 @@ from benchmarks.workloads import (
     duration,
     predictions,
     record_words,
-    seconds,
     side_by_side,
     split_files,
     sweep,
 )
 
+REPEATS = 5
 # A child's peak memory starts at its parent's, so a small process stands between.
 _MEASURE = (
     "import resource, subprocess, sys; "
@@ -37,45 +38,44 @@ def peak_megabytes(*words):
 
 
 def readers(log, folder):
-    works = {
+    return {
         "compare": lambda: log.compare("speed"),
         "audit": log.audit,
         "verify": log.verify,
         "export": lambda: log.export(folder / "export.jsonl"),
         "report": lambda: log.report("speed", folder / "report.html"),
     }
-    return dict(zip(works, side_by_side(*works.values(), repeats=3), strict=True))
 
 
-def by_rows(folder, rows):
-    with evallog.connect(folder / f"rows-{rows}.db") as log:
-        log.plan("speed", **PLAN)
-        splits = [
-            {split: predictions(rows, split, model) for split in ("validation", "test")}
-            for model in range(3)
-        ]
-        number = count()
-        (record,) = side_by_side(
-            lambda: log.record("speed", model=f"m{next(number)}", **splits.pop()), repeats=3
-        )
-        return {"record": record} | readers(log, folder)
+def by_rows(log, rows):
+    """Each call records one more run of this size."""
+    splits = [
+        {split: predictions(rows, split, model) for split in ("validation", "test")}
+        for model in range(REPEATS)
+    ]
+    return lambda: log.record("speed", model=f"m{len(splits)}", **splits.pop())
 
 
-def by_runs(folder, runs):
-    with evallog.connect(folder / f"runs-{runs}.db") as log:
-        log.plan("speed", **PLAN)
-        return {"record": seconds(lambda: sweep(log, range(runs)))} | readers(log, folder)
+def by_runs(log, runs):
+    """Each call records an equal share of the runs, every one a candidate of its own."""
+    numbers = iter(range(runs))
+    return lambda: sweep(log, islice(numbers, runs // REPEATS))
 
 
-def growth(unit, measure, folder, size):
-    small, large = measure(folder, size // 10), measure(folder, size)
-    print_table(
-        ["In process", f"{size // 10:,} {unit}", f"{size:,} {unit}", "Growth"],
-        (
-            [f"`{name}`", duration(small[name]), duration(time), f"{time / small[name]:.1f}"]
-            for name, time in large.items()
-        ),
-    )
+def growth(unit, recorder, folder, size):
+    with ExitStack() as stack:
+        works = []
+        for each in (size // 10, size):
+            log = stack.enter_context(evallog.connect(folder / f"{unit}-{each}.db"))
+            log.plan("speed", **PLAN)
+            works.append({"record": recorder(log, each)} | readers(log, folder))
+
+        def row(name):
+            small, large = side_by_side(*(each[name] for each in works), repeats=REPEATS)
+            return [f"`{name}`", duration(small), duration(large), f"{large / small:.1f}"]
+
+        header = ["In process", f"{size // 10:,} {unit}", f"{size:,} {unit}", "Growth"]
+        print_table(header, map(row, works[0]))
 
 
 def bytes_a_row(folder, rows):
