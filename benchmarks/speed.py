@@ -83,10 +83,13 @@ def among_many_runs(folder, runs):
 
     for _ in range(80):
         sweep(log, tenth(ours))
-    (last,) = side_by_side(lambda: sweep(log, tenth(ours)), repeats=10)
+    with log, evallog.connect(folder / "young.db") as young:
+        young.plan("speed", **PLAN)
+        last, early = side_by_side(
+            lambda: sweep(log, tenth(ours)), lambda: sweep(young, tenth(theirs)), repeats=10
+        )
     name = f"A run from counts, up to run {10 * runs:,}"
-    yield name, last / (runs // 10), f"itself, up to run {runs:,}", first
-    log.close()
+    yield name, last / (runs // 10), f"itself, up to run {runs:,}", early / (runs // 10)
 
     listing, peer, bare = side_by_side(
         process(EVALLOG, "list", "--sort", "fbeta", "--limit", 20, "--db", folder / "many.db"),

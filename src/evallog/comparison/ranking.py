@@ -1,6 +1,7 @@
 """`compare`: which model, how sure, and what it will cost."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -103,13 +104,16 @@ class Ranking:
         return len(self.ranked) == len(runs) == 1 and runs[0].data.pairable
 
     def _p_best(self) -> list[float | None]:
-        merits = np.array([self.sign * self.draws[each].both for each in self.ranked])
-        undefined = np.array([each.value is None for each in self.ranked])
-        merits[undefined[:, None] | np.isnan(merits)] = -np.inf
-        best = merits == merits.max(0)
-        shares = (best / best.sum(0)).mean(1)
+        def merit(candidate: Candidate) -> Floats:
+            drawn = self.sign * self.draws[candidate].both
+            return np.where(np.isnan(drawn) | (candidate.value is None), -np.inf, drawn)
+
+        # One candidate at a time: a table of all their draws could take a gigabyte.
+        top = reduce(np.maximum, map(merit, self.ranked))
+        sharing = sum(merit(each) == top for each in self.ranked)
         return [
-            None if none else float(share) for share, none in zip(shares, undefined, strict=True)
+            None if each.value is None else float(((merit(each) == top) / sharing).mean())
+            for each in self.ranked
         ]
 
     def _model(self, candidate: Candidate, p_best: float | None) -> Json:

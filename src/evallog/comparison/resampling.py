@@ -118,9 +118,14 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
             tallies = [patterns.tally(shared.decided[run.id]) for run in candidate.runs]
             rows, doubt = _paired(candidate, tallies, patterns.prior(rng))
         else:
-            rows, doubt = _unpaired(candidate, draws, rng), np.zeros(draws)
+            rows, doubt = _unpaired(candidate, draws, rng), _zeros(draws)
         drawn.append(Draws(rows, seed_noise([candidate], draws, rng), paired, doubt))
     return drawn
+
+
+def _zeros(draws: int) -> Floats:
+    """They take no memory, which counts in a sweep of thousands."""
+    return np.broadcast_to(0.0, draws)
 
 
 def _paired(candidate: Candidate, tallies: list[Tally], prior: Tally) -> tuple[Floats, Floats]:
@@ -167,7 +172,7 @@ def seed_noise(candidates: Sequence[Candidate], draws: int, rng: np.random.Gener
     """
     spread = [(sd, len(each.runs)) for each in candidates if (sd := seed_spread(each))]
     if not spread:
-        return np.zeros(draws)
+        return _zeros(draws)
     deviations, seeds = np.array(spread).T
     variances = deviations**2 / seeds
     welch = 1 / ((variances / variances.sum()) ** 2 / (seeds - 1)).sum()
