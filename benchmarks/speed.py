@@ -53,7 +53,7 @@ def among_many_runs(folder, runs):
     client, log = mlflow.MlflowClient(), evallog.connect(folder / "many.db")
     log.plan("speed", **PLAN)
     client.search_experiments()
-    ours, theirs = (iter(range(10 * runs)) for _ in range(2))
+    ours, theirs, anew = (iter(range(10 * runs)) for _ in range(3))
 
     def tenth(numbers):
         return [next(numbers) for _ in range(runs // 10)]
@@ -86,7 +86,7 @@ def among_many_runs(folder, runs):
     with log, evallog.connect(folder / "young.db") as young:
         young.plan("speed", **PLAN)
         last, early = side_by_side(
-            lambda: sweep(log, tenth(ours)), lambda: sweep(young, tenth(theirs)), repeats=10
+            lambda: sweep(log, tenth(ours)), lambda: sweep(young, tenth(anew)), repeats=10
         )
     name = f"A run from counts, up to run {10 * runs:,}"
     yield name, last / (runs // 10), f"itself, up to run {runs:,}", early / (runs // 10)

@@ -231,8 +231,10 @@ class RunRecord:
 
     @property
     def weighted(self) -> bool:
-        weights = (weight for _, _, weight, _ in self.measurement.cells)
-        return self.basis != "rates" and sum(weights) != self.measurement.rows
+        if self.basis == "rates":
+            # Their cells may be unknown.
+            return False
+        return bool(sum(cell[2] for cell in self.measurement.cells) != self.measurement.rows)
 
     @property
     def made_at(self) -> str:

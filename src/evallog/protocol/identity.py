@@ -47,7 +47,7 @@ def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> D
         fingerprint = _digest(["order", classes, name], labels)
         pairable = name is not None or not _sorted_by_label(labels)
     scores = split.row_scores
-    sketches = _sketches(split, scores)
+    sketches = _sketches(split)
     if split.ids is None and split.counts is None and order_tells(labels):
         sketches["order"] = _digest(classes, labels)
     return DataSet(
@@ -95,14 +95,14 @@ def _scores_digest(split: Predictions, labels: NDArray[Any], scores: Floats) -> 
     return _digest([split.rows, int(hashes.sum(dtype=np.uint64))])
 
 
-def _sketches(split: Predictions, scores: Floats | None) -> dict[str, str]:
+def _sketches(split: Predictions) -> dict[str, str]:
     sketches = {}
     if split.ids is not None and not split.positional:
         sketches["ids"] = _sketch(split.ids)
-    if scores is not None and split.counts is None:
+    if split.row_scores is not None and split.counts is None:
         ascending = split.sorted_scores
         single = _telling_scores(ascending)
-        if len(single) >= min(100, max(20, len(scores) * 2 / 3)) and not like_ranks(ascending):
+        if len(single) >= min(100, max(20, len(split) * 2 / 3)) and not like_ranks(ascending):
             sketches["scores"] = _sketch(scramble(single.view(np.uint64)))
     return sketches
 
