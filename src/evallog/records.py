@@ -234,7 +234,9 @@ class RunRecord:
         if self.basis == "rates":
             # Their cells may be unknown.
             return False
-        return bool(sum(cell[2] for cell in self.measurement.cells) != self.measurement.rows)
+        # Only weights that are all 1 add up to the number of rows both as they are and squared.
+        cells, rows = self.measurement.cells, self.measurement.rows
+        return any(sum(cell[at] for cell in cells) != rows for at in (2, 3))
 
     @property
     def made_at(self) -> str:

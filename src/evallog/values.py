@@ -19,6 +19,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][+-]?\d{1,2})?", re.ASCII)
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _DEEPEST = 20
 _CANONICAL = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
@@ -85,6 +86,14 @@ def choice(value: object, what: str, allowed: Sequence[str]) -> str:
             + suggestion(word, allowed)
         )
     return word
+
+
+def boolean(value: object, what: str) -> bool:
+    """Text is read, since bool("false") is true. None is an option left out, and so false."""
+    word = "false" if value is None else str(value).strip().lower()
+    if word not in _BOOLEANS:
+        raise InputError(f"{what} must be true or false (or yes, no, 1, 0), not {quoted(value)}.")
+    return _BOOLEANS[word]
 
 
 def number(

@@ -41,6 +41,11 @@ def counted(number: float, noun: str, plural: str | None = None) -> str:
     return f"{amount(number)} {noun if number == 1 else plural or noun + 's'}"
 
 
+def by_weight(weighted: bool) -> str:
+    """What follows a count that is a sum of weights."""
+    return " by weight" if weighted else ""
+
+
 def quoted(value: object) -> str:
     text = str(value)
     return repr(text if len(text) <= 60 else text[:57] + "...")

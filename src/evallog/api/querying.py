@@ -72,7 +72,7 @@ class Querying(Base):
                     sort,
                     None if limit is None else values.whole(limit, "--limit"),
                     last_entry(reader, as_of),
-                    retracted,
+                    values.boolean(retracted, "--retracted"),
                 )
                 stored = list_runs(reader, listing)
                 if not stored["id"] and listing.experiment is not None:

@@ -8,7 +8,7 @@ from evallog import values
 from evallog.api.base import Base, experiment_name, messages, reference
 from evallog.api.results import Plan, Run
 from evallog.errors import InputError, Refused
-from evallog.inputs.options import FileKeywords, FileOptions
+from evallog.inputs.options import FileKeywords, FileOptions, with_booleans
 from evallog.records import TERMS, Json, PlanVersion
 from evallog.wording import listed
 
@@ -125,7 +125,7 @@ class Recording(Base):
             experiment,
             model,
             files={"validation": validation, "test": test, "predictions": predictions},
-            file_options=dict(file_options),
+            file_options=with_booleans(file_options),
             numbers={name: given[name] for name in reported.COUNTS + reported.RATES},
             threshold=threshold,
             source=threshold_source,

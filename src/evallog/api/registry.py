@@ -26,6 +26,7 @@ class Registry(Base):
         from evallog.protocol.recording import keep_refusal
 
         reason, alias = values.filled(reason, "--reason"), values.name(alias, "--alias")
+        require_better = values.boolean(require_better, "--require-better")
         if "@" in alias:
             raise InputError(f"--alias {quoted(alias)} cannot hold an @; give the part after it.")
         # The gate is passed under the write lock, so nothing can change between it and the entry.

@@ -96,6 +96,7 @@ class Reviewing(Base):
         """
         from evallog.store.integrity import Problem, Walk, unguarded_tables
 
+        recompute = values.boolean(recompute, "--recompute")
         wanted = None if head is None else str(head).strip().lower()
         if wanted is not None and not re.fullmatch("[0-9a-f]{12,64}", wanted):
             raise InputError(

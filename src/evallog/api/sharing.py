@@ -113,6 +113,8 @@ class Sharing(Base):
         from evallog.transfer.past import Interpreter
         from evallog.transfer.spreadsheet import read_table
 
+        dry_run = values.boolean(dry_run, "--dry-run")
+        skip_malformed = values.boolean(skip_malformed, "--skip-malformed")
         experiment, naming = self._planned(experiment), Naming(map)
         source = read_table(file, naming, encoding, sheet)
         reading = Interpreter(experiment, source, naming, default, date_format)
@@ -140,6 +142,8 @@ class Sharing(Base):
         from evallog.transfer.names import Naming
         from evallog.transfer.past import Interpreter
 
+        dry_run = values.boolean(dry_run, "--dry-run")
+        skip_malformed = values.boolean(skip_malformed, "--skip-malformed")
         experiment, naming = self._planned(experiment), Naming(map)
         theirs = None if from_experiment is None else str(from_experiment)
         source = read_mlflow(uri, naming, experiment, theirs)

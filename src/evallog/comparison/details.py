@@ -27,10 +27,18 @@ def run_details(run: RunRecord, terms: Terms) -> Json:
         "class_order": run.classes,
         "majority_baseline": defined(max(support / support.sum())),
         "weighted": run.weighted,
-        "threshold_choice": run.choice,
+        "threshold_choice": run.choice and run.choice | {"weighted": _chosen_by_weight(run)},
         "origin": run.origin,
         "notes": run.notes,
     }
+
+
+def _chosen_by_weight(run: RunRecord) -> bool:
+    """Validation may be another run's, with weights of its own. Counted rows do not record it."""
+    rows = run.validation
+    if rows and run.threshold_from and not rows.summary:
+        return rows.weights is not None
+    return run.weighted
 
 
 def _classes(run: RunRecord, whole: Uncertainty) -> Json:

@@ -14,7 +14,10 @@ from evallog.metrics.tally import Tally
 from evallog.records import Json, PlanVersion, RunRecord, Terms, direction
 from evallog.store.derive import setting_text
 from evallog.store.reader import Reader
-from evallog.wording import counted, listed, quoted, suggestion
+from evallog.wording import by_weight, counted, listed, quoted, suggestion
+
+# A set's fingerprint, and what tells its weights from others.
+SetKey = tuple[str, str | None]
 
 
 def mean(values: Iterable[float | None]) -> float | None:
@@ -143,29 +146,61 @@ class Ledger:
     def plan_of(self, run: RunRecord) -> PlanVersion:
         return self.plans[run.plan_version - 1]
 
-    def set_of(self, run: RunRecord) -> tuple[str, str | None]:
-        """The rows and their weights. Bare totals join the known rows of their name or size."""
-        if run.data.summary and (known := self._known_sets.get(_aliases(run)[0])):
-            return known
-        return run.data.fingerprint, run.data.weights
+    def set_of(self, run: RunRecord) -> SetKey:
+        """The rows and their weights. Bare totals join known rows only where just one set fits."""
+        fitting = self.sets_that_fit(run)
+        return fitting[0] if len(fitting) == 1 else _own_set(run)
+
+    def sets_that_fit(self, run: RunRecord) -> list[SetKey]:
+        """For bare totals, the sets known row by row that have their name or, unnamed, size."""
+        if not run.data.summary:
+            return []
+        known = self._known_sets.get(_aliases(run)[0], {})
+        # Counts do not say whether they are sums of weights, so their name alone must do.
+        unsaid = run.basis in ("counts", "rates")
+        return [key for key, weighted in known.items() if unsaid or weighted == run.weighted]
 
     @cached_property
-    def _known_sets(self) -> dict[Hashable, tuple[str, str | None]]:
-        return {
-            alias: (run.data.fingerprint, run.data.weights)
-            for run in self.runs
-            if not run.data.summary
-            for alias in _aliases(run)
-        }
+    def _known_sets(self) -> dict[Hashable, dict[SetKey, bool]]:
+        """By name and by size, each set and whether it is weighted."""
+        known: dict[Hashable, dict[SetKey, bool]] = defaultdict(dict)
+        # Retracted runs count, or a retraction would hand the totals to the other set.
+        for run in self.runs:
+            for alias in () if run.data.summary else _aliases(run):
+                known[alias][_own_set(run)] = run.weighted
+        return known
 
     def alike(self, run: RunRecord) -> Hashable:
         """Equal for runs that may be ranked together."""
         return run.split, self.plan_of(run).terms, self.set_of(run)
 
 
+def _own_set(run: RunRecord) -> SetKey:
+    return run.data.fingerprint, (run.data.weights or _total_weight(run)) if run.weighted else None
+
+
+def _total_weight(run: RunRecord) -> str | None:
+    """All that tells the weights of counted rows apart, since they have no digest."""
+    return f"{sum(cell[2] for cell in run.measurement.cells):.9g}" if run.weighted else None
+
+
 def _aliases(run: RunRecord) -> list[Hashable]:
-    size = (run.split, round(run.measurement.rows), round(run.totals["support"]))
+    rows, support = round(run.measurement.rows), round(run.totals["support"])
+    size = (run.split, rows, support, _total_weight(run))
     return [(run.split, run.data.name), size] if run.data.name else [size]
+
+
+def _ambiguity(ledger: Ledger, run: RunRecord) -> str | None:
+    """Why bare totals are ranked with none of the sets that they fit."""
+    fitting = ledger.sets_that_fit(run)
+    if len(fitting) < 2:
+        return None
+    shared = f"the name {quoted(run.data.name)}" if run.data.name else "the same rows and support"
+    names = listed(dict.fromkeys(fingerprint for fingerprint, _ in fitting), 4)
+    return (
+        f"ambiguous between {len(fitting)} {run.split} sets with {shared} ({names}); totals "
+        "join a set by a --test-set name that only it has"
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -295,6 +330,8 @@ def _why_apart(ledger: Ledger, run: RunRecord, anchor: RunRecord) -> tuple[str, 
         version = run.plan_version
         return f"under the terms of plan version {version}", f"{command} --plan-version {version}"
     (ours, weights), (theirs, other_weights) = ledger.set_of(run), ledger.set_of(anchor)
+    if ours != theirs and (ambiguity := _ambiguity(ledger, run)):
+        return ambiguity, f"{command} --test-set {ours}"
     if ours != theirs:
         return (
             f"on another {run.split} set ({run.data.name or ours})",
@@ -332,9 +369,11 @@ def _notes(ledger: Ledger, chosen: Field, asked: Selection) -> list[str]:
             f"version {ledger.plans[-1].version}, differ."
         )
     runs = [run for candidate in chosen.candidates for run in candidate.runs]
+    if ambiguity := _ambiguity(ledger, runs[0]):
+        notes.append(f"These runs may not be on the same rows. They are {ambiguity}.")
     if len(sizes := {round(run.totals["support"]) for run in runs}) > 1:
         notes.append(
             f"These runs share a set's name but not its size: from {min(sizes):,} to "
-            f"{counted(max(sizes), 'positive')}."
+            f"{counted(max(sizes), 'positive')}{by_weight(runs[0].weighted)}."
         )
     return notes

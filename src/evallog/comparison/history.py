@@ -8,7 +8,7 @@ from evallog.records import Entry, Json, PlanVersion, RunRecord
 from evallog.store.derive import KINDS as ENTRY_KINDS
 from evallog.store.reader import Reader
 from evallog.values import plain
-from evallog.wording import amount, counted, metric_name, rate
+from evallog.wording import amount, by_weight, counted, metric_name, rate
 
 KINDS = (*ENTRY_KINDS, "leader")
 COLUMNS = ("kind", "at", "by", "summary", "reason", "model", "run", "entry")
@@ -37,7 +37,9 @@ def _item(kind: str, source: PlanVersion | RunRecord, summary: str, **more: obje
 def _plan_item(plan: PlanVersion, ledger: Ledger) -> Json:
     if plan.version == 1:
         shown = {
-            name: value for name, value in vars(plan.terms).items() if value not in (None, False)
+            name: value
+            for name, value in vars(plan.terms).items()
+            if value is not None and value is not False
         }
     else:
         changes = plan.terms.changes_from(ledger.plans[plan.version - 2].terms)
@@ -57,7 +59,8 @@ def _run_item(run: RunRecord, ledger: Ledger) -> Json:
         f"{run.model}{seed} on {run.split} ({run.id}, {run.evidence}{original}): "
         f"{metric_name(terms.metric, terms.beta)} {rate(metrics[terms.metric])}, precision "
         f"{rate(metrics['precision'])}, recall {rate(metrics['recall'])}, "
-        f"{amount(run.totals['alerts'])} alerts, support {amount(run.totals['support'])}."
+        f"{amount(run.totals['alerts'])} alerts, support {amount(run.totals['support'])}"
+        f"{by_weight(run.weighted)}."
     )
     return _item("run", run, summary, model=run.model, run=run.id, reason=run.note)
 

@@ -12,8 +12,9 @@ from evallog.comparison.operations import deployment
 from evallog.comparison.resampling import Load, draw_candidates, seed_noise, seed_spread
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.metrics.intervals import SEED, interval, metric_range
+from evallog.metrics.tally import effective_support
 from evallog.predictions import Floats
-from evallog.records import Json, direction
+from evallog.records import Json, RunRecord, direction
 from evallog.values import plain
 from evallog.wording import amount, listed, metric_name, rate, span
 
@@ -48,7 +49,15 @@ class Ranking:
         return by_rows, seed_noise([first, second], len(by_rows), np.random.default_rng(SEED + 1))
 
     def beats(self, first: Candidate, second: Candidate) -> bool:
-        ends = self.gap(first, second)[1]
+        return self._is_clear(self.gap(first, second)[1])
+
+    def _beats_on_rows(self, first: Candidate, second: Candidate) -> bool:
+        """Whether the lead would be clear with no seed noise left, as after many more seeds."""
+        assert first.value is not None and second.value is not None
+        by_rows = self._gap_draws(first, second)[0]
+        return self._is_clear(interval(by_rows, first.value - second.value))
+
+    def _is_clear(self, ends: list[float] | None) -> bool:
         return ends is not None and all(self.sign * end > 0 for end in ends)
 
     @property
@@ -181,7 +190,10 @@ class Ranking:
             )
         if not self.rivals:
             return f"{best.name} wins: it is the only candidate that meets the plan's floors.", None
-        rival = next((r for r in self.rivals if not self.beats(best, r)), self.rivals[0])
+        close = [each for each in self.rivals if not self.beats(best, each)]
+        # More seeds bring no winner while the rows leave even one rival level with the leader.
+        level = next((each for each in close if not self._beats_on_rows(best, each)), None)
+        rival = level or (close or self.rivals)[0]
         difference, ends = self.gap(best, rival)
         assert difference is not None and ends is not None
         lead = f"{rate(self.sign * difference)} {span(sorted(self.sign * end for end in ends))}"
@@ -194,16 +206,12 @@ class Ranking:
                 f"{self.metric}{caveat}.",
                 None,
             )
-        cause = _cause(*self._gap_draws(best, rival))
-        size = (
-            min(len(best.runs), len(rival.runs))
-            if cause == "seeds"
-            else best.runs[0].totals["support"]
-        )
+        cause = "positives" if level else "seeds"
+        size = _positives(best.runs[0]) if level else amount(min(len(best.runs), len(rival.runs)))
         standing = f"leads {rival.name} by {lead}" if difference else f"ties with {rival.name}"
         return (
             f"It is too close to call{among}: {best.name} {standing} in "
-            f"{self.metric}, and there are too few {cause} ({amount(size)}) to tell them apart."
+            f"{self.metric}, and there are too few {cause} ({size}) to tell them apart."
         ), cause
 
     def _notes(self) -> list[str]:
@@ -231,9 +239,12 @@ class Ranking:
         ]
 
 
-def _cause(by_rows: Floats, by_seeds: Floats) -> str:
-    rows, seeds = (np.ptp(np.nanquantile(gap, [0.025, 0.975])) for gap in (by_rows, by_seeds))
-    return "seeds" if seeds > rows else "positives"
+def _positives(run: RunRecord) -> str:
+    support = amount(run.totals["support"])
+    if not run.weighted:
+        return support
+    effective = effective_support(run.measurement, len(run.classes), run.focus)
+    return f"{support} by weight, worth {amount(effective)} unweighted rows"
 
 
 def _why_unpaired(candidate: Candidate) -> str:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict
 
 from evallog.errors import InputError
-from evallog.values import several
-from evallog.wording import quoted, suggestion
+from evallog.values import boolean, several
+from evallog.wording import flag, quoted, suggestion
 
 
 class FileKeywords(TypedDict, total=False):
@@ -28,6 +28,16 @@ class FileKeywords(TypedDict, total=False):
     encoding: str | None
     sheet: str | None
     split_col: str | None
+
+
+def with_booleans(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The same keywords, with those that are true or false read as such."""
+    return {
+        name: boolean(value, flag(name))
+        if FileKeywords.__annotations__.get(name) is bool
+        else value
+        for name, value in keywords.items()
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +64,9 @@ class FileOptions:
         known = FileKeywords.__annotations__
         for name in keywords.keys() - known.keys():
             raise InputError(f"There is no option {quoted(name)}.{suggestion(name, known)}")
-        given = {name: value for name, value in keywords.items() if value is not None}
+        given = {
+            name: value for name, value in with_booleans(keywords).items() if value is not None
+        }
         for name in ("id_col", "group_col", "missing"):
             given[name] = tuple(dict.fromkeys(several(given.get(name))))
         if not isinstance(given.get("class_score", {}), Mapping):

@@ -61,7 +61,7 @@ def _term(name: str, value: Any) -> Any:
     if name == "metric":
         return values.choice(value, option, PLAN_METRICS)
     if name == "require_verified":
-        return bool(value)
+        return values.boolean(value, option)
     if name in _OPEN_RATES or name in _RATES:
         return values.number(value, option, 0, 1, ends=name in _RATES)
     if name == "beta":

@@ -8,6 +8,7 @@ from evallog.report.views import ASSUMPTION, cell_text
 from evallog.wording import (
     UNDEFINED,
     amount,
+    by_weight,
     counted,
     listed,
     metric_name,
@@ -48,12 +49,12 @@ def scope_sentence(result: Json) -> str:
     pairing = "paired" if result["paired"] else "unpaired"
     rarest = result["minority_class"]
     of_class = "" if rarest is None else f" for the rarest class, {quoted(rarest)},"
-    by_weight = " by weight" if result["weighted"] else ""
+    weighted = by_weight(result["weighted"])
     averages = of_class and " Scores are macro averages; alerts and deployment are that class's."
     return (
-        f"{result['split'].title()} set {name}: support {amount(result['support'])}{by_weight}"
+        f"{result['split'].title()} set {name}: support {amount(result['support'])}{weighted}"
         f"{of_class} in {counted(result['rows'], 'row')} "
-        f"({percent(result['prevalence'])}{by_weight}).{averages} Plan version "
+        f"({percent(result['prevalence'])}{weighted}).{averages} Plan version "
         f"{result['plan_version']}; 95% intervals, {pairing}."
     )
 

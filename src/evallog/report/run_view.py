@@ -6,7 +6,7 @@ from evallog.records import Json
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
 from evallog.report.views import ASSUMPTION, findings_blocks, settings_text, when
 from evallog.values import plain
-from evallog.wording import amount, counted, metric_name, percent, quoted, rate, span
+from evallog.wording import amount, by_weight, counted, metric_name, percent, quoted, rate, span
 
 _MOST_ROWS = 20
 _WIDEST_MATRIX = 8
@@ -32,19 +32,20 @@ def run_blocks(run: Json, *, notes: bool = True) -> Iterator[Block]:
 
 def _class_ratio(run: Json) -> str:
     rows = counted(run["rows"], "weighted row" if run["weighted"] else "row")
+    weighted = by_weight(run["weighted"])
     if run["minority_class"] is None:
         named = "" if run["positive_class"] == "1" else f" ({quoted(run['positive_class'])})"
-        which = f"{counted(run['support'], 'positive')}{named} in {rows}"
+        which = f"{counted(run['support'], 'positive')}{named}{weighted} in {rows}"
     else:
         which = (
             f"{len(run['classes'])} classes in {rows}; the rarest is "
-            f"{quoted(run['minority_class'])}, with support {amount(run['support'])}"
+            f"{quoted(run['minority_class'])}, with support {amount(run['support'])}{weighted}"
         )
     optimistic = " Validation scores are optimistic." if run["split"] == "validation" else ""
-    by_weight = " Every count is a sum of weights." if run["weighted"] else ""
+    sums = " Every count is a sum of weights." if run["weighted"] else ""
     return (
         f"{run['split'].title()}: {which}, a prevalence of "
-        f"{percent(run['prevalence'])}.{by_weight}{optimistic}"
+        f"{percent(run['prevalence'])}.{sums}{optimistic}"
     )
 
 
@@ -167,6 +168,7 @@ def _threshold(run: Json) -> Iterator[tuple[str, str]]:
         how = (
             f"{value}, chosen on validation (verified): the best {metric}{within}, "
             f"{rate(choice['value'])} on {counted(choice['support'], 'positive')}"
+            f"{by_weight(choice['weighted'])}"
         )
     lent = f"; frozen from run {run['threshold_from']}" if run["threshold_from"] else ""
     yield "Threshold", how + lent

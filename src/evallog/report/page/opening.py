@@ -11,7 +11,7 @@ from evallog.report.page.dossier import Dossier, Standing
 from evallog.report.page.drawing import clipped
 from evallog.report.page.parts import Finding, Fold, Part, Quote, Tile, Tiles
 from evallog.report.views import terms_text, when
-from evallog.wording import amount, counted, listed, metric_name, percent, rate, span
+from evallog.wording import amount, by_weight, counted, listed, metric_name, percent, rate, span
 
 _MOST_DETAILS = 4
 _MOST_VERSIONS = 20
@@ -55,10 +55,13 @@ def _open_counts(findings: Sequence[Json]) -> Counter[str]:
 def _tiles(standing: Standing) -> Tiles:
     row, run = standing.rows[standing.first], standing.first.runs[-1]
     floor, deployed = standing.terms.min_recall, row["deployment"] or {}
-    over = f"of {counted(run.totals['support'], 'positive')}" if run.binary else "macro average"
+    weighted = by_weight(run.weighted)
+    positives = counted(run.totals["support"], "positive") + weighted
+    over = f"of {positives}" if run.binary else "macro average"
+    against = f"floor {floor:g}" if floor is not None and run.binary else over
     tiles = [
         Tile(standing.metric, rate(row["value"]), f"95% {span(row['interval'])}"),
-        Tile("recall", rate(row["recall"]), f"floor {floor:g}" if floor and run.binary else over),
+        Tile("recall", rate(row["recall"]), against),
         Tile(
             "precision",
             rate(row["precision"]),
@@ -70,7 +73,7 @@ def _tiles(standing: Standing) -> Tiles:
         tiles.append(Tile("alerts a day", amount(deployed["alerts_per_day"]), at))
     elif run.binary:
         rows = counted(standing.comparison["rows"], "row")
-        tiles.append(Tile("alerts", amount(row["alerts"]), f"in {rows}"))
+        tiles.append(Tile(f"alerts{weighted}", amount(row["alerts"]), f"in {rows}"))
     else:
         classes = counted(len(run.classes), "class", "classes")
         tiles.append(Tile("accuracy", rate(row["accuracy"]), f"over {classes}"))

@@ -14,7 +14,7 @@ from evallog.report.page import drawing as draw
 from evallog.report.page.dossier import Featured, Standing
 from evallog.report.page.parts import Chart, Figure, Fold, Matrices, Matrix, MatrixRow, Part
 from evallog.values import defined
-from evallog.wording import amount, counted, percent, rate, span
+from evallog.wording import amount, by_weight, counted, percent, rate, span
 
 _WIDEST_TABLE = 8
 _WIDEST_HEATMAP = 40
@@ -33,7 +33,8 @@ def classes(standing: Standing) -> Iterator[Part]:
     first = counted_out[0]
     shown = counted_out if first.run.binary else counted_out[:_MOST_IN_A_ROW]
     if all(len(each.run.classes) <= _WIDEST_TABLE for each in shown):
-        caption = "One run of each candidate." + standing.only_some(shown)
+        sums = " Every count is a sum of weights." * first.run.weighted
+        caption = f"One run of each candidate.{sums}" + standing.only_some(shown)
         yield Matrices([_matrix(each) for each in shown], caption)
     else:
         yield from _heatmap(first)
@@ -115,7 +116,7 @@ def _recall_by_class(standing: Standing, shown: Sequence[Featured]) -> Iterator[
         found = [each.details["classes"].get(name, {}) for name in names]
         estimates[each] = [(one.get("recall"), one.get("recall_interval")) for one in found]
     drawn = _dots(names, estimates, "recall")
-    if standing.terms.min_recall:
+    if standing.terms.min_recall is not None:
         draw.add_rule(drawn, "x", standing.terms.min_recall, "floor")
     which = (
         "Every class" if len(names) == len(present) else f"{len(names)} of {len(present):,} classes"
@@ -211,7 +212,8 @@ def _column(
         for each in shown
         if (group := measured[each].get(value))
     ]
-    header = [column, "candidate", "support", standing.metric, "recall", "precision"]
+    support = "support" + by_weight(shown[0].run.weighted)
+    header = [column, "candidate", support, standing.metric, "recall", "precision"]
     yield Fold(f"The numbers for {which}", [Grid(header, rows, (0, 1))])
 
 
