@@ -146,7 +146,7 @@ class Sharing(Base):
         skip_malformed = values.boolean(skip_malformed, "--skip-malformed")
         experiment, naming = self._planned(experiment), Naming(map)
         theirs = None if from_experiment is None else str(from_experiment)
-        source = read_mlflow(uri, naming, experiment, theirs)
+        source = read_mlflow(uri, naming, experiment, theirs, default)
         reading = Interpreter(experiment, source, naming, default)
         return Imported(
             import_runs(self._database, reading, dry_run=dry_run, skip_malformed=skip_malformed)

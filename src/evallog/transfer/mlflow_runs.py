@@ -1,7 +1,7 @@
 """`import-mlflow`: one experiment's runs, under the names that MLflow's own tables give them."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -9,7 +9,8 @@ from typing import Any
 
 from evallog import progress
 from evallog.errors import InputError
-from evallog.transfer.names import Layout, Naming
+from evallog.transfer.mlflow_datasets import Histories, Unclear, choose, inputs
+from evallog.transfer.names import MEASURED, OUTCOMES, Layout, Naming, by_our_name
 from evallog.transfer.past import NEEDED, Row, Source
 from evallog.transfer.tracker import Tracker
 from evallog.wording import listed, quoted, suggestion
@@ -18,19 +19,28 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def read_mlflow(
-    uri: str | os.PathLike[str], naming: Naming, experiment: str, from_experiment: str | None
+    uri: str | os.PathLike[str],
+    naming: Naming,
+    experiment: str,
+    from_experiment: str | None,
+    default: Mapping[str, Any] | None = None,
 ) -> Source:
+    test_set = by_our_name(default, "--default").get("test_set")
     tracker, layout = Tracker(uri), cache(naming.layout)
     with tracker.client() as client:
         from mlflow.entities import ViewType
 
         theirs = _choose(client, tracker.name, experiment, from_experiment)
         rows: list[Row] = []
+        seen: set[str] = set()
+        histories = Histories(client)
         for run in _pages(client.search_runs, [theirs.experiment_id], run_view_type=ViewType.ALL):
             progress.report("Reading runs", len(rows))
-            rows.append(_row(run, layout))
+            row = _row(run, layout)
+            seen |= row.cells.keys()
+            rows.append(row if row.left_out else _on_one_set(row, run, histories, layout, test_set))
     source = Source(f"{tracker.name}, experiment {quoted(theirs.name)}", rows[::-1], "")
-    names = sorted({name for row in rows for name in row.cells})
+    names = sorted(seen)
     if not rows:
         raise InputError(f"{source.name} has no runs.", "not-found")
     naming.require_mapped(names, source.name)
@@ -103,3 +113,44 @@ def _row(run: Any, layout: Callable[[tuple[str, ...]], Layout]) -> Row:
     if info.lifecycle_stage == "deleted":
         return replace(row, left_out="It was deleted.")
     return row if row.measured else replace(row, left_out="It has no counts, precision or recall.")
+
+
+def _on_one_set(
+    row: Row,
+    run: Any,
+    histories: Histories,
+    layout: Callable[[tuple[str, ...]], Layout],
+    test_set: str | None,
+) -> Row:
+    """The row with the numbers of one data set, in place of each metric's latest."""
+    fields = {
+        name.removeprefix("metrics."): field
+        for field in MEASURED
+        for name in row.layout.fields.get(field, ())
+        if name.startswith("metrics.")
+    }
+
+    def with_metrics(numbers: Mapping[str, float | None]) -> Row:
+        changed = row.cells | {f"metrics.{key}": value for key, value in numbers.items()}
+        cells = {name: str(value) for name, value in changed.items() if value is not None}
+        return replace(row, cells=cells, layout=layout(tuple(sorted(cells))))
+
+    if split := row.layout.split:
+        # `test_recall` names its own split, but borrows the size of an evaluation that may not.
+        size = run.data.metrics["example_count"] if "example_count" in fields else None
+        splits = {each.split for each in inputs(run) if size and each.rows == size}
+        return with_metrics({"example_count": None}) if splits - {split, None} else row
+    if not set(fields.values()) & set(OUTCOMES):
+        return row
+    try:
+        found = histories.by_dataset(run, fields)
+        wanted = next(iter(row.stated("test_set").values()), test_set)
+        dataset, split = choose(found, fields, wanted)
+    except Unclear as why:
+        return replace(row, left_out=str(why))
+    if split == "training":
+        rest = with_metrics(dict.fromkeys(fields))
+        reason = f"It was measured only on training data: {dataset}."
+        return rest if rest.layout.split and rest.measured else replace(row, left_out=reason)
+    row = with_metrics({key: found[dataset].get(key) for key in fields})
+    return replace(row, layout=replace(row.layout, split=split)) if split else row

@@ -45,6 +45,7 @@ _MEASURED = {
 }
 _USUAL = {field: names.split() for field, names in (_DESCRIBING | _DECIDING | _MEASURED).items()}
 FIELDS = tuple(_USUAL)
+MEASURED = tuple(_MEASURED)
 # A run that has none of these measured nothing that evallog can use.
 OUTCOMES = (*COUNTS, "precision", "recall")
 RATE_FIELDS = ("precision", "recall", "prevalence", "roc_auc", "average_precision")

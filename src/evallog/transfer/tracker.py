@@ -173,7 +173,7 @@ def _quiet(name: str) -> Iterator[None]:
     logger = logging.getLogger(name)
 
     def is_trouble(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.WARNING
+        return record.levelno >= logging.WARNING and not str(record.msg).startswith("Migrating")
 
     logger.addFilter(is_trouble)
     try:
