@@ -37,6 +37,8 @@ log.compare("disk-faults").winner
 
 Tables come back as DataFrames. Any other result has each key of the command's JSON as an
 attribute, and `to_dict()`, `to_frame()` and `to_markdown()`. Messages go to the logger `evallog`.
+A keyword that is true or false also takes numpy's booleans, 1 and 0, and the words true, false,
+yes and no in any case. Anything else but `None` is an `InputError`.
 """
 
 
