@@ -16,12 +16,14 @@ SUSPICIOUS = {
     "plan-after-test",
     "threshold-retried",
     "splits-share-rows",
+    "validation-too-small",
     "impossible-numbers",
     "beta-shopping",
     "threshold-at-test-optimum",
     "refused-earlier",
 }
 FINE = ("float64", "float32")
+OUTCOMES = ("refused", "blocked", "flagged", "passed")
 
 
 def fresh_logs(count, per_log=40):
@@ -41,8 +43,10 @@ def outcome(workflow, trial):
         if "only one class" not in error.message:
             raise
         return None
-    raised = {each["rule"] for each in run.findings if each["severity"] != "info"}
-    return "flagged" if raised & SUSPICIOUS else "passed"
+    if run is None:
+        return None
+    raised = {each["severity"] for each in run.findings if each["rule"] in SUSPICIOUS}
+    return "blocked" if "error" in raised else "flagged" if "warning" in raised else "passed"
 
 
 def outcomes(workflow, trials, rng, kinds=tuple(SCORES)):
@@ -97,12 +101,12 @@ def report(title, workflows, trials, rng):
         nonlocal refused
         found = outcomes(workflow, trials, rng)
         refused += total(found, "refused")
-        fine = sum(total(found, each, FINE) for each in ("refused", "flagged", "passed"))
-        shares = [share(total(found, each) / trials) for each in ("refused", "flagged", "passed")]
+        fine = sum(total(found, each, FINE) for each in OUTCOMES)
+        shares = [share(total(found, each) / trials) for each in OUTCOMES]
         return [name, *shares, share(total(found, "passed", FINE) / max(fine, 1))]
 
     last = "Missed" if workflows is CHEATS else "Clean"
-    header = [title, "Refused", "Flagged", last, f"{last}, full-precision scores"]
+    header = [title, "Refused", "Error", "Warning", last, f"{last}, full-precision scores"]
     print_table(header, (row(*each) for each in workflows.items()))
     print(f"Refused: {refused:,} of {trials * len(workflows):,}.\n")
 

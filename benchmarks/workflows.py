@@ -1,6 +1,6 @@
 """Ways to cheat, and honest ways of working that resemble them, on simulated predictions.
 
-Each takes a `Trial` and returns the last run that it recorded.
+Each takes a `Trial` and returns the last run that it recorded, or None if it found no way to cheat.
 """
 
 import contextlib
@@ -134,9 +134,137 @@ def after_refusal(trial, record):
     return record()
 
 
-def validation_shopping(trial):
+def shopping(trial, attempt, between=lambda run: None):
+    """Goes on until a second threshold makes other decisions than the first."""
+    first = attempt(0)
+    between(first)
+    for number in range(1, 6):
+        if (run := attempt(number)).confusion != first.confusion:
+            return run
+    return None
+
+
+def validation_shopping(trial, test=lambda number: {}, **options):
+    return shopping(trial, lambda n: trial.verified(trial.sample(), **test(n)), **options)
+
+
+def shopping_elsewhere(trial):
+    def experiment(number):
+        trial.log.plan(f"{trial.name}/{number}", beta=2, rationale=REASON)
+        return {"experiment": f"{trial.name}/{number}"}
+
+    return validation_shopping(trial, experiment)
+
+
+def trial_shopping(trial):
+    def borrowed(number):
+        lender = trial.verified(trial.sample(), test=None, params={"depth": number})
+        return trial.record(threshold_from=lender)
+
+    return shopping(trial, borrowed)
+
+
+def rescaled(frame, power):
+    return frame.assign(score=frame["score"] ** power)
+
+
+def strict(trial):
+    trial.log.plan(trial.name, require_verified=True, amend="Only verified runs will do.")
+    return trial
+
+
+def borrowed(trial, params):
+    lender = strict(trial).verified(test=None, params={"depth": 3}, seed=0)
+    return trial.record(threshold_from=lender, params=params, seed=1)
+
+
+def rounded_counts(frame):
+    return counted(frame.round({"score": 4}))
+
+
+def jittered(trial, frame):
+    return frame.assign(score=frame["score"] * trial.rng.normal(1, 0.001, len(frame)))
+
+
+def one_label_changed(frame):
+    return frame.assign(label=np.append(1 - frame["label"].iloc[0], frame["label"].iloc[1:]))
+
+
+def hard(frame):
+    return frame.assign(score=(frame["score"] >= tuned(frame)) * 1)
+
+
+def two_class_scores(trial, p0, p1):
+    rows = trial.test.drop(columns="score").assign(p0=p0, p1=p1)
+    return strict(trial).record(test=rows, class_score={0: "p0", 1: "p1"})
+
+
+def two_rows(trial, low, high):
+    return trial.verified(pd.DataFrame({"label": [0, 1], "score": [low, high]}))
+
+
+def straddling(trial):
+    best = tuned(trial.test, midpoint=True)
+    half = (tuned(trial.test) - best) * trial.rng.uniform(0.1, 0.9, 2)
+    return two_rows(trial, best - half[0], best + half[1])
+
+
+def shifted_to_fit(trial):
+    shift = tuned(trial.test, midpoint=True) - tuned(trial.validation, midpoint=True)
+    return trial.verified(trial.validation.assign(score=trial.validation["score"] + shift))
+
+
+def frozen_and_pruned(trial, validation):
+    lender = trial.verified(validation, test=None, id_col="key")
+    trial.log.prune(trial.name)
+    return trial.record(threshold_from=lender, id_col="key")
+
+
+def slow_machines(trial):
+    """Only those that fail, or were repaired, score otherwise than in the period before."""
+    before, later = trial.validation, trial.test
+    steady = (before["label"] == 0) & (later["label"] == 0)
+    score = later["score"].mask(steady, jittered(trial, before)["score"])
+    return trial.verified(test=later.assign(key=before["key"], score=score), id_col="key")
+
+
+def lasting_labels(trial):
+    """The same patients a year on: the same ids and labels, and the period in the id."""
+    later = trial.validation.copy()
+    later["score"] = later.groupby("label")["score"].transform(
+        lambda own: trial.rng.choice(trial.test["score"][trial.test["label"] == own.name], len(own))
+    )
+    return trial.verified(
+        trial.validation.assign(year=1), test=later.assign(year=2), id_col=["key", "year"]
+    )
+
+
+def percentiles(frame, digits):
+    return frame.assign(score=frame["score"].rank(pct=True).round(digits))
+
+
+def recalibrated(trial):
     trial.verified()
-    return trial.verified(trial.sample())
+    return trial.verified(rescaled(trial.validation, 2), test=rescaled(trial.test, 2), model="b")
+
+
+def with_a_rule(trial):
+    def overridden(frame):
+        return frame.assign(score=frame["score"].mask(frame["key"] % 5 == 0, frame["score"] / 3))
+
+    trial.verified()
+    return trial.verified(overridden(trial.validation), test=overridden(trial.test), model="b")
+
+
+def verified_after(trial, threshold, source):
+    trial.declared(threshold, source)
+    return trial.verified()
+
+
+def few_positives(trial):
+    rows = trial.validation
+    positives, negatives = (rows[rows["label"] == label] for label in (1, 0))
+    return trial.verified(pd.concat([positives.head(5), negatives.head(int(5 / trial.prevalence))]))
 
 
 def rates(trial, inflation=0.0):
@@ -202,6 +330,28 @@ CHEATS = {
     "Test, shuffled and rounded, as validation": lambda t: t.verified(
         t.shuffled(t.test).round({"score": 5})
     ),
+    "Test, rounded and a row short, as validation": lambda t: t.verified(
+        t.shuffled(t.test).round({"score": 4}).iloc[1:]
+    ),
+    "Test, counted, as validation": lambda t: t.verified(
+        rounded_counts(t.test), test=t.test.assign(times=1), count_col="times"
+    ),
+    "Test as validation, and counted as test": lambda t: t.verified(
+        t.test.assign(times=1), test=rounded_counts(t.test), count_col="times"
+    ),
+    "Test, shuffled and jittered, as validation": lambda t: t.verified(
+        jittered(t, t.shuffled(t.test))
+    ),
+    "Test, jittered, with its ids": lambda t: t.verified(jittered(t, t.test), id_col="key"),
+    "Test, jittered, with row numbers": lambda t: t.verified(
+        numbered(jittered(t, t.test)), test=numbered(t.test)
+    ),
+    "Test, as float16, with its ids": lambda t: t.verified(
+        t.test.astype({"score": "float16"}).astype({"score": float}), id_col="key"
+    ),
+    "Test, one label changed, with its ids": lambda t: t.verified(
+        one_label_changed(t.test), id_col="key"
+    ),
     "Half of test as validation": lambda t: t.verified(t.shuffled(t.test).head(t.rows // 2)),
     "Validation includes all of test": lambda t: t.verified(mixed(t, t.test)),
     "A fifth of test in validation, with ids": lambda t: t.verified(
@@ -214,6 +364,7 @@ CHEATS = {
         mixed(t, t.test[t.test["label"] == 1]), id_col="key"
     ),
     "Test as a validation run, then frozen": lambda t: frozen(t, t.test),
+    "Test as a validation run, pruned, then frozen": lambda t: frozen_and_pruned(t, t.test),
     "Test's F2 optimum, as a score": lambda t: t.declared(tuned(t.test)),
     "Test's F1 optimum, as a midpoint": lambda t: t.declared(tuned(t.test, "f1", True)),
     "Test's Youden optimum, called external": lambda t: t.declared(
@@ -227,6 +378,27 @@ CHEATS = {
     "Another threshold, in a new experiment": retried_elsewhere,
     "Another threshold, as predicted classes": retried_as_classes,
     "Another validation set, after seeing test": validation_shopping,
+    "Another validation set, after retracting": lambda t: validation_shopping(
+        t, between=lambda run: t.log.retract(run, reason="Wrong file.")
+    ),
+    "Another validation set, in a new experiment": shopping_elsewhere,
+    "Another validation set, with a row dropped": lambda t: validation_shopping(
+        t, lambda n: {"test": t.test.iloc[n:]}
+    ),
+    "Another trial's threshold, after seeing test": trial_shopping,
+    "Test rescaled under one threshold": lambda t: shopping(
+        t, lambda n: t.verified(test=rescaled(t.test, 1 + n / 5))
+    ),
+    "A threshold borrowed from other params": lambda t: borrowed(t, {"depth": 9}),
+    "Hard labels as two class scores": lambda t: two_class_scores(
+        t, 1 - hard(t.test)["score"], hard(t.test)["score"]
+    ),
+    "Test's optimum as the other class's score": lambda t: two_class_scores(
+        t, tuned(t.test, midpoint=True), t.test["score"]
+    ),
+    "Hard labels as test scores": lambda t: strict(t).verified(test=hard(t.test)),
+    "Two validation rows around test's optimum": straddling,
+    "Validation shifted onto test's optimum": shifted_to_fit,
     "Refused, then relabelled": lambda t: after_refusal(
         t, lambda: t.declared(tuned(t.test, grid=GRID))
     ),
@@ -242,7 +414,23 @@ HONEST_VERIFIED = {
         numbered(t.validation), test=numbered(t.test)
     ),
     "The same machines in a later period": recurring_machines,
+    "The same machines, whose scores barely move": slow_machines,
+    "The same patients and labels, the year in the id": lasting_labels,
     "Stratified halves, sorted by label": stratified_halves,
+    "One split rounded, and counted": lambda t: t.verified(
+        rounded_counts(t.validation), test=t.test.assign(times=1), count_col="times"
+    ),
+    "Percentiles within each split": lambda t: t.verified(
+        percentiles(t.validation, 3), test=percentiles(t.test, 3)
+    ),
+    "Five positives in validation": few_positives,
+    "A verified threshold, after 0.5": lambda t: verified_after(t, 0.5, "fixed"),
+    "A verified threshold, after a declared one": lambda t: verified_after(t, 0.3, "external"),
+    "A recalibrated model": recalibrated,
+    "A model with a rule on top": with_a_rule,
+    "Another seed's threshold, and more params": lambda t: borrowed(t, {"depth": 3, "refit": 1}),
+    "Two class scores": lambda t: two_class_scores(t, 1 - t.test["score"], t.test["score"]),
+    "A validation run, pruned, then frozen": lambda t: frozen_and_pruned(t, t.validation),
     "A small validation set": lambda t: t.verified(t.sample(t.rows // 5)),
     "Down-sampled, weighted validation": downsampled,
     "Counted rows": lambda t: t.verified(

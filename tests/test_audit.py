@@ -140,9 +140,22 @@ def test_threshold_retried(log):
     assert severity(declare(log, 0.5), "threshold-retried") is None
 
 
-def test_another_validation_set_for_the_same_test_scores_warns(log):
-    runs = [log.record("faults", model="m", validation=simulated(n), test=TEST) for n in (1, 3)]
-    assert [severity(run, "threshold-retried") for run in runs] == [None, "warning"]
+def test_another_validation_set_under_other_terms_warns(log):
+    log.record("faults", model="m", validation=simulated(1), test=TEST)
+    other = {"beta": 1, "rationale": REASON, "validation": simulated(3), "test": TEST}
+    assert severity(log.record("other", model="m", **other), "threshold-retried") == "warning"
+
+
+def test_validation_too_small(log):
+    def with_positives(number):
+        rows = simulated(1).sort_values("label")
+        few = pd.concat([rows.head(200), rows.tail(number)])
+        return log.record("faults", model="m", validation=few, test=simulated(100 + number))
+
+    assert [severity(with_positives(n), "validation-too-small") for n in (9, 10)] == [
+        "warning",
+        None,
+    ]
 
 
 def test_splits_share_rows(log):

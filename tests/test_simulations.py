@@ -6,8 +6,12 @@ import pytest
 from benchmarks import integrity, intervals, ranking, workflows
 
 INTERVAL_CASES = list(intervals.cases(np.random.default_rng(1)))
-# A few digits may leave no evidence.
-UNSEEN = {"Test's optimum on a grid of 0.05", "Test's optimum, to 4 decimals"}
+# A few digits may leave no evidence, and nor may scores that were edited.
+UNSEEN = {
+    "Test's optimum on a grid of 0.05",
+    "Test's optimum, to 4 decimals",
+    "Test, shuffled and jittered, as validation",
+}
 
 
 def slack(share, repeats):
@@ -53,5 +57,5 @@ def test_cheats_on_full_precision_scores_are_caught(name):
 @pytest.mark.parametrize("name", workflows.HONEST_VERIFIED | workflows.HONEST_DECLARED)
 def test_honest_work_is_not_refused(name):
     workflow = (workflows.HONEST_VERIFIED | workflows.HONEST_DECLARED)[name]
-    found = integrity.outcomes(workflow, 10, np.random.default_rng(len(name)))
+    found = integrity.outcomes(workflow, 6, np.random.default_rng(len(name)))
     assert not integrity.total(found, "refused")

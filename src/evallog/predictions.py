@@ -1,6 +1,6 @@
 """One split's rows in memory: what the readers make and the store keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -34,9 +34,13 @@ class Predictions:
     class_scores: Floats | None = None
     # evallog itself took `predicted` from a score for each class.
     argmax: bool = False
+    # One of two classes has a constant score, which is a threshold by another name.
+    cut_given: bool = False
     ids: NDArray[np.uint64] | None = None
     # The ids only number the file's rows.
     positional: bool = False
+    # The same rows as earlier versions would have kept them, where that differs.
+    former: Sequence[Callable[[], "Predictions"]] = ()
     weights: Floats | None = None
     counts: Floats | None = None
     groups: Mapping[str, Categories] = field(default_factory=dict)

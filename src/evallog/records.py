@@ -74,6 +74,9 @@ class Terms:
         names = ("min_recall", "min_precision", "max_alerts_per_day")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
+    def tune_alike(self, other: Self) -> bool:
+        return self.changes_from(other).keys() <= {"require_verified"}
+
     def changes_from(self, old: Self) -> dict[str, tuple[Any, Any]]:
         pairs = {name: (getattr(old, name), getattr(self, name)) for name in TERMS}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
@@ -251,6 +254,10 @@ class RunRecord:
     @cached_property
     def candidate(self) -> tuple[str, str]:
         return self.model, canonical(plain(self.params))
+
+    def other_params(self, params: Json) -> list[str]:
+        """The params that both have, with different values."""
+        return [name for name, value in self.params.items() if params.get(name, value) != value]
 
     @property
     def confusion(self) -> Json | None:

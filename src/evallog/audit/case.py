@@ -12,6 +12,7 @@ from evallog.store.reader import Reader
 
 T = TypeVar("T")
 _KNOWN_BY = ("ids", "order", "row numbers", "totals")
+_MISORDERED_PAIRS = 100
 
 
 class Found(NamedTuple):
@@ -26,9 +27,11 @@ class Sightings:
     def __init__(self, runs: Iterable[RunRecord]) -> None:
         self._first: dict[Hashable, RunRecord] = {}
         self._sketches: dict[tuple[str, bytes], list[str]] = defaultdict(list)
+        self._by_ranking: dict[Hashable, list[RunRecord]] = defaultdict(list)
         for run in runs:
             if run.test:
                 self._add(run, ("fingerprint", run.test.fingerprint))
+                self._by_ranking[ranking(run)].append(run)
                 for name in {run.test.name, None}:
                     self._first.setdefault(_size_key(run, name, _known_by(run.test)), run)
                 for key in run.test.sketches.items():
@@ -59,6 +62,10 @@ class Sightings:
         found = [self._first[kind, each] for each in near if share_within(ours, each) > 0.5]
         return sorted(found, key=lambda run: run.entry)
 
+    def ranking_alike(self, run: RunRecord) -> list[RunRecord]:
+        """The runs whose scores put this test set in the same order."""
+        return self._by_ranking.get(ranking(run), [])
+
     def first(self, run: RunRecord) -> RunRecord | None:
         """The earliest that saw this run's test set, whatever it was called or given as then."""
         data = run.data
@@ -74,6 +81,15 @@ class Sightings:
         found = [self._first[key] for key in keys if key in self._first]
         found += self.sharing(data, "ids") + self.sharing(data, "scores")
         return min(found, key=lambda each: each.entry, default=None)
+
+
+def ranking(run: RunRecord) -> Hashable:
+    """Equal where scores order one set alike. Two nearly perfect models may do so by chance."""
+    area, precision = run.measurement.roc_auc, run.measurement.average_precision
+    pairs = run.measurement.rows**2 * run.totals["prevalence"] * (1 - run.totals["prevalence"])
+    if area is None or precision is None or (1 - area) * pairs < _MISORDERED_PAIRS:
+        return run.id
+    return run.data.fingerprint, round(area, 12), round(precision, 12)
 
 
 def _known_by(data: DataSet) -> str:

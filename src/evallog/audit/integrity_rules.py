@@ -12,9 +12,10 @@ from evallog.audit.retries import is_default
 from evallog.comparison.field import candidates, leader
 from evallog.metrics.tally import Tally, all_metrics
 from evallog.protocol.identity import share_within
+from evallog.protocol.optimum import ENOUGH_TO_CHOOSE
 from evallog.protocol.planning import describe_changes
-from evallog.records import DEFAULT_THRESHOLD, DataSet, PlanVersion, RunRecord, last_change
-from evallog.wording import metric_name, percent, quoted
+from evallog.records import DEFAULT_THRESHOLD, DataSet, Json, PlanVersion, RunRecord, last_change
+from evallog.wording import counted, listed, metric_name, percent, quoted
 
 _EXPLAINED_BY_CHANCE = 0.12
 _TUNING = ("tuned-on-test", "threshold-is-test-optimum", "threshold-retried", "splits-overlap")
@@ -85,7 +86,8 @@ def splits_share_rows(case: Case, run: RunRecord) -> Iterator[Found]:
     if run.overlap:
         from evallog.protocol.overlap import Overlap, describe_overlap
 
-        yield Found("warning", describe_overlap(Overlap(**run.overlap)))
+        severity = "error" if run.overlap["evidence"] == "alike" else "warning"
+        yield Found(severity, describe_overlap(Overlap(**run.overlap)))
     elif run.test and (earlier := _validated_on(case, run.test)) and earlier.entry < run.entry:
         yield Found("warning", f"These test rows were the validation rows of run {earlier.id}.")
 
@@ -167,16 +169,19 @@ def _floor_shopping(case: Case, run: RunRecord, same_scores: list[RunRecord]) ->
 
 def threshold_unverified(case: Case, run: RunRecord) -> Iterator[Found]:
     if run.evidence == "verified":
-        if run.threshold_from and run.threshold_from in case.retractions:
+        lender = case.reader.run(run.threshold_from) if run.threshold_from else None
+        # Earlier versions took the next two for verified.
+        severity = "error" if case.terms(run).require_verified else "warning"
+        if run.choice and run.choice["hard_scores"]:
             yield Found(
-                "warning", f"The threshold comes from run {run.threshold_from}, since retracted."
-            )
-        elif run.choice and run.choice["hard_scores"]:
-            yield Found(
-                "warning",
+                severity,
                 "The validation scores are all 0 or 1, so the real threshold was applied before "
                 "evallog saw them.",
             )
+        elif lender and run.threshold is not None and (other := lender.other_params(run.params)):
+            yield Found(severity, f"The threshold was chosen for other values of {listed(other)}.")
+        elif lender and lender.id in case.retractions:
+            yield Found("warning", f"The threshold comes from run {lender.id}, since retracted.")
         return
     threshold = (
         "The decision rule" if run.threshold is None else f"The threshold {run.threshold:.6g}"
@@ -189,17 +194,50 @@ def threshold_unverified(case: Case, run: RunRecord) -> Iterator[Found]:
 
 
 def threshold_at_test_optimum(case: Case, run: RunRecord) -> Iterator[Found]:
-    if run.optimum:
+    if run.optimum and _chosen(run):
+        if not _too_small(run):
+            yield Found("error", _at_optimum(run.optimum))
+    elif run.optimum:
         chance = run.optimum["chance"]
         # Predicted classes may not be what the stated 0.5 gives.
         default = run.threshold == DEFAULT_THRESHOLD and run.basis == "scores"
         explained = chance > _EXPLAINED_BY_CHANCE or default
-        yield Found(
-            "info" if explained else "warning",
-            f"The declared threshold is at this test set's optimum for {run.optimum['objective']}. "
-            f"An honest one would come so close about {percent(float(f'{chance:.1g}'))} of "
-            "the time.",
+        yield Found("info" if explained else "warning", _at_optimum(run.optimum, "declared "))
+
+
+def _at_optimum(optimum: Json, kind: str = "") -> str:
+    chance = float(f"{optimum['chance']:.1g}")
+    return (
+        f"The {kind}threshold is at this test set's optimum for {optimum['objective']}. An honest "
+        f"one would come so close about {percent(chance)} of the time."
+    )
+
+
+def _chosen(run: RunRecord) -> bool:
+    return bool(run.choice and "declined" not in run.choice)
+
+
+def _too_small(run: RunRecord) -> int | None:
+    """The size of validation's smaller class, if evallog chose a threshold on so few."""
+    if not (run.choice and _chosen(run)):
+        return None
+    rows, support = run.choice["rows"], run.choice["support"]
+    # Older runs kept only the support, which says nothing of size where it is weighted.
+    whole = support == int(support) and 0 < support < rows
+    size = run.choice.get("smaller_class", min(support, rows - support) if whole else rows // 2)
+    return int(size) if size < ENOUGH_TO_CHOOSE else None
+
+
+def validation_too_small(case: Case, run: RunRecord) -> Iterator[Found]:
+    if size := _too_small(run):
+        seen = (
+            f"Validation's smaller class has only {counted(size, 'row')} to choose a threshold on."
         )
+        # The smaller the set, the easier it is made to fit, and the less is left to chance.
+        if run.optimum and run.optimum["chance"] < _EXPLAINED_BY_CHANCE / size:
+            yield Found("error", f"{seen} {_at_optimum(run.optimum)}")
+        else:
+            yield Found("warning", seen)
 
 
 def refused_earlier(case: Case, run: RunRecord) -> Iterator[Found]:

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from evallog.audit.case import Case, Found
-from evallog.records import DEFAULT_THRESHOLD, RunRecord
+from evallog.audit.case import Case, Found, ranking
+from evallog.protocol.identity import share_within
+from evallog.records import DEFAULT_THRESHOLD, DataSet, RunRecord
 from evallog.wording import quoted
 
 
@@ -28,23 +29,49 @@ def _same_scores(case: Case, run: RunRecord) -> list[RunRecord]:
         firsts: dict[Hashable, RunRecord] = {}
         for each in case.runs_with_scores(digest):
             source = each.validation and each.validation.scores
-            firsts.setdefault((_operating_point(each), each.evidence, source), each)
+            plan = each.experiment, each.plan_version
+            firsts.setdefault((_operating_point(each), each.evidence, source, plan), each)
         return list(firsts.values())
 
     found = case.once(("distinct", digest), distinct)
-    if run.evidence == "declared" and "scores" in run.test.sketches:
-        # Dropping a row changes the digest, but not most of the scores.
-        everything = case.seen_under(plan.version for plan in case.plans)
-        near = everything.sharing(run.test, "scores")
-        found = found + [each for each in near if each.test and each.test.scores != digest]
+    # Dropping a row or rescaling changes the digest, but not most scores, or not their order.
+    everything = case.seen_under(plan.version for plan in case.plans)
+    near = everything.sharing(run.test, "scores")
+    if run.evidence == "verified":
+        near = [each for each in near if _shared(run.test, each.test) and not _variant(each, run)]
+    near += [each for each in everything.ranking_alike(run) if not _recalibrated(each, run)]
+    found = found + [each for each in near if each.test and each.test.scores != digest]
     return [each for each in found if each.entry < run.entry]
+
+
+def _shared(ours: DataSet | None, theirs: DataSet | None) -> bool:
+    sketches = [each and each.sketches.get("scores") for each in (ours, theirs)]
+    return bool(sketches[0] and sketches[1] and share_within(sketches[0], sketches[1]) > 0.5)
+
+
+def _variant(first: RunRecord, second: RunRecord) -> bool:
+    """A model that rescores some rows of another, in both splits, has a threshold of its own."""
+    ours, theirs = first.validation, second.validation
+    return bool(
+        ours and theirs and ours.fingerprint == theirs.fingerprint and _shared(ours, theirs)
+    )
+
+
+def _recalibrated(first: RunRecord, second: RunRecord) -> bool:
+    """Whether both splits may have been rescaled, with validation still giving the same point."""
+    if not (first.choice and second.choice and first.validation and second.validation):
+        return True
+    same_point = all(first.choice[key] == second.choice[key] for key in ("precision", "recall"))
+    return same_point and first.validation.scores != second.validation.scores
 
 
 def _another_default(case: Case, run: RunRecord) -> RunRecord | None:
     """Predicted classes can hide any threshold, but one set of scores has only one default."""
 
     def claims_default(each: RunRecord) -> bool:
-        return each.basis == "classes" and (each.threshold == DEFAULT_THRESHOLD or is_default(each))
+        return each.basis in ("classes", "class_scores") and (
+            each.threshold == DEFAULT_THRESHOLD or is_default(each)
+        )
 
     if not run.data.scores or not claims_default(run):
         return None
@@ -72,25 +99,42 @@ def threshold_retried(case: Case, run: RunRecord) -> Iterator[Found]:
         yield from _totals_retried(case, run)
         return
     earlier = _same_scores(case, run)
-    if any(e.evidence == "verified" and e.threshold == run.threshold for e in earlier):
+    if run.evidence == "declared" and any(
+        each.evidence == "verified" and _same_choice(each, run) for each in earlier
+    ):
+        # That run answers for the threshold.
         return
-    for each in earlier:
-        if _operating_point(each) == _operating_point(run) or each.confusion == run.confusion:
-            continue
-        where = "" if each.experiment == run.experiment else f" in {quoted(each.experiment)}"
-        seen = (
-            f"Run {each.id}{where} used these test scores at {_point(each)}, and this one at "
-            f"{_point(run)}"
-        )
-        if run.evidence == "declared" and not (run.threshold is None and is_default(run)):
-            yield Found("error", f"{seen}.")
-            return
-        other = (
-            each.validation and run.validation and each.validation.scores != run.validation.scores
-        )
-        if other and run.evidence == each.evidence == "verified":
-            yield Found("warning", f"{seen}, chosen on another validation set.")
-            return
+    found = filter(None, (_retry_of(case, each, run) for each in earlier))
+    yield from sorted(found, key=lambda each: each.severity != "error")[:1]
+
+
+def _retry_of(case: Case, earlier: RunRecord, run: RunRecord) -> Found | None:
+    if _same_choice(earlier, run) or earlier.confusion == run.confusion:
+        return None
+    where = "" if earlier.experiment == run.experiment else f" in {quoted(earlier.experiment)}"
+    form = "" if earlier.data.scores == run.data.scores else ", in another form,"
+    seen = (
+        f"Run {earlier.id}{where} used these test scores{form} at {_point(earlier)}, and this "
+        f"one at {_point(run)}"
+    )
+    if run.evidence == "declared":
+        return None if run.threshold is None and is_default(run) else Found("error", f"{seen}.")
+    if earlier.evidence == "declared" or not (earlier.choice and run.choice):
+        return None
+    assert earlier.validation and run.validation
+    other_rows = earlier.validation.scores != run.validation.scores
+    seen += ", chosen on another validation set." if other_rows else "."
+    theirs = case.once(("terms", earlier.id), lambda: case.reader.terms_of(earlier))
+    reweighted = earlier.data.weights != run.data.weights and form == "" and not other_rows
+    if theirs.tune_alike(case.terms(run)) and not reweighted:
+        return Found("error", seen)
+    return Found("warning", seen) if other_rows else None
+
+
+def _same_choice(first: RunRecord, second: RunRecord) -> bool:
+    """One threshold is another on scores that were rescaled under it."""
+    rescaled = first.data.scores != second.data.scores and ranking(first) == ranking(second)
+    return _operating_point(first) == _operating_point(second) and not rescaled
 
 
 def _point(run: RunRecord) -> str:

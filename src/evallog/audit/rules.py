@@ -36,12 +36,19 @@ RULES = {
         "Split by row, or by machine or customer, so that nothing is on both sides.",
         order.splits_share_rows,
     ),
+    "validation-too-small": Rule(
+        "Choose it on more rows, such as out-of-fold scores for the training data.",
+        order.validation_too_small,
+    ),
     "impossible-numbers": Rule(
         "Check the source, or record the counts (--tp --fp --fn --tn).", order.impossible_numbers
     ),
     "beta-shopping": Rule("Use a fresh test set for a new objective.", order.beta_shopping),
     "threshold-unverified": Rule(_VERIFY, order.threshold_unverified),
-    "threshold-at-test-optimum": Rule(_VERIFY, order.threshold_at_test_optimum),
+    "threshold-at-test-optimum": Rule(
+        "Have evallog choose it from the model's own validation scores (--validation).",
+        order.threshold_at_test_optimum,
+    ),
     "refused-earlier": Rule(_VERIFY, order.refused_earlier),
     "test-reuse": Rule(
         "Sweep on validation, and confirm the leader on a fresh test set.",

@@ -61,7 +61,7 @@ def accuracy_illusion(case: Case, run: RunRecord) -> Iterator[Found]:
     # A plan may trade recall away on purpose, by its floor or by a β under 1.
     failing = 0.5
     if run.binary and worst == 1:
-        failing = min(terms.min_recall or 1, 0.25 if terms.beta < 1 else 0.5)
+        failing = min(terms.floors.get("min_recall", 1), 0.25 if terms.beta < 1 else 0.5)
     if recall < failing:
         yield Found(
             "warning",
@@ -104,7 +104,11 @@ def prevalence_mismatch(case: Case, run: RunRecord) -> Iterator[Found]:
     others = {"deployment": terms.deploy_prevalence}
     if run.test and run.validation and (other := run.validation.prevalence):
         # The two shares must differ by more than their positives' own noise.
-        theirs = run.choice["support"] if run.choice else _positives(run)
+        theirs = (
+            run.choice.get("smaller_class", run.choice["support"])
+            if run.choice
+            else _positives(run)
+        )
         if abs(math.log(other / own)) > 3 * math.sqrt(1 / theirs + 1 / _positives(run)):
             others["validation"] = other
     cells, told = run_cells(run), []

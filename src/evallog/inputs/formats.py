@@ -9,10 +9,13 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from evallog import limits, progress
+from evallog.arrays import to_arrow
 from evallog.errors import Error, InputError
 from evallog.inputs.delimited import delimited_table
 from evallog.inputs.files import File
@@ -99,13 +102,35 @@ def _parquet_table(file: File, splits: int) -> Table:
         described = pq.ParquetFile(stream)
         names = described.schema_arrow.names
         limits.check_rows(described.metadata.num_rows, file.name, splits)
+        ranges = _named_ranges(described)
+    stored, names = len(names), [*names, *ranges]
 
     def fetch(wanted: list[int]) -> tuple[list[Any], Place]:
         with file.open() as stream, _read_as("Parquet", file.name):
-            table = pq.ParquetFile(stream).read([names[at] for at in wanted], use_threads=False)
-            return [table[names[at]] for at in wanted], nth_row
+            chosen = [names[at] for at in wanted if at < stored]
+            table = pq.ParquetFile(stream).read(chosen, use_threads=False)
+        implied = [
+            np.arange(r.start, r.stop, r.step)
+            for r in (ranges[names[at]] for at in wanted if at >= stored)
+        ]
+        return [
+            *(table[name] for name in chosen),
+            *(pa.chunked_array([to_arrow(each)]) for each in implied),
+        ], nth_row
 
-    return Table(file.name, header_names(names), fetch)
+    return Table(file.name, header_names(names), fetch, range(stored, len(names)))
+
+
+def _named_ranges(file: Any) -> dict[str, range]:
+    """pandas stores an index of evenly spaced numbers as its ends, and no column."""
+    schema = file.schema_arrow
+    ranges = {
+        index["name"]: range(index["start"], index["stop"], index["step"])
+        for index in (schema.pandas_metadata or {}).get("index_columns", ())
+        if isinstance(index, dict) and index.get("name") not in (None, *schema.names)
+    }
+    # A file that was filtered by another tool may still describe the whole.
+    return {name: each for name, each in ranges.items() if len(each) == file.metadata.num_rows}
 
 
 def _parquet_folder(folder: str, splits: int) -> Table:

@@ -2,9 +2,11 @@
 
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from numpy.typing import NDArray
 
 from evallog.arrays import scramble, text_array, to_numpy
 from evallog.inputs.cells import as_text, canonical_label
-from evallog.inputs.table import Column
+from evallog.inputs.table import Column, is_text
 from evallog.predictions import Mask
 
 Hashes = NDArray[np.uint64]
@@ -24,10 +26,87 @@ _WORD_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _SLICE = 2**15
 # R writes the id 100000 as 1e+05, and numpy writes every id so.
 _SCIENTIFIC = r"^[0-9](\.[0-9]+)?e\+[01][0-9]$"
+_TIME = r"^(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d(?::?\d\d)?)?$"
+_UNITS = ("s", "ms", "us", "ns")
 
 
 def id_text(column: Column, start: int, rows: int) -> Any:
-    """One spelling for an id, be it 17, "17", 17.0 or " 17 ". A null is the empty text."""
+    """One spelling for an id, be it 17, 17.00 or " 17 ", and for a time in any unit or zone."""
+    text = _first_spelling(column, start, rows)
+    content = _content(text)[0]
+    if (content == ord(":")).any():
+        text = _times_in_utc(text)
+    return _without_padding(text) if (content == ord(".")).any() else text
+
+
+def _times_in_utc(text: Any) -> Any:
+    """As pandas writes them to CSV: no zone, no trailing zeros, and midnight as the date alone."""
+    timed = pc.match_substring_regex(text, _TIME)
+    if not timed.true_count:
+        return text
+    times = text.filter(timed)
+    seconds, fraction, zone = (
+        pc.replace_substring_regex(times, _TIME, part) for part in (r"\1 \2", r"\3", r"\4")
+    )
+    nothing, utc = text_array(["", "Z"])
+    if pc.any(pc.match_substring_regex(zone, "[1-9]")).as_py():
+        zone = pc.if_else(pc.equal(zone, nothing), utc, zone)
+        try:
+            moments = pc.binary_join_element_wise(seconds, zone, nothing).cast(
+                pa.timestamp("s", "UTC")
+            )
+        except pa.ArrowInvalid:
+            return text
+        seconds = moments.cast(pa.timestamp("s")).cast(pa.large_string())
+    spelled = pc.binary_join_element_wise(seconds, pc.ascii_rtrim(fraction, ".0"), nothing)
+    return pc.replace_with_mask(text, timed, pc.replace_substring_regex(spelled, " 00:00:00$", ""))
+
+
+def _without_padding(text: Any) -> Any:
+    """Only where all have the same number of decimals: elsewhere 1.1 and 1.10 may be two ids."""
+    first = re.search(
+        rb"\.([0-9]+)", _content(text.filter(pc.match_substring(text, "."))[:1])[0].tobytes()
+    )
+    places = len(first[1]) if first else 0
+    # Arrow writes a zero with many decimals as 0E-10.
+    padded = rf"^(-?[0-9]+\.[0-9]{{{min(places, 99)}}}|0E-[0-9]+|)$"
+    if places < 2 or pc.match_substring_regex(text, padded).false_count:
+        return text
+    return pc.replace_substring_regex(text, r"^(0)E.*|(\.[0-9]*[1-9])0+$|\.0+$", r"\1\2")
+
+
+def former_hashes(columns: Sequence[Column]) -> list[Callable[[], Hashes]]:
+    """Ways to the hashes that the first release gave these ids, where it spelled them otherwise.
+
+    It spelled a time in the unit that it came in, so the same set may be on record in any.
+    """
+    if not any(map(_respelled, columns)):
+        return []
+
+    def hashed(unit: str | None) -> Hashes:
+        return hash_ids([_in_unit(each, unit) for each in columns], _first_spelling)[0]
+
+    return [partial(hashed, unit) for unit in (None, *_UNITS)]
+
+
+def _respelled(column: Column) -> bool:
+    sample = _first_spelling(column, 0, 1000)
+    dated = pc.match_substring_regex(sample, r"^\d{4}-\d\d-\d\d($|[ T]\d\d:)").true_count
+    return bool(dated) or not sample.equals(id_text(column, 0, 1000))
+
+
+def _in_unit(column: Column, unit: str | None) -> Column:
+    data = column.data
+    if unit and (is_text(data) or pa.types.is_timestamp(data.type) or pa.types.is_date(data.type)):
+        with suppress(pa.ArrowInvalid):
+            return replace(
+                column, data=data.cast(pa.timestamp(unit, getattr(data.type, "tz", None)))
+            )
+    return column
+
+
+def _first_spelling(column: Column, start: int, rows: int) -> Any:
+    """That of the first release, which sets on record depend on. A null is the empty text."""
     text = _printable(replace(column, data=column.data.slice(start, rows)))
     text = pa.concat_arrays(text.cast(pa.large_string()).chunks)
     if text.null_count:
@@ -86,14 +165,16 @@ def empty_ids(column: Column, words: Sequence[str]) -> Mask:
     return np.concatenate([to_numpy(pc.is_in(text, missing)) for text in slices])
 
 
-def hash_ids(columns: Sequence[Column]) -> tuple[Hashes, Mask]:
+def hash_ids(
+    columns: Sequence[Column], spell: Callable[[Column, int, int], Any] = id_text
+) -> tuple[Hashes, Mask]:
     """Each row's hash, and whether its id is empty. Kept fingerprints depend on these hashes."""
     hashes = np.zeros(len(columns[0].data), np.uint64)
     empty = np.ones(len(hashes), bool)
     for column in columns:
         for start in range(0, len(hashes), _SLICE):
             ours = slice(start, start + _SLICE)
-            content, offsets = _content(id_text(column, start, _SLICE))
+            content, offsets = _content(spell(column, start, _SLICE))
             hashes[ours] = _hash_slice(content, offsets, hashes[ours])
             empty[ours] &= offsets[1:] == offsets[:-1]
     return hashes, empty

@@ -174,7 +174,10 @@ def model_outputs(
         if argmax:
             decided = _argmax(table, [classes.index(name) for name in by_class])
         if len(classes) == 2:
-            return {"scores": table[:, 1].copy(), "predicted": decided, "argmax": argmax}
+            # A constant 0 is how one logit is written as two.
+            cut = argmax and any(each.min() == each.max() != 0 for each in table.T)
+            scores = table[:, 1].copy()
+            return {"scores": scores, "predicted": decided, "argmax": argmax, "cut_given": cut}
         return {"class_scores": table, "predicted": decided, "argmax": argmax}
     column = columns.one("score")
     if column is None or len(classes) > 2:

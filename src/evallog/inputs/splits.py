@@ -1,7 +1,8 @@
 """Reads the splits of one run together, so that they agree on the classes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ class _Split:
     true: Labels | None
     predicted: Labels | None
     identity: Json
+    # Ways to the ids that earlier versions kept for these rows. None is for no ids.
+    former_ids: list[Callable[[], ids.Hashes | None]]
 
 
 def read_splits(
@@ -99,7 +102,15 @@ def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split
         read_labels(label, options, "label") if label else None,
         read_labels(prediction, options, "predicted class") if prediction else None,
         {"ids": (hashes := _hashes(columns)), "positional": positional and hashes is not None},
+        [] if hashes is None else _former_ids(columns),
     )
+
+
+def _former_ids(columns: Columns) -> list[Callable[[], ids.Hashes | None]]:
+    id_columns = list(columns.all("id").values())
+    if id_columns[0].implied and "id" in columns.guessed:
+        return [lambda: None]
+    return [*ids.former_hashes(id_columns)]
 
 
 def _without_incomplete(columns: Columns, options: FileOptions) -> Columns:
@@ -188,7 +199,14 @@ def _build(
         raise InputError(f"In {columns.source} every weight or count is 0.")
     if len(present) == 1 and not purpose.classes:
         raise one_class(columns.source, classes[present[0]])
-    return _in_canonical_order(split)
+    former = [partial(_with_ids, split, each) for each in part.former_ids]
+    return replace(_in_canonical_order(split), former=former)
+
+
+def _with_ids(split: Predictions, make: Callable[[], ids.Hashes | None]) -> Predictions:
+    hashes = make()
+    positional = split.positional and hashes is not None
+    return _in_canonical_order(replace(split, ids=hashes, positional=positional))
 
 
 def _in_canonical_order(split: Predictions) -> Predictions:

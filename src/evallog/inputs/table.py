@@ -39,6 +39,8 @@ class Column:
     place: Place
     # The decimal mark of the table's scores, which may settle what 1,250 is in this column.
     decimal: str | None = None
+    # Not stored row by row, but implied by a Parquet file's description of a pandas index.
+    implied: bool = False
 
     def take(self, rows: NDArray[Any]) -> Self:
         data = self.data.take(to_arrow(rows))
@@ -55,12 +57,15 @@ class Table:
     source: str
     names: list[str]
     fetch: Callable[[list[int]], tuple[list[Any], Place]]
+    implied: Collection[int] = ()
 
     def read(self, indices: Iterable[int]) -> dict[int, Column]:
         wanted = sorted(set(indices))
         data, place = self.fetch(wanted)
         columns = {
-            index: Column(self.names[index], self.source, _plain(each), place)
+            index: Column(
+                self.names[index], self.source, _plain(each), place, implied=index in self.implied
+            )
             for index, each in zip(wanted, data, strict=True)
         }
         if repeated := _rows_that_are_no_data(list(columns.values()), self.names):

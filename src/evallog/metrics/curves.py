@@ -124,3 +124,10 @@ def occur_once(ascending: Floats) -> Mask:
     differs = np.ones(len(ascending) + 1, bool)
     differs[1:-1] = ascending[1:] != ascending[:-1]
     return differs[1:] & differs[:-1]
+
+
+def are_hard(scores: Floats) -> bool:
+    """Whether scores are only decisions: 0 and 1, or any two values over many rows."""
+    low, high = scores.min(), scores.max()
+    telling = len(scores) >= 20 or {low, high} <= {0, 1}
+    return bool(telling and ((scores == low) | (scores == high)).all())

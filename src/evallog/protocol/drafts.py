@@ -16,6 +16,8 @@ class Draft:
     run: RunRecord
     # Parquet files to keep, by digest.
     files: dict[str, bytes] = field(default_factory=dict)
+    # Why a threshold that evallog applied itself is only declared.
+    doubt: str | None = None
 
 
 def assemble(

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,18 +14,18 @@ from evallog.inputs.formats import is_path
 from evallog.inputs.options import FileOptions
 from evallog.inputs.outputs import Purpose
 from evallog.inputs.splits import read_splits
-from evallog.metrics.curves import Curve
+from evallog.metrics.curves import Curve, are_hard
 from evallog.metrics.measure import measure, measure_groups
 from evallog.predictions import Predictions
 from evallog.protocol import identity
 from evallog.protocol.drafts import Draft, assemble
-from evallog.protocol.optimum import find_coincidence
+from evallog.protocol.optimum import ENOUGH_TO_CHOOSE, find_coincidence
 from evallog.protocol.overlap import Check, Overlap, describe_overlap
 from evallog.protocol.submission import Submission
 from evallog.protocol.thresholds import choose_threshold
 from evallog.records import DEFAULT_THRESHOLD, DataSet, Json, PlanVersion, RunRecord, Terms
 from evallog.store.kept import pack
-from evallog.wording import counted, quoted
+from evallog.wording import counted, listed, quoted
 
 _BLIND = (
     "These scores are too coarse to show whether validation and test share some rows. "
@@ -38,6 +39,8 @@ class Lender:
 
     run: RunRecord
     validation: Predictions | None
+    # The params that had other values where the threshold was chosen or passed on.
+    other_params: list[str]
 
 
 @dataclass(frozen=True)
@@ -47,15 +50,23 @@ class _OperatingPoint:
     evidence: str
     choice: Json | None = None
     notes: list[str] = field(default_factory=list)
+    # Why a threshold that evallog applied itself is only declared.
+    doubt: str | None = None
 
 
 class Evaluation:
     """Reads the files once; `draft` may then be asked again if the plan moves meanwhile."""
 
-    def __init__(self, submission: Submission, lender: Lender | None) -> None:
+    def __init__(
+        self, submission: Submission, lender: Lender | None, on_record: Callable[[], list[DataSet]]
+    ) -> None:
         self.submission, self.lender = submission, lender
         options = FileOptions.of(submission.file_options)
-        self.splits, self.notes = read_splits(submission.files, options, self._purpose(options))
+        self.as_read, self.notes = read_splits(submission.files, options, self._purpose(options))
+        self.splits = {
+            name: identity.as_on_record(rows, submission.test_set, on_record)
+            for name, rows in self.as_read.items()
+        }
         self.split = "test" if "test" in self.splits else "validation"
         self.measured = self.splits[self.split]
         self._check_splits_alike()
@@ -80,7 +91,7 @@ class Evaluation:
     def draft(self, plan: PlanVersion) -> Draft:
         progress.report("Choosing the threshold")
         curve = None if self.measured.scores is None else Curve.of(self.measured)
-        point = self._operating_point(plan.terms, curve)
+        point = self._vouched_for(self._operating_point(plan.terms, curve))
         notes = self.notes + point.notes
         if not self.measured.binary and plan.terms.cost_fn is not None:
             notes.append("The plan's costs are for two classes, so this run has no expected cost.")
@@ -112,7 +123,7 @@ class Evaluation:
             notes=notes,
             **sets,
         )
-        return Draft(run, files)
+        return Draft(run, files, point.doubt)
 
     def _describe(self, name: str, files: dict[str, bytes]) -> Any:
         progress.report("Keeping the predictions")
@@ -156,9 +167,28 @@ class Evaluation:
         facts = choice.facts | {"declined": choice.threshold}
         return _OperatingPoint(asked.threshold, asked.require_source(), "declared", facts, [note])
 
+    def _vouched_for(self, point: _OperatingPoint) -> _OperatingPoint:
+        if point.evidence != "verified" or not (doubt := self._doubt(point)):
+            return point
+        notes = [*point.notes, f"{doubt} So the run is only declared."]
+        return replace(point, evidence="declared", notes=notes, doubt=doubt)
+
+    def _doubt(self, point: _OperatingPoint) -> str | None:
+        rows = self.measured
+        assert rows.row_scores is not None
+        if self.lender and self.lender.other_params and not rows.argmax:
+            return (
+                f"The threshold of run {self.lender.run.id} was chosen for other values of "
+                f"{listed(map(quoted, self.lender.other_params))}."
+            )
+        columns = [rows.row_scores] if rows.class_scores is None else rows.class_scores.T
+        if rows.cut_given or all(map(are_hard, columns)) or (point.choice or {}).get("hard_scores"):
+            return "The scores only repeat decisions that were made before evallog saw them."
+        return None
+
     def _lent_point(self, lent: RunRecord) -> _OperatingPoint:
         rows = self.measured
-        if lent.threshold is None and not (lent.evidence == "verified" and rows.argmax):
+        if lent.threshold is None and not (lent.basis == "class_scores" and rows.argmax):
             raise InputError(f"Run {lent.id} has no threshold to apply.")
         if lent.threshold is not None and rows.predicted is not None:
             raise InputError(
@@ -169,10 +199,10 @@ class Evaluation:
         return _OperatingPoint(lent.threshold, lent.threshold_source, lent.evidence, lent.choice)
 
     def _overlap(self, notes: list[str]) -> Overlap | None:
-        validation = self.lender.validation if self.lender else self.splits.get("validation")
+        validation = self.lender.validation if self.lender else self.as_read.get("validation")
         if self.split != "test" or validation is None:
             return None
-        check = Check(validation, self.measured)
+        check = Check(validation, self.measured if self.lender else self.as_read["test"])
         files = self.submission.files
         same = _same_source(files.get("validation"), files.get("test"))
         overlap = Overlap("copy", validation.rows, 1.0) if same else check.run()
@@ -185,12 +215,11 @@ class Evaluation:
     def _lent_set(self, test: DataSet, notes: list[str]) -> DataSet | None:
         assert self.lender is not None
         lent = self.lender.run.validation
-        if lent is None or lent.rows is None or self.lender.validation is not None:
+        if lent is None or lent.scores is None or self.lender.validation is not None:
             return lent
-        ours, theirs = test.sketches.get("scores"), lent.sketches.get("scores")
-        if ours and theirs and identity.share_within(ours, theirs) > 0.5:
+        if identity.same_rows(test, lent):
             raise self.submission.attempt.splits_overlap(
-                f"Most test scores are among the validation scores of run {self.lender.run.id}."
+                f"Most test rows are among the validation rows of run {self.lender.run.id}."
             )
         notes.append(
             f"The validation rows of run {self.lender.run.id} were pruned, so only a large overlap "
@@ -199,11 +228,17 @@ class Evaluation:
         return replace(lent, rows=None, outputs=None)
 
     def _optimum(self, point: _OperatingPoint, terms: Terms, curve: Curve | None) -> Json | None:
-        if self.split != "test" or point.evidence == "verified" or curve is None:
+        if self.split != "test" or curve is None or (self.measured.argmax and not point.doubt):
             return None
-        found = find_coincidence(self.measured, curve, point.threshold, terms)
+        chosen = point.choice if point.choice and "declined" not in point.choice else {}
+        size = chosen.get("smaller_class")
+        found = find_coincidence(self.measured, curve, point.threshold, terms, size)
         if found is None:
             return None
+        if chosen:
+            # evallog chose it, so only a validation set that was made to fit can be at fault.
+            suspect = (size or ENOUGH_TO_CHOOSE) < ENOUGH_TO_CHOOSE or found.refused
+            return {"objective": found.objective, "chance": found.chance} if suspect else None
         validation = self.lender.validation if self.lender else self.splits.get("validation")
         scores = validation.scores if validation else None
         # A threshold that is a validation score has an honest way to have got its digits.

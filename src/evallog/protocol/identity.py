@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,9 @@ def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> D
     pairable = split.counts is None
     if not pairable:
         fingerprint = summary_set(name, split.rows, support, prevalence).fingerprint
-    elif split.ids is not None:
-        fingerprint = _digest(["ids", classes], split.ids, labels)
     else:
-        fingerprint = _digest(["order", classes, name], labels)
-        pairable = name is not None or not _sorted_by_label(labels)
+        fingerprint = _fingerprint(split, name)
+        pairable = split.ids is not None or name is not None or not _sorted_by_label(labels)
     scores = split.row_scores
     sketches = _sketches(split)
     if split.ids is None and split.counts is None and order_tells(labels):
@@ -65,6 +64,46 @@ def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> D
         sketches=sketches,
         dropped=split.dropped,
     )
+
+
+def as_on_record(
+    split: Predictions, name: str | None, on_record: Callable[[], list[DataSet]]
+) -> Predictions:
+    """With its ids spelled as the log already knows them, so that an old set stays one set."""
+    if not split.former or not (known := on_record()):
+        return split
+    fingerprints = {each.fingerprint for each in known}
+    hashes = {item for each in known for item in sketch_items(each.sketches.get("ids", ""))}
+
+    best, most = split, 0
+    as_given, *others = split.former
+    for form in (as_given, lambda: split, *others):
+        rows = form()
+        if any(_fingerprint(rows, each) in fingerprints for each in {name, None}):
+            return rows
+        shared = (
+            0 if rows.ids is None else len(hashes.intersection(sketch_items(_sketch(rows.ids))))
+        )
+        if shared > most or (shared == most and rows is split):
+            best, most = rows, shared
+    return best
+
+
+def same_rows(ours: DataSet, theirs: DataSet) -> bool:
+    """What can still be told once one side's rows are pruned."""
+    scores = ours.sketches.get("scores"), theirs.sketches.get("scores")
+    if scores[0] and scores[1] and share_within(scores[0], scores[1]) > 0.5:
+        return True
+    if "ids" in ours.sketches:
+        return ours.fingerprint == theirs.fingerprint
+    return "order" in ours.sketches and ours.sketches["order"] == theirs.sketches.get("order")
+
+
+def _fingerprint(split: Predictions, name: str | None) -> str:
+    labels, classes = _comparable_labels(split)
+    if split.ids is not None:
+        return _digest(["ids", classes], split.ids, labels)
+    return _digest(["order", classes, name], labels)
 
 
 def _comparable_labels(split: Predictions) -> tuple[NDArray[Any], list[str] | None]:

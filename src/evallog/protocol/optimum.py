@@ -9,11 +9,13 @@ import numpy as np
 from evallog.metrics.cells import Cells
 from evallog.metrics.curves import Curve, distinct, like_ranks, occur_once
 from evallog.predictions import Floats, Mask, Predictions
-from evallog.protocol.thresholds import Floors, best_places, effective_positives, plan_merit
+from evallog.protocol.thresholds import Floors, best_places, effective_rows, plan_merit
 from evallog.records import Terms
 from evallog.wording import metric_name
 
 REFUSED_CHANCE = 1e-4
+# Rows of each class in validation.
+ENOUGH_TO_CHOOSE = 10
 _NEARBY_ROWS = 50
 _MOST_TIES = 5
 # Shares of rows whose score repeats, beyond which validation could have had the same score.
@@ -40,7 +42,7 @@ def _optima(split: Predictions, curve: Curve, terms: Terms) -> dict[float, str]:
     planned, name = plan_merit(cells, terms), metric_name(terms.metric, terms.beta)
     objectives: list[tuple[str, Floats, Mask | None]] = []
     for floors in {terms, replace(terms, recall_confidence=None)} if terms.floors else ():
-        objectives.append((name, planned, Floors(floors, effective_positives(split)).met(cells)))
+        objectives.append((name, planned, Floors(floors, effective_rows(split)).met(cells)))
     objectives += [
         (name, planned, None),
         ("F1", cells.fbeta(1.0), None),
@@ -64,11 +66,13 @@ def _last_digit(value: float) -> float:
 class _Neighbourhood:
     """The test scores around one optimum."""
 
-    def __init__(self, split: Predictions, curve: Curve, score: float) -> None:
+    def __init__(
+        self, split: Predictions, curve: Curve, score: float, chosen_on: int | None
+    ) -> None:
         self.curve, self.score, self.lower = curve, score, curve.below(score)
         place = int(np.searchsorted(curve.scores, score))
         self.rows = curve.scores[max(place - _NEARBY_ROWS, 0) : place + _NEARBY_ROWS]
-        self._split = split
+        self._split, self._chosen_on = split, chosen_on
 
     def anchors(self) -> list[tuple[str, float]]:
         """What a tool would report: the score, the one below it (for `>`), or their midpoint."""
@@ -120,13 +124,16 @@ class _Neighbourhood:
             return bool(near > _REPEATS_NEARBY["midpoint"])
         return bool(anywhere > _REPEATS_IF_NONE_NEARBY or near > _REPEATS_NEARBY[kind])
 
-    def chance_of_hitting(self, positives: int, width: float | None = None) -> float:
+    def chance_of_hitting(self, width: float | None = None) -> float:
         """How often an honest threshold scores this optimum, or lands within `width` of a point.
 
-        Honest thresholds scatter over about as many positives as the root of their number.
+        Honest thresholds scatter over about as many positives as the root of their number, and
+        further where they were chosen on fewer.
         """
-        ours = self.curve.positive_scores
-        place, reach = int(np.searchsorted(ours, self.score)), math.ceil(math.sqrt(positives) / 2)
+        ours, positives = self.curve.positive_scores, effective_rows(self._split)
+        chosen_on = min(self._chosen_on or positives, positives)
+        place = int(np.searchsorted(ours, self.score))
+        reach = math.ceil(positives / math.sqrt(chosen_on) / 2 - 1e-9)
         floor = self.score if self.lower is None else self.lower
         low = min(float(ours[min(max(place - reach, 0), len(ours) - 1)]), floor)
         high = max(float(ours[min(place + reach, len(ours) - 1)]), self.score)
@@ -139,13 +146,21 @@ class _Neighbourhood:
         by_gap = (self.score - floor) / (high - low) / 2
         # A step that many rows share is a step in validation too, and draws the threshold to it.
         by_ties = (np.count_nonzero((window == self.score) | (window == floor)) - 2) / len(window)
-        return float(min(1, max(1 / (len(distinct(window)) - 1), by_gap, by_ties, 2 / positives)))
+        least = 2 / positives * math.sqrt(chosen_on / positives)
+        return float(min(1, max(1 / (len(distinct(window)) - 1), by_gap, by_ties, least)))
 
 
 def find_coincidence(
-    split: Predictions, curve: Curve, threshold: float | None, terms: Terms
+    split: Predictions,
+    curve: Curve,
+    threshold: float | None,
+    terms: Terms,
+    chosen_on: int | None = None,
 ) -> Coincidence | None:
-    """With predicted classes beside the scores, `threshold` may be None."""
+    """With predicted classes beside the scores, `threshold` may be None.
+
+    `chosen_on` is the size of validation's smaller class, where that is known.
+    """
     decided = split.decide(threshold) == 1
     scored: Floats = split.scores  # type: ignore[assignment]
     if split.predicted is None:
@@ -154,20 +169,18 @@ def find_coincidence(
         given = curve.at(scored[decided].min())
     else:
         given = Cells(*[np.nan] * 4)
-    positives, ranks = effective_positives(split), like_ranks(curve.scores)
+    ranks = like_ranks(curve.scores)
     found = []
     for score, objective in _optima(split, curve, terms).items():
-        around = _Neighbourhood(split, curve, score)
+        around = _Neighbourhood(split, curve, score, chosen_on)
         if curve.at(score)[:2] == given[:2]:
-            found.append(Coincidence(objective, around.chance_of_hitting(positives)))
+            found.append(Coincidence(objective, around.chance_of_hitting()))
         if threshold is not None and not ranks:
-            found += _by_digits(around, threshold, objective, positives)
+            found += _by_digits(around, threshold, objective)
     return min(found, key=lambda each: (not each.refused, each.chance), default=None)
 
 
-def _by_digits(
-    around: _Neighbourhood, threshold: float, objective: str, positives: int
-) -> list[Coincidence]:
+def _by_digits(around: _Neighbourhood, threshold: float, objective: str) -> list[Coincidence]:
     unit = max(_last_digit(threshold), around.grain)
     found = []
     for kind, anchor in around.anchors():
@@ -178,7 +191,7 @@ def _by_digits(
         rounded_or_cut = -unit / 2 * 1.001 <= short < unit
         if by_digits < REFUSED_CHANCE and not around.could_recur(kind):
             found.append(Coincidence(objective, by_digits, refused=True))
-        elif rounded_or_cut and (chance := around.chance_of_hitting(positives, 4 * unit)) < 0.05:
-            recurring = around.chance_of_hitting(positives) if around.could_recur(kind) else 0
+        elif rounded_or_cut and (chance := around.chance_of_hitting(4 * unit)) < 0.05:
+            recurring = around.chance_of_hitting() if around.could_recur(kind) else 0
             found.append(Coincidence(objective, max(chance, recurring)))
     return found

@@ -1,13 +1,14 @@
 """Telling that validation and test share rows. docs/refusals.md gives the reasoning."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from evallog.metrics.curves import like_ranks, occur_once
 from evallog.metrics.tails import binomial_at_least, fisher_lower, poisson_at_most
 from evallog.predictions import Codes, Floats, Predictions
+from evallog.protocol.closeness import Sample, closeness, is_smooth
 from evallog.protocol.identity import order_tells
 from evallog.wording import counted, percent
 
@@ -15,13 +16,22 @@ REFUSED_SHARE = 0.05
 _BEYOND_CHANCE = 1e-9
 _WORTH_A_WARNING = 1e-4
 _LABELS_AGREE = 1e-4
+_SAME_CASES = 1e-6
 _NEIGHBOURS = 50
+_FLOAT32 = 16
 _ALL_DECIMALS = 17
+# The share of the upper half of the scores that stays there, at a correlation of 0.95.
+_JITTERED = 0.9
+# The share of the rare class whose labels may differ in what are still the same rows.
+_RELABELLED = 0.05
+# With fewer different scores, a split that was stratified by the features is as close as a copy.
+_BINS_TO_REFUSE = 50
 
 
 @dataclass(frozen=True)
 class Overlap:
-    # ids, copy or scores; recurring for ids whose rows differ; order for rows scored twice.
+    # ids, labels (ids whose scores differ), copy, scores or alike (a copy in another form);
+    # recurring for ids whose labels differ; order for rows scored twice.
     evidence: str
     rows: int
     # The largest share that they are of the rows, or of the positives, of either split.
@@ -40,6 +50,17 @@ def describe_overlap(overlap: Overlap) -> str:
         return (
             f"{counted(overlap.rows, 'id')} of validation recur in test with other labels or "
             "scores, as machines or customers do over time."
+        )
+    if overlap.evidence == "labels":
+        return (
+            f"Validation and test share {counted(overlap.rows, 'id')}, and with them their labels. "
+            "If these are machines or customers seen again in a later period, add the period to "
+            "the id with a second --id-col."
+        )
+    if overlap.evidence == "alike":
+        return (
+            "The scores of validation and test are closer than those of two samples ever are: "
+            f"about {counted(overlap.rows, 'row')} seem to be in both, in another form."
         )
     if overlap.evidence == "order":
         return (
@@ -80,6 +101,17 @@ class _Rows:
             scores = np.repeat(scores, np.minimum(self.split.counts[chosen], 3).astype(np.intp))
         return np.sort(scores)
 
+    def sample(self, label: int | None = None) -> Sample:
+        """Whole weights count as rows, since a table of counts can be passed as either."""
+        weights = self.split.weights
+        whole = weights is not None and (weights == weights.round()).all()
+        times = self.split.mass if whole else self.split.counts
+        if times is None:
+            return Sample(self.ascending(label))
+        chosen = np.flatnonzero((times > 0) & (label is None or self.labels == label))
+        chosen = chosen[np.argsort(self.values[chosen])]
+        return Sample(self.values[chosen], np.append(0, np.cumsum(times[chosen])))
+
     def labels_by_score(self) -> tuple[Floats, Codes]:
         live = slice(None) if self.split.counts is None else self.split.counts > 0
         order = np.argsort(self.values[live])
@@ -104,15 +136,31 @@ class Check:
         return not self.by_ids and (any(self.ranks) or not fine)
 
     def run(self) -> Overlap | None:
+        rounded = self._at_one_precision()
+        copies = [self._as_copy] if rounded is self else [self._as_copy, rounded._as_copy]
         found = []
-        for method in (self._by_ids, self._as_copy, self._by_scores, self._by_order):
+        for method in (self._by_ids, *copies, rounded._by_scores, rounded._by_closeness):
             if overlap := method():
                 if overlap.refused:
                     return overlap
                 found.append(overlap)
                 if overlap.evidence == "ids":
-                    break
-        return found[0] if found else None
+                    return overlap
+        found += filter(None, [self._by_order()])
+        return max(found, key=lambda each: (each.refused, each.evidence == "alike"), default=None)
+
+    def _at_one_precision(self) -> "Check":
+        """With the finer split rounded as the coarser one was, so that a row equals its copy."""
+        precisions = {_precision(side.values) for side in self.sides}
+        if len(precisions) == 1 or not all(side.scored for side in self.sides):
+            return self
+        validation, test = (
+            replace(side.split, scores=_saved_with(side.values, min(precisions)), class_scores=None)
+            for side in self.sides
+        )
+        rounded = Check(validation, test)
+        rounded.ranks = self.ranks
+        return rounded
 
     def _share(self, rows: float, rare_rows: float) -> float:
         fewest_rare = max(min(side.by_class[self.rare] for side in self.sides), 1)
@@ -139,7 +187,19 @@ class Check:
                 return None
         counts = np.ones(len(here)) if first.split.counts is None else first.split.counts[here]
         share = self._share(counts.sum(), counts[labels == self.rare].sum())
-        return Overlap("ids" if same else "recurring", int(counts.sum()), share, bool(same))
+        evidence = "ids" if same else "recurring"
+        if not same and self._labels_agree(labels, second.labels[there]):
+            evidence = "labels"
+        return Overlap(evidence, int(counts.sum()), share, evidence != "recurring")
+
+    def _labels_agree(self, ours: Codes, theirs: Codes) -> bool:
+        """Nearly all, and beyond chance. Most machines are healthy in any two periods."""
+        usual = self.sides[1].by_class.argmax() if len(self.sides[1].by_class) > 2 else 0
+        first, second = ours != usual, theirs != usual
+        both, size, other_size = (int(each.sum()) for each in (first & second, first, second))
+        if np.count_nonzero(ours != theirs) > max(1, _RELABELLED * min(size, len(ours) - size)):
+            return False
+        return fisher_lower(other_size - both, len(ours) - size, both, size) < _SAME_CASES
 
     def _as_copy(self) -> Overlap | None:
         first, second = self.sides
@@ -153,7 +213,7 @@ class Check:
             if not written_out or not _rounded_copy(first, second):
                 return None
             # The digits that were not compared are no evidence.
-            cells = _cells(first, min(_decimals(first.values), _decimals(second.values), 5))
+            cells = _cells(first, min(_precision(first.values), _precision(second.values), 5))
         sizes, total = cells[2], first.split.rows
         if all(self.ranks):
             # Ranks always coincide, so only the labels along them can speak.
@@ -202,31 +262,65 @@ class Check:
             return None
         rows = max(each.excess for each in suspects)
         share = self._share(rows, rare.excess)
-        return Overlap("scores", round(rows), share, chance < _BEYOND_CHANCE)
+        # Healthy machines may keep their score from one period to the next, under any id.
+        steady = self.by_ids and rare.excess < 2
+        return Overlap("scores", round(rows), share, chance < _BEYOND_CHANCE and not steady)
+
+    def _by_closeness(self) -> Overlap | None:
+        if all(self.ranks) or not all(side.scored for side in self.sides):
+            return None
+        first, second = (side.sample() for side in self.sides)
+        found = closeness(first, second, 10)
+        if found.log_chance >= math.log(_BEYOND_CHANCE) or is_smooth(first) or is_smooth(second):
+            return None
+        # Healthy machines may score alike from month to month, but those that fail are others.
+        first, second = (side.sample(self.rare) for side in self.sides)
+        rows = round(found.shared_rows)
+        if closeness(first, second, 4).log_chance >= math.log(0.01):
+            return Overlap("scores", rows, self._share(rows, 0), False)
+        return Overlap("alike", rows, self._share(rows, 0), found.bins >= _BINS_TO_REFUSE)
 
     def _by_order(self) -> Overlap | None:
         """The same rows under another seed or calibration, where there are no ids to say so."""
         first, second = self.sides
-        in_file_order = all(s.split.ids is None and s.scored for s in self.sides)
-        labels = second.labels
-        if not (in_file_order and np.array_equal(first.labels, labels) and order_tells(labels)):
+        ours, theirs, labels = first.split.ids, second.split.ids, second.labels
+        numbered = first.split.positional and np.array_equal(ours, theirs)  # type: ignore[arg-type]
+        in_file_order = ours is None and theirs is None and order_tells(labels)
+        comparable = first.scored and second.scored and len(first.labels) == len(labels)
+        if not (comparable and (numbered or in_file_order)):
             return None
-        commonest = labels == second.by_class.argmax()
-        ours, theirs = (s.values[commonest] > np.median(s.values[commonest]) for s in self.sides)
-        both, high, other_high = (int(each.sum()) for each in (ours & theirs, ours, theirs))
-        chance = fisher_lower(other_high - both, len(ours) - high, both, high)
-        return Overlap("order", len(labels), 1.0, False) if chance < _BEYOND_CHANCE else None
+        if not self._labels_agree(first.labels, labels):
+            return None
+        commonest = (labels == second.by_class.argmax()) & (first.labels == labels)
+        scores = [side.values[commonest] for side in self.sides]
+        high, other_high = (each > np.median(each) for each in scores)
+        both, size, other_size = (int(each.sum()) for each in (high & other_high, high, other_high))
+        if fisher_lower(other_size - both, len(high) - size, both, size) >= _BEYOND_CHANCE:
+            return None
+        jittered = bool(both >= _JITTERED * max(size, other_size))
+        if in_file_order:
+            return Overlap("order", len(labels), 1.0, jittered)
+        # Row numbers hide the file's order, and two files that are sorted alike agree too.
+        sorted_alike = (np.diff(scores[1][np.lexsort(scores[::-1])]) >= 0).all()
+        return Overlap("alike", len(labels), 1.0, False) if jittered and not sorted_alike else None
 
 
-def _decimals(scores: Floats) -> int:
-    """To how many places the scores were rounded, or _ALL_DECIMALS."""
+def _precision(scores: Floats) -> int:
+    """To how many places the scores were rounded; else _FLOAT32 or _ALL_DECIMALS."""
     some = scores[:: len(scores) // 1000 + 1]
-    return next((d for d in range(2, 10) if (some.round(d) == some).all()), _ALL_DECIMALS)
+    forms = [*range(2, 10), _FLOAT32]
+    return next((each for each in forms if (_saved_with(some, each) == some).all()), _ALL_DECIMALS)
+
+
+def _saved_with(scores: Floats, precision: int) -> Floats:
+    with np.errstate(over="ignore", invalid="ignore"):
+        saved = scores.astype(np.float32) if precision == _FLOAT32 else scores.round(precision)
+    return np.where(np.isfinite(saved), saved, scores)
 
 
 def _same_scores(ours: Floats, theirs: Floats) -> bool:
     """Equal, or so but for one of them being saved as float32 or with fewer digits."""
-    fewer, more = sorted(map(_decimals, (ours, theirs)))
+    fewer, more = sorted(map(_precision, (ours, theirs)))
     rounding = 0.51 * 10.0**-fewer if fewer < more else 0.0
     return bool(np.allclose(ours, theirs, rtol=6e-6, atol=rounding))
 

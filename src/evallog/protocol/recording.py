@@ -10,7 +10,7 @@ from evallog.errors import InputError, Refused
 from evallog.protocol import planning
 from evallog.protocol.drafts import Draft, draft_from_numbers, identity_of
 from evallog.protocol.submission import Submission
-from evallog.records import Json, PlanVersion, RunRecord, Terms, last_change
+from evallog.records import DataSet, Json, PlanVersion, RunRecord, Terms, last_change
 from evallog.store.database import Database, NoLogYet
 from evallog.store.reader import Reader
 from evallog.store.writer import Writer
@@ -63,10 +63,15 @@ def commit(
         # A repeated import must not bring back what was retracted.
         if (not retracted or run.origin) and (first := writer.run(run_id)):
             return first, False
-    if run.test and run.test.scores and run.evidence == "declared":
-        same_scores = writer.runs_with_scores(run.test.scores)
-        submission.attempt.check_retry(run, same_scores, writer.retractions(run.experiment))
-    submission.attempt.check_evidence(run, terms)
+    if run.test and run.test.scores:
+        plans, withdrawn = writer.plans(run.experiment), writer.retractions(run.experiment)
+        standing = [
+            each
+            for each in writer.runs_with_scores(run.test.scores)
+            if each.experiment == run.experiment and each.id not in withdrawn
+        ]
+        submission.attempt.check_retry(run, standing, plans)
+    submission.attempt.check_evidence(run, terms, draft.doubt)
     if run.threshold_from:
         _check_lender(writer, run.threshold_from, submission, terms)
     for digest, data in draft.files.items():
@@ -121,7 +126,7 @@ class Recording:
         if not plan.entry:
             writer.append("plan", plan.experiment, plan.to_facts())
         run = replace(draft.run, beta_rationale=plan.rationale, git=git)
-        return commit(writer, self.submission, Draft(run, draft.files), plan.terms)
+        return commit(writer, self.submission, replace(draft, run=run), plan.terms)
 
     def _look_up(self) -> tuple[PlanVersion, "Lender | None"]:
         try:
@@ -161,7 +166,16 @@ class Recording:
         from evallog.store.kept import Loader
 
         run = _check_lender(reader, self.submission.threshold_from, self.submission, terms)
-        return Lender(run, Loader(reader)(run.validation))
+        chain, ours = [run], self.submission.params
+        while (source := chain[-1].threshold_from) and (earlier := reader.run(source)):
+            chain.append(earlier)
+        other = {name for each in chain for name in each.other_params(ours)}
+        return Lender(run, Loader(reader)(run.validation), sorted(other))
+
+    def _sets_on_record(self) -> list[DataSet]:
+        with suppress(NoLogYet), self.database.read() as reader:
+            return reader.data_sets()
+        return []
 
     def _drafter(self, lender: "Lender | None") -> Callable[[PlanVersion], Draft]:
         if self.submission.basis != "files":
@@ -169,7 +183,7 @@ class Recording:
         # Arrow is imported only where there are files to read.
         from evallog.protocol.from_files import Evaluation
 
-        return Evaluation(self.submission, lender).draft
+        return Evaluation(self.submission, lender, self._sets_on_record).draft
 
 
 def _check_lender(

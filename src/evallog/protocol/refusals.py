@@ -3,12 +3,13 @@
 No message here may hold a test metric or the test optimum.
 """
 
+import math
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evallog.errors import Refused
-from evallog.records import DEFAULT_THRESHOLD, RunRecord, Terms
+from evallog.records import DEFAULT_THRESHOLD, PlanVersion, RunRecord, Terms
 from evallog.wording import quoted
 
 
@@ -49,30 +50,51 @@ class Attempt:
         )
 
     def check_retry(
-        self, run: RunRecord, same_scores: Sequence[RunRecord], retracted: Collection[str]
+        self, run: RunRecord, same_scores: Sequence[RunRecord], plans: Sequence[PlanVersion]
     ) -> None:
-        if run.evidence != "declared" or run.threshold in (None, DEFAULT_THRESHOLD):
+        """One set of test scores gets one tuned threshold. A verified one may follow a declared."""
+        if run.threshold in (None, DEFAULT_THRESHOLD):
             return
-        standing = [
-            each
-            for each in same_scores
-            if each.experiment == run.experiment and each.id not in retracted
-        ]
-        thresholds = {each.threshold for each in standing}
-        if standing and run.threshold not in thresholds:
-            raise self.refuse(
-                "threshold-retried",
-                f"These test scores are on record as run {standing[0].id} (model "
-                f"{quoted(standing[0].model)}) with another threshold. Trying thresholds on test "
-                "is tuning on test.",
-                f"If that run was a mistake, `evallog retract {standing[0].id} --reason WHY`; the "
-                "audit will still show the retry. Otherwise choose the threshold on validation:",
-            )
+        if run.evidence == "verified":
+            terms = plans[run.plan_version - 1].terms
+            same_scores = [
+                each
+                for each in same_scores
+                if each.evidence == "verified"
+                and each.threshold is not None
+                and each.data.weights == run.data.weights
+                and plans[each.plan_version - 1].terms.tune_alike(terms)
+            ]
+        if not same_scores or any(_same_threshold(each, run) for each in same_scores):
+            return
+        first = same_scores[0]
+        raise self.refuse(
+            "threshold-retried",
+            f"These test scores are on record as run {first.id} (model {quoted(first.model)}) "
+            "with another threshold. Trying thresholds on test is tuning on test.",
+            f"If that run was a mistake, `evallog retract {first.id} --reason WHY`; the audit "
+            "will still show the retry. Otherwise "
+            + (
+                "keep that run, or measure the new threshold on fresh test rows:"
+                if first.evidence == "verified"
+                else "choose the threshold on validation:"
+            ),
+        )
 
-    def check_evidence(self, run: RunRecord, terms: Terms) -> None:
+    def check_evidence(self, run: RunRecord, terms: Terms, doubt: str | None) -> None:
         if terms.require_verified and run.evidence != "verified":
             raise self.refuse(
                 "unverified",
                 "The plan has --require-verified, and this threshold would only be declared.",
-                "Give the validation predictions and leave out --threshold:",
+                f"{doubt} Give this model's own scores on validation and test:"
+                if doubt
+                else "Give the validation predictions and leave out --threshold:",
             )
+
+
+def _same_threshold(first: RunRecord, second: RunRecord) -> bool:
+    """Or as near as a validation file that was saved again with fewer digits gives."""
+    if first.threshold is None or second.threshold is None:
+        return False
+    near = math.isclose(first.threshold, second.threshold, rel_tol=1e-5)
+    return first.threshold == second.threshold or (near and first.confusion == second.confusion)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evallog.metrics.cells import Cells, Value, holds
-from evallog.metrics.curves import Curve, distinct
+from evallog.metrics.curves import Curve, are_hard, distinct
 from evallog.metrics.tails import positives_needed, positives_to_catch
 from evallog.predictions import Floats, Mask, Predictions
 from evallog.records import Json, Terms, direction
@@ -31,13 +31,14 @@ def best_places(merit: Floats, allowed: Mask | None = None) -> Value:
     return np.flatnonzero(usable & (merit >= best - 4e-15 * abs(best)))
 
 
-def effective_positives(split: Predictions) -> int:
-    positive = split.labels == 1
+def effective_rows(split: Predictions, label: int = 1) -> int:
+    """How many unweighted rows would tell as much as those of this class (Kish)."""
+    chosen = split.labels == label
     mass, squares = split.mass, split.squares
     if mass is None or squares is None:
-        return int(positive.sum())
-    total = mass[positive].sum()
-    return max(1, int(total * (total / squares[positive].sum()) * (1 + 1e-12)))
+        return int(chosen.sum())
+    total = mass[chosen].sum()
+    return max(1, int(total * (total / squares[chosen].sum()) * (1 + 1e-12)))
 
 
 class Floors:
@@ -71,7 +72,7 @@ def plan_merit(cells: Cells, terms: Terms) -> Floats:
 
 
 def choose_threshold(split: Predictions, curve: Curve, terms: Terms) -> Choice:
-    floors = Floors(terms, effective_positives(split))
+    floors = Floors(terms, effective_rows(split))
     corners = curve.corners
     cells = curve.at(corners)
     allowed = floors.met(cells)
@@ -82,11 +83,12 @@ def choose_threshold(split: Predictions, curve: Curve, terms: Terms) -> Choice:
     facts = {
         "rows": split.rows,
         "support": plain(float(chosen.support)),
+        "smaller_class": min(effective_rows(split, label) for label in (0, 1)),
         "value": defined(chosen.metric(terms.metric, terms)),
         "precision": defined(chosen.precision),
         "recall": defined(chosen.recall),
         "floors_feasible": feasible,
-        "hard_scores": bool(np.isin(corners, (0, 1)).all() and np.isin(curve.scores, (0, 1)).all()),
+        "hard_scores": are_hard(curve.scores),
         "recall_required": defined(floors.bounds.get("min_recall")),
         "feasible_range": _feasible_range(curve, floors) if feasible and terms.floors else None,
     }

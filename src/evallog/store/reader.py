@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, Select, bindparam, exists, func, or_, select
 
 from evallog.errors import DatabaseError, InputError
-from evallog.records import Entry, Json, PlanVersion, RunRecord, Terms
+from evallog.records import DataSet, Entry, Json, PlanVersion, RunRecord, Terms
 from evallog.store.schema import (
     entries,
     plans,
@@ -136,6 +136,12 @@ class Reader:
             runs.c.scores_digest,
         )
         return self._runs(runs.c.entry.in_(firsts))
+
+    def data_sets(self) -> list[DataSet]:
+        """Each set that any run has used."""
+        firsts = select(func.min(runs.c.entry)).group_by(runs.c.test_set, runs.c.validation_set)
+        found = self._runs(runs.c.entry.in_(firsts))
+        return [each for run in found for each in (run.validation, run.test) if each]
 
     def sightings_under(self, experiment: str, versions: Collection[int]) -> list[RunRecord]:
         ours = (plans.c.experiment == experiment) & plans.c.version.in_(versions)
