@@ -6,7 +6,7 @@ import sys
 import pytest
 from helpers import ROOT
 
-from benchmarks.durability import faults, kills, races
+from benchmarks.durability import faults, files, kills, races
 from benchmarks.durability.harness import Site, warm_up
 from benchmarks.postgres import Postgres
 
@@ -54,6 +54,21 @@ def test_a_fault_gets_its_message_and_loses_nothing(site, fault):
 
 def test_a_disk_that_gives_out_in_mid_write(tmp_path):
     faults.file_size_limit(Site(tmp_path))
+
+
+@pytest.mark.parametrize("case", files.CASES, ids=name_of)
+def test_what_is_done_to_a_sqlite_file_loses_nothing(tmp_path, case):
+    case(Site(tmp_path), runs=4)
+
+
+def test_long_readers_give_way_and_keep_their_view(tmp_path):
+    files.long_readers(Site(tmp_path), rows=2000)
+
+
+def test_a_file_that_is_mounted_alone(tmp_path):
+    if not files.can_mount():
+        pytest.skip("this user cannot make a mount namespace")
+    files.mounted_alone(Site(tmp_path))
 
 
 def test_a_wrong_password(tmp_path, postgres):

@@ -186,11 +186,11 @@ def test_evallogs_own_connections_enforce_foreign_keys(any_log, db):
         writer.append("retraction", "faults", {"run_id": "absent", "reason": REASON})
 
 
-def test_a_new_sqlite_file_is_in_wal_mode_and_commits_are_flushed(log):
-    with Database().read() as reader:
+def test_a_new_sqlite_file_has_a_rollback_journal_and_commits_are_flushed(log):
+    with Database().write() as writer:
         pragmas = ("journal_mode", "synchronous")
-        found = [reader.connection.exec_driver_sql(f"PRAGMA {each}").scalar() for each in pragmas]
-    assert found == ["wal", 2]
+        found = [writer.connection.exec_driver_sql(f"PRAGMA {each}").scalar() for each in pragmas]
+    assert found == ["delete", 3]
 
 
 def test_only_the_needed_columns_are_kept_and_scores_exactly(any_log, db):

@@ -14,6 +14,7 @@ from helpers import COUNTS, REASON, ROOT, execute
 
 import evallog
 from benchmarks.durability.faults import obey_permissions
+from benchmarks.durability.files import into_wal_mode
 from benchmarks.durability.harness import Child, require_success, tell
 from benchmarks.postgres import database_name
 from evallog.store import database, schema
@@ -196,8 +197,9 @@ def test_writes_follow_a_file_that_was_deleted_or_replaced(log):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="gives up Linux capabilities")
-def test_a_reader_without_write_rights_sees_live_writes_or_is_told_to_retry(log, tmp_path):
+def test_a_reader_without_write_rights_of_a_wal_file_is_told_to_retry(log, tmp_path):
     path = tmp_path / "evallog.db"
+    into_wal_mode(path)
 
     def read():
         obey_permissions()

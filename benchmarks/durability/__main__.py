@@ -13,7 +13,7 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-from benchmarks.durability import faults, kills, races
+from benchmarks.durability import faults, files, kills, races
 from benchmarks.durability.harness import Site, warm_up
 from benchmarks.postgres import Postgres
 
@@ -30,6 +30,8 @@ def options():
     parser.add_argument("--kills", type=int, default=500, help="on each database")
     parser.add_argument("--rows", type=int, default=600_000, help="in a split of a large record")
     parser.add_argument("--small-disk", type=Path, help="a folder on a file system to fill")
+    parser.add_argument("--runs", type=int, default=100, help="by a writer beside copies and forks")
+    parser.add_argument("--network-disk", type=Path, help="a folder whose locks are not shared")
     given = parser.parse_args()
     if given.small_disk and shutil.disk_usage(given.small_disk).total > _SMALL_DISK_BYTES:
         parser.error("--small-disk is filled completely, so it must hold 256 MB or less")
@@ -46,6 +48,13 @@ def scenarios(database, given):
         yield fault.__name__, fault
     if database == "sqlite":
         yield "file size limit", faults.file_size_limit
+        for case in files.CASES:
+            yield case.__name__, partial(case, runs=given.runs)
+        yield "long readers", partial(files.long_readers, rows=given.rows)
+        if files.can_mount():
+            yield "mounted alone", files.mounted_alone
+        if given.network_disk:
+            yield "network disk", partial(files.network_disk, folder=given.network_disk.resolve())
     else:
         yield "wrong password", faults.wrong_password
         yield "server stopped", partial(faults.server_stopped, crashes=10)
@@ -70,7 +79,7 @@ def failures_on(database, given):
                 outcome = f"ok: {scenario(site)}"
             except Exception:
                 outcome, failures = f"FAILED\n{traceback.format_exc()}", failures + 1
-            print(f"{database:9}{name:20}{time.monotonic() - start:5.0f} s  {outcome}", flush=True)
+            print(f"{database:9}{name:24}{time.monotonic() - start:5.0f} s  {outcome}", flush=True)
     return failures
 
 

@@ -35,12 +35,12 @@ from evallog.store.database import Database
 
 _COUNTS = "record faults --model late --tp 7 --fp 4 --fn 3 --tn 486 --threshold-source fixed"
 RECORD = _COUNTS.split()
-_ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
 # A record of counts inserts an entry and a run, and commits.
 _STEPS = 3
 
 
-def _log_with_runs(site, db=None):
+def log_with_runs(site, db=None):
     db = site.planned_db(db)
     with evallog.connect(db) as log:
         return db, sorted([record_counts(log, 0).id, record_scores(log, 0, 500).id])
@@ -60,13 +60,13 @@ def _record_disturbed(db, step, disturb):
     return command(db, *RECORD, before=lambda: on_write_steps(lambda at: at == step and disturb()))
 
 
-def _require_failure(child, code, words):
+def require_failure(child, code, words):
     said = f"exit {child.code}: {child.err}"
     assert child.code == 4 and "Traceback" not in child.err and words in child.err, said
     assert json.loads(child.out)["error"]["code"] == code, child.out
 
 
-def _require_recovery(db, ids, words=RECORD):
+def require_recovery(db, ids, words=RECORD):
     """Nothing was lost or added, and the same command now works."""
     assert verified_ids(db) == ids
     again = command(db, *words)
@@ -76,14 +76,13 @@ def _require_recovery(db, ids, words=RECORD):
 
 def file_size_limit(site):
     """The disk gives out part of the way through a write, as under a quota."""
-    (db, ids), words = _log_with_runs(site), _record_files(site, 20_000)
+    (db, ids), words = log_with_runs(site), _record_files(site, 20_000)
     for size in (16_000, 100_000, 250_000):
         limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size))
         child = command(db, *words, before=limit)
-        code = "database-full" if size < 32_768 else "database-unusable"
-        _require_failure(child, code, "disk")
+        require_failure(child, "database-unusable", "disk")
         assert verified_ids(db) == ids
-    _require_recovery(db, ids, words)
+    require_recovery(db, ids, words)
     return "exit 4 at three limits; the repeat succeeds"
 
 
@@ -111,12 +110,12 @@ def full_disk(site, small_disk):
             shutil.chown(folder, site.server.data.stat().st_uid)
             site.server.execute(f"CREATE TABLESPACE small LOCATION '{folder}'")
             db = site.server.new_database("TABLESPACE small")
-        db, ids = _log_with_runs(site, db)
+        db, ids = log_with_runs(site, db)
         for spare in (0, 65_536, 600_000):
             with _filled(folder, spare):
-                _require_failure(command(db, *words), "database-full", "out of disk space")
+                require_failure(command(db, *words), "database-full", "out of disk space")
             assert verified_ids(db) == ids
-        _require_recovery(db, ids, words)
+        require_recovery(db, ids, words)
         site.discard(db)
     finally:
         shutil.rmtree(folder)
@@ -131,7 +130,7 @@ def obey_permissions():
 
 
 def _require_only_reads(db, ids, export, before=None):
-    _require_failure(command(db, *RECORD, before=before), "database-read-only", "is read-only")
+    require_failure(command(db, *RECORD, before=before), "database-read-only", "is read-only")
     readers = [["list"], ["verify"], ["show", ids[0]], ["sql", "SELECT 1"], ["export", export]]
     children = [command(db, *words, before=before) for words in readers]
     require_success(children)
@@ -139,7 +138,7 @@ def _require_only_reads(db, ids, export, before=None):
 
 
 def read_only(site):
-    (db, ids), export = _log_with_runs(site), site.folder / "copy.jsonl"
+    (db, ids), export = log_with_runs(site), site.folder / "copy.jsonl"
     if site.server:
         setting = f"ALTER DATABASE {database_name(db)} SET default_transaction_read_only ="
         site.server.execute(f"{setting} on")
@@ -154,7 +153,7 @@ def read_only(site):
             _require_only_reads(db, ids, export, obey_permissions)
             path.parent.chmod(0o755)
             assert list(path.parent.iterdir()) == [path] and path.read_bytes() == content
-    _require_recovery(db, ids)
+    require_recovery(db, ids)
     return "a write exits 4; list, show, verify, sql and export work"
 
 
@@ -168,7 +167,7 @@ def no_database(site):
         expected = "database-foreign", "is not a SQLite database"
     plan = ["plan", "faults", "--beta", 2, "--rationale", REASON]
     for words in (plan, RECORD, ["list"], ["db", "upgrade"]):
-        _require_failure(command(db, *words), *expected)
+        require_failure(command(db, *words), *expected)
     if not site.server:
         assert os.listdir(Path(db).parent) == ["log.db"] and Path(db).read_bytes() == content
     return "exit 4; nothing is touched"
@@ -184,13 +183,13 @@ def _record_until_cut_off(db, number):
 
 
 def server_stopped(site, crashes=1):
-    server, (db, ids) = site.server, _log_with_runs(site)
+    server, (db, ids) = site.server, log_with_runs(site)
     last = _STEPS - 1
     for step in sorted({last, site.rng.randrange(last)}):
         child = _record_disturbed(db, step, server.stop)
         server.start()
-        _require_failure(child, "database-unreachable", "Cannot reach")
-    _require_recovery(db, ids)
+        require_failure(child, "database-unreachable", "Cannot reach")
+    require_recovery(db, ids)
     acknowledged = set()
     for crash in range(crashes):
         writers = [Child(_record_until_cut_off, db, 3 * crash + n + 1) for n in range(3)]
@@ -211,12 +210,12 @@ def server_stopped(site, crashes=1):
 def wrong_password(site):
     role = site.server.new_role("right-horse")
     bare = site.server.new_database(user=role)
-    db, ids = _log_with_runs(site, bare.replace("@", ":right-horse@"))
+    db, ids = log_with_runs(site, bare.replace("@", ":right-horse@"))
     for wrong in (bare.replace("@", ":wrong-horse@"), f"{bare}&password=wrong-horse", bare):
         child = command(wrong, *RECORD)
-        _require_failure(child, "database-unreachable", "password")
+        require_failure(child, "database-unreachable", "password")
         assert "horse" not in child.out + child.err, child.err
-    _require_recovery(db, ids)
+    require_recovery(db, ids)
     return "exit 4; the password is not printed"
 
 
@@ -237,9 +236,9 @@ def _hold_lock(db):
 
 
 def ctrl_c(site):
-    db, ids = _log_with_runs(site)
+    db, ids = log_with_runs(site)
     children = [_record_disturbed(db, step, _interrupt) for step in range(_STEPS)]
-    children.append(command(db, "sql", _ENDLESS, before=_interrupt_soon))
+    children.append(command(db, "sql", ENDLESS, before=_interrupt_soon))
     holder = Child(_hold_lock, db)
     holder.await_speech()
     try:
@@ -249,12 +248,12 @@ def ctrl_c(site):
         holder.wait()
     for child in children:
         assert child.code == 130 and child.err.strip().startswith("Interrupted."), child.err
-    _require_recovery(db, ids)
+    require_recovery(db, ids)
     return "exit 130 at each step of a write, in a long query and while waiting for the lock"
 
 
 def closed_pipe(site):
-    db, ids = _log_with_runs(site)
+    db, ids = log_with_runs(site)
     for words in (["list"], RECORD):
         reading, writing = os.pipe()
         os.close(reading)

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy.exc import DBAPIError
 
 from evallog.errors import InputError
+from evallog.store import forks
 from evallog.store.engines import error_code, error_detail
 from evallog.store.reader import Reader
 
@@ -31,11 +32,11 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
 
 def run_query(reader: Reader, query: str) -> tuple[list[str], list[Any]]:
     driver: Any = reader.connection.connection.driver_connection
-    sqlite = isinstance(driver, sqlite3.Connection)
+    sqlite = reader.connection.dialect.name == "sqlite"
     if sqlite:
         driver.set_authorizer(_authorize)
-        # Gives Ctrl-C a chance during a long query.
-        driver.set_progress_handler(lambda: 0, 100_000)
+        # Gives Ctrl-C and a fork a chance during a long query.
+        driver.set_progress_handler(forks.let_through, 100_000)
     # On Postgres the transaction is read-only, and a named cursor takes one SELECT and no more.
     cursor = driver.cursor() if sqlite else driver.cursor("evallog_sql")
     try:

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
-from weakref import WeakSet, finalize
+from typing import TYPE_CHECKING, Any
+from weakref import finalize
 
 from sqlalchemy import Connection
 
@@ -16,6 +16,7 @@ from evallog.errors import DatabaseError
 from evallog.store import engines, schema
 from evallog.store.location import Target, locate
 from evallog.store.reader import Reader
+from evallog.store.server import log_elsewhere
 from evallog.store.writer import Writer
 from evallog.wording import listed
 
@@ -31,17 +32,6 @@ _TABLE_NAMES = {
 }
 # Alembic keeps the running migration in module globals.
 _ALEMBIC = threading.Lock()
-_FILE_LOGS: "WeakSet[Database]" = WeakSet()
-
-
-def _close_files() -> None:
-    """A child would believe it holds its parent's file locks, and could lose what it writes."""
-    for database in _FILE_LOGS.copy():
-        database.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_close_files)
 
 
 class NoLogYet(DatabaseError):
@@ -74,23 +64,19 @@ def _migrate(connection: Connection, config: "Config") -> None:
 class Database:
     def __init__(self, target: Target = None) -> None:
         self.location = locate(target)
-        self._engine = engines.make_engine(self.location)
-        self._process = os.getpid()
+        self._backend = engines.open_backend(self.location)
         self._has_tables = False
         self._inode: tuple[int, int] | None = None
-        if self.location.path:
-            _FILE_LOGS.add(self)
+        if self.location.sqlite:
             # A dropped log's connections would stay open until the next garbage collection.
-            finalize(self, self._engine.dispose)
+            finalize(self, self._backend.close)
 
     def __reduce__(self) -> tuple[type["Database"], tuple[Target]]:
         """Another process gets its own connections."""
         return Database, (self.location.url,)
 
     def close(self) -> None:
-        # A forked worker must neither use nor close its parent's connections.
-        self._engine.dispose(close=self._process == os.getpid())
-        self._process = os.getpid()
+        self._backend.close()
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
@@ -104,6 +90,9 @@ class Database:
         """One transaction. With `create`, a new log is made within it, so both land or neither."""
         if not create:
             self._require_file()
+            if self.location.path and not self._has_tables:
+                # A write changes the file's journal mode, so first make sure that it is ours.
+                self._require_current(self.revision())
         if not create or (self._file_is_there() and (self._has_tables or self.revision())):
             with self._current(write=True) as connection:
                 yield Writer(connection)
@@ -123,13 +112,12 @@ class Database:
     @contextmanager
     def migrating(self) -> Iterator[Connection]:
         """The write lock on a database that is new, or ours at any version that we know."""
-        if self.revision() is None and (path := self.location.path):
-            if not os.path.isdir(path.parent):
-                raise DatabaseError(f"Cannot create {path}: there is no folder {path.parent}.")
-            with self._connect() as connection:
-                if file := engines.file_of(connection):
-                    file.prepare_new_file()
+        path = self.location.path
+        if self.revision() is None and path and not os.path.isdir(path.parent):
+            raise DatabaseError(f"Cannot create {path}: there is no folder {path.parent}.")
         with self._transaction(write=True) as connection:
+            if self._revision(connection) is None:
+                self._require_no_other(connection)
             yield connection
 
     def upgrade(self) -> tuple[str | None, str]:
@@ -149,9 +137,11 @@ class Database:
     def give_back_space(self) -> None:
         """Postgres reuses freed space by itself; a SQLite file has to be told to shrink."""
         try:
-            with self._connect() as connection:
-                if file := engines.file_of(connection):
-                    file.give_back_space()
+            if self.location.path:
+                with self._transaction(write=True) as connection:
+                    driver: Any = connection.connection.driver_connection
+                    # Only a script runs this to its end, and a script first commits.
+                    driver.executescript("BEGIN IMMEDIATE; PRAGMA incremental_vacuum")
         except DatabaseError as error:
             # The prune itself has landed, and later writes reuse the space.
             messages.warning("The file was not shrunk (%s). Repeat `prune` later.", error.code)
@@ -180,21 +170,15 @@ class Database:
             self._require_current(None)
 
     @contextmanager
-    def _connect(self) -> Iterator[Connection]:
-        if self._process != os.getpid():
-            self.close()
-        with engines.explained(self.location), self._engine.begin() as connection:
-            yield connection
-
-    @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Connection]:
-        with self._connect() as connection, engines.begun(connection, write=write):
+        with engines.explained(self.location), self._backend.transaction(write=write) as connection:
             yield connection
 
     @contextmanager
     def _current(self, *, write: bool) -> Iterator[Connection]:
         with self._transaction(write=write) as connection:
-            self._require_current(self._revision(connection))
+            revision = self._revision(connection)
+            self._require_current(revision, "" if revision else log_elsewhere(connection)[0])
             self._has_tables = True
             yield connection
 
@@ -223,11 +207,23 @@ class Database:
                 "database-foreign",
             )
 
-    def _require_current(self, revision: str | None) -> None:
+    def _require_no_other(self, connection: Connection) -> None:
+        """Two logs in one database would each miss the other's runs."""
+        advice, probably_meant = log_elsewhere(connection)
+        if probably_meant:
+            raise DatabaseError(
+                f"No second log was made at {self.location}.{advice} To make one, name another "
+                "schema in the same way.",
+                "database-ambiguous",
+            )
+        if advice:
+            messages.warning("This makes a second log in %s.%s", self.location, advice)
+
+    def _require_current(self, revision: str | None, advice: str = "") -> None:
         if revision is None:
             raise NoLogYet(
                 f"There is no log at {self.location} yet. Start one with `evallog plan`, or name "
-                "another with --db or EVALLOG_DB."
+                f"another with --db or EVALLOG_DB.{advice}"
             )
         if revision != schema.REVISIONS[-1]:
             raise DatabaseError(
