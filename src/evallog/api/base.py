@@ -12,6 +12,7 @@ from evallog.errors import InputError
 from evallog.records import Json, RunRecord
 from evallog.store.database import Database
 from evallog.store.location import Target
+from evallog.store.places import SIDE_FILES, database_behind
 from evallog.store.reader import Reader
 
 _OTHER_FORMATS = (".csv", ".docx", ".parquet", ".pdf", ".png", ".pptx", ".tsv", ".xlsx", ".zip")
@@ -43,9 +44,20 @@ class Base:
 
     def _output_path(self, file: PathLike, written_as: str) -> Path:
         path, own = Path(os.path.expanduser(file)), self._database.location.path
-        ours = [os.path.realpath(f"{own}{ending}") for ending in ("", "-wal", "-shm")]
-        if own and os.path.realpath(path) in ours:
+        ours = [f"{os.path.realpath(own)}{ending}" for ending in ("", *SIDE_FILES)] if own else []
+        if os.path.realpath(path) in ours:
             raise InputError(f"{path} is the log itself. Name another file.")
+        try:
+            database = database_behind(path)
+        except OSError as error:
+            raise InputError(
+                f"Cannot tell whether {path} belongs to a database: {error.strerror}. "
+                "Name another file."
+            ) from None
+        if database:
+            raise InputError(
+                f"Writing {path} would damage the SQLite database {database}. Name another file."
+            )
         if path.suffix.lower() in _OTHER_FORMATS:
             raise InputError(f"{path} would not be a {path.suffix} file: {written_as}")
         return path

@@ -1,0 +1,178 @@
+"""Where a log may be written, which one is meant, and which files an output may replace."""
+
+import os
+import shutil
+import sqlite3
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from helpers import COUNTS, REASON, execute
+
+import evallog
+from benchmarks.durability.files import into_wal_mode
+from benchmarks.postgres import database_name
+from evallog.store.database import Database
+from evallog.store.places import hazard, mount_of
+
+PLAN = ["plan", "faults", "--beta", "2", "--rationale", REASON]
+
+
+def problem_on(mount):
+    mount = mount.replace("POINT", r"/my\040home")
+    Path("mounts").write_text(
+        "/dev/sda1 / ext4 rw 0 0\n"
+        "auto /my\\040home autofs rw 0 0\n"
+        f"{mount} 0 0\n"
+        "server:/ /my\\040home/a nfs rw,nolock 0 0\n"
+    )
+    path = "/my home/ann/evallog.db"
+    return hazard(path, mount_of(path, "mounts"))
+
+
+@pytest.mark.parametrize(
+    ("mount", "words"),
+    [
+        ("server:/ POINT nfs rw,vers=3,nolock,local_lock=all", "nfs, mounted with nolock"),
+        ("server:/ POINT nfs4 rw,local_lock=posix", "nfs4, mounted with local_lock=posix"),
+        ("mds:/fs POINT lustre rw,localflock", "lustre, mounted with localflock"),
+        ("mds:/fs POINT lustre rw,lazystatfs", "lustre, mounted without flock"),
+        ("//server/share POINT cifs rw,nobrl", "cifs, mounted with nobrl"),
+        ("server: POINT fuse.sshfs rw", "sshfs"),
+        ("mountpoint-s3 POINT fuse rw", "mountpoint-s3"),
+    ],
+)
+def test_a_disk_whose_locks_are_not_shared_is_named(mount, words, monkeypatch):
+    error = problem_on(mount)
+    assert error.code == "database-unsafe" and f"is on /my home ({words})" in error.message
+    monkeypatch.setenv("EVALLOG_ONE_MACHINE", "1")
+    assert problem_on(mount) is None
+
+
+@pytest.mark.parametrize(
+    "mount",
+    [
+        "server:/ POINT nfs4 rw,local_lock=none",
+        "server:/ POINT nfs rw,local_lock=flock",
+        "mds:/fs POINT lustre rw,flock",
+        "overlay POINT overlay rw",
+    ],
+)
+def test_a_disk_with_sound_locks_is_accepted(mount):
+    assert problem_on(mount) is None and hazard("/a.db", mount_of("/a.db", "absent")) is None
+
+
+def test_a_wal_file_is_changed_only_by_a_write_to_a_log(log, cli):
+    execute("theirs.db", "CREATE TABLE notes (text TEXT)")
+    for name in ("evallog.db", "theirs.db"):
+        into_wal_mode(name)
+    before = {name: Path(name).read_bytes() for name in os.listdir()}
+    cli("verify")
+    cli("retract", "abc", "--reason", REASON, "--db", "theirs.db", expect=4)
+    assert {name: Path(name).read_bytes() for name in os.listdir()} == before
+
+
+def test_an_open_log_follows_a_backup_that_is_copied_over_it(log):
+    shutil.copy("evallog.db", "other.db")
+    log.record("faults", model="replaced", **COUNTS)
+    evallog.connect("other.db").record("faults", model="restored", **COUNTS)
+    shutil.copyfile("other.db", "evallog.db")
+    log.record("faults", model="next", **COUNTS)
+    assert sorted(log.runs().model) == ["next", "restored"] and log.verify().ok
+
+
+def test_a_write_that_a_reader_held_up_leaves_nothing_behind(log, monkeypatch):
+    monkeypatch.setenv("EVALLOG_LOCK_TIMEOUT", "0.05")
+    with evallog.connect() as impatient, closing(sqlite3.connect("evallog.db")) as other:
+        other.executescript("BEGIN; SELECT * FROM runs")
+        with pytest.raises(evallog.DatabaseError, match="locked by a reader"):
+            impatient.record("faults", model="a", **COUNTS)
+        other.rollback()
+        assert os.listdir() == ["evallog.db"]
+        impatient.record("faults", model="b", **COUNTS)
+    assert list(log.runs().model) == ["b"]
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts open files")
+def test_a_closed_log_leaves_no_open_file_and_no_thread(log, tmp_path):
+    threads = set(threading.enumerate())
+    with Database().read():
+        log.record("faults", model="m", **COUNTS)
+    log.close()
+    files = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
+    assert not [each for each in files if each.startswith(str(tmp_path)) or "etilqs" in each]
+    assert set(threading.enumerate()) <= threads
+
+
+@pytest.mark.parametrize("command", [["export"], ["report", "faults", "--output"]])
+def test_an_output_never_replaces_a_database_or_its_side_files(log, cli, command):
+    cli(*PLAN, "--db", "other.db")
+    execute("theirs", "CREATE TABLE notes (text TEXT)")
+    os.symlink("other.db", "link.html")
+    os.symlink("other.db-wal", "side.html")
+    os.link("theirs", "hard.html")
+    before = {name: Path(name).read_bytes() for name in ("evallog.db", "other.db", "theirs")}
+    sides = [f"{name}{ending}" for name in before for ending in ("-wal", "-shm", "-journal")]
+    for name in (*before, *sides, "link.html", "side.html", "hard.html"):
+        assert "Name another file" in cli(*command, name, expect=2).err, name
+    assert before == {name: Path(name).read_bytes() for name in before}
+    for name in ("out", "out", "out-wal", "new.db", "new.db"):
+        cli(*command, name)
+
+
+def schemas_with_a_log(log):
+    query = "SELECT schemaname AS name FROM pg_tables WHERE tablename = 'entries' ORDER BY 1"
+    return [row["name"] for row in log.sql_rows(query)[1]]
+
+
+@pytest.fixture
+def team(postgres):
+    """The administrator's URL of a new database, the role of a job, and that role's URL."""
+    db, role = postgres.new_database(), postgres.new_role("secret")
+    return db, role, db.replace(db[: db.index("@")], f"postgresql://{role}:secret")
+
+
+def grant(db, role, schema):
+    execute(
+        db,
+        f"GRANT USAGE ON SCHEMA {schema} TO {role}",
+        f"GRANT SELECT, INSERT ON ALL TABLES IN SCHEMA {schema} TO {role}",
+    )
+
+
+def test_a_role_with_a_schema_of_its_own_uses_the_log_on_its_path(team, cli):
+    db, role, theirs = team
+    cli(*PLAN, "--db", db)
+    grant(db, role, "public")
+    execute(db, f"CREATE SCHEMA AUTHORIZATION {role}")
+    execute(theirs, "CREATE TABLE runs (note TEXT)", "CREATE TABLE notes (note TEXT)")
+    assert "Created" not in cli("plan", "other", *PLAN[2:], "--db", theirs).err
+    with evallog.connect(theirs) as job, evallog.connect(db) as admin:
+        run = job.record("faults", model="m", **COUNTS)
+        assert list(job.runs().id) == list(admin.runs().id) == [run.id]
+        assert job.verify().to_dict() == admin.verify().to_dict() and job.verify().ok
+        assert schemas_with_a_log(job) == ["public"] and job.sql("SELECT * FROM notes").empty
+
+
+def test_a_log_in_one_roles_schema_is_not_doubled_by_another(team, cli):
+    db, role, theirs = team
+    execute(db, f"CREATE SCHEMA AUTHORIZATION {role}")
+    cli(*PLAN, "--db", theirs)
+    way_on = f"options=-csearch_path={role}"
+    assert way_on in cli("verify", "--db", db, expect=4).err
+    for words in (PLAN, ["db", "upgrade"]):
+        error = cli(*words, "--db", db, "--json", expect=4).json["error"]
+        assert error["code"] == "database-ambiguous" and way_on in error["message"]
+    assert cli("verify", "--db", f"{db}&{way_on}", "--json").json["entries"] == 1
+    assert "a second log" in cli(*PLAN, "--db", f"{db}&options=-csearch_path=public").err
+    assert schemas_with_a_log(evallog.connect(db)) == sorted([role, "public"])
+
+
+def test_a_role_that_cannot_read_the_other_log_gets_its_own_and_is_told(team, cli):
+    db, role, theirs = team
+    execute(db, 'CREATE SCHEMA "Team A"', f"CREATE SCHEMA AUTHORIZATION {role}")
+    execute(db, f'ALTER DATABASE {database_name(db)} SET search_path = "$user", "Team A"')
+    cli(*PLAN, "--db", db)
+    assert 'The schema "Team A" has a log' in cli(*PLAN, "--db", theirs).err
+    assert cli("verify", "--db", db, "--json").json["ok"]
