@@ -6,8 +6,9 @@ import textwrap
 from pathlib import Path
 
 import evallog
-from evallog.cli.app import GROUPS, build
-from evallog.cli.command import COMMANDS
+import evallog.cli.app
+from evallog.cli.command import COMMANDS, OUTPUT
+from evallog.cli.parsing import GROUPS
 from evallog.inputs.options import FileKeywords
 
 GENERATED = "<!-- Written by make_reference.py. Change the code, then run that. -->"
@@ -43,25 +44,17 @@ yes and no in any case. Anything else but `None` is an `InputError`.
 
 
 def command_section(name, command):
-    lines = [f"## `{name}`", inspect.cleandoc(command.help), f"```sh\n{command.epilog}\n```"]
-    rows = []
-    for each in command.params:
-        if each.name in ("db", "json", "csv", "md"):
-            continue
-        words = [] if each.param_type_name == "argument" else [", ".join(each.opts)]
-        usage = " ".join([*words, each.metavar or ""]).strip().replace("|", "\\|")
-        required = " Required." if each.required and words else ""
-        rows.append(f"| `{usage}` | {each.help}{required} |")
+    lines = [f"## `{name}`", inspect.getdoc(command.action), f"```sh\n{command.example}\n```"]
+    takes = [(each.usage, each.help) for each in command.arguments]
+    takes += [(each.usage, each.description) for each in command.options if each not in OUTPUT]
+    rows = ["| `{}` | {} |".format(usage.replace("|", "\\|"), text) for usage, text in takes]
     return [*lines, "\n".join(["| Takes | Meaning |", "| --- | --- |", *rows])] if rows else lines
 
 
 def commands_page():
-    root, parts = build(), [COMMANDS_INTRO.strip()]
+    parts = [COMMANDS_INTRO.strip()]
     for name in sorted(COMMANDS, key=lambda name: GROUPS.index(COMMANDS[name].group)):
-        command = root
-        for word in name.split():
-            command = command.commands[word]
-        parts += command_section(name, command)
+        parts += command_section(name, COMMANDS[name])
     return parts
 
 

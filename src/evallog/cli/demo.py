@@ -1,16 +1,14 @@
 """A tour of evallog on simulated data. Every command that it shows, it runs."""
 
 import io
-import logging
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from collections.abc import Callable
+from contextlib import nullcontext, redirect_stdout
 from itertools import count
 from pathlib import Path
 
 from evallog.api import connect
-from evallog.cli.app import run
 from evallog.cli.demo_data import MODELS, SEEDS, simulated_week, write_split
 from evallog.cli.terminal import command_text, terminal_text
 from evallog.errors import Error, InputError, Refused
@@ -35,23 +33,12 @@ def empty_folder(wanted: Path) -> Path:
     return folder
 
 
-@contextmanager
-def _own_messages() -> Iterator[None]:
-    """Each command shows the library's messages itself; the demo must not repeat them."""
-    logger = logging.getLogger("evallog")
-    handlers, logger.handlers = logger.handlers, []
-    try:
-        yield
-    finally:
-        logger.handlers = handlers
-
-
 class Tour:
-    def __init__(self, folder: Path, *, aloud: bool) -> None:
+    def __init__(self, folder: Path, run: Callable[[list[str]], int], *, aloud: bool) -> None:
         self.database, self.report = folder / "demo.db", folder / "report.html"
         self.validation, self.test = folder / "validation.csv", folder / "test.csv"
         self.commands: list[Json] = []
-        self._aloud = aloud
+        self._run_command, self._aloud = run, aloud
         self._chapters = count(1)
 
     def _print(self, text: str) -> None:
@@ -69,8 +56,8 @@ class Tour:
         words = [*shlex.split(line), *map(str, more), "--db", str(self.database)]
         self._print("\n" + command_text(["evallog", *words]) + "\n" * (not quiet))
         hidden = quiet or not self._aloud
-        with _own_messages(), redirect_stdout(io.StringIO()) if hidden else nullcontext():
-            status = run(words)
+        with redirect_stdout(io.StringIO()) if hidden else nullcontext():
+            status = self._run_command(words)
         self.commands.append({"command": shlex.join(["evallog", *words]), "exit": status})
         if status != expect:
             stopped = Error(f"The demo stopped: `evallog {words[0]}` exited with {status}.")

@@ -1,56 +1,83 @@
 """The commands for those who approve a model."""
 
-from typing import Annotated
+import os
+import shlex
+from pathlib import Path
 
-from evallog.cli.command import AnyExperiment, Call, Reason, Text, argument, command, option
+from evallog.cli.command import ANY_EXPERIMENT, EXPERIMENT, REASON, Argument, Call, Option, command
+from evallog.cli.messages import say
+from evallog.report.blocks import Text
 
 _FOUND_SOMETHING = 1
 
 
-@command("audit", "Review", "evallog audit disk-faults --fail-on warning")
-def audit(
-    call: Call,
-    experiment: AnyExperiment = None,
-    fail_on: Annotated[
-        str, option("Options", "LEVEL", "Exit with 1 on an error (default), or on a warning too.")
-    ] = "error",
-) -> int:
+@command(
+    "report",
+    "Review",
+    "disk-faults -o report.html",
+    EXPERIMENT,
+    Option("-o, --output FILE", "HTML, or Markdown if it ends in .md.", required=True),
+)
+def report(call: Call) -> None:
+    """Write a page for those who approve a model."""
+    call.out.result(call.log.report(call.args[0], call.options["output"]))
+
+
+@command("demo", "Review", "", Option("--dir FOLDER", "For its files; by default ./evallog-demo."))
+def demo(call: Call) -> None:
+    """Take a tour on simulated data, in a log of its own.
+
+    It never writes to --db or EVALLOG_DB, and never replaces a file.
+    """
+    from evallog.cli.demo import EXPERIMENT, Tour, empty_folder
+
+    if call.db is not None:
+        say("The demo has a log of its own; --db is left alone. --dir says where it goes.")
+    out = call.out
+    folder = empty_folder(Path(os.path.expanduser(call.options.get("dir", "evallog-demo"))))
+    tour = Tour(folder, call.run, aloud=not (out.data_only or out.md))
+    tour.tell()
+    data = {"experiment": EXPERIMENT, "database": str(tour.database), "report": str(tour.report)}
+    onward = shlex.join(["evallog", "history", EXPERIMENT, "--db", str(tour.database)])
+    ending = Text(f"\nOpen {tour.report} in a browser, or go on from here:\n  {onward}", "strong")
+    out.show(lambda: data | {"commands": tour.commands}, lambda: [ending], lambda: tour.commands)
+
+
+@command(
+    "audit",
+    "Review",
+    "disk-faults --fail-on warning",
+    ANY_EXPERIMENT,
+    Option("--fail-on LEVEL", "Exit with 1 on an error (default), or on a warning too."),
+)
+def audit(call: Call) -> int:
     """Check whether the results can be trusted."""
-    result = call.log.audit(experiment, fail_on=fail_on)
+    result = call.log.audit(*call.args, **call.options)
     call.out.result(result)
     return 0 if result.ok else _FOUND_SOMETHING
 
 
-@command("waive", "Review", 'evallog waive 3f9a1c low-support --reason "No more faults exist yet."')
-def waive(
-    call: Call,
-    target: Annotated[str, argument("RUN_OR_EXPERIMENT", "What the finding is about.")],
-    rule: Annotated[str, argument("RULE", "The rule's name, as `audit` prints it.")],
-    reason: Reason,
-) -> None:
+@command(
+    "waive",
+    "Review",
+    '3f9a1c low-support --reason "No more faults exist yet."',
+    Argument("RUN_OR_EXPERIMENT", "What the finding is about."),
+    Argument("RULE", "The rule's name, as `audit` prints it."),
+    REASON,
+)
+def waive(call: Call) -> None:
     """Accept a finding. It stays visible, with who and why."""
-    call.out.result(call.log.waive(**call.options))
+    call.out.result(call.log.waive(*call.args, **call.options))
 
 
-@command("verify", "Review", "evallog verify --recompute")
-def verify(
-    call: Call,
-    head: Annotated[
-        Text,
-        option(
-            "Options", "DIGEST", "A head digest noted earlier, which must still be in the chain."
-        ),
-    ] = None,
-    recompute: Annotated[
-        bool,
-        option(
-            "Options",
-            None,
-            "Replay thresholds and metrics from the kept predictions.",
-            "--recompute",
-        ),
-    ] = False,
-) -> int:
+@command(
+    "verify",
+    "Review",
+    "--recompute",
+    Option("--head DIGEST", "A head digest noted earlier, which must still be in the chain."),
+    Option("--recompute", "Replay thresholds and metrics from the kept predictions."),
+)
+def verify(call: Call) -> int:
     """Check that nothing in the log was changed."""
     result = call.log.verify(**call.options)
     call.out.result(result)

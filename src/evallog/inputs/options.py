@@ -1,94 +1,125 @@
-"""How to read a file of predictions."""
+"""How to read a file of predictions. Each option is declared once, in `FileKeywords`."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self, TypedDict
+from types import SimpleNamespace
+from typing import Annotated, Any, NamedTuple, Self, TypedDict, get_args, get_type_hints
 
 from evallog.errors import InputError
 from evallog.values import boolean, several
 from evallog.wording import flag, quoted, suggestion
 
+COLUMNS = "Columns (found by their usual names if not given)"
+READING = "Reading files"
+BOTH_SPLITS = "From predictions"
+
+Names = str | Iterable[str] | None
+ByClass = Mapping[Any, str] | None
+
+
+class About(NamedTuple):
+    """An option's entry in `--help`."""
+
+    section: str
+    metavar: str
+    text: str
+    # Whether the command that a refusal suggests repeats it.
+    passed_on: bool = False
+
+
+def _column(text: str, *, passed_on: bool = True) -> About:
+    return About(COLUMNS, "NAME", text, passed_on)
+
 
 class FileKeywords(TypedDict, total=False):
-    """The file options, as keywords of `record` and `observe`."""
+    """The keywords of `record` and `observe`, their flags, and the attributes of `FileOptions`."""
 
-    label_col: str | None
-    score_col: str | None
-    prediction_col: str | None
-    id_col: str | Iterable[str] | None
-    group_col: str | Iterable[str] | None
-    positive: Any
-    weight_col: str | None
-    count_col: str | None
-    class_score: Mapping[Any, str] | None
-    score_is_confidence: bool
-    truth: Any
-    missing: str | Iterable[str] | None
-    drop_missing: bool
-    encoding: str | None
-    sheet: str | None
-    split_col: str | None
+    label_col: Annotated[str | None, _column("The true class.")]
+    score_col: Annotated[str | None, _column("The positive class's score.")]
+    prediction_col: Annotated[
+        str | None, _column("The predicted class; the run then goes by it.", passed_on=False)
+    ]
+    class_score: Annotated[ByClass, About(COLUMNS, "CLASS=COLUMN", "A score for each class.")]
+    id_col: Annotated[Names, _column("Identifies a row, alone or with others.")]
+    group_col: Annotated[Names, _column("Also measure each of its values.")]
+    positive: Annotated[
+        Any,
+        About(READING, "LABEL", "Needed unless labels are 0/1, -1/1, true/false or yes/no.", True),
+    ]
+    weight_col: Annotated[str | None, _column("Sampling weights, as after down-sampling.")]
+    count_col: Annotated[str | None, _column("How many rows each line stands for.")]
+    score_is_confidence: Annotated[
+        bool, About(READING, "", "The score is that of the predicted class.")
+    ]
+    truth: Annotated[Any, About(READING, "FILE", "Take the labels from this file, joined by id.")]
+    missing: Annotated[Names, About(READING, "TOKEN", "Stands for a missing value, such as NA.")]
+    drop_missing: Annotated[
+        bool, About(READING, "", "Leave out incomplete rows; the run keeps their number.")
+    ]
+    encoding: Annotated[
+        str | None, About(READING, "NAME", "Of text files, if not UTF-8: cp949, cp1252, utf-16.")
+    ]
+    sheet: Annotated[
+        str | None, About(READING, "NAME", "The sheet of a workbook that has several.")
+    ]
+    split_col: Annotated[
+        str | None, About(BOTH_SPLITS, "NAME", "Its column that says validation or test.")
+    ]
+
+
+# By keyword: its type, and its entry in `--help`.
+DECLARED: dict[str, tuple[Any, About]] = {
+    name: get_args(hint) for name, hint in get_type_hints(FileKeywords, include_extras=True).items()
+}
+_DEFAULTS = {
+    name: {Names: (), ByClass: {}, bool: False}.get(kind) for name, (kind, _) in DECLARED.items()
+} | {"encoding": "utf-8"}
 
 
 def with_booleans(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The same keywords, with those that are true or false read as such."""
-    return {
-        name: boolean(value, flag(name))
-        if FileKeywords.__annotations__.get(name) is bool
-        else value
-        for name, value in keywords.items()
-    }
+    flags = [name for name, (kind, _) in DECLARED.items() if kind is bool and name in keywords]
+    return {**keywords, **{name: boolean(keywords[name], flag(name)) for name in flags}}
 
 
-@dataclass(frozen=True, eq=False)
-class FileOptions:
-    label_col: str | None = None
-    score_col: str | None = None
-    prediction_col: str | None = None
-    id_col: tuple[str, ...] = ()
-    group_col: tuple[str, ...] = ()
-    positive: Any = None
-    weight_col: str | None = None
-    count_col: str | None = None
-    class_score: Mapping[Any, str] = field(default_factory=dict)
-    score_is_confidence: bool = False
-    truth: Any = None
-    missing: tuple[str, ...] = ()
-    drop_missing: bool = False
-    encoding: str = "utf-8"
-    sheet: str | None = None
-    split_col: str | None = None
+class FileOptions(SimpleNamespace):
+    """Every keyword as an attribute, with defaults filled in and `Names` as tuples."""
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
-        known = FileKeywords.__annotations__
-        for name in keywords.keys() - known.keys():
-            raise InputError(f"There is no option {quoted(name)}.{suggestion(name, known)}")
+        for name in keywords.keys() - DECLARED.keys():
+            raise InputError(f"There is no option {quoted(name)}.{suggestion(name, DECLARED)}")
         given = {
-            name: value for name, value in with_booleans(keywords).items() if value is not None
+            name: tuple(dict.fromkeys(several(value))) if DECLARED[name][0] == Names else value
+            for name, value in with_booleans(keywords).items()
+            if value is not None
         }
-        for name in ("id_col", "group_col", "missing"):
-            given[name] = tuple(dict.fromkeys(several(given.get(name))))
         if not isinstance(given.get("class_score", {}), Mapping):
             raise InputError("class_score must be a dict from each class to its score column.")
-        return cls(**given)
+        return cls(**_DEFAULTS | given)
 
     @property
     def in_use(self) -> list[str]:
         """The options that differ from their defaults."""
+        # A table has no truth value, and a positive class may be 0.
         return [
             name
             for name, value in vars(self).items()
             if value is not None
-            and (name in ("truth", "positive") or (value and value != getattr(_DEFAULTS, name)))
+            and (DECLARED[name][0] is Any or (value and value != _DEFAULTS[name]))
         ]
 
     @property
     def named_columns(self) -> list[str]:
-        single = [self.label_col, self.score_col, self.prediction_col, self.split_col]
-        single += [self.weight_col, self.count_col]
-        many = [*self.id_col, *self.group_col, *self.class_score.values()]
-        return [str(name) for name in single + many if name is not None]
+        given = [value for name, value in vars(self).items() if name.endswith("_col")]
+        return [name for each in (*given, self.class_score.values()) for name in several(each)]
 
 
-_DEFAULTS = FileOptions()
+def passed_on(keywords: Mapping[str, Any]) -> list[str]:
+    """The flags and values that a suggested command needs, to read the same file."""
+    return [
+        word
+        for name, (_, about) in DECLARED.items()
+        if about.passed_on
+        for value in several(keywords.get(name))
+        for word in (flag(name), value)
+    ]

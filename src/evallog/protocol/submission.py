@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from evallog import values
 from evallog.errors import InputError
+from evallog.inputs.options import passed_on
 from evallog.protocol.refusals import Attempt
 from evallog.protocol.reported import COUNTS, RATES
 from evallog.records import SOURCES, SPLITS, Json
@@ -14,15 +15,6 @@ from evallog.wording import flag, listed
 _SOURCE_HELP = (
     "Say where the threshold came from with --threshold-source: validation, fixed (a default, "
     "chosen without data) or external (training data, production or a vendor)."
-)
-_PASSED_ON = (
-    "label_col",
-    "score_col",
-    "id_col",
-    "group_col",
-    "positive",
-    "weight_col",
-    "count_col",
 )
 
 
@@ -73,15 +65,9 @@ class Submission:
 
     @property
     def attempt(self) -> Attempt:
-        options = [
-            word
-            for name in _PASSED_ON
-            for value in values.several(self.file_options.get(name))
-            for word in (flag(name), value)
-        ]
         test = self.files.get("test")
         path = os.fspath(test) if isinstance(test, str | os.PathLike) else "TEST_FILE"
-        return Attempt(self.experiment, self.model, path, options)
+        return Attempt(self.experiment, self.model, path, passed_on(self.file_options))
 
     @property
     def basis(self) -> str:

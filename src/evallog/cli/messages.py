@@ -1,0 +1,91 @@
+"""Messages and progress, which go to stderr."""
+
+import logging
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from evallog import progress
+from evallog.wording import visible
+
+_QUIET_SECONDS = 1.0
+
+
+class _Bar(threading.Thread):
+    """A progress bar that appears once work has taken a second."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.finished = threading.Event()
+        self.update("Working", 0, None)
+
+    def update(self, task: str, done: float, total: float | None) -> None:
+        self._state = task, done, total
+
+    def run(self) -> None:
+        if self.finished.wait(_QUIET_SECONDS):
+            return
+        from rich.console import Console
+        from rich.live import Live
+
+        with Live(
+            get_renderable=self._drawn,
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ):
+            self.finished.wait()
+
+    def _drawn(self) -> Any:
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        task, done, total = self._state
+        share = f"{min(done / total, 1):.0%}" if total else ""
+        row = Table.grid(padding=(0, 1))
+        row.add_row(Text(visible(task), no_wrap=True), ProgressBar(total, done, width=40), share)
+        return row
+
+
+_bars: list[_Bar] = []
+
+
+def clear_progress() -> None:
+    while _bars:
+        bar = _bars.pop()
+        bar.finished.set()
+        bar.join()
+
+
+def say(message: str) -> None:
+    clear_progress()
+    print(visible(message), file=sys.stderr)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"{'Warning: ' * (record.levelno >= logging.WARNING)}{record.getMessage()}")
+
+
+@contextmanager
+def watching() -> Iterator[None]:
+    """Shows the library's messages and, on a terminal, its progress."""
+    logger, handler, bar = logging.getLogger("evallog"), _Messages(), _Bar()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    token = progress.watcher.set(bar.update)
+    if sys.stderr.isatty():
+        bar.start()
+        _bars.append(bar)
+    try:
+        yield
+    finally:
+        clear_progress()
+        progress.watcher.reset(token)
+        logger.removeHandler(handler)
+        logger.setLevel(level)

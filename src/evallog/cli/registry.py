@@ -1,0 +1,64 @@
+"""The commands for aliases, and for what their holders do in deployment."""
+
+from evallog.cli.command import ANY_EXPERIMENT, REASON, RUN, Argument, Call, Option, command
+from evallog.cli.file_options import FILE_SECTIONS, class_scores
+
+
+@command("aliases", "Registry", "disk-faults", ANY_EXPERIMENT)
+def aliases(call: Call) -> None:
+    """List which run holds each alias."""
+    from evallog.api.registry import ALIAS_COLUMNS
+    from evallog.report.views import alias_blocks
+
+    items = call.log.alias_rows(*call.args)
+    call.out.show(lambda: items, lambda: alias_blocks(items), lambda: items, ALIAS_COLUMNS)
+
+
+@command(
+    "demote",
+    "Registry",
+    'disk-faults@champion --reason "Taken out of service."',
+    Argument("EXPERIMENT@ALIAS", "The alias to clear."),
+    REASON,
+)
+def demote(call: Call) -> None:
+    """Clear an alias."""
+    call.out.result(call.log.demote(*call.args, **call.options))
+
+
+@command(
+    "promote",
+    "Registry",
+    '3f9a1c --reason "Best F2, and within capacity."',
+    RUN,
+    REASON,
+    Option("--alias NAME", "By default, champion."),
+    Option("--require-better", "Only if it clearly beats the alias's holder."),
+)
+def promote(call: Call) -> None:
+    """Give a test run an alias, if it passes the gate.
+
+    To roll back, promote the older run.
+    """
+    call.out.result(call.log.promote(*call.args, **call.options))
+
+
+@command(
+    "observe",
+    "Registry",
+    "disk-faults@champion --days 7 \\\n"
+    "    --events 700000 --alerts 8400 --confirmed 2500 --missed 900",
+    RUN,
+    Option("--events N", "Cases that were scored."),
+    Option("--alerts N", "Alerts that were raised."),
+    Option("--confirmed N", "Alerts that were real."),
+    Option("--missed N", "An estimate of the positives that raised none."),
+    Option("--days N", "The length of the period."),
+    Option("--batch FILE", "New predictions, with or without labels."),
+    Option("--note TEXT", "Names the period, or says anything else."),
+    sections=FILE_SECTIONS,
+)
+def observe(call: Call) -> None:
+    """Attach what a run did in deployment."""
+    by_class = class_scores(call)
+    call.out.result(call.log.observe(*call.args, class_score=by_class, **call.options))
