@@ -1,6 +1,6 @@
 """CSV and TSV. Arrow reads a file with one row to each line; Python's csv reads any other."""
 
-import csv
+import importlib.util
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -32,11 +32,22 @@ _SEPARATORS = ",;\t|"
 _COMMENT = re.compile(r"^# +(?=\w)")
 
 
+def _own_csv() -> Any:
+    """A separate instance of the csv reader's module, since its limit on a field is a global."""
+    spec: Any = importlib.util.find_spec("_csv")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    # A column of long text that we do not even read must not stop us.
+    module.field_size_limit(2**31 - 1)
+    return module
+
+
+csv = _own_csv()
+
+
 def delimited_table(file: File, wanted: Collection[str]) -> Table:
     with file.text() as text:
         head = list(islice(text, 10 * HEAD_ROWS))
-    # A column of long text that we do not even read must not stop us.
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     if not "".join(head).strip():
         raise InputError(f"{file.name} is empty.")
     bare = ["" if _COMMENT.match(line) else line for line in head]
