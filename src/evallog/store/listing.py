@@ -130,11 +130,12 @@ def _sorted(
     else:
         is_text = type(runs.c[key].type) is type(runs.c.model.type)
         columns = [(runs.c[key], not is_text and key not in _LEAST_FIRST)]
+    nullable = setting or (key in runs.c and runs.c[key].nullable)
     for column, descending in columns:
         ordered = where.bytewise(column, postgres)
-        query = query.order_by(
-            (ordered.desc() if descending != reverse else ordered.asc()).nulls_last()
-        )
+        # SQLite has NULLS LAST only from 3.30.
+        nulls_last = [column.is_(None)] if nullable else []
+        query = query.order_by(*nulls_last, ordered.desc() if descending != reverse else ordered)
     return query
 
 
