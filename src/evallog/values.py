@@ -11,12 +11,12 @@ from typing import Any
 
 from evallog import limits
 from evallog.errors import InputError
+from evallog.numerals import as_number as as_number
 from evallog.wording import listed, quoted, suggestion
 
 Moment = str | date | datetime
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][+-]?\d{1,2})?", re.ASCII)
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -49,12 +49,6 @@ def plain(value: Any) -> Any:
 def defined(value: Any) -> float | None:
     """A float for JSON: None where it is not finite, and never -0.0."""
     return None if value is None or not math.isfinite(value) else float(value) + 0.0
-
-
-def as_number(value: object) -> float | None:
-    """The finite number that a value is or spells, if any."""
-    spelled = str(value).strip()
-    return defined(float(spelled)) if _NUMBER.fullmatch(spelled) else None
 
 
 def text(value: object, what: str, limit: int = limits.TEXT) -> str:

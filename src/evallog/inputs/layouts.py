@@ -13,14 +13,10 @@ from evallog.inputs.options import FileOptions
 from evallog.inputs.roles import Columns, Finder, open_with
 from evallog.inputs.table import Column
 from evallog.predictions import Categories, Mask
+from evallog.split_names import SPLIT_OF
 from evallog.values import as_number
 from evallog.wording import counted, flag, listed, quoted
 
-_SPLIT_WORDS = {
-    **dict.fromkeys(["validation", "valid", "validate", "val", "dev"], "validation"),
-    **dict.fromkeys(["test", "testing", "holdout"], "test"),
-    **dict.fromkeys(["train", "training"], "train"),
-}
 _SHARED_ROLES = ("group", "weight", "count")
 
 
@@ -93,7 +89,7 @@ def _as_lists(rows: Any) -> Any:
 
 def _split_names(column: Column) -> tuple[Categories, list[str | None]]:
     found = cells.categories(column, (), limits.GROUP_VALUES, "values")
-    return found, [_SPLIT_WORDS.get(cells.spelling_key(value)) for value in found.values]
+    return found, [SPLIT_OF.get(cells.spelling_key(value)) for value in found.values]
 
 
 def divide(columns: Columns) -> dict[str, Columns]:
@@ -110,10 +106,10 @@ def divide(columns: Columns) -> dict[str, Columns]:
         )
     rows = {
         name: np.flatnonzero(np.array([each == name for each in meanings])[found.codes])
-        for name in ("validation", "test", "train")
+        for name in ("validation", "test", "training")
     }
     parts = {}
-    if len(training := rows.pop("train")):
+    if len(training := rows.pop("training")):
         only_ids = {role: each for role, each in columns.by_role.items() if role[0] == "id"}
         parts["train"] = replace(columns, by_role=only_ids).take(training)
         columns.notes.append(
@@ -137,7 +133,13 @@ def require_one_split(columns: Columns, role: str) -> Columns:
         found, meanings = _split_names(column)
     except InputError:
         return columns.without("split")
-    if len(set(meanings) - {None}) > 1:
+    # Released versions took a file whose splits have Korean names, so that only gets the note.
+    named = {
+        split
+        for split, word in zip(meanings, found.values, strict=True)
+        if cells.spelling_key(word).isascii()
+    }
+    if len(named - {None}) > 1:
         raise InputError(
             f"{columns.source} is given as the {role} rows, but its column {quoted(column.name)} "
             f"has {listed(map(quoted, found.values))}. Pass it as --predictions FILE --split-col "

@@ -9,23 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evallog import limits
+from evallog import limits, numerals
 from evallog.arrays import to_arrow, to_numpy
 from evallog.errors import InputError
 from evallog.inputs.cells import DROP_ADVICE, as_text, empty_rows, is_number, reject_missing
 from evallog.inputs.table import Column, is_text
+from evallog.numerals import as_number
 from evallog.predictions import Floats, Mask
-from evallog.values import as_number
 from evallog.wording import counted, quoted
 
 _NAN = ("nan", "NaN", "NAN")
 _SAMPLE = 2_000
-
-
-def _written_with(decimal: str, thousands: str) -> str:
-    grouped = f"[1-9][0-9]{{0,2}}([{thousands} '’][0-9]{{3}})+"
-    plain = f"({grouped}|[0-9]+)([{decimal}][0-9]*)?|[{decimal}][0-9]+"
-    return f"^[+-]?({plain})([eE][+-]?[0-9]+| ?%)?$"
 
 
 def _matching(text: Any, pattern: str) -> Mask:
@@ -72,7 +66,7 @@ def _parse_formatted(column: Column, what: str) -> Floats:
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
     text = pc.ascii_trim_whitespace(text)
-    by_point, by_comma = (_matching(text, _written_with(*marks)) for marks in (".,", ",."))
+    by_point, by_comma = (_matching(text, numerals.pattern(mark)) for mark in ".,")
     if not (by_point | by_comma).all():
         _not_a_number(column, ~(by_point | by_comma), what)
     if not by_point.all() and not by_comma.all():
@@ -84,15 +78,14 @@ def _parse_formatted(column: Column, what: str) -> Floats:
     decimal = "." if by_point.all() else ","
     if by_point.all() and by_comma.all():
         decimal = _settle_mark(column, text, what)
-    thousands = ".,".replace(decimal, "")
     percent = to_numpy(pc.ends_with(text, "%"))
     if percent.any() and not percent.all():
         raise InputError(
             f"{column.at(int((percent != percent[0]).argmax()))}: some {what}s have a % sign and "
             "some have none. Write them all alike."
         )
-    text = pc.replace_substring_regex(text, f"[{thousands} '’]", "")
-    text = pc.replace_substring(pc.replace_substring(text, decimal, "."), "%", "e-2")
+    for old, new in numerals.rewrites(decimal):
+        text = pc.replace_substring_regex(text, old, new)
     return to_numpy(text.cast(pa.float64()))
 
 

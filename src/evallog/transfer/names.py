@@ -10,6 +10,7 @@ from evallog import values
 from evallog.errors import InputError
 from evallog.inputs.table import name_key
 from evallog.protocol.reported import COUNTS
+from evallog.split_names import SPLIT_OF
 from evallog.wording import listed, quoted, suggestion
 
 # Where several names fit, the earliest is taken.
@@ -50,8 +51,8 @@ MEASURED = tuple(_MEASURED)
 OUTCOMES = (*COUNTS, "precision", "recall")
 RATE_FIELDS = ("precision", "recall", "prevalence", "roc_auc", "average_precision")
 _SIZES = ("support", "prevalence", "rows")
-_SPLIT_WORDS = {"test": "test", "val": "validation", "valid": "validation"}
-_SPLIT_WORDS |= {"validation": "validation"}
+# Those that may be part of a name. A column called `dev_recall` or `train_recall` is a tag.
+_SPLIT_AFFIXES = ("test", "val", "valid", "validation")
 _PERCENT = re.compile(r"\s*[(\[]?\s*(in )?[%％]\s*[)\]]?\s*$")
 _KIND = re.compile(r"(metric|param|tag)s?\.(.+)", re.I | re.S)
 
@@ -61,8 +62,8 @@ def _spellings() -> dict[str, tuple[str, str]]:
     spelled = {name: (field, "") for field, names in _USUAL.items() for name in names}
     for field in _MEASURED:
         for name in _USUAL[field]:
-            for word, split in _SPLIT_WORDS.items():
-                spelled[f"{word}_{name}"] = spelled[f"{name}_{word}"] = (field, split)
+            for word in _SPLIT_AFFIXES:
+                spelled[f"{word}_{name}"] = spelled[f"{name}_{word}"] = (field, SPLIT_OF[word])
     return spelled
 
 

@@ -1,28 +1,24 @@
 """Single values as people type them into spreadsheets. `what` names the cell in a message."""
 
 import re
-import unicodedata
 from decimal import Decimal
 from typing import Any
 
-from evallog import values
+from evallog import numerals, values
 from evallog.errors import InputError
+from evallog.numerals import normalized
+from evallog.split_names import SPELLINGS
 from evallog.wording import listed, quoted
 
 _ABSENT = {"", "-", "--", "–", "—", "?", "na", "n/a", "#n/a", "nan", "none", "null", "nat", "<na>"}
-_GROUPED = r"[1-9]\d{{0,2}}([{} '’_])\d{{3}}(\1\d{{3}})*"
 _FILLER = {"set", "split", "data", "tuned", "chosen", "on", "from", "the"}
-_SPLITS = {
-    "test": "test testing 테스트",
-    "validation": "validation val valid dev 검증",
-    "training": "train training 학습",
-}
 _SOURCES = {
-    "validation": f"{_SPLITS['validation']} cv crossvalidation",
-    "fixed": "fixed default argmax 고정 기본값",
-    "external": f"external {_SPLITS['training']} production vendor",
-    "test": _SPLITS["test"],
-    "unknown": "unknown",
+    "validation": (*SPELLINGS["validation"], "cv", "crossvalidation"),
+    "fixed": ("fixed", "default", "argmax", "고정", "기본값"),
+    "external": ("external", *SPELLINGS["training"], "production", "vendor"),
+    # A threshold that was tuned on "the holdout" may have seen either split.
+    "test": tuple(word for word in SPELLINGS["test"] if word != "holdout"),
+    "unknown": ("unknown",),
 }
 
 
@@ -30,18 +26,18 @@ def is_absent(text: str) -> bool:
     return text.casefold() in _ABSENT
 
 
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).replace("\u2212", "-").strip()
+def _not_a_number(text: str, what: str) -> InputError:
+    return InputError(
+        f"{what}: {quoted(text)} is not a number. Write one number, without units or a margin."
+    )
 
 
-def _pointed(text: str, what: str, shown: str) -> str:
-    """A number with a decimal point where it had a decimal comma."""
-    pointed = text.replace(",", ".")
-    if values.as_number(pointed) is None:
-        raise InputError(
-            f"{what}: {quoted(shown)} is not a number. Write one number, without units or a margin."
-        )
-    return pointed
+def _ungrouped(text: str, what: str) -> str:
+    """The number before any % sign, where a mark can only be for decimals."""
+    digits = normalized(text).removesuffix("%")
+    for plain in numerals.readings(digits, formatted=False).values():
+        return plain
+    raise _not_a_number(text, what)
 
 
 def _reject_ambiguous(text: str, mark: str, what: str) -> None:
@@ -53,30 +49,27 @@ def _reject_ambiguous(text: str, mark: str, what: str) -> None:
 
 
 def number(text: str, what: str) -> float:
-    plain = _plain(text)
-    if plain.endswith("%"):
-        return float(_shifted(_pointed(plain[:-1].rstrip(), what, text)))
-    _reject_ambiguous(plain, ",", what)
-    return float(_pointed(plain, what, text))
+    _reject_ambiguous(normalized(text), ",", what)
+    plain = _ungrouped(text, what)
+    return float(_shifted(plain) if has_percent_sign(text) else plain)
 
 
 def whole(text: str, what: str, *, decimal_comma: bool, signed: bool = False) -> int:
     """The source's decimal mark says which other mark may group thousands."""
-    point, grouping = (",", ".") if decimal_comma else (".", ",")
-    plain = _plain(text)
-    digits, _, decimals = plain.partition(point)
-    several_groups = re.fullmatch(_GROUPED.format(".,"), plain) and len(plain) > 7
-    if several_groups or (
-        re.fullmatch(_GROUPED.format(grouping), digits) and not decimals.strip("0")
-    ):
-        plain = re.sub(r"\D", "", plain if several_groups else digits)
-    _reject_ambiguous(plain, point, what)
+    mark = "," if decimal_comma else "."
+    _reject_ambiguous(normalized(text), mark, what)
+    # Python groups digits with underscores, and nobody groups them before an exponent.
+    found = numerals.readings(
+        re.sub(r"(?<=\d)_(?=\d)", " ", text), formatted="e" not in text.lower()
+    )
+    if not found or has_percent_sign(text):
+        raise _not_a_number(text, what)
     limits = (-(2**63), 2**63 - 1) if signed else ()
-    return values.whole(_pointed(plain, what, text), what, *limits)
+    return values.whole(found.get(mark) or found.popitem()[1], what, *limits)
 
 
 def has_decimal_comma(text: str) -> bool:
-    return bool(re.fullmatch(r"-?(0,\d+|\d+,(\d\d?|\d{4,})) ?%?", _plain(text)))
+    return bool(re.fullmatch(r"-?(0,\d+|\d+,(\d\d?|\d{4,})) ?%?", normalized(text)))
 
 
 def _shifted(percentage: str) -> str:
@@ -86,16 +79,16 @@ def _shifted(percentage: str) -> str:
 
 
 def is_over_one(text: str) -> bool:
-    return (values.as_number(_plain(text).replace(",", ".")) or 0) > 1
+    return any(float(each) > 1 for each in numerals.readings(text, formatted=False).values())
 
 
 def has_percent_sign(text: str) -> bool:
-    return _plain(text).endswith("%")
+    return normalized(text).endswith("%")
 
 
 def rate(text: str, what: str, *, percent: bool) -> str:
     """A share from 0 to 1, as text that keeps its digits."""
-    share = _pointed(_plain(text).removesuffix("%").rstrip(), what, text)
+    share = _ungrouped(text, what)
     percent = percent or has_percent_sign(text)
     if not 0 <= float(share) <= (100 if percent else 1):
         hint = ""
@@ -105,17 +98,17 @@ def rate(text: str, what: str, *, percent: bool) -> str:
     return _shifted(share) if percent else share
 
 
-def _word(text: str, what: str, meanings: dict[str, str]) -> str:
-    words = re.findall(r"[^\W_]+", _plain(text).casefold())
+def _word(text: str, what: str, meanings: dict[str, tuple[str, ...]]) -> str:
+    words = re.findall(r"[^\W_]+", normalized(text).casefold())
     said = "".join(word for word in words if word not in _FILLER).removesuffix("set")
     for meaning, spellings in meanings.items():
-        if said in spellings.split():
+        if said in spellings:
             return meaning
     raise InputError(f"{what}: {quoted(text)} is none of {listed(meanings)}.")
 
 
 def split(text: str, what: str) -> str:
-    return _word(text, what, _SPLITS)
+    return _word(text, what, SPELLINGS)
 
 
 def source(text: str, what: str) -> str:
@@ -124,6 +117,6 @@ def source(text: str, what: str) -> str:
 
 def param(text: str, *, decimal_comma: bool) -> Any:
     """Typed as `record --param` types it, so that the runs are of one candidate."""
-    plain = _plain(text).replace(",", ".") if decimal_comma else _plain(text)
+    plain = normalized(text).replace(",", ".") if decimal_comma else normalized(text)
     typed = values.typed_param(plain)
     return text if isinstance(typed, str) else typed
