@@ -13,6 +13,7 @@ from helpers import record_verified
 import evallog
 from evallog.cli.command import COMMANDS
 from evallog.cli.terminal import terminal_text
+from evallog.inputs.options import FileKeywords
 from evallog.report.blocks import Grid
 
 TABLES = ["list", "show faults@champion", "compare faults", "history faults", "aliases", "audit"]
@@ -36,6 +37,27 @@ def test_help_fits_and_has_an_example_that_parses(cli, name):
 def test_every_command_is_a_method(name):
     method = {"list": "runs", "import": "import_log"}.get(name, name)
     assert callable(getattr(evallog.Log, method.replace("-", "_").replace(" ", "_")))
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("show", "Missing argument 'RUN'"),
+        ("show a b", "unexpected extra argument(s) (b)"),
+        ("record faults", "Missing option '--model'"),
+        ("report faults", "Missing option '-o' / '--output'"),
+        ("list --limit", "requires an argument"),
+        ("list --retracted=no", "does not take a value"),
+        ("db", "Missing command"),
+    ],
+)
+def test_bad_usage_points_to_the_help(cli, typed, message):
+    said = cli(*typed.split(), expect=2).err
+    assert message in said and "--help`" in said
+
+
+def test_every_file_keyword_is_a_flag_of_record():
+    assert FileKeywords.__annotations__.keys() <= {o.keyword for o in COMMANDS["record"].options}
 
 
 def test_version(cli):

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 
@@ -44,6 +45,15 @@ def test_imports_point_down_only():
         for target in {name.split(".")[1] for name in imports(path) if name.startswith("evallog.")}:
             allowed = target == owner or depth(target) > min(depth(owner), len(LAYERS) - 1)
             assert allowed, f"{path} imports {target}"
+
+
+def test_the_command_line_has_no_import_circle():
+    paths = {f"evallog.cli.{path.stem}": path for path in (PACKAGE / "cli").glob("*.py")}
+    needs = {
+        name: {".".join(each.split(".")[:3]) for each in imports(path)}
+        for name, path in paths.items()
+    }
+    graphlib.TopologicalSorter(needs).prepare()
 
 
 def test_only_the_store_speaks_sql_and_nothing_uses_the_test_oracles():
