@@ -107,6 +107,10 @@ def test_a_formula_without_a_saved_value_is_missing_and_not_zero(log):
     assert "row 3, column 'score': the score is empty" in rejection(by_score, log, "t.xlsx")
 
 
+# Arrow has a type for these from version 18.
+UUID = pa.uuid() if hasattr(pa, "uuid") else pa.binary(16)
+
+
 def test_warehouse_types_in_parquet(log):
     ids = [uuid.UUID(int=2**127 + each) for each in range(8)]
     typed = {
@@ -114,7 +118,7 @@ def test_warehouse_types_in_parquet(log):
         "SCORE": [Decimal(f"{each:.6f}") for each in SCORES],
     }
     as_text = by_score(log, sample().assign(id=list(map(str, ids))))
-    for kind in (pa.uuid(), pa.binary(16)):
+    for kind in (UUID, pa.binary(16)):
         column = pa.array([each.bytes for each in ids], kind)
         pq.write_table(pa.table({"ID": column, **typed}), "t.parquet")
         assert by_score(log, "t.parquet").id == as_text.id

@@ -78,8 +78,6 @@ def reject_missing(column: Column, absent: Mask, what: str) -> None:
 def categories(column: Column, tokens: Collection[str], most: int, what: str) -> Categories:
     """Sorted values. An empty cell, or one that is a `--missing` token, is the value ""."""
     data = column.data if is_number(column.data) else as_text(column)
-    if pa.types.is_float16(data.type):
-        data = data.cast(pa.float64())
     # Spellings may merge, so the limit is checked loosely before and exactly after.
     _check_variety(column, len(pc.unique(data[:_FIRST_ROWS])) // 10, most, what)
     encoded = pc.dictionary_encode(data, null_encoding="encode")

@@ -64,15 +64,14 @@ def _times_in_utc(text: Any) -> Any:
 
 def _without_padding(text: Any) -> Any:
     """Only where all have the same number of decimals: elsewhere 1.1 and 1.10 may be two ids."""
-    first = re.search(
-        rb"\.([0-9]+)", _content(text.filter(pc.match_substring(text, "."))[:1])[0].tobytes()
-    )
+    pointed = text.filter(pc.match_substring_regex(text, r"\.[0-9]"))
+    first = re.search(rb"\.([0-9]+)", _content(pointed[:1])[0].tobytes())
     places = len(first[1]) if first else 0
-    # Arrow writes a zero with many decimals as 0E-10.
-    padded = rf"^(-?[0-9]+\.[0-9]{{{min(places, 99)}}}|0E-[0-9]+|)$"
+    # Arrow writes a zero with many decimals as 0E-10, and older Arrow as 0.E-10.
+    padded = rf"^(-?[0-9]+\.[0-9]{{{min(places, 99)}}}|0\.?E-[0-9]+|)$"
     if places < 2 or pc.match_substring_regex(text, padded).false_count:
         return text
-    return pc.replace_substring_regex(text, r"^(0)E.*|(\.[0-9]*[1-9])0+$|\.0+$", r"\1\2")
+    return pc.replace_substring_regex(text, r"^(0)\.?E.*|(\.[0-9]*[1-9])0+$|\.0+$", r"\1\2")
 
 
 def former_hashes(columns: Sequence[Column]) -> list[Callable[[], Hashes]]:

@@ -52,7 +52,7 @@ def _sample(column: Column, options: FileOptions) -> set[str]:
     """Some of the column's values; all of them, if the first rows have only a few."""
     data = column.data if cells.is_number(column.data) else cells.as_text(column)
     found = set(data[:_SAMPLE].to_pylist())
-    if len(found) < 10 and len(data) > _SAMPLE and not pa.types.is_float16(data.type):
+    if len(found) < 10 and len(data) > _SAMPLE:
         found = set(pc.unique(data)[:_SAMPLE].to_pylist())
     return set(map(cells.canonical_label, found)) - {"", *options.missing}
 

@@ -164,6 +164,9 @@ def _plain(data: Any) -> Any:
 
 
 def _plain_type(kind: Any) -> Any:
+    if pa.types.is_float16(kind):
+        # Older Arrow can cast these, but compute nothing on them.
+        return pa.float64()
     textual = pa.types.is_string_view(kind) or pa.types.is_null(kind)
     return pa.large_string() if textual else kind
 

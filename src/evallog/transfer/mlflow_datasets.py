@@ -116,7 +116,7 @@ class Histories:
         known, tagged = inputs(run), _tagged(run)
         first = next(key for key, field in fields.items() if field in OUTCOMES)
         read = cache(lambda key: self._client.get_metric_history(run.info.run_id, key))
-        if not known and not tagged and len(read(first)) == 1 and not read(first)[0].dataset_name:
+        if not known and not tagged and len(read(first)) == 1 and not _is_named(read(first)[0]):
             # The usual run, at one request instead of one for each key.
             return {Dataset(): {key: run.data.metrics[key] for key in fields}}
         named = self._named(run, known, [each for key in fields for each in read(key)])
@@ -142,14 +142,14 @@ class Histories:
             return metric.key, metric.timestamp, repr(metric.value)
 
         sources = list(metrics)
-        if len(known) > 1 and not all(each.dataset_name for each in metrics):
+        if len(known) > 1 and not all(map(_is_named, metrics)):
             sources += self._kept_with_models(run.info.run_id)
-        labels = {identity(each): each for each in sources if each.dataset_name}
+        labels = {identity(each): each for each in sources if _is_named(each)}
         by_name = {(each.name, each.digest): each for each in known}
         named: dict[Dataset, History] = defaultdict(lambda: defaultdict(list))
         for metric in metrics:
-            label = metric if metric.dataset_name else labels.get(identity(metric), metric)
-            name = label.dataset_name or "", label.dataset_digest or ""
+            label = metric if _is_named(metric) else labels.get(identity(metric))
+            name = (label.dataset_name, label.dataset_digest or "") if label else ("", "")
             dataset = by_name.get(name, Dataset(*name))
             named[dataset][metric.key].append(Point(metric.step, metric.timestamp, metric.value))
         return named
@@ -159,7 +159,7 @@ class Histories:
         run = self._client.get_run(run_id)
         models = [
             *getattr(run.inputs, "model_inputs", ()),
-            *getattr(run.outputs, "model_outputs", ()),
+            *getattr(getattr(run, "outputs", None), "model_outputs", ()),
         ]
         for model in models:
             yield from (each for each in self._of_model(model.model_id) if each.run_id == run_id)
@@ -173,6 +173,11 @@ class Histories:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
             return []
+
+
+def _is_named(metric: Any) -> bool:
+    """MLflow 2 keeps no data set with a metric."""
+    return bool(getattr(metric, "dataset_name", None))
 
 
 def _evaluations(history: History, fields: Mapping[str, str]) -> list[Evaluation]:
