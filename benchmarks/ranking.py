@@ -7,23 +7,26 @@ to the row, so runs make the same mistakes, as real models do. Skill varies from
 import argparse
 import functools
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
 
 from benchmarks.tables import print_table, share
-from evallog.comparison.field import Field, candidates
+from evallog.comparison.candidates import CandidateSet, candidates
 from evallog.comparison.ranking import Ranking
+from evallog.datasets.predictions import Predictions
+from evallog.evaluation.evaluate import Evaluation
+from evallog.evaluation.requests import RunInfo
+from evallog.evaluation.runs import run_record
+from evallog.evaluation.threshold_rules import OperatingPoint
+from evallog.events import DataSet, PlanVersion
 from evallog.metrics.cells import from_rates
 from evallog.metrics.intervals import interval
 from evallog.metrics.measure import measure
-from evallog.predictions import Predictions
-from evallog.protocol.drafts import assemble
-from evallog.protocol.submission import Submission
-from evallog.records import DataSet, PlanVersion, Terms
+from evallog.terms import Terms
 
-PLAN = PlanVersion("simulated", 1, Terms(beta=2), "Simulated.")
+PLAN = PlanVersion(experiment="simulated", version=1, terms=Terms(beta=2), rationale="Simulated.")
 PREVALENCE, THRESHOLD, SKILL, GAP, SHARED = 0.1, 1.7, 2.2, 0.4, 0.7
 # How much skill varies between seeds, for the first model and for the others.
 SEED_NOISE = {"steady": (0.02, 0.02), "noisy": (0.2, 0.2), "mixed": (0.2, 0.04)}
@@ -69,24 +72,16 @@ class Cell:
                 key = f"{model}/{seed}"
                 kept[key] = Predictions(("0", "1"), labels, scores=scores)
                 runs.append(as_run(model, seed, key, kept[key]))
-        field = Field(PLAN, "test", "set", None, candidates(runs, PLAN.terms))
+        field = CandidateSet(PLAN, "test", "set", None, candidates(runs, PLAN.terms))
         return Ranking(field, lambda data: kept[data.outputs], 1000), targets
 
 
 def as_run(model, seed, key, rows):
-    return assemble(
-        Submission(PLAN.experiment, model, seed=seed),
-        PLAN,
-        ["0", "1"],
-        measure(Predictions(rows.classes, rows.labels, predicted=rows.decide(THRESHOLD)), None),
-        id=key,
-        split="test",
-        basis="scores",
-        threshold=THRESHOLD,
-        threshold_source="external",
-        evidence="declared",
-        test=DataSet("set", rows="set", outputs=key, pairable=True),
-    )
+    measurement = measure(replace(rows, scores=None, predicted=rows.decide(THRESHOLD)), None)
+    point = OperatingPoint(THRESHOLD, "external")
+    evaluation = Evaluation("test", "scores", ["0", "1"], point, measurement)
+    run = run_record(RunInfo(PLAN.experiment, model, seed), PLAN, evaluation)
+    return replace(run, id=key, test=DataSet("set", rows="set", outputs=key, pairable=True))
 
 
 def simulate(cell, repeats, rng):

@@ -1,17 +1,41 @@
 """Writes commands.md and python.md from the code. A test fails when they are out of date."""
 
+import ast
 import inspect
 import re
 import textwrap
 from pathlib import Path
+from typing import is_typeddict
 
 import evallog
 import evallog.cli.app
+from evallog import terms, values
 from evallog.cli.command import COMMANDS, OUTPUT
 from evallog.cli.parsing import GROUPS
-from evallog.inputs.options import FileKeywords
+from evallog.inputs import options
+from evallog.results import shapes
 
 GENERATED = "<!-- Written by make_reference.py. Change the code, then run that. -->"
+ALIASES = (
+    "Metric",
+    "PlanMetric",
+    "Split",
+    "Source",
+    "Evidence",
+    "Severity",
+    "Metrics",
+    "Interval",
+    "Confusion",
+    "Kind",
+    "Rate",
+    "Cause",
+    "Change",
+    "ClassLost",
+    "Moment",
+    "Names",
+    "ByClass",
+)
+SAME_AS_A_RESULT = ("RunRow", "PlanRow", "SavedRanking")
 COMMANDS_INTRO = """\
 # Commands
 
@@ -39,7 +63,16 @@ log.compare("disk-faults").winner
 Tables come back as DataFrames. Any other result has each key of the command's JSON as an
 attribute, and `to_dict()`, `to_frame()` and `to_markdown()`. Messages go to the logger `evallog`.
 A keyword that is true or false also takes numpy's booleans, 1 and 0, and the words true, false,
-yes and no in any case. Anything else but `None` is an `InputError`.
+yes and no in any case. Anything else but `None` is an `InputError`. Errors and messages name
+options as Python spells them (`label_col`); a run's `notes` and `findings` are the command's JSON,
+and keep the flags.
+
+Everything is typed, so mypy catches a mistyped attribute, key or choice. The types of the dicts are
+in `evallog.results.shapes`. `None` stands for an undefined value.
+
+A result pickles, and stays whole after its log is closed. A `Run` works out its intervals only when
+they are read. It takes its aliases and findings from the log once: when one is first read, when the
+log is closed, or when the run is pickled. So close the log before you delete its file.
 """
 
 
@@ -58,34 +91,78 @@ def commands_page():
     return parts
 
 
+def source_of(thing):
+    return ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
+
+
+def spelled(annotation):
+    """As the source has it, so that every Python and library writes the same page."""
+    return re.sub(r"\b(shapes|results|pd)\.", "", ast.unparse(annotation)).strip("'")
+
+
 def function_section(name, function):
-    signature = inspect.signature(function)
-    bare = [p.replace(annotation=p.empty) for n, p in signature.parameters.items() if n != "self"]
-    returned = inspect.formatannotation(signature.return_annotation)
-    returned = re.sub(r"'|\b(\w+\.)+", "", returned)
-    call = f"{name}{inspect.Signature(bare)} -> {returned}"
-    call = textwrap.fill(call, 96, subsequent_indent="    ")
+    node = source_of(function)
+    node.args.args = [each for each in node.args.args if each.arg != "self"]
+    call = f"{name}({spelled(node.args)}) -> {spelled(node.returns)}"
+    # A parameter is kept on one line with its type.
+    call = re.sub(r"(?<!,) | (?=Any\])", "\0", call.replace("=", " = "))
+    call = textwrap.fill(call, 96, subsequent_indent="    ").replace("\0", " ")
     return [f"### `{name}`", f"```text\n{call}\n```", inspect.getdoc(function)]
+
+
+def fields_section(kind):
+    node = source_of(kind)
+    fields = [each for each in node.body if isinstance(each, ast.AnnAssign)]
+    lines = [f"{each.target.id}: {spelled(each.annotation)}" for each in fields]
+    base = kind.__base__.__name__
+    about = [ast.get_docstring(node), f"Also the fields of `{base}`." * (base == "AliasChange")]
+    block = "```text\n{}\n```".format("\n".join(lines))
+    return [f"### `{kind.__name__}`", " ".join(filter(None, about)), block]
+
+
+def aliases_table():
+    rows = []
+    for module in (terms, shapes, values, options):
+        for node in ast.parse(inspect.getsource(module)).body:
+            if isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") in ALIASES:
+                meaning = spelled(node.value).replace("|", "\\|")
+                rows.append(f"| `{node.targets[0].id}` | `{meaning}` |")
+    return "\n".join(["| Name | Stands for |", "| --- | --- |", *rows])
 
 
 def python_page():
     parts = [PYTHON_INTRO.strip(), "## The log", *function_section("connect", evallog.connect)]
-    seen = set()
-    for name, method in inspect.getmembers(evallog.Log, inspect.isfunction):
-        if not name.startswith("_") and name == method.__name__ and method not in seen:
-            seen.add(method)
+    parts.append(inspect.getdoc(evallog.Log))
+    for name, method in vars(evallog.Log).items():
+        if inspect.isfunction(method) and not name.startswith("_") and name == method.__name__:
             parts += function_section(f"Log.{name}", method)
-    keywords = ", ".join(f"`{name}`" for name in FileKeywords.__annotations__)
-    parts += ["### File options", textwrap.fill(f"{keywords}. See [Inputs](inputs.md).", 100)]
-    classes = [getattr(evallog, name) for name in evallog.__all__]
-    for title, base in (("Results", evallog.Result), ("Errors", evallog.Error)):
-        rows = [
-            f"| `{each.__name__}` | {' '.join(inspect.getdoc(each).split())} |"
-            for each in classes
-            if inspect.isclass(each) and issubclass(each, base)
-        ]
-        parts += [f"## {title}", "\n".join(["| Class | Meaning |", "| --- | --- |", *rows])]
-    return parts
+    keywords = [
+        f"| `{each.target.id}` | `{spelled(each.annotation.slice.elts[0])}` | "
+        f"{options.DECLARED[each.target.id][1].text} |".replace(" | None", " \\| None")
+        for each in source_of(options.FileKeywords).body[1:]
+    ]
+    header = ["| Keyword | Type | Meaning |", "| --- | --- | --- |"]
+    parts += ["### File options", "See also [Inputs](inputs.md).", "\n".join(header + keywords)]
+    public = [each for name in evallog.__all__ if inspect.isclass(each := getattr(evallog, name))]
+    parts.append("## Results")
+    for kind in public:
+        if issubclass(kind, evallog.Result) and kind is not evallog.Result:
+            parts += fields_section(kind)
+    parts += ["## The dicts and choices in them", aliases_table()]
+    for name, kind in vars(shapes).items():
+        if is_typeddict(kind) and name not in (*ALIASES, *SAME_AS_A_RESULT):
+            parts += fields_section(kind)
+    parts.append(
+        "`RunRow` has the fields of `Run` up to `entry`, `PlanRow` those of `Plan` up to\n"
+        "`recorded_by`, and `SavedRanking` those of `Comparison`."
+    )
+    errors = [
+        f"| `{each.__name__}` | {' '.join(inspect.getdoc(each).split())} |"
+        for each in public
+        if issubclass(each, evallog.Error)
+    ]
+    parts += ["## Errors", "\n".join(["| Class | Meaning |", "| --- | --- |", *errors])]
+    return list(filter(None, parts))
 
 
 def pages():

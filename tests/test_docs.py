@@ -13,7 +13,7 @@ from helpers import REASON, ROOT, record_verified, simulated
 
 import evallog
 from evallog.audit.rules import RULES
-from evallog.records import METRICS
+from evallog.terms import METRICS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

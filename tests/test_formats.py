@@ -95,7 +95,7 @@ def test_a_workbook_with_several_sheets(log):
     assert_is_sample(by_score(log, "t.xlsx"))
     with pd.ExcelWriter("t.xlsx", mode="a") as book:
         sample().head(4).to_excel(book, sheet_name="April")
-    assert "'March' and 'April'. Choose one with --sheet" in rejection(by_score, log, "t.xlsx")
+    assert "'March' and 'April'. Choose one with `sheet`" in rejection(by_score, log, "t.xlsx")
     assert by_score(log, "t.xlsx", sheet="April").rows == 4
 
 

@@ -9,7 +9,7 @@ from helpers import COUNTS, ROOT, execute
 from sqlalchemy.exc import DBAPIError
 
 import evallog
-from evallog.store.derive import KINDS
+from evallog.codec import KINDS
 from evallog.store.schema import REVISIONS
 
 

@@ -178,7 +178,7 @@ def test_an_mlruns_folder_past_one_page(log):
     result = log.import_mlflow("faults", "mlruns")
     assert (result.added, result.skipped, result.rows[0]["model"]) == (1, 1_000, "oldest")
     store.experiment("another").run("run", CELLS)
-    with pytest.raises(evallog.InputError, match="'another' and 'the only one' with --from-exp"):
+    with pytest.raises(evallog.InputError, match="'another' and 'the only one' with from_exp"):
         log.import_mlflow("faults", store.uri)
 
 

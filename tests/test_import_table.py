@@ -9,6 +9,7 @@ from helpers import COUNTS, REASON, ROOT
 from sklearn.metrics import fbeta_score
 
 import evallog
+from evallog.messages import for_caller
 from evallog.transfer.names import FIELDS, Naming
 
 SHEET = """\
@@ -87,6 +88,8 @@ def test_a_dry_run_foretells_the_import_and_writes_nothing(log, cli):
     dry = cli("import-table", "faults", sheet(), "--dry-run", "--json", expect=3).json
     assert entries(log) == 1
     real = log.import_table("faults", "runs.csv").to_dict()
+    for row in dry["rows"]:
+        row["reason"] = row["reason"] and for_caller(row["reason"])
     assert dry == real | {"dry_run": True, "rows": [row | {"run": None} for row in real["rows"]]}
 
 
@@ -269,7 +272,7 @@ def test_malformed_rows_can_be_skipped(log, cli):
         (SHEET, {"map": {"Method": "model"}}, "Ours goes on the left"),
         (SHEET, {"map": {"model": "modle"}}, "Did you mean 'model'"),
         (SHEET, {"map": ["model=x"]}, "must be a dict"),
-        (SHEET, {"default": {"seed": "x"}}, "--default seed"),
+        (SHEET, {"default": {"seed": "x"}}, "default seed"),
         ("model,f1\ngbm,0.7\n", {}, "no counts or rates"),
         ("model,tp,tp\ngbm,1,2\n", {}, "2 columns named 'tp'"),
         ("model,tp\n", {}, "no rows"),

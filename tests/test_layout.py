@@ -6,15 +6,19 @@ import sys
 from helpers import ROOT
 
 PACKAGE = ROOT / "src" / "evallog"
-# Top to bottom. The modules directly in the package lie below all of these.
+# Top to bottom. The other modules directly in the package lie below all of these.
 LAYERS = [
     {"cli"},
-    {"api"},
+    {"log"},
+    {"operations"},
     {"report", "transfer"},
     {"audit"},
-    {"protocol", "comparison"},
+    {"evaluation", "comparison"},
     {"store", "inputs", "metrics"},
+    {"datasets"},
 ]
+# A result shows itself, and asks the report how when it is first shown.
+UPWARDS = {("results", "report")}
 
 
 def imports(path):
@@ -33,18 +37,19 @@ def depth(name):
 def modules():
     for path in PACKAGE.rglob("*.py"):
         if path.parent != PACKAGE or not path.name.startswith("__"):
-            yield path.relative_to(PACKAGE).parts[0], path
+            yield path.relative_to(PACKAGE).parts[0].removesuffix(".py"), path
 
 
 def test_every_package_has_a_layer():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set().union(*LAYERS)
+    packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert packages - {"results"} == set().union(*LAYERS) - {"log"}
 
 
 def test_imports_point_down_only():
     for owner, path in modules():
         for target in {name.split(".")[1] for name in imports(path) if name.startswith("evallog.")}:
             allowed = target == owner or depth(target) > min(depth(owner), len(LAYERS) - 1)
-            assert allowed, f"{path} imports {target}"
+            assert allowed or (owner, target) in UPWARDS, f"{path} imports {target}"
 
 
 def test_the_command_line_has_no_import_circle():

@@ -94,7 +94,7 @@ def test_rows_in_both_splits_of_one_file_are_refused(log, splits):
 
 
 def test_a_split_column_that_contradicts_the_command(log):
-    assert "--predictions" in rejection(by_score, log, sample(split=["val", "test"] * 4))
+    assert "predictions" in rejection(by_score, log, sample(split=["val", "test"] * 4))
     run = log.record("faults", model="m", validation=sample(split="test"))
     assert "taken as the validation rows, though its column 'split' says 'test'" in notes(run)
 
@@ -174,7 +174,7 @@ def test_confidences_without_the_flag_get_a_warning(log, frame, options):
 def test_missing_values_are_dropped_only_when_asked_and_are_counted(log, cli):
     path = saved(as_csv(sample()) + "1,NA,0.5\n2,1,\\N\n3,,0.5\n4,1,NaN\n5,1,-999.00\n")
     missing = ["NA", "\\N", -999]
-    assert "--drop-missing" in rejection(by_score, log, path, missing=missing)
+    assert "drop_missing" in rejection(by_score, log, path, missing=missing)
     run = by_score(log, path, missing=missing, drop_missing=True)
     assert_is_sample(run)
     assert cli("show", run.id, "--json").json["dropped_rows"] == 5

@@ -50,7 +50,7 @@ def test_too_many_rows_are_refused_before_they_are_loaded(log, kind):
     finally:
         tracemalloc.stop()
         progress.watcher.reset(token)
-    assert "20,000,000 rows" in message and "GROUP BY" in message and "--count-col" in message
+    assert "20,000,000 rows" in message and "GROUP BY" in message and "count_col" in message
     assert peak < 40e6 and all(task.startswith("Reading") for task in tasks)
 
 

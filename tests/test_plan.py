@@ -55,15 +55,15 @@ def test_a_short_reason_will_do_in_any_script(log, rationale):
 @pytest.mark.parametrize(
     ("terms", "named"),
     [
-        ({"beta": None}, "--beta"),
-        ({"min_recall": 70}, "--min-recall"),
-        ({"recall_confidence": 0.95}, "--min-recall"),
-        ({"max_alerts_per_day": 10}, "--events-per-day"),
-        ({"cost_fn": 10}, "--cost-fp"),
-        ({"cost_fn": -1, "cost_fp": 1}, "--cost-fn"),
-        ({"metric": "expected_cost"}, "--cost-fn"),
+        ({"beta": None}, "beta"),
+        ({"min_recall": 70}, "min_recall"),
+        ({"recall_confidence": 0.95}, "min_recall"),
+        ({"max_alerts_per_day": 10}, "events_per_day"),
+        ({"cost_fn": 10}, "cost_fp"),
+        ({"cost_fn": -1, "cost_fp": 1}, "cost_fn"),
+        ({"metric": "expected_cost"}, "cost_fn"),
         ({"metric": "accuracy"}, "balanced_accuracy"),
-        ({"deploy_prevalence": 0}, "--deploy-prevalence"),
+        ({"deploy_prevalence": 0}, "deploy_prevalence"),
         ({"amend": WHY}, "no plan to amend"),
     ],
 )

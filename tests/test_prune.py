@@ -96,7 +96,7 @@ def test_a_sqlite_file_shrinks(log, cli):
     ("options", "named"),
     [
         ({"experiment": "fault"}, "'faults'"),
-        ({"split": "train"}, "--split"),
+        ({"split": "train"}, "split"),
         ({"before": "May"}, "May"),
     ],
 )

@@ -202,7 +202,7 @@ def test_coarse_scores_ask_for_ids(log):
 def test_the_test_optimum_is_refused_and_not_revealed(log, threshold, source):
     with refused("threshold-is-test-optimum") as caught:
         declare(log, threshold, threshold_source=source)
-    assert "--validation settles" in caught.value.message
+    assert "`validation` settles" in caught.value.message
     assert not re.search(r"\d", caught.value.message)
     assert f"{threshold:.4f}"[:-1] not in log.sql("SELECT body FROM entries").to_csv()
 

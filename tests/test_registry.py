@@ -116,12 +116,12 @@ def test_a_batch_is_judged_at_the_frozen_threshold(any_log):
 @pytest.mark.parametrize(
     ("given", "said"),
     [
-        ({}, "Give --alerts"),
+        ({}, "Give `alerts`"),
         ({"alerts": -1}, "whole number"),
-        ({"alerts": 5, "confirmed": 6}, "cannot exceed --alerts"),
-        ({"alerts": 5, "events": 4}, "cannot exceed --events"),
-        ({"alerts": 5, "missed": 1}, "needs --confirmed"),
-        ({"alerts": 5, "days": 0}, "--days"),
+        ({"alerts": 5, "confirmed": 6}, "cannot exceed `alerts`"),
+        ({"alerts": 5, "events": 4}, "cannot exceed `events`"),
+        ({"alerts": 5, "missed": 1}, "needs `confirmed`"),
+        ({"alerts": 5, "days": 0}, "days"),
         ({"alerts": 5, "batch": "new.csv"}, "not both"),
     ],
 )

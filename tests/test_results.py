@@ -148,7 +148,7 @@ def test_every_boolean_keyword_rejects_what_is_neither(log, method, keyword):
     needed = {
         p.name: "faults" for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD
     }
-    with pytest.raises(evallog.InputError, match=f"{keyword.replace('_', '-')} must be true or"):
+    with pytest.raises(evallog.InputError, match=f"{keyword} must be true or"):
         function(**needed, **{keyword: "maybe"})
 
 
@@ -171,7 +171,7 @@ def test_false_as_text_turns_an_option_off(log):
     log.retract(run, reason="Recorded by mistake.")
     assert log.run_rows(retracted="false") == [] != log.run_rows(retracted="true")
     holes = simulated(1).assign(score=lambda frame: frame.score.mask(frame.index == 3))
-    with pytest.raises(evallog.InputError, match="--drop-missing"):
+    with pytest.raises(evallog.InputError, match="drop_missing"):
         scored(log, "b", holes, drop_missing="no")
     past = pd.DataFrame([{"model": "c", **COUNTS}])
     assert log.import_table("faults", past, dry_run="false").dry_run is False

@@ -203,13 +203,13 @@ def test_marks_that_carry_meaning_keep_labels_apart(log):
 def test_other_encodings_are_named_and_never_guessed(log, encoding):
     frame = sample().assign(label=[["정상", "불량"][each] for each in LABELS])
     path = saved(as_csv(frame).encode(encoding))
-    assert "--encoding" in rejection(by_score, log, path, positive="불량")
+    assert "encoding" in rejection(by_score, log, path, positive="불량")
     assert_is_sample(by_score(log, path, positive="불량", encoding=encoding))
 
 
 def test_a_byte_that_is_not_utf8_far_down_the_file(log):
     text = "label,score\n" + "ok,0.25\n" * 20_000 + "défaut,0.75\n" + "ok,0.25\n" * 20_000
-    assert "--encoding" in rejection(by_score, log, saved(text.encode("cp1252")), positive="défaut")
+    assert "encoding" in rejection(by_score, log, saved(text.encode("cp1252")), positive="défaut")
 
 
 def test_a_repeated_header_is_no_class(log):

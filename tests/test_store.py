@@ -17,12 +17,13 @@ from sqlalchemy.exc import IntegrityError
 import evallog
 from benchmarks.postgres import database_name
 from evallog import values
-from evallog.records import METRICS, Entry
+from evallog.codec import KINDS, Entry
+from evallog.events import Refusal, Retraction, RunRecord
 from evallog.store import schema
 from evallog.store.database import Database
-from evallog.store.derive import KINDS
-from evallog.store.kept import Loader
+from evallog.store.prediction_files import Loader
 from evallog.store.writer import PART_BYTES, link
+from evallog.terms import METRICS
 
 TABLES = schema.metadata.tables
 
@@ -84,7 +85,7 @@ def test_a_write_that_fails_leaves_nothing(any_log, db):
     head, database = any_log.verify().head, Database(db)
     with pytest.raises(ZeroDivisionError), database.write() as writer:
         writer.keep("a" * 64, b"data")
-        writer.append("refusal", "faults", {"action": "record", "code": "x", "message": "x"})
+        writer.append(Refusal(experiment="faults", action="record", code="x", message="x"))
         raise ZeroDivisionError
     assert (any_log.verify().head, kept_bytes(any_log)) == (head, 0)
 
@@ -93,7 +94,7 @@ def test_a_reader_keeps_its_view_and_does_not_block_a_writer(any_log, db):
     with Database(db).read() as reader:
         head = reader.head()
         any_log.record("faults", model="m", **COUNTS)
-        assert (reader.head(), reader.runs("faults")) == (head, [])
+        assert (reader.head(), reader.events("faults", RunRecord)) == (head, [])
     assert len(any_log.runs()) == 1
 
 
@@ -183,7 +184,7 @@ def test_evallogs_own_connections_enforce_foreign_keys(any_log, db):
         pytest.raises(evallog.DatabaseError, match=r"(?i)foreign key"),
         Database(db).write() as writer,
     ):
-        writer.append("retraction", "faults", {"run_id": "absent", "reason": REASON})
+        writer.append(Retraction(experiment="faults", run_id="absent", reason=REASON))
 
 
 def test_a_new_sqlite_file_has_a_rollback_journal_and_commits_are_flushed(log):

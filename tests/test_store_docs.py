@@ -13,8 +13,8 @@ from sqlalchemy.exc import ProgrammingError
 
 import evallog
 from benchmarks.postgres import server_programs
+from evallog.codec import KINDS
 from evallog.store import schema
-from evallog.store.derive import KINDS
 
 
 def page(name):

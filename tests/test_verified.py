@@ -132,7 +132,7 @@ def test_a_copy_in_another_form(log, rows):
             record(log, validation, tested, **options)
         validation, tested, options = form(other)
         honest = record(log, validation, tested, f"e{at}", beta=2, rationale=REASON, **options)
-        assert honest._record.overlap is None
+        assert "splits-share-rows" not in [each["rule"] for each in honest.findings]
 
 
 def test_a_near_copy_of_coarse_scores_needs_a_waiver(log):

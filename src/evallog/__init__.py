@@ -1,47 +1,44 @@
 """An evaluation log and registry for classifiers on imbalanced data."""
 
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from evallog.errors import DatabaseError, Error, InputError, Refused
 
 if TYPE_CHECKING:
-    from evallog.api import (
+    from evallog.log import Log, connect
+    from evallog.results import (
+        AliasChange,
         Audit,
         Comparison,
+        Exported,
         Imported,
-        Log,
+        ImportedLog,
         Observation,
         Plan,
+        Promoted,
+        Pruned,
+        Report,
         Result,
         Run,
+        Upgraded,
         Verification,
-        connect,
+        Waived,
     )
+else:
+
+    def __getattr__(name):
+        # Loaded on first use, so that `evallog --help` does not pay for SQLAlchemy.
+        if name not in __all__:
+            raise AttributeError(f"module 'evallog' has no attribute {name!r}")
+        home = "log" if name in ("Log", "connect") else "results"
+        return getattr(import_module(f"evallog.{home}"), name)
+
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "Audit",
-    "Comparison",
-    "DatabaseError",
-    "Error",
-    "Imported",
-    "InputError",
-    "Log",
-    "Observation",
-    "Plan",
-    "Refused",
-    "Result",
-    "Run",
-    "Verification",
-    "connect",
-]
-
-
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that `evallog --help` does not pay for SQLAlchemy.
-    if name not in __all__:
-        raise AttributeError(f"module 'evallog' has no attribute {name!r}")
-    from evallog import api
-
-    return getattr(api, name)
+    "AliasChange", "Audit", "Comparison", "DatabaseError", "Error", "Exported", "Imported",
+    "ImportedLog", "InputError", "Log", "Observation", "Plan", "Promoted", "Pruned", "Refused",
+    "Report", "Result", "Run", "Upgraded", "Verification", "Waived", "connect",
+]  # fmt: skip

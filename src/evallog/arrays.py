@@ -35,12 +35,3 @@ def text_array(cells: Sequence[str]) -> Any:
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.large_string(), len(cells), buffers)
-
-
-def scramble(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64's finaliser. Kept hashes depend on it, so it can never change."""
-    mixed = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed ^= mixed >> np.uint64(27)
-    mixed *= np.uint64(0x94D049BB133111EB)
-    mixed ^= mixed >> np.uint64(31)
-    return mixed

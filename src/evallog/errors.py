@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from evallog.messages import for_caller
+
 
 class Error(Exception):
     """The base of evallog's errors. `code` is stable; the message is for people."""
@@ -10,8 +12,8 @@ class Error(Exception):
     exit_code = 2
 
     def __init__(self, message: str, code: str | None = None) -> None:
-        super().__init__(message)
-        self.message = message
+        self.message = for_caller(message)
+        super().__init__(self.message)
         self.code = code or self.code
 
     def to_dict(self) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import math
+import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, time
-from typing import Any
+from typing import Any, TypeVar
 
 from evallog import limits
 from evallog.errors import InputError
@@ -15,6 +16,11 @@ from evallog.numerals import as_number as as_number
 from evallog.wording import listed, quoted, suggestion
 
 Moment = str | date | datetime
+PathLike = str | os.PathLike[str]
+# Only for what is JSON through and through: params, tags, stored facts and charts.
+Json = dict[str, Any]
+T = TypeVar("T")
+Word = TypeVar("Word", bound=str)
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][+-]?\d{1,2})?", re.ASCII)
@@ -72,14 +78,22 @@ def name(value: object, what: str) -> str:
     return filled(value, what, limits.NAME)
 
 
-def choice(value: object, what: str, allowed: Sequence[str]) -> str:
+def experiment(value: object) -> str:
+    return name(value, "The experiment's name")
+
+
+def optional(check: Callable[..., T], value: Any, *arguments: Any) -> T | None:
+    return None if value is None else check(value, *arguments)
+
+
+def choice(value: object, what: str, allowed: Sequence[Word]) -> Word:
     word = str(value).strip().lower()
     if word not in allowed:
         raise InputError(
             f"{what} cannot be {quoted(value)}; the choices are {listed(allowed, 30)}."
             + suggestion(word, allowed)
         )
-    return word
+    return allowed[allowed.index(word)]
 
 
 def boolean(value: object, what: str) -> bool:
@@ -196,3 +210,8 @@ def moment(value: Moment, what: str, *, end_of_day: bool = False) -> str:
             f"{what} must be a date or time such as 2026-03-01 or 2026-03-01T09:30+09:00, "
             f"not {quoted(value)}."
         ) from None
+
+
+def setting_text(value: Any) -> str:
+    """A param's or tag's value as it is queried: text as it is, anything else as JSON."""
+    return value if isinstance(value, str) else canonical(plain(value))

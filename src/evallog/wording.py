@@ -37,6 +37,10 @@ def span(interval: Sequence[float] | None) -> str:
     return UNDEFINED if interval is None else f"[{rate(interval[0])}, {rate(interval[1])}]"
 
 
+def estimate(value: float | None, interval: Sequence[float] | None) -> str:
+    return f"{rate(value)} {span(interval)}" if interval else rate(value)
+
+
 def counted(number: float, noun: str, plural: str | None = None) -> str:
     return f"{amount(number)} {noun if number == 1 else plural or noun + 's'}"
 

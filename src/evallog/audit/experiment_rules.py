@@ -6,16 +6,18 @@ from statistics import NormalDist
 
 import numpy as np
 
-from evallog.audit.case import Case, Found
-from evallog.comparison.field import Candidate, candidates, leader
+from evallog.audit.context import AuditContext, Found
+from evallog.audit.run_rules import RIVAL_METRICS
+from evallog.comparison.candidates import Candidate, candidates, leader
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import effective_support
+from evallog.terms import Metric
 from evallog.wording import amount, counted, listed, metric_name, rate
 
 _MANY_CANDIDATES = 10
 
 
-def _noise(candidate: Candidate, metric: str) -> float:
+def _noise(candidate: Candidate, metric: Metric) -> float:
     """The standard error that the test set's size leaves in a candidate's metric."""
     run = candidate.runs[-1]
     if metric == "average_precision":
@@ -29,20 +31,20 @@ def _noise(candidate: Candidate, metric: str) -> float:
     return float(np.std(draws[np.isfinite(draws)])) if np.isfinite(draws).any() else math.inf
 
 
-def _leader(case: Case) -> Candidate | None:
-    return leader(case.field.candidates) if case.field else None
+def _leader(context: AuditContext) -> Candidate | None:
+    return leader(context.ranked.candidates) if context.ranked else None
 
 
-def no_operating_condition(case: Case) -> Iterator[Found]:
-    plan = case.plans[-1]
+def no_operating_condition(context: AuditContext) -> Iterator[Found]:
+    plan = context.experiment.plans[-1]
     if not plan.terms.floors and plan.terms.cost_fn is None:
         yield Found(
             "warning", f"Version {plan.version} of the plan has no floor, cost or alert capacity."
         )
 
 
-def beta_against_costs(case: Case) -> Iterator[Found]:
-    terms = case.plans[-1].terms
+def beta_against_costs(context: AuditContext) -> Iterator[Found]:
+    terms = context.experiment.plans[-1].terms
     if terms.cost_fn is None or terms.cost_fp is None:
         return
     if (terms.beta - 1) * (terms.cost_fn - terms.cost_fp) < 0:
@@ -54,18 +56,18 @@ def beta_against_costs(case: Case) -> Iterator[Found]:
         )
 
 
-def reused_test_set(case: Case) -> Iterator[Found]:
-    best, ledger = _leader(case), case.ledger
+def reused_test_set(context: AuditContext) -> Iterator[Found]:
+    best, experiment = _leader(context), context.experiment
     if not best or not best.runs[0].test:
         return
     # Retracted runs were tried too.
-    rows = ledger.set_of(best.runs[0])
-    tried = [run for run in ledger.runs if run.test and ledger.set_of(run) == rows]
+    rows = experiment.sets.of(best.runs[0])
+    tried = [run for run in experiment.runs if run.test and experiment.sets.of(run) == rows]
     count = len({run.candidate for run in tried})
     if count < _MANY_CANDIDATES:
         return
     metric, noise = best.terms.metric, _noise(best, best.terms.metric)
-    ranked = candidates([run for run in tried if case.terms(run) == best.terms], best.terms)
+    ranked = candidates([run for run in tried if context.terms(run) == best.terms], best.terms)
     close = sum(each.merit > best.merit - 3 * noise for each in ranked)
     if close >= 3:
         # Blom's approximation to the expected maximum of so many normal draws.
@@ -78,12 +80,12 @@ def reused_test_set(case: Case) -> Iterator[Found]:
         )
 
 
-def leader_in_dispute(case: Case) -> Iterator[Found]:
-    best = _leader(case)
-    if not best or not case.field:
+def leader_in_dispute(context: AuditContext) -> Iterator[Found]:
+    best = _leader(context)
+    if not best or not context.ranked:
         return
-    eligible, told = [c for c in case.field.candidates if not c.missed_floors], []
-    for metric in ("fbeta", "balanced_accuracy", "mcc", "average_precision"):
+    eligible, told = [c for c in context.ranked.candidates if not c.missed_floors], []
+    for metric in RIVAL_METRICS:
         scored = {c: value for c in eligible if (value := c.metric(metric)) is not None}
         if best not in scored:
             continue
@@ -101,13 +103,15 @@ def leader_in_dispute(case: Case) -> Iterator[Found]:
         )
 
 
-def alert_surge(case: Case) -> Iterator[Found]:
+def alert_surge(context: AuditContext) -> Iterator[Found]:
     """The leader against the runner-up, and against any candidate that holds an alias."""
-    best = _leader(case)
-    if not best or not case.field or best.alerts is None:
+    best = _leader(context)
+    if not best or not context.ranked or best.alerts is None:
         return
-    behind = [each for each in case.field.candidates if each.merit < best.merit]
-    serving = [c for c in behind if any(run.id in case.alias_holders for run in c.runs)]
+    behind = [each for each in context.ranked.candidates if each.merit < best.merit]
+    serving = [
+        c for c in behind if any(run.id in context.experiment.alias_holders for run in c.runs)
+    ]
     for other in [*serving, *behind[:1]]:
         if other.alerts and best.alerts >= 2 * other.alerts:
             yield Found(
@@ -121,8 +125,8 @@ def alert_surge(case: Case) -> Iterator[Found]:
             return
 
 
-def single_seed(case: Case) -> Iterator[Found]:
-    ranked = case.field.candidates if case.field else ()
+def single_seed(context: AuditContext) -> Iterator[Found]:
+    ranked = context.ranked.candidates if context.ranked else ()
     if single := [each.name for each in ranked if len(each.runs) == 1]:
         yield Found(
             "info", f"Only one seed for {counted(len(single), 'candidate')}: {listed(single, 5)}."

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evallog.audit.case import Case
-from evallog.audit.rules import run_findings
-from evallog.comparison.field import Candidate, Selection, candidates, select
+from evallog.audit.context import AuditContext
+from evallog.audit.rules import audit_run
+from evallog.comparison.candidates import Candidate, Selection, candidates, select
 from evallog.comparison.ranking import Ranking
 from evallog.errors import Refused
+from evallog.evaluation.planning import describe_changes
+from evallog.events import RunRecord
 from evallog.metrics.tally import Tally
-from evallog.protocol.planning import describe_changes
-from evallog.records import Json, RunRecord
-from evallog.store.kept import Loader
-from evallog.store.reader import Reader
+from evallog.results.shapes import Finding, SavedRanking
+from evallog.store.experiment import Experiment
+from evallog.store.prediction_files import Loader
 from evallog.wording import listed
 
 
@@ -21,15 +22,14 @@ def _refused(run: RunRecord, why: str) -> Refused:
 
 
 def pass_gate(
-    reader: Reader, run: RunRecord, holder_id: str | None, *, require_better: bool
-) -> Json | None:
+    experiment: Experiment, run: RunRecord, holder_id: str | None, *, require_better: bool
+) -> SavedRanking | None:
     """The comparison with the alias's holder, where the two can be compared."""
-    case = Case(reader, run.experiment)
-    _check_run(case, run)
-    holder = reader.run(holder_id) if holder_id else None
+    _check_run(experiment, run)
+    holder = experiment.reader.run(holder_id) if holder_id else None
     if holder is None:
         return None
-    if case.ledger.alike(holder) != case.ledger.alike(run):
+    if experiment.ranking_key(holder) != experiment.ranking_key(run):
         if require_better:
             raise _refused(
                 run,
@@ -37,7 +37,7 @@ def pass_gate(
                 "the same plan terms. Record the holder's model there and promote that run first.",
             )
         return None
-    ranking, challenger = _duel(case, run, holder)
+    ranking, challenger = _against_holder(experiment, run, holder)
     comparison = ranking.to_dict()
     if require_better and ranking.winner is not challenger:
         raise _refused(
@@ -47,8 +47,8 @@ def pass_gate(
     return comparison
 
 
-def _check_run(case: Case, run: RunRecord) -> None:
-    if run.id in case.retractions:
+def _check_run(experiment: Experiment, run: RunRecord) -> None:
+    if run.id in experiment.retractions:
         raise _refused(run, "it is retracted.")
     if run.split != "test":
         raise _refused(
@@ -58,21 +58,24 @@ def _check_run(case: Case, run: RunRecord) -> None:
         )
     if not run.floors_met:
         raise _refused(run, f"it misses a floor of the plan. `evallog show {run.id}` says which.")
-    for finding in run_findings(case, run):
-        if finding["severity"] == "error" and not finding["waived"]:
-            raise _refused(
-                run,
-                f"it has the audit error {finding['rule']}. {finding['message']} To accept "
-                "it on the "
-                f"record:\n  evallog waive {run.id} {finding['rule']} --reason WHY",
-            )
+    for error in _open_errors(experiment, [run]):
+        raise _refused(
+            run,
+            f"it has the audit error {error['rule']}. {error['message']} To accept it on the "
+            f"record:\n  evallog waive {run.id} {error['rule']} --reason WHY",
+        )
 
 
-def superseded(reader: Reader, run: RunRecord) -> str | None:
+def _open_errors(experiment: Experiment, runs: Sequence[RunRecord]) -> list[Finding]:
+    context = AuditContext(experiment)
+    findings = [each for run in runs for each in audit_run(context, run).findings()]
+    return [each for each in findings if each["severity"] == "error" and not each["waived"]]
+
+
+def superseded(experiment: Experiment, run: RunRecord) -> str | None:
     """The gate goes by the run's own plan, so that a rollback is always possible."""
-    plans = reader.plans(run.experiment)
-    terms = plans[-1].terms
-    if not (changes := terms.changes_from(plans[run.plan_version - 1].terms)):
+    terms = experiment.plans[-1].terms
+    if not (changes := terms.changes_from(experiment.terms_of(run))):
         return None
     met = Tally.of(run.measurement, len(run.classes)).meets_floors(terms, run.focus)
     return (
@@ -82,14 +85,10 @@ def superseded(reader: Reader, run: RunRecord) -> str | None:
     )
 
 
-def doubts_about(case: Case, name: str, runs: Sequence[RunRecord]) -> list[str]:
+def doubts_about(experiment: Experiment, leader: Candidate) -> list[str]:
     """What a reader of a ranking should know about its leader."""
-    errors = {
-        finding["rule"]: None
-        for run in runs
-        for finding in run_findings(case, run)
-        if finding["severity"] == "error" and not finding["waived"]
-    }
+    name, runs = leader.name, leader.runs
+    errors = dict.fromkeys(each["rule"] for each in _open_errors(experiment, runs))
     if errors:
         return [f"{name} has an open audit error: {listed(errors)}. See `evallog audit`."]
     if any(run.test and run.evidence == "declared" for run in runs):
@@ -97,14 +96,20 @@ def doubts_about(case: Case, name: str, runs: Sequence[RunRecord]) -> list[str]:
     return []
 
 
-def _duel(case: Case, run: RunRecord, holder: RunRecord) -> tuple[Ranking, Candidate]:
+def _against_holder(
+    experiment: Experiment, run: RunRecord, holder: RunRecord
+) -> tuple[Ranking, Candidate]:
     """Each with all its seeds, unless they are seeds of one candidate."""
-    ledger, pair = case.ledger, [holder, run]
-    field = select(ledger, Selection(runs=pair))
+    pair = [holder, run]
+    chosen = select(experiment, Selection(runs=pair))
     if run.candidate != holder.candidate:
-        key, wanted = ledger.alike(run), (run.candidate, holder.candidate)
-        seeds = [r for r in ledger.standing if r.candidate in wanted and ledger.alike(r) == key]
+        key, wanted = experiment.ranking_key(run), (run.candidate, holder.candidate)
+        seeds = [
+            r
+            for r in experiment.standing
+            if r.candidate in wanted and experiment.ranking_key(r) == key
+        ]
         # These two count for their seeds, even where a later run has the same seed.
-        field = replace(field, candidates=candidates(seeds + pair, field.plan.terms))
-    challenger = next(each for each in field.candidates if run in each.runs)
-    return Ranking(replace(field, left_out=[]), Loader(case.reader)), challenger
+        chosen = replace(chosen, candidates=candidates(seeds + pair, chosen.plan.terms))
+    challenger = next(each for each in chosen.candidates if run in each.runs)
+    return Ranking(replace(chosen, left_out=[]), Loader(experiment.reader)), challenger

@@ -7,33 +7,34 @@ from decimal import Decimal
 
 import numpy as np
 
-from evallog.audit.case import Case, Found
+from evallog.audit.context import AuditContext, Found
 from evallog.audit.retries import is_default
-from evallog.comparison.field import candidates, leader
-from evallog.metrics.tally import Tally, all_metrics
-from evallog.protocol.identity import share_within
-from evallog.protocol.optimum import ENOUGH_TO_CHOOSE
-from evallog.protocol.planning import describe_changes
-from evallog.records import DEFAULT_THRESHOLD, DataSet, Json, PlanVersion, RunRecord, last_change
+from evallog.comparison.candidates import candidates, leader
+from evallog.datasets.identity import first_validated_on, shares_most
+from evallog.evaluation.optimum import ENOUGH_TO_CHOOSE
+from evallog.evaluation.overlap import describe_overlap
+from evallog.evaluation.planning import describe_changes
+from evallog.evaluation.refusals import TUNING_CODES
+from evallog.events import DataSet, Optimum, PlanVersion, Refusal, RunRecord, last_change
+from evallog.metrics.tally import summarize
+from evallog.terms import DEFAULT_THRESHOLD, Severity
 from evallog.wording import counted, listed, metric_name, percent, quoted
 
 _EXPLAINED_BY_CHANCE = 0.12
-_TUNING = ("tuned-on-test", "threshold-is-test-optimum", "threshold-retried", "splits-overlap")
 
 
-def _leader_change(case: Case, seen: RunRecord, plan: PlanVersion) -> str:
+def _leader_change(context: AuditContext, seen: RunRecord, plan: PlanVersion) -> str:
     """By the runs made since the amendment, and the older ones scored again under its terms."""
-    ledger, old = case.ledger, case.terms(seen)
-    on_set = [r for r in ledger.runs if r.test and ledger.set_of(r) == ledger.set_of(seen)]
-    earlier = [run for run in on_set if case.terms(run) == old and run.entry < plan.entry]
+    experiment, old = context.experiment, context.terms(seen)
+    on_set = [
+        r for r in experiment.runs if r.test and experiment.sets.of(r) == experiment.sets.of(seen)
+    ]
+    earlier = [run for run in on_set if context.terms(run) == old and run.entry < plan.entry]
     rescored = []
     for run in earlier:
-        tally = Tally.of(run.measurement, len(run.classes))
-        metrics = all_metrics(tally, run.measurement, plan.terms)
-        rescored.append(
-            replace(run, metrics=metrics, floors_met=tally.meets_floors(plan.terms, run.focus))
-        )
-    since = [run for run in on_set if case.terms(run) == plan.terms and run.entry > plan.entry]
+        _, metrics, floors_met = summarize(run.measurement, run.classes, plan.terms)
+        rescored.append(replace(run, metrics=metrics, floors_met=floors_met))
+    since = [run for run in on_set if context.terms(run) == plan.terms and run.entry > plan.entry]
     before, after = (
         leader(candidates(earlier, old)),
         leader(candidates(rescored + since, plan.terms)),
@@ -44,9 +45,11 @@ def _leader_change(case: Case, seen: RunRecord, plan: PlanVersion) -> str:
     return f"The leader changed from {names[0]} to {names[1]}."
 
 
-def _amended_after(case: Case, seen: RunRecord, plan: PlanVersion) -> Found:
-    changes = describe_changes(plan.terms.changes_from(case.terms(seen)))
-    change = case.once(("leader", seen.id, plan.version), lambda: _leader_change(case, seen, plan))
+def _amended_after(context: AuditContext, seen: RunRecord, plan: PlanVersion) -> Found:
+    changes = describe_changes(plan.terms.changes_from(context.terms(seen)))
+    change = context.once(
+        ("leader", seen.id, plan.version), lambda: _leader_change(context, seen, plan)
+    )
     return Found(
         "error",
         f"The plan was amended ({changes}; version {plan.version}) after run {seen.id} had seen "
@@ -54,9 +57,11 @@ def _amended_after(case: Case, seen: RunRecord, plan: PlanVersion) -> Found:
     )
 
 
-def plan_after_test(case: Case, run: RunRecord) -> Iterator[Found]:
-    if seen := case.seen_before_amendment(run):
-        found = _amended_after(case, seen, last_change(case.plans[: run.plan_version]))
+def plan_after_test(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    if seen := context.seen_before_amendment(run):
+        found = _amended_after(
+            context, seen, last_change(context.experiment.plans[: run.plan_version])
+        )
         yield found._replace(detail=found.detail + _how_known(seen.data, run.data))
 
 
@@ -64,8 +69,7 @@ def _how_known(then: DataSet, now: DataSet) -> str:
     """The way out for a set that is in fact fresh, where the evidence allows that."""
     if now.summary or then.summary:
         return "" if now.name else " It is known by its size alone; name a new set with --test-set."
-    ours, theirs = now.sketches.get("ids"), then.sketches.get("ids")
-    if ours and theirs and now.fingerprint != then.fingerprint and share_within(ours, theirs) > 0.5:
+    if now.fingerprint != then.fingerprint and shares_most(now, then, "ids"):
         return (
             " It has most of the same ids; if they are machines or customers seen in a later "
             "period, give the period as a second --id-col."
@@ -73,38 +77,26 @@ def _how_known(then: DataSet, now: DataSet) -> str:
     return ""
 
 
-def amendment_awaits_fresh_test(case: Case) -> Iterator[Found]:
-    tested = [run for run in case.ledger.runs if run.test]
-    latest = last_change(case.plans)
-    before = [run for run in tested if case.terms(run) != latest.terms]
-    since = (run for run in tested if case.terms(run) == latest.terms)
-    if before and not any(map(case.made_under_its_plan, since)):
-        yield _amended_after(case, before[-1], latest)
+def amendment_awaits_fresh_test(context: AuditContext) -> Iterator[Found]:
+    tested = [run for run in context.experiment.runs if run.test]
+    latest = last_change(context.experiment.plans)
+    before = [run for run in tested if context.terms(run) != latest.terms]
+    since = (run for run in tested if context.terms(run) == latest.terms)
+    if before and not any(map(context.made_under_its_plan, since)):
+        yield _amended_after(context, before[-1], latest)
 
 
-def splits_share_rows(case: Case, run: RunRecord) -> Iterator[Found]:
+def splits_share_rows(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if run.overlap:
-        from evallog.protocol.overlap import Overlap, describe_overlap
-
-        severity = "error" if run.overlap["evidence"] == "alike" else "warning"
-        yield Found(severity, describe_overlap(Overlap(**run.overlap)))
-    elif run.test and (earlier := _validated_on(case, run.test)) and earlier.entry < run.entry:
-        yield Found("warning", f"These test rows were the validation rows of run {earlier.id}.")
-
-
-def _validated_on(case: Case, test: DataSet) -> RunRecord | None:
-    """Without ids, equal labels may be a coincidence, so the scores must be the same too."""
-    if test.summary:
-        return None
-    found = case.once(
-        ("validated", test.fingerprint),
-        lambda: case.reader.runs_validated_on(case.experiment, test.fingerprint),
-    )
-    for each in found:
-        same_scores = each.validation and each.validation.scores == test.scores
-        if "ids" in test.sketches or ("scores" in test.sketches and same_scores):
-            return each
-    return None
+        alike = run.overlap.evidence == "alike"
+        yield Found("error" if alike else "warning", describe_overlap(run.overlap))
+    elif (test := run.test) and not test.summary:
+        name, key = run.experiment, test.fingerprint
+        found = context.once(
+            ("validated", key), lambda: context.reader.runs_validated_on(name, key)
+        )
+        if (earlier := first_validated_on(test, found)) and earlier.entry < run.entry:
+            yield Found("warning", f"These test rows were the validation rows of run {earlier.id}.")
 
 
 def _rounds_from(typed: str) -> tuple[float, float]:
@@ -113,10 +105,10 @@ def _rounds_from(typed: str) -> tuple[float, float]:
     return max(float(typed) - half, 1e-300), float(typed) + half
 
 
-def impossible_numbers(case: Case, run: RunRecord) -> Iterator[Found]:
+def impossible_numbers(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if not run.reported or not run.metrics["recall"]:
         return
-    support = run.totals["support"]
+    support = run.totals.support
     precision, recall, prevalence = (
         _rounds_from(run.reported[name]) for name in ("precision", "recall", "prevalence")
     )
@@ -138,11 +130,11 @@ def impossible_numbers(case: Case, run: RunRecord) -> Iterator[Found]:
     yield Found("error", f"With {support:,} positives, no whole counts give {culprit}.")
 
 
-def beta_shopping(case: Case, run: RunRecord) -> Iterator[Found]:
-    terms = case.terms(run)
-    seen = run.test and case.seen_elsewhere(terms).first(run)
+def beta_shopping(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    terms = context.terms(run)
+    seen = run.test and context.seen_elsewhere(terms).first(run)
     if seen and seen.entry < run.entry:
-        theirs = case.once(("terms", seen.id), lambda: case.reader.terms_of(seen))
+        theirs = context.terms(seen)
         then, now = (f"{metric_name(t.metric, t.beta)} (β {t.beta:g})" for t in (theirs, terms))
         yield Found(
             "warning",
@@ -150,15 +142,17 @@ def beta_shopping(case: Case, run: RunRecord) -> Iterator[Found]:
             f"{then}; here it is judged by {now}.",
         )
     elif run.test and run.test.scores and run.floors_met:
-        yield from _floor_shopping(case, run, case.runs_with_scores(run.test.scores))
+        yield from _floor_shopping(context, run, context.runs_with_scores(run.test.scores))
 
 
-def _floor_shopping(case: Case, run: RunRecord, same_scores: list[RunRecord]) -> Iterator[Found]:
+def _floor_shopping(
+    context: AuditContext, run: RunRecord, same_scores: list[RunRecord]
+) -> Iterator[Found]:
     for each in same_scores:
         if each.entry < run.entry and each.experiment != run.experiment and not each.floors_met:
-            theirs = case.reader.terms_of(each)
-            if theirs.floors != case.terms(run).floors:
-                changes = describe_changes(case.terms(run).changes_from(theirs))
+            theirs = context.terms(each)
+            if theirs.floors != context.terms(run).floors:
+                changes = describe_changes(context.terms(run).changes_from(theirs))
                 yield Found(
                     "warning",
                     f"These test scores missed a floor in {quoted(each.experiment)} (run "
@@ -167,11 +161,11 @@ def _floor_shopping(case: Case, run: RunRecord, same_scores: list[RunRecord]) ->
                 return
 
 
-def threshold_unverified(case: Case, run: RunRecord) -> Iterator[Found]:
+def threshold_unverified(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if run.evidence == "verified":
-        lender = case.reader.run(run.threshold_from) if run.threshold_from else None
+        lender = context.reader.run(run.threshold_from) if run.threshold_from else None
         # Earlier versions took the next two for verified.
-        severity = "error" if case.terms(run).require_verified else "warning"
+        severity: Severity = "error" if context.terms(run).require_verified else "warning"
         if run.choice and run.choice["hard_scores"]:
             yield Found(
                 severity,
@@ -180,7 +174,7 @@ def threshold_unverified(case: Case, run: RunRecord) -> Iterator[Found]:
             )
         elif lender and run.threshold is not None and (other := lender.other_params(run.params)):
             yield Found(severity, f"The threshold was chosen for other values of {listed(other)}.")
-        elif lender and lender.id in case.retractions:
+        elif lender and lender.id in context.experiment.retractions:
             yield Found("warning", f"The threshold comes from run {lender.id}, since retracted.")
         return
     threshold = (
@@ -193,22 +187,22 @@ def threshold_unverified(case: Case, run: RunRecord) -> Iterator[Found]:
         yield Found(severity, f"{threshold} has only a declared source: {run.threshold_source}.")
 
 
-def threshold_at_test_optimum(case: Case, run: RunRecord) -> Iterator[Found]:
+def threshold_at_test_optimum(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if run.optimum and _chosen(run):
         if not _too_small(run):
             yield Found("error", _at_optimum(run.optimum))
     elif run.optimum:
-        chance = run.optimum["chance"]
+        chance = run.optimum.chance
         # Predicted classes may not be what the stated 0.5 gives.
         default = run.threshold == DEFAULT_THRESHOLD and run.basis == "scores"
         explained = chance > _EXPLAINED_BY_CHANCE or default
         yield Found("info" if explained else "warning", _at_optimum(run.optimum, "declared "))
 
 
-def _at_optimum(optimum: Json, kind: str = "") -> str:
-    chance = float(f"{optimum['chance']:.1g}")
+def _at_optimum(optimum: Optimum, kind: str = "") -> str:
+    chance = float(f"{optimum.chance:.1g}")
     return (
-        f"The {kind}threshold is at this test set's optimum for {optimum['objective']}. An honest "
+        f"The {kind}threshold is at this test set's optimum for {optimum.objective}. An honest "
         f"one would come so close about {percent(chance)} of the time."
     )
 
@@ -228,26 +222,26 @@ def _too_small(run: RunRecord) -> int | None:
     return int(size) if size < ENOUGH_TO_CHOOSE else None
 
 
-def validation_too_small(case: Case, run: RunRecord) -> Iterator[Found]:
+def validation_too_small(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if size := _too_small(run):
         seen = (
             f"Validation's smaller class has only {counted(size, 'row')} to choose a threshold on."
         )
         # The smaller the set, the easier it is made to fit, and the less is left to chance.
-        if run.optimum and run.optimum["chance"] < _EXPLAINED_BY_CHANCE / size:
+        if run.optimum and run.optimum.chance < _EXPLAINED_BY_CHANCE / size:
             yield Found("error", f"{seen} {_at_optimum(run.optimum)}")
         else:
             yield Found("warning", seen)
 
 
-def refused_earlier(case: Case, run: RunRecord) -> Iterator[Found]:
+def refused_earlier(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if run.evidence == "verified" or not run.test:
         return
-    for refusal in case.events_by("refusal", "model").get(run.model, ()):
-        if refusal["code"] in _TUNING and refusal["entry"] < run.entry:
+    for refusal in context.events_with(Refusal, "model", run.model):
+        if refusal.code in TUNING_CODES and refusal.entry < run.entry:
             yield Found(
                 "warning",
-                f"{quoted(run.model)} was refused as {refusal['code']} on {refusal['at'][:10]} "
-                f"({refusal['by']}), and its threshold is still only declared.",
+                f"{quoted(run.model)} was refused as {refusal.code} on {refusal.at[:10]} "
+                f"({refusal.by}), and its threshold is still only declared.",
             )
             return

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from evallog.audit.case import Case, Found, ranking
-from evallog.protocol.identity import share_within
-from evallog.records import DEFAULT_THRESHOLD, DataSet, RunRecord
+from evallog.audit.context import AuditContext, Found
+from evallog.datasets.identity import ranking_of, shares_most
+from evallog.events import RunRecord
+from evallog.terms import DEFAULT_THRESHOLD
 from evallog.wording import quoted
 
 
@@ -17,43 +18,45 @@ def is_default(run: RunRecord) -> bool:
 
 def _operating_point(run: RunRecord) -> Hashable:
     """Predicted classes have no threshold, but on the same scores their alerts stand for it."""
-    return ("alerts", run.totals["alerts"]) if run.threshold is None else run.threshold
+    return ("alerts", run.totals.alerts) if run.threshold is None else run.threshold
 
 
-def _same_scores(case: Case, run: RunRecord) -> list[RunRecord]:
+def _same_scores(context: AuditContext, run: RunRecord) -> list[RunRecord]:
     """The earlier runs on these test scores, one for each way they were used."""
     assert run.test and run.test.scores
     digest = run.test.scores
 
     def distinct() -> list[RunRecord]:
         firsts: dict[Hashable, RunRecord] = {}
-        for each in case.runs_with_scores(digest):
+        for each in context.runs_with_scores(digest):
             source = each.validation and each.validation.scores
             plan = each.experiment, each.plan_version
             firsts.setdefault((_operating_point(each), each.evidence, source, plan), each)
         return list(firsts.values())
 
-    found = case.once(("distinct", digest), distinct)
+    found = context.once(("distinct", digest), distinct)
     # Dropping a row or rescaling changes the digest, but not most scores, or not their order.
-    everything = case.seen_under(plan.version for plan in case.plans)
+    everything = context.seen_under(plan.version for plan in context.experiment.plans)
     near = everything.sharing(run.test, "scores")
     if run.evidence == "verified":
-        near = [each for each in near if _shared(run.test, each.test) and not _variant(each, run)]
+        near = [
+            each
+            for each in near
+            if shares_most(run.test, each.test, "scores") and not _variant(each, run)
+        ]
     near += [each for each in everything.ranking_alike(run) if not _recalibrated(each, run)]
     found = found + [each for each in near if each.test and each.test.scores != digest]
     return [each for each in found if each.entry < run.entry]
-
-
-def _shared(ours: DataSet | None, theirs: DataSet | None) -> bool:
-    sketches = [each and each.sketches.get("scores") for each in (ours, theirs)]
-    return bool(sketches[0] and sketches[1] and share_within(sketches[0], sketches[1]) > 0.5)
 
 
 def _variant(first: RunRecord, second: RunRecord) -> bool:
     """A model that rescores some rows of another, in both splits, has a threshold of its own."""
     ours, theirs = first.validation, second.validation
     return bool(
-        ours and theirs and ours.fingerprint == theirs.fingerprint and _shared(ours, theirs)
+        ours
+        and theirs
+        and ours.fingerprint == theirs.fingerprint
+        and shares_most(ours, theirs, "scores")
     )
 
 
@@ -61,11 +64,13 @@ def _recalibrated(first: RunRecord, second: RunRecord) -> bool:
     """Whether both splits may have been rescaled, with validation still giving the same point."""
     if not (first.choice and second.choice and first.validation and second.validation):
         return True
-    same_point = all(first.choice[key] == second.choice[key] for key in ("precision", "recall"))
+    same_point = (
+        len({(each["precision"], each["recall"]) for each in (first.choice, second.choice)}) == 1
+    )
     return same_point and first.validation.scores != second.validation.scores
 
 
-def _another_default(case: Case, run: RunRecord) -> RunRecord | None:
+def _another_default(context: AuditContext, run: RunRecord) -> RunRecord | None:
     """Predicted classes can hide any threshold, but one set of scores has only one default."""
 
     def claims_default(each: RunRecord) -> bool:
@@ -75,40 +80,40 @@ def _another_default(case: Case, run: RunRecord) -> RunRecord | None:
 
     if not run.data.scores or not claims_default(run):
         return None
-    for each in case.runs_with_scores(run.data.scores):
+    for each in context.runs_with_scores(run.data.scores):
         alike = each.entry < run.entry and each.data.weights == run.data.weights
         if alike and claims_default(each) and each.confusion != run.confusion:
             return each
     return None
 
 
-def threshold_retried(case: Case, run: RunRecord) -> Iterator[Found]:
+def threshold_retried(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if not run.test or not run.binary:
         return
-    if other_default := _another_default(case, run):
+    if other_default := _another_default(context, run):
         yield Found(
             "error",
             f"Run {other_default.id} has these test scores with other predicted classes: "
-            f"{other_default.totals['alerts']} alerts against {run.totals['alerts']} here. They "
+            f"{other_default.totals.alerts} alerts against {run.totals.alerts} here. They "
             "cannot both come from a default threshold.",
         )
         return
     if run.threshold == DEFAULT_THRESHOLD:
         return
     if not run.test.scores:
-        yield from _totals_retried(case, run)
+        yield from _totals_retried(context, run)
         return
-    earlier = _same_scores(case, run)
+    earlier = _same_scores(context, run)
     if run.evidence == "declared" and any(
         each.evidence == "verified" and _same_choice(each, run) for each in earlier
     ):
         # That run answers for the threshold.
         return
-    found = filter(None, (_retry_of(case, each, run) for each in earlier))
+    found = filter(None, (_retry_of(context, each, run) for each in earlier))
     yield from sorted(found, key=lambda each: each.severity != "error")[:1]
 
 
-def _retry_of(case: Case, earlier: RunRecord, run: RunRecord) -> Found | None:
+def _retry_of(context: AuditContext, earlier: RunRecord, run: RunRecord) -> Found | None:
     if _same_choice(earlier, run) or earlier.confusion == run.confusion:
         return None
     where = "" if earlier.experiment == run.experiment else f" in {quoted(earlier.experiment)}"
@@ -124,28 +129,26 @@ def _retry_of(case: Case, earlier: RunRecord, run: RunRecord) -> Found | None:
     assert earlier.validation and run.validation
     other_rows = earlier.validation.scores != run.validation.scores
     seen += ", chosen on another validation set." if other_rows else "."
-    theirs = case.once(("terms", earlier.id), lambda: case.reader.terms_of(earlier))
+    theirs = context.terms(earlier)
     reweighted = earlier.data.weights != run.data.weights and form == "" and not other_rows
-    if theirs.tune_alike(case.terms(run)) and not reweighted:
+    if theirs.tune_alike(context.terms(run)) and not reweighted:
         return Found("error", seen)
     return Found("warning", seen) if other_rows else None
 
 
 def _same_choice(first: RunRecord, second: RunRecord) -> bool:
     """One threshold is another on scores that were rescaled under it."""
-    rescaled = first.data.scores != second.data.scores and ranking(first) == ranking(second)
+    rescaled = first.data.scores != second.data.scores and ranking_of(first) == ranking_of(second)
     return _operating_point(first) == _operating_point(second) and not rescaled
 
 
 def _point(run: RunRecord) -> str:
     return (
-        f"{run.totals['alerts']} alerts"
-        if run.threshold is None
-        else f"threshold {run.threshold:.6g}"
+        f"{run.totals.alerts} alerts" if run.threshold is None else f"threshold {run.threshold:.6g}"
     )
 
 
-def _totals_retried(case: Case, run: RunRecord) -> Iterator[Found]:
+def _totals_retried(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     """Without scores it cannot be shown that the model was the same, so this only warns."""
 
     def key(each: RunRecord) -> Hashable:
@@ -153,14 +156,14 @@ def _totals_retried(case: Case, run: RunRecord) -> Iterator[Found]:
 
     def by_key() -> dict[Hashable, dict[float, RunRecord]]:
         firsts: dict[Hashable, dict[float, RunRecord]] = defaultdict(dict)
-        for each in case.reader.runs_of_model(run.experiment, run.model):
+        for each in context.reader.runs_of_model(run.experiment, run.model):
             if each.threshold is not None:
                 firsts[key(each)].setdefault(each.threshold, each)
         return firsts
 
     if run.threshold is None:
         return
-    for each in case.once(("model", run.model), by_key)[key(run)].values():
+    for each in context.once(("model", run.model), by_key)[key(run)].values():
         if each.entry < run.entry and each.threshold != run.threshold:
             yield Found(
                 "warning",

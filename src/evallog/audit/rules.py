@@ -1,25 +1,29 @@
 """The table of rules, and running them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from evallog import progress
 from evallog.audit import experiment_rules as whole
 from evallog.audit import integrity_rules as order
 from evallog.audit import retries
 from evallog.audit import run_rules as single
-from evallog.audit.case import Case, Found
-from evallog.records import Json, RunRecord, last_change
+from evallog.audit.context import AuditContext, Found
+from evallog.events import Retraction, RunRecord, Waiver, last_change
+from evallog.results.shapes import Finding, Signed
+from evallog.terms import SEVERITIES, Severity, Terms
 
-SEVERITIES = ("error", "warning", "info")
 _VERIFY = "Record it with --validation and --test, so that evallog chooses the threshold."
 
 
 @dataclass(frozen=True)
 class Rule:
     advice: str
-    of_run: Callable[[Case, RunRecord], Iterator[Found]] | None = None
-    of_experiment: Callable[[Case], Iterator[Found]] | None = None
+    of_run: Callable[[AuditContext, RunRecord], Iterator[Found]] | None = None
+    of_experiment: Callable[[AuditContext], Iterator[Found]] | None = None
+    # For a rule that needs only the run itself and its terms.
+    of_numbers: Callable[[RunRecord, Terms], Iterator[Found]] | None = None
 
 
 RULES = {
@@ -64,18 +68,19 @@ RULES = {
     ),
     "floor-missed": Rule(
         "Leave room on validation (--recall-confidence), improve the model, or test on more rows.",
-        single.floor_missed,
+        of_numbers=single.floor_missed,
     ),
     "accuracy-illusion": Rule(
-        "Judge it by recall and balanced accuracy, and set --min-recall.", single.accuracy_illusion
+        "Judge it by recall and balanced accuracy, and set --min-recall.",
+        of_numbers=single.accuracy_illusion,
     ),
     "metric-conflict": Rule(
         "Read precision, recall and alerts, and check that the plan's metric says what matters.",
-        single.metric_conflict,
-        whole.leader_in_dispute,
+        of_numbers=single.metric_conflict,
+        of_experiment=whole.leader_in_dispute,
     ),
     "group-collapse": Rule(
-        "Look into that group's data before deploying there.", single.group_collapse
+        "Look into that group's data before deploying there.", of_numbers=single.group_collapse
     ),
     "alert-surge": Rule(
         "Check that the alerts can be reviewed, and set --max-alerts-per-day.",
@@ -83,82 +88,111 @@ RULES = {
     ),
     "prevalence-mismatch": Rule(
         "Quote precision at the deployment prevalence, or weight the rows to it (--weight-col).",
-        single.prevalence_mismatch,
+        of_numbers=single.prevalence_mismatch,
     ),
     "prior-shift": Rule(
         "Label a recent sample, then choose the threshold again or retrain.", single.prior_shift
     ),
     "scores-inverted": Rule(
         "Check that --score-col is the positive class's score, and check --positive.",
-        single.scores_inverted,
+        of_numbers=single.scores_inverted,
     ),
-    "low-support": Rule("Gather more rows of that class before concluding.", single.low_support),
+    "low-support": Rule(
+        "Gather more rows of that class before concluding.", of_numbers=single.low_support
+    ),
     "single-seed": Rule(
         "Record three seeds or more to measure training noise.", of_experiment=whole.single_seed
     ),
 }
+_PLACES = {rule: at for at, rule in enumerate(RULES)}
 
 
-def _waiver(case: Case, rule: str, run: RunRecord | None) -> Json | None:
+def signed(event: Waiver | Retraction) -> Signed:
+    return Signed(by=event.by, at=event.at, reason=event.reason)
+
+
+def _waivers(context: AuditContext, run: RunRecord | None) -> dict[str, Signed]:
     """A waiver on the experiment covers the runs that it had then, and the plan as it was then."""
-    since = run.entry if run else last_change(case.plans).entry
-    for waiver in case.events_by("waiver", "rule").get(rule, ()):
-        if waiver["run_id"] in (None, run and run.id) and waiver["entry"] > since:
-            return {name: waiver[name] for name in ("by", "at", "reason")}
-    return None
+    since = run.entry if run else last_change(context.experiment.plans).entry
+    waivers = context.events_with(Waiver, "run_id", None)
+    waivers = waivers + context.events_with(Waiver, "run_id", run.id) if run else waivers
+    latest_first = sorted(waivers, key=lambda each: -each.entry)
+    return {each.rule: signed(each) for each in latest_first if each.entry > since}
 
 
-def _finding(case: Case, rule: str, found: Found, run: RunRecord | None) -> Json:
-    waiver, advice = _waiver(case, rule, run), RULES[rule].advice
-    return {
-        "rule": rule,
-        "severity": found.severity,
-        "run": run and run.id,
-        "message": f"{found.detail} {advice}",
-        "waived": waiver is not None,
-        "experiment": case.experiment,
-        "model": run and run.model,
-        "detail": found.detail,
-        "advice": advice,
-        "waiver": waiver,
-    }
-
-
-def _by_severity(findings: list[Json]) -> list[Json]:
-    place = {rule: at for at, rule in enumerate(RULES)}
-    return sorted(findings, key=lambda f: (SEVERITIES.index(f["severity"]), place[f["rule"]]))
-
-
-def run_findings(case: Case, run: RunRecord) -> list[Json]:
-    return _by_severity(
-        [
-            _finding(case, name, found, run)
-            for name, rule in RULES.items()
-            if rule.of_run
-            for found in rule.of_run(case, run)
-        ]
+def _finding(
+    experiment: str, run: RunRecord | None, rule: str, found: Found, waiver: Signed | None
+) -> Finding:
+    advice = RULES[rule].advice
+    return Finding(
+        rule=rule,
+        severity=found.severity,
+        run=run.id if run else None,
+        message=f"{found.detail} {advice}",
+        waived=waiver is not None,
+        experiment=experiment,
+        model=run.model if run else None,
+        detail=found.detail,
+        advice=advice,
+        waiver=waiver,
     )
 
 
-def experiment_findings(case: Case) -> list[Json]:
+def place(severity: Severity, rule: str) -> tuple[int, int]:
+    """Findings are ordered by this."""
+    return SEVERITIES.index(severity), _PLACES[rule]
+
+
+def _in_order(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda each: place(each["severity"], each["rule"]))
+
+
+class RunAudit(NamedTuple):
+    """What the log has to say of a run. The rules on its own numbers need no log."""
+
+    run: RunRecord
+    terms: Terms
+    from_log: list[tuple[str, Found]]
+    waivers: dict[str, Signed]
+
+    def findings(self) -> list[Finding]:
+        run, terms, from_log, waivers = self
+        own = [
+            (n, f)
+            for n, rule in RULES.items()
+            if rule.of_numbers
+            for f in rule.of_numbers(run, terms)
+        ]
+        return _in_order(
+            _finding(run.experiment, run, n, f, waivers.get(n)) for n, f in from_log + own
+        )
+
+
+def audit_run(context: AuditContext, run: RunRecord) -> RunAudit:
+    found = [(n, f) for n, rule in RULES.items() if rule.of_run for f in rule.of_run(context, run)]
+    return RunAudit(run, context.terms(run), found, _waivers(context, run))
+
+
+def experiment_findings(context: AuditContext) -> list[Finding]:
+    waivers = _waivers(context, None)
     findings = [
-        _finding(case, name, found, None)
+        _finding(context.experiment.name, None, name, found, waivers.get(name))
         for name, rule in RULES.items()
         if rule.of_experiment
-        for found in rule.of_experiment(case)
+        for found in rule.of_experiment(context)
     ]
-    cleared = _cleared_by_fresh_test(case)
-    for run in progress.tracked(case.ledger.standing, f"Auditing {case.experiment}"):
-        own = run_findings(case, run)
+    cleared = _cleared_by_fresh_test(context)
+    for run in progress.tracked(context.experiment.standing, f"Auditing {context.experiment.name}"):
+        own = audit_run(context, run).findings()
         findings += [f for f in own if f["rule"] != "plan-after-test" or run.id not in cleared]
-    return _by_severity(findings)
+    return _in_order(findings)
 
 
-def _cleared_by_fresh_test(case: Case) -> set[str]:
+def _cleared_by_fresh_test(context: AuditContext) -> set[str]:
     """Runs that a later one, on a fresh test set, has replaced. They still cannot be promoted."""
-    tested = [run for run in case.ledger.standing if run.test and run.plan_version > 1]
+    tested = [run for run in context.experiment.standing if run.test and run.plan_version > 1]
     # An old run that was only imported later is no fresh test.
-    since = [run for run in tested if case.made_under_its_plan(run)]
-    if not since or case.seen_before_amendment(since[-1]):
+    since = [run for run in tested if context.made_under_its_plan(run)]
+    if not since or context.seen_before_amendment(since[-1]):
         return set()
-    return {run.id for run in tested} - case.alias_holders
+    return {run.id for run in tested} - context.experiment.alias_holders

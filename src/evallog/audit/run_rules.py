@@ -5,16 +5,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evallog.audit.case import Case, Found
+from evallog.audit.context import AuditContext, Found
+from evallog.comparison.deployment import compare_observation, run_cells
 from evallog.comparison.groups import collapses
-from evallog.comparison.operations import compare_observation, run_cells
+from evallog.events import ObservedCounts, RunRecord
 from evallog.metrics.cells import holds
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import Tally, effective_support
-from evallog.records import RunRecord
+from evallog.results.shapes import Rate
+from evallog.terms import Metric, Terms
 from evallog.values import defined
 from evallog.wording import amount, listed, metric_name, percent, quoted, rate
 
+RIVAL_METRICS: tuple[Metric, ...] = ("fbeta", "balanced_accuracy", "mcc", "average_precision")
 _ENOUGH_POSITIVES = 30
 _FLOOR_NAMES = {
     "min_recall": "Recall",
@@ -27,8 +30,7 @@ def _positives(run: RunRecord) -> float:
     return effective_support(run.measurement, len(run.classes), run.focus)
 
 
-def floor_missed(case: Case, run: RunRecord) -> Iterator[Found]:
-    terms = case.terms(run)
+def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
     uncertainty = Uncertainty(run.measurement, len(run.classes))
     missed, crossed = [], []
     for floor, bound in terms.floors.items():
@@ -51,8 +53,8 @@ def floor_missed(case: Case, run: RunRecord) -> Iterator[Found]:
         yield Found("warning" if missed else "info", " ".join(missed or crossed))
 
 
-def accuracy_illusion(case: Case, run: RunRecord) -> Iterator[Found]:
-    accuracy, terms = run.metrics["accuracy"], case.terms(run)
+def accuracy_illusion(run: RunRecord, terms: Terms) -> Iterator[Found]:
+    accuracy = run.metrics["accuracy"]
     if accuracy is None or accuracy < 0.8:
         return
     tally = Tally.of(run.measurement, len(run.classes))
@@ -70,10 +72,9 @@ def accuracy_illusion(case: Case, run: RunRecord) -> Iterator[Found]:
         )
 
 
-def metric_conflict(case: Case, run: RunRecord) -> Iterator[Found]:
+def metric_conflict(run: RunRecord, terms: Terms) -> Iterator[Found]:
     """On a scale where useless is about 0 and perfect is 1, one metric is poor and another good."""
-    names = ("fbeta", "balanced_accuracy", "mcc", "average_precision")
-    given = {name: value for name in names if (value := run.metrics[name]) is not None}
+    given = {name: value for name in RIVAL_METRICS if (value := run.metrics[name]) is not None}
     skill = dict(given)
     if "balanced_accuracy" in skill:
         chance = 1 / len({cell[0] for cell in run.measurement.cells})
@@ -86,21 +87,22 @@ def metric_conflict(case: Case, run: RunRecord) -> Iterator[Found]:
         yield Found("warning", f"These tell different stories about one run: {told}.")
 
 
-def group_collapse(case: Case, run: RunRecord) -> Iterator[Found]:
-    told = [
-        f"{each.metric}{'' if each.label is None else f' of {quoted(each.label)}'} is "
-        f"{rate(each.rate)} where {each.column} is {quoted(each.value)} ({amount(each.cases)} "
-        f"{'positives' if each.metric == 'recall' else 'alerts'}), against "
-        f"{rate(each.elsewhere)} elsewhere"
-        for each in collapses(run)
-    ]
+def group_collapse(run: RunRecord, terms: Terms) -> Iterator[Found]:
+    told = []
+    for each in collapses(run):
+        label = "" if each["label"] is None else f" of {quoted(each['label'])}"
+        cases = f"{amount(each['cases'])} {'positives' if each['metric'] == 'recall' else 'alerts'}"
+        told.append(
+            f"{each['metric']}{label} is {rate(each['rate'])} where {each['column']} is "
+            f"{quoted(each['value'])} ({cases}), against {rate(each['elsewhere'])} elsewhere"
+        )
     if told:
         more = f"; and {len(told) - 3} more" if len(told) > 3 else ""
         yield Found("warning", f"The {'; '.join(told[:3])}{more}.")
 
 
-def prevalence_mismatch(case: Case, run: RunRecord) -> Iterator[Found]:
-    own, terms = run.totals["prevalence"], case.terms(run)
+def prevalence_mismatch(run: RunRecord, terms: Terms) -> Iterator[Found]:
+    own = run.totals.prevalence
     others = {"deployment": terms.deploy_prevalence}
     if run.test and run.validation and (other := run.validation.prevalence):
         # The two shares must differ by more than their positives' own noise.
@@ -127,31 +129,31 @@ def prevalence_mismatch(case: Case, run: RunRecord) -> Iterator[Found]:
         )
 
 
-def prior_shift(case: Case, run: RunRecord) -> Iterator[Found]:
+def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     told = []
-    for facts in case.events_by("observation", "run_id").get(run.id, ()):
-        seen = compare_observation(run, case.terms(run), facts)
-        for key, name, shown in (
-            ("recall_lost", "recall", rate),
-            ("precision_lost", "precision", rate),
-            ("alert_rate_left", "alert_rate", percent),
-        ):
-            if seen[key]:
-                told.append(
-                    f"On {facts['at'][:10]} the {name.replace('_', ' ')} was "
-                    f"{shown(seen['observed'][name])}, where {shown(seen['expected'][name])} "
-                    "was expected."
-                )
+    for event in context.events_with(ObservedCounts, "run_id", run.id):
+        seen = compare_observation(run, context.terms(run), event)
+        shifts: dict[Rate, bool | None] = {
+            "recall": seen.recall_lost,
+            "precision": seen.precision_lost,
+            "alert_rate": seen.alert_rate_left,
+        }
+        for name in filter(shifts.get, shifts):
+            shown = percent if name == "alert_rate" else rate
+            told.append(
+                f"On {event.at[:10]} the {name.replace('_', ' ')} was "
+                f"{shown(seen.observed[name])}, where {shown(seen.expected[name])} was expected."
+            )
         told += [
-            f"On {facts['at'][:10]} the recall of {quoted(each['class'])} was "
+            f"On {event.at[:10]} the recall of {quoted(each['class'])} was "
             f"{rate(each['observed'])}, where {rate(each['expected'])} was expected."
-            for each in reversed(seen["classes_lost"])
+            for each in reversed(seen.classes_lost)
         ]
     if told:
         yield Found("warning", " ".join(told[-4:]))
 
 
-def scores_inverted(case: Case, run: RunRecord) -> Iterator[Found]:
+def scores_inverted(run: RunRecord, terms: Terms) -> Iterator[Found]:
     area = run.metrics["roc_auc"]
     if area is not None and area < 0.4:
         yield Found(
@@ -159,8 +161,8 @@ def scores_inverted(case: Case, run: RunRecord) -> Iterator[Found]:
         )
 
 
-def low_support(case: Case, run: RunRecord) -> Iterator[Found]:
-    positives, support = _positives(run), run.totals["support"]
+def low_support(run: RunRecord, terms: Terms) -> Iterator[Found]:
+    positives, support = _positives(run), run.totals.support
     if positives < _ENOUGH_POSITIVES - 1e-9:
         weighted = (
             ""

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextvars import copy_context
 
 # Importing these declares their commands.
 from evallog.cli import maintaining, querying, recording, registry, reviewing  # noqa: F401
@@ -12,13 +13,18 @@ from evallog.cli.messages import say
 from evallog.cli.output import report_error
 from evallog.cli.parsing import parse
 from evallog.errors import Error, InputError
+from evallog.messages import on_command_line
 
 _INTERRUPTED = 130
 _CLOSED_PIPE = 141
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if arguments is None else arguments)
+    return copy_context().run(_run, list(sys.argv[1:] if arguments is None else arguments))
+
+
+def _run(words: list[str]) -> int:
+    on_command_line.set(True)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Pipes and files always get UTF-8; a terminal keeps its own encoding.

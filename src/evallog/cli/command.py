@@ -11,7 +11,7 @@ from evallog.cli.output import Output
 from evallog.errors import InputError
 
 if TYPE_CHECKING:
-    from evallog.api import Log
+    from evallog.log import Log
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Call(ExitStack):
     @cached_property
     def log(self) -> "Log":
         self.enter_context(watching())
-        from evallog.api import connect
+        from evallog.log import connect
 
         return self.enter_context(connect(self.db))
 

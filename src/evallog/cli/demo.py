@@ -8,12 +8,12 @@ from contextlib import nullcontext, redirect_stdout
 from itertools import count
 from pathlib import Path
 
-from evallog.api import connect
 from evallog.cli.demo_data import MODELS, SEEDS, simulated_week, write_split
 from evallog.cli.terminal import command_text, terminal_text
 from evallog.errors import Error, InputError, Refused
-from evallog.records import Json
+from evallog.log import connect
 from evallog.report.blocks import Heading, Text
+from evallog.values import Json
 
 EXPERIMENT = "simulated-disk-faults"
 
@@ -135,6 +135,6 @@ class Tour:
         self._run(
             f"promote {first_seed['id']} --reason", "Best F2, and it holds up on every drive."
         )
-        week = simulated_week(first_seed["metrics"]["recall"], first_seed["metrics"]["specificity"])
+        week = simulated_week(first_seed["metrics"])
         counts = " ".join(f"--{name} {number}" for name, number in week.items())
         self._run(f"observe {EXPERIMENT}@champion {counts} --note", "A simulated week.")

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from evallog.predictions import Floats, Mask
+from evallog.datasets.predictions import Floats, Mask
+from evallog.results.shapes import Metrics
 
 SEEDS = range(5)
 _STRENGTH = {"logistic": 3.0, "forest": 4.2, "gbm": 3.7}
@@ -45,8 +46,9 @@ def write_split(path: Path, first_id: int) -> None:
         out.writerows(zip(*(each.tolist() for each in columns.values()), strict=True))
 
 
-def simulated_week(recall: float, specificity: float) -> dict[str, int]:
+def simulated_week(metrics: Metrics) -> dict[str, int]:
     """The model does as well as it did on test, but disks fail half as often."""
+    recall, specificity = metrics["recall"] or 0, metrics["specificity"] or 0
     random, events = np.random.RandomState(0), 140_000
     failed = int(random.binomial(events, _PREVALENCE / 2))
     caught = int(random.binomial(failed, recall))

@@ -7,7 +7,7 @@ from evallog.cli.command import EXPERIMENT, Argument, Call, Option, command
 from evallog.errors import Refused
 
 if TYPE_CHECKING:
-    from evallog.api import Imported
+    from evallog.results import Imported
 
 _IMPORTING = (
     Option(

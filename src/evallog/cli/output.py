@@ -3,15 +3,15 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evallog.cli.messages import clear_progress, say
 from evallog.errors import Error, InputError, Refused
 
 if TYPE_CHECKING:
-    from evallog.api import Result
     from evallog.report.blocks import Block
+    from evallog.results import Result
 
 
 def _write(text: str) -> None:
@@ -50,7 +50,7 @@ class Output:
         self,
         data: Callable[[], Any],
         blocks: "Callable[[], Iterable[Block]]",
-        table: Callable[[], Sequence[dict[str, Any]]],
+        table: Callable[[], Sequence[Mapping[str, Any]]],
         columns: Sequence[str] = (),
     ) -> None:
         """Works out only the form that was asked for."""

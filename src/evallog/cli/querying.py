@@ -38,9 +38,8 @@ _AS_OF = Option("--as-of TIME", "What was known then: an ISO date or time, UTC b
 )
 def list_runs(call: Call) -> None:
     """List runs: filtered, sorted, or as they once stood."""
-    from evallog.api.querying import column_list
     from evallog.report import views
-    from evallog.store.where import FIELDS
+    from evallog.store.where import FIELDS, column_list
 
     names = column_list(call.options.pop("columns", None))
     runs = call.log.run_rows(*call.args, **call.options)
@@ -104,8 +103,8 @@ def compare(call: Call) -> None:
 )
 def history(call: Call) -> None:
     """Tell an experiment's story: who, when and why."""
-    from evallog.comparison.history import COLUMNS
     from evallog.report.views import history_blocks
+    from evallog.results.shapes import HISTORY_COLUMNS as COLUMNS
 
     items = call.log.history_rows(*call.args, **call.options)
     call.out.show(lambda: items, lambda: history_blocks(items), lambda: items, COLUMNS)

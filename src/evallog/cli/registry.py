@@ -7,8 +7,8 @@ from evallog.cli.file_options import FILE_SECTIONS, class_scores
 @command("aliases", "Registry", "disk-faults", ANY_EXPERIMENT)
 def aliases(call: Call) -> None:
     """List which run holds each alias."""
-    from evallog.api.registry import ALIAS_COLUMNS
     from evallog.report.views import alias_blocks
+    from evallog.results.shapes import ALIAS_COLUMNS
 
     items = call.log.alias_rows(*call.args)
     call.out.show(lambda: items, lambda: alias_blocks(items), lambda: items, ALIAS_COLUMNS)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evallog.comparison.field import Candidate
-from evallog.predictions import Floats
+from evallog.comparison.candidates import Candidate
+from evallog.datasets.predictions import Floats
 from evallog.values import defined
 
 SIDE_BY_SIDE = (0.5, 1.0, 2.0)

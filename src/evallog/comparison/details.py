@@ -1,23 +1,25 @@
 """The parts of a run's JSON that are worked out when it is shown."""
 
-from evallog.comparison.operations import deployment
+from evallog.comparison.deployment import deployment
+from evallog.events import Measurement, RunRecord
 from evallog.metrics.intervals import Uncertainty, interval
 from evallog.metrics.tally import all_metrics, totals
-from evallog.records import Json, Measurement, RunRecord, Terms, confusion_json
-from evallog.values import defined, plain
+from evallog.results.shapes import ClassRow, GroupRow
+from evallog.terms import Terms
+from evallog.values import Json, defined, plain
 
 # Fewer for each group, since a column may have a thousand.
 _GROUP_DRAWS = 2_000
 
 
 def run_details(run: RunRecord, terms: Terms) -> Json:
+    """By the names of `Run`'s attributes."""
     whole = Uncertainty(run.measurement, len(run.classes))
-    support = whole.point.support
     return {
         "intervals": whole.metrics(terms),
-        "classes": _classes(run, whole),
+        "classes": class_rows(run, whole),
         "groups": {
-            column: {value: _group(run, terms, each) for value, each in groups.items()}
+            column: {value: group_row(run, terms, each) for value, each in groups.items()}
             for column, groups in run.groups.items()
         },
         "deployment": deployment(run, terms),
@@ -25,12 +27,16 @@ def run_details(run: RunRecord, terms: Terms) -> Json:
         "metric": terms.metric,
         "floors": terms.floors,
         "class_order": run.classes,
-        "majority_baseline": defined(max(support / support.sum())),
+        "majority_baseline": majority_baseline(whole),
         "weighted": run.weighted,
         "threshold_choice": run.choice and run.choice | {"weighted": _chosen_by_weight(run)},
         "origin": run.origin,
         "notes": run.notes,
     }
+
+
+def majority_baseline(whole: Uncertainty) -> float | None:
+    return defined(max(whole.point.support / whole.point.support.sum()))
 
 
 def _chosen_by_weight(run: RunRecord) -> bool:
@@ -41,7 +47,7 @@ def _chosen_by_weight(run: RunRecord) -> bool:
     return run.weighted
 
 
-def _classes(run: RunRecord, whole: Uncertainty) -> Json:
+def class_rows(run: RunRecord, whole: Uncertainty) -> dict[str, ClassRow]:
     """Worst recall first; with two classes, the positive one."""
     tally, drawn = whole.point, whole.drawn.recalls
     recalls, precisions = tally.recalls, tally.precisions
@@ -62,12 +68,15 @@ def _classes(run: RunRecord, whole: Uncertainty) -> Json:
     }
 
 
-def _group(run: RunRecord, terms: Terms, measurement: Measurement) -> Json:
+def group_row(run: RunRecord, terms: Terms, measurement: Measurement) -> GroupRow:
     group = Uncertainty(measurement, len(run.classes), _GROUP_DRAWS)
-    return {
-        "rows": measurement.rows,
-        **totals(group.point, run.focus),
-        "confusion": confusion_json(run.classes, measurement),
-        "metrics": all_metrics(group.point, measurement, terms),
-        "intervals": group.metrics(terms),
-    }
+    support, prevalence, alerts, _ = totals(group.point, run.focus)
+    return GroupRow(
+        rows=measurement.rows,
+        support=support,
+        prevalence=prevalence,
+        alerts=alerts,
+        confusion=measurement.confusion(run.classes),
+        metrics=all_metrics(group.point, measurement, terms),
+        intervals=group.metrics(terms),
+    )

@@ -1,34 +1,22 @@
 """Groups in which a run does much worse than elsewhere, or in which two candidates swap."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from evallog.comparison.field import Candidate, mean
+from evallog.comparison.candidates import Candidate, mean
+from evallog.events import RunRecord
 from evallog.metrics.cells import ratio
 from evallog.metrics.intervals import Uncertainty
-from evallog.metrics.tails import fisher_lower
 from evallog.metrics.tally import Tally
-from evallog.records import Json, RunRecord, direction
+from evallog.results.shapes import Collapse, Reversal
+from evallog.tails import fisher_lower
+from evallog.terms import direction
 from evallog.values import defined
 
 # For one run, over all its groups, classes and both rates.
 _FALSE_ALARM_CHANCE = 0.005
 _FAR_BELOW = 0.75
-
-
-@dataclass(frozen=True)
-class Collapse:
-    column: str
-    value: str
-    metric: str
-    # The class, in a run that has more than two.
-    label: str | None
-    rate: float
-    elsewhere: float
-    # The positives, or the alerts, that the group's rate rests on.
-    cases: float
 
 
 def collapses(run: RunRecord) -> list[Collapse]:
@@ -40,7 +28,7 @@ def collapses(run: RunRecord) -> list[Collapse]:
         for column in run.groups
         for collapse in _in_column(run, column, classes, _FALSE_ALARM_CHANCE / tests)
     ]
-    return sorted(found, key=lambda each: each.rate / each.elsewhere)
+    return sorted(found, key=lambda each: each["rate"] / each["elsewhere"])
 
 
 def _in_column(run: RunRecord, column: str, classes: list[int], level: float) -> Iterator[Collapse]:
@@ -65,17 +53,25 @@ def _in_column(run: RunRecord, column: str, classes: list[int], level: float) ->
                 and fisher_lower(*ours, other_rates[at] * theirs, theirs) < level
             ):
                 label = None if run.binary else run.classes[classes[at[1]]]
-                numbers = map(float, (rates[at], other_rates[at], own[1][at]))
-                yield Collapse(column, names[at[0]], metric, label, *numbers)
+                yield Collapse(
+                    candidate=run.model,
+                    column=column,
+                    value=names[at[0]],
+                    metric=metric,
+                    label=label,
+                    rate=float(rates[at]),
+                    elsewhere=float(other_rates[at]),
+                    cases=float(own[1][at]),
+                )
 
 
-def candidate_collapses(candidate: Candidate) -> list[Json]:
+def candidate_collapses(candidate: Candidate) -> list[Collapse]:
     """Each group that collapses in any seed, with the worst seed's numbers."""
-    worst: dict[tuple[str, ...], Json] = {}
+    worst: dict[tuple[str, ...], Collapse] = {}
     found = [each for run in candidate.runs for each in collapses(run)]
-    for each in sorted(found, key=lambda each: each.rate):
-        key = (each.column, each.value, each.metric, each.label or "")
-        worst.setdefault(key, {"candidate": candidate.name, **vars(each)})
+    for each in sorted(found, key=lambda each: each["rate"]):
+        key = (each["column"], each["value"], each["metric"], each["label"] or "")
+        worst.setdefault(key, {**each, "candidate": candidate.name})
     return list(worst.values())
 
 
@@ -89,7 +85,7 @@ def _in_group(
     return mean(defined(each.point.metric(terms.metric, terms)) for each in seeds), seeds
 
 
-def reversals(first: Candidate, second: Candidate) -> list[Json]:
+def reversals(first: Candidate, second: Candidate) -> list[Reversal]:
     """The groups in which the second, ranked lower overall, is the better."""
     terms, runs = first.terms, [*first.runs, *second.runs]
     shared = [
@@ -111,9 +107,18 @@ def reversals(first: Candidate, second: Candidate) -> list[Json]:
                 for seeds in (our_seeds, their_seeds)
             )
         )
-        names = {"a": first.name, "b": second.name, "column": column, "value": value}
         clear = bool(abs(theirs - ours) > 1.96 * spread)
-        found.append(names | {"a_value": ours, "b_value": theirs, "clear": clear})
+        found.append(
+            Reversal(
+                a=first.name,
+                b=second.name,
+                column=column,
+                value=value,
+                a_value=ours,
+                b_value=theirs,
+                clear=clear,
+            )
+        )
     return sorted(
         found, key=lambda each: (not each["clear"], -abs(each["a_value"] - each["b_value"]))
     )

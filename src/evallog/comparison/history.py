@@ -3,110 +3,104 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from evallog.comparison.field import Candidate, Ledger, candidate_names
-from evallog.records import Entry, Json, PlanVersion, RunRecord
-from evallog.store.derive import KINDS as ENTRY_KINDS
+from evallog import events
+from evallog.codec import KIND_OF
+from evallog.comparison.candidates import Candidate, candidate_names
+from evallog.events import Event, PlanVersion, RunRecord
+from evallog.results.shapes import HistoryRow
+from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
 from evallog.values import plain
 from evallog.wording import amount, by_weight, counted, metric_name, rate
 
-KINDS = (*ENTRY_KINDS, "leader")
-COLUMNS = ("kind", "at", "by", "summary", "reason", "model", "run", "entry")
+
+def history(reader: Reader, name: str) -> list[HistoryRow]:
+    others = reader.other_events(name)
+    if others and not reader.plans(name):
+        return [_event_row(event, {}) for event in others]
+    return story(Experiment(reader, name), others)
 
 
-def history(reader: Reader, experiment: str) -> list[Json]:
-    others = reader.events(
-        experiment, *(kind for kind in ENTRY_KINDS if kind not in ("plan", "run"))
+def story(experiment: Experiment, others: list[Event]) -> list[HistoryRow]:
+    runs = {run.id: run for run in experiment.runs}
+    rows = [_plan_row(plan, experiment) for plan in experiment.plans]
+    rows += [_run_row(run, experiment) for run in experiment.runs]
+    rows += [_event_row(event, runs) for event in others]
+    return list(_with_leaders(sorted(rows, key=lambda row: row["entry"]), experiment, runs))
+
+
+def _row(
+    event: Event, summary: str, reason: str | None, run: RunRecord | None = None
+) -> HistoryRow:
+    return HistoryRow(
+        kind=KIND_OF[type(event)],
+        at=event.at,
+        by=event.by,
+        summary=summary,
+        reason=reason,
+        model=run.model if run else getattr(event, "model", None),
+        run=run.id if run else None,
+        entry=event.entry,
     )
-    if others and not reader.plans(experiment):
-        return [_event_item(entry, {}) for entry in others]
-    ledger = Ledger.load(reader, experiment)
-    runs = {run.id: run for run in ledger.runs}
-    items = [_plan_item(plan, ledger) for plan in ledger.plans]
-    items += [_run_item(run, ledger) for run in ledger.runs]
-    items += [_event_item(entry, runs) for entry in others]
-    items.sort(key=lambda item: item["entry"])
-    return list(_with_leaders(items, ledger, runs))
 
 
-def _item(kind: str, source: PlanVersion | RunRecord, summary: str, **more: object) -> Json:
-    stamps = {"kind": kind, "at": source.at, "by": source.by, "entry": source.entry}
-    return dict.fromkeys(COLUMNS) | stamps | {"summary": summary, **more}
-
-
-def _plan_item(plan: PlanVersion, ledger: Ledger) -> Json:
+def _plan_row(plan: PlanVersion, experiment: Experiment) -> HistoryRow:
     if plan.version == 1:
-        shown = {
-            name: value
-            for name, value in vars(plan.terms).items()
-            if value is not None and value is not False
-        }
+        shown = {k: v for k, v in vars(plan.terms).items() if v is not None and v is not False}
     else:
-        changes = plan.terms.changes_from(ledger.plans[plan.version - 2].terms)
+        changes = plan.terms.changes_from(experiment.plans[plan.version - 2].terms)
         shown = {name: f"{plain(old)} → {plain(new)}" for name, (old, new) in changes.items()}
     terms = ", ".join(f"{name} {plain(value)}" for name, value in shown.items()) or "reworded"
     reason = plan.amendment or plan.rationale
-    return _item("plan", plan, f"Version {plan.version} ({terms}): {reason}", reason=reason)
+    return _row(plan, f"Version {plan.version} ({terms}): {reason}", reason)
 
 
-def _run_item(run: RunRecord, ledger: Ledger) -> Json:
-    terms, metrics = ledger.plan_of(run).terms, run.metrics
+def _run_row(run: RunRecord, experiment: Experiment) -> HistoryRow:
+    terms, metrics = experiment.terms_of(run), run.metrics
     seed = "" if run.seed is None else f" seed {run.seed}"
-    original = (
-        f", first recorded {run.origin['at'][:10]}" if run.origin and run.origin.get("at") else ""
-    )
+    original = f", first recorded {run.made_at[:10]}" if run.origin and run.made_at else ""
     summary = (
         f"{run.model}{seed} on {run.split} ({run.id}, {run.evidence}{original}): "
         f"{metric_name(terms.metric, terms.beta)} {rate(metrics[terms.metric])}, precision "
         f"{rate(metrics['precision'])}, recall {rate(metrics['recall'])}, "
-        f"{amount(run.totals['alerts'])} alerts, support {amount(run.totals['support'])}"
+        f"{amount(run.totals.alerts)} alerts, support {amount(run.totals.support)}"
         f"{by_weight(run.weighted)}."
     )
-    return _item("run", run, summary, model=run.model, run=run.id, reason=run.note)
+    return _row(run, summary, run.note, run)
 
 
-def _event_item(entry: Entry, runs: dict[str, RunRecord]) -> Json:
-    facts = entry.facts
-    run = runs.get(facts.get("run_id") or facts.get("previous_run_id") or "")
-    reason = facts.get("reason") or facts.get("note")
-    what = _what_happened(entry.kind, facts, f"{run.model} ({run.id})" if run else "the experiment")
-    return {
-        "kind": entry.kind,
-        "at": facts["at"],
-        "by": facts["by"],
-        "summary": f"{what}: {reason}" if reason else f"{what}.",
-        "reason": reason,
-        "model": run.model if run else facts.get("model"),
-        "run": run and run.id,
-        "entry": entry.number,
-    } | ({"comparison": facts["comparison"]} if "comparison" in facts else {})
+def _event_row(event: Event, runs: dict[str, RunRecord]) -> HistoryRow:
+    run = runs.get(getattr(event, "run_id", None) or getattr(event, "previous_run_id", ""))
+    what, reason = _what_and_why(event, f"{run.model} ({run.id})" if run else "the experiment")
+    row = _row(event, f"{what}: {reason}" if reason else f"{what}.", reason or None, run)
+    if isinstance(event, events.SavedComparison | events.Promotion):
+        row["comparison"] = event.comparison
+    return row
 
 
-def _what_happened(kind: str, facts: Json, subject: str) -> str:
-    match kind:
-        case "refusal":
-            model = f" of {facts['model']}" if facts.get("model") else ""
-            source = facts.get("threshold_source")
-            details = f" (β {plain(facts['beta'])}, threshold source {source})" if source else ""
-            return f"Refused {facts['action']}{model}{details}: {facts['code']}"
-        case "retraction":
-            return f"Retracted {subject}"
-        case "comparison":
-            return f"{facts['verdict']} Saved"
-        case "promotion":
-            previous = facts["previous_run_id"]
-            return (
-                f"Promoted {subject} to {facts['alias']}{f', after {previous}' if previous else ''}"
-            )
-        case "demotion":
-            return f"Cleared {facts['alias']}, which {subject} held"
-        case "observation":
-            names = ("events", "alerts", "confirmed", "missed", "days")
-            counts = (f"{amount(facts[n])} {n}" for n in names if facts.get(n) is not None)
-            return f"Observed {subject}: {', '.join(counts)}"
-        case "waiver":
-            return f"Waived {facts['rule']} for {subject}"
-    return f"Pruned {counted(len(facts['digests']), 'file')} of kept predictions"
+def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
+    match event:
+        case events.Refusal(threshold_source=source):
+            model = f" of {event.model}" if event.model else ""
+            details = f" (β {plain(event.beta)}, threshold source {source})" if source else ""
+            return f"Refused {event.action}{model}{details}: {event.code}", None
+        case events.Retraction():
+            return f"Retracted {subject}", event.reason
+        case events.SavedComparison():
+            return f"{event.verdict} Saved", event.note
+        case events.Promotion(previous_run_id=previous):
+            after = f", after {previous}" if previous else ""
+            return f"Promoted {subject} to {event.alias}{after}", event.reason
+        case events.Demotion():
+            return f"Cleared {event.alias}, which {subject} held", event.reason
+        case events.ObservedCounts():
+            counts = (f"{amount(n)} {name}" for name, n in event.counts.items() if n is not None)
+            return f"Observed {subject}: {', '.join(counts)}", event.note
+        case events.Waiver():
+            return f"Waived {event.rule} for {subject}", event.reason
+        case events.Prune():
+            return f"Pruned {counted(len(event.digests), 'file')} of kept predictions", None
+    raise TypeError(type(event))
 
 
 class _Race:
@@ -117,12 +111,12 @@ class _Race:
         self._eligible: dict[Hashable, Candidate] = {}
         self.leader: Candidate | None = None
 
-    def update(self, run: RunRecord, ledger: Ledger, *, retracted: bool) -> None:
+    def update(self, run: RunRecord, experiment: Experiment, *, retracted: bool) -> None:
         by_seed = self._runs[run.candidate]
         same_seed = by_seed.setdefault(run.seed, [])
         (same_seed.remove if retracted else same_seed.append)(run)
         runs = [each[-1] for each in by_seed.values() if each]
-        candidate = Candidate(run.model, runs, ledger.plan_of(run).terms)
+        candidate = Candidate(run.model, runs, experiment.terms_of(run))
         previous = self._eligible.pop(run.candidate, None)
         if runs and not candidate.missed_floors and candidate.value is not None:
             self._eligible[run.candidate] = candidate
@@ -137,18 +131,20 @@ class _Race:
             self.leader = candidate
 
 
-def _with_leaders(items: list[Json], ledger: Ledger, runs: dict[str, RunRecord]) -> Iterator[Json]:
-    distinct = list({run.candidate: run for run in ledger.runs}.values())
+def _with_leaders(
+    items: list[HistoryRow], experiment: Experiment, runs: dict[str, RunRecord]
+) -> Iterator[HistoryRow]:
+    distinct = list({run.candidate: run for run in experiment.runs}.values())
     names = dict(zip((run.candidate for run in distinct), candidate_names(distinct), strict=True))
     races: dict[Hashable, _Race] = defaultdict(_Race)
     for item in items:
         yield item
         if item["kind"] not in ("run", "retraction"):
             continue
-        run = runs[item["run"]]
-        race = races[ledger.alike(run)]
+        run = runs[str(item["run"])]
+        race = races[experiment.ranking_key(run)]
         before = race.leader and names[race.leader.runs[0].candidate]
-        race.update(run, ledger, retracted=item["kind"] == "retraction")
+        race.update(run, experiment, retracted=item["kind"] == "retraction")
         now = race.leader
         after = now and names[now.runs[0].candidate]
         if after == before:
@@ -161,7 +157,8 @@ def _with_leaders(items: list[Json], ledger: Ledger, runs: dict[str, RunRecord])
                 f"with {score}."
             )
         model = now.runs[0].model if now else run.model
-        yield item | {
+        yield {
+            **item,
             "kind": "leader",
             "summary": summary,
             "reason": None,

@@ -3,27 +3,30 @@
 from collections.abc import Sequence
 from functools import reduce
 from itertools import combinations
+from typing import cast
 
 import numpy as np
 
 from evallog.comparison import betas, groups
-from evallog.comparison.field import Candidate, Field, differing_params, leader, mean
-from evallog.comparison.operations import deployment
+from evallog.comparison.candidates import Candidate, CandidateSet, differing_params, leader, mean
+from evallog.comparison.deployment import deployment
 from evallog.comparison.resampling import Load, draw_candidates, seed_noise, seed_spread
+from evallog.datasets.predictions import Floats
+from evallog.events import RunRecord
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.metrics.intervals import SEED, interval, metric_range
 from evallog.metrics.tally import effective_support
-from evallog.predictions import Floats
-from evallog.records import Json, RunRecord, direction
-from evallog.values import plain
+from evallog.results.shapes import Deployment, ModelRow, Pair, SavedRanking
+from evallog.terms import direction
+from evallog.values import Json, plain
 from evallog.wording import amount, listed, metric_name, rate, span
 
 _ALL_PAIRS_UP_TO = 10
 
 
 class Ranking:
-    def __init__(self, field: Field, load: Load, draws: int = DEFAULT_DRAWS) -> None:
-        self.field, self.terms, self.ranked = field, field.plan.terms, field.candidates
+    def __init__(self, chosen: CandidateSet, load: Load, draws: int = DEFAULT_DRAWS) -> None:
+        self.chosen, self.terms, self.ranked = chosen, chosen.plan.terms, chosen.candidates
         self.sign = direction(self.terms.metric)
         self.metric = metric_name(self.terms.metric, self.terms.beta)
         self.draws = dict(zip(self.ranked, draw_candidates(self.ranked, load, draws), strict=True))
@@ -45,7 +48,7 @@ class Ranking:
 
     def _gap_draws(self, first: Candidate, second: Candidate) -> tuple[Floats, Floats]:
         ours, theirs = self.draws[first], self.draws[second]
-        by_rows = ours.rows + ours.doubt - theirs.rows - theirs.doubt
+        by_rows = ours.rows + ours.gap_noise - theirs.rows - theirs.gap_noise
         return by_rows, seed_noise([first, second], len(by_rows), np.random.default_rng(SEED + 1))
 
     def beats(self, first: Candidate, second: Candidate) -> bool:
@@ -72,28 +75,28 @@ class Ranking:
             return None
         return best if all(self.beats(best, rival) for rival in self.rivals) else None
 
-    def to_dict(self) -> Json:
-        field, winner = self.field, self.winner
+    def to_dict(self) -> SavedRanking:
+        chosen, winner = self.chosen, self.winner
         verdict, cause = self._verdict(winner)
         top = self.ranked[:_ALL_PAIRS_UP_TO]
         run = self.ranked[0].runs[-1]
         return {
-            "experiment": field.plan.experiment,
+            "experiment": chosen.plan.experiment,
             "metric": self.terms.metric,
             "beta": self.terms.beta,
-            "plan_version": field.plan.version,
-            "split": field.split,
-            "test_set": field.fingerprint,
-            "test_set_name": field.set_name,
+            "plan_version": chosen.plan.version,
+            "split": chosen.split,
+            "test_set": chosen.fingerprint,
+            "test_set_name": chosen.set_name,
             "rows": plain(run.measurement.rows),
-            "support": run.totals["support"],
-            "minority_class": run.totals.get("minority_class"),
+            "support": run.totals.support,
+            "minority_class": run.totals.minority_class,
             "weighted": run.weighted,
-            "prevalence": run.totals["prevalence"],
+            "prevalence": run.totals.prevalence,
             "floors": self.terms.floors,
             "paired": all(each.paired for each in self.draws.values()) or self._alone_with_rows(),
-            "winner": winner and winner.name,
-            "leader": self.leader and self.leader.name,
+            "winner": winner.name if winner else None,
+            "leader": self.leader.name if self.leader else None,
             "verdict": verdict,
             "cause": cause,
             "models": [
@@ -104,8 +107,8 @@ class Ranking:
                 each for pair in self._pairs_by_group() for each in groups.reversals(*pair)
             ],
             "collapses": [each for c in top for each in groups.candidate_collapses(c)],
-            "left_out": field.left_out,
-            "notes": field.notes + self._notes(),
+            "left_out": chosen.left_out,
+            "notes": chosen.notes + self._notes(),
         }
 
     def _alone_with_rows(self) -> bool:
@@ -125,10 +128,17 @@ class Ranking:
             for each in self.ranked
         ]
 
-    def _model(self, candidate: Candidate, p_best: float | None) -> Json:
+    def _model(self, candidate: Candidate, p_best: float | None) -> ModelRow:
         runs, metric = candidate.runs, self.terms.metric
         projected = [each for run in runs if (each := deployment(run, self.terms))]
-        beside = ("precision", "recall", "accuracy", "balanced_accuracy", "expected_cost")
+        means = (
+            {
+                key: mean(cast(Json, each)[key] for each in projected)
+                for key in Deployment.__annotations__
+            }
+            if projected
+            else None
+        )
         return {
             "candidate": candidate.name,
             "model": runs[-1].model,
@@ -144,11 +154,13 @@ class Ranking:
             "floors_met": not candidate.missed_floors,
             "missed_floors": candidate.missed_floors,
             "evidence": min(run.evidence for run in runs),
-            **{name: candidate.metric(name) for name in beside},
+            "precision": candidate.metric("precision"),
+            "recall": candidate.metric("recall"),
+            "accuracy": candidate.metric("accuracy"),
+            "balanced_accuracy": candidate.metric("balanced_accuracy"),
+            "expected_cost": candidate.metric("expected_cost"),
             "alerts": plain(candidate.alerts),
-            "deployment": {key: mean(each[key] for each in projected) for key in projected[0]}
-            if projected
-            else None,
+            "deployment": cast(Deployment | None, means),
         }
 
     def _pairs(self) -> Sequence[tuple[Candidate, Candidate]]:
@@ -163,7 +175,7 @@ class Ranking:
         best = self.leader or self.ranked[0]
         return [pair for pair in self._pairs() if best in pair][:3]
 
-    def _pair(self, first: Candidate, second: Candidate) -> Json:
+    def _pair(self, first: Candidate, second: Candidate) -> Pair:
         difference, ends = self.gap(first, second)
         ours, theirs = first.runs[-1].params, second.runs[-1].params
         return {
@@ -240,7 +252,7 @@ class Ranking:
 
 
 def _positives(run: RunRecord) -> str:
-    support = amount(run.totals["support"])
+    support = amount(run.totals.support)
     if not run.weighted:
         return support
     effective = effective_support(run.measurement, len(run.classes), run.focus)

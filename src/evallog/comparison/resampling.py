@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog import progress
-from evallog.comparison.field import Candidate
+from evallog.comparison.candidates import Candidate
+from evallog.datasets.predictions import Floats, Predictions
+from evallog.events import DataSet, RunRecord
 from evallog.metrics.draws import PatternDraws, added, affordable, draw_measurement
 from evallog.metrics.intervals import SEED, metric_draws
 from evallog.metrics.tally import Tally
-from evallog.predictions import Floats, Predictions
-from evallog.records import DataSet, RunRecord
 
 Load = Callable[[DataSet], Predictions | None]
 
-# A gap rests on the few rows where two runs disagree, so their half rows must vary more there.
-_DOUBT = 0.7
+# The Jeffreys prior gets extra variance in a gap; `benchmarks/ranking.py` sets the factor.
+_GAP_PRIOR_FACTOR = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Draws:
     seeds: Floats
     paired: bool
     # What `rows` needs besides, to be taken from another candidate's. Zeros if unpaired.
-    doubt: Floats
+    gap_noise: Floats
 
     @property
     def both(self) -> Floats:
@@ -116,10 +116,10 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
         paired = patterns is not None and candidate.runs[0].id in shared.decided
         if patterns is not None and paired:
             tallies = [patterns.tally(shared.decided[run.id]) for run in candidate.runs]
-            rows, doubt = _paired(candidate, tallies, patterns.prior(rng))
+            rows, gap_noise = _paired(candidate, tallies, patterns.prior(rng))
         else:
-            rows, doubt = _unpaired(candidate, draws, rng), _zeros(draws)
-        drawn.append(Draws(rows, seed_noise([candidate], draws, rng), paired, doubt))
+            rows, gap_noise = _unpaired(candidate, draws, rng), _zeros(draws)
+        drawn.append(Draws(rows, seed_noise([candidate], draws, rng), paired, gap_noise))
     return drawn
 
 
@@ -129,7 +129,7 @@ def _zeros(draws: int) -> Floats:
 
 
 def _paired(candidate: Candidate, tallies: list[Tally], prior: Tally) -> tuple[Floats, Floats]:
-    """Each candidate has half rows of its own: two that agree on every row may yet differ."""
+    """Each candidate draws its own prior: two that agree on every row may yet differ."""
     terms = candidate.terms
     by_seed = [
         metric_draws(terms.metric, terms, point, bare, added(bare, prior))
@@ -139,7 +139,7 @@ def _paired(candidate: Candidate, tallies: list[Tally], prior: Tally) -> tuple[F
     pull = added(first, prior).metric(terms.metric, terms) - first.metric(terms.metric, terms)
     pull = np.nan_to_num(pull)
     # Seeds disagree on different rows, and many classes are widened already.
-    share = _DOUBT / len(tallies) if first.binary else 0.0
+    share = _GAP_PRIOR_FACTOR / len(tallies) if first.binary else 0.0
     return np.mean(by_seed, axis=0), share * (pull - pull.mean())
 
 

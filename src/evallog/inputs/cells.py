@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 
 from evallog import limits, values
 from evallog.arrays import text_array, to_numpy
+from evallog.datasets.predictions import Categories, Mask
 from evallog.errors import InputError
 from evallog.inputs.table import Column, is_text, tidy
-from evallog.predictions import Categories, Mask
 from evallog.wording import counted, quoted
 
 # A whole number as a float column writes it. 007 is left alone as a code, and 5,000 as thousands.

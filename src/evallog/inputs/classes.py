@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from evallog import limits
+from evallog.datasets.predictions import Categories, Codes
 from evallog.errors import InputError
 from evallog.inputs.cells import canonical_label, natural_order, near_twins, spelling_key
 from evallog.inputs.table import Column
-from evallog.predictions import Categories, Codes
 from evallog.values import as_number
 from evallog.wording import counted, listed, quoted, suggestion
 

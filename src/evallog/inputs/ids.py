@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from evallog.arrays import scramble, text_array, to_numpy
+from evallog.arrays import text_array, to_numpy
+from evallog.datasets.fingerprints import scramble
+from evallog.datasets.predictions import Mask
 from evallog.inputs.cells import as_text, canonical_label
 from evallog.inputs.table import Column, is_text
-from evallog.predictions import Mask
 
 Hashes = NDArray[np.uint64]
 

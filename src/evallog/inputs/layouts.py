@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from evallog import limits
+from evallog.datasets.predictions import Categories, Mask
 from evallog.errors import InputError
 from evallog.inputs import cells, ids
 from evallog.inputs.memory import is_pair, length, memory_table, named_columns
 from evallog.inputs.options import FileOptions
 from evallog.inputs.roles import Columns, Finder, open_with
 from evallog.inputs.table import Column
-from evallog.predictions import Categories, Mask
 from evallog.split_names import SPLIT_OF
 from evallog.values import as_number
 from evallog.wording import counted, flag, listed, quoted

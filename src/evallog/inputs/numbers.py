@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from evallog import limits, numerals
 from evallog.arrays import to_arrow, to_numpy
+from evallog.datasets.predictions import Floats, Mask
 from evallog.errors import InputError
 from evallog.inputs.cells import DROP_ADVICE, as_text, empty_rows, is_number, reject_missing
 from evallog.inputs.table import Column, is_text
 from evallog.numerals import as_number
-from evallog.predictions import Floats, Mask
 from evallog.wording import counted, quoted
 
 _NAN = ("nan", "NaN", "NAN")

@@ -8,14 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evallog import limits
+from evallog.datasets.predictions import Codes, Floats, Outputs
 from evallog.errors import InputError
 from evallog.inputs import cells, numbers
 from evallog.inputs.classes import Labels
 from evallog.inputs.options import FileOptions
 from evallog.inputs.roles import Columns
 from evallog.inputs.table import Column, is_text
-from evallog.predictions import Codes, Floats
-from evallog.records import Json
 from evallog.values import as_number
 from evallog.wording import listed, quoted
 
@@ -165,8 +164,7 @@ def model_outputs(
     classes: tuple[str, ...],
     options: FileOptions,
     purpose: Purpose,
-) -> Json:
-    """The fields of `Predictions` that come from the model."""
+) -> Outputs:
     decided = predicted.coded(classes) if predicted else None
     if by_class := columns.all("class_score"):
         table = _class_scores(by_class, classes, options)
@@ -177,21 +175,21 @@ def model_outputs(
             # A constant 0 is how one logit is written as two.
             cut = argmax and any(each.min() == each.max() != 0 for each in table.T)
             scores = table[:, 1].copy()
-            return {"scores": scores, "predicted": decided, "argmax": argmax, "cut_given": cut}
-        return {"class_scores": table, "predicted": decided, "argmax": argmax}
+            return Outputs(scores, decided, argmax=argmax, cut_given=cut)
+        return Outputs(None, decided, table, argmax)
     column = columns.one("score")
     if column is None or len(classes) > 2:
-        return {"predicted": decided}
+        return Outputs(predicted=decided)
     scores = numbers.finite(column, options.missing, "score")
     if options.score_is_confidence:
         outside = (scores < 0) | (scores > 1)
         if outside.any():
             raise InputError(f"{column.at(int(outside.argmax()))}: a confidence lies from 0 to 1.")
         scores = np.where(decided == 1, scores, 1 - scores)
-        return {"scores": scores, "predicted": None if purpose.thresholded else decided}
+        return Outputs(scores, None if purpose.thresholded else decided)
     if _look_like_confidences(scores, decided):
         columns.notes.append(_confidence_note(column))
-    return {"scores": scores, "predicted": decided}
+    return Outputs(scores, decided)
 
 
 def _look_like_confidences(scores: Floats, decided: Codes | None) -> bool:

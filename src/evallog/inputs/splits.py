@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from evallog import limits, progress
+from evallog.datasets.predictions import Categories, Floats, Predictions
 from evallog.errors import InputError
 from evallog.inputs import cells, ids, layouts, numbers
 from evallog.inputs.classes import Labels, known_classes, one_class, resolve_classes
@@ -16,8 +17,6 @@ from evallog.inputs.options import FileOptions
 from evallog.inputs.outputs import Purpose, model_outputs, name_class_scores, read_labels, settle
 from evallog.inputs.roles import Columns
 from evallog.inputs.table import Column
-from evallog.predictions import Categories, Floats, Predictions
-from evallog.records import Json
 from evallog.values import name as checked_name
 from evallog.wording import counted, listed, quoted
 
@@ -29,7 +28,8 @@ class _Split:
     columns: Columns
     true: Labels | None
     predicted: Labels | None
-    identity: Json
+    hashes: ids.Hashes | None
+    positional: bool
     # Ways to the ids that earlier versions kept for these rows. None is for no ids.
     former_ids: list[Callable[[], ids.Hashes | None]]
 
@@ -101,7 +101,8 @@ def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split
         columns.without("id"),
         read_labels(label, options, "label") if label else None,
         read_labels(prediction, options, "predicted class") if prediction else None,
-        {"ids": (hashes := _hashes(columns)), "positional": positional and hashes is not None},
+        hashes := _hashes(columns),
+        positional and hashes is not None,
         [] if hashes is None else _former_ids(columns),
     )
 
@@ -191,8 +192,9 @@ def _build(
             for name, column in columns.all("group").items()
         },
         dropped=columns.dropped,
-        **part.identity,
-        **model_outputs(columns, part.predicted, classes, options, purpose),
+        ids=part.hashes,
+        positional=part.positional,
+        **vars(model_outputs(columns, part.predicted, classes, options, purpose)),
     )
     present = np.flatnonzero(np.bincount(split.labels, split.mass))
     if not len(present):

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evallog.datasets.predictions import Floats
+from evallog.events import Measurement
 from evallog.metrics.cells import ratio
 from evallog.metrics.tally import Tally, cell_columns
-from evallog.predictions import Floats
-from evallog.records import Measurement
 
 DEFAULT_DRAWS = 4_000
 # Jeffreys' prior: half a hit and half a miss for each class.

@@ -5,16 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
+from evallog.datasets.predictions import Floats
+from evallog.events import Measurement
 from evallog.metrics.cells import Value
 from evallog.metrics.draws import DEFAULT_DRAWS, draw_measurement
 from evallog.metrics.tally import COUNT_METRICS, Tally
-from evallog.predictions import Floats
-from evallog.records import Measurement, Terms
+from evallog.results.shapes import Interval
+from evallog.terms import Metric, Terms
 
 SEED = 20_260_101
 # Small classes understate their own spread, and among many classes no prior makes up for it.
 _WIDER = 1.1
-Interval = list[float]
 
 
 def metric_range(metric: str) -> tuple[float, float]:
@@ -76,8 +77,8 @@ class Uncertainty:
         return interval(draws, estimate, metric_range(name))
 
     def metrics(
-        self, terms: Terms, names: Iterable[str] = COUNT_METRICS
-    ) -> dict[str, Interval | None]:
+        self, terms: Terms, names: Iterable[Metric] = COUNT_METRICS
+    ) -> dict[Metric, Interval | None]:
         return {name: self.metric(name, terms) for name in names}
 
     def floor(self, floor: str, terms: Terms, focus: int) -> Interval | None:

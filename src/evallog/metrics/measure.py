@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from evallog.datasets.predictions import Predictions
+from evallog.events import Measurement
 from evallog.metrics.curves import Curve
-from evallog.predictions import Predictions
-from evallog.records import Measurement
 from evallog.values import defined, plain
 
 

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
+from evallog.datasets.predictions import Floats
+from evallog.events import Measurement, Totals
 from evallog.metrics.cells import Cells, Value, fbeta, holds, ratio
-from evallog.predictions import Floats
-from evallog.records import METRICS, Json, Measurement, Terms
+from evallog.results.shapes import Metrics
+from evallog.terms import METRICS, Metric, Terms
 from evallog.values import defined, plain
 
-SCORE_METRICS = ("average_precision", "roc_auc")
+SCORE_METRICS: tuple[Metric, ...] = ("average_precision", "roc_auc")
 COUNT_METRICS = tuple(name for name in METRICS if name not in SCORE_METRICS)
 
 
@@ -146,7 +148,7 @@ class Tally:
         return np.clip(ratio(agreement - by_chance, np.where(scale > 0, scale, np.nan)), -1, 1)
 
 
-def all_metrics(tally: Tally, measurement: Measurement, terms: Terms) -> dict[str, float | None]:
+def all_metrics(tally: Tally, measurement: Measurement, terms: Terms) -> Metrics:
     table = tally.against_rest(1) if tally.binary else tally
     return {
         name: getattr(measurement, name)
@@ -156,13 +158,21 @@ def all_metrics(tally: Tally, measurement: Measurement, terms: Terms) -> dict[st
     }
 
 
-def totals(tally: Tally, focus: int) -> Json:
+def totals(tally: Tally, focus: int, minority_class: str | None = None) -> Totals:
     cells = tally.against_rest(focus)
-    return {
-        "support": plain(defined(cells.support)),
-        "prevalence": defined(cells.prevalence),
-        "alerts": plain(defined(cells.alerts)),
-    }
+    support, prevalence, alerts = map(defined, (cells.support, cells.prevalence, cells.alerts))
+    # Only a group whose weights are all 0 has no prevalence.
+    return Totals(plain(support), cast(float, prevalence), plain(alerts), minority_class)
+
+
+def summarize(
+    measurement: Measurement, classes: Sequence[str], terms: Terms
+) -> tuple[Totals, Metrics, bool]:
+    """A run's totals, its metrics, and whether it meets the floors."""
+    tally = Tally.of(measurement, len(classes))
+    focus = 1 if tally.binary else tally.rarest
+    own = totals(tally, focus, None if tally.binary else classes[focus])
+    return own, all_metrics(tally, measurement, terms), tally.meets_floors(terms, focus)
 
 
 def effective_support(measurement: Measurement, classes: int, focus: int) -> float:

@@ -2,26 +2,26 @@
 
 from collections.abc import Iterator
 
-from evallog.records import Json
 from evallog.report.blocks import Block, Grid, Text
-from evallog.report.views import audit_blocks
+from evallog.report.views import audit_outcome
+from evallog.results import Audit
+from evallog.results.shapes import Finding
 
 _MOST_FINDINGS = 100
 
 
-def audit_table_blocks(audit: Json) -> Iterator[Block]:
-    findings = sorted(audit["findings"], key=lambda each: each["waived"])
+def audit_table_blocks(audit: Audit) -> Iterator[Block]:
+    findings = sorted(audit.findings, key=lambda each: each["waived"])
     several = len({each["experiment"] for each in findings}) > 1
     rows = [_row(each, several) for each in findings[:_MOST_FINDINGS]]
     if rows:
         yield Grid(["severity", "rule", "about", "finding", "what to do"], rows, range(5))
     if more := len(findings) - len(rows):
         yield Text(f"And {more:,} more; to_frame() has them all.", "quiet")
-    # With no findings to list, the terminal's view is just its closing count.
-    yield from audit_blocks(audit | {"findings": []})
+    yield audit_outcome(audit)
 
 
-def _row(finding: Json, several: bool) -> list[str]:
+def _row(finding: Finding, several: bool) -> list[str]:
     waiver, run = finding["waiver"], finding["run"]
     about = [finding["experiment"]] * (several or not run)
     about += [f"{finding['model']} {run}"] * bool(run)

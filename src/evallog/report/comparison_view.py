@@ -1,10 +1,12 @@
 """A comparison as blocks. It ends in the verdict."""
 
 from collections.abc import Iterator
+from itertools import compress
 
-from evallog.records import Json
 from evallog.report.blocks import Block, Grid, Heading, Text
-from evallog.report.views import ASSUMPTION, cell_text
+from evallog.report.views import ASSUMPTION, cell_text, per_day
+from evallog.results import Comparison
+from evallog.results.shapes import LeftOut, ModelRow, Pair
 from evallog.wording import (
     UNDEFINED,
     amount,
@@ -22,44 +24,40 @@ _MOST_MODELS = 20
 _MOST_PAIRS = 10
 
 
-def comparison_blocks(result: Json) -> Iterator[Block]:
-    yield Heading(
-        f"{result['experiment']}: ranked by {metric_name(result['metric'], result['beta'])}"
-    )
+def comparison_blocks(result: Comparison) -> Iterator[Block]:
+    yield Heading(f"{result.experiment}: ranked by {metric_name(result.metric, result.beta)}")
     yield Text(scope_sentence(result))
-    models = result["models"][:_MOST_MODELS]
+    models = result.models[:_MOST_MODELS]
     yield ranking_grid(result, models)
-    if len(result["models"]) > len(models):
-        yield Text(
-            f"And {len(result['models']) - len(models):,} more; --csv lists them all.", "quiet"
-        )
+    if len(result.models) > len(models):
+        yield Text(f"And {len(result.models) - len(models):,} more; --csv lists them all.", "quiet")
     yield beside_grid(models)
-    if result["pairs"]:
-        yield pairs_grid(result["pairs"][:_MOST_PAIRS] if len(models) > 10 else result["pairs"])
+    if result.pairs:
+        yield pairs_grid(result.pairs[:_MOST_PAIRS] if len(models) > 10 else result.pairs)
     yield from _params(result)
     yield from deployment_blocks(models)
     yield from group_blocks(result)
-    yield from (Text(note, "info") for note in result["notes"])
-    yield from (Text(left_out_sentence(item), "quiet") for item in result["left_out"])
-    yield Text(result["verdict"], "strong")
+    yield from (Text(note, "info") for note in result.notes)
+    yield from (Text(left_out_sentence(item), "quiet") for item in result.left_out)
+    yield Text(result.verdict, "strong")
 
 
-def scope_sentence(result: Json) -> str:
-    name = result["test_set_name"] or result["test_set"]
-    pairing = "paired" if result["paired"] else "unpaired"
-    rarest = result["minority_class"]
+def scope_sentence(result: Comparison) -> str:
+    name = result.test_set_name or result.test_set
+    pairing = "paired" if result.paired else "unpaired"
+    rarest = result.minority_class
     of_class = "" if rarest is None else f" for the rarest class, {quoted(rarest)},"
-    weighted = by_weight(result["weighted"])
+    weighted = by_weight(result.weighted)
     averages = of_class and " Scores are macro averages; alerts and deployment are that class's."
     return (
-        f"{result['split'].title()} set {name}: support {amount(result['support'])}{weighted}"
-        f"{of_class} in {counted(result['rows'], 'row')} "
-        f"({percent(result['prevalence'])}{weighted}).{averages} Plan version "
-        f"{result['plan_version']}; 95% intervals, {pairing}."
+        f"{result.split.title()} set {name}: support {amount(result.support)}{weighted}"
+        f"{of_class} in {counted(result.rows, 'row')} "
+        f"({percent(result.prevalence)}{weighted}).{averages} Plan version "
+        f"{result.plan_version}; 95% intervals, {pairing}."
     )
 
 
-def left_out_sentence(item: Json) -> str:
+def left_out_sentence(item: LeftOut) -> str:
     models = listed(item["models"], 4)
     return (
         f"Left out {counted(item['runs'], 'run')} of {models}, {item['reason']}. See:\n  "
@@ -67,7 +65,7 @@ def left_out_sentence(item: Json) -> str:
     )
 
 
-def ranking_grid(result: Json, models: list[Json]) -> Grid:
+def ranking_grid(result: Comparison, models: list[ModelRow]) -> Grid:
     rows = [
         [
             each["candidate"],
@@ -76,15 +74,15 @@ def ranking_grid(result: Json, models: list[Json]) -> Grid:
             str(len(each["runs"])),
             rate(each["seed_sd"]),
             UNDEFINED if each["p_best"] is None else f"{each['p_best']:.0%}",
-            ("met" if each["floors_met"] else "MISSED") if result["floors"] else "none",
+            ("met" if each["floors_met"] else "MISSED") if result.floors else "none",
         ]
         for each in models
     ]
-    name = metric_name(result["metric"], result["beta"])
+    name = metric_name(result.metric, result.beta)
     return Grid(["candidate", name, "interval", "seeds", "seed SD", "P(best)", "floors"], rows)
 
 
-def beside_grid(models: list[Json]) -> Grid:
+def beside_grid(models: list[ModelRow]) -> Grid:
     rows = [
         [
             each["candidate"],
@@ -98,7 +96,7 @@ def beside_grid(models: list[Json]) -> Grid:
     return Grid(["candidate", "precision", "recall", "alerts", "F0.5", "F1", "F2"], rows)
 
 
-def pairs_grid(pairs: list[Json]) -> Grid:
+def pairs_grid(pairs: list[Pair]) -> Grid:
     rows = [
         [
             f"{pair['a']} vs {pair['b']}",
@@ -111,56 +109,49 @@ def pairs_grid(pairs: list[Json]) -> Grid:
     return Grid(["pair", "difference", "interval", "swap at β"], rows)
 
 
-def _params(result: Json) -> Iterator[Block]:
-    if len(result["pairs"]) == 1 and (pair := result["pairs"][0])["params"]:
+def _params(result: Comparison) -> Iterator[Block]:
+    if len(result.pairs) == 1 and (pair := result.pairs[0])["params"]:
         rows = [
             [key, *(cell_text("", each) for each in both)] for key, both in pair["params"].items()
         ]
         yield Grid(["param that differs", pair["a"], pair["b"]], rows, (0, 1, 2))
 
 
-def deployment_blocks(models: list[Json]) -> Iterator[Block]:
+def deployment_blocks(models: list[ModelRow]) -> Iterator[Block]:
     first = models[0]["deployment"]
     if first is None:
         if models[0]["expected_cost"] is not None:
             rows = [[each["candidate"], rate(each["expected_cost"])] for each in models]
             yield Grid(["candidate", "cost an event"], rows)
         return
-    daily = {
-        "alerts_per_day": "alerts a day",
-        "missed_per_day": "misses a day",
-        "cost_per_day": "cost a day",
-    }
-    daily = {key: title for key, title in daily.items() if first[key] is not None}
+    known = [value is not None for value in per_day(first)]
+    titles = compress(("alerts a day", "misses a day", "cost a day"), known)
     rows = [
-        [
-            m["candidate"],
-            rate(m["deployment"]["precision"]),
-            *(amount(m["deployment"][key]) for key in daily),
-        ]
-        for m in models
+        [each["candidate"], rate(there["precision"]), *map(amount, compress(per_day(there), known))]
+        for each in models
+        if (there := each["deployment"])
     ]
-    yield Grid([f"deployed at {percent(first['prevalence'])}", "precision", *daily.values()], rows)
+    yield Grid([f"deployed at {percent(first['prevalence'])}", "precision", *titles], rows)
     yield Text(ASSUMPTION, "quiet")
 
 
-def group_blocks(result: Json) -> Iterator[Block]:
-    if result["reversals"]:
+def group_blocks(result: Comparison) -> Iterator[Block]:
+    if result.reversals:
         rows = [
             [
                 f"{each['column']} = {each['value'] or '(empty)'}",
                 f"{each['b']} {rate(each['b_value'])} over {each['a']} {rate(each['a_value'])}",
                 "yes" if each["clear"] else "no",
             ]
-            for each in result["reversals"][:_MOST_PAIRS]
+            for each in result.reversals[:_MOST_PAIRS]
         ]
         yield Grid(["order reverses in", "there", "beyond noise"], rows, (0, 1))
-    for each in result["collapses"][:_MOST_PAIRS]:
-        label = "" if each["label"] is None else f" of {quoted(each['label'])}"
+    for found in result.collapses[:_MOST_PAIRS]:
+        label = "" if found["label"] is None else f" of {quoted(found['label'])}"
         yield Text(
-            f"The {each['metric']}{label} of {each['candidate']} collapses where "
-            f"{each['column']} is "
-            f"{quoted(each['value'])}: {rate(each['rate'])}, against "
-            f"{rate(each['elsewhere'])} elsewhere.",
+            f"The {found['metric']}{label} of {found['candidate']} collapses where "
+            f"{found['column']} is "
+            f"{quoted(found['value'])}: {rate(found['rate'])}, against "
+            f"{rate(found['elsewhere'])} elsewhere.",
             "warning",
         )

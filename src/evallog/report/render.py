@@ -4,12 +4,11 @@ import csv
 import html
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from evallog.records import Json
 from evallog.report.blocks import Block, Facts, Grid, Heading
-from evallog.values import as_number, canonical
+from evallog.values import Json, as_number, canonical
 from evallog.wording import visible
 
 _MARKDOWN = re.compile(r"[\\`*|~$\[\]]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?!\d)|#$")
@@ -83,7 +82,7 @@ def _html_block(block: Block) -> str:
     return _element("p", block.text, style=_TONES.get(block.tone, ""))
 
 
-def flattened(item: Json) -> Json:
+def flattened(item: Mapping[str, Any]) -> Json:
     """One level of columns: metrics and the four counts by their own names, the rest dotted."""
     flat: Json = {}
     for key, value in item.items():
@@ -105,11 +104,11 @@ def flattened(item: Json) -> Json:
     return flat
 
 
-def column_names(rows: Iterable[Json]) -> list[str]:
+def column_names(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row))
 
 
-def csv_text(rows: Sequence[Json], columns: Sequence[str] = ()) -> str:
+def csv_text(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> str:
     names = columns or column_names(rows)
     text = io.StringIO()
     table = [names, *([row.get(name) for name in names] for row in rows)] if names else []

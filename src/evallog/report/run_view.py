@@ -2,69 +2,88 @@
 
 from collections.abc import Iterator
 
-from evallog.records import Json
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
-from evallog.report.views import ASSUMPTION, findings_blocks, settings_text, when
+from evallog.report.views import ASSUMPTION, findings_blocks, per_day, settings_text, when
+from evallog.results import Run
+from evallog.results.shapes import GroupRow
+from evallog.terms import Metric
 from evallog.values import plain
-from evallog.wording import amount, by_weight, counted, metric_name, percent, quoted, rate, span
+from evallog.wording import (
+    amount,
+    by_weight,
+    counted,
+    estimate,
+    metric_name,
+    percent,
+    quoted,
+    rate,
+    span,
+)
 
 _MOST_ROWS = 20
 _WIDEST_MATRIX = 8
+_FURTHER_METRICS: list[list[Metric]] = [
+    ["mcc", "gmean"],
+    ["average_precision", "roc_auc", "expected_cost"],
+]
 
 
-def run_blocks(run: Json, *, notes: bool = True) -> Iterator[Block]:
-    seed = "" if run["seed"] is None else f", seed {run['seed']}"
-    yield Heading(f"Run {run['id']}: {run['model']}{seed}, in {run['experiment']}")
-    if retraction := run["retraction"]:
+def run_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
+    seed = "" if run.seed is None else f", seed {run.seed}"
+    yield Heading(f"Run {run.id}: {run.model}{seed}, in {run.experiment}")
+    if retraction := run.retraction:
         yield Text(f"Retracted by {retraction['by']}: {retraction['reason']}", "error")
     yield Text(_class_ratio(run))
     yield from _scores(run)
     yield from _classes(run)
     yield Facts([*_threshold(run), *_deployment(run), *_provenance(run)])
-    for column, groups in run["groups"].items():
+    for column, groups in run.groups.items():
         yield from _groups(run, column, groups)
     if notes:
-        yield from (Text(note, "info") for note in run["notes"])
-    if run["findings"]:
+        yield from (Text(note, "info") for note in run.notes)
+    if run.findings:
         yield Heading("Findings")
-        yield from findings_blocks(run["findings"], name_runs=False)
+        yield from findings_blocks(run.findings, name_runs=False)
 
 
-def _class_ratio(run: Json) -> str:
-    rows = counted(run["rows"], "weighted row" if run["weighted"] else "row")
-    weighted = by_weight(run["weighted"])
-    if run["minority_class"] is None:
-        named = "" if run["positive_class"] == "1" else f" ({quoted(run['positive_class'])})"
-        which = f"{counted(run['support'], 'positive')}{named}{weighted} in {rows}"
+def _class_ratio(run: Run) -> str:
+    rows = counted(run.rows, "weighted row" if run.weighted else "row")
+    weighted = by_weight(run.weighted)
+    if run.minority_class is None:
+        named = "" if run.positive_class == "1" else f" ({quoted(run.positive_class)})"
+        which = f"{counted(run.support, 'positive')}{named}{weighted} in {rows}"
     else:
         which = (
-            f"{len(run['classes'])} classes in {rows}; the rarest is "
-            f"{quoted(run['minority_class'])}, with support {amount(run['support'])}{weighted}"
+            f"{len(run.classes)} classes in {rows}; the rarest is "
+            f"{quoted(run.minority_class)}, with support {amount(run.support)}{weighted}"
         )
-    optimistic = " Validation scores are optimistic." if run["split"] == "validation" else ""
-    sums = " Every count is a sum of weights." if run["weighted"] else ""
+    optimistic = " Validation scores are optimistic." if run.split == "validation" else ""
+    sums = " Every count is a sum of weights." if run.weighted else ""
     return (
-        f"{run['split'].title()}: {which}, a prevalence of "
-        f"{percent(run['prevalence'])}.{sums}{optimistic}"
+        f"{run.split.title()}: {which}, a prevalence of "
+        f"{percent(run.prevalence)}.{sums}{optimistic}"
     )
 
 
-def _with_interval(run: Json, metric: str) -> str:
-    ends = run["intervals"].get(metric)
-    return rate(run["metrics"][metric]) + (f" {span(ends)}" if ends else "")
+def _with_interval(run: Run, metric: Metric) -> str:
+    return estimate(run.metrics[metric], run.intervals.get(metric))
 
 
-def _scores(run: Json) -> Iterator[Block]:
-    metrics, many = run["metrics"], run["minority_class"] is not None
-    name = ("macro " if many else "") + metric_name("fbeta", run["beta"])
-    first = [_with_interval(run, each) for each in ("fbeta", "precision", "recall")]
-    yield Grid([name, "precision", "recall", "alerts"], [[*first, amount(run["alerts"])]], range(4))
+def _scores(run: Run) -> Iterator[Block]:
+    metrics, many = run.metrics, run.minority_class is not None
+    name = ("macro " if many else "") + metric_name("fbeta", run.beta)
+    first = [
+        _with_interval(run, "fbeta"),
+        _with_interval(run, "precision"),
+        _with_interval(run, "recall"),
+    ]
+    yield Grid([name, "precision", "recall", "alerts"], [[*first, amount(run.alerts)]], range(4))
     minority = min(
-        (each for each in run["classes"].values() if each["support"]), key=lambda c: c["support"]
+        (each for each in run.classes.values() if each["support"]), key=lambda c: c["support"] or 0
     )
     second = [
         rate(metrics["accuracy"]),
-        rate(run["majority_baseline"]),
+        rate(run.majority_baseline),
         _with_interval(run, "balanced_accuracy"),
         rate(minority["recall"]),
     ]
@@ -73,18 +92,18 @@ def _scores(run: Json) -> Iterator[Block]:
         [second],
         range(4),
     )
-    for names in (("mcc", "gmean"), ("average_precision", "roc_auc", "expected_cost")):
+    for names in _FURTHER_METRICS:
         if shown := [name for name in names if metrics[name] is not None or name == "mcc"]:
             cells = [_with_interval(run, name) for name in shown]
             yield Grid([metric_name(name, 1) for name in shown], [cells], range(len(shown)))
 
 
-def confusion_grid(run: Json) -> Grid | None:
+def confusion_grid(run: Run) -> Grid | None:
     """None for reported rates, and where there are too many classes to read."""
-    counts, names = run["confusion"], run["class_order"]
+    counts, names = run.confusion, run.class_order
     if counts is None or len(names) > _WIDEST_MATRIX:
         return None
-    if run["minority_class"] is None:
+    if run.minority_class is None:
         rows = [
             ["positive", amount(counts["tp"]), amount(counts["fn"])],
             ["negative", amount(counts["fp"]), amount(counts["tn"])],
@@ -96,10 +115,10 @@ def confusion_grid(run: Json) -> Grid | None:
     return Grid(["actual \\ predicted", *names], rows)
 
 
-def _classes(run: Json) -> Iterator[Block]:
+def _classes(run: Run) -> Iterator[Block]:
     if matrix := confusion_grid(run):
         yield matrix
-    if run["minority_class"] is None:
+    if run.minority_class is None:
         return
     rows = [
         [
@@ -109,7 +128,7 @@ def _classes(run: Json) -> Iterator[Block]:
             span(each["recall_interval"]),
             rate(each["precision"]),
         ]
-        for name, each in run["classes"].items()
+        for name, each in run.classes.items()
     ]
     yield from _cut(
         Grid(["class, worst first", "support", "recall", "interval", "precision"], rows)
@@ -117,7 +136,7 @@ def _classes(run: Json) -> Iterator[Block]:
     if matrix is None:
         errors = [
             (count, true, predicted)
-            for true, row in run["confusion"].items()
+            for true, row in (run.confusion or {}).items()
             for predicted, count in row.items()
             if count and predicted != true
         ]
@@ -135,8 +154,8 @@ def _cut(grid: Grid) -> Iterator[Block]:
         yield Text(f"And {len(grid.rows) - _MOST_ROWS:,} more; --json has them all.", "quiet")
 
 
-def _groups(run: Json, column: str, groups: Json) -> Iterator[Block]:
-    def worst_first(item: tuple[str, Json]) -> tuple[bool, float]:
+def _groups(run: Run, column: str, groups: dict[str, GroupRow]) -> Iterator[Block]:
+    def worst_first(item: tuple[str, GroupRow]) -> tuple[bool, float]:
         value = item[1]["metrics"]["fbeta"]
         return value is None or not item[1]["support"], value or 0
 
@@ -145,37 +164,37 @@ def _groups(run: Json, column: str, groups: Json) -> Iterator[Block]:
             value or "(empty)",
             amount(group["support"]),
             percent(group["prevalence"]),
-            _with_interval(group, "fbeta"),
+            estimate(group["metrics"]["fbeta"], group["intervals"]["fbeta"]),
             rate(group["metrics"]["precision"]),
             rate(group["metrics"]["recall"]),
             amount(group["alerts"]),
         ]
         for value, group in sorted(groups.items(), key=worst_first)
     ]
-    name = metric_name("fbeta", run["beta"])
+    name = metric_name("fbeta", run.beta)
     yield from _cut(Grid([column, "support", "prev.", name, "precision", "recall", "alerts"], rows))
 
 
-def _threshold(run: Json) -> Iterator[tuple[str, str]]:
-    choice, metric = run["threshold_choice"], metric_name(run["metric"], run["beta"])
-    value = "none" if run["threshold"] is None else f"{run['threshold']:.6g}"
-    if run["evidence"] == "declared":
-        how = f"{value}, declared as {run['threshold_source']}; evallog has only the user's word"
+def _threshold(run: Run) -> Iterator[tuple[str, str]]:
+    choice, metric = run.threshold_choice, metric_name(run.metric, run.beta)
+    value = "none" if run.threshold is None else f"{run.threshold:.6g}"
+    if run.evidence == "declared":
+        how = f"{value}, declared as {run.threshold_source}; evallog has only the user's word"
     elif choice is None:
         how = "the class with the highest score, taken by evallog (verified)"
     else:
-        within = " within the floors" if run["floors"] and choice["floors_feasible"] else ""
+        within = " within the floors" if run.floors and choice["floors_feasible"] else ""
         how = (
             f"{value}, chosen on validation (verified): the best {metric}{within}, "
             f"{rate(choice['value'])} on {counted(choice['support'], 'positive')}"
             f"{by_weight(choice['weighted'])}"
         )
-    lent = f"; frozen from run {run['threshold_from']}" if run["threshold_from"] else ""
+    lent = f"; frozen from run {run.threshold_from}" if run.threshold_from else ""
     yield "Threshold", how + lent
-    if not run["floors"]:
+    if not run.floors:
         return
-    floors = ", ".join(f"{name} {plain(bound)}" for name, bound in run["floors"].items())
-    status = f"{'met' if run['floors_met'] else 'MISSED'} on {run['split']} ({floors})"
+    floors = ", ".join(f"{name} {plain(bound)}" for name, bound in run.floors.items())
+    status = f"{'met' if run.floors_met else 'MISSED'} on {run.split} ({floors})"
     if choice and (ends := choice["feasible_range"]):
         some = "" if ends["unbroken"] else "some "
         status += (
@@ -187,47 +206,34 @@ def _threshold(run: Json) -> Iterator[tuple[str, str]]:
     yield "Floors", status
 
 
-def _deployment(run: Json) -> Iterator[tuple[str, str]]:
-    projected = run["deployment"]
+def _deployment(run: Run) -> Iterator[tuple[str, str]]:
+    projected = run.deployment
     if projected is None:
         return
-    words = {
-        "alerts_per_day": "{} alerts",
-        "missed_per_day": "{} misses",
-        "cost_per_day": "a cost of {}",
-    }
-    daily = [
-        form.format(amount(projected[key]))
-        for key, form in words.items()
-        if projected[key] is not None
-    ]
+    forms = zip(("{} alerts", "{} misses", "a cost of {}"), per_day(projected), strict=True)
+    daily = [form.format(amount(value)) for form, value in forms if value is not None]
     a_day = f"; a day, {', '.join(daily)}" if daily else ""
     at = f"at a prevalence of {percent(projected['prevalence'])}"
-    if run["minority_class"] is not None:
-        at = f"for {quoted(run['minority_class'])} against the rest, {at}"
+    if run.minority_class is not None:
+        at = f"for {quoted(run.minority_class)} against the rest, {at}"
     yield "Deployed", f"{at}, precision {rate(projected['precision'])}{a_day}. {ASSUMPTION}"
 
 
-def _provenance(run: Json) -> Iterator[tuple[str, str]]:
-    yield "Plan", f"version {run['plan_version']}, β {run['beta']:g}: {run['beta_rationale']}"
-    git, origin = run["git"], run["origin"]
+def _provenance(run: Run) -> Iterator[tuple[str, str]]:
+    yield "Plan", f"version {run.plan_version}, β {run.beta:g}: {run.beta_rationale}"
+    git, origin = run.git, run.origin
+    made = f" (made {when(origin['at'])})" if origin and origin["at"] else ""
     optional = {
-        "Params": settings_text(run["params"]),
-        "Tags": settings_text(run["tags"]),
-        "Note": run["note"],
-        "Aliases": ", ".join(run["aliases"]),
-        "Test set": " ".join(filter(None, [run["test_set"], run["test_set_name"]])),
-        "Dropped": run["dropped_rows"] and counted(run["dropped_rows"], "incomplete row"),
-        "Imported": origin
-        and " ".join(
-            filter(
-                None,
-                [f"from {origin['source']}", origin.get("at") and f"(made {when(origin['at'])})"],
-            )
-        ),
+        "Params": settings_text(run.params),
+        "Tags": settings_text(run.tags),
+        "Note": run.note,
+        "Aliases": ", ".join(run.aliases),
+        "Test set": " ".join(filter(None, [run.test_set, run.test_set_name])),
+        "Dropped": run.dropped_rows and counted(run.dropped_rows, "incomplete row"),
+        "Imported": origin and f"from {origin['source']}{made}",
     }
-    yield from ((name, value) for name, value in optional.items() if value)
+    yield from ((name, str(value)) for name, value in optional.items() if value)
     commit = ""
     if git and git["commit"]:
         commit = f", at commit {git['commit'][:10]}{' with changes' if git['dirty'] else ''}"
-    yield "Recorded", f"{when(run['recorded_at'])} by {run['recorded_by']}{commit}"
+    yield "Recorded", f"{when(run.recorded_at)} by {run.recorded_by}{commit}"

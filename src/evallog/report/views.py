@@ -1,13 +1,14 @@
-"""The smaller results as blocks. Every view reads the result's JSON and nothing else."""
+"""The smaller results as blocks. A view reads its result and nothing else."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from evallog.records import METRICS, TERMS, Json
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
-from evallog.store.derive import setting_text
-from evallog.values import plain
+from evallog.results import Audit, Imported, Observation, Plan, Verification
+from evallog.results.shapes import AliasRow, Deployment, Finding, HistoryRow, Rate, RunRow
+from evallog.terms import METRICS, TERMS
+from evallog.values import Json, plain, setting_text
 from evallog.wording import UNDEFINED, amount, counted, listed, metric_name, percent, quoted, rate
 
 ASSUMPTION = "This assumes that only the class ratio moves."
@@ -23,18 +24,20 @@ def settings_text(settings: Json) -> str:
     return ", ".join(f"{key}={setting_text(value)}" for key, value in settings.items())
 
 
-def terms_text(plan: Json) -> str:
-    stated = {
-        name: plan[name] for name in TERMS if plan[name] is not None and plan[name] is not False
-    }
-    return ", ".join(f"{name} {setting_text(value)}" for name, value in stated.items())
+def terms_text(terms: Mapping[str, Any]) -> str:
+    stated = [name for name in TERMS if terms[name] is not None and terms[name] is not False]
+    return ", ".join(f"{name} {setting_text(terms[name])}" for name in stated)
 
 
-def plan_blocks(plan: Json) -> Iterator[Block]:
-    yield Heading(f"Plan for {plan['experiment']}, version {plan['version']}")
-    made = f"{when(plan['recorded_at'])} by {plan['recorded_by']}"
-    yield Facts([("Terms", terms_text(plan)), ("Reason", plan["rationale"]), ("Made", made)])
-    if len(plan["versions"]) > 1:
+def per_day(there: Deployment) -> tuple[float | None, ...]:
+    return there["alerts_per_day"], there["missed_per_day"], there["cost_per_day"]
+
+
+def plan_blocks(plan: Plan) -> Iterator[Block]:
+    yield Heading(f"Plan for {plan.experiment}, version {plan.version}")
+    made = f"{when(plan.recorded_at)} by {plan.recorded_by}"
+    yield Facts([("Terms", terms_text(vars(plan))), ("Reason", plan.rationale), ("Made", made)])
+    if len(plan.versions) > 1:
         rows = [
             [
                 str(v["version"]),
@@ -43,10 +46,10 @@ def plan_blocks(plan: Json) -> Iterator[Block]:
                 terms_text(v),
                 v["amendment"] or v["rationale"],
             ]
-            for v in plan["versions"]
+            for v in plan.versions
         ]
         yield Grid(["version", "date", "by", "terms", "reason"], rows, (2, 3, 4))
-    yield from (Text(note, "info") for note in plan["notes"])
+    yield from (Text(note, "info") for note in plan.notes)
 
 
 def cell_text(name: str, value: Any) -> str:
@@ -66,7 +69,7 @@ def table_blocks(rows: Sequence[Json], columns: Sequence[str]) -> Iterator[Block
     )
 
 
-def _model_cells(runs: Sequence[Json]) -> list[str]:
+def _model_cells(runs: Sequence[RunRow]) -> list[str]:
     """Each run's model, with the params that tell it from its namesakes in this list."""
     seen: dict[tuple[str, str], set[str]] = defaultdict(set)
     for run in runs:
@@ -88,7 +91,7 @@ def _model_cells(runs: Sequence[Json]) -> list[str]:
 
 
 def list_blocks(
-    runs: Sequence[Json], extra: Sequence[str] = (), values: Sequence[Json] = ()
+    runs: Sequence[RunRow], extra: Sequence[str] = (), values: Sequence[Json] = ()
 ) -> Iterator[Block]:
     """`extra` names further columns, which `values` holds for each run."""
     if not runs:
@@ -114,8 +117,8 @@ def list_blocks(
                 "" if run["seed"] is None else str(run["seed"]),
                 "test" if run["split"] == "test" else "val",
                 beta + rate(metrics["fbeta"]),
-                *(rate(metrics[name]) for name in ("precision", "recall")),
-                *(amount(run[name]) for name in ("alerts", "support")),
+                *map(rate, (metrics["precision"], metrics["recall"])),
+                *map(amount, (run["alerts"], run["support"])),
                 percent(run["prevalence"]),
                 *(cell_text(name, values[at].get(name)) for name in extra),
                 "".join(mark for mark, holds in zip(_MARKS, marked, strict=True) if holds),
@@ -132,7 +135,7 @@ def list_blocks(
         yield Text("; ".join(legend), "quiet")
 
 
-def history_blocks(items: Sequence[Json]) -> Iterator[Block]:
+def history_blocks(items: Sequence[HistoryRow]) -> Iterator[Block]:
     rows = [[when(item["at"])[:-4], item["by"], item["kind"], item["summary"]] for item in items]
     yield (
         Grid(["when (UTC)", "who", "kind", "what"], rows, (1, 2, 3))
@@ -141,7 +144,7 @@ def history_blocks(items: Sequence[Json]) -> Iterator[Block]:
     )
 
 
-def alias_blocks(items: Sequence[Json]) -> Iterator[Block]:
+def alias_blocks(items: Sequence[AliasRow]) -> Iterator[Block]:
     rows = [
         [
             f"{i['experiment']}@{i['alias']}",
@@ -159,9 +162,9 @@ def alias_blocks(items: Sequence[Json]) -> Iterator[Block]:
     )
 
 
-def findings_blocks(findings: Sequence[Json], *, name_runs: bool = True) -> Iterator[Block]:
+def findings_blocks(findings: Sequence[Finding], *, name_runs: bool = True) -> Iterator[Block]:
     """Findings of one rule stand together, with its advice once."""
-    alike: dict[tuple[Any, ...], list[Json]] = defaultdict(list)
+    alike: dict[tuple[Any, ...], list[Finding]] = defaultdict(list)
     for each in findings:
         waiver = each["waiver"] and f"Waived by {each['waiver']['by']}: {each['waiver']['reason']}"
         alike[each["experiment"], each["severity"], each["rule"], waiver].append(each)
@@ -180,72 +183,93 @@ def findings_blocks(findings: Sequence[Json], *, name_runs: bool = True) -> Iter
         yield Text("\n".join(lines), "info" if waiver else severity)
 
 
-def audit_blocks(audit: Json) -> Iterator[Block]:
-    yield from findings_blocks(audit["findings"])
-    counts = audit["counts"]
+def audit_outcome(audit: Audit) -> Text:
+    counts = audit.counts
     told = [
         counted(counts["error"], "error"),
         counted(counts["warning"], "warning"),
         f"{counts['info']} info",
     ]
     waived = f", {counts['waived']} waived" if counts["waived"] else ""
-    yield Text(
-        f"The audit {'passes' if audit['ok'] else 'fails'}: {', '.join(told)}{waived}.", "strong"
+    return Text(
+        f"The audit {'passes' if audit.ok else 'fails'}: {', '.join(told)}{waived}.", "strong"
     )
 
 
-def verification_blocks(result: Json) -> Iterator[Block]:
-    yield from (Text(problem["message"], "error") for problem in result["problems"][:50])
-    yield from (Text(note, "info") for note in result["notes"])
-    entries = counted(result["entries"], "entry", "entries")
-    if result["ok"]:
-        yield Text(f"The log is whole: {entries}.\nHead {result['head']}", "strong")
+def verification_blocks(result: Verification) -> Iterator[Block]:
+    yield from (Text(problem["message"], "error") for problem in result.problems[:50])
+    yield from (Text(note, "info") for note in result.notes)
+    entries = counted(result.entries, "entry", "entries")
+    if result.ok:
+        yield Text(f"The log is whole: {entries}.\nHead {result.head}", "strong")
     else:
-        yield Text(f"Found {counted(result['problem_count'], 'problem')} in {entries}.", "strong")
+        yield Text(f"Found {counted(result.problem_count, 'problem')} in {entries}.", "strong")
 
 
-def observation_blocks(seen: Json) -> Iterator[Block]:
-    yield Heading(f"Observed for run {seen['run']} ({seen['model']})")
-    if seen["minority_class"] is not None:
-        yield Text(f"For the rarest class, {quoted(seen['minority_class'])}, against the rest.")
-    fbeta = metric_name("fbeta", seen["beta"])
-    forms = {
+def observation_blocks(seen: Observation) -> Iterator[Block]:
+    yield Heading(f"Observed for run {seen.run} ({seen.model})")
+    if seen.minority_class is not None:
+        yield Text(f"For the rarest class, {quoted(seen.minority_class)}, against the rest.")
+    fbeta = metric_name("fbeta", seen.beta)
+    forms: dict[Rate, Callable[[float | None], str]] = {
         "alerts": amount,
         "alerts_per_day": amount,
         "alert_rate": percent,
         "prevalence": percent,
     }
-    forms |= dict.fromkeys(("fbeta", "precision", "recall", "accuracy"), rate)
+    forms |= {"fbeta": rate, "precision": rate, "recall": rate, "accuracy": rate}
     rows = [
         [
-            metric_name(name, seen["beta"]),
-            form(seen["expected"][name]),
-            form(seen["observed"][name]),
+            metric_name(name, seen.beta),
+            form(seen.expected[name]),
+            form(seen.observed[name]),
         ]
         for name, form in forms.items()
-        if seen["observed"][name] is not None
+        if seen.observed[name] is not None
     ]
     yield Grid(["", "expected", "observed"], rows)
-    if seen["change"]:
+    if seen.change:
         rows = [
             [
                 fbeta if name == "fbeta" else name,
                 *(UNDEFINED if v is None else f"{round(v, 3) + 0:+.3f}" for v in parts.values()),
             ]
-            for name, parts in seen["change"].items()
+            for name, parts in seen.change.items()
         ]
         yield Grid(
             ["change in", "from class ratio", "from recall", "from false alarms", "total"], rows
         )
-    if seen["recall_lost"]:
+    if seen.recall_lost:
         yield Text("Recall has fallen by more than chance explains.", "warning")
-    for each in seen["classes_lost"][:10]:
+    for each in seen.classes_lost[:10]:
         yield Text(
             f"The recall of {quoted(each['class'])} has fallen from {rate(each['expected'])} to "
             f"{rate(each['observed'])}, more than chance explains.",
             "warning",
         )
-    if seen["precision_lost"]:
+    if seen.precision_lost:
         yield Text("Precision has fallen by more than chance explains.", "warning")
-    if seen["alert_rate_left"]:
+    if seen.alert_rate_left:
         yield Text("The alert rate has left the range that was expected.", "warning")
+
+
+def import_blocks(result: Imported) -> Iterator[Block]:
+    if result.names and (result.added or result.dry_run):
+        yield Facts([(ours, f"from {listed(theirs)}") for ours, theirs in result.names.items()])
+    yield from _not_imported(result, "skipped", "quiet", 5)
+    yield from _not_imported(result, "refused", "error", 50)
+    yield from (Text(note, "warning") for note in result.notes)
+
+
+def _not_imported(result: Imported, outcome: str, tone: str, most: int) -> Iterator[Block]:
+    alike: dict[tuple[str | None, str | None], list[str]] = defaultdict(list)
+    for row in result.rows:
+        if row["outcome"] == outcome:
+            model = f" [{row['model']}]" if row["model"] else ""
+            alike[row["code"], row["reason"]].append(row["place"] + model)
+    for (code, reason), places in list(alike.items())[:50]:
+        # The reason of a malformed row opens with its place.
+        where = "" if code == "malformed" else f" {listed(places, most)}"
+        yield Text(f"{outcome.title()}{f' ({code})' if code else ''}{where}: {reason}", tone)
+    if len(alike) > 50:
+        yield Text(f"More were {outcome}. --csv and --json list every one.", tone)

@@ -1,6 +1,5 @@
 """Transactions on a database that is known to be ours and of this version."""
 
-import logging
 import os
 import stat
 import threading
@@ -13,6 +12,7 @@ from weakref import finalize
 from sqlalchemy import Connection
 
 from evallog.errors import DatabaseError
+from evallog.messages import inform, warn
 from evallog.store import engines, schema
 from evallog.store.location import Target, locate
 from evallog.store.reader import Reader
@@ -23,7 +23,6 @@ from evallog.wording import listed
 if TYPE_CHECKING:
     from alembic.config import Config
 
-messages = logging.getLogger("evallog")
 
 _TABLE_NAMES = {
     "sqlite": "SELECT lower(name) FROM sqlite_master WHERE type IN ('table', 'view')",
@@ -107,7 +106,7 @@ class Database:
                 self._require_current(revision)
             yield Writer(connection)
         if revision is None:
-            messages.info("Created a new log at %s", self.location)
+            inform(f"Created a new log at {self.location}")
 
     @contextmanager
     def migrating(self) -> Iterator[Connection]:
@@ -144,7 +143,7 @@ class Database:
                     driver.executescript("BEGIN IMMEDIATE; PRAGMA incremental_vacuum")
         except DatabaseError as error:
             # The prune itself has landed, and later writes reuse the space.
-            messages.warning("The file was not shrunk (%s). Repeat `prune` later.", error.code)
+            warn(f"The file was not shrunk ({error.code}). Repeat `prune` later.")
 
     def _file_is_there(self) -> bool:
         """True also where the log needs no file. Notices one that was deleted or replaced."""
@@ -217,7 +216,7 @@ class Database:
                 "database-ambiguous",
             )
         if advice:
-            messages.warning("This makes a second log in %s.%s", self.location, advice)
+            warn(f"This makes a second log in {self.location}.{advice}")
 
     def _require_current(self, revision: str | None, advice: str = "") -> None:
         if revision is None:

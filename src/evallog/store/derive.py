@@ -1,13 +1,13 @@
 """The one function that turns an entry into typed rows. Writing and `verify` both use it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from sqlalchemy import Table
 
-from evallog.records import Entry, Json, RunRecord
+from evallog.codec import Entry
+from evallog.events import PlanVersion, Prune, RunRecord
 from evallog.store import schema
-from evallog.values import as_number, canonical, plain
+from evallog.values import Json, as_number, canonical, setting_text
 
 Rows = Iterator[tuple[Table, Json]]
 
@@ -20,13 +20,7 @@ _EVENT_TABLES = {
     "observation": schema.observations,
     "waiver": schema.waivers,
 }
-KINDS = ("plan", "run", *_EVENT_TABLES, "prune")
 _COLUMNS = {table: table.columns.keys() for table in (schema.entries, *schema.DERIVED)}
-
-
-def setting_text(value: Any) -> str:
-    """A param's or tag's value as it is queried: text as it is, anything else as JSON."""
-    return value if isinstance(value, str) else canonical(plain(value))
 
 
 def derive(entry: Entry) -> Rows:
@@ -38,14 +32,15 @@ def derive(entry: Entry) -> Rows:
     }
     link = {"number": entry.number, "digest": entry.digest, "body": entry.body}
     yield _row(schema.entries, known | link)
-    if entry.kind == "plan":
-        yield _row(schema.plans, known | facts["terms"])
-    elif entry.kind == "run":
-        yield from _run_rows(RunRecord.from_entry(entry), known)
-    elif entry.kind == "prune":
-        yield from _uses(entry.number, facts["digests"], pruned=True)
-    else:
-        yield _row(_EVENT_TABLES[entry.kind], known)
+    match entry.event:
+        case PlanVersion():
+            yield _row(schema.plans, known | facts["terms"])
+        case RunRecord() as run:
+            yield from _run_rows(run, known)
+        case Prune(digests=digests):
+            yield from _uses(entry.number, digests, pruned=True)
+        case _:
+            yield _row(_EVENT_TABLES[facts["kind"]], known)
 
 
 def _row(table: Table, known: Json) -> tuple[Table, Json]:
@@ -61,8 +56,8 @@ def run_columns(run: RunRecord) -> Json:
     """The values of `runs` that are not facts of the same name."""
     confusion = run.confusion
     return {
-        **run.totals,
-        **run.metrics,
+        **run.totals._asdict(),
+        **{str(name): value for name, value in run.metrics.items()},
         **(confusion if run.binary and confusion else {}),
         "rows": run.measurement.rows,
         "test_set": run.test and run.test.fingerprint,
@@ -71,7 +66,7 @@ def run_columns(run: RunRecord) -> Json:
         "scores_digest": run.test and run.test.scores,
         "dropped_rows": run.data.dropped,
         "git_commit": run.git and run.git["commit"],
-        "originally_at": run.origin and run.origin.get("at"),
+        "originally_at": run.origin and run.origin["at"],
         "positive_class": run.classes[1] if run.binary else None,
         "params": canonical(run.params),
         "tags": canonical(run.tags),

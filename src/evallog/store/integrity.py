@@ -8,15 +8,16 @@ from typing import Any
 from sqlalchemy import Boolean, Integer, Select, Table, func, inspect, select, type_coerce
 
 from evallog import progress
-from evallog.records import Entry, Json, PlanVersion
+from evallog.codec import Entry, UnknownFact
+from evallog.results.shapes import Change, Problem
 from evallog.store import schema
 from evallog.store.derive import derive
-from evallog.store.reader import Reader
+from evallog.store.reader import Reader, newer_evallog
 from evallog.store.writer import GENESIS, link
+from evallog.values import Json
 from evallog.wording import quoted
 
 _PAGE = 500
-_BODY = ("entries", "body")
 # The triggers in force, and the endings of the names of those that each table should have.
 _TRIGGERS = {
     "sqlite": (
@@ -32,15 +33,15 @@ _TRIGGERS = {
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, AssertionError, RecursionError)
 
 
-@dataclass(frozen=True)
-class Problem:
-    table: str
-    # changed, removed or added
-    change: str
-    message: str
-    entry: int | None = None
-    run: str | None = None
-    field: str | None = None
+def problem(
+    table: str,
+    change: Change,
+    message: str,
+    entry: int | None = None,
+    run: str | None = None,
+    field: str | None = None,
+) -> Problem:
+    return Problem(table=table, change=change, message=message, entry=entry, run=run, field=field)
 
 
 @dataclass
@@ -61,22 +62,22 @@ class Walk:
         last, after = self.reader.head(), None
         for page in self.reader.pages():
             progress.report("Verifying", page[0].number, last.number if last else None)
-            problems = [problem for entry in page for problem in self._check_link(entry)]
-            problems += self._check_rows(page, after, page[-1].number)
-            broken = {each.entry for each in problems if (each.table, each.field) == _BODY}
+            problems = [each for entry in page for each in self._check_link(entry)]
+            problems += self._check_rows(page, after, page[-1].number, _with_bad_bodies(problems))
+            broken = _with_bad_bodies(problems)
             after = page[-1].number
             yield [entry for entry in page if entry.number not in broken], problems
-        yield [], self._check_rows([], after, None)
-        for problem in _check_predictions(self.reader):
-            yield [], [problem]
+        yield [], self._check_rows([], after, None, set())
+        for each in _check_predictions(self.reader):
+            yield [], [each]
 
     def _check_link(self, entry: Entry) -> Iterator[Problem]:
         if entry.number != self._number + 1:
             first, final = self._number + 1, entry.number - 1
             gone = f"entry {first} was" if first == final else f"entries {first} to {final} were"
-            yield Problem("entries", "removed", f"entries: {gone} removed.", first)
+            yield problem("entries", "removed", f"entries: {gone} removed.", first)
         elif link(self.head, entry.body) != entry.digest:
-            yield Problem(
+            yield problem(
                 "entries",
                 "changed",
                 f"entries: entry {entry.number}{_of(_run_of(entry))} does not match its digest; "
@@ -87,7 +88,9 @@ class Walk:
             )
         self._number, self.head, self.entries = entry.number, entry.digest, self.entries + 1
 
-    def _check_rows(self, page: list[Entry], after: int | None, last: int | None) -> list[Problem]:
+    def _check_rows(
+        self, page: list[Entry], after: int | None, last: int | None, edited: set[int | None]
+    ) -> list[Problem]:
         expected: dict[Table, dict[Any, Json]] = defaultdict(dict)
         run_of = {entry.number: _run_of(entry) for entry in page}
         problems, unreadable = [], set()
@@ -95,11 +98,11 @@ class Walk:
             try:
                 rows = [(table, _key(table, row), row) for table, row in derive(entry)]
                 hash(tuple(key for _, key, _ in rows))
-                if entry.kind == "plan":
-                    PlanVersion.from_entry(entry)
-            except _UNREADABLE:
+            except (UnknownFact, *_UNREADABLE) as error:
+                if isinstance(error, UnknownFact) and entry.number not in edited:
+                    raise newer_evallog(entry, error) from None
                 message = f"entries: the body of entry {entry.number} cannot be read."
-                problems.append(Problem("entries", "changed", message, entry.number, None, "body"))
+                problems.append(problem("entries", "changed", message, entry.number, None, "body"))
                 unreadable.add(entry.number)
                 continue
             for table, key, row in rows:
@@ -127,6 +130,10 @@ class Walk:
         return {_key(table, row): row for row in rows}
 
 
+def _with_bad_bodies(problems: list[Problem]) -> set[int | None]:
+    return {p["entry"] for p in problems if (p["table"], p["field"]) == ("entries", "body")}
+
+
 def _lost_columns(reader: Reader) -> Iterator[Problem]:
     present = inspect(reader.connection).get_multi_columns(
         filter_names=list(schema.metadata.tables)
@@ -134,11 +141,11 @@ def _lost_columns(reader: Reader) -> Iterator[Problem]:
     for name, table in schema.metadata.tables.items():
         columns = {column["name"] for column in present.get((None, name), ())}
         if not columns:
-            yield Problem(name, "removed", f"{name}: the table was removed.")
+            yield problem(name, "removed", f"{name}: the table was removed.")
         for column in table.columns.keys() if columns else ():
             if column not in columns:
                 message = f"{name}.{column}: the column was removed."
-                yield Problem(name, "removed", message, field=column)
+                yield problem(name, "removed", message, field=column)
 
 
 def _in_pages(reader: Reader, digests: Select[Any]) -> Iterator[str]:
@@ -169,7 +176,7 @@ def is_needed(reader: Reader, digest: str) -> bool:
 
 def file_problem(reader: Reader, digest: str) -> Problem | None:
     """What is wrong with a needed file, naming the first run that uses it."""
-    from evallog.store.kept import is_whole
+    from evallog.store.prediction_files import is_whole
 
     if is_whole(reader, digest):
         return None
@@ -177,20 +184,20 @@ def file_problem(reader: Reader, digest: str) -> Problem | None:
     users = select(runs.c.entry, runs.c.id).join(uses, uses.c.entry == runs.c.entry)
     first = users.where(uses.c.digest == digest).order_by(runs.c.entry).limit(1)
     entry, run = reader.connection.execute(first).first() or (None, None)
-    change = "changed" if reader.is_kept(digest) else "removed"
+    change: Change = "changed" if reader.is_kept(digest) else "removed"
     message = f"predictions: the kept file {digest!s:.12}{_of(run)} was {change}."
-    return Problem("predictions", change, message, entry, run, "data")
+    return problem("predictions", change, message, entry, run, "data")
 
 
 def _check_predictions(reader: Reader) -> Iterator[Problem]:
     for digest in needed_files(reader, "Verifying predictions"):
-        if problem := file_problem(reader, digest):
-            yield problem
+        if found := file_problem(reader, digest):
+            yield found
     kept = schema.predictions.c.digest
     needed = _needed(reader).where(schema.prediction_uses.c.digest == kept).exists()
     for digest in _in_pages(reader, select(kept).where(~needed).distinct()):
         message = f"predictions: the kept file {digest!s:.12} was added; no run needs it."
-        yield Problem("predictions", "added", message, field="data")
+        yield problem("predictions", "added", message, field="data")
 
 
 _KEYS = {table: table.primary_key.columns.keys() for table in schema.metadata.tables.values()}
@@ -231,10 +238,10 @@ def _differences(
         run = _run_in(found) or run
     place = f"entry {key[0]}{_of(run)}{''.join(f' for {quoted(each)}' for each in key[1:])}"
     if wanted is None or found is None:
-        change = "added" if wanted is None else "removed"
+        change: Change = "added" if wanted is None else "removed"
         or_else = "" if key[0] in run_of else ", or its entry was removed"
         message = f"{name}: the row of {place} was {change}{or_else}."
-        yield Problem(name, change, message, entry, run, field)
+        yield problem(name, change, message, entry, run, field)
         return
     for column, value in wanted.items():
         if found[column] != value:
@@ -242,7 +249,7 @@ def _differences(
                 f"{name}.{column} of {place} was changed: it is {quoted(found[column])}, "
                 f"and the log says {quoted(value)}."
             )
-            yield Problem(name, "changed", message, entry, run, str(column))
+            yield problem(name, "changed", message, entry, run, str(column))
 
 
 def unguarded_tables(reader: Reader) -> list[str]:

@@ -1,20 +1,22 @@
 """`list`: runs filtered, sorted and cut by the database, from the typed table alone."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, Self, cast
 
 from sqlalchemy import Select, func, select
 
-from evallog import limits
-from evallog.records import METRICS, Json, RunRecord, direction
+from evallog import limits, values
+from evallog.events import RunRecord
+from evallog.results.shapes import RunRow
 from evallog.store import where
 from evallog.store.derive import run_columns
 from evallog.store.reader import Reader
 from evallog.store.schema import runs
-from evallog.values import plain, text
+from evallog.terms import METRICS, SPLITS, direction
+from evallog.values import Json, plain, text
 
 Columns = dict[str, list[Any]]
 
@@ -22,34 +24,6 @@ _CELLS = ("tp", "fp", "fn", "tn")
 _LEAST_FIRST = ("fp", "fn", "alerts", "seed")
 # SQLite limits the depth of an expression.
 _MOST_CONDITIONS = 100
-_LEADING = [
-    "id",
-    "experiment",
-    "model",
-    "seed",
-    "split",
-    "plan_version",
-    "beta",
-    "beta_rationale",
-    "test_set",
-    "validation_set",
-    "threshold",
-    "threshold_source",
-    "evidence",
-    "threshold_from",
-]
-_TRAILING = [
-    "recorded_at",
-    "recorded_by",
-    "note",
-    "test_set_name",
-    "positive_class",
-    "minority_class",
-    "dropped_rows",
-    "originally_at",
-    "git_commit",
-    "entry",
-]
 
 
 @dataclass(frozen=True)
@@ -57,20 +31,30 @@ class Listing:
     experiment: str | None = None
     model: str | None = None
     split: str | None = None
-    conditions: Sequence[str] = ()
+    where: str | Iterable[str] | None = None
     sort: str | None = None
     limit: int | None = None
-    # The last entry that counts, for "as of".
-    until: int | None = None
+    as_of: values.Moment | None = None
     retracted: bool = False
+
+    def checked(self) -> Self:
+        return replace(
+            self,
+            experiment=values.optional(values.experiment, self.experiment),
+            model=values.optional(values.name, self.model, "--model"),
+            split=values.optional(values.choice, self.split, "--split", SPLITS),
+            limit=values.optional(values.whole, self.limit, "--limit"),
+            retracted=values.boolean(self.retracted, "--retracted"),
+        )
 
 
 def list_runs(reader: Reader, listing: Listing) -> Columns:
     postgres = reader.connection.dialect.name == "postgresql"
-    query = _filtered(listing, postgres)
+    until = reader.last_entry_at(listing.as_of)
+    query = _filtered(listing, until, postgres)
     names = query.selected_columns.keys()
     cells: list[Any] = []
-    for part in _in_order(query, listing, postgres):
+    for part in _in_order(query, listing, until, postgres):
         room = None if listing.limit is None else listing.limit - len(cells) // len(names)
         if room == 0:
             break
@@ -81,7 +65,9 @@ def list_runs(reader: Reader, listing: Listing) -> Columns:
     return {name: cells[at :: len(names)] for at, name in enumerate(names)}
 
 
-def _in_order(query: Select[Any], listing: Listing, postgres: bool) -> Iterator[Select[Any]]:
+def _in_order(
+    query: Select[Any], listing: Listing, until: int | None, postgres: bool
+) -> Iterator[Select[Any]]:
     """Queries whose rows, one after another, are the sorted list."""
     if not listing.sort:
         yield query
@@ -89,7 +75,7 @@ def _in_order(query: Select[Any], listing: Listing, postgres: bool) -> Iterator[
     key = where.field_name(text(listing.sort, "--sort").removeprefix("-"), "--sort")
     reverse = listing.sort.startswith("-")
     if key not in METRICS:
-        yield _sorted(query, key, reverse, listing.until, postgres)
+        yield _sorted(query, key, reverse, until, postgres)
         return
     metric = runs.c[key]
     order = metric.desc() if (direction(key) > 0) != reverse else metric.asc()
@@ -101,19 +87,20 @@ def _in_order(query: Select[Any], listing: Listing, postgres: bool) -> Iterator[
         yield part.where(metric.is_(None))
 
 
-def _filtered(listing: Listing, postgres: bool) -> Select[Any]:
-    if len(listing.conditions) > _MOST_CONDITIONS:
+def _filtered(listing: Listing, until: int | None, postgres: bool) -> Select[Any]:
+    conditions = values.several(listing.where)
+    if len(conditions) > _MOST_CONDITIONS:
         raise limits.exceeded(f"--where can be given at most {_MOST_CONDITIONS} times.")
-    retracted = where.is_retracted(listing.until)
+    retracted = where.is_retracted(until)
     query: Select[Any] = select(runs, retracted.label("retracted"))
     for name in ("experiment", "model", "split"):
         if (wanted := getattr(listing, name)) is not None:
             query = query.where(runs.c[name] == wanted)
-    if listing.until is not None:
-        query = query.where(runs.c.entry <= listing.until)
+    if until is not None:
+        query = query.where(runs.c.entry <= until)
     if not listing.retracted:
         query = query.where(~retracted)
-    return query.where(*(where.parse(each, listing.until, postgres) for each in listing.conditions))
+    return query.where(*(where.parse(each, until, postgres) for each in conditions))
 
 
 def _sorted(
@@ -139,26 +126,19 @@ def _sorted(
     return query
 
 
-def summary(row: Json) -> Json:
-    """A run's JSON, down to where `intervals` would begin, from its typed row."""
+def run_row(row: Json) -> RunRow:
+    """From the columns of `runs`."""
     confusion = {name: plain(row.get(name)) for name in _CELLS}
     if row.get("class_confusion"):
         confusion = json.loads(row["class_confusion"])
-    return {
-        **{name: row[name] for name in _LEADING},
-        **{name: plain(row[name]) for name in ("rows", "support")},
-        "prevalence": row["prevalence"],
-        "alerts": plain(row["alerts"]),
-        "confusion": None if None in confusion.values() else confusion,
-        "metrics": {name: row[name] for name in METRICS},
-        "floors_met": row["floors_met"],
-        "retracted": row["retracted"],
-        "params": json.loads(row["params"]),
-        "tags": json.loads(row["tags"]),
-        **{name: row.get(name) for name in _TRAILING},
-    }
+    shown = {name: row.get(name) for name in RunRow.__annotations__}
+    shown |= {name: plain(row[name]) for name in ("rows", "support", "alerts")}
+    shown |= {name: json.loads(row[name]) for name in ("params", "tags")}
+    shown["confusion"] = None if None in confusion.values() else confusion
+    shown["metrics"] = {name: row[name] for name in METRICS}
+    return cast(RunRow, shown)
 
 
-def summary_of(run: RunRecord, *, retracted: bool) -> Json:
+def row_of(run: RunRecord, *, retracted: bool) -> RunRow:
     stamps = {"recorded_at": run.at, "recorded_by": run.by, "retracted": retracted}
-    return summary(vars(run) | run_columns(run) | stamps)
+    return run_row(vars(run) | run_columns(run) | stamps)

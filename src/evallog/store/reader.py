@@ -1,13 +1,16 @@
 """Questions that the rest of evallog asks of the log."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterator
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Select, bindparam, exists, func, or_, select
 
+from evallog import values
+from evallog.codec import KIND_OF, Entry, UnknownFact
 from evallog.errors import DatabaseError, InputError
-from evallog.records import DataSet, Entry, Json, PlanVersion, RunRecord, Terms
+from evallog.events import DataSet, Event, PlanVersion, Prune, RunRecord
+from evallog.results.shapes import AliasRow
 from evallog.store.schema import (
     entries,
     plans,
@@ -17,9 +20,10 @@ from evallog.store.schema import (
     retractions,
     runs,
 )
+from evallog.terms import Terms
 from evallog.wording import listed, quoted, suggestion
 
-T = TypeVar("T")
+E = TypeVar("E", bound=Event)
 
 _PAGE = 500
 _ENTRIES = select(entries.c.number, entries.c.body, entries.c.digest)
@@ -35,13 +39,25 @@ _TWINS = select(runs.c.id, _IS_RETRACTED).where(runs.c.identity == bindparam("id
 _BY_ID = _RUNS.where(runs.c.id == bindparam("id"))
 
 
-def parsed(entry: Entry, build: Callable[[Entry], T]) -> T:
+def newer_evallog(entry: Entry, unknown: UnknownFact) -> DatabaseError:
+    return DatabaseError(
+        f"Entry {entry.number} was written by a newer evallog: this one does not know {unknown}. "
+        "Nothing was changed. Upgrade evallog.",
+        "database-newer",
+    )
+
+
+def _decoded(entry: Entry, kind: type[E]) -> E:
     try:
-        return build(entry)
+        if isinstance(entry.event, kind):
+            return entry.event
+    except UnknownFact as unknown:
+        raise newer_evallog(entry, unknown) from None
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise DatabaseError(
-            f"Entry {entry.number} of the log is damaged. Run `evallog verify`.", "database-damaged"
-        ) from None
+        pass
+    raise DatabaseError(
+        f"Entry {entry.number} of the log is damaged. Run `evallog verify`.", "database-damaged"
+    )
 
 
 class Reader:
@@ -53,7 +69,7 @@ class Reader:
 
     def _runs(self, *conditions: Any) -> list[RunRecord]:
         found = self._entries(_RUNS.where(*conditions))
-        return [parsed(entry, RunRecord.from_entry) for entry in found]
+        return [_decoded(entry, RunRecord) for entry in found]
 
     def head(self) -> Entry | None:
         return next(iter(self._entries(_ENTRIES.order_by(entries.c.number.desc()).limit(1))), None)
@@ -68,14 +84,21 @@ class Reader:
             yield page
             query = first.where(entries.c.number > page[-1].number)
 
-    def events(self, experiment: str, *kinds: str) -> list[Entry]:
-        query = _ENTRIES.where(entries.c.experiment == experiment, entries.c.kind.in_(kinds))
-        found = sorted(self._entries(query), key=lambda entry: entry.number)
-        for entry in found:
-            parsed(entry, lambda each: each.kind)
-        return found
+    def events(self, experiment: str, kind: type[E]) -> list[E]:
+        """Oldest first."""
+        query = _ENTRIES.where(entries.c.experiment == experiment, entries.c.kind == KIND_OF[kind])
+        return [_decoded(entry, kind) for entry in self._entries(query.order_by(entries.c.number))]
 
-    def last_entry_at(self, moment: str) -> int:
+    def other_events(self, experiment: str) -> list[Event]:
+        """All but the plans and runs, oldest first."""
+        ours = (entries.c.experiment == experiment) & entries.c.kind.not_in(["plan", "run"])
+        found = [_decoded(entry, Event) for entry in self._entries(_ENTRIES.where(ours))]
+        return sorted(found, key=lambda event: event.entry)
+
+    def last_entry_at(self, as_of: values.Moment | None) -> int | None:
+        if as_of is None:
+            return None
+        moment = values.moment(as_of, "--as-of", end_of_day=True)
         query = (
             select(entries.c.number)
             .where(entries.c.recorded_at <= moment)
@@ -92,7 +115,7 @@ class Reader:
 
     def plans(self, experiment: str) -> list[PlanVersion]:
         found = self._entries(_PLANS, experiment=experiment)
-        return [parsed(entry, PlanVersion.from_entry) for entry in found]
+        return [_decoded(entry, PlanVersion) for entry in found]
 
     def require_plans(self, experiment: str) -> list[PlanVersion]:
         if found := self.plans(experiment):
@@ -105,13 +128,6 @@ class Reader:
             "A new one starts with `evallog plan EXPERIMENT --beta B --rationale WHY`.",
             "not-found",
         )
-
-    def terms_of(self, run: RunRecord) -> Terms:
-        return self.plans(run.experiment)[run.plan_version - 1].terms
-
-    def runs(self, experiment: str) -> list[RunRecord]:
-        """Oldest first, retracted ones included."""
-        return self._runs(runs.c.experiment == experiment)
 
     def runs_of_model(self, experiment: str, model: str) -> list[RunRecord]:
         return self._runs(runs.c.experiment == experiment, runs.c.model == model)
@@ -161,7 +177,7 @@ class Reader:
 
     def run(self, run_id: str) -> RunRecord | None:
         found = self._entries(_BY_ID, id=run_id)
-        return parsed(found[0], RunRecord.from_entry) if found else None
+        return _decoded(found[0], RunRecord) if found else None
 
     def find_run(self, reference: str) -> RunRecord:
         """By id, a unique prefix of one, or EXPERIMENT@ALIAS."""
@@ -189,7 +205,7 @@ class Reader:
     def holder(self, reference: str) -> str:
         experiment, _, alias = reference.rpartition("@")
         self.require_plans(experiment)
-        held = {row["alias"]: str(row["run"]) for row in self.aliases(experiment)}
+        held = {row["alias"]: row["run"] for row in self.aliases(experiment)}
         if alias not in held:
             raise InputError(
                 f"No run holds {quoted(reference)}.{suggestion(alias, held)} "
@@ -198,7 +214,7 @@ class Reader:
             )
         return held[alias]
 
-    def aliases(self, experiment: str | None = None) -> list[Json]:
+    def aliases(self, experiment: str | None = None) -> list[AliasRow]:
         latest = select(func.max(promotions.c.entry)).group_by(
             promotions.c.experiment, promotions.c.alias
         )
@@ -219,14 +235,7 @@ class Reader:
             .where(promotions.c.entry.in_(latest))
             .order_by(promotions.c.entry)
         )
-        return [dict(row) for row in self.connection.execute(query).mappings()]
-
-    def retractions(self, experiment: str | None = None) -> dict[str, Json]:
-        """By run id."""
-        query = select(retractions)
-        if experiment is not None:
-            query = query.where(retractions.c.experiment == experiment)
-        return {row["run_id"]: dict(row) for row in self.connection.execute(query).mappings()}
+        return [cast(AliasRow, dict(row)) for row in self.connection.execute(query).mappings()]
 
     @staticmethod
     def last_uses() -> Select[Any]:
@@ -255,8 +264,8 @@ class Reader:
         return [(run_id, digest) for run_id, digest in self.connection.execute(query)]
 
     def pruned_runs(self) -> set[str]:
-        prunes = (entry for name in self.experiments() for entry in self.events(name, "prune"))
-        return {run_id for entry in prunes for run_id in entry.facts["runs"]}
+        prunes = (each for name in self.experiments() for each in self.events(name, Prune))
+        return {run_id for each in prunes for run_id in each.runs}
 
     def is_kept(self, digest: str) -> bool:
         query = select(exists().where(predictions.c.digest == digest))

@@ -24,7 +24,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.types import TypeEngine
 
-from evallog.records import METRICS
+from evallog.terms import METRICS
 from evallog.values import timestamp
 
 VERSION_TABLE = "evallog_version"

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from sqlalchemy import Boolean, ColumnElement, Table, and_, exists, false, literal, not_, or_
@@ -47,6 +47,11 @@ def field_name(key: str, what: str) -> str:
             " Use a field or metric of `list --json`, params.NAME or tags.NAME."
         )
     return name
+
+
+def column_list(columns: str | Iterable[str] | None) -> list[str]:
+    names = [name for each in values.several(columns) for name in each.split(",") if name.strip()]
+    return list(dict.fromkeys(field_name(name, "--columns") for name in names))
 
 
 def is_retracted(until: int | None) -> Condition:

@@ -5,17 +5,19 @@ import hashlib
 import os
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from typing import cast
 
 from sqlalchemy import Table, delete, select
 from sqlalchemy.exc import DataError, IntegrityError, StatementError
 
 from evallog import values
+from evallog.codec import Entry, UnknownFact, encode
 from evallog.errors import InputError
-from evallog.records import Entry, Json
 from evallog.store import schema
 from evallog.store.derive import derive
 from evallog.store.engines import error_code, error_detail
-from evallog.store.reader import Reader
+from evallog.store.reader import E, Reader
+from evallog.values import Json
 
 GENESIS = "0" * 64
 # Predictions are stored in pieces, which keeps every value far below the databases' limits.
@@ -43,21 +45,26 @@ def current_user() -> str:
 
 
 class Writer(Reader):
-    def append(self, kind: str, experiment: str, facts: Json) -> Entry:
+    def append(self, event: E) -> E:
+        """Returns the event as it now reads from the log, with its entry, time and user."""
         number, previous, last_at = self.connection.execute(_LAST).first() or (0, GENESIS, "")
         # Times never run backwards, so that "as of" a time is a prefix of the log.
         at = max(values.timestamp(datetime.now(UTC)), last_at)
-        body = values.canonical(
-            facts | {"kind": kind, "experiment": experiment, "at": at, "by": current_user()}
-        )
+        body = values.canonical(encode(event, at, current_user()))
         entry = Entry(number + 1, body, link(previous, body))
         self._insert([entry])
-        return entry
+        return cast(E, entry.event)
 
     def adopt(self, entries: Sequence[Entry]) -> None:
         """Add entries that another log wrote. The caller has checked that they extend the chain."""
         try:
             self._insert(entries)
+        except UnknownFact as unknown:
+            raise InputError(
+                f"The file was written by a newer evallog: this one does not know {unknown}. "
+                "Nothing was imported. Upgrade evallog.",
+                "bad-export",
+            ) from None
         except (StatementError, LookupError, TypeError, ValueError, ArithmeticError, AttributeError,
                 AssertionError) as error:  # fmt: skip
             if error_code(error) and not isinstance(error, IntegrityError | DataError):

@@ -6,22 +6,22 @@ import hashlib
 import json
 import os
 import re
-import shutil
-import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from evallog import progress
+from evallog.codec import Entry
 from evallog.errors import DatabaseError, InputError
-from evallog.records import Entry, Json
+from evallog.results import ImportedLog
 from evallog.store.integrity import file_problem, is_needed, needed_files
 from evallog.store.reader import Reader
 from evallog.store.writer import GENESIS, Writer, link
-from evallog.values import canonical
+from evallog.transfer.output import replacing
+from evallog.values import Json, canonical
 
 FORMAT = "evallog-export"
 VERSION = 1
@@ -35,33 +35,6 @@ class Part(NamedTuple):
     digest: str
     number: int
     data: bytes
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Any]:
-    """A binary file that takes the path's place only once it is whole."""
-    # A device or a pipe is written to, never replaced.
-    direct = os.path.exists(path) and not os.path.isfile(path)
-    # A link stays a link.
-    final = Path(os.path.realpath(path))
-    target = path if direct else final.with_name(f".evallog-{uuid.uuid4().hex[:12]}.part")
-    try:
-        with target.open("wb") as file:
-            if not direct and os.path.exists(final):
-                shutil.copymode(final, target)
-            yield file
-            if not direct:
-                file.flush()
-                os.fsync(file.fileno())
-        if not direct:
-            target.replace(final)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        if not direct and os.path.exists(target):
-            target.unlink()
 
 
 def _records(reader: Reader, summary: Json) -> Iterator[Json]:
@@ -84,7 +57,7 @@ def _records(reader: Reader, summary: Json) -> Iterator[Json]:
     for digest in needed_files(reader, "Exporting predictions"):
         if problem := file_problem(reader, digest):
             raise DatabaseError(
-                f"The export could not be imported, because of this: {problem.message} Restore "
+                f"The export could not be imported, because of this: {problem['message']} Restore "
                 "it from a backup, or give it up with `evallog prune`.",
                 "database-damaged",
             )
@@ -206,7 +179,7 @@ class _Progress:
         return item.number == 0 or (item.digest, item.number) == expected_part
 
 
-def import_archive(writer: Writer, archive: Archive) -> Json:
+def import_archive(writer: Writer, archive: Archive) -> ImportedLog:
     """Within the caller's transaction, which any error here rolls back."""
     last = writer.head()
     known, count, head = last.number if last else 0, 0, GENESIS
@@ -226,11 +199,8 @@ def import_archive(writer: Writer, archive: Archive) -> Json:
         for digest in needed_files(writer, "Checking predictions"):
             if not writer.is_kept(digest):
                 raise _bad_predictions(archive, digest)
-    return {
-        "entries": max(count, known),
-        "added": max(count - known, 0),
-        "head": last.digest if last and count < known else head,
-    }
+    head = last.digest if last and count < known else head
+    return ImportedLog(entries=max(count, known), added=max(count - known, 0), head=head)
 
 
 def _keep_needed(writer: Writer, archive: Archive, parts: Iterator[Part]) -> None:

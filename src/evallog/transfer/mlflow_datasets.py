@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 
 from evallog import values
 from evallog.errors import InputError
-from evallog.protocol.reported import COUNTS
-from evallog.records import Json
+from evallog.evaluation.requests import COUNTS
 from evallog.transfer import spelling
 from evallog.transfer.names import OUTCOMES
+from evallog.values import Json
 from evallog.wording import counted, listed, quoted
 
 _AREAS = ("roc_auc", "average_precision")

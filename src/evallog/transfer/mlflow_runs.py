@@ -9,9 +9,10 @@ from typing import Any
 
 from evallog import progress
 from evallog.errors import InputError
+from evallog.results.shapes import Git
 from evallog.transfer.mlflow_datasets import Histories, Unclear, choose, inputs
 from evallog.transfer.names import MEASURED, OUTCOMES, Layout, Naming, by_our_name
-from evallog.transfer.past import NEEDED, Row, Source
+from evallog.transfer.row_parser import NEEDED, Row, Source
 from evallog.transfer.tracker import Tracker
 from evallog.wording import listed, quoted, suggestion
 
@@ -105,7 +106,7 @@ def _row(run: Any, layout: Callable[[tuple[str, ...]], Layout]) -> Row:
         found |= {f"{kind}.{key}": value for key, value in getattr(run.data, kind).items()}
     cells = {name: str(value).strip() for name, value in found.items() if value is not None}
     commit = tags.get("mlflow.source.git.commit")
-    git = {"commit": commit, "branch": tags.get("mlflow.source.git.branch"), "dirty": None}
+    git: Git = {"commit": commit, "branch": tags.get("mlflow.source.git.branch"), "dirty": None}
     place = f"run {info.run_id[:8]} ({info.run_name})" if info.run_name else f"run {info.run_id}"
     row = Row(
         place, cells, layout(tuple(sorted(cells))), git if commit else None, None, not finished

@@ -8,8 +8,8 @@ from typing import Any
 
 from evallog import values
 from evallog.errors import InputError
+from evallog.evaluation.requests import COUNTS
 from evallog.inputs.table import name_key
-from evallog.protocol.reported import COUNTS
 from evallog.split_names import SPLIT_OF
 from evallog.wording import listed, quoted, suggestion
 

@@ -17,7 +17,7 @@ from evallog.transfer.names import (
     Naming,
     says_percent,
 )
-from evallog.transfer.past import NEEDED, Row, Source
+from evallog.transfer.row_parser import NEEDED, Row, Source
 from evallog.wording import quoted, visible
 
 

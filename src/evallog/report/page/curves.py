@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evallog import progress
-from evallog.comparison.operations import run_cells
+from evallog.comparison.deployment import run_cells
+from evallog.datasets.predictions import Floats
+from evallog.events import RunRecord
 from evallog.metrics.cells import Cells, holds
 from evallog.metrics.curves import Curve
-from evallog.predictions import Floats
-from evallog.records import SPLITS, Json, RunRecord, Terms
 from evallog.report.blocks import Grid, Text
 from evallog.report.page import drawing as draw
-from evallog.report.page.dossier import Featured, Standing
+from evallog.report.page.data import Featured, Leaderboard
 from evallog.report.page.parts import Chart, Figure, Fold, Part
-from evallog.values import defined
+from evallog.terms import SPLITS, Terms
+from evallog.values import Json, defined
 from evallog.wording import quoted, rate
 
 _POINTS = 300
@@ -30,15 +31,15 @@ class _Sketch(NamedTuple):
     chosen: Cells | None
 
 
-def precision_recall(standing: Standing) -> Iterator[Part]:
-    charts = [chart for split in SPLITS for chart in _chart(standing, split)]
+def precision_recall(board: Leaderboard) -> Iterator[Part]:
+    charts = [chart for split in SPLITS for chart in _chart(board, split)]
     if not charts:
         return
-    first, featured = standing.featured[0].run, standing.featured
+    first, featured = board.featured[0].run, board.featured
     if not first.binary:
         yield Text(f"The rarest class, {quoted(first.classes[first.focus])}, against the rest.")
     key = [(each.name, each.look) for each in featured]
-    key += [("allowed by the floors", draw.ALLOWED)] * bool(_floors(standing.terms, first))
+    key += [("allowed by the floors", draw.ALLOWED)] * bool(_floors(board.terms, first))
     caption = "One run of each candidate, with a mark at its chosen point."
     if first.binary:
         caption += (
@@ -47,13 +48,13 @@ def precision_recall(standing: Standing) -> Iterator[Part]:
         )
     else:
         caption += " A row goes to its highest-scoring class, so a mark need not lie on its curve."
-    if standing.terms.deploy_prevalence and _floors(standing.terms, first).keys() - {"min_recall"}:
+    if board.terms.deploy_prevalence and _floors(board.terms, first).keys() - {"min_recall"}:
         caption += " Floors that hold in deployment are carried over to each split's prevalence."
-    yield Figure(charts, key, caption + standing.only_some(featured))
-    yield Fold(standing.titled("The chosen points", featured), [_points_grid(standing)])
+    yield Figure(charts, key, caption + board.only_some(featured))
+    yield Fold(board.titled("The chosen points", featured), [_points_grid(board)])
 
 
-def _points_grid(standing: Standing) -> Grid:
+def _points_grid(board: Leaderboard) -> Grid:
     rows = [
         [
             each.name,
@@ -63,21 +64,21 @@ def _points_grid(standing: Standing) -> Grid:
             rate(defined(run_cells(each.run).precision)),
             rate(defined(run_cells(each.run).recall)),
         ]
-        for each in standing.featured
+        for each in board.featured
     ]
-    measured = [f"{standing.field.split} {name}" for name in ("precision", "recall")]
+    measured = [f"{board.ranked.split} {name}" for name in ("precision", "recall")]
     return Grid(["candidate", "run", "threshold", "source", *measured], rows, (0, 1, 3))
 
 
-def _chart(standing: Standing, split: str) -> Iterator[Chart]:
+def _chart(board: Leaderboard, split: str) -> Iterator[Chart]:
     sketches = {
-        each: _sketch(standing, each.run, split)
-        for each in progress.tracked(standing.featured, f"Drawing {split} curves")
+        each: _sketch(board, each.run, split)
+        for each in progress.tracked(board.featured, f"Drawing {split} curves")
     }
     first, sketch = next(((e, s) for e, s in sketches.items() if s), (None, None))
     if first is None or sketch is None:
         return
-    data = _allowed_region(standing.terms, first.run, float(sketch.points.prevalence[0]))
+    data = _allowed_region(board.terms, first.run, float(sketch.points.prevalence[0]))
     data += [_line(each, found) for each, found in reversed(sketches.items()) if found]
     for each, found in reversed(sketches.items()):
         # A run without scores has no curve, but it still has its point.
@@ -89,8 +90,8 @@ def _chart(standing: Standing, split: str) -> Iterator[Chart]:
     yield Chart(f"curves-{split}", split.title(), drawn)
 
 
-def _sketch(standing: Standing, run: RunRecord, split: str) -> _Sketch | None:
-    rows = standing.load(getattr(run, split))
+def _sketch(board: Leaderboard, run: RunRecord, split: str) -> _Sketch | None:
+    rows = board.load(getattr(run, split))
     if rows is None:
         return None
     if rows.binary and rows.scores is not None:

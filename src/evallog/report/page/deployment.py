@@ -5,17 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from evallog.comparison.field import Candidate
-from evallog.comparison.operations import OBSERVED, compare_observation, run_cells
+from evallog.comparison.candidates import Candidate
+from evallog.comparison.deployment import compare_observation, run_cells
+from evallog.datasets.predictions import Floats
+from evallog.events import ObservedCounts
 from evallog.metrics.cells import Cells, Value
-from evallog.predictions import Floats
-from evallog.records import Json
 from evallog.report.blocks import Grid, Heading, Text
 from evallog.report.comparison_view import deployment_blocks
 from evallog.report.page import drawing as draw
-from evallog.report.page.dossier import Dossier, Standing
+from evallog.report.page.data import Leaderboard, ReportData
 from evallog.report.page.parts import Chart, Figure, Fold, Part
 from evallog.report.views import ASSUMPTION, observation_blocks
+from evallog.results import Observation
+from evallog.values import Json
 from evallog.wording import amount, counted, listed, percent, quoted, rate
 
 _MOST_CANDIDATES = 12
@@ -23,10 +25,10 @@ _IN_FULL = 2
 _MOST_OBSERVATIONS = 100
 
 
-def prevalence(standing: Standing) -> Iterator[Part]:
-    terms, first = standing.terms, standing.featured[0].run
+def prevalence(board: Leaderboard) -> Iterator[Part]:
+    terms, first = board.terms, board.featured[0].run
     stated = (terms.deploy_prevalence, terms.events_per_day, terms.cost_fn)
-    measured = standing.comparison["prevalence"]
+    measured = board.comparison.prevalence
     if all(each is None for each in stated) or not 0 < (measured or 0) < 1:
         return
     yield Text(f"What each would do if positives were rarer or commoner. {ASSUMPTION}")
@@ -38,20 +40,20 @@ def prevalence(standing: Standing) -> Iterator[Part]:
         terms.events_per_day or 1000,
         "a day" if terms.events_per_day else "in 1,000 events",
     )
-    alerts = _against_prevalence(standing, lambda cells: cells.alerts * events)
+    alerts = _against_prevalence(board, lambda cells: cells.alerts * events)
     if terms.max_alerts_per_day:
         draw.add_rule(alerts, "y", terms.max_alerts_per_day, "capacity", "left", "solid")
     charts = [Chart("alerts", f"Alerts {unit}", alerts)]
-    if standing.first.metric("expected_cost") is not None:
+    if board.first.metric("expected_cost") is not None:
         as_they_are = replace(terms, deploy_prevalence=None)
-        cost = _against_prevalence(standing, lambda c: c.expected_cost(as_they_are) * events)
+        cost = _against_prevalence(board, lambda c: c.expected_cost(as_they_are) * events)
         charts.append(Chart("cost", f"Cost {unit}", cost))
-    key = [(each.name, each.look) for each in standing.featured]
+    key = [(each.name, each.look) for each in board.featured]
     caption = "Means over seeds, each at its own threshold."
-    yield Figure(charts, key, caption + standing.only_some(standing.featured))
-    rows = [standing.rows[each] for each in standing.foremost(_MOST_CANDIDATES)]
+    yield Figure(charts, key, caption + board.only_some(board.featured))
+    rows = [board.rows[each] for each in board.foremost(_MOST_CANDIDATES)]
     yield from (block for block in deployment_blocks(rows) if isinstance(block, Grid))
-    if some := standing.only_some(rows):
+    if some := board.only_some(rows):
         yield Text(some.strip(), "quiet")
 
 
@@ -59,13 +61,13 @@ def _projected(candidate: Candidate, at: Floats, quantity: Callable[[Cells], Val
     return np.mean([quantity(run_cells(run).at(at)) for run in candidate.runs], axis=0)
 
 
-def _against_prevalence(standing: Standing, quantity: Callable[[Cells], Value]) -> Json:
-    measured, planned = standing.comparison["prevalence"], standing.terms.deploy_prevalence
+def _against_prevalence(board: Leaderboard, quantity: Callable[[Cells], Value]) -> Json:
+    measured, planned = board.comparison.prevalence, board.terms.deploy_prevalence
     marked = planned or measured
     least, most = sorted((marked, measured))
     grid = np.geomspace(least / 5, min(most * 3, (1 + most) / 2), 41)
     data = []
-    for each in reversed(standing.featured):
+    for each in reversed(board.featured):
         tip = draw.hover(each.name) + "<br>%{y:,.4~r} at %{x:.3~p}"
         data.append(draw.line(grid, _projected(each.candidate, grid, quantity), each.look, tip))
         there = _projected(each.candidate, np.array([marked]), quantity)
@@ -78,25 +80,25 @@ def _against_prevalence(standing: Standing, quantity: Callable[[Cells], Value]) 
     drawn = draw.figure(data, x, draw.axis("", rangemode="tozero"), 310)
     if planned:
         draw.add_rule(drawn, "x", planned, "deployed", "right" if planned <= measured else "left")
-    split = standing.field.split
+    split = board.ranked.split
     draw.add_rule(drawn, "x", measured, split, "left" if marked <= measured else "right")
     return drawn
 
 
-def observations(dossier: Dossier) -> Iterator[Part]:
+def observations(report: ReportData) -> Iterator[Part]:
     """Newest first."""
-    case = dossier.case
-    every = case.events("observation")
-    runs = {run.id: (run, case.terms(run)) for run in case.ledger.runs}
-    seen: list[Json] = [
-        compare_observation(*runs[facts["run_id"]], facts) | {"note": facts.get("note")}
-        for facts in reversed(every[-_MOST_OBSERVATIONS:])
+    experiment = report.experiment
+    every, runs = experiment.events(ObservedCounts), {run.id: run for run in experiment.runs}
+    latest = every[-_MOST_OBSERVATIONS:][::-1]
+    seen = [
+        compare_observation(runs[e.run_id], experiment.terms_of(runs[e.run_id]), e) for e in latest
     ]
-    for each in seen[:_IN_FULL]:
-        yield Heading(f"{each['model']}, run {each['run']}, on {each['recorded_at'][:10]}")
-        counts = listed(f"{amount(each[n])} {n}" for n in OBSERVED[:-1] if each[n] is not None)
-        period = f" in {counted(each['days'], 'day')}" if each["days"] else ""
-        yield Text(f"{counts}{period}. {each['note'] or ''}".strip())
+    for event, each in zip(latest[:_IN_FULL], seen, strict=False):
+        yield Heading(f"{each.model}, run {each.run}, on {event.at[:10]}")
+        known = {name: n for name, n in event.counts.items() if n is not None and name != "days"}
+        counts = listed(f"{amount(n)} {name}" for name, n in known.items())
+        period = f" in {counted(event.days, 'day')}" if event.days else ""
+        yield Text(f"{counts}{period}. {event.note or ''}".strip())
         yield from (block for block in observation_blocks(each) if not isinstance(block, Heading))
     if earlier := seen[_IN_FULL:]:
         header = ["recorded", "run", "alert rate", "expected", "recall", "expected", "precision"]
@@ -105,11 +107,11 @@ def observations(dossier: Dossier) -> Iterator[Part]:
         yield Fold(title, [Grid(header, list(map(_observation_row, earlier)), (1,))])
 
 
-def _observation_row(seen: Json) -> list[str]:
-    observed, expected = seen["observed"], seen["expected"]
+def _observation_row(seen: Observation) -> list[str]:
+    observed, expected = seen.observed, seen.expected
     return [
-        seen["recorded_at"][:10],
-        f"{seen['model']} {seen['run']}",
+        seen.recorded_at[:10],
+        f"{seen.model} {seen.run}",
         *(percent(each["alert_rate"]) for each in (observed, expected)),
         *(rate(each["recall"]) for each in (observed, expected)),
         rate(observed["precision"]),

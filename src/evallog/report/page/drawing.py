@@ -7,8 +7,8 @@ from typing import Any
 
 from rich.cells import cell_len, chop_cells
 
-from evallog.records import Json
 from evallog.report.page.parts import Look
+from evallog.values import Json
 from evallog.wording import visible
 
 INK, QUIET, GRID, PAPER = "#1c2430", "#5a6472", "#e8ebef", "#ffffff"

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from evallog import progress
-from evallog.report.page import closing, curves, deployment, opening, ranking, slices
-from evallog.report.page.dossier import Dossier, Standing
+from evallog.report.page import curves, deployment, history, ranking, slices, summary
+from evallog.report.page.data import Leaderboard, ReportData
 from evallog.report.page.parts import Page, Part, Section
 
-Writer = Callable[[Dossier], Iterable[Part]]
+Writer = Callable[[ReportData], Iterable[Part]]
 
 
-def _given_runs(write: Callable[[Standing], Iterator[Part]]) -> Writer:
-    return lambda dossier: write(dossier.standing) if dossier.standing else ()
+def _given_runs(write: Callable[[Leaderboard], Iterator[Part]]) -> Writer:
+    return lambda report: write(report.board) if report.board else ()
 
 
 _SECTIONS: list[tuple[str, str, Writer]] = [
-    ("plan", "The plan", opening.plan),
-    ("findings", "Findings", opening.findings),
+    ("plan", "The plan", summary.plan),
+    ("findings", "Findings", summary.findings),
     ("ranking", "Ranking", _given_runs(ranking.ranking)),
     ("beta", "How much β matters", _given_runs(ranking.betas)),
     ("curves", "Precision and recall", _given_runs(curves.precision_recall)),
@@ -25,16 +25,17 @@ _SECTIONS: list[tuple[str, str, Writer]] = [
     ("groups", "Groups", _given_runs(slices.groups)),
     ("deployment", "Alerts and cost", _given_runs(deployment.prevalence)),
     ("observations", "Observations", deployment.observations),
-    ("history", "History", closing.history),
-    ("digest", "Head digest", closing.digest),
+    ("history", "History", history.history),
+    ("digest", "Head digest", history.digest),
 ]
 
 
-def outline(dossier: Dossier) -> Page:
+def outline(report: ReportData) -> Page:
     sections = [
         Section(name, title, parts)
         for name, title, write in progress.tracked(_SECTIONS, "Writing the report")
-        if (parts := list(write(dossier)))
+        if (parts := list(write(report)))
     ]
-    summary = list(opening.summary(dossier))
-    return Page(dossier.experiment, opening.verdict(dossier), summary, sections)
+    return Page(
+        report.experiment.name, summary.verdict(report), list(summary.summary(report)), sections
+    )

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from evallog.records import Json
 from evallog.report.blocks import Block
+from evallog.values import Json
 
 
 class Look(NamedTuple):

@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from evallog.comparison.betas import fbeta_curve
-from evallog.comparison.field import Candidate
-from evallog.predictions import Floats
-from evallog.records import Json, direction
+from evallog.comparison.candidates import Candidate
+from evallog.comparison.details import majority_baseline
+from evallog.datasets.predictions import Floats
 from evallog.report.blocks import Grid, Text
 from evallog.report.comparison_view import beside_grid, pairs_grid, ranking_grid
 from evallog.report.page import drawing as draw
-from evallog.report.page.dossier import Standing
+from evallog.report.page.data import Leaderboard
 from evallog.report.page.parts import Chart, Code, Figure, Fold, Look, Part
+from evallog.terms import direction
+from evallog.values import Json
 from evallog.wording import counted, listed, rate, span
 
 _MOST_CHARTED = 12
@@ -24,38 +26,38 @@ _SEED = Look(draw.INK, symbol="line-ns-open")
 _SWAP = Look(draw.INK, symbol="circle-open")
 
 
-def ranking(standing: Standing) -> Iterator[Part]:
-    result, shown = standing.comparison, standing.foremost(_MOST_CHARTED)
-    yield from _ranking_figure(standing, shown)
-    yield _ranking_table(standing, shown)
-    if rest := [each for each in standing.foremost(_MOST_LISTED) if each not in shown]:
-        others = len(standing.rows) - len(shown)
+def ranking(board: Leaderboard) -> Iterator[Part]:
+    result, shown = board.comparison, board.foremost(_MOST_CHARTED)
+    yield from _ranking_figure(board, shown)
+    yield _ranking_table(board, shown)
+    if rest := [each for each in board.foremost(_MOST_LISTED) if each not in shown]:
+        others = len(board.rows) - len(shown)
         title = counted(len(rest), "more candidate") + f", of {others:,}" * (len(rest) < others)
-        yield Fold(title, [_ranking_table(standing, rest)])
+        yield Fold(title, [_ranking_table(board, rest)])
     names = {each.name for each in shown}
-    if pairs := [pair for pair in result["pairs"] if {pair["a"], pair["b"]} <= names]:
+    if pairs := [pair for pair in result.pairs if {pair["a"], pair["b"]} <= names]:
         yield Fold("Differences, pair by pair", [pairs_grid(pairs)])
-    yield from (Text(note, "info") for note in result["notes"])
-    for item in result["left_out"][:_MOST_CHARTED]:
+    yield from (Text(note, "info") for note in result.notes)
+    for item in result.left_out[:_MOST_CHARTED]:
         runs = counted(item["runs"], "run")
         yield Text(f"Left out: {runs} of {listed(item['models'], 4)}, {item['reason']}.", "quiet")
         yield Code(item["see"])
-    if more := result["left_out"][_MOST_CHARTED:]:
+    if more := result.left_out[_MOST_CHARTED:]:
         yield Text(f"Also left out: {counted(sum(i['runs'] for i in more), 'run')}.", "quiet")
 
 
-def _ranking_table(standing: Standing, shown: Sequence[Candidate]) -> Grid:
-    grid = ranking_grid(standing.comparison, [standing.rows[each] for each in shown])
-    rows = [[str(standing.places[each]), *row] for each, row in zip(shown, grid.rows, strict=True)]
+def _ranking_table(board: Leaderboard, shown: Sequence[Candidate]) -> Grid:
+    grid = ranking_grid(board.comparison, [board.rows[each] for each in shown])
+    rows = [[str(board.places[each]), *row] for each, row in zip(shown, grid.rows, strict=True)]
     return Grid(["rank", *grid.header], rows, (1,))
 
 
-def _ranking_figure(standing: Standing, shown: Sequence[Candidate]) -> Iterator[Figure]:
+def _ranking_figure(board: Leaderboard, shown: Sequence[Candidate]) -> Iterator[Figure]:
     if all(each.value is None for each in shown):
         return
     data = []
     for at, candidate in enumerate(shown):
-        row, look = standing.rows[candidate], standing.look_of(candidate)
+        row, look = board.rows[candidate], board.look_of(candidate)
         if candidate.missed_floors:
             look = look._replace(symbol=f"{look.symbol}-open")
         seeds = row["seed_values"] if len(row["seeds"]) > 1 else []
@@ -69,18 +71,18 @@ def _ranking_figure(standing: Standing, shown: Sequence[Candidate]) -> Iterator[
             draw.marks(seeds, [at + 0.24] * len(seeds), _SEED, tips, 6),
             draw.marks([row["value"]], [height], look, [tip], 12),
         ]
-    better = "higher" if direction(standing.terms.metric) > 0 else "lower"
-    x = draw.axis(f"{standing.metric} ({better} is better)", tickangle=0)
+    better = "higher" if direction(board.terms.metric) > 0 else "lower"
+    x = draw.axis(f"{board.metric} ({better} is better)", tickangle=0)
     x["range"] = _with_room([value for trace in data for value in trace["x"] if value is not None])
-    drawn = draw.rows_figure(data, x, _numbered(standing, shown), 42)
+    drawn = draw.rows_figure(data, x, _numbered(board, shown), 42)
     key = [("mean, with its 95% interval", Look(draw.INK, "solid", "circle"))]
     key += [("one seed", _SEED)] * any(len(each.runs) > 1 for each in shown)
     key += [("hollow: misses a floor", _SWAP)] * any(each.missed_floors for each in shown)
     caption = "An interval allows for the luck of the rows and, given several, of the seeds."
-    if len(shown) > 1 and standing.comparison["paired"]:
+    if len(shown) > 1 and board.comparison.paired:
         caption += " Candidates share their rows, so two can differ clearly and yet overlap here."
-    title = f"{standing.metric[0].upper()}{standing.metric[1:]} on {standing.field.split}"
-    yield Figure([Chart("ranking", title, drawn)], key, caption + standing.only_some(shown))
+    title = f"{board.metric[0].upper()}{board.metric[1:]} on {board.ranked.split}"
+    yield Figure([Chart("ranking", title, drawn)], key, caption + board.only_some(shown))
 
 
 def _with_room(values: Sequence[float]) -> list[float]:
@@ -89,27 +91,27 @@ def _with_room(values: Sequence[float]) -> list[float]:
     return [min(values) - room, max(values) + room]
 
 
-def _numbered(standing: Standing, shown: Sequence[Candidate]) -> list[str]:
+def _numbered(board: Leaderboard, shown: Sequence[Candidate]) -> list[str]:
     """The place tells apart two long names that are cut alike."""
-    return [f"{standing.places[each]}. {each.name}" for each in shown]
+    return [f"{board.places[each]}. {each.name}" for each in shown]
 
 
-def betas(standing: Standing) -> Iterator[Part]:
-    featured, beta = standing.featured, standing.terms.beta
+def betas(board: Leaderboard) -> Iterator[Part]:
+    featured, beta = board.featured, board.terms.beta
     if all(each.candidate.metric("fbeta") is None for each in featured):
         return
     by_name = {each.name: each.candidate for each in featured}
     swaps = [
-        pair
-        for pair in standing.comparison["pairs"]
+        (pair["crossover_beta"], pair["a"], pair["b"])
+        for pair in board.comparison.pairs
         if pair["crossover_beta"] is not None and pair["a"] in by_name and pair["b"] in by_name
     ]
-    if len(standing.rows) > 1:
-        yield Text(_swap_sentence(standing))
-    near = [p for p in swaps if _WIDEST_BETAS[0] <= p["crossover_beta"] <= _WIDEST_BETAS[1]]
-    marked = [0.4, 4, beta, *(pair["crossover_beta"] for pair in near)]
+    if len(board.rows) > 1:
+        yield Text(_swap_sentence(board))
+    near = [p for p in swaps if _WIDEST_BETAS[0] <= p[0] <= _WIDEST_BETAS[1]]
+    marked = [0.4, 4, beta, *(place for place, _, _ in near)]
     grid = np.geomspace(min(marked) / 1.6, max(marked) * 1.6, 61)
-    others = [each for each in standing.foremost(_MOST_LINES) if each.name not in by_name]
+    others = [each for each in board.foremost(_MOST_LINES) if each.name not in by_name]
     data = [_beta_line(each, grid, draw.OTHERS, 0.7) for each in others]
     for each in reversed(featured):
         value = each.candidate.metric("fbeta")
@@ -126,10 +128,10 @@ def betas(standing: Standing) -> Iterator[Part]:
     key += [(counted(len(others), "other"), draw.OTHERS._replace(symbol=""))] * bool(others)
     key += [("crossover", _SWAP)] * bool(near)
     caption = "Each run keeps its own threshold; only β moves. Lines are means over seeds."
-    caption += standing.only_some([*featured, *others])
+    caption += board.only_some([*featured, *others])
     yield Figure([Chart("beta", "F-beta against β", drawn)], key, caption)
-    rows = [standing.rows[each] for each in standing.foremost(_MOST_CHARTED)]
-    yield Fold(standing.titled("F-beta in numbers", rows), [beside_grid(rows)])
+    rows = [board.rows[each] for each in board.foremost(_MOST_CHARTED)]
+    yield Fold(board.titled("F-beta in numbers", rows), [beside_grid(rows)])
 
 
 def _beta_line(candidate: Candidate, grid: Floats, look: Look, width: float) -> Json:
@@ -137,10 +139,10 @@ def _beta_line(candidate: Candidate, grid: Floats, look: Look, width: float) -> 
     return draw.line(grid, fbeta_curve(candidate, grid), look, tip, width)
 
 
-def _swap_marks(swaps: Sequence[Json], by_name: dict[str, Candidate]) -> Json:
-    places = [pair["crossover_beta"] for pair in swaps]
-    heights = [fbeta_curve(by_name[p["a"]], [p["crossover_beta"]])[0] for p in swaps]
-    tips = [draw.hover(p["a"], p["b"], f"swap at β {p['crossover_beta']:.3f}") for p in swaps]
+def _swap_marks(swaps: Sequence[tuple[float, str, str]], by_name: dict[str, Candidate]) -> Json:
+    places = [place for place, _, _ in swaps]
+    heights = [fbeta_curve(by_name[a], [place])[0] for place, a, _ in swaps]
+    tips = [draw.hover(a, b, f"swap at β {place:.3f}") for place, a, b in swaps]
     trace = draw.marks(places, heights, _SWAP, tips, 10)
     labels = [""] * len(places)
     for at, place in enumerate(places):
@@ -152,12 +154,12 @@ def _swap_marks(swaps: Sequence[Json], by_name: dict[str, Candidate]) -> Json:
     return trace | {"mode": "markers+text", "text": labels, "textposition": "top center"}
 
 
-def _swap_sentence(standing: Standing) -> str:
+def _swap_sentence(board: Leaderboard) -> str:
     """The nearest β on each side of the plan's at which the leader changes places with another."""
-    first, beta = standing.first.name, standing.terms.beta
+    first, beta = board.first.name, board.terms.beta
     swaps = sorted(
         (pair["crossover_beta"], pair["b"] if pair["a"] == first else pair["a"])
-        for pair in standing.comparison["pairs"]
+        for pair in board.comparison.pairs
         if pair["crossover_beta"] is not None and first in (pair["a"], pair["b"])
     )
     nearest = [each for each in swaps if each[0] < beta][-1:]
@@ -168,13 +170,13 @@ def _swap_sentence(standing: Standing) -> str:
     return f"The order depends on β: {first} changes places {told}. The plan's is {beta:g}."
 
 
-def accuracy(standing: Standing) -> Iterator[Part]:
-    shown = [c for c in standing.foremost(_MOST_CHARTED) if c.metric("accuracy") is not None]
-    details = standing.featured[0].details
-    baseline = details["majority_baseline"]
+def accuracy(board: Leaderboard) -> Iterator[Part]:
+    shown = [c for c in board.foremost(_MOST_CHARTED) if c.metric("accuracy") is not None]
+    first = board.featured[0]
+    baseline = majority_baseline(first.uncertainty)
     if not shown or baseline is None:
         return
-    chance = 1 / sum(bool(each["support"]) for each in details["classes"].values())
+    chance = 1 / sum(bool(each["support"]) for each in first.classes.values())
     yield Text(
         f"Always answering with the commonest class has an accuracy of {rate(baseline)}, and a "
         f"balanced accuracy of {rate(chance)}."
@@ -183,14 +185,14 @@ def accuracy(standing: Standing) -> Iterator[Part]:
         "accuracy": Look(draw.QUIET, symbol="square-open"),
         "balanced accuracy": Look(draw.INK, symbol="diamond"),
     }
-    pairs = [[standing.rows[c][name] for name in ("accuracy", "balanced_accuracy")] for c in shown]
+    pairs = [[c.metric("accuracy") or 0.0, c.metric("balanced_accuracy") or 0.0] for c in shown]
     data = [draw.bars(((pair, at) for at, pair in enumerate(pairs)), draw.OTHERS.colour, 1.5)]
     for (name, look), values in zip(looks.items(), zip(*pairs, strict=True), strict=True):
         tips = [draw.hover(c.name, f"{name} {rate(v)}") for c, v in zip(shown, values, strict=True)]
         data.append(draw.marks(values, range(len(shown)), look, tips, 10))
     low = min(chance, *(value for pair in pairs for value in pair if value is not None))
     x = draw.axis("", range=[low - 0.03, 1.02], tickangle=0)
-    drawn = draw.rows_figure(data, x, _numbered(standing, shown), 36)
+    drawn = draw.rows_figure(data, x, _numbered(board, shown), 36)
     draw.add_rule(
         drawn,
         "x",
@@ -204,9 +206,9 @@ def accuracy(standing: Standing) -> Iterator[Part]:
     if baseline - chance > 0.25:
         draw.add_rule(drawn, "x", chance, "chance", "left")
     chart = Chart("accuracy", "Accuracy and balanced accuracy", drawn)
-    yield Figure([chart], list(looks.items()), caption + standing.only_some(shown))
+    yield Figure([chart], list(looks.items()), caption + board.only_some(shown))
     rows = [[c.name, *map(rate, [*pair, baseline])] for c, pair in zip(shown, pairs, strict=True)]
     yield Fold(
-        standing.titled("Accuracy in numbers", rows),
+        board.titled("Accuracy in numbers", rows),
         [Grid(["candidate", *looks, "baseline"], rows)],
     )

@@ -3,22 +3,23 @@
 import heapq
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
-from evallog.comparison.details import run_details
+from evallog.comparison.details import group_row
 from evallog.metrics.tally import Tally
-from evallog.records import Json
 from evallog.report.blocks import Grid, Heading, Text
 from evallog.report.comparison_view import group_blocks
 from evallog.report.page import drawing as draw
-from evallog.report.page.dossier import Featured, Standing
+from evallog.report.page.data import Featured, Leaderboard
 from evallog.report.page.parts import Chart, Figure, Fold, Matrices, Matrix, MatrixRow, Part
-from evallog.values import defined
-from evallog.wording import amount, by_weight, counted, percent, rate, span
+from evallog.results.shapes import GroupRow
+from evallog.terms import Metric
+from evallog.values import Json, defined
+from evallog.wording import amount, by_weight, counted, estimate, percent, rate
 
 _WIDEST_TABLE = 8
 _WIDEST_HEATMAP = 40
 _MOST_ROWS = 12
+_RATES: tuple[Metric, ...] = ("recall", "precision")
 # More marks than this in one row of a chart run together.
 _MOST_IN_A_ROW = 3
 
@@ -26,25 +27,25 @@ _MOST_IN_A_ROW = 3
 Estimate = tuple[float | None, Sequence[float] | None]
 
 
-def classes(standing: Standing) -> Iterator[Part]:
-    counted_out = [each for each in standing.featured if each.run.confusion is not None]
+def classes(board: Leaderboard) -> Iterator[Part]:
+    counted_out = [each for each in board.featured if each.run.confusion is not None]
     if not counted_out:
         return
     first = counted_out[0]
     shown = counted_out if first.run.binary else counted_out[:_MOST_IN_A_ROW]
     if all(len(each.run.classes) <= _WIDEST_TABLE for each in shown):
         sums = " Every count is a sum of weights." * first.run.weighted
-        caption = f"One run of each candidate.{sums}" + standing.only_some(shown)
+        caption = f"One run of each candidate.{sums}" + board.only_some(shown)
         yield Matrices([_matrix(each) for each in shown], caption)
     else:
         yield from _heatmap(first)
         yield from _most_confused(first)
     if not first.run.binary:
-        yield from _recall_by_class(standing, shown)
+        yield from _recall_by_class(board, shown)
 
 
 def _matrix(each: Featured) -> Matrix:
-    run, by_class = each.run, each.details["classes"]
+    run, by_class = each.run, each.classes
     weights = {(true, predicted): weight for true, predicted, weight, _ in run.measurement.cells}
     order = [1, 0] if run.binary else range(len(run.classes))
     names = ["negative", "positive"] if run.classes == ["0", "1"] else run.classes
@@ -59,7 +60,7 @@ def _matrix(each: Featured) -> Matrix:
 
 
 def _heatmap(each: Featured) -> Iterator[Part]:
-    confusion, by_class = each.run.confusion, each.details["classes"]
+    confusion, by_class = each.run.confusion, each.classes
     if confusion is None or len(by_class) > _WIDEST_HEATMAP:
         return
     names = list(by_class)
@@ -97,10 +98,15 @@ def _heatmap(each: Featured) -> Iterator[Part]:
 
 
 def _most_confused(each: Featured) -> Iterator[Part]:
-    names, by_class = each.run.classes, each.details["classes"]
+    names, by_class = each.run.classes, each.classes
     errors = (cell for cell in each.run.measurement.cells if cell[0] != cell[1])
     rows = [
-        [names[true], names[said], amount(count), percent(count / by_class[names[true]]["support"])]
+        [
+            names[true],
+            names[said],
+            amount(count),
+            percent(count / (by_class[names[true]]["support"] or 1)),
+        ]
         for true, said, count, _ in heapq.nlargest(8, errors, key=lambda cell: cell[2])
     ]
     if rows:
@@ -108,16 +114,18 @@ def _most_confused(each: Featured) -> Iterator[Part]:
         yield Grid(["actual", "predicted", "rows", "of its class"], rows, (0, 1))
 
 
-def _recall_by_class(standing: Standing, shown: Sequence[Featured]) -> Iterator[Part]:
-    present = {n: c for n, c in shown[0].details["classes"].items() if c["support"]}
+def _recall_by_class(board: Leaderboard, shown: Sequence[Featured]) -> Iterator[Part]:
+    present = {n: c for n, c in shown[0].classes.items() if c["support"]}
     names = list(present)[:_MOST_ROWS]
     estimates: dict[Featured, list[Estimate]] = {}
     for each in shown:
-        found = [each.details["classes"].get(name, {}) for name in names]
-        estimates[each] = [(one.get("recall"), one.get("recall_interval")) for one in found]
+        found = [each.classes.get(name) for name in names]
+        estimates[each] = [
+            (c["recall"], c["recall_interval"]) if c else (None, None) for c in found
+        ]
     drawn = _dots(names, estimates, "recall")
-    if standing.terms.min_recall is not None:
-        draw.add_rule(drawn, "x", standing.terms.min_recall, "floor")
+    if board.terms.min_recall is not None:
+        draw.add_rule(drawn, "x", board.terms.min_recall, "floor")
     which = (
         "Every class" if len(names) == len(present) else f"{len(names)} of {len(present):,} classes"
     )
@@ -125,15 +133,11 @@ def _recall_by_class(standing: Standing, shown: Sequence[Featured]) -> Iterator[
     key = [(each.name, each.look._replace(dash="")) for each in shown]
     yield Figure([Chart("classes", "Recall by class", drawn)], key, caption)
     rows = [
-        [name, amount(present[name]["support"]), *(_told(estimates[e][at]) for e in shown)]
+        [name, amount(present[name]["support"]), *(estimate(*estimates[e][at]) for e in shown)]
         for at, name in enumerate(names)
     ]
     header = ["class", "support", *(each.name for each in shown)]
     yield Fold(f"Recall by class in numbers: {which.lower()}", [Grid(header, rows)])
-
-
-def _told(estimate: Estimate) -> str:
-    return rate(estimate[0]) + (f" {span(estimate[1])}" if estimate[1] else "")
 
 
 def _dots(
@@ -145,17 +149,17 @@ def _dots(
         shift = (place - (len(estimates) - 1) / 2) * 0.8 / len(estimates)
         heights = [at + shift for at in range(len(names))]
         values, ends = zip(*found, strict=True)
-        tips = [draw.hover(each.name, n, _told(e)) for n, e in zip(names, found, strict=True)]
+        tips = [draw.hover(each.name, n, estimate(*e)) for n, e in zip(names, found, strict=True)]
         data.append(draw.bars(zip(ends, heights, strict=True), each.look.colour, 1.5))
         data.append(draw.marks(values, heights, each.look, tips, 9))
     return draw.rows_figure(data, draw.rate_axis(metric), names, max(34, 15 * len(estimates)))
 
 
-def groups(standing: Standing) -> Iterator[Part]:
-    grouped = [each for each in standing.featured if each.run.groups]
+def groups(board: Leaderboard) -> Iterator[Part]:
+    grouped = [each for each in board.featured if each.run.groups]
     if not grouped:
         return
-    told = list(group_blocks(standing.comparison))
+    told = list(group_blocks(board.comparison))
     if collapses := [block for block in told if isinstance(block, Text)]:
         yield from collapses
         yield Text("These figures are from each candidate's worst seed.", "quiet")
@@ -163,59 +167,59 @@ def groups(standing: Standing) -> Iterator[Part]:
     for number, column in enumerate(columns, 1):
         shown = [each for each in grouped if column in each.run.groups][:_MOST_IN_A_ROW]
         yield Heading(f"By {column}")
-        yield from _column(standing, shown, column, f"groups-{number}")
+        yield from _column(board, shown, column, f"groups-{number}")
     if reversals := [block for block in told if isinstance(block, Grid)]:
         yield Fold("Groups in which the order reverses", reversals)
 
 
-def _weakest(standing: Standing, shown: Sequence[Featured], column: str) -> list[str]:
+def _weakest(board: Leaderboard, shown: Sequence[Featured], column: str) -> list[str]:
     """Collapses first, since a tiny group can have the lowest recall by chance alone."""
-    collapsed = {c["value"] for c in standing.comparison["collapses"] if c["column"] == column}
+    collapsed = {c["value"] for c in board.comparison.collapses if c["column"] == column}
     lowest: dict[str, float] = {}
     for each in shown:
         for value, measurement in each.run.groups[column].items():
             tally = Tally.of(measurement, len(each.run.classes))
-            recall = defined(tally.metric("recall", standing.terms))
+            recall = defined(tally.metric("recall", board.terms))
             lowest[value] = min(lowest.get(value, math.inf), math.inf if recall is None else recall)
     return sorted(lowest, key=lambda value: (value not in collapsed, lowest[value]))
 
 
 def _column(
-    standing: Standing, shown: Sequence[Featured], column: str, name: str
+    board: Leaderboard, shown: Sequence[Featured], column: str, name: str
 ) -> Iterator[Part]:
-    every = _weakest(standing, shown, column)
+    every = _weakest(board, shown, column)
     values = every[:_MOST_ROWS]
     labels = [value or "(empty)" for value in values]
-    measured: dict[Featured, Json] = {}
-    for each in shown:
-        own = each.run.groups[column]
-        narrowed = replace(each.run, groups={column: {v: own[v] for v in values if v in own}})
-        measured[each] = run_details(narrowed, standing.terms)["groups"][column]
+    measured = {
+        each: {v: group_row(each.run, board.terms, own[v]) for v in values if v in own}
+        for each in shown
+        for own in [each.run.groups[column]]
+    }
     charts = []
-    for metric in ("recall", "precision"):
+    for metric in _RATES:
         estimates = {e: [_estimate(measured[e].get(v), metric) for v in values] for e in shown}
         title = metric.title() if shown[0].run.binary else f"Macro {metric}"
         charts.append(Chart(f"{name}-{metric}", title, _dots(labels, estimates, metric)))
     which = "every group" if values == every else f"{len(values)} of {counted(len(every), 'group')}"
     caption = f"One run of each candidate in {which}, weakest first, with 95% intervals."
     key = [(each.name, each.look._replace(dash="")) for each in shown]
-    yield Figure(charts, key, caption + standing.only_some(shown))
+    yield Figure(charts, key, caption + board.only_some(shown))
     rows = [
         [
             label,
             each.name,
             amount(group["support"]),
-            _told(_estimate(group, standing.terms.metric)),
-            *(rate(group["metrics"][metric]) for metric in ("recall", "precision")),
+            estimate(*_estimate(group, board.terms.metric)),
+            *(rate(group["metrics"][metric]) for metric in _RATES),
         ]
         for value, label in zip(values, labels, strict=True)
         for each in shown
         if (group := measured[each].get(value))
     ]
     support = "support" + by_weight(shown[0].run.weighted)
-    header = [column, "candidate", support, standing.metric, "recall", "precision"]
+    header = [column, "candidate", support, board.metric, "recall", "precision"]
     yield Fold(f"The numbers for {which}", [Grid(header, rows, (0, 1))])
 
 
-def _estimate(group: Json | None, metric: str) -> Estimate:
+def _estimate(group: GroupRow | None, metric: Metric) -> Estimate:
     return (group["metrics"][metric], group["intervals"][metric]) if group else (None, None)

@@ -1,0 +1,81 @@
+"""What the rules may look at: an experiment, and what other experiments saw of its sets."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from evallog.comparison.candidates import CandidateSet, NothingToCompare, Selection, select
+from evallog.datasets.identity import SeenSets
+from evallog.events import Event, RunRecord, last_change
+from evallog.store.experiment import Experiment
+from evallog.terms import Severity, Terms
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Event)
+
+
+class Found(NamedTuple):
+    severity: Severity
+    # What was seen, with its numbers.
+    detail: str
+
+
+class AuditContext:
+    """Each part is read from the log once, when a rule first asks for it."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment, self.reader = experiment, experiment.reader
+        self._remembered: dict[Hashable, Any] = {("experiment", experiment.name): experiment}
+
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        if key not in self._remembered:
+            self._remembered[key] = work()
+        result: T = self._remembered[key]
+        return result
+
+    def terms(self, run: RunRecord) -> Terms:
+        """The run may be of another experiment."""
+        name = run.experiment
+        return self.once(("experiment", name), lambda: Experiment(self.reader, name)).terms_of(run)
+
+    def events_with(self, kind: type[E], field: str, value: object) -> list[E]:
+        def grouped() -> dict[object, list[E]]:
+            groups = defaultdict(list)
+            for event in self.experiment.events(kind):
+                groups[getattr(event, field)].append(event)
+            return groups
+
+        return self.once((kind.__name__, field), grouped).get(value, [])
+
+    @cached_property
+    def ranked(self) -> CandidateSet | None:
+        """What `compare` ranks by default."""
+        try:
+            return select(self.experiment, Selection())
+        except NothingToCompare:
+            return None
+
+    def runs_with_scores(self, digest: str) -> list[RunRecord]:
+        """In any experiment."""
+        return self.once(("scores", digest), lambda: self.reader.runs_with_scores(digest))
+
+    def seen_under(self, versions: Iterable[int]) -> SeenSets:
+        wanted, name = tuple(versions), self.experiment.name
+        return self.once(wanted, lambda: SeenSets(self.reader.sightings_under(name, wanted)))
+
+    def seen_before_amendment(self, run: RunRecord) -> RunRecord | None:
+        """A run that saw this run's test set under earlier, other terms."""
+        earlier = self.experiment.plans[: run.plan_version - 1]
+        versions = [plan.version for plan in earlier if plan.terms != self.terms(run)]
+        return self.seen_under(versions).first(run) if run.test else None
+
+    def made_under_its_plan(self, run: RunRecord) -> bool:
+        """False for an imported run that is older than the terms it was imported under."""
+        return run.made_at >= last_change(self.experiment.plans[: run.plan_version]).at
+
+    def seen_elsewhere(self, terms: Terms) -> SeenSets:
+        return self.once(
+            ("elsewhere", terms.metric, terms.beta),
+            lambda: SeenSets(self.reader.sightings_elsewhere(self.experiment.name, terms)),
+        )

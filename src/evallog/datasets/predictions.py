@@ -1,0 +1,110 @@
+"""One split's rows in memory: what the readers make and the store keeps."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.int16]
+Mask = NDArray[np.bool_]
+
+_PER_ROW = ("labels", "scores", "predicted", "class_scores", "ids", "weights", "counts")
+
+
+class Categories(NamedTuple):
+    """A column of text as its distinct values and, for each row, an index into them."""
+
+    values: tuple[str, ...]
+    codes: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """What every model's run on a set shares. Rows with ids are sorted by id hash."""
+
+    # With two, they are (negative, positive).
+    classes: tuple[str, ...]
+    labels: Codes
+    _: KW_ONLY
+    ids: NDArray[np.uint64] | None = None
+    # The ids only number the file's rows.
+    positional: bool = False
+    weights: Floats | None = None
+    counts: Floats | None = None
+    groups: Mapping[str, Categories] = field(default_factory=dict)
+    dropped: int = 0
+    # False for a batch without labels, whose `labels` are then all 0.
+    labelled: bool = True
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def binary(self) -> bool:
+        return len(self.classes) == 2
+
+    @property
+    def rows(self) -> int:
+        return len(self) if self.counts is None else int(self.counts.sum())
+
+    @property
+    def mass(self) -> Floats | None:
+        """What each row adds to a count, or None where that is 1."""
+        if self.weights is None or self.counts is None:
+            return self.counts if self.weights is None else self.weights
+        return self.weights * self.counts
+
+    @property
+    def squares(self) -> Floats | None:
+        """What each row adds to a count's variance."""
+        if self.weights is None:
+            return self.counts
+        return self.weights**2 * (1 if self.counts is None else self.counts)
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """What one model said of each row."""
+
+    scores: Floats | None = None
+    # Set when the run goes by predicted classes rather than by a threshold on the scores.
+    predicted: Codes | None = None
+    class_scores: Floats | None = None
+    # evallog itself took `predicted` from a score for each class.
+    argmax: bool = False
+    # One of two classes has a constant score, which is a threshold by another name.
+    cut_given: bool = False
+
+    @cached_property
+    def row_scores(self) -> Floats | None:
+        """One number a row by which rows can be told apart."""
+        return self.scores if self.class_scores is None else self.class_scores.max(1)
+
+    @cached_property
+    def sorted_scores(self) -> Floats:
+        assert self.row_scores is not None
+        return np.sort(self.row_scores)
+
+    def decide(self, threshold: float | None) -> Codes:
+        if self.predicted is not None:
+            return self.predicted
+        assert self.scores is not None and threshold is not None
+        return (self.scores >= threshold).astype(np.int16)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions(Outputs, Rows):
+    # The same rows as earlier versions would have kept them, where that differs.
+    former: Sequence[Callable[[], "Predictions"]] = ()
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        columns = {name: getattr(self, name) for name in _PER_ROW}
+        taken = {name: each[rows] for name, each in columns.items() if each is not None}
+        groups = {
+            name: Categories(group.values, group.codes[rows]) for name, group in self.groups.items()
+        }
+        return replace(self, groups=groups, **taken)

@@ -1,0 +1,198 @@
+"""Telling that a declared threshold came from test. docs/refusals.md gives the reasoning."""
+
+import math
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+import numpy as np
+
+from evallog.datasets.predictions import Floats, Mask, Predictions
+from evallog.datasets.scores import distinct, like_ranks, occur_once
+from evallog.evaluation.thresholds import Floors, best_places, effective_rows, plan_merit
+from evallog.metrics.cells import Cells
+from evallog.metrics.curves import Curve
+from evallog.terms import Terms
+from evallog.wording import metric_name
+
+REFUSED_CHANCE = 1e-4
+# Rows of each class in validation.
+ENOUGH_TO_CHOOSE = 10
+_NEARBY_ROWS = 50
+_MOST_TIES = 5
+# Shares of rows whose score repeats, beyond which validation could have had the same score.
+_REPEATS_ANYWHERE = 0.02
+_REPEATS_IF_NONE_NEARBY = 0.25
+_REPEATS_NEARBY = {"score": 0.02, "midpoint": 0.1}
+
+
+@dataclass(frozen=True)
+class Coincidence:
+    """A declared threshold that is, or scores, the test optimum of some objective."""
+
+    objective: str
+    # How often an honest threshold would come so close.
+    chance: float
+    # Only a copy of the test optimum can be this close.
+    refused: bool = False
+
+
+def _optima(split: Predictions, curve: Curve, terms: Terms) -> dict[float, str]:
+    """The lowest flagged score at the optimum of each usual objective."""
+    corners = curve.corners
+    cells = curve.at(corners)
+    planned, name = plan_merit(cells, terms), metric_name(terms.metric, terms.beta)
+    objectives: list[tuple[str, Floats, Mask | None]] = []
+    for floors in {terms, replace(terms, recall_confidence=None)} if terms.floors else ():
+        objectives.append((name, planned, Floors(floors, effective_rows(split)).met(cells)))
+    objectives += [
+        (name, planned, None),
+        ("F1", cells.fbeta(1.0), None),
+        ("Youden's J", cells.balanced_accuracy, None),
+        *((metric_name(each, 1), getattr(cells, each), None) for each in ("mcc", "gmean")),
+    ]
+    optima: dict[float, str] = {}
+    for objective, merit, allowed in objectives:
+        places = best_places(merit, allowed)
+        for place in [*places[:_MOST_TIES], *places[-_MOST_TIES:]]:
+            optima.setdefault(float(corners[place]), objective)
+    return optima
+
+
+def _last_digit(value: float) -> float:
+    """The size of a number's last digit as it is written, down to twelve significant ones."""
+    exponent = Decimal(f"{value:.11e}").normalize().as_tuple().exponent
+    return float(10.0 ** int(exponent))
+
+
+class _Neighbourhood:
+    """The test scores around one optimum."""
+
+    def __init__(
+        self, split: Predictions, curve: Curve, score: float, chosen_on: int | None
+    ) -> None:
+        self.curve, self.score, self.lower = curve, score, curve.below(score)
+        place = int(np.searchsorted(curve.scores, score))
+        self.rows = curve.scores[max(place - _NEARBY_ROWS, 0) : place + _NEARBY_ROWS]
+        self._split, self._chosen_on = split, chosen_on
+
+    def anchors(self) -> list[tuple[str, float]]:
+        """What a tool would report: the score, the one below it (for `>`), or their midpoint."""
+        if self.lower is None:
+            return [("score", self.score)]
+        middle = self.curve.midpoint(self.score)
+        return [("score", self.score), ("score", self.lower), ("midpoint", middle)]
+
+    @property
+    def grain(self) -> float:
+        """How finely the scores themselves are given: by digits, by float32 or on a lattice."""
+        different = distinct(self.rows)
+        grain = min(_last_digit(each) for each in different.tolist())
+        with np.errstate(over="ignore"):
+            if (different.astype(np.float32) == different).all():
+                grain = max(grain, float(np.spacing(np.float32(abs(self.score)))))
+        gaps = np.diff(different)
+        if len(gaps) > 2:
+            steps = gaps / gaps.min()
+            if (np.abs(steps - np.round(steps)) < 1e-3).all() and steps.max() < 1e6:
+                grain = max(grain, float(gaps.min()))
+        return grain
+
+    @property
+    def density(self) -> float:
+        """Scores per unit, from the nearest few on either side."""
+        different = distinct(self.rows)
+        place = int(np.searchsorted(different, self.score))
+        near = different[max(place - 10, 0) : place + 10]
+        return float((len(near) - 1) / (near[-1] - near[0])) if len(near) > 1 else math.inf
+
+    def could_recur(self, kind: str) -> bool:
+        """Whether scores repeat enough that validation may have had this very value."""
+        scores = self.curve.scores
+        if self._split.counts is not None:
+            assert self._split.scores is not None
+            scores = np.sort(
+                np.repeat(self._split.scores, np.minimum(self._split.counts, 2).astype(int))
+            )
+        inner = (scores > scores[0]) & (scores < scores[-1])
+        repeated = ~occur_once(scores)
+        if repeated[np.searchsorted(scores, self.score)] and kind == "score":
+            return True
+        nearby = inner & (scores >= self.rows[0]) & (scores <= self.rows[-1])
+        if not nearby.any():
+            return True
+        anywhere, near = repeated[inner].mean(), repeated[nearby].mean()
+        if anywhere <= _REPEATS_ANYWHERE:
+            return bool(near > _REPEATS_NEARBY["midpoint"])
+        return bool(anywhere > _REPEATS_IF_NONE_NEARBY or near > _REPEATS_NEARBY[kind])
+
+    def chance_of_hitting(self, width: float | None = None) -> float:
+        """How often an honest threshold scores this optimum, or lands within `width` of a point.
+
+        Honest thresholds scatter over about as many positives as the root of their number, and
+        further where they were chosen on fewer.
+        """
+        ours, positives = self.curve.positive_scores, effective_rows(self._split)
+        chosen_on = min(self._chosen_on or positives, positives)
+        place = int(np.searchsorted(ours, self.score))
+        reach = math.ceil(positives / math.sqrt(chosen_on) / 2 - 1e-9)
+        floor = self.score if self.lower is None else self.lower
+        low = min(float(ours[min(max(place - reach, 0), len(ours) - 1)]), floor)
+        high = max(float(ours[min(place + reach, len(ours) - 1)]), self.score)
+        if high == low:
+            return 1.0
+        if width is not None:
+            return width / (high - low)
+        scores = self.curve.scores
+        window = scores[np.searchsorted(scores, low) : np.searchsorted(scores, high, "right")]
+        by_gap = (self.score - floor) / (high - low) / 2
+        # A step that many rows share is a step in validation too, and draws the threshold to it.
+        by_ties = (np.count_nonzero((window == self.score) | (window == floor)) - 2) / len(window)
+        least = 2 / positives * math.sqrt(chosen_on / positives)
+        return float(min(1, max(1 / (len(distinct(window)) - 1), by_gap, by_ties, least)))
+
+
+def find_coincidence(
+    split: Predictions,
+    curve: Curve,
+    threshold: float | None,
+    terms: Terms,
+    chosen_on: int | None = None,
+) -> Coincidence | None:
+    """With predicted classes beside the scores, `threshold` may be None.
+
+    `chosen_on` is the size of validation's smaller class, where that is known.
+    """
+    decided = split.decide(threshold) == 1
+    scored: Floats = split.scores  # type: ignore[assignment]
+    if split.predicted is None:
+        given = curve.at(threshold)
+    elif decided.any() and not (scored[~decided] >= scored[decided].min()).any():
+        given = curve.at(scored[decided].min())
+    else:
+        given = Cells(*[np.nan] * 4)
+    ranks = like_ranks(curve.scores)
+    found = []
+    for score, objective in _optima(split, curve, terms).items():
+        around = _Neighbourhood(split, curve, score, chosen_on)
+        if curve.at(score)[:2] == given[:2]:
+            found.append(Coincidence(objective, around.chance_of_hitting()))
+        if threshold is not None and not ranks:
+            found += _by_digits(around, threshold, objective)
+    return min(found, key=lambda each: (not each.refused, each.chance), default=None)
+
+
+def _by_digits(around: _Neighbourhood, threshold: float, objective: str) -> list[Coincidence]:
+    unit = max(_last_digit(threshold), around.grain)
+    found = []
+    for kind, anchor in around.anchors():
+        short = (anchor - threshold) * math.copysign(1, anchor)
+        # Every score and every midpoint nearby would have been as striking a match. Going by the
+        # distance too sees through a cast to float32, or an epsilon taken off.
+        by_digits = 2 * max(unit, abs(short)) * around.density
+        rounded_or_cut = -unit / 2 * 1.001 <= short < unit
+        if by_digits < REFUSED_CHANCE and not around.could_recur(kind):
+            found.append(Coincidence(objective, by_digits, refused=True))
+        elif rounded_or_cut and (chance := around.chance_of_hitting(4 * unit)) < 0.05:
+            recurring = around.chance_of_hitting() if around.could_recur(kind) else 0
+            found.append(Coincidence(objective, max(chance, recurring)))
+    return found

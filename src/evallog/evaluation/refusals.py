@@ -1,0 +1,85 @@
+"""What `record` says when it refuses. No message may hold a test metric or the test optimum."""
+
+import math
+from collections.abc import Sequence
+
+from evallog.errors import Refused
+from evallog.events import RunRecord
+from evallog.terms import DEFAULT_THRESHOLD, Terms
+from evallog.wording import quoted
+
+# Each of their messages leads up to the command that records the run properly.
+TUNING_CODES = ("tuned-on-test", "threshold-is-test-optimum", "threshold-retried", "splits-overlap")
+CODES = (*TUNING_CODES, "unverified")
+
+
+def tuned_on_test() -> Refused:
+    return Refused(
+        "The threshold source is `test`. A threshold tuned on test makes the test score "
+        "optimistic, so it cannot be recorded. Let evallog choose the threshold on validation:",
+        "tuned-on-test",
+    )
+
+
+def splits_overlap(seen: str) -> Refused:
+    return Refused(
+        f"{seen} A threshold chosen on them is tuned on test. Split the data again so that no row "
+        "is in both, then:",
+        "splits-overlap",
+    )
+
+
+def test_optimum() -> Refused:
+    return Refused(
+        "The declared threshold matches an optimum of this test set to more digits than chance "
+        "explains. If it did come from validation, passing --validation settles the matter:",
+        "threshold-is-test-optimum",
+    )
+
+
+def check_retry(
+    run: RunRecord, terms: Terms, same_scores: Sequence[tuple[RunRecord, Terms]]
+) -> None:
+    """One set of test scores gets one tuned threshold. A verified one may follow a declared."""
+
+    def binds(earlier: RunRecord, theirs: Terms) -> bool:
+        chosen = earlier.evidence == "verified" and earlier.threshold is not None
+        alike = earlier.data.weights == run.data.weights and theirs.tune_alike(terms)
+        return run.evidence == "declared" or (chosen and alike)
+
+    earlier = [each for each, theirs in same_scores if binds(each, theirs)]
+    if run.threshold in (None, DEFAULT_THRESHOLD) or not earlier:
+        return
+    if any(_same_threshold(each, run) for each in earlier):
+        return
+    first = earlier[0]
+    way_on = "choose the threshold on validation"
+    if first.evidence == "verified":
+        way_on = "keep that run, or measure the new threshold on fresh test rows"
+    raise Refused(
+        f"These test scores are on record as run {first.id} (model {quoted(first.model)}) with "
+        "another threshold. Trying thresholds on test is tuning on test. If that run was a "
+        f"mistake, `evallog retract {first.id} --reason WHY`; the audit will still show the "
+        f"retry. Otherwise {way_on}:",
+        "threshold-retried",
+    )
+
+
+def _same_threshold(first: RunRecord, second: RunRecord) -> bool:
+    """Or as near as a validation file that was saved again with fewer digits gives."""
+    if first.threshold is None or second.threshold is None:
+        return False
+    near = math.isclose(first.threshold, second.threshold, rel_tol=1e-5)
+    return first.threshold == second.threshold or (near and first.confusion == second.confusion)
+
+
+def check_evidence(run: RunRecord, terms: Terms, doubt: str | None) -> None:
+    if terms.require_verified and run.evidence != "verified":
+        way_on = "Give the validation predictions and leave out --threshold"
+        if doubt:
+            way_on = f"{doubt} Give this model's own scores on validation and test"
+        raise Refused(
+            f"The plan has --require-verified, and this threshold would only be declared. "
+            f"{way_on}:",
+            "unverified",
+        )

@@ -1,0 +1,91 @@
+"""`verify --recompute`: a run's threshold and numbers, worked out again from what is kept."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from evallog.datasets.predictions import Predictions
+from evallog.errors import InputError
+from evallog.evaluation.requests import Rates, RunInfo
+from evallog.evaluation.runs import reported_run
+from evallog.evaluation.thresholds import choose_threshold
+from evallog.events import DataSet, PlanVersion, RunRecord
+from evallog.metrics.curves import Curve
+from evallog.metrics.measure import measure, measure_groups
+from evallog.metrics.tally import SCORE_METRICS, summarize
+
+Load = Callable[[DataSet | None], Predictions | None]
+
+
+def replay(run: RunRecord, plan: PlanVersion, load: Load) -> Iterator[tuple[str, Any, Any]]:
+    """Each field that comes out differently, with its recorded and its recomputed value."""
+    try:
+        again = _from_rates(run, plan) if run.reported else _from_rows(run, plan, load)
+        recorded, recomputed = _numbers(run), _numbers(again)
+    except (InputError, ArithmeticError, AssertionError, IndexError, TypeError, ValueError):
+        # Only an entry that evallog did not write can fail to be worked out at all.
+        yield "confusion", run.measurement.cells, "nothing that is possible"
+        return
+    for name in recomputed | recorded:
+        if not _close(recorded.get(name), recomputed.get(name)):
+            yield name, recorded.get(name), recomputed.get(name)
+
+
+def _from_rates(run: RunRecord, plan: PlanVersion) -> RunRecord:
+    info = RunInfo(run.experiment, run.model, source=run.threshold_source)
+    again = reported_run(info, plan, Rates.of(run.reported or {}))
+    # An import may state these beside the rates, which cannot give them.
+    areas = {name: getattr(run.measurement, name) for name in SCORE_METRICS}
+    return replace(again, threshold=run.threshold, metrics=again.metrics | areas)
+
+
+def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
+    """From the kept predictions; where there are none, from the run's own counts."""
+    threshold, measurement, groups = run.threshold, run.measurement, run.groups
+    chosen = run.evidence == "verified" and run.basis == "scores"
+    if chosen and (validation := load(run.validation)):
+        threshold = choose_threshold(validation, Curve.of(validation), plan.terms).threshold
+    if rows := load(run.data):
+        measurement, groups = measure(rows, threshold), measure_groups(rows, threshold)
+    # Scores with no validation set on record, or bare counts, verify nothing.
+    verifiable = run.basis == "class_scores" or (run.basis == "scores" and run.validation)
+    totals, metrics, floors_met = summarize(measurement, run.classes, plan.terms)
+    return replace(
+        run,
+        beta=plan.terms.beta,
+        threshold=threshold,
+        evidence=run.evidence if verifiable else "declared",
+        measurement=measurement,
+        groups=groups,
+        totals=totals,
+        metrics=metrics,
+        floors_met=floors_met,
+    )
+
+
+def _numbers(run: RunRecord) -> dict[Any, Any]:
+    groups = {
+        f"groups.{column}.{value}": each.cells
+        for column, by_value in run.groups.items()
+        for value, each in by_value.items()
+    }
+    return {
+        "threshold": run.threshold,
+        "evidence": run.evidence,
+        "beta": run.beta,
+        "rows": run.measurement.rows,
+        "confusion": run.measurement.cells,
+        "floors_met": run.floors_met,
+        **run.totals._asdict(),
+        **run.metrics,
+        **groups,
+    }
+
+
+def _close(first: Any, second: Any) -> bool:
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_close, first, second))
+    if isinstance(first, int | float) and isinstance(second, int | float):
+        return math.isclose(first, second, rel_tol=1e-9, abs_tol=1e-15)
+    return bool(first == second)

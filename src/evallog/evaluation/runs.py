@@ -1,0 +1,84 @@
+"""An evaluation as a run that is ready to be written, and what makes two runs the same."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from evallog import values
+from evallog.datasets.fingerprints import summary_set
+from evallog.evaluation.evaluate import Evaluation
+from evallog.evaluation.requests import Counts, Rates, RunInfo, required_source
+from evallog.evaluation.threshold_rules import OperatingPoint
+from evallog.events import Basis, PlanVersion, RunRecord
+from evallog.metrics.tally import summarize
+
+
+class Draft(NamedTuple):
+    run: RunRecord
+    # The predictions to keep, as Parquet files by digest.
+    files: dict[str, bytes]
+    doubt: str | None = None
+
+
+def run_record(info: RunInfo, plan: PlanVersion, evaluation: Evaluation) -> RunRecord:
+    """All but its data sets and id."""
+    point = evaluation.point
+    totals, metrics, floors_met = summarize(evaluation.measurement, evaluation.classes, plan.terms)
+    return RunRecord(
+        experiment=plan.experiment,
+        model=info.model,
+        seed=info.seed,
+        params=info.params,
+        tags=info.tags,
+        note=info.note,
+        origin=info.origin,
+        plan_version=plan.version,
+        beta=plan.terms.beta,
+        beta_rationale=plan.rationale,
+        threshold=point.threshold,
+        threshold_source=point.source,
+        evidence=point.evidence,
+        threshold_from=point.lender,
+        choice=point.choice,
+        split=evaluation.split,
+        basis=evaluation.basis,
+        classes=evaluation.classes,
+        measurement=evaluation.measurement,
+        groups=evaluation.groups,
+        overlap=evaluation.overlap,
+        optimum=evaluation.optimum,
+        notes=evaluation.notes,
+        totals=totals,
+        metrics=metrics,
+        floors_met=floors_met,
+    )
+
+
+def reported_run(info: RunInfo, plan: PlanVersion, numbers: Counts | Rates) -> RunRecord:
+    basis: Basis = "counts" if isinstance(numbers, Counts) else "rates"
+    point = OperatingPoint(info.threshold, required_source(info.source))
+    evaluation = Evaluation(info.split or "test", basis, ["0", "1"], point, numbers.measurement())
+    run = run_record(info, plan, evaluation)
+    if isinstance(numbers, Rates):
+        # Kept as given, not as they come back from the cells.
+        run = replace(
+            run,
+            reported=numbers.typed,
+            metrics={**run.metrics, "precision": numbers.precision, "recall": numbers.recall},
+            totals=run.totals._replace(support=numbers.support, prevalence=numbers.prevalence),
+        )
+    data = summary_set(
+        info.test_set, run.measurement.rows, run.totals.support, run.totals.prevalence
+    )
+    return replace(run, test=data) if run.split == "test" else replace(run, validation=data)
+
+
+def identity_of(run: RunRecord, plan_key: int | str) -> str:
+    """Equal for a run and its retry. `plan_key` is the plan's version, or an import's own key.
+
+    A retry must add nothing in any later version. So this list never changes, and a new fact may
+    be appended to it only for the runs that have that fact.
+    """
+    sets = [each and [each.fingerprint, each.kept] for each in (run.validation, run.test)]
+    cells = run.measurement.cells if run.basis in ("counts", "rates") else None
+    facts = [run.experiment, plan_key, run.candidate, run.seed, sets, cells, run.threshold]
+    return values.digest(facts)[:32]

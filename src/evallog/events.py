@@ -1,0 +1,283 @@
+"""What the log holds: one frozen dataclass for each kind of entry. `codec` stores them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from evallog.results.shapes import Confusion, Git, Metrics, Origin, SavedRanking, ThresholdChoice
+from evallog.terms import Evidence, Split, Terms
+from evallog.values import Json, canonical, plain
+
+# What a run was measured from. class_scores is evallog's own argmax.
+Basis = Literal["scores", "classes", "class_scores", "counts", "rates"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    experiment: str
+    # Set when it is written. A retry equals its original all the same.
+    entry: int = field(default=0, compare=False)
+    at: str = field(default="", compare=False)
+    by: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanVersion(Event):
+    version: int
+    terms: Terms
+    rationale: str
+    amendment: str | None = None
+
+
+def last_change(plans: Sequence[PlanVersion]) -> PlanVersion:
+    """The version that set the latest terms. Those after it only reword."""
+    at = len(plans) - 1
+    while at and plans[at - 1].terms == plans[at].terms:
+        at -= 1
+    return plans[at]
+
+
+class Measurement(NamedTuple):
+    """A confusion matrix, and the two metrics that need the scores."""
+
+    rows: float
+    # (true class, predicted class, sum of weights, sum of squared weights). Empty cells are left
+    # out. The sums are None where reported rates leave a cell unknown.
+    cells: list[list[Any]]
+    average_precision: float | None = None
+    roc_auc: float | None = None
+
+    def confusion(self, classes: Sequence[str]) -> Confusion:
+        weights = {(true, predicted): plain(weight) for true, predicted, weight, _ in self.cells}
+        if len(classes) == 2:
+            places = {"tp": (1, 1), "fp": (0, 1), "fn": (1, 0), "tn": (0, 0)}
+            return {name: weights.get(place, 0) for name, place in places.items()}
+        used = sorted({code for place in weights for code in place})
+        # Past a hundred classes the zeros would outweigh everything else in the run.
+        zeros = {classes[code]: 0 for code in used} if len(used) <= 100 else {}
+        matrix = {classes[code]: dict(zeros) for code in sorted({true for true, _ in weights})}
+        for (true, predicted), weight in weights.items():
+            matrix[classes[true]][classes[predicted]] = weight
+        return matrix
+
+
+class Totals(NamedTuple):
+    """Of the positive class or, with many, of the rarest."""
+
+    support: float
+    prevalence: float
+    alerts: float | None
+    minority_class: str | None = None
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """What identifies the rows of one split, also after they are pruned."""
+
+    fingerprint: str
+    name: str | None = None
+    prevalence: float | None = None
+    # Digests of the kept predictions: what the set's runs share, and this run's own.
+    rows: str | None = None
+    outputs: str | None = None
+    # Digest of the (label, score) pairs in any order.
+    scores: str | None = None
+    weights: str | None = None
+    # Row i is the same case in every run with this fingerprint.
+    pairable: bool = False
+    # Known by its name, or by rows and support, rather than row by row.
+    summary: bool = False
+    # Samples of hashes, by which a renamed or trimmed set is known again.
+    sketches: dict[str, str] = field(default_factory=dict)
+    dropped: int = 0
+
+    @property
+    def kept(self) -> list[str]:
+        return [each for each in (self.rows, self.outputs) if each]
+
+
+class Overlap(NamedTuple):
+    """Rows that validation and test share."""
+
+    # By ids with the same rows, by ids with the same labels, as a copy, by scores, as a copy in
+    # another form; ids with other labels; the same order of labels.
+    evidence: Literal["ids", "labels", "copy", "scores", "alike", "recurring", "order"]
+    rows: int
+    # The largest share that they are of the rows, or of the positives, of either split.
+    share: float
+    certain: bool = True
+
+
+class Optimum(NamedTuple):
+    """That a threshold scores a test optimum. The optimum itself is never kept."""
+
+    objective: str
+    # How often an honest threshold would come so close.
+    chance: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord(Event):
+    """The facts of one run. Intervals and findings are worked out from them on demand."""
+
+    id: str = ""
+    # Equal for a run and its retry.
+    identity: str = ""
+    model: str
+    split: Split
+    plan_version: int
+    beta: float
+    beta_rationale: str
+    basis: Basis
+    threshold: float | None
+    threshold_source: str
+    evidence: Evidence
+    classes: list[str]
+    measurement: Measurement
+    totals: Totals
+    metrics: Metrics
+    floors_met: bool
+    test: DataSet | None = None
+    validation: DataSet | None = None
+    groups: dict[str, dict[str, Measurement]] = field(default_factory=dict)
+    threshold_from: str | None = None
+    choice: ThresholdChoice | None = None
+    overlap: Overlap | None = None
+    optimum: Optimum | None = None
+    # Rates as they were typed, digits and all.
+    reported: dict[str, str] | None = None
+    origin: Origin | None = None
+    seed: int | None = None
+    params: Json = field(default_factory=dict)
+    tags: Json = field(default_factory=dict)
+    note: str | None = None
+    notes: list[str] = field(default_factory=list)
+    git: Git | None = None
+
+    @property
+    def binary(self) -> bool:
+        return len(self.classes) == 2
+
+    @property
+    def data(self) -> DataSet:
+        """The set that the run's metrics are measured on."""
+        own = self.test or self.validation
+        assert own is not None
+        return own
+
+    @property
+    def kept(self) -> list[str]:
+        sets = [each for each in (self.test, self.validation) if each]
+        return sorted({digest for each in sets for digest in each.kept})
+
+    @property
+    def weighted(self) -> bool:
+        if self.basis == "rates":
+            # Their cells may be unknown.
+            return False
+        # Only weights that are all 1 add up to the number of rows both as they are and squared.
+        cells, rows = self.measurement.cells, self.measurement.rows
+        return any(sum(cell[at] for cell in cells) != rows for at in (2, 3))
+
+    @property
+    def made_at(self) -> str:
+        """An imported run has its original time, and without one counts as the oldest."""
+        return (self.origin["at"] or "") if self.origin else self.at
+
+    @property
+    def focus(self) -> int:
+        """The class that support and alerts speak of: the positive one, or the rarest."""
+        rarest = self.totals.minority_class
+        return 1 if rarest is None else self.classes.index(rarest)
+
+    @cached_property
+    def candidate(self) -> tuple[str, str]:
+        return self.model, canonical(plain(self.params))
+
+    @property
+    def confusion(self) -> Confusion | None:
+        return None if self.basis == "rates" else self.measurement.confusion(self.classes)
+
+    def other_params(self, params: Json) -> list[str]:
+        """The params that both have, with different values."""
+        return [name for name, value in self.params.items() if params.get(name, value) != value]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refusal(Event):
+    action: Literal["plan", "record", "import", "promote"]
+    code: str
+    message: str
+    beta: float | None = None
+    model: str | None = None
+    seed: int | None = None
+    params: Json | None = None
+    origin: Origin | None = None
+    threshold_source: str | None = None
+    run_id: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retraction(Event):
+    run_id: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedComparison(Event):
+    note: str
+    comparison: SavedRanking
+    winner: str | None
+    verdict: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promotion(Event):
+    alias: str
+    run_id: str
+    previous_run_id: str | None
+    reason: str
+    comparison: SavedRanking | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demotion(Event):
+    alias: str
+    previous_run_id: str
+    reason: str
+    run_id: None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObservedCounts(Event):
+    run_id: str
+    events: float | None
+    alerts: float
+    confirmed: float | None
+    missed: float | None
+    days: float | None = None
+    note: str | None = None
+    # The digest of a batch of predictions and, with many classes, its confusion matrix.
+    batch: str | None = None
+    measurement: Measurement | None = None
+
+    @property
+    def counts(self) -> dict[str, float | None]:
+        return {n: getattr(self, n) for n in ("events", "alerts", "confirmed", "missed", "days")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiver(Event):
+    # None for the experiment as a whole.
+    run_id: str | None
+    rule: str
+    reason: str
+    findings: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prune(Event):
+    runs: list[str]
+    digests: list[str]
+    bytes: int

@@ -1,0 +1,454 @@
+"""The public `Log`: signatures and what they mean. The rules are in `operations`."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+from weakref import WeakSet
+
+from evallog import operations, results, values
+from evallog.evaluation.planning import PlanRequest
+from evallog.evaluation.requests import Files, RunInfo
+from evallog.events import RunRecord
+from evallog.git import GitState
+from evallog.inputs.options import FileKeywords, FileOptions, Names
+from evallog.results import Run
+from evallog.results.shapes import (
+    ALIAS_COLUMNS,
+    HISTORY_COLUMNS,
+    AliasRow,
+    HistoryRow,
+    Kind,
+    RunRow,
+)
+from evallog.store.database import Database
+from evallog.store.listing import Listing, row_of
+from evallog.store.location import Target
+from evallog.terms import PlanMetric, Source, Split, Terms
+from evallog.values import Json, Moment, PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def connect(db: Target = None) -> "Log":
+    """Open the log at a path or URL; by default EVALLOG_DB, else ./evallog.db.
+
+    Nothing is created until the first write.
+    """
+    return Log(db)
+
+
+def _reference(run: Run | str) -> str:
+    return run.id if isinstance(run, Run) else values.filled(run, "The run")
+
+
+class Log:
+    """An evaluation log in SQLite or Postgres. Threads and processes may share it.
+
+    A `run` is a `Run`, an id, a unique start of one, or EXPERIMENT@ALIAS. A moment is a date, a
+    time or their ISO text; without a zone it is UTC.
+    """
+
+    def __init__(self, db: Target = None) -> None:
+        self._database, self._git = Database(db), GitState()
+        self._handed_out: WeakSet[operations.show.LazyRun] = WeakSet()
+
+    def __repr__(self) -> str:
+        return f"<evallog.Log at {self._database.location}>"
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Target]]:
+        return type(self), (self._database.location.url,)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of open connections. The log can still be used, and its results stay whole."""
+        if self._handed_out:
+            operations.show.detach(self._database, self._handed_out.copy())
+        self._database.close()
+
+    def _run(self, record: RunRecord, terms: Terms, retracted: bool = False) -> Run:
+        rest = operations.show.LazyRun(self._database, record, terms, retracted)
+        self._handed_out.add(rest)
+        return Run(row_of(record, retracted=retracted), rest)
+
+    def plan(
+        self,
+        experiment: str,
+        *,
+        beta: float | None = None,
+        rationale: str | None = None,
+        metric: PlanMetric | None = None,
+        min_recall: float | None = None,
+        recall_confidence: float | None = None,
+        min_precision: float | None = None,
+        max_alerts_per_day: float | None = None,
+        events_per_day: float | None = None,
+        deploy_prevalence: float | None = None,
+        cost_fn: float | None = None,
+        cost_fp: float | None = None,
+        require_verified: bool | None = None,
+        unset: Names = None,
+        amend: str | None = None,
+    ) -> results.Plan:
+        """Write down what is decided before test, or amend it. With no options, show the plan.
+
+        - `beta`, `rationale`: above 1 where a miss costs more than a false alarm, and why.
+        - `metric`: what thresholds are chosen by and candidates ranked by; F-beta by default.
+        - `min_recall`, `min_precision`, `max_alerts_per_day`: floors that a run must meet.
+        - `recall_confidence`: leaves room, so that the recall floor holds on new data.
+        - `events_per_day`, `deploy_prevalence`: what deployment looks like.
+        - `cost_fn`, `cost_fp`: of one miss, and of one false alarm.
+        - `require_verified`: refuse thresholds that are only declared.
+        - `amend`: the reason for a new version. Terms that are not named stay.
+        - `unset`: terms that the amendment removes.
+        """
+        terms = {
+            "beta": beta,
+            "metric": metric,
+            "min_recall": min_recall,
+            "recall_confidence": recall_confidence,
+            "min_precision": min_precision,
+            "max_alerts_per_day": max_alerts_per_day,
+            "events_per_day": events_per_day,
+            "deploy_prevalence": deploy_prevalence,
+            "cost_fn": cost_fn,
+            "cost_fp": cost_fp,
+            "require_verified": require_verified,
+        }
+        asked = PlanRequest.of(experiment, terms, rationale, amend, unset)
+        return operations.plan.plan(self._database, asked)
+
+    def record(
+        self,
+        experiment: str,
+        *,
+        model: str,
+        seed: int | None = None,
+        params: Mapping[str, Any] | None = None,
+        tags: Mapping[str, Any] | None = None,
+        note: str | None = None,
+        validation: Any = None,
+        test: Any = None,
+        predictions: Any = None,
+        test_set: str | None = None,
+        threshold: float | None = None,
+        threshold_source: Source | None = None,
+        threshold_from: Run | str | None = None,
+        tp: int | None = None,
+        fp: int | None = None,
+        fn: int | None = None,
+        tn: int | None = None,
+        precision: float | str | None = None,
+        recall: float | str | None = None,
+        support: int | None = None,
+        prevalence: float | str | None = None,
+        split: Split | None = None,
+        beta: float | None = None,
+        rationale: str | None = None,
+        **file_options: Unpack[FileKeywords],
+    ) -> Run:
+        """Record one run, or raise `Refused`. Repeating it returns the first run.
+
+        - `model`, `params`: together a candidate, whose runs differ by `seed`.
+        - `tags`, `note`: anything else to keep with the run.
+        - `validation`, `test`: each a path, a DataFrame, or a pair (labels, scores). The
+          threshold is chosen on validation, which alone leaves test unseen.
+        - `predictions`: one table with both splits, told apart by `split_col`.
+        - `test_set`: names the set, where rows have no ids.
+        - `threshold`, `threshold_source`: a threshold chosen elsewhere, and where.
+        - `threshold_from`: the run whose frozen threshold is applied.
+        - `tp`, `fp`, `fn`, `tn`: counts, in place of predictions.
+        - `precision`, `recall`, `support`, `prevalence`: rates, in place of either. As text they
+          keep their trailing zeros.
+        - `split`: what counts or rates were measured on; test by default.
+        - `beta`, `rationale`: make the plan, if there is none.
+        - `file_options`: how tables are read.
+        """
+        files = Files(validation, test, predictions, FileOptions.of(file_options))
+        info = RunInfo(
+            experiment,
+            model,
+            seed=seed,
+            params=params,
+            tags=tags,
+            note=note,
+            split=split,
+            test_set=test_set,
+            threshold=threshold,
+            source=threshold_source,
+            threshold_from=values.optional(_reference, threshold_from),
+        ).checked()
+        counts = {"tp": tp, "fp": fp, "fn": fn, "tn": tn, "support": support}
+        numbers = {**counts, "precision": precision, "recall": recall, "prevalence": prevalence}
+        plan = PlanRequest.of(experiment, {"beta": beta}, rationale)
+        return self._run(
+            *operations.record.record(self._database, info, files, numbers, plan, self._git)
+        )
+
+    def retract(self, run: Run | str, *, reason: str) -> Run:
+        """Withdraw a run. It stays in the log with the `reason`, and leaves lists and rankings."""
+        return self._run(
+            *operations.registry.retract(self._database, _reference(run), reason), True
+        )
+
+    def show(self, run: Run | str) -> Run:
+        """One `run`, with its intervals and findings."""
+        return self._run(*operations.show.find(self._database, _reference(run)))
+
+    def runs(
+        self,
+        experiment: str | None = None,
+        *,
+        model: str | None = None,
+        split: Split | None = None,
+        where: Names = None,
+        sort: str | None = None,
+        limit: int | None = None,
+        as_of: Moment | None = None,
+        retracted: bool = False,
+        columns: Names = None,
+    ) -> "pd.DataFrame":
+        """`list`: the runs of one experiment or all, newest first. Params and tags are columns.
+
+        - `model`, `split`: only these.
+        - `where`: conditions such as "recall>=0.7" or "params.depth=6".
+        - `sort`: a field to put the best first by; a leading minus reverses it.
+        - `limit`: at most this many.
+        - `as_of`: as they stood at this moment.
+        - `retracted`: include retracted runs.
+        - `columns`: only these fields.
+        """
+        listing = Listing(experiment, model, split, where, sort, limit, as_of, retracted)
+        return operations.query.runs_frame(self._database, listing, columns)
+
+    def run_rows(
+        self,
+        experiment: str | None = None,
+        *,
+        model: str | None = None,
+        split: Split | None = None,
+        where: Names = None,
+        sort: str | None = None,
+        limit: int | None = None,
+        as_of: Moment | None = None,
+        retracted: bool = False,
+    ) -> list[RunRow]:
+        """The same as `runs`, as the dicts that `list --json` prints."""
+        listing = Listing(experiment, model, split, where, sort, limit, as_of, retracted)
+        return operations.query.run_rows(self._database, listing)
+
+    def compare(
+        self,
+        experiment: str,
+        *candidates: Run | str | Iterable[Run | str],
+        split: Split | None = None,
+        test_set: str | None = None,
+        plan_version: int | None = None,
+        as_of: Moment | None = None,
+        draws: int | None = None,
+        save: str | None = None,
+    ) -> results.Comparison:
+        """Rank candidates by the plan's metric: which one, how sure, and at what cost.
+
+        - `candidates`: models or runs; by default, all.
+        - `split`: test by default, and validation while there is no test run.
+        - `test_set`: a name or fingerprint; by default, the latest set.
+        - `plan_version`: under that version's terms.
+        - `as_of`: as the log stood at this moment.
+        - `draws`: resampling draws, 4,000 by default.
+        - `save`: a note with which the result is kept in the history.
+        """
+        flat = [e for each in candidates for e in ([each] if isinstance(each, str | Run) else each)]
+        asked = operations.compare.Selection(
+            split=split, test_set=test_set, plan_version=plan_version
+        )
+        return operations.compare.compare(
+            self._database, experiment, flat, asked, as_of, draws, save
+        )
+
+    def history(
+        self,
+        experiment: str,
+        *,
+        model: str | None = None,
+        since: Moment | None = None,
+        kind: Kind | Iterable[Kind] | None = None,
+    ) -> "pd.DataFrame":
+        """What happened in an experiment, oldest first; or only to a `model`, `since` a moment,
+        or of some `kind`.
+        """
+        rows = self.history_rows(experiment, model=model, since=since, kind=kind)
+        return operations.query.frame(rows, HISTORY_COLUMNS)
+
+    def history_rows(
+        self,
+        experiment: str,
+        *,
+        model: str | None = None,
+        since: Moment | None = None,
+        kind: Kind | Iterable[Kind] | None = None,
+    ) -> list[HistoryRow]:
+        """The same as `history`, as dicts, with each saved or kept comparison in full."""
+        return operations.history.history(self._database, experiment, model, since, kind)
+
+    def sql(self, query: str) -> "pd.DataFrame":
+        """Run one `query`, a SELECT. The database itself keeps it from writing."""
+        columns, rows = self.sql_rows(query)
+        return operations.query.frame(rows, columns)
+
+    def sql_rows(self, query: str) -> tuple[list[str], list[Json]]:
+        """The same as `sql`, as column names and dicts of JSON values."""
+        return operations.query.sql(self._database, query)
+
+    def promote(
+        self, run: Run | str, *, reason: str, alias: str = "champion", require_better: bool = False
+    ) -> results.Promoted:
+        """Give a test `run` an `alias`, if it passes the gate. To roll back, promote the older run.
+
+        - `reason`: why. It stays on the record.
+        - `require_better`: only if it clearly beats the alias's holder.
+        """
+        reference = _reference(run)
+        return operations.promote.promote(self._database, reference, reason, alias, require_better)
+
+    def demote(self, alias: str, *, reason: str) -> results.AliasChange:
+        """Clear an `alias`, given as EXPERIMENT@ALIAS, with the `reason` on record."""
+        return operations.registry.demote(self._database, alias, reason)
+
+    def aliases(self, experiment: str | None = None) -> "pd.DataFrame":
+        """Each alias that a run holds, with its threshold and why it was promoted."""
+        return operations.query.frame(self.alias_rows(experiment), ALIAS_COLUMNS)
+
+    def alias_rows(self, experiment: str | None = None) -> list[AliasRow]:
+        """The same as `aliases`, as dicts."""
+        return operations.registry.aliases(self._database, experiment)
+
+    def observe(
+        self,
+        run: Run | str,
+        *,
+        events: int | None = None,
+        alerts: int | None = None,
+        confirmed: int | None = None,
+        missed: float | None = None,
+        days: float | None = None,
+        batch: Any = None,
+        note: str | None = None,
+        **file_options: Unpack[FileKeywords],
+    ) -> results.Observation:
+        """Attach what a `run` did in deployment.
+
+        - `events`, `alerts`, `confirmed`: cases scored, alerts raised, and those that were real.
+        - `missed`: an estimate of the positives that raised none.
+        - `batch`: new predictions in place of counts, read by the `file_options`.
+        - `days`, `note`: the length of the period, and its name.
+        """
+        counts = operations.observe.StatedCounts(events, alerts, confirmed, missed)
+        options, reference = FileOptions.of(file_options), _reference(run)
+        return operations.observe.observe(
+            self._database, reference, counts, batch, options, days, note
+        )
+
+    def audit(
+        self, experiment: str | None = None, *, fail_on: Literal["error", "warning"] = "error"
+    ) -> results.Audit:
+        """Hold one experiment, or all, to every rule. A finding as severe as `fail_on` fails."""
+        return operations.audit.audit(self._database, experiment, fail_on)
+
+    def waive(self, target: Run | str, rule: str, *, reason: str) -> results.Waived:
+        """Accept the present findings of a `rule` on a `target`, a run or an experiment.
+
+        They stay visible, with the `reason`.
+        """
+        return operations.audit.waive(self._database, target, rule, reason)
+
+    def verify(self, *, head: str | None = None, recompute: bool = False) -> results.Verification:
+        """Check the chain, every typed row and every kept prediction.
+
+        - `head`: a digest noted earlier, which must still be in the chain.
+        - `recompute`: also replay thresholds and metrics from the kept predictions.
+        """
+        return operations.verify.verify(self._database, head, recompute)
+
+    def report(self, experiment: str, output: PathLike) -> results.Report:
+        """Write an experiment's report to `output`: HTML, or Markdown if the name ends in .md."""
+        return operations.report.report(self._database, experiment, output)
+
+    def export(self, file: PathLike) -> results.Exported:
+        """Write the whole log to one `file`, gzipped if its name ends in .gz."""
+        return operations.archive.export(self._database, file)
+
+    def import_log(self, file: PathLike) -> results.ImportedLog:
+        """`import`: read an exported `file` into an empty log, or into one that it continues."""
+        return operations.archive.import_log(self._database, file)
+
+    def import_table(
+        self,
+        experiment: str,
+        file: Any,
+        *,
+        map: Mapping[str, str] | None = None,
+        default: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+        skip_malformed: bool = False,
+        date_format: str | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+    ) -> results.Imported:
+        """Bring in a `file` or DataFrame of past runs, one a row, under an existing plan.
+
+        Refused rows raise nothing: see the result's `refused` and `rows`.
+
+        - `map`: from our names to theirs.
+        - `default`: values for runs that state none.
+        - `dry_run`: say what would happen, and write nothing.
+        - `skip_malformed`: list malformed runs instead of stopping.
+        - `date_format`: for dates that are ambiguous, such as %d/%m/%Y.
+        - `encoding`, `sheet`: of a text file, and of a workbook that has several.
+        """
+        job = operations.import_runs.Import(
+            self._database, experiment, map, default, dry_run, skip_malformed
+        )
+        return job.table(file, encoding, sheet, date_format)
+
+    def import_mlflow(
+        self,
+        experiment: str,
+        uri: PathLike,
+        *,
+        from_experiment: str | None = None,
+        map: Mapping[str, str] | None = None,
+        default: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+        skip_malformed: bool = False,
+    ) -> results.Imported:
+        """Bring in MLflow's runs, under an existing plan.
+
+        - `uri`: an mlruns folder, a database or a tracking server.
+        - `from_experiment`: MLflow's; by default the one of the same name, else the only one.
+        - `map`, `default`, `dry_run`, `skip_malformed`: as for `import_table`.
+        """
+        job = operations.import_runs.Import(
+            self._database, experiment, map, default, dry_run, skip_malformed
+        )
+        return job.mlflow(uri, from_experiment)
+
+    def prune(
+        self, experiment: str, *, split: Split | None = None, before: Moment | None = None
+    ) -> results.Pruned:
+        """Drop the kept predictions of an experiment's runs, except what an alias needs.
+
+        With `split` or `before`, only of the runs on that split, or recorded before that moment.
+        """
+        return operations.prune.prune(self._database, experiment, split, before)
+
+    def upgrade(self) -> results.Upgraded:
+        """`db upgrade`: bring the database to this version's schema, or create it."""
+        before, after = self._database.upgrade()
+        return results.Upgraded(database=str(self._database.location), before=before, to=after)
+
+    db_upgrade = upgrade

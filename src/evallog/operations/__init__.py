@@ -1,0 +1,34 @@
+"""One module for each use case: it checks the arguments, holds the rules, and gives the result.
+
+Each loads when it is first used, so that `list` does not wait for numpy, nor `record` for Plotly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evallog.operations import (  # noqa: F401
+        archive,
+        audit,
+        compare,
+        history,
+        import_runs,
+        observe,
+        observe_batch,
+        plan,
+        promote,
+        prune,
+        query,
+        record,
+        record_files,
+        registry,
+        report,
+        show,
+        verify,
+    )
+else:
+
+    def __getattr__(name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return import_module(f"{__name__}.{name}")

@@ -1,0 +1,60 @@
+"""`audit` and `waive`."""
+
+from collections import Counter
+
+from evallog import values
+from evallog.audit.context import AuditContext
+from evallog.audit.rules import RULES, audit_run, experiment_findings
+from evallog.errors import InputError
+from evallog.events import Waiver
+from evallog.messages import inform
+from evallog.results import Audit, Run, Waived
+from evallog.store.database import Database
+from evallog.store.experiment import Experiment
+from evallog.terms import SEVERITIES
+from evallog.wording import listed, quoted
+
+
+def audit(database: Database, experiment: str | None, fail_on: str) -> Audit:
+    least = SEVERITIES.index(values.choice(fail_on, "--fail-on", SEVERITIES[:2]))
+    with database.read() as reader:
+        names = reader.experiments() if experiment is None else [values.experiment(experiment)]
+        contexts = (AuditContext(Experiment(reader, name)) for name in names)
+        findings = [each for context in contexts for each in experiment_findings(context)]
+    tally = Counter(each["severity"] for each in findings if not each["waived"])
+    return Audit(
+        findings=findings,
+        ok=not any(tally[severity] for severity in SEVERITIES[: least + 1]),
+        counts={
+            **{each: tally[each] for each in SEVERITIES},
+            "waived": len(findings) - tally.total(),
+        },
+    )
+
+
+def waive(database: Database, target: Run | str, rule: str, reason: str) -> Waived:
+    rule, reason = values.choice(rule, "The rule", list(RULES)), values.filled(reason, "--reason")
+    name = target.id if isinstance(target, Run) else values.filled(target, "The run")
+    with database.write() as writer:
+        run = writer.find_run(name) if isinstance(target, Run) or not writer.plans(name) else None
+        experiment, run_id = (run.experiment, run.id) if run else (name, None)
+        context = AuditContext(Experiment(writer, experiment))
+        findings = audit_run(context, run).findings() if run else experiment_findings(context)
+        ours = [each for each in findings if each["rule"] == rule]
+        if not ours:
+            subject = f"run {run_id}" if run else quoted(name)
+            present = listed(dict.fromkeys(each["rule"] for each in findings)) or "none"
+            raise InputError(
+                f"There is no {rule} finding to waive for {subject}; it has {present}. A finding "
+                "about the plan or the ranking is waived on the experiment."
+            )
+        if all(each["waived"] for each in ours):
+            inform("That is already waived; nothing changed.")
+        else:
+            details = [each["detail"] for each in ours]
+            writer.append(
+                Waiver(
+                    experiment=experiment, run_id=run_id, rule=rule, reason=reason, findings=details
+                )
+            )
+    return Waived(experiment=experiment, run=run_id, rule=rule, reason=reason, findings=len(ours))

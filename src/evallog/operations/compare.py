@@ -1,0 +1,74 @@
+"""`compare`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from evallog import limits, values
+from evallog.audit.gate import doubts_about
+from evallog.comparison.candidates import Selection as Selection
+from evallog.comparison.candidates import select
+from evallog.comparison.ranking import Ranking
+from evallog.errors import InputError
+from evallog.events import RunRecord, SavedComparison
+from evallog.messages import inform
+from evallog.metrics.draws import DEFAULT_DRAWS
+from evallog.results import Comparison, Run
+from evallog.store.database import Database
+from evallog.store.experiment import Experiment
+from evallog.store.prediction_files import Loader
+from evallog.terms import SPLITS
+from evallog.values import optional
+
+
+def compare(
+    database: Database,
+    name: str,
+    candidates: Iterable[Run | str],
+    asked: Selection,
+    as_of: values.Moment | None,
+    draws: int | None,
+    save: str | None,
+) -> Comparison:
+    name, note = values.experiment(name), optional(values.filled, save, "--save")
+    draws = optional(values.whole, draws, "--draws", 100, limits.DRAWS) or DEFAULT_DRAWS
+    asked = Selection(
+        split=optional(values.choice, asked.split, "--split", SPLITS),
+        test_set=optional(values.name, asked.test_set, "--test-set"),
+        plan_version=optional(values.whole, asked.plan_version, "--plan-version"),
+    )
+    with database.read() as reader:
+        experiment = Experiment(reader, name, reader.last_entry_at(as_of))
+        models, runs = _models_and_runs(experiment, candidates)
+        chosen = select(experiment, replace(asked, models=models, runs=runs))
+        ranking = Ranking(chosen, Loader(reader), draws)
+        result = ranking.to_dict()
+        # The audit knows the log only as it is now.
+        if ranking.leader and as_of is None:
+            result["notes"] += doubts_about(experiment, ranking.leader)
+    if note is not None:
+        winner, verdict = result["winner"], result["verdict"]
+        with database.write() as writer:
+            writer.append(
+                SavedComparison(
+                    experiment=name, note=note, comparison=result, winner=winner, verdict=verdict
+                )
+            )
+        inform("Saved the comparison; `evallog history` shows it.")
+    return Comparison(**result)
+
+
+def _models_and_runs(
+    experiment: Experiment, given: Iterable[Run | str]
+) -> tuple[list[str], list[RunRecord]]:
+    models, names, runs = {run.model for run in experiment.runs}, [], []
+    for each in given:
+        name = each.id if isinstance(each, Run) else values.filled(each, "The run")
+        if name not in models or isinstance(each, Run):
+            try:
+                runs.append(experiment.reader.find_run(name))
+                continue
+            except InputError as error:
+                if error.code != "not-found" or ("@" in name and " " not in name):
+                    raise
+        names.append(name)
+    return names, runs

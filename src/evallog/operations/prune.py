@@ -1,0 +1,44 @@
+"""`prune`: a file goes once every run that uses it, anywhere, is pruned and serves no alias."""
+
+from evallog import values
+from evallog.events import Prune
+from evallog.results import Pruned
+from evallog.store.database import Database
+from evallog.store.experiment import Experiment
+from evallog.store.reader import Reader
+from evallog.terms import SPLITS
+
+
+def prune(database: Database, name: str, split: str | None, before: values.Moment | None) -> Pruned:
+    split = values.optional(values.choice, split, "--split", SPLITS)
+    name, cutoff = values.experiment(name), values.optional(values.moment, before, "--before")
+    with database.write() as writer:
+        asked = [
+            run
+            for run in Experiment(writer, name).runs
+            if run.kept and split in (None, run.split) and (not cutoff or run.at < cutoff)
+        ]
+        released, serving = writer.pruned_runs(), _serving(writer)
+        free = [run for run in asked if run.id not in serving]
+        chosen = [run.id for run in free if run.id not in released]
+        released = (released | set(chosen)) - serving
+        still_used = {digest for run_id, digest in writer.uses() if run_id not in released}
+        # Runs pruned earlier count too: an alias that has moved on may have held their files back.
+        ours = {digest for run in free for digest in run.kept}
+        digests, sizes = sorted(ours & writer.needed_digests() - still_used), writer.kept_sizes()
+        freed = sum(sizes.get(digest, 0) for digest in digests)
+        if chosen or digests:
+            writer.append(Prune(experiment=name, runs=chosen, digests=digests, bytes=freed))
+    database.give_back_space()
+    held = len(asked) - len(free)
+    return Pruned(experiment=name, runs=chosen, digests=digests, bytes=freed, kept_for_aliases=held)
+
+
+def _serving(reader: Reader) -> set[str]:
+    """The holders of aliases with their other seeds, since a challenger is compared with all."""
+    serving: set[str] = set()
+    for alias in reader.aliases():
+        runs = reader.runs_of_model(alias["experiment"], alias["model"])
+        held = {(run.candidate, run.data.fingerprint) for run in runs if run.id == alias["run"]}
+        serving |= {run.id for run in runs if (run.candidate, run.data.fingerprint) in held}
+    return serving

@@ -1,0 +1,106 @@
+"""The part of `record` that needs Arrow: reading predictions, and packing them to be kept."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from evallog import progress
+from evallog.datasets import fingerprints
+from evallog.datasets.identity import same_rows
+from evallog.datasets.predictions import Predictions
+from evallog.errors import InputError
+from evallog.evaluation import refusals
+from evallog.evaluation.evaluate import evaluate
+from evallog.evaluation.requests import Files, RunInfo
+from evallog.evaluation.runs import Draft, run_record
+from evallog.evaluation.threshold_rules import BorrowedThreshold, Splits, rule_for
+from evallog.events import DataSet, PlanVersion, RunRecord
+from evallog.inputs.formats import is_path
+from evallog.inputs.outputs import Purpose
+from evallog.inputs.splits import read_splits
+from evallog.store.database import Database, NoLogYet
+from evallog.store.prediction_files import Loader as Loader
+from evallog.store.prediction_files import pack
+
+
+def read(
+    database: Database, info: RunInfo, files: Files, borrowed: BorrowedThreshold | None
+) -> Callable[[PlanVersion], Draft]:
+    """Reads the files once. The run can then be worked out again, if the plan moves meanwhile."""
+    as_read, notes = read_splits(files.by_role, files.options, _purpose(info, files, borrowed))
+    if len({each.predicted is None for each in as_read.values()}) > 1:
+        raise InputError(
+            "One split has scores and the other only predicted classes. Give both the same "
+            "columns, or name them with --score-col or --prediction-col."
+        )
+    on_record = cache(lambda: _sets_on_record(database))
+    kept = {
+        s: fingerprints.as_on_record(rows, info.test_set, on_record) for s, rows in as_read.items()
+    }
+    # Ids are compared in one spelling: as they were read, or as the lender's are on record.
+    rows, same = kept if borrowed else as_read, _same_source(files.validation, files.test)
+
+    def draft(plan: PlanVersion) -> Draft:
+        splits = Splits(rows.get("validation"), rows.get("test"), same)
+        evaluation = evaluate(splits, borrowed or rule_for(info, splits), plan.terms)
+        del splits
+        run = run_record(info, plan, replace(evaluation, notes=notes + evaluation.notes))
+        packed: dict[str, bytes] = {}
+        names = {str(run.split): info.test_set}
+        sets = {split: _keep(each, names.get(split), packed) for split, each in kept.items()}
+        run = replace(run, validation=sets.get("validation"), test=sets.get("test"))
+        return Draft(
+            _with_lent_set(run, borrowed) if borrowed else run, packed, evaluation.point.doubt
+        )
+
+    return draft
+
+
+def _purpose(info: RunInfo, files: Files, borrowed: BorrowedThreshold | None) -> Purpose:
+    if borrowed:
+        lender = borrowed.run
+        named = lender.binary and lender.basis not in ("counts", "rates")
+        return Purpose(lender.threshold is not None, positive=lender.classes[1] if named else None)
+    choosing = files.by_role.keys() != {"test"} and info.source in (None, "validation")
+    return Purpose(choosing or info.threshold is not None, choosing and info.threshold is None)
+
+
+def _sets_on_record(database: Database) -> list[DataSet]:
+    with suppress(NoLogYet), database.read() as reader:
+        return reader.data_sets()
+    return []
+
+
+def _same_source(validation: Any, test: Any) -> bool:
+    if is_path(validation) and is_path(test):
+        paths = [os.path.expanduser(each) for each in (validation, test)]
+        return all(map(os.path.isfile, paths)) and os.path.samefile(*paths)
+    if isinstance(validation, tuple) and isinstance(test, tuple):
+        return all(ours is theirs for ours, theirs in zip(validation, test, strict=False))
+    # Where one table holds both splits, neither is given.
+    return validation is not None and validation is test
+
+
+def _keep(rows: Predictions, name: str | None, packed: dict[str, bytes]) -> DataSet:
+    progress.report("Keeping the predictions")
+    shared, own = pack(rows)
+    packed |= {each.digest: each.encode() for each in (shared, own)}
+    return fingerprints.describe(rows, name, shared.digest, own.digest)
+
+
+def _with_lent_set(run: RunRecord, borrowed: BorrowedThreshold) -> RunRecord:
+    lender, lent = borrowed.run, borrowed.run.validation
+    if lent is None or lent.scores is None or borrowed.validation is not None:
+        return replace(run, validation=lent)
+    if same_rows(run.data, lent):
+        raise refusals.splits_overlap(
+            f"Most test rows are among the validation rows of run {lender.id}."
+        )
+    note = (
+        f"The validation rows of run {lender.id} were pruned, so only a large overlap with test "
+        "could have been seen."
+    )
+    return replace(run, validation=replace(lent, rows=None, outputs=None), notes=[*run.notes, note])

@@ -1,0 +1,61 @@
+"""`retract`, `demote` and `aliases`."""
+
+from evallog import values
+from evallog.errors import InputError
+from evallog.events import Demotion, Promotion, Retraction, RunRecord
+from evallog.messages import inform
+from evallog.results import AliasChange
+from evallog.results.shapes import AliasRow
+from evallog.store.database import Database
+from evallog.store.experiment import Experiment
+from evallog.terms import Terms
+from evallog.wording import listed
+
+
+def retract(database: Database, reference: str, reason: str) -> tuple[RunRecord, Terms]:
+    reason = values.filled(reason, "--reason")
+    with database.write() as writer:
+        run = writer.find_run(reference)
+        experiment = Experiment(writer, run.experiment)
+        held = [f"{run.experiment}@{a['alias']}" for a in experiment.aliases if a["run"] == run.id]
+        if held:
+            raise InputError(
+                f"Run {run.id} holds {listed(held)}. First promote another run, or clear it with "
+                f"`evallog demote {held[0]} --reason WHY`.",
+                "holds-alias",
+            )
+        if run.id in experiment.retractions:
+            inform(f"Run {run.id} is already retracted; nothing changed.")
+        else:
+            writer.append(Retraction(experiment=run.experiment, run_id=run.id, reason=reason))
+    return run, experiment.terms_of(run)
+
+
+def demote(database: Database, name: str, reason: str) -> AliasChange:
+    name, reason = values.filled(name, "The alias"), values.filled(reason, "--reason")
+    experiment, at, alias = name.rpartition("@")
+    if not at:
+        raise InputError(f"Name the alias as EXPERIMENT@ALIAS, such as {name}@champion.")
+    with database.write() as writer:
+        held = writer.holder(name)
+        event = Demotion(experiment=experiment, alias=alias, previous_run_id=held, reason=reason)
+        return alias_change(writer.append(event))
+
+
+def alias_change(event: Promotion | Demotion) -> AliasChange:
+    return AliasChange(
+        experiment=event.experiment,
+        alias=event.alias,
+        reason=event.reason,
+        at=event.at,
+        by=event.by,
+        run=event.run_id,
+        previous=event.previous_run_id,
+    )
+
+
+def aliases(database: Database, experiment: str | None) -> list[AliasRow]:
+    with database.read() as reader:
+        if experiment is None:
+            return reader.aliases()
+        return Experiment(reader, values.experiment(experiment)).aliases

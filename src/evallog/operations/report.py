@@ -1,0 +1,32 @@
+"""`report`."""
+
+from evallog import values
+from evallog.report.page.as_html import page_html
+from evallog.report.page.as_markdown import page_markdown
+from evallog.report.page.data import ReportData
+from evallog.report.page.outline import outline
+from evallog.results import Report
+from evallog.store.database import Database
+from evallog.store.experiment import Experiment
+from evallog.transfer.output import output_path, replacing
+
+
+def report(database: Database, name: str, output: values.PathLike) -> Report:
+    name = values.experiment(name)
+    path = output_path(output, database, "a report is .html or .md. A browser prints it to PDF.")
+    with database.read() as reader:
+        data = ReportData(Experiment(reader, name))
+        page = outline(data)
+    as_markdown = path.suffix.lower() in (".md", ".markdown")
+    content = (page_markdown(page) if as_markdown else page_html(page)).encode()
+    with replacing(path) as file:
+        file.write(content)
+    return Report(
+        experiment=name,
+        file=str(path),
+        format="markdown" if as_markdown else "html",
+        bytes=len(content),
+        verdict=page.verdict,
+        sections=[section.name for section in page.sections],
+        head=data.head.digest,
+    )

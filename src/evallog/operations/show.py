@@ -1,0 +1,80 @@
+"""`show`, and the parts of any `Run` that are worked out only when they are read."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+from evallog.audit.context import AuditContext
+from evallog.audit.rules import RunAudit, audit_run, signed
+from evallog.comparison.details import run_details
+from evallog.errors import DatabaseError
+from evallog.events import RunRecord
+from evallog.results.shapes import Signed
+from evallog.store.database import Database
+from evallog.store.experiment import Experiment
+from evallog.terms import Terms
+
+
+def find(database: Database, reference: str) -> tuple[RunRecord, Terms, bool]:
+    """The run, its terms, and whether it is retracted."""
+    with database.read() as reader:
+        run = reader.find_run(reference)
+        experiment = Experiment(reader, run.experiment)
+        return run, experiment.terms_of(run), run.id in experiment.retractions
+
+
+class _FromLog(NamedTuple):
+    aliases: list[str]
+    retraction: Signed | None
+    audit: RunAudit
+
+
+class LazyRun:
+    """It reads the log once: when asked, when the log is closed, or when it is pickled.
+
+    Intervals need no log, so they wait until someone reads them.
+    """
+
+    def __init__(self, database: Database, run: RunRecord, terms: Terms, retracted: bool) -> None:
+        self.run, self._terms, self._retracted = run, terms, retracted
+        self._source: Database | _FromLog = database
+
+    def values_with(self, key: str) -> Mapping[str, Any]:
+        if key not in ("aliases", "retraction", "findings"):
+            return run_details(self.run, self._terms)
+        aliases, retraction, audit = self._from_log()
+        values = {"aliases": aliases, "retraction": retraction}
+        return values | {"findings": audit.findings()} if key == "findings" else values
+
+    def _from_log(self) -> _FromLog:
+        if isinstance(source := self._source, _FromLog):
+            return source
+        with source.read() as reader:
+            return self.read(AuditContext(Experiment(reader, self.run.experiment)))
+
+    def read(self, context: AuditContext) -> _FromLog:
+        experiment, run = context.experiment, self.run
+        retraction = experiment.retractions.get(run.id) if self._retracted else None
+        aliases = [each["alias"] for each in experiment.aliases if each["run"] == run.id]
+        self._source = _FromLog(
+            aliases, signed(retraction) if retraction else None, audit_run(context, run)
+        )
+        return self._source
+
+    @property
+    def needs_log(self) -> bool:
+        return isinstance(self._source, Database)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._from_log()
+        return vars(self)
+
+
+def detach(database: Database, runs: Iterable[LazyRun]) -> None:
+    """Lets runs outlive the log. If it is gone already, they say so when they are asked."""
+    if waiting := [each for each in runs if each.needs_log]:
+        with suppress(DatabaseError), database.read() as reader:
+            context = cache(lambda name: AuditContext(Experiment(reader, name)))
+            for each in waiting:
+                each.read(context(each.run.experiment))

@@ -1,0 +1,88 @@
+"""`verify`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from evallog import values
+from evallog.codec import Entry
+from evallog.errors import DatabaseError, InputError
+from evallog.events import PlanVersion, RunRecord
+from evallog.results import Verification
+from evallog.results.shapes import Problem
+from evallog.store.database import Database
+from evallog.store.integrity import Walk, problem, unguarded_tables
+from evallog.store.reader import Reader
+from evallog.store.writer import GENESIS
+from evallog.wording import counted, listed, quoted
+
+_MOST_PROBLEMS = 1_000
+
+
+def verify(database: Database, head: str | None, recompute: bool) -> Verification:
+    recompute = values.boolean(recompute, "--recompute")
+    wanted = "" if head is None else str(head).strip().lower()
+    if head is not None and not re.fullmatch("[0-9a-f]{12,64}", wanted):
+        raise InputError(f"--head {quoted(head)} is not a digest: give 12 to 64 hex digits of one.")
+    problems: list[Problem] = []
+    count, found_head = 0, GENESIS.startswith(wanted)
+    with database.read() as reader:
+        walk, replayer = Walk(reader), _Replayer(reader) if recompute else None
+        for entries, wrong in walk.pages():
+            found_head = found_head or any(each.digest.startswith(wanted) for each in entries)
+            if replayer:
+                wrong += [found for entry in entries for found in replayer.check(entry)]
+            count += len(wrong)
+            problems += wrong[: _MOST_PROBLEMS - len(problems)]
+        unguarded = unguarded_tables(reader)
+    if not found_head:
+        message = (
+            f"The digest {wanted} is not in the chain: the log was rewritten or shortened, or is "
+            "another log."
+        )
+        problems.append(problem("entries", "removed", message, field="digest"))
+        count += 1
+    notes = [f"The append-only triggers are gone from {listed(unguarded)}."] * bool(unguarded)
+    return Verification(
+        ok=not count,
+        entries=walk.entries,
+        head=walk.head,
+        problems=problems,
+        problem_count=count,
+        notes=[*notes, replayer.note()] if replayer else notes,
+    )
+
+
+class _Replayer:
+    def __init__(self, reader: Reader) -> None:
+        # A plain `verify` of counts needs neither numpy nor Arrow.
+        from evallog.evaluation.replay import replay
+        from evallog.store.prediction_files import Loader
+
+        self._reader, self._replay, self._load = reader, replay, Loader(reader)
+        self._plans: dict[tuple[str, int], PlanVersion] = {}
+        self._from_rows: Counter[bool] = Counter()
+
+    def check(self, entry: Entry) -> Iterator[Problem]:
+        run = entry.event
+        if isinstance(run, PlanVersion):
+            self._plans[run.experiment, run.version] = run
+        if not isinstance(run, RunRecord):
+            return
+        try:
+            plan = self._plans[run.experiment, run.plan_version]
+            differences = list(self._replay(run, plan, self._load))
+        except (DatabaseError, KeyError):
+            # The walk reports damaged predictions and lost plans itself.
+            return
+        self._from_rows[bool(run.kept) and all(map(self._reader.is_kept, run.kept))] += 1
+        for name, recorded, again in differences:
+            message = f"runs.{name} of run {run.id} is {quoted(recorded)}, but recomputes to "
+            message += f"{quoted(again)}."
+            yield problem("runs", "changed", message, entry.number, run.id, name)
+
+    def note(self) -> str:
+        return (
+            f"Recomputed {counted(self._from_rows[True], 'run')} from kept predictions, and "
+            f"{self._from_rows[False]:,} from their counts alone."
+        )

@@ -1,1 +1,0 @@
-"""The order of work: the plan, the choice of a threshold, and what is refused."""

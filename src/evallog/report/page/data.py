@@ -1,0 +1,108 @@
+"""Everything that a report says, read from one view of the log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from evallog.audit.context import AuditContext
+from evallog.audit.rules import experiment_findings
+from evallog.codec import Entry
+from evallog.comparison.candidates import Candidate, CandidateSet, leader
+from evallog.comparison.details import class_rows
+from evallog.comparison.ranking import Ranking
+from evallog.events import RunRecord
+from evallog.metrics.intervals import Uncertainty
+from evallog.report.page.drawing import LOOKS, OTHERS
+from evallog.report.page.parts import Look
+from evallog.results import Comparison
+from evallog.results.shapes import ClassRow
+from evallog.store.experiment import Experiment
+from evallog.store.prediction_files import Loader
+from evallog.terms import Terms
+from evallog.wording import metric_name
+
+
+@dataclass(frozen=True, eq=False)
+class Featured:
+    """A candidate that has a look of its own, and the run that stands for it."""
+
+    candidate: Candidate
+    look: Look
+    run: RunRecord
+
+    @property
+    def name(self) -> str:
+        return self.candidate.name
+
+    @property
+    def run_name(self) -> str:
+        seed = "" if self.run.seed is None else f"seed {self.run.seed}, "
+        return f"{seed}run {self.run.id}"
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        return Uncertainty(self.run.measurement, len(self.run.classes))
+
+    @cached_property
+    def classes(self) -> dict[str, ClassRow]:
+        return class_rows(self.run, self.uncertainty)
+
+
+class Leaderboard:
+    """What `compare` says by default, with the few candidates that charts can tell apart."""
+
+    def __init__(self, ranked: CandidateSet, load: Loader, alias_holders: set[str]) -> None:
+        self.ranked, self.load, self._alias_holders = ranked, load, alias_holders
+        self.terms: Terms = ranked.plan.terms
+        self.metric = metric_name(self.terms.metric, self.terms.beta)
+        self.comparison = Comparison(**Ranking(ranked, load).to_dict())
+        self.first = leader(ranked.candidates) or ranked.candidates[0]
+        self.rows = dict(zip(ranked.candidates, self.comparison.models, strict=True))
+        self.places = {each: place for place, each in enumerate(ranked.candidates, 1)}
+        chosen = self.foremost(len(LOOKS))
+        chosen.sort(key=lambda each: each is not self.first)
+        self.featured = [
+            Featured(each, look, self._typical_run(each))
+            for each, look in zip(chosen, LOOKS, strict=False)
+        ]
+
+    def foremost(self, most: int) -> list[Candidate]:
+        """The best so many, in order, with room kept for the leader and for holders of an alias."""
+
+        def claim(candidate: Candidate) -> tuple[bool, bool]:
+            holds = any(run.id in self._alias_holders for run in candidate.runs)
+            return candidate is not self.first, not holds
+
+        return sorted(sorted(self.ranked.candidates, key=claim)[:most], key=self.places.__getitem__)
+
+    def _typical_run(self, candidate: Candidate) -> RunRecord:
+        """The run with an alias, else the median seed. The best seed would flatter."""
+        ordered = sorted(candidate.runs, key=lambda run: run.metrics[self.terms.metric] or 0)
+        held = [run for run in ordered if run.id in self._alias_holders]
+        return held[0] if held else ordered[(len(ordered) - 1) // 2]
+
+    def look_of(self, candidate: Candidate) -> Look:
+        return next((each.look for each in self.featured if each.candidate is candidate), OTHERS)
+
+    def only_some(self, shown: Sequence[object]) -> str:
+        """A sentence, with a leading space, where some candidates are not shown; or nothing."""
+        total = len(self.ranked.candidates)
+        return f" Shown: {len(shown)} of {total:,} candidates." if len(shown) < total else ""
+
+    def titled(self, title: str, shown: Sequence[object]) -> str:
+        """A table's title, which says so if the table holds only some of the candidates."""
+        total = len(self.ranked.candidates)
+        return f"{title}: {len(shown)} of {total:,} candidates" if len(shown) < total else title
+
+
+class ReportData:
+    def __init__(self, experiment: Experiment) -> None:
+        context, reader = AuditContext(experiment), experiment.reader
+        self.experiment = experiment
+        self.board = context.ranked and Leaderboard(
+            context.ranked, Loader(reader), experiment.alias_holders
+        )
+        self.findings = experiment_findings(context)
+        head = reader.head()
+        assert head is not None
+        self.head: Entry = head

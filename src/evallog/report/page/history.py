@@ -1,0 +1,50 @@
+"""The end of the page: the history, and the digest that ties the page to the log."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from evallog import __version__
+from evallog.comparison.history import story
+from evallog.report.blocks import Text
+from evallog.report.page.data import ReportData
+from evallog.report.page.drawing import clipped
+from evallog.report.page.parts import Code, Event, Part, Timeline
+from evallog.report.views import when
+from evallog.results.shapes import HistoryRow
+from evallog.wording import counted, listed
+
+_MOST_EVENTS = 100
+_ROUTINE = ("run", "leader", "observation")
+
+
+def history(report: ReportData) -> Iterator[Part]:
+    experiment = report.experiment
+    events = list(_condensed(story(experiment, experiment.reader.other_events(experiment.name))))
+    # Where there are too many, decisions stay and the oldest of the routine goes.
+    by_weight = sorted(range(len(events)), key=lambda at: (events[at].kind in _ROUTINE, -at))
+    yield Timeline([events[at] for at in sorted(by_weight[:_MOST_EVENTS])])
+    if len(events) > _MOST_EVENTS:
+        hidden = counted(len(events) - _MOST_EVENTS, "older event")
+        yield Text(f"Not shown: {hidden}. The command evallog history lists every one.", "quiet")
+
+
+def _condensed(items: Sequence[HistoryRow]) -> Iterator[Event]:
+    """Runs that one person recorded in a row, on one day, become one event."""
+    for (kind, by, _), found in groupby(items, lambda i: (i["kind"], i["by"], i["at"][:10])):
+        alike = list(found)
+        if kind == "run" and len(alike) > 1:
+            models = listed(dict.fromkeys(str(item["model"]) for item in alike), 6)
+            yield Event(when(alike[-1]["at"]), by, kind, f"{len(alike):,} runs of {models}.")
+        else:
+            yield from (Event(when(i["at"]), by, kind, clipped(i["summary"], 1000)) for i in alike)
+
+
+def digest(report: ReportData) -> Iterator[Part]:
+    head = report.head
+    yield Text(
+        f"evallog {__version__} made this report from a log of "
+        f"{counted(head.number, 'entry', 'entries')}, the last written at "
+        f"{when(head.event.at)}. This command, which holds the log's head digest, checks that "
+        "none of them has changed since:"
+    )
+    yield Code(f"evallog verify --head {head.digest}")

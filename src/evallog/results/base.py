@@ -1,0 +1,62 @@
+"""What all results share."""
+
+import copy
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, dataclass_transform
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from evallog.report.blocks import Block
+
+
+# Not a real dataclass: making a dozen would slow every command's start.
+@dataclass_transform(kw_only_default=True)
+class Result:
+    """The outcome of one call. `to_dict()` is what the command prints with --json."""
+
+    def __init__(self, **values: Any) -> None:
+        vars(self).update(values)
+
+    @classmethod
+    def _keys(cls) -> list[str]:
+        return [
+            key for each in reversed(cls.__mro__) for key in vars(each).get("__annotations__", ())
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return copy.deepcopy({key: getattr(self, key) for key in self._keys()})
+
+    def _flat_row(self) -> dict[str, Any]:
+        return self.to_dict()
+
+    def to_markdown(self) -> str:
+        return str(_present().markdown(self.blocks()))
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The result's main table."""
+        import pandas as pd
+
+        return pd.DataFrame(self.table())
+
+    def blocks(self, *, notes: bool = True) -> Iterable["Block"]:
+        return list(_present().blocks(self, notes=notes))
+
+    def table(self) -> list[dict[str, Any]]:
+        return list(_present().table(self))
+
+    def __dir__(self) -> Iterable[str]:
+        return {*super().__dir__(), *self._keys()}
+
+    def __repr__(self) -> str:
+        return f"<evallog.{type(self).__name__}: {_present().sentence(self)}>"
+
+    def _repr_html_(self) -> str:
+        return str(_present().html(self))
+
+
+def _present() -> Any:
+    """The one import that points up: a result shows itself, and the report knows how."""
+    from evallog.report import present
+
+    return present

@@ -1,0 +1,305 @@
+"""The dicts inside results, with every key declared. None stands for an undefined value."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from evallog.terms import Evidence, Metric, PlanMetric, Severity, Split
+
+Metrics = dict[Metric, float | None]
+# The low and the high end of a 95% interval.
+Interval = list[float]
+# tp, fp, fn and tn; with many classes, true class to predicted class to count.
+Confusion = dict[str, Any]
+Kind = Literal[
+    "plan", "run", "refusal", "retraction", "comparison", "promotion", "demotion", "observation",
+    "waiver", "prune", "leader",
+]  # fmt: skip
+
+
+class PlanRow(TypedDict):
+    experiment: str
+    version: int
+    beta: float
+    metric: PlanMetric
+    min_recall: float | None
+    recall_confidence: float | None
+    min_precision: float | None
+    max_alerts_per_day: float | None
+    events_per_day: float | None
+    deploy_prevalence: float | None
+    cost_fn: float | None
+    cost_fp: float | None
+    require_verified: bool
+    rationale: str
+    amendment: str | None
+    recorded_at: str
+    recorded_by: str
+
+
+class RunRow(TypedDict):
+    id: str
+    experiment: str
+    model: str
+    seed: int | None
+    split: Split
+    plan_version: int
+    beta: float
+    beta_rationale: str
+    test_set: str | None
+    validation_set: str | None
+    threshold: float | None
+    threshold_source: str
+    evidence: Evidence
+    threshold_from: str | None
+    rows: float
+    support: float
+    prevalence: float
+    alerts: float | None
+    confusion: Confusion | None
+    metrics: Metrics
+    floors_met: bool
+    retracted: bool
+    params: dict[str, Any]
+    tags: dict[str, Any]
+    recorded_at: str
+    recorded_by: str
+    note: str | None
+    test_set_name: str | None
+    positive_class: str | None
+    minority_class: str | None
+    dropped_rows: int
+    originally_at: str | None
+    git_commit: str | None
+    entry: int
+
+
+class ClassRow(TypedDict):
+    support: float | None
+    recall: float | None
+    precision: float | None
+    recall_interval: Interval | None
+
+
+class GroupRow(TypedDict):
+    rows: float
+    support: float
+    prevalence: float | None
+    alerts: float | None
+    confusion: Confusion
+    metrics: Metrics
+    intervals: dict[Metric, Interval | None]
+
+
+class Deployment(TypedDict):
+    prevalence: float | None
+    precision: float | None
+    alerts_per_day: float | None
+    missed_per_day: float | None
+    cost_per_day: float | None
+
+
+class FeasibleRange(TypedDict):
+    low: float
+    high: float
+    unbroken: bool
+
+
+class ThresholdChoice(TypedDict):
+    """What validation gave."""
+
+    rows: int
+    support: float
+    value: float | None
+    precision: float | None
+    recall: float | None
+    floors_feasible: bool
+    hard_scores: bool
+    recall_required: float | None
+    feasible_range: FeasibleRange | None
+    # In unweighted rows. Runs from the first release lack it.
+    smaller_class: NotRequired[int]
+    # What evallog would have chosen, where another threshold was declared.
+    declined: NotRequired[float]
+    weighted: NotRequired[bool]
+
+
+class Git(TypedDict):
+    commit: str | None
+    branch: str | None
+    dirty: bool | None
+
+
+class Origin(TypedDict):
+    """Where an imported run came from: the tool or file, and its id, date and user there."""
+
+    source: str
+    id: str | None
+    at: str | None
+    by: str | None
+    key: NotRequired[str]
+    identity: NotRequired[str]
+
+
+class Signed(TypedDict):
+    by: str
+    at: str
+    reason: str
+
+
+class Finding(TypedDict):
+    rule: str
+    severity: Severity
+    run: str | None
+    message: str
+    waived: bool
+    experiment: str
+    model: str | None
+    detail: str
+    advice: str
+    waiver: Signed | None
+
+
+class ModelRow(TypedDict):
+    candidate: str
+    model: str
+    params: dict[str, Any]
+    runs: list[str]
+    seeds: list[int | None]
+    value: float | None
+    interval: Interval | None
+    p_best: float | None
+    seed_values: list[float | None]
+    seed_sd: float | None
+    by_beta: dict[str, float | None]
+    floors_met: bool
+    missed_floors: list[str]
+    evidence: Evidence
+    precision: float | None
+    recall: float | None
+    accuracy: float | None
+    balanced_accuracy: float | None
+    expected_cost: float | None
+    alerts: float | None
+    deployment: Deployment | None
+
+
+class Pair(TypedDict):
+    a: str
+    b: str
+    difference: float | None
+    interval: Interval | None
+    paired: bool
+    crossover_beta: float | None
+    params: dict[str, list[Any]]
+
+
+class Reversal(TypedDict):
+    a: str
+    b: str
+    column: str
+    value: str
+    a_value: float
+    b_value: float
+    clear: bool
+
+
+class Collapse(TypedDict):
+    candidate: str
+    column: str
+    value: str
+    metric: str
+    # The class, in a run that has more than two.
+    label: str | None
+    rate: float
+    elsewhere: float
+    # The positives, or the alerts, that the group's rate rests on.
+    cases: float
+
+
+class LeftOut(TypedDict):
+    reason: str
+    runs: int
+    models: list[str]
+    see: str
+
+
+class SavedRanking(TypedDict):
+    """A `Comparison` as the log keeps it."""
+
+    experiment: str
+    metric: PlanMetric
+    beta: float
+    plan_version: int
+    split: Split
+    test_set: str
+    test_set_name: str | None
+    rows: float
+    support: float
+    minority_class: str | None
+    weighted: bool
+    prevalence: float
+    floors: dict[str, float]
+    paired: bool
+    winner: str | None
+    leader: str | None
+    verdict: str
+    cause: str | None
+    models: list[ModelRow]
+    pairs: list[Pair]
+    reversals: list[Reversal]
+    collapses: list[Collapse]
+    left_out: list[LeftOut]
+    notes: list[str]
+
+
+class HistoryRow(TypedDict):
+    kind: Kind
+    at: str
+    by: str
+    summary: str
+    reason: str | None
+    model: str | None
+    run: str | None
+    entry: int
+    comparison: NotRequired[SavedRanking | None]
+
+
+HISTORY_COLUMNS = tuple(HistoryRow.__annotations__)[:-1]
+
+
+class AliasRow(TypedDict):
+    experiment: str
+    alias: str
+    run: str
+    model: str
+    threshold: float | None
+    reason: str
+    at: str
+    by: str
+
+
+ALIAS_COLUMNS = tuple(AliasRow.__annotations__)
+Rate = Literal[
+    "prevalence", "alert_rate", "precision", "recall", "accuracy", "fbeta", "alerts",
+    "alerts_per_day",
+]  # fmt: skip
+Cause = Literal["class_ratio", "recall", "false_alarms", "total"]
+Change = Literal["changed", "removed", "added"]
+ClassLost = TypedDict("ClassLost", {"class": str, "expected": float, "observed": float})
+
+
+class Problem(TypedDict):
+    table: str
+    change: Change
+    message: str
+    entry: int | None
+    run: str | None
+    field: str | None
+
+
+class ImportedRow(TypedDict):
+    place: str
+    outcome: Literal["added", "present", "refused", "skipped"]
+    model: str | None
+    run: str | None
+    code: str | None
+    reason: str | None

@@ -1,0 +1,73 @@
+"""One view of an experiment, which the audit, comparisons, the gate and the report share."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any, TypeVar
+
+from evallog.datasets.identity import RankedSets
+from evallog.errors import InputError
+from evallog.events import Event, PlanVersion, Retraction, RunRecord
+from evallog.results.shapes import AliasRow
+from evallog.store.reader import Reader
+from evallog.terms import Terms
+from evallog.wording import quoted
+
+E = TypeVar("E", bound=Event)
+
+
+class Experiment:
+    """As it stood after the entry `until`, or now. Each part is read when it is first used."""
+
+    def __init__(self, reader: Reader, name: str, until: int | None = None) -> None:
+        self.reader, self.name = reader, name
+        self._last = float("inf") if until is None else until
+        self._events: dict[type, list[Any]] = {}
+        self.plans = self._by_then(reader.require_plans(name))
+        if not self.plans:
+            raise InputError(f"{quoted(name)} did not exist yet at that time (--as-of).")
+
+    def _by_then(self, events: list[E]) -> list[E]:
+        return [each for each in events if each.entry <= self._last]
+
+    def events(self, kind: type[E]) -> list[E]:
+        """Oldest first."""
+        if kind not in self._events:
+            self._events[kind] = self._by_then(self.reader.events(self.name, kind))
+        return self._events[kind]
+
+    @property
+    def runs(self) -> list[RunRecord]:
+        """Retracted ones included."""
+        return self.events(RunRecord)
+
+    @cached_property
+    def retractions(self) -> dict[str, Retraction]:
+        return {each.run_id: each for each in self.events(Retraction)}
+
+    @cached_property
+    def standing(self) -> list[RunRecord]:
+        """The runs that are not retracted."""
+        return [run for run in self.runs if run.id not in self.retractions]
+
+    @cached_property
+    def aliases(self) -> list[AliasRow]:
+        """As they are now."""
+        return self.reader.aliases(self.name)
+
+    @cached_property
+    def alias_holders(self) -> set[str]:
+        return {each["run"] for each in self.aliases}
+
+    @cached_property
+    def sets(self) -> RankedSets:
+        return RankedSets(self.runs)
+
+    def plan_of(self, run: RunRecord) -> PlanVersion:
+        return self.plans[run.plan_version - 1]
+
+    def terms_of(self, run: RunRecord) -> Terms:
+        return self.plan_of(run).terms
+
+    def ranking_key(self, run: RunRecord) -> Hashable:
+        """Equal for runs that may be ranked together."""
+        return run.split, self.terms_of(run), self.sets.of(run)

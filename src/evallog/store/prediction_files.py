@@ -1,0 +1,140 @@
+"""Kept predictions: two Parquet files for each split, named by a digest of their content."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from evallog.arrays import to_arrow, to_numpy
+from evallog.datasets.predictions import Categories, Predictions
+from evallog.errors import DatabaseError
+from evallog.events import DataSet
+from evallog.store.reader import Reader
+from evallog.values import Json, canonical
+
+_ROW_COLUMNS = {"label": "labels", "id": "ids", "weight": "weights", "count": "counts"}
+
+
+@dataclass(frozen=True, eq=False)
+class PredictionFile:
+    columns: dict[str, NDArray[Any]]
+    about: Json
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the values rather than the file, whose bytes vary with the Arrow version."""
+        layout = [[name, each.dtype.str, len(each)] for name, each in self.columns.items()]
+        running = hashlib.sha256(canonical([self.about, layout]).encode())
+        for column in self.columns.values():
+            running.update(np.ascontiguousarray(column).data)
+        return running.hexdigest()
+
+    def encode(self) -> bytes:
+        arrays = [to_arrow(each) for each in self.columns.values()]
+        table = pa.Table.from_arrays(arrays, list(self.columns))
+        small = [name for name, each in self.columns.items() if each.itemsize < 8]
+        sink = pa.BufferOutputStream()
+        pq.write_table(
+            table.replace_schema_metadata({"evallog": canonical(self.about)}),
+            sink,
+            compression="zstd",
+            use_dictionary=small,
+            write_statistics=False,
+        )
+        return bytes(sink.getvalue())
+
+    @classmethod
+    def decode(cls, data: bytes, digest: str) -> Self | None:
+        """None unless the file is whole and holds what the digest says."""
+        try:
+            table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+            columns = {name: to_numpy(table[name]) for name in table.column_names}
+            kept = cls(columns, json.loads(table.schema.metadata[b"evallog"]))
+            return kept if kept.digest == digest else None
+        except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):
+            return None
+
+
+def pack(split: Predictions) -> tuple[PredictionFile, PredictionFile]:
+    """What every run on these rows shares, and what is this run's own."""
+    shared = {name: getattr(split, field) for name, field in _ROW_COLUMNS.items()}
+    shared |= {f"group:{name}": split.groups[name].codes for name in sorted(split.groups)}
+    own = {"score": split.scores, "predicted": split.predicted}
+    if split.class_scores is not None:
+        own |= {f"score:{code}": each for code, each in enumerate(split.class_scores.T)}
+    about = {
+        "classes": split.classes[: split.labels.max() + 1],
+        "groups": {name: group.values for name, group in split.groups.items()},
+        "positional": split.positional,
+    }
+    return (
+        PredictionFile({name: each for name, each in shared.items() if each is not None}, about),
+        PredictionFile(
+            {name: each for name, each in own.items() if each is not None},
+            {"classes": split.classes, "argmax": split.argmax},
+        ),
+    )
+
+
+def _unpack(shared: PredictionFile, own: PredictionFile) -> Predictions:
+    by_class = [each for name, each in own.columns.items() if name.startswith("score:")]
+    per_row: Json = {field: shared.columns.get(name) for name, field in _ROW_COLUMNS.items()}
+    return Predictions(
+        classes=tuple(own.about["classes"]),
+        scores=own.columns.get("score"),
+        predicted=own.columns.get("predicted"),
+        class_scores=np.stack(by_class).T if by_class else None,
+        argmax=own.about["argmax"],
+        positional=shared.about["positional"],
+        groups={
+            name: Categories(tuple(names), shared.columns[f"group:{name}"])
+            for name, names in shared.about["groups"].items()
+        },
+        **per_row,
+    )
+
+
+def is_whole(reader: Reader, digest: str) -> bool:
+    try:
+        return _fetch(reader, digest) is not None
+    except DatabaseError:
+        return False
+
+
+def _fetch(reader: Reader, digest: str) -> PredictionFile | None:
+    parts = list(reader.parts(digest))
+    if not parts:
+        return None
+    if all(isinstance(part, bytes) for part in parts) and (
+        kept := PredictionFile.decode(b"".join(parts), digest)
+    ):
+        return kept
+    raise DatabaseError(
+        f"The kept predictions {digest[:12]} are damaged. Run `evallog verify`.", "database-damaged"
+    )
+
+
+class Loader:
+    """Loads splits one after another, reading a set's shared rows once."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._shared: dict[str, PredictionFile | None] = {}
+
+    def __call__(self, data: DataSet | None) -> Predictions | None:
+        """None where the run never had predictions, or they were pruned."""
+        if data is None or data.rows is None or data.outputs is None:
+            return None
+        if data.rows not in self._shared:
+            # Two are enough for a validation set and its test set.
+            self._shared = dict(list(self._shared.items())[-1:])
+            self._shared[data.rows] = _fetch(self._reader, data.rows)
+        shared = self._shared[data.rows]
+        own = shared and _fetch(self._reader, data.outputs)
+        return _unpack(shared, own) if shared and own else None

@@ -1,0 +1,69 @@
+"""What a plan commits to, and the words that it and its runs are stated in."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self, get_args
+
+PlanMetric = Literal["fbeta", "balanced_accuracy", "gmean", "mcc", "expected_cost"]
+Metric = Literal[
+    "fbeta",
+    "f1",
+    "precision",
+    "recall",
+    "specificity",
+    "accuracy",
+    "balanced_accuracy",
+    "gmean",
+    "mcc",
+    "average_precision",
+    "roc_auc",
+    "expected_cost",
+]
+Split = Literal["validation", "test"]
+# An imported run may also have the source `unknown`.
+Source = Literal["validation", "fixed", "external", "test"]
+Evidence = Literal["verified", "declared"]
+Severity = Literal["error", "warning", "info"]
+
+METRICS: tuple[Metric, ...] = get_args(Metric)
+PLAN_METRICS: tuple[PlanMetric, ...] = get_args(PlanMetric)
+SPLITS: tuple[Split, ...] = get_args(Split)
+SOURCES: tuple[Source, ...] = get_args(Source)
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+DEFAULT_THRESHOLD = 0.5
+
+
+def direction(metric: str) -> int:
+    """1 where more is better, -1 where less is."""
+    return -1 if metric == "expected_cost" else 1
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Runs are ranked together only under equal terms."""
+
+    beta: float
+    metric: PlanMetric = "fbeta"
+    min_recall: float | None = None
+    recall_confidence: float | None = None
+    min_precision: float | None = None
+    max_alerts_per_day: float | None = None
+    events_per_day: float | None = None
+    deploy_prevalence: float | None = None
+    cost_fn: float | None = None
+    cost_fp: float | None = None
+    require_verified: bool = False
+
+    @property
+    def floors(self) -> dict[str, float]:
+        names = ("min_recall", "min_precision", "max_alerts_per_day")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def changes_from(self, old: Self) -> dict[str, tuple[Any, Any]]:
+        pairs = {name: (getattr(old, name), getattr(self, name)) for name in TERMS}
+        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+    def tune_alike(self, other: Self) -> bool:
+        return self.changes_from(other).keys() <= {"require_verified"}
+
+
+TERMS = tuple(each.name for each in fields(Terms))

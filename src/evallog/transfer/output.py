@@ -1,0 +1,64 @@
+"""Writing a file that the user named, without harm to the log or to what was there."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from evallog.errors import InputError
+from evallog.store.database import Database
+from evallog.store.places import SIDE_FILES, database_behind
+from evallog.values import PathLike
+
+_OTHER_FORMATS = (".csv", ".docx", ".parquet", ".pdf", ".png", ".pptx", ".tsv", ".xlsx", ".zip")
+
+
+def output_path(file: PathLike, database: Database, written_as: str) -> Path:
+    path, own = Path(os.path.expanduser(file)), database.location.path
+    ours = [f"{os.path.realpath(own)}{ending}" for ending in ("", *SIDE_FILES)] if own else []
+    if os.path.realpath(path) in ours:
+        raise InputError(f"{path} is the log itself. Name another file.")
+    try:
+        other = database_behind(path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot tell whether {path} belongs to a database: {error.strerror}. "
+            "Name another file."
+        ) from None
+    if other:
+        raise InputError(
+            f"Writing {path} would damage the SQLite database {other}. Name another file."
+        )
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"{path} would not be a {path.suffix} file: {written_as}")
+    return path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Any]:
+    """A binary file that takes the path's place only once it is whole."""
+    # A device or a pipe is written to, never replaced.
+    direct = os.path.exists(path) and not os.path.isfile(path)
+    # A link stays a link.
+    final = Path(os.path.realpath(path))
+    target = path if direct else final.with_name(f".evallog-{uuid.uuid4().hex[:12]}.part")
+    try:
+        with target.open("wb") as file:
+            if not direct and os.path.exists(final):
+                shutil.copymode(final, target)
+            yield file
+            if not direct:
+                file.flush()
+                os.fsync(file.fileno())
+        if not direct:
+            target.replace(final)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if not direct and os.path.exists(target):
+            target.unlink()

@@ -1,0 +1,159 @@
+"""Results as users' programs meet them: typed, whole without their log, and in Python's words."""
+
+import gc
+import inspect
+import json
+import os
+import pickle
+import re
+import subprocess
+import sys
+import types
+import typing
+from pathlib import Path
+
+import logs
+import pytest
+from helpers import COUNTS, REASON, record_verified, simulated, unavailable
+
+import evallog
+from evallog.messages import for_caller
+from evallog.metrics import intervals
+
+PROGRAM = """\
+import evallog
+log = evallog.connect()
+run = log.record("e", model="m", split="test", label_col="y")
+threshold: float | None = run.threshold
+value: float | None = log.compare("e").models[0]["value"]
+rule: str = run.findings[0]["rule"]
+print(run.metrics["fbeta"], log.promote(run, reason="r").previous, log.run_rows()[0]["id"])
+run.treshold  # wrong
+evallog.conect()  # wrong
+log.compare("e").models[0]["valeu"]  # wrong
+log.record("e", model="m", split="tset")  # wrong
+log.record("e", model="m", lable_col="y")  # wrong
+run.metrics["fbta"]  # wrong
+log.prune("e").byts  # wrong
+log.run_rows(modle="m")  # wrong
+"""
+
+
+def test_mypy_catches_a_users_typos():
+    Path("program.py").write_text(PROGRAM)
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if "No module named mypy" in done.stderr:
+        unavailable("mypy is not installed")
+    found = {int(line) for line in re.findall(r"^program.py:(\d+): error", done.stdout, re.M)}
+    assert found == {at for at, line in enumerate(PROGRAM.splitlines(), 1) if "wrong" in line}
+
+
+def fits(value, kind):
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if typing.is_typeddict(kind):
+        hints = typing.get_type_hints(kind)
+        keys = isinstance(value, dict) and kind.__required_keys__ <= value.keys() <= hints.keys()
+        return keys and all(fits(each, hints[key]) for key, each in value.items())
+    if origin in (typing.Union, types.UnionType):
+        return any(fits(value, each) for each in arguments)
+    if origin is typing.Literal:
+        return value in arguments
+    if origin is list:
+        return isinstance(value, list) and all(fits(each, arguments[0]) for each in value)
+    if origin is dict:
+        pairs = value.items() if isinstance(value, dict) else None
+        return pairs is not None and all(all(map(fits, pair, arguments)) for pair in pairs)
+    return kind is typing.Any or isinstance(value, int | float if kind is float else kind)
+
+
+def every_result(log):
+    runs = logs.fill(log)
+    log.export("all.jsonl")
+    Path("past.csv").write_text("model,tp,fp,fn,tn\nold,60,40,40,4860\n")
+    rival = record_verified(log, "rival", data=logs.SMALL)
+    return [
+        *runs.values(),
+        log.plan("faults"),
+        log.compare("faults", plan_version=1, test_set=runs["gbm"].test_set),
+        log.audit(),
+        log.verify(head="f" * 12),
+        log.observe(runs["gbm"], events=1000, alerts=200, confirmed=120, missed=10),
+        log.waive(rival, "plan-after-test", reason=REASON),
+        log.promote(rival, reason=REASON),
+        log.demote("faults@champion", reason=REASON),
+        log.report("faults", "report.md"),
+        log.export("all.jsonl"),
+        log.import_log("all.jsonl"),
+        log.import_table("faults", "past.csv"),
+        log.prune("faults"),
+        log.upgrade(),
+    ]
+
+
+def test_every_result_is_as_declared_and_outlives_its_log(log):
+    results = every_result(log)
+    for method in (log.run_rows, log.alias_rows, log.history_rows):
+        assert fits(method("faults"), typing.get_type_hints(method)["return"])
+    log.close()
+    os.remove("evallog.db")
+    public = {each for name in evallog.__all__ if inspect.isclass(each := getattr(evallog, name))}
+    assert {type(each) for each in results} | {evallog.Result} == {
+        each for each in public if issubclass(each, evallog.Result)
+    }
+    for result in results:
+        for key, kind in typing.get_type_hints(type(result)).items():
+            assert fits(getattr(result, key), kind), (result, key)
+        copied = pickle.loads(pickle.dumps(result))
+        assert json.dumps(copied.to_dict()) == json.dumps(result.to_dict())
+        assert all(getattr(copied, key) == value for key, value in result.to_dict().items())
+        assert copied.to_markdown() and copied._repr_html_() and repr(copied)
+
+
+def test_a_run_from_a_log_in_memory():
+    with evallog.connect(":memory:") as log:
+        run = log.record("e", model="m", beta=2, rationale=REASON, **COUNTS)
+        early = pickle.dumps(log.show(run))
+    del log
+    gc.collect()
+    assert run.to_dict() == pickle.loads(early).to_dict()
+    assert run.findings[0]["rule"] == "threshold-unverified"
+
+
+def test_a_sweep_draws_no_intervals_until_they_are_read(log, monkeypatch):
+    log.plan("faults", min_recall=0.7, amend="The contract now requires this floor.")
+    calls, draw = [], intervals.draw_measurement
+    monkeypatch.setattr(intervals, "draw_measurement", lambda *a: calls.append(a) or draw(*a))
+    runs = [log.record("faults", model="m", seed=seed, **COUNTS) for seed in range(3)]
+    log.close()
+    copied = pickle.loads(pickle.dumps(runs))
+    assert copied[0].metrics["recall"] == 0.73 and not calls
+    assert copied[0].intervals["recall"][0] < 0.73 and len(calls) == 1
+
+
+def test_a_message_names_the_option_as_its_caller_spells_it(log, cli, caplog):
+    simulated(1).rename(columns={"label": "--failed"}).to_csv("val.csv", index=False)
+    words = ["record", "faults", "--model", "m", "--validation", "val.csv"]
+    assert "Name it with --label-col." in cli(*words, expect=2).err
+    with pytest.raises(evallog.InputError, match=r"Name it with label_col\. .*'--failed'"):
+        log.record("faults", model="m", validation="val.csv")
+    log.record("faults", model="m", validation=simulated(1).assign(n=1))
+    assert "pass count_col." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("written", "in_python"),
+    [
+        ("--min-recall needs --beta.", "min_recall needs `beta`."),
+        ("Pass --missing 'NA' --drop-missing.", "Pass missing='NA' drop_missing."),
+        (
+            "Add --recall-confidence 0.95 or --test FILE.",
+            "Add recall_confidence=0.95 or test=FILE.",
+        ),
+        ("The plan's name 'a --test-set b' is taken.", None),
+        ("Use `plan --amend`, or:\n  evallog plan x --min-recall 0.8", None),
+        ("Cannot read runs/--old-run/x.csv or --old-run.csv.", None),
+    ],
+)
+def test_commands_and_users_text_are_not_respelled(written, in_python):
+    assert for_caller(written) == (in_python or written)
