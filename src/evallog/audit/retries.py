@@ -52,12 +52,10 @@ def _same_scores(context: AuditContext, run: RunRecord) -> list[RunRecord]:
 def _variant(first: RunRecord, second: RunRecord) -> bool:
     """A model that rescores some rows of another, in both splits, has a threshold of its own."""
     ours, theirs = first.validation, second.validation
-    return bool(
-        ours
-        and theirs
-        and ours.fingerprint == theirs.fingerprint
-        and shares_most(ours, theirs, "scores")
-    )
+    if not ours or not theirs or ours.fingerprint != theirs.fingerprint:
+        return False
+    comparable = "scores" in ours.sketches and "scores" in theirs.sketches
+    return not comparable or shares_most(ours, theirs, "scores")
 
 
 def _recalibrated(first: RunRecord, second: RunRecord) -> bool:

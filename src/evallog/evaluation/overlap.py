@@ -117,7 +117,8 @@ class OverlapCheck:
             side.split.ids is not None and not side.split.positional for side in self.sides
         )
         self.ascending = [side.ascending() for side in self.sides]
-        self.ranks = [like_ranks(each) for each in self.ascending]
+        # A rule on top of ranks may have moved some rows down among the low scores.
+        self.ranks = [like_ranks(x) or like_ranks(x[len(x) // 2 :]) for x in self.ascending]
 
     @property
     def blind(self) -> bool:
@@ -254,7 +255,7 @@ class OverlapCheck:
         rows = max(each.excess for each in suspects)
         share = self._share(rows, rare.excess)
         # Healthy machines may keep their score from one period to the next, under any id.
-        steady = self.by_ids and rare.excess < 2
+        steady = self.by_ids and rare.chance > 0.01
         return Overlap("scores", round(rows), share, chance < _BEYOND_CHANCE and not steady)
 
     def _by_closeness(self) -> Overlap | None:
