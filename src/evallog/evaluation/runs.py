@@ -82,3 +82,8 @@ def identity_of(run: RunRecord, plan_key: int | str) -> str:
     cells = run.measurement.cells if run.basis in ("counts", "rates") else None
     facts = [run.experiment, plan_key, run.candidate, run.seed, sets, cells, run.threshold]
     return values.digest(facts)[:32]
+
+
+def run_id_of(identity: str, twins: int = 0) -> str:
+    """`twins` counts the retracted runs with this identity, whose ids are taken."""
+    return values.digest([identity, twins])[:12]

@@ -14,12 +14,15 @@ _SLACK = 1e-12
 
 
 def ratio(top: Value, bottom: Value) -> Value:
+    # Silencing numpy takes longer than one division.
+    if isinstance(bottom, float) and 0 < bottom < np.inf:
+        return top / bottom
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.divide(top, bottom)
 
 
 def fbeta(hits: Value, misses: Value, false_alarms: Value, beta: Value) -> Value:
-    square = np.clip(beta, 1e-100, 1e100) ** 2
+    square = np.minimum(np.maximum(beta, 1e-100), 1e100) ** 2
     value = ratio((1 + square) * hits, (1 + square) * hits + square * misses + false_alarms)
     # With no hits it is 0, also where the number of false alarms is unknown.
     return np.where((hits == 0) & (misses > 0), 0.0, value)

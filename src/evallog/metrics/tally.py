@@ -75,9 +75,9 @@ class Tally:
         return int(np.where(self.support > 0, self.support, np.inf).argmin())
 
     def against_rest(self, focus: int) -> Cells:
-        hits, misses, false_alarms = (part[..., focus] for part in self.parts)
+        hits, misses, false_alarms = (part[..., focus][()] for part in self.parts)
         if self.binary:
-            return Cells(hits, false_alarms, misses, self.hits[..., 1 - focus])
+            return Cells(hits, false_alarms, misses, self.hits[..., 1 - focus][()])
         others = self.support.sum(-1) - self.support[..., focus]
         return Cells(hits, false_alarms, misses, np.maximum(others - false_alarms, 0))
 

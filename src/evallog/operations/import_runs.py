@@ -7,9 +7,9 @@ from typing import Any
 
 from evallog import progress, values
 from evallog.errors import InputError, Refused
-from evallog.evaluation.runs import identity_of, reported_run
+from evallog.evaluation.runs import identity_of, reported_run, run_id_of
 from evallog.events import Refusal, RunRecord
-from evallog.operations.record import append_run, keep_refusal
+from evallog.operations.record import keep_refusal
 from evallog.results import Imported
 from evallog.results.shapes import ImportedRow, Origin
 from evallog.store.database import Database, NoLogYet
@@ -186,7 +186,9 @@ class _Importer:
         self._seen[identity] = place
         self._remark_on(past, run, bool(earlier))
         if isinstance(self._log, Writer):
-            row["run"] = append_run(self._log, run, identity).id
+            row["run"] = self._log.append(
+                replace(run, identity=identity, id=run_id_of(identity))
+            ).id
         return row
 
     def _ordinal(self, past: PastRun, run: RunRecord) -> int:

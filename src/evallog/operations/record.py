@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from evallog import operations, values
+from evallog import operations
 from evallog.errors import InputError, Refused
 from evallog.evaluation import refusals
 from evallog.evaluation.planning import PlanRequest, describe_changes
 from evallog.evaluation.requests import Files, Request, RunInfo, request_of
-from evallog.evaluation.runs import Draft, identity_of, reported_run
+from evallog.evaluation.runs import Draft, identity_of, reported_run, run_id_of
 from evallog.evaluation.threshold_rules import BorrowedThreshold
 from evallog.events import PlanVersion, Refusal, RunRecord, last_change
 from evallog.inputs.options import passed_on
@@ -149,7 +149,7 @@ def _commit_new(
         if not retracted and (first := writer.run(run_id)):
             inform(f"Already on record as run {first.id}; nothing was added.")
             return first, plan.terms
-    run = replace(draft.run, beta_rationale=plan.rationale, git=git)
+    run = draft.run
     _check_against_log(writer, run, plan.terms, draft.doubt)
     if run.threshold_from:
         _lender(writer, run.threshold_from, info, plan.terms)
@@ -158,7 +158,9 @@ def _commit_new(
     if run.validation and not all(map(writer.is_kept, run.validation.kept)):
         # The lender's rows were pruned while this run was being worked out.
         run = replace(run, validation=replace(run.validation, rows=None, outputs=None))
-    return append_run(writer, run, identity, len(twins)), plan.terms
+    run_id = run_id_of(identity, len(twins))
+    run = replace(run, id=run_id, identity=identity, beta_rationale=plan.rationale, git=git)
+    return writer.append(run), plan.terms
 
 
 def _check_against_log(writer: Writer, run: RunRecord, terms: Terms, doubt: str | None) -> None:
@@ -168,11 +170,6 @@ def _check_against_log(writer: Writer, run: RunRecord, terms: Terms, doubt: str 
         standing = [each for each in ours if each.id not in experiment.retractions]
         refusals.check_retry(run, terms, [(each, experiment.terms_of(each)) for each in standing])
     refusals.check_evidence(run, terms, doubt)
-
-
-def append_run(writer: Writer, run: RunRecord, identity: str, twins: int = 0) -> RunRecord:
-    """`twins` counts the retracted runs with this identity, whose ids are taken."""
-    return writer.append(replace(run, identity=identity, id=values.digest([identity, twins])[:12]))
 
 
 def _with_command(refusal: Refused, info: RunInfo, files: Files) -> Refused:

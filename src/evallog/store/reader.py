@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Select, bindparam, exists, func, or_, select
@@ -60,6 +61,12 @@ def _decoded(entry: Entry, kind: type[E]) -> E:
     )
 
 
+@lru_cache(256)
+def _plan(entry: Entry) -> PlanVersion:
+    """Every write reads the plan again."""
+    return _decoded(entry, PlanVersion)
+
+
 class Reader:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -115,7 +122,7 @@ class Reader:
 
     def plans(self, experiment: str) -> list[PlanVersion]:
         found = self._entries(_PLANS, experiment=experiment)
-        return [_decoded(entry, PlanVersion) for entry in found]
+        return list(map(_plan, found))
 
     def require_plans(self, experiment: str) -> list[PlanVersion]:
         if found := self.plans(experiment):
