@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 from helpers import REASON, unavailable
+from logs import fill
 
 import evallog
 from benchmarks.postgres import Postgres, server_programs
@@ -48,6 +49,17 @@ def any_log(db):
     with evallog.connect(db) as opened:
         opened.plan("faults", beta=2, rationale=REASON)
         yield opened
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    """The export of a filled log, and its runs' ids by name."""
+    folder = tmp_path_factory.mktemp("export")
+    with evallog.connect(folder / "full.db") as log:
+        log.plan("faults", beta=2, rationale=REASON)
+        ids = {name: run.id for name, run in fill(log).items()}
+        log.export(folder / "full.jsonl")
+    return folder / "full.jsonl", ids
 
 
 @dataclass

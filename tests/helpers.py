@@ -1,6 +1,7 @@
 """Simulated predictions, and other things that many tests need."""
 
 import os
+import re
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import evallog
 
 ROOT = Path(__file__).resolve().parents[1]
 REASON = "A missed failure loses data; a false alarm costs ten minutes of review."
+WHY = "The contract was changed this quarter."
+PLAN = ["plan", "faults", "--beta", "2", "--rationale", REASON]
 COUNTS = {"tp": 73, "fp": 41, "fn": 27, "tn": 4859, "threshold_source": "validation"}
 
 
@@ -38,6 +41,25 @@ def record_verified(log, model="gbm", seed=0, experiment="faults", test_rows=2, 
     scoring = {"model_seed": seed + 100 * sum(model.encode()), **(data or {})}
     validation, test = simulated(1, **scoring), simulated(test_rows, **scoring)
     return log.record(experiment, model=model, seed=seed, validation=validation, test=test, **more)
+
+
+def record_counts(log, model, tp, fp, support=1000, rows=50_000, experiment="faults", **more):
+    cells = {"tp": tp, "fp": fp, "fn": support - tp, "tn": rows - support - fp}
+    return log.record(experiment, model=model, threshold_source="external", **cells, **more)
+
+
+def counted(frame):
+    """Each different row once, with its count in `n`. Ids are left out."""
+    return frame.drop(columns="id", errors="ignore").value_counts().reset_index(name="n")
+
+
+def page(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+def blocks(name):
+    """The language and the code of each fenced block on a page."""
+    return re.findall(r"^```(\w+)\n(.*?)^```", page(name), re.M | re.S)
 
 
 @contextmanager

@@ -8,7 +8,6 @@ import tracemalloc
 import numpy as np
 from helpers import COUNTS, REASON, execute, record_verified, refused, simulated
 
-import evallog
 from evallog.store.schema import metadata
 
 SMALL = {"rows": 400, "prevalence": 0.2}
@@ -110,12 +109,3 @@ def peak_memory(action):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-
-
-def full_export(folder):
-    """The export of a filled log, and its runs' ids by name."""
-    with evallog.connect(folder / "full.db") as log:
-        log.plan("faults", beta=2, rationale=REASON)
-        ids = {name: run.id for name, run in fill(log).items()}
-        log.export(folder / "full.jsonl")
-    return folder / "full.jsonl", ids

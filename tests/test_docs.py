@@ -9,21 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import REASON, ROOT, record_verified, simulated
+from helpers import REASON, ROOT, blocks, page, record_verified, simulated
 
 import evallog
 from evallog.audit.rules import RULES
 from evallog.terms import METRICS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def page(name):
-    return (ROOT / name).read_text(encoding="utf-8")
-
-
-def blocks(name):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page(name), re.M | re.S)
 
 
 def execute(language, code):

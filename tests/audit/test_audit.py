@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import COUNTS, REASON, record_verified, refused, simulated
+from helpers import COUNTS, REASON, WHY, record_verified, refused, simulated
+from helpers import record_counts as counts
 
 import evallog
 from evallog.audit.rules import RULES
 
-WHY = "The contract was changed this quarter."
 TEST = simulated(2)
 
 
@@ -22,11 +22,6 @@ def severities(log, rule, experiment="faults"):
 
 def severity(run, rule):
     return next((each["severity"] for each in run.findings if each["rule"] == rule), None)
-
-
-def counts(log, model, tp, fp, support=1000, rows=50_000, experiment="faults", **more):
-    cells = {"tp": tp, "fp": fp, "fn": support - tp, "tn": rows - support - fp}
-    return log.record(experiment, model=model, threshold_source="external", **cells, **more)
 
 
 def declare(log, threshold, test=TEST, experiment="faults", source="external", **more):

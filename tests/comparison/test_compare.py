@@ -1,17 +1,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import COUNTS, REASON, record_verified, simulated
+from helpers import COUNTS, REASON, WHY, record_counts, record_verified, simulated
 from sklearn import metrics as sk
 
 import evallog
 
-WHY = "The contract was changed this quarter."
-
 
 def counts(log, model, tp, fp, support=1000, **more):
-    cells = {"tp": tp, "fp": fp, "fn": support - tp, "tn": 50 * support - fp}
-    return log.record("faults", model=model, threshold_source="external", **cells, **more)
+    return record_counts(log, model, tp, fp, support, rows=51 * support, **more)
 
 
 def fixed(log, model, rows, **more):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import REASON, refused, simulated
+from helpers import REASON, counted, refused, simulated
 from scipy import stats
 from sklearn import metrics as sk
 
@@ -112,17 +112,13 @@ def test_without_the_requirement_such_a_run_is_recorded_as_declared(log):
     assert "other values of 'depth'" in run.notes[0] and log.verify(recompute=True).ok
 
 
-def counted(rows, digits=4):
-    return rows[["label", "score"]].round(digits).value_counts().reset_index(name="n")
-
-
 @pytest.mark.parametrize("rows", [400, 2000, 50_000])
 def test_a_copy_in_another_form(log, rows):
     test, other = (simulated(seed, rows=rows, ids=False) for seed in (2, 3))
     forms = [
-        lambda v: (counted(v), test.assign(n=1), {"count_col": "n"}),
-        lambda v: (v.assign(n=1), counted(test), {"count_col": "n"}),
-        lambda v: (counted(v), test.assign(n=1), {"weight_col": "n"}),
+        lambda v: (counted(v.round(4)), test.assign(n=1), {"count_col": "n"}),
+        lambda v: (v.assign(n=1), counted(test.round(4)), {"count_col": "n"}),
+        lambda v: (counted(v.round(4)), test.assign(n=1), {"weight_col": "n"}),
         lambda v: (v.round(4).iloc[1:], test, {}),
         lambda v: (v.assign(score=np.floor(v["score"] * 1e4) / 1e4).iloc[:0:-1], test, {}),
     ]

@@ -6,7 +6,7 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import REASON, ROOT, refused, simulated
+from helpers import REASON, ROOT, counted, refused, simulated
 from input_helpers import CONFUSION, as_csv, by_class, by_score, sample, saved
 from sklearn import metrics as sk
 
@@ -27,10 +27,6 @@ def down_sampled(seed):
 def coarse(seed):
     frame = simulated(seed, ids=False).round(2)
     return frame.assign(site=np.where(frame.index % 3, "a", "b"), w=1.0 + frame.index % 2)
-
-
-def counted(frame):
-    return frame.value_counts().rename("n").reset_index()
 
 
 def test_weights_choose_the_threshold_and_make_the_metrics(log):

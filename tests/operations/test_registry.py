@@ -2,11 +2,9 @@
 
 import pandas as pd
 import pytest
-from helpers import COUNTS, record_verified, refused, simulated
+from helpers import COUNTS, WHY, record_verified, refused, simulated
 
 import evallog
-
-WHY = "The contract was changed this quarter."
 
 
 def good_and_poor(log):

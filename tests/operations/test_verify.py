@@ -3,15 +3,10 @@ import json
 import numpy as np
 import pytest
 from helpers import COUNTS, execute, simulated
-from logs import edited, full_export, records_of, tamper, write_export
+from logs import edited, records_of, tamper, write_export
 
 import evallog
 from evallog.store.schema import DERIVED
-
-
-@pytest.fixture(scope="module")
-def full(tmp_path_factory):
-    return full_export(tmp_path_factory.mktemp("verify"))
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import COUNTS, REASON, simulated
+from helpers import COUNTS, REASON, counted, record_counts, simulated
 
 import evallog
 from evallog.inputs.options import FileKeywords
@@ -29,18 +29,13 @@ def balanced(frame):
     return frame.assign(w=np.where(frame.label == 1, 2.5, 0.625))
 
 
-def counted(frame):
-    return frame.drop(columns="id").value_counts().rename("n").reset_index()
-
-
 def scored(log, model, frame, **more):
     columns = {option: c for option, c in (("weight_col", "w"), ("count_col", "n")) if c in frame}
     return log.record("faults", model=model, test=frame, **FIXED, **columns, **more)
 
 
 def counts(log, model, tp=150, fp=100, support=200, total=1000, **more):
-    cells = {"tp": tp, "fp": fp, "fn": support - tp, "tn": total - support - fp}
-    return log.record("faults", model=model, threshold_source="external", **cells, **more)
+    return record_counts(log, model, tp, fp, support, total, **more)
 
 
 def ranked_with(log, run):

@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from helpers import COUNTS, REASON, ROOT, execute, record_verified, refused
+from helpers import COUNTS, REASON, blocks, execute, page, record_verified, refused
 from sqlalchemy.exc import ProgrammingError
 
 import evallog
@@ -17,18 +17,14 @@ from evallog.codec import KINDS
 from evallog.store import schema
 
 
-def page(name):
-    return (ROOT / "docs" / name).read_text(encoding="utf-8")
-
-
-def blocks(name, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page(name), re.S | re.M)
+def examples(name, language):
+    return [code for written_in, code in blocks(f"docs/{name}") if written_in == language]
 
 
 def test_every_table_column_and_kind_is_documented():
     tables = schema.metadata.tables
     names = {*tables, *KINDS, *(column.name for each in tables.values() for column in each.columns)}
-    assert not names - set(re.findall(r"`(\w+)`", page("schema.md")))
+    assert not names - set(re.findall(r"`(\w+)`", page("docs/schema.md")))
 
 
 def test_the_example_queries_answer_their_questions(db):
@@ -45,7 +41,7 @@ def test_the_example_queries_answer_their_questions(db):
             log.record("disk-faults", model="m", **COUNTS | {"threshold_source": "test"})
         means, depths, aliases, refusals, space = (
             [list(row.values()) for row in log.sql_rows(query)[1]]
-            for query in blocks("schema.md", "sql")
+            for query in examples("schema.md", "sql")
         )
     mean = pytest.approx((first.metrics["fbeta"] + second.metrics["fbeta"]) / 2)
     assert means == [[first.test_set, "gbm", 2, mean]]
@@ -57,7 +53,7 @@ def test_the_example_queries_answer_their_questions(db):
 
 def test_the_script_finds_the_head(log, capsys):
     log.record("faults", model="모델", **COUNTS)
-    exec(blocks("schema.md", "python")[0])
+    exec(examples("schema.md", "python")[0])
     assert capsys.readouterr().out.strip() == log.verify().head
 
 
@@ -66,7 +62,9 @@ def team(postgres):
     """A URL for each documented role. Names get an ending, since a server's roles are global."""
     ending = uuid.uuid4().hex
     names = r"\b(evallog(_owner|_reader|_writer)?|ci|dashboard)\b"
-    setup, grants = (re.sub(names, rf"\1_{ending}", each) for each in blocks("postgres.md", "sql"))
+    setup, grants = (
+        re.sub(names, rf"\1_{ending}", each) for each in examples("postgres.md", "sql")
+    )
     for statement in setup.split(";")[:-1]:
         postgres.execute(statement)
     logins = {"owner": "evallog_owner", "writer": "ci", "reader": "dashboard"}
@@ -113,7 +111,7 @@ def test_a_readers_dump_restores_to_the_same_guarded_log(team, postgres):
     restored = postgres.new_database(user=re.search("//(.*)@", team["owner"])[1])
     path = os.pathsep.join([str(server_programs()), str(Path(sys.executable).parent), os.defpath])
     variables = os.environ | {"PATH": path, "EVALLOG_DB": team["reader"], "RESTORED_DB": restored}
-    script = "".join(each for each in blocks("postgres.md", "sh") if each.startswith("pg_"))
+    script = "".join(each for each in examples("postgres.md", "sh") if each.startswith("pg_"))
     done = subprocess.run(["sh", "-ec", script], env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     with evallog.connect(restored) as log:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import sqlalchemy
 from alembic.script import ScriptDirectory
-from helpers import COUNTS, REASON, ROOT, execute
+from helpers import COUNTS, PLAN, REASON, ROOT, execute
 
 import evallog
 from benchmarks.durability.faults import obey_permissions
@@ -20,7 +20,6 @@ from benchmarks.postgres import database_name
 from evallog.store import database, schema
 from evallog.store.database import Database
 
-PLAN = ["plan", "faults", "--beta", "2", "--rationale", REASON]
 READERS = [
     ["show", "abc"],
     ["plan", "faults"],

@@ -8,15 +8,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import COUNTS, REASON, execute
+from helpers import COUNTS, PLAN, REASON, execute
 
 import evallog
 from benchmarks.durability.files import into_wal_mode
 from benchmarks.postgres import database_name
 from evallog.store.database import Database
 from evallog.store.places import hazard, mount_of
-
-PLAN = ["plan", "faults", "--beta", "2", "--rationale", REASON]
 
 
 def problem_on(mount):

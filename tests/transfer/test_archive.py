@@ -14,7 +14,6 @@ from helpers import COUNTS, REASON, record_verified
 from logs import (
     SMALL,
     edited,
-    full_export,
     long_export,
     peak_memory,
     records_of,
@@ -23,11 +22,6 @@ from logs import (
 )
 
 import evallog
-
-
-@pytest.fixture(scope="module")
-def full(tmp_path_factory):
-    return full_export(tmp_path_factory.mktemp("archive"))
 
 
 def exported(log, name="out.jsonl"):
