@@ -8,11 +8,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import COUNTS, PLAN, REASON, execute
+from helpers import COUNTS, PLAN, REASON, execute, record_verified
 
 import evallog
 from benchmarks.durability.files import into_wal_mode
 from benchmarks.postgres import database_name
+from evallog.events import Prune
 from evallog.store.database import Database
 from evallog.store.places import hazard, mount_of
 
@@ -174,3 +175,26 @@ def test_a_role_that_cannot_read_the_other_log_gets_its_own_and_is_told(team, cl
     cli(*PLAN, "--db", db)
     assert 'The schema "Team A" has a log' in cli(*PLAN, "--db", theirs).err
     assert cli("verify", "--db", db, "--json").json["ok"]
+
+
+def test_the_journal_follows_a_file_that_is_moved_and_linked_to(log):
+    database = Database()
+    with database.write():
+        os.mkdir("moved")
+    os.rename("evallog.db", "moved/evallog.db")
+    os.symlink("moved/evallog.db", "evallog.db")
+    with database.write() as writer:
+        writer.keep("0" * 64, b"rows")
+        assert list(Path().rglob("*-journal")) == [Path("moved/evallog.db-journal")]
+
+
+def test_shrinking_a_file_waits_for_a_reader(log):
+    record_verified(log, data={"rows": 20_000})
+    database = Database()
+    with database.write() as writer:
+        digests = sorted(writer.needed_digests())
+        writer.append(Prune(experiment="faults", runs=[], digests=digests, bytes=0))
+    before = os.path.getsize("evallog.db")
+    with database.read():
+        database.give_back_space()
+    assert os.path.getsize("evallog.db") < before

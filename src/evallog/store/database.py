@@ -139,7 +139,9 @@ class Database:
             if self.location.path:
                 with self._transaction(write=True) as connection:
                     driver: Any = connection.connection.driver_connection
-                    # Only a script runs this to its end, and a script first commits.
+                    # Only a script runs the pragma to its end. It would first commit, and that
+                    # commit would not wait for readers.
+                    driver.rollback()
                     driver.executescript("BEGIN IMMEDIATE; PRAGMA incremental_vacuum")
         except DatabaseError as error:
             # The prune itself has landed, and later writes reuse the space.

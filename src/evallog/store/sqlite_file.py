@@ -105,6 +105,7 @@ class SqliteFile:
         creator = partial(_writer, str(path) if path else None, patience)
         self._engine = create_engine("sqlite://", creator=creator, poolclass=QueuePool, **sizes)
         self._process = os.getpid()
+        self._real_path: str | None = None
 
     def close(self) -> None:
         self._engine.dispose(close=self._process == os.getpid())
@@ -112,17 +113,20 @@ class SqliteFile:
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Connection]:
-        if self._process != os.getpid():
+        path = os.path.realpath(self._path) if self._path else None
+        # A connection keeps its journal beside the name that the file had when it was opened.
+        if self._process != os.getpid() or path != self._real_path:
             self.close()
+            self._real_path = path
         forks.process.patience = self._patience
         with ExitStack() as stack:
-            if self._path is None:
+            if path is None:
                 connection = stack.enter_context(self._engine.begin())
                 connection.exec_driver_sql("BEGIN")
                 yield connection
             else:
                 begin = self._writing if write else self._reading
-                yield stack.enter_context(begin(os.path.realpath(self._path)))
+                yield stack.enter_context(begin(path))
 
     def _mount(self, path: str) -> places.Mount:
         if (mount := self._mounts.get(path)) is None:
