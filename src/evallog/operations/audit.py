@@ -22,13 +22,10 @@ def audit(database: Database, experiment: str | None, fail_on: str) -> Audit:
         contexts = (AuditContext(Experiment(reader, name)) for name in names)
         findings = [each for context in contexts for each in experiment_findings(context)]
     tally = Counter(each["severity"] for each in findings if not each["waived"])
+    ok = not any(tally[severity] for severity in SEVERITIES[: least + 1])
+    waived = len(findings) - tally.total()
     return Audit(
-        findings=findings,
-        ok=not any(tally[severity] for severity in SEVERITIES[: least + 1]),
-        counts={
-            **{each: tally[each] for each in SEVERITIES},
-            "waived": len(findings) - tally.total(),
-        },
+        findings=findings, ok=ok, counts={**{s: tally[s] for s in SEVERITIES}, "waived": waived}
     )
 
 

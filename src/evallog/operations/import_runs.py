@@ -1,4 +1,4 @@
-"""Past runs into the log: all are read first, then judged, then written in one transaction."""
+"""Past runs into the log: all are read first, then checked, then written in one transaction."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
@@ -130,14 +130,12 @@ def _slot(run: RunRecord) -> Hashable:
 
 
 class _Importer:
-    """Holds each past run to the plan. Given a writer, it also writes the run or the refusal."""
+    """Checks each past run against the plan. With a writer, it writes the run or its refusal."""
 
     def __init__(self, experiment: Experiment) -> None:
         self._log, self._plan = experiment.reader, experiment.plans[-1]
         refusals, standing = experiment.events(Refusal), experiment.standing
-        self._refused = {
-            (each.code, each.origin.get("identity")) for each in refusals if each.origin
-        }
+        self._refused = {(r.code, r.origin.get("identity")) for r in refusals if r.origin}
         self._slots = {_slot(run): f"run {run.id}" for run in standing}
         self._by_their_id = {
             (run.origin["id"], run.split): run.id
@@ -186,9 +184,8 @@ class _Importer:
         self._seen[identity] = place
         self._remark_on(past, run, bool(earlier))
         if isinstance(self._log, Writer):
-            row["run"] = self._log.append(
-                replace(run, identity=identity, id=run_id_of(identity))
-            ).id
+            row["run"] = run_id = run_id_of(identity)
+            self._log.append(replace(run, identity=identity, id=run_id))
         return row
 
     def _ordinal(self, past: PastRun, run: RunRecord) -> int:

@@ -48,9 +48,8 @@ def _explain_emptiness(reader: Reader, experiment: str, model: str | None) -> No
 
 def run_rows(database: Database, listing: Listing) -> list[RunRow]:
     stored = _list(database, listing)
-    return [
-        run_row(dict(zip(stored, row, strict=True))) for row in zip(*stored.values(), strict=True)
-    ]
+    rows = zip(*stored.values(), strict=True)
+    return [run_row(dict(zip(stored, row, strict=True))) for row in rows]
 
 
 def runs_frame(database: Database, listing: Listing, columns: Names) -> "pd.DataFrame":

@@ -77,8 +77,8 @@ class _Replayer:
             return
         self._from_rows[bool(run.kept) and all(map(self._reader.is_kept, run.kept))] += 1
         for name, recorded, again in differences:
-            message = f"runs.{name} of run {run.id} is {quoted(recorded)}, but recomputes to "
-            message += f"{quoted(again)}."
+            found = f"is {quoted(recorded)}, but recomputes to {quoted(again)}"
+            message = f"runs.{name} of run {run.id} {found}."
             yield problem("runs", "changed", message, entry.number, run.id, name)
 
     def note(self) -> str:

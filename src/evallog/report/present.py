@@ -30,9 +30,8 @@ def table(result: results.Result) -> list[Json]:
 
 
 def html(result: results.Result) -> str:
-    return notebook_html(
-        audit_table_blocks(result) if isinstance(result, results.Audit) else blocks(result)
-    )
+    shown = audit_table_blocks(result) if isinstance(result, results.Audit) else blocks(result)
+    return notebook_html(shown)
 
 
 def blocks(result: results.Result, *, notes: bool = True) -> Iterable[Block]:
@@ -94,12 +93,9 @@ def sentence(result: results.Result) -> str:
                 "skipped": result.skipped,
             }
             rest = listed(f"{number:,} {words}" for words, number in others.items() if number)
-            return (
-                f"{'Would add' if result.dry_run else 'Added'} {counted(result.added, 'run')} to "
-                f"{result.experiment} from {result.source}{rest and f'; {rest}'}."
-                + " Nothing was written."
-                * result.dry_run
-            )
+            what = f"{counted(result.added, 'run')} to {result.experiment} from {result.source}"
+            what += f"; {rest}" if rest else ""
+            return f"Would add {what}. Nothing was written." if result.dry_run else f"Added {what}."
         case results.Pruned():
             return (
                 f"Pruned the predictions of {counted(len(result.runs), 'run')}, freeing "

@@ -86,12 +86,9 @@ def flattened(item: Mapping[str, Any]) -> Json:
     """One level of columns: metrics and the four counts by their own names, the rest dotted."""
     flat: Json = {}
     for key, value in item.items():
-        four_counts = (
-            key == "confusion"
-            and isinstance(value, dict)
-            and not isinstance(value.get("tp", {}), dict)
-        )
-        if key == "metrics" or four_counts:
+        # With many classes the confusion matrix is nested, and one of them may be called tp.
+        binary = isinstance(value, dict) and not isinstance(value.get("tp", {}), dict)
+        if key == "metrics" or (key == "confusion" and binary):
             flat |= value
         elif key == "confusion":
             flat |= dict.fromkeys(("tp", "fp", "fn", "tn"))
@@ -104,12 +101,8 @@ def flattened(item: Mapping[str, Any]) -> Json:
     return flat
 
 
-def column_names(rows: Iterable[Mapping[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))
-
-
 def csv_text(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> str:
-    names = columns or column_names(rows)
+    names = columns or list(dict.fromkeys(name for row in rows for name in row))
     text = io.StringIO()
     table = [names, *([row.get(name) for name in names] for row in rows)] if names else []
     csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in table)

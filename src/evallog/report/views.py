@@ -14,6 +14,11 @@ from evallog.wording import UNDEFINED, amount, counted, listed, metric_name, per
 ASSUMPTION = "This assumes that only the class ratio moves."
 _MOST_ALIKE = 3
 _MARKS = {"d": "declared threshold", "!": "misses a floor", "r": "retracted"}
+_OBSERVED: dict[Callable[[float | None], str], tuple[Rate, ...]] = {
+    amount: ("alerts", "alerts_per_day"),
+    percent: ("alert_rate", "prevalence"),
+    rate: ("fbeta", "precision", "recall", "accuracy"),
+}
 
 
 def when(timestamp: str) -> str:
@@ -61,33 +66,22 @@ def cell_text(name: str, value: Any) -> str:
 
 
 def table_blocks(rows: Sequence[Json], columns: Sequence[str]) -> Iterator[Block]:
-    words = [
-        at for at, name in enumerate(columns) if any(isinstance(row.get(name), str) for row in rows)
-    ]
-    yield Grid(
-        columns, [[cell_text(name, row.get(name)) for name in columns] for row in rows], words
-    )
+    words = [at for at, c in enumerate(columns) if any(isinstance(r.get(c), str) for r in rows)]
+    cells = [[cell_text(name, row.get(name)) for name in columns] for row in rows]
+    yield Grid(columns, cells, words)
 
 
-def _model_cells(runs: Sequence[RunRow]) -> list[str]:
+def _model_cells(runs: Sequence[RunRow]) -> Iterator[str]:
     """Each run's model, with the params that tell it from its namesakes in this list."""
     seen: dict[tuple[str, str], set[str]] = defaultdict(set)
     for run in runs:
         for key, value in run["params"].items():
             seen[run["model"], key].add(setting_text(value))
     several = len({run["experiment"] for run in runs}) > 1
-    return [
-        " ".join(
-            ([f"{run['experiment']}:"] if several else [])
-            + [run["model"]]
-            + [
-                f"{k}={setting_text(v)}"
-                for k, v in run["params"].items()
-                if len(seen[run["model"], k]) > 1
-            ][:3]
-        )
-        for run in runs
-    ]
+    for run in runs:
+        model, params = run["model"], run["params"]
+        varied = [f"{k}={setting_text(v)}" for k, v in params.items() if len(seen[model, k]) > 1]
+        yield " ".join([f"{run['experiment']}: {model}" if several else model, *varied[:3]])
 
 
 def list_blocks(
@@ -98,13 +92,8 @@ def list_blocks(
         yield Text("No runs.")
         return
     betas = {run["beta"] for run in runs}
-    header = [
-        "id",
-        "model",
-        "seed",
-        "split",
-        "F-beta" if len(betas) > 1 else metric_name("fbeta", *betas),
-    ]
+    fbeta = "F-beta" if len(betas) > 1 else metric_name("fbeta", *betas)
+    header = ["id", "model", "seed", "split", fbeta, "prec.", "recall", "alerts", "support"]
     rows = []
     for at, (run, model) in enumerate(zip(runs, _model_cells(runs), strict=True)):
         metrics = run["metrics"]
@@ -124,12 +113,9 @@ def list_blocks(
                 "".join(mark for mark, holds in zip(_MARKS, marked, strict=True) if holds),
             ]
         )
-    yield Grid([*header, "prec.", "recall", "alerts", "support", "prev.", *extra, ""], rows, (1,))
-    legend = [
-        f"{mark} {meaning}"
-        for mark, meaning in _MARKS.items()
-        if any(mark in row[-1] for row in rows)
-    ]
+    yield Grid([*header, "prev.", *extra, ""], rows, (1,))
+    used = {mark for row in rows for mark in row[-1]}
+    legend = [f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in used]
     legend += ["val scores are optimistic"] * any(run["split"] != "test" for run in runs)
     if legend:
         yield Text("; ".join(legend), "quiet")
@@ -137,11 +123,8 @@ def list_blocks(
 
 def history_blocks(items: Sequence[HistoryRow]) -> Iterator[Block]:
     rows = [[when(item["at"])[:-4], item["by"], item["kind"], item["summary"]] for item in items]
-    yield (
-        Grid(["when (UTC)", "who", "kind", "what"], rows, (1, 2, 3))
-        if rows
-        else Text("Nothing yet.")
-    )
+    header = ["when (UTC)", "who", "kind", "what"]
+    yield Grid(header, rows, (1, 2, 3)) if rows else Text("Nothing yet.")
 
 
 def alias_blocks(items: Sequence[AliasRow]) -> Iterator[Block]:
@@ -155,11 +138,8 @@ def alias_blocks(items: Sequence[AliasRow]) -> Iterator[Block]:
         ]
         for i in items
     ]
-    yield (
-        Grid(["alias", "run", "model", "threshold", "why"], rows, (0, 2, 4))
-        if rows
-        else Text("No aliases.")
-    )
+    header = ["alias", "run", "model", "threshold", "why"]
+    yield Grid(header, rows, (0, 2, 4)) if rows else Text("No aliases.")
 
 
 def findings_blocks(findings: Sequence[Finding], *, name_runs: bool = True) -> Iterator[Block]:
@@ -170,10 +150,8 @@ def findings_blocks(findings: Sequence[Finding], *, name_runs: bool = True) -> I
         alike[each["experiment"], each["severity"], each["rule"], waiver].append(each)
     several = len({each["experiment"] for each in findings}) > 1
     for (experiment, severity, rule, waiver), group in alike.items():
-        lines = [
-            f"{severity}: "
-            f"{rule}{f' in {experiment}' if several else ''}{' (waived)' if waiver else ''}"
-        ]
+        where = f" in {experiment}" if several else ""
+        lines = [f"{severity}: {rule}{where}{' (waived)' if waiver else ''}"]
         for each in group[:_MOST_ALIKE]:
             run = f"{each['model']} {each['run']}: " if each["run"] and name_runs else ""
             lines.append(f"  {run}{each['detail']}")
@@ -184,16 +162,10 @@ def findings_blocks(findings: Sequence[Finding], *, name_runs: bool = True) -> I
 
 
 def audit_outcome(audit: Audit) -> Text:
-    counts = audit.counts
-    told = [
-        counted(counts["error"], "error"),
-        counted(counts["warning"], "warning"),
-        f"{counts['info']} info",
-    ]
+    counts, outcome = audit.counts, "passes" if audit.ok else "fails"
+    found = f"{counted(counts['error'], 'error')}, {counted(counts['warning'], 'warning')}"
     waived = f", {counts['waived']} waived" if counts["waived"] else ""
-    return Text(
-        f"The audit {'passes' if audit.ok else 'fails'}: {', '.join(told)}{waived}.", "strong"
-    )
+    return Text(f"The audit {outcome}: {found}, {counts['info']} info{waived}.", "strong")
 
 
 def verification_blocks(result: Verification) -> Iterator[Block]:
@@ -206,39 +178,29 @@ def verification_blocks(result: Verification) -> Iterator[Block]:
         yield Text(f"Found {counted(result.problem_count, 'problem')} in {entries}.", "strong")
 
 
+def _signed(change: float | None) -> str:
+    # Adding 0 turns -0.0 into 0.0.
+    return UNDEFINED if change is None else f"{round(change, 3) + 0:+.3f}"
+
+
 def observation_blocks(seen: Observation) -> Iterator[Block]:
     yield Heading(f"Observed for run {seen.run} ({seen.model})")
     if seen.minority_class is not None:
         yield Text(f"For the rarest class, {quoted(seen.minority_class)}, against the rest.")
-    fbeta = metric_name("fbeta", seen.beta)
-    forms: dict[Rate, Callable[[float | None], str]] = {
-        "alerts": amount,
-        "alerts_per_day": amount,
-        "alert_rate": percent,
-        "prevalence": percent,
-    }
-    forms |= {"fbeta": rate, "precision": rate, "recall": rate, "accuracy": rate}
     rows = [
-        [
-            metric_name(name, seen.beta),
-            form(seen.expected[name]),
-            form(seen.observed[name]),
-        ]
-        for name, form in forms.items()
+        [metric_name(name, seen.beta), form(seen.expected[name]), form(seen.observed[name])]
+        for form, names in _OBSERVED.items()
+        for name in names
         if seen.observed[name] is not None
     ]
     yield Grid(["", "expected", "observed"], rows)
     if seen.change:
+        header = ["change in", "from class ratio", "from recall", "from false alarms", "total"]
         rows = [
-            [
-                fbeta if name == "fbeta" else name,
-                *(UNDEFINED if v is None else f"{round(v, 3) + 0:+.3f}" for v in parts.values()),
-            ]
+            [metric_name(name, seen.beta), *map(_signed, parts.values())]
             for name, parts in seen.change.items()
         ]
-        yield Grid(
-            ["change in", "from class ratio", "from recall", "from false alarms", "total"], rows
-        )
+        yield Grid(header, rows)
     if seen.recall_lost:
         yield Text("Recall has fallen by more than chance explains.", "warning")
     for each in seen.classes_lost[:10]:

@@ -1,6 +1,7 @@
 """A user's own query. The database, not a look at the text, keeps it from writing."""
 
 import sqlite3
+from sqlite3 import SQLITE_FUNCTION, SQLITE_READ, SQLITE_RECURSIVE, SQLITE_SELECT
 from typing import Any
 
 from sqlalchemy.exc import DBAPIError
@@ -10,12 +11,7 @@ from evallog.store import forks
 from evallog.store.engines import error_code, error_detail
 from evallog.store.reader import Reader
 
-_READS = (
-    sqlite3.SQLITE_SELECT,
-    sqlite3.SQLITE_READ,
-    sqlite3.SQLITE_FUNCTION,
-    sqlite3.SQLITE_RECURSIVE,
-)
+_READS = (SQLITE_SELECT, SQLITE_READ, SQLITE_FUNCTION, SQLITE_RECURSIVE)
 _DESCRIBING = ("table_info", "table_list", "index_list", "index_info", "foreign_key_list")
 _NOT_THE_QUERYS_FAULT = ("SQLITE_BUSY", "SQLITE_CORRUPT", "SQLITE_IOERR", "SQLITE_FULL")
 

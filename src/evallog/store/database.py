@@ -16,13 +16,13 @@ from evallog.messages import inform, warn
 from evallog.store import engines, schema
 from evallog.store.location import Target, locate
 from evallog.store.reader import Reader
-from evallog.store.server import log_elsewhere
+from evallog.store.server import Server, log_elsewhere
+from evallog.store.sqlite_file import SqliteFile
 from evallog.store.writer import Writer
 from evallog.wording import listed
 
 if TYPE_CHECKING:
     from alembic.config import Config
-
 
 _TABLE_NAMES = {
     "sqlite": "SELECT lower(name) FROM sqlite_master WHERE type IN ('table', 'view')",
@@ -63,12 +63,15 @@ def _migrate(connection: Connection, config: "Config") -> None:
 class Database:
     def __init__(self, target: Target = None) -> None:
         self.location = locate(target)
-        self._backend = engines.open_backend(self.location)
-        self._has_tables = False
-        self._inode: tuple[int, int] | None = None
+        self._backend: SqliteFile | Server
         if self.location.sqlite:
+            self._backend = SqliteFile(self.location.path, engines.lock_timeout())
             # A dropped log's connections would stay open until the next garbage collection.
             finalize(self, self._backend.close)
+        else:
+            self._backend = Server(self.location)
+        self._has_tables = False
+        self._inode: tuple[int, int] | None = None
 
     def __reduce__(self) -> tuple[type["Database"], tuple[Target]]:
         """Another process gets its own connections."""

@@ -1,4 +1,4 @@
-"""The two kinds of database, and their failures in our words."""
+"""The lock timeout, and the failures of both databases as evallog's errors."""
 
 import os
 import sqlite3
@@ -9,10 +9,8 @@ from sqlalchemy.exc import DBAPIError
 
 from evallog import values
 from evallog.errors import DatabaseError
-from evallog.store import sqlite_file
 from evallog.store.location import Location
-from evallog.store.server import Server
-from evallog.store.sqlite_file import SqliteFile
+from evallog.store.sqlite_file import BUSY
 
 _WAIT = "Try again, or wait longer by setting EVALLOG_LOCK_TIMEOUT (seconds)."
 _NOT_OURS = "Check --db or EVALLOG_DB."
@@ -21,7 +19,7 @@ _NO_WRITE = "Nothing was written; it can still be read."
 _NO_SPACE = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100")
 # By the start of SQLite's error name or of Postgres's SQLSTATE.
 _CAUSES = [
-    ((*sqlite_file.BUSY, "55P03"), "database-locked", "is locked by another writer", _WAIT),
+    ((*BUSY, "55P03"), "database-locked", "is locked by another writer", _WAIT),
     (("SQLITE_NOTADB",), "database-foreign", "is not a SQLite database", _NOT_OURS),
     (("SQLITE_CORRUPT",), "database-damaged", "is damaged", "Restore a backup or an export."),
     (_NO_SPACE, "database-full", "is out of disk space", _FULL),
@@ -36,12 +34,6 @@ _UNREACHABLE = ("08", "28", "3D", "57P")
 def lock_timeout() -> float:
     given = os.environ.get("EVALLOG_LOCK_TIMEOUT") or 20
     return values.number(given, "EVALLOG_LOCK_TIMEOUT", 0.001, 86_400)
-
-
-def open_backend(location: Location) -> SqliteFile | Server:
-    if location.sqlite:
-        return SqliteFile(location.path, lock_timeout())
-    return Server(location, lock_timeout)
 
 
 def error_code(error: BaseException) -> str:

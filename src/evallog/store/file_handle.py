@@ -48,21 +48,18 @@ def _conflicts(file: FileIO, command: str, kind: str, span: Span) -> bool:
     layout = struct.Struct("hhqqi0q" if linux else "qqihh")
     fields = (wanted, 0, *span, 0) if linux else (*span, 0, wanted, 0)
     try:
-        found: int = layout.unpack(fcntl.fcntl(file, number, layout.pack(*fields)))[
-            0 if linux else 3
-        ]
+        answer = layout.unpack(fcntl.fcntl(file, number, layout.pack(*fields)))
     except OSError as error:
         return error.errno in (errno.EAGAIN, errno.EACCES)
-    return command == "F_OFD_GETLK" and found != fcntl.F_UNLCK
+    return command == "F_OFD_GETLK" and answer[0 if linux else 3] != fcntl.F_UNLCK
 
 
 class FileHandle:
     def __init__(self, path: str, *, write: bool = False) -> None:
         self.path, mode = path, "rb+" if write else "rb"
+        opener = _create if write else None
         with process.mutex:
-            self._file = _reused(path, mode) or FileIO(
-                path, mode, opener=_create if write else None
-            )
+            self._file = _reused(path, mode) or FileIO(path, mode, opener=opener)
             _spare.discard(self._file)
             _in_use.add(self._file)
 

@@ -64,12 +64,7 @@ def connect(uri: str, kind: type[C]) -> C:
         raise refusal()
     with held_off(urgent=True):
         connection = sqlite3.connect(
-            uri,
-            timeout=0,
-            isolation_level=None,
-            check_same_thread=False,
-            factory=kind,
-            uri=True,
+            uri, timeout=0, isolation_level=None, check_same_thread=False, factory=kind, uri=True
         )
         process.connections.add(connection)
     return connection

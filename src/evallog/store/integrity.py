@@ -1,4 +1,4 @@
-"""Holds the chain, every typed row and every kept prediction against the entries."""
+"""Checks the hash chain, every typed row and every kept prediction against the entries."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from evallog.codec import Entry, UnknownFact
 from evallog.results.shapes import Change, Problem
 from evallog.store import schema
 from evallog.store.derive import derive
-from evallog.store.reader import Reader, newer_evallog
+from evallog.store.reader import NEEDED_FILES, Reader, newer_evallog
 from evallog.store.writer import GENESIS, link
 from evallog.values import Json
 from evallog.wording import quoted
@@ -30,6 +30,7 @@ _TRIGGERS = {
         ("guard",),
     ),
 }
+_KEYS = {table: table.primary_key.columns.keys() for table in schema.metadata.tables.values()}
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, AssertionError, RecursionError)
 
 
@@ -77,15 +78,12 @@ class Walk:
             gone = f"entry {first} was" if first == final else f"entries {first} to {final} were"
             yield problem("entries", "removed", f"entries: {gone} removed.", first)
         elif link(self.head, entry.body) != entry.digest:
-            yield problem(
-                "entries",
-                "changed",
-                f"entries: entry {entry.number}{_of(_run_of(entry))} does not match its digest; "
-                "its body, its digest or the digest before it was changed.",
-                entry.number,
-                _run_of(entry),
-                "body",
+            run = _run_of(entry)
+            message = (
+                f"entries: entry {entry.number}{_of(run)} does not match its digest; its body, its "
+                "digest or the digest before it was changed."
             )
+            yield problem("entries", "changed", message, entry.number, run, "body")
         self._number, self.head, self.entries = entry.number, entry.digest, self.entries + 1
 
     def _check_rows(
@@ -118,12 +116,8 @@ class Walk:
     def _rows(self, table: Table, after: int | None, last: int | None) -> dict[Any, Json]:
         number, names = table.columns[0], table.columns.keys()
         # Read as they are stored, so that a 2 does not pass for true.
-        query = select(
-            *(
-                type_coerce(column, Integer) if isinstance(column.type, Boolean) else column
-                for column in table.columns
-            )
-        )
+        stored = (type_coerce(c, Integer) if isinstance(c.type, Boolean) else c for c in table.c)
+        query = select(*stored)
         query = query if after is None else query.where(number > after)
         query = query if last is None else query.where(number <= last)
         rows = (dict(zip(names, row, strict=True)) for row in self.reader.connection.execute(query))
@@ -135,10 +129,9 @@ def _with_bad_bodies(problems: list[Problem]) -> set[int | None]:
 
 
 def _lost_columns(reader: Reader) -> Iterator[Problem]:
-    present = inspect(reader.connection).get_multi_columns(
-        filter_names=list(schema.metadata.tables)
-    )
-    for name, table in schema.metadata.tables.items():
+    tables = schema.metadata.tables
+    present = inspect(reader.connection).get_multi_columns(filter_names=list(tables))
+    for name, table in tables.items():
         columns = {column["name"] for column in present.get((None, name), ())}
         if not columns:
             yield problem(name, "removed", f"{name}: the table was removed.")
@@ -156,21 +149,16 @@ def _in_pages(reader: Reader, digests: Select[Any]) -> Iterator[str]:
         query = first.where(digest > page[-1])
 
 
-def _needed(reader: Reader) -> Select[Any]:
-    return reader.last_uses().where(~schema.prediction_uses.c.pruned)
-
-
 def needed_files(reader: Reader, task: str) -> Iterator[str]:
     """The digests of the predictions that should be kept, in order."""
-    needed = _needed(reader)
-    total = reader.connection.execute(select(func.count()).select_from(needed.subquery())).scalar()
-    for done, digest in enumerate(_in_pages(reader, needed)):
+    total = reader.connection.scalar(select(func.count()).select_from(NEEDED_FILES.subquery()))
+    for done, digest in enumerate(_in_pages(reader, NEEDED_FILES)):
         progress.report(task, done, total)
         yield digest
 
 
 def is_needed(reader: Reader, digest: str) -> bool:
-    query = _needed(reader).where(schema.prediction_uses.c.digest == digest)
+    query = NEEDED_FILES.where(schema.prediction_uses.c.digest == digest)
     return reader.connection.execute(query).first() is not None
 
 
@@ -194,13 +182,10 @@ def _check_predictions(reader: Reader) -> Iterator[Problem]:
         if found := file_problem(reader, digest):
             yield found
     kept = schema.predictions.c.digest
-    needed = _needed(reader).where(schema.prediction_uses.c.digest == kept).exists()
+    needed = NEEDED_FILES.where(schema.prediction_uses.c.digest == kept).exists()
     for digest in _in_pages(reader, select(kept).where(~needed).distinct()):
         message = f"predictions: the kept file {digest!s:.12} was added; no run needs it."
         yield problem("predictions", "added", message, field="data")
-
-
-_KEYS = {table: table.primary_key.columns.keys() for table in schema.metadata.tables.values()}
 
 
 def _key(table: Table, row: Json) -> tuple[Any, ...]:

@@ -12,15 +12,8 @@ from evallog.codec import KIND_OF, Entry, UnknownFact
 from evallog.errors import DatabaseError, InputError
 from evallog.events import DataSet, Event, PlanVersion, Prune, RunRecord
 from evallog.results.shapes import AliasRow
-from evallog.store.schema import (
-    entries,
-    plans,
-    prediction_uses,
-    predictions,
-    promotions,
-    retractions,
-    runs,
-)
+from evallog.store import schema
+from evallog.store.schema import entries, plans, prediction_uses, predictions, promotions, runs
 from evallog.terms import Terms
 from evallog.wording import listed, quoted, suggestion
 
@@ -29,7 +22,7 @@ E = TypeVar("E", bound=Event)
 _PAGE = 500
 _ENTRIES = select(entries.c.number, entries.c.body, entries.c.digest)
 _RUNS = _ENTRIES.join(runs, runs.c.entry == entries.c.number).order_by(runs.c.entry)
-_IS_RETRACTED = exists().where(retractions.c.run_id == runs.c.id)
+_IS_RETRACTED = exists().where(schema.retractions.c.run_id == runs.c.id)
 # Built once, because recording in a loop runs them for every run.
 _PLANS = (
     _ENTRIES.join(plans, plans.c.entry == entries.c.number)
@@ -38,6 +31,15 @@ _PLANS = (
 )
 _TWINS = select(runs.c.id, _IS_RETRACTED).where(runs.c.identity == bindparam("identity"))
 _BY_ID = _RUNS.where(runs.c.id == bindparam("id"))
+# The last entry that names a file of predictions says whether it is needed or pruned.
+_LATER = prediction_uses.alias()
+_LAST_USES = select(prediction_uses.c.digest).where(
+    ~exists().where(
+        _LATER.c.digest == prediction_uses.c.digest, _LATER.c.entry > prediction_uses.c.entry
+    )
+)
+NEEDED_FILES = _LAST_USES.where(~prediction_uses.c.pruned)
+PRUNED_FILES = _LAST_USES.where(prediction_uses.c.pruned)
 
 
 def newer_evallog(entry: Entry, unknown: UnknownFact) -> DatabaseError:
@@ -75,8 +77,7 @@ class Reader:
         return [Entry(*row) for row in self.connection.execute(query, parameters)]
 
     def _runs(self, *conditions: Any) -> list[RunRecord]:
-        found = self._entries(_RUNS.where(*conditions))
-        return [_decoded(entry, RunRecord) for entry in found]
+        return [_decoded(entry, RunRecord) for entry in self._entries(_RUNS.where(*conditions))]
 
     def head(self) -> Entry | None:
         return next(iter(self._entries(_ENTRIES.order_by(entries.c.number.desc()).limit(1))), None)
@@ -121,8 +122,7 @@ class Reader:
         return sorted(self.connection.execute(query).scalars())
 
     def plans(self, experiment: str) -> list[PlanVersion]:
-        found = self._entries(_PLANS, experiment=experiment)
-        return list(map(_plan, found))
+        return list(map(_plan, self._entries(_PLANS, experiment=experiment)))
 
     def require_plans(self, experiment: str) -> list[PlanVersion]:
         if found := self.plans(experiment):
@@ -147,18 +147,10 @@ class Reader:
 
     def _first_sightings(self, condition: Any) -> list[RunRecord]:
         """Of the runs that a plan version has on the same rows and scores, only the first."""
-        own_plan = (plans.c.experiment == runs.c.experiment) & (
-            plans.c.version == runs.c.plan_version
-        )
-        firsts = select(func.min(runs.c.entry)).select_from(plans).join(runs, own_plan)
-        firsts = firsts.where(condition).group_by(
-            runs.c.experiment,
-            runs.c.plan_version,
-            runs.c.test_set,
-            runs.c.validation_set,
-            runs.c.scores_digest,
-        )
-        return self._runs(runs.c.entry.in_(firsts))
+        alike = runs.c["experiment", "plan_version", "test_set", "validation_set", "scores_digest"]
+        # The join follows the foreign key from a run to its version of the plan.
+        firsts = select(func.min(runs.c.entry)).join_from(plans, runs).where(condition)
+        return self._runs(runs.c.entry.in_(firsts.group_by(*alike)))
 
     def data_sets(self) -> list[DataSet]:
         """Each set that any run has used."""
@@ -244,19 +236,8 @@ class Reader:
         )
         return [cast(AliasRow, dict(row)) for row in self.connection.execute(query).mappings()]
 
-    @staticmethod
-    def last_uses() -> Select[Any]:
-        """Each digest, to be narrowed by what the last entry that names it did."""
-        later = prediction_uses.alias()
-        return select(prediction_uses.c.digest).where(
-            ~exists().where(
-                later.c.digest == prediction_uses.c.digest, later.c.entry > prediction_uses.c.entry
-            )
-        )
-
     def needed_digests(self) -> set[str]:
-        query = self.last_uses().where(~prediction_uses.c.pruned)
-        return set(self.connection.execute(query).scalars())
+        return set(self.connection.execute(NEEDED_FILES).scalars())
 
     def kept_sizes(self) -> dict[str, int]:
         size = func.sum(func.length(predictions.c.data))

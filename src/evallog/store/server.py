@@ -1,13 +1,14 @@
 """Transactions on Postgres, in the schema that holds the log."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import Connection, create_engine
 from sqlalchemy.exc import ArgumentError
 
 from evallog.errors import DatabaseError, InputError
+from evallog.store.engines import lock_timeout
 from evallog.store.location import Location
 from evallog.store.schema import VERSION_TABLE
 
@@ -39,8 +40,8 @@ _OTHER_LOGS = (
 
 
 class Server:
-    def __init__(self, location: Location, patience: Callable[[], float]) -> None:
-        self._patience, self._process = patience, os.getpid()
+    def __init__(self, location: Location) -> None:
+        self._process = os.getpid()
         # Unprepared statements also work behind a pooler such as PgBouncer.
         fixed = {"client_encoding": "utf8", "prepare_threshold": None, "autocommit": False}
         wait = {} if "connect_timeout" in location.url.query else {"connect_timeout": 10}
@@ -70,7 +71,7 @@ class Server:
         if write:
             begin = (
                 f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_EXACT_VALUES}; "
-                f"SET LOCAL lock_timeout = {round(self._patience() * 1000)}; "
+                f"SET LOCAL lock_timeout = {round(lock_timeout() * 1000)}; "
                 f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK}), {_DURABLE_COMMIT}"
             )
         with self._engine.begin() as connection:

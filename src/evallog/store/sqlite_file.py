@@ -63,7 +63,7 @@ def _patiently(attempt: Callable[[], T], patience: float) -> T:
 
 def _writable(path: str) -> bool:
     needed = (path, os.path.dirname(path))
-    return all(os.access(each, os.W_OK) for each in needed if os.path.exists(each))
+    return all(os.access(each, os.W_OK) or not os.path.exists(each) for each in needed)
 
 
 class _Writer(OwnConnection):
@@ -100,7 +100,7 @@ class SqliteFile:
     def __init__(self, path: Path | None, patience: float) -> None:
         self._path, self._patience = path, patience
         self._wait = partial(_patiently, patience=patience)
-        self._mounts: dict[str, places.Mount] = {}
+        self._mount = cache(places.mount_of)
         sizes = {"max_overflow": -1} if path else {"pool_size": 1, "max_overflow": 0}
         creator = partial(_writer, str(path) if path else None, patience)
         self._engine = create_engine("sqlite://", creator=creator, poolclass=QueuePool, **sizes)
@@ -109,7 +109,8 @@ class SqliteFile:
 
     def close(self) -> None:
         self._engine.dispose(close=self._process == os.getpid())
-        self._process, self._mounts = os.getpid(), {}
+        self._process = os.getpid()
+        self._mount.cache_clear()
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Connection]:
@@ -127,11 +128,6 @@ class SqliteFile:
             else:
                 begin = self._writing if write else self._reading
                 yield stack.enter_context(begin(path))
-
-    def _mount(self, path: str) -> places.Mount:
-        if (mount := self._mounts.get(path)) is None:
-            mount = self._mounts[path] = places.mount_of(path)
-        return mount
 
     def _open(self, path: str, *, write: bool) -> FileHandle:
         if forks.process.forked_in_use:

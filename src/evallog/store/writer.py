@@ -16,7 +16,7 @@ from evallog.errors import InputError
 from evallog.store import schema
 from evallog.store.derive import derive
 from evallog.store.engines import error_code, error_detail
-from evallog.store.reader import E, Reader
+from evallog.store.reader import PRUNED_FILES, E, Reader
 from evallog.values import Json
 
 GENESIS = "0" * 64
@@ -83,13 +83,8 @@ class Writer(Reader):
             if batch:
                 self.connection.execute(_INSERTS[table], batch)
         if any(use["pruned"] for use in rows[schema.prediction_uses]):
-            self._drop_pruned()
-
-    def _drop_pruned(self) -> None:
-        pruned = self.last_uses().where(schema.prediction_uses.c.pruned)
-        self.connection.execute(
-            delete(schema.predictions).where(schema.predictions.c.digest.in_(pruned))
-        )
+            files = schema.predictions
+            self.connection.execute(delete(files).where(files.c.digest.in_(PRUNED_FILES)))
 
     def keep(self, digest: str, data: bytes) -> None:
         if self.is_kept(digest):

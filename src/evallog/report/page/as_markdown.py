@@ -4,18 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
-from evallog.report.page.parts import (
-    Code,
-    Figure,
-    Finding,
-    Fold,
-    Matrices,
-    Page,
-    Part,
-    Quote,
-    Tiles,
-    Timeline,
-)
+from evallog.report.page import parts
+from evallog.report.page.parts import Matrices, Page, Part, Tiles, Timeline
 from evallog.report.render import markdown, markdown_text
 from evallog.wording import visible
 
@@ -28,22 +18,22 @@ def page_markdown(page: Page) -> str:
     return "\n".join(pieces)
 
 
-def _pieces(parts: Iterable[Part]) -> Iterator[str]:
-    for part in parts:
+def _pieces(content: Iterable[Part]) -> Iterator[str]:
+    for part in content:
         match part:
-            case Figure():
+            case parts.Figure():
                 pass
             case Heading(text):
                 yield f"### {markdown_text(text)}\n"
-            case Quote(text, source):
+            case parts.Quote(text, source):
                 yield f"> {markdown_text(text)}\n\n{markdown_text(source)}\n"
-            case Code(text):
+            case parts.Code(text):
                 fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
                 yield f"{fence}\n{visible(text)}\n{fence}\n"
-            case Finding(severity, rule, details, advice):
+            case parts.Finding(severity, rule, details, advice):
                 items = "".join(f"- {markdown_text(each)}\n" for each in details)
                 yield f"**{severity}: {rule}.** {markdown_text(advice)}\n\n{items}"
-            case Fold(title, blocks):
+            case parts.Fold(title, blocks):
                 yield markdown([Text(title, "strong"), *blocks])
             case Tiles() | Matrices() | Timeline():
                 yield markdown(_tabled(part))

@@ -1,6 +1,6 @@
 """Precision against recall. Only a validation curve carries its thresholds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,8 +38,8 @@ def precision_recall(board: Leaderboard) -> Iterator[Part]:
     first, featured = board.featured[0].run, board.featured
     if not first.binary:
         yield Text(f"The rarest class, {quoted(first.classes[first.focus])}, against the rest.")
-    key = [(each.name, each.look) for each in featured]
-    key += [("allowed by the floors", draw.ALLOWED)] * bool(_floors(board.terms, first))
+    floors = _floors(board.terms, first)
+    key = board.key + [("allowed by the floors", draw.ALLOWED)] * bool(floors)
     caption = "One run of each candidate, with a mark at its chosen point."
     if first.binary:
         caption += (
@@ -48,7 +48,7 @@ def precision_recall(board: Leaderboard) -> Iterator[Part]:
         )
     else:
         caption += " A row goes to its highest-scoring class, so a mark need not lie on its curve."
-    if board.terms.deploy_prevalence and _floors(board.terms, first).keys() - {"min_recall"}:
+    if board.terms.deploy_prevalence and floors.keys() - {"min_recall"}:
         caption += " Floors that hold in deployment are carried over to each split's prevalence."
     yield Figure(charts, key, caption + board.only_some(featured))
     yield Fold(board.titled("The chosen points", featured), [_points_grid(board)])
@@ -158,11 +158,10 @@ def _allowed_region(terms: Terms, run: RunRecord, prevalence: float) -> list[Jso
     for _ in range(20):
         middle = (low + high) / 2
         low, high = np.where(allowed(middle), (low, middle), (middle, high))
-    return [_area(recall[possible].tolist(), high[possible].tolist())] if possible.any() else []
-
-
-def _area(recalls: Sequence[float], least: Sequence[float]) -> Json:
-    return {
+    if not possible.any():
+        return []
+    recalls, least = recall[possible].tolist(), high[possible].tolist()
+    area = {
         "type": "scatter",
         "mode": "lines",
         "x": draw.numbers([*recalls, recalls[-1], recalls[0], recalls[0]]),
@@ -172,3 +171,4 @@ def _area(recalls: Sequence[float], least: Sequence[float]) -> Json:
         "line": {"color": draw.OTHERS.colour, "width": 1},
         "hoverinfo": "skip",
     }
+    return [area]

@@ -59,12 +59,12 @@ class Leaderboard:
         self.first = leader(ranked.candidates) or ranked.candidates[0]
         self.rows = dict(zip(ranked.candidates, self.comparison.models, strict=True))
         self.places = {each: place for place, each in enumerate(ranked.candidates, 1)}
-        chosen = self.foremost(len(LOOKS))
-        chosen.sort(key=lambda each: each is not self.first)
+        chosen = sorted(self.foremost(len(LOOKS)), key=lambda each: each is not self.first)
         self.featured = [
             Featured(each, look, self._typical_run(each))
             for each, look in zip(chosen, LOOKS, strict=False)
         ]
+        self.key = [(each.name, each.look) for each in self.featured]
 
     def foremost(self, most: int) -> list[Candidate]:
         """The best so many, in order, with room kept for the leader and for holders of an alias."""

@@ -33,13 +33,10 @@ def prevalence(board: Leaderboard) -> Iterator[Part]:
         return
     yield Text(f"What each would do if positives were rarer or commoner. {ASSUMPTION}")
     if not first.binary:
-        yield Text(
-            f"Alerts are predictions of the rarest class, {quoted(first.classes[first.focus])}."
-        )
-    events, unit = (
-        terms.events_per_day or 1000,
-        "a day" if terms.events_per_day else "in 1,000 events",
-    )
+        rarest = quoted(first.classes[first.focus])
+        yield Text(f"Alerts are predictions of the rarest class, {rarest}.")
+    events = terms.events_per_day or 1000
+    unit = "a day" if terms.events_per_day else "in 1,000 events"
     alerts = _against_prevalence(board, lambda cells: cells.alerts * events)
     if terms.max_alerts_per_day:
         draw.add_rule(alerts, "y", terms.max_alerts_per_day, "capacity", "left", "solid")
@@ -48,9 +45,8 @@ def prevalence(board: Leaderboard) -> Iterator[Part]:
         as_they_are = replace(terms, deploy_prevalence=None)
         cost = _against_prevalence(board, lambda c: c.expected_cost(as_they_are) * events)
         charts.append(Chart("cost", f"Cost {unit}", cost))
-    key = [(each.name, each.look) for each in board.featured]
     caption = "Means over seeds, each at its own threshold."
-    yield Figure(charts, key, caption + board.only_some(board.featured))
+    yield Figure(charts, board.key, caption + board.only_some(board.featured))
     rows = [board.rows[each] for each in board.foremost(_MOST_CANDIDATES)]
     yield from (block for block in deployment_blocks(rows) if isinstance(block, Grid))
     if some := board.only_some(rows):

@@ -36,6 +36,5 @@ def outline(report: ReportData) -> Page:
         for name, title, write in progress.tracked(_SECTIONS, "Writing the report")
         if (parts := list(write(report)))
     ]
-    return Page(
-        report.experiment.name, summary.verdict(report), list(summary.summary(report)), sections
-    )
+    name = report.experiment.name
+    return Page(name, summary.verdict(report), list(summary.summary(report)), sections)

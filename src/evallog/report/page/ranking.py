@@ -1,6 +1,7 @@
 """The ranking, how it moves with β, and what accuracy hides."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -61,9 +62,8 @@ def _ranking_figure(board: Leaderboard, shown: Sequence[Candidate]) -> Iterator[
         if candidate.missed_floors:
             look = look._replace(symbol=f"{look.symbol}-open")
         seeds = row["seed_values"] if len(row["seeds"]) > 1 else []
-        tips = [
-            draw.hover(f"seed {s}: {rate(v)}") for s, v in zip(row["seeds"], seeds, strict=False)
-        ]
+        by_seed = zip(row["seeds"], seeds, strict=False)
+        tips = [draw.hover(f"seed {seed}: {rate(value)}") for seed, value in by_seed]
         tip = draw.hover(candidate.name, f"{rate(row['value'])} {span(row['interval'])}")
         height = at - 0.1 * bool(seeds)
         data += [
@@ -119,12 +119,11 @@ def betas(board: Leaderboard) -> Iterator[Part]:
         data.append(draw.marks([beta], [value], each.look, [draw.hover(each.name, rate(value))]))
     data.append(_swap_marks(near, by_name))
     ticks = {each: f"{each:g}" for each in (0.1, 0.25, 0.5, 1, 2, 4, 10)}
-    x = draw.log_axis(
-        "← precision counts more · β · recall counts more →", grid[0], grid[-1], ticks
-    )
+    title = "← precision counts more · β · recall counts more →"
+    x = draw.log_axis(title, grid[0], grid[-1], ticks)
     drawn = draw.figure(data, x, draw.axis("F-beta"), 360)
     draw.add_rule(drawn, "x", beta, f"plan: β = {beta:g}")
-    key = [(each.name, each.look) for each in featured]
+    key = list(board.key)
     key += [(counted(len(others), "other"), draw.OTHERS._replace(symbol=""))] * bool(others)
     key += [("crossover", _SWAP)] * bool(near)
     caption = "Each run keeps its own threshold; only β moves. Lines are means over seeds."
@@ -147,9 +146,8 @@ def _swap_marks(swaps: Sequence[tuple[float, str, str]], by_name: dict[str, Cand
     labels = [""] * len(places)
     for at, place in enumerate(places):
         # Pairs come best first, and a label that would run into an earlier one is left to hover.
-        if not any(
-            label and 1 / 1.5 < place / p < 1.5 for label, p in zip(labels, places, strict=True)
-        ):
+        labelled = compress(places, labels)
+        if not any(1 / 1.5 < place / other < 1.5 for other in labelled):
             labels[at] = f"{place:.2f}"
     return trace | {"mode": "markers+text", "text": labels, "textposition": "top center"}
 
@@ -190,25 +188,18 @@ def accuracy(board: Leaderboard) -> Iterator[Part]:
     for (name, look), values in zip(looks.items(), zip(*pairs, strict=True), strict=True):
         tips = [draw.hover(c.name, f"{name} {rate(v)}") for c, v in zip(shown, values, strict=True)]
         data.append(draw.marks(values, range(len(shown)), look, tips, 10))
-    low = min(chance, *(value for pair in pairs for value in pair if value is not None))
+    low = min(chance, *(value for pair in pairs for value in pair))
     x = draw.axis("", range=[low - 0.03, 1.02], tickangle=0)
     drawn = draw.rows_figure(data, x, _numbered(board, shown), 36)
-    draw.add_rule(
-        drawn,
-        "x",
-        baseline,
-        f"baseline {rate(baseline)}",
-        "right" if baseline > (1 + low) / 2 else "left",
-    )
+    side = "right" if baseline > (1 + low) / 2 else "left"
+    draw.add_rule(drawn, "x", baseline, f"baseline {rate(baseline)}", side)
+    if baseline - chance > 0.25:
+        draw.add_rule(drawn, "x", chance, "chance", "left")
     caption = (
         "Balanced accuracy is the mean of each class's recall, so a rare class counts in full."
     )
-    if baseline - chance > 0.25:
-        draw.add_rule(drawn, "x", chance, "chance", "left")
     chart = Chart("accuracy", "Accuracy and balanced accuracy", drawn)
     yield Figure([chart], list(looks.items()), caption + board.only_some(shown))
     rows = [[c.name, *map(rate, [*pair, baseline])] for c, pair in zip(shown, pairs, strict=True)]
-    yield Fold(
-        board.titled("Accuracy in numbers", rows),
-        [Grid(["candidate", *looks, "baseline"], rows)],
-    )
+    grid = Grid(["candidate", *looks, "baseline"], rows)
+    yield Fold(board.titled("Accuracy in numbers", rows), [grid])

@@ -11,7 +11,7 @@ from evallog.report.comparison_view import group_blocks
 from evallog.report.page import drawing as draw
 from evallog.report.page.data import Featured, Leaderboard
 from evallog.report.page.parts import Chart, Figure, Fold, Matrices, Matrix, MatrixRow, Part
-from evallog.results.shapes import GroupRow
+from evallog.results.shapes import ClassRow, GroupRow
 from evallog.terms import Metric
 from evallog.values import Json, defined
 from evallog.wording import amount, by_weight, counted, estimate, percent, rate
@@ -100,15 +100,10 @@ def _heatmap(each: Featured) -> Iterator[Part]:
 def _most_confused(each: Featured) -> Iterator[Part]:
     names, by_class = each.run.classes, each.classes
     errors = (cell for cell in each.run.measurement.cells if cell[0] != cell[1])
-    rows = [
-        [
-            names[true],
-            names[said],
-            amount(count),
-            percent(count / (by_class[names[true]]["support"] or 1)),
-        ]
-        for true, said, count, _ in heapq.nlargest(8, errors, key=lambda cell: cell[2])
-    ]
+    rows = []
+    for true, predicted, count, _ in heapq.nlargest(8, errors, key=lambda cell: cell[2]):
+        share = count / (by_class[names[true]]["support"] or 1)
+        rows.append([names[true], names[predicted], amount(count), percent(share)])
     if rows:
         yield Heading(f"The commonest mistakes of {each.name}")
         yield Grid(["actual", "predicted", "rows", "of its class"], rows, (0, 1))
@@ -117,18 +112,12 @@ def _most_confused(each: Featured) -> Iterator[Part]:
 def _recall_by_class(board: Leaderboard, shown: Sequence[Featured]) -> Iterator[Part]:
     present = {n: c for n, c in shown[0].classes.items() if c["support"]}
     names = list(present)[:_MOST_ROWS]
-    estimates: dict[Featured, list[Estimate]] = {}
-    for each in shown:
-        found = [each.classes.get(name) for name in names]
-        estimates[each] = [
-            (c["recall"], c["recall_interval"]) if c else (None, None) for c in found
-        ]
+    estimates = {each: [_recall(each.classes.get(name)) for name in names] for each in shown}
     drawn = _dots(names, estimates, "recall")
     if board.terms.min_recall is not None:
         draw.add_rule(drawn, "x", board.terms.min_recall, "floor")
-    which = (
-        "Every class" if len(names) == len(present) else f"{len(names)} of {len(present):,} classes"
-    )
+    every = len(names) == len(present)
+    which = "Every class" if every else f"{len(names)} of {len(present):,} classes"
     caption = f"{which}, from the lowest recall of {shown[0].name} up, with 95% intervals."
     key = [(each.name, each.look._replace(dash="")) for each in shown]
     yield Figure([Chart("classes", "Recall by class", drawn)], key, caption)
@@ -138,6 +127,10 @@ def _recall_by_class(board: Leaderboard, shown: Sequence[Featured]) -> Iterator[
     ]
     header = ["class", "support", *(each.name for each in shown)]
     yield Fold(f"Recall by class in numbers: {which.lower()}", [Grid(header, rows)])
+
+
+def _recall(row: ClassRow | None) -> Estimate:
+    return (row["recall"], row["recall_interval"]) if row else (None, None)
 
 
 def _dots(

@@ -27,7 +27,8 @@ def verdict(report: ReportData) -> str:
 
 
 def summary(report: ReportData) -> Iterator[Part]:
-    board, counts = report.board, _open_counts(report.findings)
+    board = report.board
+    counts = Counter(each["severity"] for each in report.findings if not each["waived"])
     if counts["error"]:
         errors = counted(counts["error"], "open error")
         yield Text(f"The audit fails, with {errors}. Read the findings first.", "error")
@@ -38,19 +39,11 @@ def summary(report: ReportData) -> Iterator[Part]:
     told = [counted(counts["error"], "error"), counted(counts["warning"], "warning")]
     facts = [("Audit", f"{'Fails' if counts['error'] else 'Passes'}: {', '.join(told)}.")]
     facts += [("Measured on", scope_sentence(board.comparison))] if board else []
-    facts += [
-        (
-            "Alias",
-            f"{each['alias']} is {each['model']}, run {each['run']}, promoted by {each['by']} on "
-            f"{each['at'][:10]}: {clipped(each['reason'], 600)}",
-        )
-        for each in report.experiment.aliases
-    ]
+    for each in report.experiment.aliases:
+        holder = f"{each['alias']} is {each['model']}, run {each['run']}"
+        promoted = f"promoted by {each['by']} on {each['at'][:10]}"
+        facts.append(("Alias", f"{holder}, {promoted}: {clipped(each['reason'], 600)}"))
     yield Facts(facts)
-
-
-def _open_counts(findings: Sequence[shapes.Finding]) -> Counter[str]:
-    return Counter(each["severity"] for each in findings if not each["waived"])
 
 
 def _tiles(board: Leaderboard) -> Tiles:
@@ -60,14 +53,11 @@ def _tiles(board: Leaderboard) -> Tiles:
     positives = counted(run.totals.support, "positive") + weighted
     over = f"of {positives}" if run.binary else "macro average"
     against = f"floor {floor:g}" if floor is not None and run.binary else over
+    at = f"at {percent(run.totals.prevalence)} prevalence" if run.binary else over
     tiles = [
         Tile(board.metric, rate(row["value"]), f"95% {span(row['interval'])}"),
         Tile("recall", rate(row["recall"]), against),
-        Tile(
-            "precision",
-            rate(row["precision"]),
-            f"at {percent(run.totals.prevalence)} prevalence" if run.binary else over,
-        ),
+        Tile("precision", rate(row["precision"]), at),
     ]
     if deployed and deployed["alerts_per_day"] is not None:
         at = f"at {percent(deployed['prevalence'])} prevalence"
@@ -90,11 +80,8 @@ def plan(report: ReportData) -> Iterator[Part]:
     yield Quote(shown.rationale, f"Version {shown.version}, by {shown.by}, {when(shown.at)}")
     yield Facts(list(_terms(shown.terms)))
     if shown.version != plans[-1].version:
-        yield Text(
-            f"The runs below were measured under this version. Version {plans[-1].version} has "
-            "other terms.",
-            "warning",
-        )
+        later = f"Version {plans[-1].version} has other terms."
+        yield Text(f"The runs below were measured under this version. {later}", "warning")
     if len(plans) > 1:
         rows = [
             [
@@ -116,12 +103,11 @@ def _terms(terms: Terms) -> Iterator[tuple[str, str]]:
         leaning = "recall" if terms.beta > 1 else "precision"
         meaning = "weighs recall and precision alike" if terms.beta == 1 else f"favours {leaning}"
         yield "Ranked by", f"{metric_name('fbeta', terms.beta)}; {beta} {meaning}"
-    sure = (
-        terms.recall_confidence and f" (chosen with {percent(terms.recall_confidence)} confidence)"
-    )
+    confidence = terms.recall_confidence
+    sure = f" (chosen with {percent(confidence)} confidence)" if confidence else ""
     forms: dict[str, list[tuple[object, str]]] = {
         "Floors": [
-            (terms.min_recall, f"recall of at least {{:g}}{sure or ''}"),
+            (terms.min_recall, f"recall of at least {{:g}}{sure}"),
             (terms.min_precision, "precision of at least {:g}"),
             (terms.max_alerts_per_day, "at most {:,.10g} alerts a day"),
         ],
@@ -141,7 +127,7 @@ def _terms(terms: Terms) -> Iterator[tuple[str, str]]:
 def findings(report: ReportData) -> Iterator[Part]:
     alike: dict[tuple[Severity, str], list[shapes.Finding]] = defaultdict(list)
     waived: Counter[tuple[str, str, str]] = Counter()
-    # Where a rule has many findings, those about the champion and the leader are the ones told.
+    # Where a rule has many findings, those about the champion and the leader are the ones shown.
     leading = {run.id for run in report.board.first.runs} if report.board else set()
     holders = report.experiment.alias_holders
     for each in sorted(
