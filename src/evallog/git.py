@@ -73,13 +73,13 @@ def _checkout_around(folder: Path) -> Path | None:
 
 
 def _why_no_state(error: Exception, checkout: Path) -> str:
-    way_on = "Make `git status` work there to have it recorded."
+    advice = "Make `git status` work there to have it recorded."
     if isinstance(error, subprocess.CalledProcessError):
-        said = error.stderr.decode(errors="replace").strip() or f"exit code {error.returncode}"
-        cause = f"git says: {said.splitlines()[0].rstrip('.')}"
+        stderr = error.stderr.decode(errors="replace").strip() or f"exit code {error.returncode}"
+        cause = f"git says: {stderr.splitlines()[0].rstrip('.')}"
         # Trust is the user's to give: a repository's own config can make git run programs.
-        if "safe.directory" in said:
-            way_on = (
+        if "safe.directory" in stderr:
+            advice = (
                 "If you trust its owner, run:\n  git config --global --add safe.directory "
                 + shlex.quote(str(checkout))
             )
@@ -87,4 +87,4 @@ def _why_no_state(error: Exception, checkout: Path) -> str:
         cause = f"git took more than {_TIMEOUT} seconds"
     else:
         cause = f"git could not be started ({error})"
-    return visible(f"No git state is recorded for the checkout {checkout}: {cause}. {way_on}")
+    return visible(f"No git state is recorded for the checkout {checkout}: {cause}. {advice}")

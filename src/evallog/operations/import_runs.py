@@ -107,11 +107,11 @@ def _read_all(parser: RowParser, skip_malformed: bool) -> list[PastRun | Importe
             errors.append(error)
             reason = error.message.removeprefix(f"{parser.source.name}, ")
             read.append(_skipped(row, reason, "malformed"))
-    any_sound = any(isinstance(each, PastRun) for each in read)
-    if errors and not (skip_malformed and any_sound):
+    any_valid = any(isinstance(each, PastRun) for each in read)
+    if errors and not (skip_malformed and any_valid):
         more = f" In all, {len(errors):,} runs are malformed." if len(errors) > 1 else ""
-        way_on = " --skip-malformed brings in the rest." if any_sound else ""
-        raise InputError(f"{errors[0].message}{more} Nothing was imported.{way_on}", errors[0].code)
+        advice = " --skip-malformed brings in the rest." if any_valid else ""
+        raise InputError(f"{errors[0].message}{more} Nothing was imported.{advice}", errors[0].code)
     return read
 
 

@@ -18,10 +18,10 @@ def prune(database: Database, name: str, split: str | None, before: values.Momen
             for run in Experiment(writer, name).runs
             if run.kept and split in (None, run.split) and (not cutoff or run.at < cutoff)
         ]
-        released, serving = writer.pruned_runs(), _serving(writer)
-        free = [run for run in asked if run.id not in serving]
+        released, protected = writer.pruned_runs(), _runs_behind_aliases(writer)
+        free = [run for run in asked if run.id not in protected]
         chosen = [run.id for run in free if run.id not in released]
-        released = (released | set(chosen)) - serving
+        released = (released | set(chosen)) - protected
         still_used = {digest for run_id, digest in writer.uses() if run_id not in released}
         # Runs pruned earlier count too: an alias that has moved on may have held their files back.
         ours = {digest for run in free for digest in run.kept}
@@ -34,11 +34,11 @@ def prune(database: Database, name: str, split: str | None, before: values.Momen
     return Pruned(experiment=name, runs=chosen, digests=digests, bytes=freed, kept_for_aliases=held)
 
 
-def _serving(reader: Reader) -> set[str]:
+def _runs_behind_aliases(reader: Reader) -> set[str]:
     """The holders of aliases with their other seeds, since a challenger is compared with all."""
-    serving: set[str] = set()
+    protected: set[str] = set()
     for alias in reader.aliases():
         runs = reader.runs_of_model(alias["experiment"], alias["model"])
         held = {(run.candidate, run.data.fingerprint) for run in runs if run.id == alias["run"]}
-        serving |= {run.id for run in runs if (run.candidate, run.data.fingerprint) in held}
-    return serving
+        protected |= {run.id for run in runs if (run.candidate, run.data.fingerprint) in held}
+    return protected

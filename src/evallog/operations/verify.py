@@ -11,7 +11,7 @@ from evallog.events import PlanVersion, RunRecord
 from evallog.results import Verification
 from evallog.results.shapes import Problem
 from evallog.store.database import Database
-from evallog.store.integrity import Walk, problem, unguarded_tables
+from evallog.store.integrity import ChainCheck, problem, unguarded_tables
 from evallog.store.reader import Reader
 from evallog.store.writer import GENESIS
 from evallog.wording import counted, listed, quoted
@@ -27,8 +27,8 @@ def verify(database: Database, head: str | None, recompute: bool) -> Verificatio
     problems: list[Problem] = []
     count, found_head = 0, GENESIS.startswith(wanted)
     with database.read() as reader:
-        walk, replayer = Walk(reader), _Replayer(reader) if recompute else None
-        for entries, wrong in walk.pages():
+        chain, replayer = ChainCheck(reader), _Replayer(reader) if recompute else None
+        for entries, wrong in chain.pages():
             found_head = found_head or any(each.digest.startswith(wanted) for each in entries)
             if replayer:
                 wrong += [found for entry in entries for found in replayer.check(entry)]
@@ -45,8 +45,8 @@ def verify(database: Database, head: str | None, recompute: bool) -> Verificatio
     notes = [f"The append-only triggers are gone from {listed(unguarded)}."] * bool(unguarded)
     return Verification(
         ok=not count,
-        entries=walk.entries,
-        head=walk.head,
+        entries=chain.entries,
+        head=chain.head,
         problems=problems,
         problem_count=count,
         notes=[*notes, replayer.note()] if replayer else notes,
@@ -73,7 +73,7 @@ class _Replayer:
             plan = self._plans[run.experiment, run.plan_version]
             differences = list(self._replay(run, plan, self._load))
         except (DatabaseError, KeyError):
-            # The walk reports damaged predictions and lost plans itself.
+            # The chain check reports damaged predictions and lost plans itself.
             return
         self._from_rows[bool(run.kept) and all(map(self._reader.is_kept, run.kept))] += 1
         for name, recorded, again in differences:

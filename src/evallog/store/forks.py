@@ -23,7 +23,7 @@ class _Process:
     inside: list[int] = field(default_factory=list)
     connections: set["OwnConnection"] = field(default_factory=set)
     waiting_forks: int = 0
-    patience: float = 0
+    timeout: float = 0
     forked_in_use: bool = False
 
 
@@ -111,7 +111,7 @@ def _before() -> None:
     process.mutex.acquire()
     process.waiting_forks += 1
     # The wait has an end, because the other thread may be waiting for this one.
-    process.mutex.wait_for(lambda: set(process.inside) <= {threading.get_ident()}, process.patience)
+    process.mutex.wait_for(lambda: set(process.inside) <= {threading.get_ident()}, process.timeout)
 
 
 def _in_parent() -> None:

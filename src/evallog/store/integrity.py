@@ -46,7 +46,7 @@ def problem(
 
 
 @dataclass
-class Walk:
+class ChainCheck:
     """One pass over the log, holding a page of it at a time."""
 
     reader: Reader

@@ -33,12 +33,13 @@ _SETTINGS = (
     "PRAGMA foreign_keys = ON; PRAGMA synchronous = EXTRA; PRAGMA cache_spill = 20000; "
     "PRAGMA schema_version"
 )
-_handed = threading.local()
+# SQLAlchemy's `creator` takes no arguments, so a reader leaves its view here.
+_next = threading.local()
 
 
 @cache
 def _view_engine() -> Engine:
-    return create_engine("sqlite://", creator=lambda: _handed.view, poolclass=NullPool)
+    return create_engine("sqlite://", creator=lambda: _next.view, poolclass=NullPool)
 
 
 def _uri(path: str, options: str = "mode=rw") -> str:
@@ -49,8 +50,8 @@ def _is_busy(error: sqlite3.OperationalError) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith(BUSY)
 
 
-def _patiently(attempt: Callable[[], T], patience: float) -> T:
-    deadline, pause = time.monotonic() + patience, 0.001
+def _retry_while_busy(attempt: Callable[[], T], timeout: float) -> T:
+    deadline, pause = time.monotonic() + timeout, 0.001
     while True:
         try:
             return attempt()
@@ -66,13 +67,13 @@ def _writable(path: str) -> bool:
     return all(os.access(each, os.W_OK) or not os.path.exists(each) for each in needed)
 
 
-class _Writer(OwnConnection):
+class _WriteConnection(OwnConnection):
     path: str | None
-    patience: float
+    timeout: float
 
     def commit(self) -> None:
         try:
-            _patiently(super().commit, self.patience)
+            _retry_while_busy(super().commit, self.timeout)
         except sqlite3.OperationalError as error:
             if not _is_busy(error):
                 raise
@@ -84,12 +85,12 @@ class _Writer(OwnConnection):
             ) from None
 
 
-def _writer(path: str | None, patience: float) -> _Writer:
+def _connect_writer(path: str | None, timeout: float) -> _WriteConnection:
     """Opening one also undoes a write that was cut off."""
-    connection = forks.connect(_uri(path) if path else ":memory:", _Writer)
-    connection.path, connection.patience = path, patience
+    connection = forks.connect(_uri(path) if path else ":memory:", _WriteConnection)
+    connection.path, connection.timeout = path, timeout
     try:
-        _patiently(partial(connection.executescript, _SETTINGS), patience)
+        _retry_while_busy(partial(connection.executescript, _SETTINGS), timeout)
     except BaseException:
         connection.close()
         raise
@@ -97,12 +98,12 @@ def _writer(path: str | None, patience: float) -> _Writer:
 
 
 class SqliteFile:
-    def __init__(self, path: Path | None, patience: float) -> None:
-        self._path, self._patience = path, patience
-        self._wait = partial(_patiently, patience=patience)
+    def __init__(self, path: Path | None, timeout: float) -> None:
+        self._path, self._timeout = path, timeout
+        self._wait = partial(_retry_while_busy, timeout=timeout)
         self._mount = cache(places.mount_of)
         sizes = {"max_overflow": -1} if path else {"pool_size": 1, "max_overflow": 0}
-        creator = partial(_writer, str(path) if path else None, patience)
+        creator = partial(_connect_writer, str(path) if path else None, timeout)
         self._engine = create_engine("sqlite://", creator=creator, poolclass=QueuePool, **sizes)
         self._process = os.getpid()
         self._real_path: str | None = None
@@ -119,7 +120,7 @@ class SqliteFile:
         if self._process != os.getpid() or path != self._real_path:
             self.close()
             self._real_path = path
-        forks.process.patience = self._patience
+        forks.process.timeout = self._timeout
         with ExitStack() as stack:
             if path is None:
                 connection = stack.enter_context(self._engine.begin())
@@ -143,7 +144,7 @@ class SqliteFile:
             raise failure from None
 
     @contextmanager
-    def _turn(self, path: str, *, recovering: bool = False) -> Iterator[FileHandle]:
+    def _write_lock(self, path: str, *, recovering: bool = False) -> Iterator[FileHandle]:
         """Only in here may SQLite change the file, even to undo what looks like a dead write."""
         if hazard := places.hazard(path, self._mount(path), recovering=recovering):
             raise hazard
@@ -161,11 +162,11 @@ class SqliteFile:
 
     @contextmanager
     def _writing(self, path: str) -> Iterator[Connection]:
-        with self._turn(path) as file, ExitStack() as stack:
+        with self._write_lock(path) as file, ExitStack() as stack:
             if file.in_wal_mode():
                 self._leave_wal_mode(file)
             connection = stack.enter_context(self._engine.connect())
-            stack.callback(self._leave_idle, file, connection, self._engine.pool)
+            stack.callback(self._release, file, connection, self._engine.pool)
             driver: Any = connection.connection.driver_connection
             if not file.header():
                 # A file takes this only while it is empty, and outside a transaction.
@@ -181,10 +182,10 @@ class SqliteFile:
     def _leave_wal_mode(self, file: FileHandle) -> None:
         mount = self._mount(file.path)
         if not file.wal_is_open():
-            with closing(_writer(file.path, self._patience)) as connection:
+            with closing(_connect_writer(file.path, self._timeout)) as connection:
                 switch = partial(connection.executescript, "PRAGMA journal_mode = DELETE")
                 with suppress(sqlite3.OperationalError):
-                    _patiently(switch, self._patience if mount.network else 0)
+                    _retry_while_busy(switch, self._timeout if mount.network else 0)
         if not file.in_wal_mode():
             return
         if mount.network:
@@ -196,7 +197,7 @@ class SqliteFile:
         # While this is held, nobody removes the WAL that both programs write to.
         self._wait(partial(file.lock, READING))
 
-    def _leave_idle(self, file: FileHandle, connection: Connection, pool: Pool) -> None:
+    def _release(self, file: FileHandle, connection: Connection, pool: Pool) -> None:
         driver: Any = None if connection.invalidated else connection.connection.driver_connection
         if driver is None or driver.inherited:
             return
@@ -205,13 +206,13 @@ class SqliteFile:
         driver.execute("PRAGMA shrink_memory")
         # In WAL mode even an idle connection depends on a lock.
         if file.in_wal_mode() or pool is not self._engine.pool:
-            _empty_wal(driver)
+            _checkpoint(driver)
             connection.invalidate()
 
     @contextmanager
     def _reading(self, path: str) -> Iterator[Connection]:
         with self._open(path, write=False) as file, ExitStack() as stack:
-            if holder := self._wait(partial(self._hold, file)):
+            if holder := self._wait(partial(self._read_lock, file)):
                 stack.callback(holder.close)
             if holder is None and (options := self._wal_options(file)):
                 view = stack.enter_context(self._wal_view(file, options))
@@ -221,13 +222,13 @@ class SqliteFile:
                 view = View(stack.enter_context(closing(source)))
                 stack.enter_context(view.giving_way(file, holder))
             with forks.held_off():
-                _handed.view = view
+                _next.view = view
                 connection = stack.enter_context(_view_engine().begin())
-                del _handed.view
+                del _next.view
             yield connection
 
-    def _hold(self, file: FileHandle) -> OwnConnection | None:
-        """Locks the file against commits. The connection that has SQLite's lock; none for WAL."""
+    def _read_lock(self, file: FileHandle) -> OwnConnection | None:
+        """Blocks commits. Returns the connection with SQLite's shared lock, or None for WAL."""
         try:
             file.lock(READING)
             if file.writer_waits():
@@ -235,7 +236,7 @@ class SqliteFile:
             self._refresh_folder(file.path)
             if file.in_wal_mode() and not file.has("-journal"):
                 return None
-            return _holder(file, unlocked=bool(self._mount(file.path).unshared_locks))
+            return _lock_holder(file, unlocked=bool(self._mount(file.path).unshared_locks))
         except sqlite3.OperationalError as error:
             file.unlock()
             if error.sqlite_errorname != "SQLITE_READONLY_ROLLBACK":
@@ -251,8 +252,8 @@ class SqliteFile:
                 f"{path}-journal.",
                 "database-read-only",
             )
-        with self._turn(path, recovering=True):
-            _writer(path, self._patience).close()
+        with self._write_lock(path, recovering=True):
+            _connect_writer(path, self._timeout).close()
 
     def _wal_options(self, file: FileHandle) -> str | None:
         """Reading in WAL mode makes side files, which is not for every reader or place to do."""
@@ -273,13 +274,13 @@ class SqliteFile:
             finally:
                 if not source.inherited:
                     source.rollback()
-                    _empty_wal(source)
+                    _checkpoint(source)
                 if not shared:
                     # Lets the last to close remove the side files.
                     file.unlock()
 
 
-def _holder(file: FileHandle, *, unlocked: bool) -> OwnConnection | None:
+def _lock_holder(file: FileHandle, *, unlocked: bool) -> OwnConnection | None:
     """Read-only, so that it never undoes a live write whose locks were lost."""
     # Urgent, because a writer may be waiting for this reader, and a fork for that writer.
     with forks.held_off(urgent=True), ExitStack() as undo:
@@ -293,7 +294,7 @@ def _holder(file: FileHandle, *, unlocked: bool) -> OwnConnection | None:
         return holder
 
 
-def _empty_wal(connection: OwnConnection) -> None:
-    """Into the main file, so that a copy of that is whole."""
+def _checkpoint(connection: OwnConnection) -> None:
+    """Moves the WAL into the main file, so that a copy of that is whole."""
     with suppress(sqlite3.Error):
         connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()

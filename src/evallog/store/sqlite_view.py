@@ -18,7 +18,7 @@ from evallog.store.file_handle import FileHandle
 from evallog.store.forks import OwnConnection
 
 # How often a reader looks for a waiting writer. A shorter read never makes a copy.
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _PAGES_A_STEP = 2000
 
 
@@ -27,7 +27,7 @@ class View:
 
     def __init__(self, source: OwnConnection) -> None:
         self._source = source
-        self._set_up = source
+        self._configured = source
         self._settings: list[Callable[[OwnConnection], object]] = []
 
     def __getattr__(self, name: str) -> Callable[..., None]:
@@ -37,7 +37,7 @@ class View:
         def remember(*arguments: Any, **keywords: Any) -> None:
             self._settings.append(methodcaller(name, *arguments, **keywords))
             with forks.held_off():
-                self._settings[-1](self._set_up)
+                self._settings[-1](self._configured)
 
         return remember
 
@@ -56,8 +56,8 @@ class View:
                 source = self._source
                 if source.inherited:
                     raise forks.refusal()
-                if source is not self._set_up:
-                    self._set_up = source
+                if source is not self._configured:
+                    self._configured = source
                     for setting in self._settings:
                         setting(source)
                 try:
@@ -101,7 +101,7 @@ class View:
             if done.is_set():
                 raise InterruptedError
 
-        while holder and not done.wait(_LOOK_SECONDS):
+        while holder and not done.wait(_POLL_SECONDS):
             if file.writer_waits() or file.has("-journal"):
                 # With no room for a copy, the writer has to wait for the reader.
                 with forks.held_off(urgent=True), suppress(sqlite3.Error, InterruptedError):

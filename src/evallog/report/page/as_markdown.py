@@ -33,7 +33,7 @@ def _pieces(content: Iterable[Part]) -> Iterator[str]:
             case parts.Finding(severity, rule, details, advice):
                 items = "".join(f"- {markdown_text(each)}\n" for each in details)
                 yield f"**{severity}: {rule}.** {markdown_text(advice)}\n\n{items}"
-            case parts.Fold(title, blocks):
+            case parts.Details(title, blocks):
                 yield markdown([Text(title, "strong"), *blocks])
             case Tiles() | Matrices() | Timeline():
                 yield markdown(_tabled(part))

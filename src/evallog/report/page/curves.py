@@ -14,7 +14,7 @@ from evallog.metrics.curves import Curve
 from evallog.report.blocks import Grid, Text
 from evallog.report.page import drawing as draw
 from evallog.report.page.data import Featured, Leaderboard
-from evallog.report.page.parts import Chart, Figure, Fold, Part
+from evallog.report.page.parts import Chart, Details, Figure, Part
 from evallog.terms import SPLITS, Terms
 from evallog.values import Json, defined
 from evallog.wording import quoted, rate
@@ -22,7 +22,7 @@ from evallog.wording import quoted, rate
 _POINTS = 300
 
 
-class _Sketch(NamedTuple):
+class _SampledCurve(NamedTuple):
     """A curve in a few hundred points, however many rows lie behind it."""
 
     points: Cells
@@ -50,8 +50,8 @@ def precision_recall(board: Leaderboard) -> Iterator[Part]:
         caption += " A row goes to its highest-scoring class, so a mark need not lie on its curve."
     if board.terms.deploy_prevalence and floors.keys() - {"min_recall"}:
         caption += " Floors that hold in deployment are carried over to each split's prevalence."
-    yield Figure(charts, key, caption + board.only_some(featured))
-    yield Fold(board.titled("The chosen points", featured), [_points_grid(board)])
+    yield Figure(charts, key, caption + board.shown_note(featured))
+    yield Details(board.titled("The chosen points", featured), [_points_grid(board)])
 
 
 def _points_grid(board: Leaderboard) -> Grid:
@@ -71,16 +71,16 @@ def _points_grid(board: Leaderboard) -> Grid:
 
 
 def _chart(board: Leaderboard, split: str) -> Iterator[Chart]:
-    sketches = {
-        each: _sketch(board, each.run, split)
+    curves = {
+        each: _sampled_curve(board, each.run, split)
         for each in progress.tracked(board.featured, f"Drawing {split} curves")
     }
-    first, sketch = next(((e, s) for e, s in sketches.items() if s), (None, None))
-    if first is None or sketch is None:
+    first, sampled = next(((e, s) for e, s in curves.items() if s), (None, None))
+    if first is None or sampled is None:
         return
-    data = _allowed_region(board.terms, first.run, float(sketch.points.prevalence[0]))
-    data += [_line(each, found) for each, found in reversed(sketches.items()) if found]
-    for each, found in reversed(sketches.items()):
+    data = _allowed_region(board.terms, first.run, float(sampled.points.prevalence[0]))
+    data += [_line(each, found) for each, found in reversed(curves.items()) if found]
+    for each, found in reversed(curves.items()):
         # A run without scores has no curve, but it still has its point.
         chosen = run_cells(each.run) if each.run.split == split else found and found.chosen
         if chosen:
@@ -90,7 +90,7 @@ def _chart(board: Leaderboard, split: str) -> Iterator[Chart]:
     yield Chart(f"curves-{split}", split.title(), drawn)
 
 
-def _sketch(board: Leaderboard, run: RunRecord, split: str) -> _Sketch | None:
+def _sampled_curve(board: Leaderboard, run: RunRecord, split: str) -> _SampledCurve | None:
     rows = board.load(getattr(run, split))
     if rows is None:
         return None
@@ -113,17 +113,17 @@ def _sketch(board: Leaderboard, run: RunRecord, split: str) -> _Sketch | None:
         tn, fp, fn, tp = np.bincount(outcome, rows.mass, 4)
         chosen = Cells(tp, fp, fn, tn)
     shown = thresholds if split == "validation" and rows.binary else None
-    return _Sketch(curve.at(thresholds), shown, chosen)
+    return _SampledCurve(curve.at(thresholds), shown, chosen)
 
 
-def _line(each: Featured, sketch: _Sketch) -> Json:
+def _line(each: Featured, sampled: _SampledCurve) -> Json:
     tip = draw.hover(each.name) + "<br>recall %{x:.3f}, precision %{y:.3f}"
-    tip += "<br>threshold %{customdata}" * (sketch.thresholds is not None)
-    trace = draw.line(sketch.points.recall, sketch.points.precision, each.look, tip, 1.8)
+    tip += "<br>threshold %{customdata}" * (sampled.thresholds is not None)
+    trace = draw.line(sampled.points.recall, sampled.points.precision, each.style, tip, 1.8)
     # Steps, since a straight line between two points promises precision that no threshold has.
     trace["line"]["shape"] = "hv"
-    if sketch.thresholds is not None:
-        trace["customdata"] = draw.numbers(sketch.thresholds, 6)
+    if sampled.thresholds is not None:
+        trace["customdata"] = draw.numbers(sampled.thresholds, 6)
     return trace
 
 
@@ -132,7 +132,7 @@ def _point(each: Featured, chosen: Cells, split: str) -> Json:
     lines = [each.name, each.run_name, f"recall {rate(recall)}, precision {rate(precision)}"]
     if split == "validation" and each.run.threshold is not None:
         lines.append(f"threshold {each.run.threshold:.6g}")
-    return draw.marks([recall], [precision], each.look, [draw.hover(*lines)], 13)
+    return draw.marks([recall], [precision], each.style, [draw.hover(*lines)], 13)
 
 
 def _floors(terms: Terms, run: RunRecord) -> dict[str, float]:

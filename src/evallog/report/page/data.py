@@ -12,8 +12,8 @@ from evallog.comparison.details import class_rows
 from evallog.comparison.ranking import Ranking
 from evallog.events import RunRecord
 from evallog.metrics.intervals import Uncertainty
-from evallog.report.page.drawing import LOOKS, OTHERS
-from evallog.report.page.parts import Look
+from evallog.report.page.drawing import OTHERS, STYLES
+from evallog.report.page.parts import Style
 from evallog.results import Comparison
 from evallog.results.shapes import ClassRow
 from evallog.store.experiment import Experiment
@@ -24,10 +24,10 @@ from evallog.wording import metric_name
 
 @dataclass(frozen=True, eq=False)
 class Featured:
-    """A candidate that has a look of its own, and the run that stands for it."""
+    """A candidate that has a style of its own, and the run that stands for it."""
 
     candidate: Candidate
-    look: Look
+    style: Style
     run: RunRecord
 
     @property
@@ -59,32 +59,33 @@ class Leaderboard:
         self.first = leader(ranked.candidates) or ranked.candidates[0]
         self.rows = dict(zip(ranked.candidates, self.comparison.models, strict=True))
         self.places = {each: place for place, each in enumerate(ranked.candidates, 1)}
-        chosen = sorted(self.foremost(len(LOOKS)), key=lambda each: each is not self.first)
+        chosen = sorted(self.top(len(STYLES)), key=lambda each: each is not self.first)
         self.featured = [
-            Featured(each, look, self._typical_run(each))
-            for each, look in zip(chosen, LOOKS, strict=False)
+            Featured(each, style, self._typical_run(each))
+            for each, style in zip(chosen, STYLES, strict=False)
         ]
-        self.key = [(each.name, each.look) for each in self.featured]
+        self.key = [(each.name, each.style) for each in self.featured]
 
-    def foremost(self, most: int) -> list[Candidate]:
-        """The best so many, in order, with room kept for the leader and for holders of an alias."""
+    def top(self, most: int) -> list[Candidate]:
+        """The best `most`, in order, always with the leader and the holders of an alias."""
 
-        def claim(candidate: Candidate) -> tuple[bool, bool]:
+        def priority(candidate: Candidate) -> tuple[bool, bool]:
             holds = any(run.id in self._alias_holders for run in candidate.runs)
             return candidate is not self.first, not holds
 
-        return sorted(sorted(self.ranked.candidates, key=claim)[:most], key=self.places.__getitem__)
+        chosen = sorted(self.ranked.candidates, key=priority)[:most]
+        return sorted(chosen, key=self.places.__getitem__)
 
     def _typical_run(self, candidate: Candidate) -> RunRecord:
-        """The run with an alias, else the median seed. The best seed would flatter."""
+        """The run with an alias, else the median seed. The best seed would be optimistic."""
         ordered = sorted(candidate.runs, key=lambda run: run.metrics[self.terms.metric] or 0)
         held = [run for run in ordered if run.id in self._alias_holders]
         return held[0] if held else ordered[(len(ordered) - 1) // 2]
 
-    def look_of(self, candidate: Candidate) -> Look:
-        return next((each.look for each in self.featured if each.candidate is candidate), OTHERS)
+    def style_of(self, candidate: Candidate) -> Style:
+        return next((each.style for each in self.featured if each.candidate is candidate), OTHERS)
 
-    def only_some(self, shown: Sequence[object]) -> str:
+    def shown_note(self, shown: Sequence[object]) -> str:
         """A sentence, with a leading space, where some candidates are not shown; or nothing."""
         total = len(self.ranked.candidates)
         return f" Shown: {len(shown)} of {total:,} candidates." if len(shown) < total else ""

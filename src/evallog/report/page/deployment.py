@@ -14,7 +14,7 @@ from evallog.report.blocks import Grid, Heading, Text
 from evallog.report.comparison_view import deployment_blocks
 from evallog.report.page import drawing as draw
 from evallog.report.page.data import Leaderboard, ReportData
-from evallog.report.page.parts import Chart, Figure, Fold, Part
+from evallog.report.page.parts import Chart, Details, Figure, Part
 from evallog.report.views import ASSUMPTION, observation_blocks
 from evallog.results import Observation
 from evallog.values import Json
@@ -42,14 +42,14 @@ def prevalence(board: Leaderboard) -> Iterator[Part]:
         draw.add_rule(alerts, "y", terms.max_alerts_per_day, "capacity", "left", "solid")
     charts = [Chart("alerts", f"Alerts {unit}", alerts)]
     if board.first.metric("expected_cost") is not None:
-        as_they_are = replace(terms, deploy_prevalence=None)
-        cost = _against_prevalence(board, lambda c: c.expected_cost(as_they_are) * events)
+        unprojected = replace(terms, deploy_prevalence=None)
+        cost = _against_prevalence(board, lambda c: c.expected_cost(unprojected) * events)
         charts.append(Chart("cost", f"Cost {unit}", cost))
     caption = "Means over seeds, each at its own threshold."
-    yield Figure(charts, board.key, caption + board.only_some(board.featured))
-    rows = [board.rows[each] for each in board.foremost(_MOST_CANDIDATES)]
+    yield Figure(charts, board.key, caption + board.shown_note(board.featured))
+    rows = [board.rows[each] for each in board.top(_MOST_CANDIDATES)]
     yield from (block for block in deployment_blocks(rows) if isinstance(block, Grid))
-    if some := board.only_some(rows):
+    if some := board.shown_note(rows):
         yield Text(some.strip(), "quiet")
 
 
@@ -65,10 +65,10 @@ def _against_prevalence(board: Leaderboard, quantity: Callable[[Cells], Value]) 
     data = []
     for each in reversed(board.featured):
         tip = draw.hover(each.name) + "<br>%{y:,.4~r} at %{x:.3~p}"
-        data.append(draw.line(grid, _projected(each.candidate, grid, quantity), each.look, tip))
-        there = _projected(each.candidate, np.array([marked]), quantity)
-        told = amount(draw.numbers(there)[0])
-        data.append(draw.marks([marked], there, each.look, [draw.hover(each.name, told)], 10))
+        data.append(draw.line(grid, _projected(each.candidate, grid, quantity), each.style, tip))
+        projected = _projected(each.candidate, np.array([marked]), quantity)
+        value = amount(draw.numbers(projected)[0])
+        data.append(draw.marks([marked], projected, each.style, [draw.hover(each.name, value)], 10))
     steps = [step * 10.0**power for power in range(-12, 0) for step in (1, 2, 5)]
     inside = [each for each in steps if grid[0] <= each <= grid[-1]]
     ticks = {each: percent(each) for each in inside[:: 1 + len(inside) // 6]}
@@ -100,7 +100,7 @@ def observations(report: ReportData) -> Iterator[Part]:
         header = ["recorded", "run", "alert rate", "expected", "recall", "expected", "precision"]
         title = counted(len(earlier), "earlier observation")
         title += f", of {len(every) - _IN_FULL:,}" * (len(seen) < len(every))
-        yield Fold(title, [Grid(header, list(map(_observation_row, earlier)), (1,))])
+        yield Details(title, [Grid(header, list(map(_observation_row, earlier)), (1,))])
 
 
 def _observation_row(seen: Observation) -> list[str]:

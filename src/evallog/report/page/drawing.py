@@ -1,4 +1,4 @@
-"""The look that all charts share, and the pieces of Plotly's figures, as plain JSON."""
+"""The style that all charts share, and the pieces of Plotly's figures, as plain JSON."""
 
 import math
 import re
@@ -7,22 +7,22 @@ from typing import Any
 
 from rich.cells import cell_len, chop_cells
 
-from evallog.report.page.parts import Look
+from evallog.report.page.parts import Style
 from evallog.values import Json
 from evallog.wording import visible
 
 INK, QUIET, GRID, PAPER = "#1c2430", "#5a6472", "#e8ebef", "#ffffff"
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
-LOOKS = (
-    Look("#0072b2", "solid", "circle"),
-    Look("#d55e00", "8px,4px", "square"),
-    Look("#009e73", "2px,3px", "diamond"),
-    Look("#cc79a7", "10px,3px,2px,3px", "triangle-up"),
-    Look("#e69f00", "4px,4px", "triangle-down"),
-    Look("#333333", "14px,5px", "cross"),
+STYLES = (
+    Style("#0072b2", "solid", "circle"),
+    Style("#d55e00", "8px,4px", "square"),
+    Style("#009e73", "2px,3px", "diamond"),
+    Style("#cc79a7", "10px,3px,2px,3px", "triangle-up"),
+    Style("#e69f00", "4px,4px", "triangle-down"),
+    Style("#333333", "14px,5px", "cross"),
 )
-OTHERS = Look("#a3abb6", "solid", "circle")
-ALLOWED = Look("#e3eef6", symbol="area")
+OTHERS = Style("#a3abb6", "solid", "circle")
+ALLOWED = Style("#e3eef6", symbol="area")
 
 _LABEL_WIDTH = 21
 
@@ -41,7 +41,7 @@ def hover(*lines: str) -> str:
     return "<br>".join(inert(clipped(line, 60)) for line in lines)
 
 
-def _ends(text: str, width: int) -> str:
+def _elided(text: str, width: int) -> str:
     """Cut in the middle: names that start alike mostly differ at the end."""
     if cell_len(text) <= width:
         return text
@@ -54,14 +54,14 @@ def axis_label(text: str, most_lines: int) -> str:
     words = visible(text).split() or [""]
     whole = " ".join(words)
     if most_lines == 1 or cell_len(whole) <= _LABEL_WIDTH:
-        return inert(_ends(whole, _LABEL_WIDTH))
+        return inert(_elided(whole, _LABEL_WIDTH))
     last = words.pop()
     while len(words) > 1 and cell_len(f"{words[-1]} {last}") <= _LABEL_WIDTH:
         last = f"{words.pop()} {last}"
     if cell_len(last) > _LABEL_WIDTH:
-        lines = chop_cells(_ends(whole, 2 * _LABEL_WIDTH - 1), _LABEL_WIDTH)
+        lines = chop_cells(_elided(whole, 2 * _LABEL_WIDTH - 1), _LABEL_WIDTH)
     else:
-        lines = [_ends(" ".join(words), _LABEL_WIDTH), last]
+        lines = [_elided(" ".join(words), _LABEL_WIDTH), last]
     return "<br>".join(map(inert, lines))
 
 
@@ -73,29 +73,29 @@ def numbers(values: Iterable[Any], digits: int = 5) -> list[float | None]:
     ]
 
 
-def line(x: Iterable[Any], y: Iterable[Any], look: Look, tip: str, width: float = 2.2) -> Json:
+def line(x: Iterable[Any], y: Iterable[Any], style: Style, tip: str, width: float = 2.2) -> Json:
     """`tip` is a Plotly template: users' text must have been through `hover`."""
     return {
         "type": "scatter",
         "mode": "lines",
         "x": numbers(x),
         "y": numbers(y),
-        "line": {"color": look.colour, "dash": look.dash, "width": width},
+        "line": {"color": style.colour, "dash": style.dash, "width": width},
         "hovertemplate": f"{tip}<extra></extra>",
     }
 
 
 def marks(
-    x: Iterable[Any], y: Iterable[Any], look: Look, tips: Sequence[str], size: float = 11
+    x: Iterable[Any], y: Iterable[Any], style: Style, tips: Sequence[str], size: float = 11
 ) -> Json:
-    hollow = look.symbol.endswith("-open")
-    edge = {"color": look.colour if hollow else PAPER, "width": 1.8 if hollow else 1}
+    hollow = style.symbol.endswith("-open")
+    edge = {"color": style.colour if hollow else PAPER, "width": 1.8 if hollow else 1}
     return {
         "type": "scatter",
         "mode": "markers",
         "x": numbers(x),
         "y": numbers(y),
-        "marker": {"color": look.colour, "symbol": look.symbol, "size": size, "line": edge},
+        "marker": {"color": style.colour, "symbol": style.symbol, "size": size, "line": edge},
         "hovertext": list(tips),
         "hoverinfo": "text",
         "cliponaxis": False,
@@ -103,7 +103,7 @@ def marks(
 
 
 def bars(spans: Iterable[tuple[Sequence[float] | None, float]], colour: str, width: float) -> Json:
-    """Level strokes, each from a pair of ends and a height."""
+    """Horizontal bars, each from an interval and a height."""
     points = [(x, y) for ends, y in spans if ends for x in (*ends, None)]
     return {
         "type": "scatter",

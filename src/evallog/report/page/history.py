@@ -19,16 +19,16 @@ _ROUTINE = ("run", "leader", "observation")
 
 def history(report: ReportData) -> Iterator[Part]:
     experiment = report.experiment
-    events = list(_condensed(story(experiment, experiment.reader.other_events(experiment.name))))
+    events = list(_grouped(story(experiment, experiment.reader.other_events(experiment.name))))
     # Where there are too many, decisions stay and the oldest of the routine goes.
-    by_weight = sorted(range(len(events)), key=lambda at: (events[at].kind in _ROUTINE, -at))
-    yield Timeline([events[at] for at in sorted(by_weight[:_MOST_EVENTS])])
+    by_priority = sorted(range(len(events)), key=lambda at: (events[at].kind in _ROUTINE, -at))
+    yield Timeline([events[at] for at in sorted(by_priority[:_MOST_EVENTS])])
     if len(events) > _MOST_EVENTS:
         hidden = counted(len(events) - _MOST_EVENTS, "older event")
         yield Text(f"Not shown: {hidden}. The command evallog history lists every one.", "quiet")
 
 
-def _condensed(items: Sequence[HistoryRow]) -> Iterator[Event]:
+def _grouped(items: Sequence[HistoryRow]) -> Iterator[Event]:
     """Runs that one person recorded in a row, on one day, become one event."""
     for (kind, by, _), found in groupby(items, lambda i: (i["kind"], i["by"], i["at"][:10])):
         alike = list(found)

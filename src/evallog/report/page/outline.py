@@ -7,23 +7,23 @@ from evallog.report.page import curves, deployment, history, ranking, slices, su
 from evallog.report.page.data import Leaderboard, ReportData
 from evallog.report.page.parts import Page, Part, Section
 
-Writer = Callable[[ReportData], Iterable[Part]]
+SectionWriter = Callable[[ReportData], Iterable[Part]]
 
 
-def _given_runs(write: Callable[[Leaderboard], Iterator[Part]]) -> Writer:
+def _if_ranked(write: Callable[[Leaderboard], Iterator[Part]]) -> SectionWriter:
     return lambda report: write(report.board) if report.board else ()
 
 
-_SECTIONS: list[tuple[str, str, Writer]] = [
+_SECTIONS: list[tuple[str, str, SectionWriter]] = [
     ("plan", "The plan", summary.plan),
     ("findings", "Findings", summary.findings),
-    ("ranking", "Ranking", _given_runs(ranking.ranking)),
-    ("beta", "How much β matters", _given_runs(ranking.betas)),
-    ("curves", "Precision and recall", _given_runs(curves.precision_recall)),
-    ("accuracy", "What accuracy hides", _given_runs(ranking.accuracy)),
-    ("classes", "Mistakes by class", _given_runs(slices.classes)),
-    ("groups", "Groups", _given_runs(slices.groups)),
-    ("deployment", "Alerts and cost", _given_runs(deployment.prevalence)),
+    ("ranking", "Ranking", _if_ranked(ranking.ranking)),
+    ("beta", "How much β matters", _if_ranked(ranking.betas)),
+    ("curves", "Precision and recall", _if_ranked(curves.precision_recall)),
+    ("accuracy", "What accuracy hides", _if_ranked(ranking.accuracy)),
+    ("classes", "Mistakes by class", _if_ranked(slices.classes)),
+    ("groups", "Groups", _if_ranked(slices.groups)),
+    ("deployment", "Alerts and cost", _if_ranked(deployment.prevalence)),
     ("observations", "Observations", deployment.observations),
     ("history", "History", history.history),
     ("digest", "Head digest", history.digest),

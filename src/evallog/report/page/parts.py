@@ -7,7 +7,7 @@ from evallog.report.blocks import Block
 from evallog.values import Json
 
 
-class Look(NamedTuple):
+class Style(NamedTuple):
     """How one series is drawn. Dash and symbol say again what the colour says."""
 
     colour: str
@@ -27,11 +27,11 @@ class Figure(NamedTuple):
     """Charts that stand side by side and share a key."""
 
     charts: Sequence[Chart]
-    key: Sequence[tuple[str, Look]]
+    key: Sequence[tuple[str, Style]]
     caption: str
 
 
-class Fold(NamedTuple):
+class Details(NamedTuple):
     """Closed on a screen; open in print and in Markdown."""
 
     title: str
@@ -95,7 +95,7 @@ class Code(NamedTuple):
     text: str
 
 
-Part = Block | Figure | Fold | Tiles | Quote | Finding | Matrices | Timeline | Code
+Part = Block | Figure | Details | Tiles | Quote | Finding | Matrices | Timeline | Code
 
 
 class Section(NamedTuple):

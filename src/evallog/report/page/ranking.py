@@ -13,7 +13,7 @@ from evallog.report.blocks import Grid, Text
 from evallog.report.comparison_view import beside_grid, pairs_grid, ranking_grid
 from evallog.report.page import drawing as draw
 from evallog.report.page.data import Leaderboard
-from evallog.report.page.parts import Chart, Code, Figure, Fold, Look, Part
+from evallog.report.page.parts import Chart, Code, Details, Figure, Part, Style
 from evallog.terms import direction
 from evallog.values import Json
 from evallog.wording import counted, listed, rate, span
@@ -23,21 +23,21 @@ _MOST_LISTED = 200
 _MOST_LINES = 60
 # Crossovers further out than this would squeeze the part of the chart that matters.
 _WIDEST_BETAS = (0.1, 10.0)
-_SEED = Look(draw.INK, symbol="line-ns-open")
-_SWAP = Look(draw.INK, symbol="circle-open")
+_SEED = Style(draw.INK, symbol="line-ns-open")
+_CROSSOVER = Style(draw.INK, symbol="circle-open")
 
 
 def ranking(board: Leaderboard) -> Iterator[Part]:
-    result, shown = board.comparison, board.foremost(_MOST_CHARTED)
+    result, shown = board.comparison, board.top(_MOST_CHARTED)
     yield from _ranking_figure(board, shown)
     yield _ranking_table(board, shown)
-    if rest := [each for each in board.foremost(_MOST_LISTED) if each not in shown]:
+    if rest := [each for each in board.top(_MOST_LISTED) if each not in shown]:
         others = len(board.rows) - len(shown)
         title = counted(len(rest), "more candidate") + f", of {others:,}" * (len(rest) < others)
-        yield Fold(title, [_ranking_table(board, rest)])
+        yield Details(title, [_ranking_table(board, rest)])
     names = {each.name for each in shown}
     if pairs := [pair for pair in result.pairs if {pair["a"], pair["b"]} <= names]:
-        yield Fold("Differences, pair by pair", [pairs_grid(pairs)])
+        yield Details("Differences, pair by pair", [pairs_grid(pairs)])
     yield from (Text(note, "info") for note in result.notes)
     for item in result.left_out[:_MOST_CHARTED]:
         runs = counted(item["runs"], "run")
@@ -58,34 +58,34 @@ def _ranking_figure(board: Leaderboard, shown: Sequence[Candidate]) -> Iterator[
         return
     data = []
     for at, candidate in enumerate(shown):
-        row, look = board.rows[candidate], board.look_of(candidate)
+        row, style = board.rows[candidate], board.style_of(candidate)
         if candidate.missed_floors:
-            look = look._replace(symbol=f"{look.symbol}-open")
+            style = style._replace(symbol=f"{style.symbol}-open")
         seeds = row["seed_values"] if len(row["seeds"]) > 1 else []
         by_seed = zip(row["seeds"], seeds, strict=False)
         tips = [draw.hover(f"seed {seed}: {rate(value)}") for seed, value in by_seed]
         tip = draw.hover(candidate.name, f"{rate(row['value'])} {span(row['interval'])}")
         height = at - 0.1 * bool(seeds)
         data += [
-            draw.bars([(row["interval"], height)], look.colour, 2.5),
+            draw.bars([(row["interval"], height)], style.colour, 2.5),
             draw.marks(seeds, [at + 0.24] * len(seeds), _SEED, tips, 6),
-            draw.marks([row["value"]], [height], look, [tip], 12),
+            draw.marks([row["value"]], [height], style, [tip], 12),
         ]
     better = "higher" if direction(board.terms.metric) > 0 else "lower"
     x = draw.axis(f"{board.metric} ({better} is better)", tickangle=0)
-    x["range"] = _with_room([value for trace in data for value in trace["x"] if value is not None])
+    x["range"] = _padded_range([v for trace in data for v in trace["x"] if v is not None])
     drawn = draw.rows_figure(data, x, _numbered(board, shown), 42)
-    key = [("mean, with its 95% interval", Look(draw.INK, "solid", "circle"))]
+    key = [("mean, with its 95% interval", Style(draw.INK, "solid", "circle"))]
     key += [("one seed", _SEED)] * any(len(each.runs) > 1 for each in shown)
-    key += [("hollow: misses a floor", _SWAP)] * any(each.missed_floors for each in shown)
+    key += [("hollow: misses a floor", _CROSSOVER)] * any(each.missed_floors for each in shown)
     caption = "An interval allows for the luck of the rows and, given several, of the seeds."
     if len(shown) > 1 and board.comparison.paired:
         caption += " Candidates share their rows, so two can differ clearly and yet overlap here."
     title = f"{board.metric[0].upper()}{board.metric[1:]} on {board.ranked.split}"
-    yield Figure([Chart("ranking", title, drawn)], key, caption + board.only_some(shown))
+    yield Figure([Chart("ranking", title, drawn)], key, caption + board.shown_note(shown))
 
 
-def _with_room(values: Sequence[float]) -> list[float]:
+def _padded_range(values: Sequence[float]) -> list[float]:
     """An interval that touched the chart's edge would look cut off."""
     room = 0.06 * (max(values) - min(values)) or 0.05
     return [min(values) - room, max(values) + room]
@@ -101,23 +101,23 @@ def betas(board: Leaderboard) -> Iterator[Part]:
     if all(each.candidate.metric("fbeta") is None for each in featured):
         return
     by_name = {each.name: each.candidate for each in featured}
-    swaps = [
+    crossovers = [
         (pair["crossover_beta"], pair["a"], pair["b"])
         for pair in board.comparison.pairs
         if pair["crossover_beta"] is not None and pair["a"] in by_name and pair["b"] in by_name
     ]
     if len(board.rows) > 1:
-        yield Text(_swap_sentence(board))
-    near = [p for p in swaps if _WIDEST_BETAS[0] <= p[0] <= _WIDEST_BETAS[1]]
+        yield Text(_crossover_sentence(board))
+    near = [p for p in crossovers if _WIDEST_BETAS[0] <= p[0] <= _WIDEST_BETAS[1]]
     marked = [0.4, 4, beta, *(place for place, _, _ in near)]
     grid = np.geomspace(min(marked) / 1.6, max(marked) * 1.6, 61)
-    others = [each for each in board.foremost(_MOST_LINES) if each.name not in by_name]
+    others = [each for each in board.top(_MOST_LINES) if each.name not in by_name]
     data = [_beta_line(each, grid, draw.OTHERS, 0.7) for each in others]
     for each in reversed(featured):
         value = each.candidate.metric("fbeta")
-        data.append(_beta_line(each.candidate, grid, each.look, 2.2))
-        data.append(draw.marks([beta], [value], each.look, [draw.hover(each.name, rate(value))]))
-    data.append(_swap_marks(near, by_name))
+        data.append(_beta_line(each.candidate, grid, each.style, 2.2))
+        data.append(draw.marks([beta], [value], each.style, [draw.hover(each.name, rate(value))]))
+    data.append(_crossover_marks(near, by_name))
     ticks = {each: f"{each:g}" for each in (0.1, 0.25, 0.5, 1, 2, 4, 10)}
     title = "← precision counts more · β · recall counts more →"
     x = draw.log_axis(title, grid[0], grid[-1], ticks)
@@ -125,24 +125,24 @@ def betas(board: Leaderboard) -> Iterator[Part]:
     draw.add_rule(drawn, "x", beta, f"plan: β = {beta:g}")
     key = list(board.key)
     key += [(counted(len(others), "other"), draw.OTHERS._replace(symbol=""))] * bool(others)
-    key += [("crossover", _SWAP)] * bool(near)
+    key += [("crossover", _CROSSOVER)] * bool(near)
     caption = "Each run keeps its own threshold; only β moves. Lines are means over seeds."
-    caption += board.only_some([*featured, *others])
+    caption += board.shown_note([*featured, *others])
     yield Figure([Chart("beta", "F-beta against β", drawn)], key, caption)
-    rows = [board.rows[each] for each in board.foremost(_MOST_CHARTED)]
-    yield Fold(board.titled("F-beta in numbers", rows), [beside_grid(rows)])
+    rows = [board.rows[each] for each in board.top(_MOST_CHARTED)]
+    yield Details(board.titled("F-beta in numbers", rows), [beside_grid(rows)])
 
 
-def _beta_line(candidate: Candidate, grid: Floats, look: Look, width: float) -> Json:
+def _beta_line(candidate: Candidate, grid: Floats, style: Style, width: float) -> Json:
     tip = draw.hover(candidate.name) + "<br>%{y:.3f} at β %{x:.2f}"
-    return draw.line(grid, fbeta_curve(candidate, grid), look, tip, width)
+    return draw.line(grid, fbeta_curve(candidate, grid), style, tip, width)
 
 
-def _swap_marks(swaps: Sequence[tuple[float, str, str]], by_name: dict[str, Candidate]) -> Json:
-    places = [place for place, _, _ in swaps]
-    heights = [fbeta_curve(by_name[a], [place])[0] for place, a, _ in swaps]
-    tips = [draw.hover(a, b, f"swap at β {place:.3f}") for place, a, b in swaps]
-    trace = draw.marks(places, heights, _SWAP, tips, 10)
+def _crossover_marks(found: list[tuple[float, str, str]], by_name: dict[str, Candidate]) -> Json:
+    places = [place for place, _, _ in found]
+    heights = [fbeta_curve(by_name[a], [place])[0] for place, a, _ in found]
+    tips = [draw.hover(a, b, f"swap at β {place:.3f}") for place, a, b in found]
+    trace = draw.marks(places, heights, _CROSSOVER, tips, 10)
     labels = [""] * len(places)
     for at, place in enumerate(places):
         # Pairs come best first, and a label that would run into an earlier one is left to hover.
@@ -152,24 +152,24 @@ def _swap_marks(swaps: Sequence[tuple[float, str, str]], by_name: dict[str, Cand
     return trace | {"mode": "markers+text", "text": labels, "textposition": "top center"}
 
 
-def _swap_sentence(board: Leaderboard) -> str:
+def _crossover_sentence(board: Leaderboard) -> str:
     """The nearest β on each side of the plan's at which the leader changes places with another."""
     first, beta = board.first.name, board.terms.beta
-    swaps = sorted(
+    crossovers = sorted(
         (pair["crossover_beta"], pair["b"] if pair["a"] == first else pair["a"])
         for pair in board.comparison.pairs
         if pair["crossover_beta"] is not None and first in (pair["a"], pair["b"])
     )
-    nearest = [each for each in swaps if each[0] < beta][-1:]
-    nearest += [each for each in swaps if each[0] >= beta][:1]
+    nearest = [each for each in crossovers if each[0] < beta][-1:]
+    nearest += [each for each in crossovers if each[0] >= beta][:1]
     if not nearest:
         return f"By F-beta, {first} keeps its place at every β."
-    told = listed(f"with {name} at β = {place:.3g}" for place, name in nearest)
-    return f"The order depends on β: {first} changes places {told}. The plan's is {beta:g}."
+    rivals = listed(f"with {name} at β = {place:.3g}" for place, name in nearest)
+    return f"The order depends on β: {first} changes places {rivals}. The plan's is {beta:g}."
 
 
 def accuracy(board: Leaderboard) -> Iterator[Part]:
-    shown = [c for c in board.foremost(_MOST_CHARTED) if c.metric("accuracy") is not None]
+    shown = [c for c in board.top(_MOST_CHARTED) if c.metric("accuracy") is not None]
     first = board.featured[0]
     baseline = majority_baseline(first.uncertainty)
     if not shown or baseline is None:
@@ -179,15 +179,15 @@ def accuracy(board: Leaderboard) -> Iterator[Part]:
         f"Always answering with the commonest class has an accuracy of {rate(baseline)}, and a "
         f"balanced accuracy of {rate(chance)}."
     )
-    looks = {
-        "accuracy": Look(draw.QUIET, symbol="square-open"),
-        "balanced accuracy": Look(draw.INK, symbol="diamond"),
+    styles = {
+        "accuracy": Style(draw.QUIET, symbol="square-open"),
+        "balanced accuracy": Style(draw.INK, symbol="diamond"),
     }
     pairs = [[c.metric("accuracy") or 0.0, c.metric("balanced_accuracy") or 0.0] for c in shown]
     data = [draw.bars(((pair, at) for at, pair in enumerate(pairs)), draw.OTHERS.colour, 1.5)]
-    for (name, look), values in zip(looks.items(), zip(*pairs, strict=True), strict=True):
+    for (name, style), values in zip(styles.items(), zip(*pairs, strict=True), strict=True):
         tips = [draw.hover(c.name, f"{name} {rate(v)}") for c, v in zip(shown, values, strict=True)]
-        data.append(draw.marks(values, range(len(shown)), look, tips, 10))
+        data.append(draw.marks(values, range(len(shown)), style, tips, 10))
     low = min(chance, *(value for pair in pairs for value in pair))
     x = draw.axis("", range=[low - 0.03, 1.02], tickangle=0)
     drawn = draw.rows_figure(data, x, _numbered(board, shown), 36)
@@ -199,7 +199,7 @@ def accuracy(board: Leaderboard) -> Iterator[Part]:
         "Balanced accuracy is the mean of each class's recall, so a rare class counts in full."
     )
     chart = Chart("accuracy", "Accuracy and balanced accuracy", drawn)
-    yield Figure([chart], list(looks.items()), caption + board.only_some(shown))
+    yield Figure([chart], list(styles.items()), caption + board.shown_note(shown))
     rows = [[c.name, *map(rate, [*pair, baseline])] for c, pair in zip(shown, pairs, strict=True)]
-    grid = Grid(["candidate", *looks, "baseline"], rows)
-    yield Fold(board.titled("Accuracy in numbers", rows), [grid])
+    grid = Grid(["candidate", *styles, "baseline"], rows)
+    yield Details(board.titled("Accuracy in numbers", rows), [grid])

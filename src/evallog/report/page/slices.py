@@ -10,7 +10,7 @@ from evallog.report.blocks import Grid, Heading, Text
 from evallog.report.comparison_view import group_blocks
 from evallog.report.page import drawing as draw
 from evallog.report.page.data import Featured, Leaderboard
-from evallog.report.page.parts import Chart, Figure, Fold, Matrices, Matrix, MatrixRow, Part
+from evallog.report.page.parts import Chart, Details, Figure, Matrices, Matrix, MatrixRow, Part
 from evallog.results.shapes import ClassRow, GroupRow
 from evallog.terms import Metric
 from evallog.values import Json, defined
@@ -28,14 +28,14 @@ Estimate = tuple[float | None, Sequence[float] | None]
 
 
 def classes(board: Leaderboard) -> Iterator[Part]:
-    counted_out = [each for each in board.featured if each.run.confusion is not None]
-    if not counted_out:
+    with_counts = [each for each in board.featured if each.run.confusion is not None]
+    if not with_counts:
         return
-    first = counted_out[0]
-    shown = counted_out if first.run.binary else counted_out[:_MOST_IN_A_ROW]
+    first = with_counts[0]
+    shown = with_counts if first.run.binary else with_counts[:_MOST_IN_A_ROW]
     if all(len(each.run.classes) <= _WIDEST_TABLE for each in shown):
         sums = " Every count is a sum of weights." * first.run.weighted
-        caption = f"One run of each candidate.{sums}" + board.only_some(shown)
+        caption = f"One run of each candidate.{sums}" + board.shown_note(shown)
         yield Matrices([_matrix(each) for each in shown], caption)
     else:
         yield from _heatmap(first)
@@ -119,14 +119,14 @@ def _recall_by_class(board: Leaderboard, shown: Sequence[Featured]) -> Iterator[
     every = len(names) == len(present)
     which = "Every class" if every else f"{len(names)} of {len(present):,} classes"
     caption = f"{which}, from the lowest recall of {shown[0].name} up, with 95% intervals."
-    key = [(each.name, each.look._replace(dash="")) for each in shown]
+    key = [(each.name, each.style._replace(dash="")) for each in shown]
     yield Figure([Chart("classes", "Recall by class", drawn)], key, caption)
     rows = [
         [name, amount(present[name]["support"]), *(estimate(*estimates[e][at]) for e in shown)]
         for at, name in enumerate(names)
     ]
     header = ["class", "support", *(each.name for each in shown)]
-    yield Fold(f"Recall by class in numbers: {which.lower()}", [Grid(header, rows)])
+    yield Details(f"Recall by class in numbers: {which.lower()}", [Grid(header, rows)])
 
 
 def _recall(row: ClassRow | None) -> Estimate:
@@ -143,8 +143,8 @@ def _dots(
         heights = [at + shift for at in range(len(names))]
         values, ends = zip(*found, strict=True)
         tips = [draw.hover(each.name, n, estimate(*e)) for n, e in zip(names, found, strict=True)]
-        data.append(draw.bars(zip(ends, heights, strict=True), each.look.colour, 1.5))
-        data.append(draw.marks(values, heights, each.look, tips, 9))
+        data.append(draw.bars(zip(ends, heights, strict=True), each.style.colour, 1.5))
+        data.append(draw.marks(values, heights, each.style, tips, 9))
     return draw.rows_figure(data, draw.rate_axis(metric), names, max(34, 15 * len(estimates)))
 
 
@@ -152,8 +152,8 @@ def groups(board: Leaderboard) -> Iterator[Part]:
     grouped = [each for each in board.featured if each.run.groups]
     if not grouped:
         return
-    told = list(group_blocks(board.comparison))
-    if collapses := [block for block in told if isinstance(block, Text)]:
+    blocks = list(group_blocks(board.comparison))
+    if collapses := [block for block in blocks if isinstance(block, Text)]:
         yield from collapses
         yield Text("These figures are from each candidate's worst seed.", "quiet")
     columns = dict.fromkeys(column for each in grouped for column in each.run.groups)
@@ -161,8 +161,8 @@ def groups(board: Leaderboard) -> Iterator[Part]:
         shown = [each for each in grouped if column in each.run.groups][:_MOST_IN_A_ROW]
         yield Heading(f"By {column}")
         yield from _column(board, shown, column, f"groups-{number}")
-    if reversals := [block for block in told if isinstance(block, Grid)]:
-        yield Fold("Groups in which the order reverses", reversals)
+    if reversals := [block for block in blocks if isinstance(block, Grid)]:
+        yield Details("Groups in which the order reverses", reversals)
 
 
 def _weakest(board: Leaderboard, shown: Sequence[Featured], column: str) -> list[str]:
@@ -195,8 +195,8 @@ def _column(
         charts.append(Chart(f"{name}-{metric}", title, _dots(labels, estimates, metric)))
     which = "every group" if values == every else f"{len(values)} of {counted(len(every), 'group')}"
     caption = f"One run of each candidate in {which}, weakest first, with 95% intervals."
-    key = [(each.name, each.look._replace(dash="")) for each in shown]
-    yield Figure(charts, key, caption + board.only_some(shown))
+    key = [(each.name, each.style._replace(dash="")) for each in shown]
+    yield Figure(charts, key, caption + board.shown_note(shown))
     rows = [
         [
             label,
@@ -211,7 +211,7 @@ def _column(
     ]
     support = "support" + by_weight(shown[0].run.weighted)
     header = [column, "candidate", support, board.metric, "recall", "precision"]
-    yield Fold(f"The numbers for {which}", [Grid(header, rows, (0, 1))])
+    yield Details(f"The numbers for {which}", [Grid(header, rows, (0, 1))])
 
 
 def _estimate(group: GroupRow | None, metric: Metric) -> Estimate:

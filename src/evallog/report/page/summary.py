@@ -8,7 +8,7 @@ from evallog.report.blocks import Facts, Grid, Text
 from evallog.report.comparison_view import scope_sentence
 from evallog.report.page.data import Leaderboard, ReportData
 from evallog.report.page.drawing import clipped
-from evallog.report.page.parts import Finding, Fold, Part, Quote, Tile, Tiles
+from evallog.report.page.parts import Details, Finding, Part, Quote, Tile, Tiles
 from evallog.report.views import terms_text, when
 from evallog.results import shapes
 from evallog.terms import Severity, Terms
@@ -36,8 +36,8 @@ def summary(report: ReportData) -> Iterator[Part]:
         yield Text("No test run is ranked here, and validation scores are optimistic.", "warning")
     if board:
         yield _tiles(board)
-    told = [counted(counts["error"], "error"), counted(counts["warning"], "warning")]
-    facts = [("Audit", f"{'Fails' if counts['error'] else 'Passes'}: {', '.join(told)}.")]
+    tally = [counted(counts["error"], "error"), counted(counts["warning"], "warning")]
+    facts = [("Audit", f"{'Fails' if counts['error'] else 'Passes'}: {', '.join(tally)}.")]
     facts += [("Measured on", scope_sentence(board.comparison))] if board else []
     for each in report.experiment.aliases:
         holder = f"{each['alias']} is {each['model']}, run {each['run']}"
@@ -104,10 +104,10 @@ def _terms(terms: Terms) -> Iterator[tuple[str, str]]:
         meaning = "weighs recall and precision alike" if terms.beta == 1 else f"favours {leaning}"
         yield "Ranked by", f"{metric_name('fbeta', terms.beta)}; {beta} {meaning}"
     confidence = terms.recall_confidence
-    sure = f" (chosen with {percent(confidence)} confidence)" if confidence else ""
+    with_confidence = f" (chosen with {percent(confidence)} confidence)" if confidence else ""
     forms: dict[str, list[tuple[object, str]]] = {
         "Floors": [
-            (terms.min_recall, f"recall of at least {{:g}}{sure}"),
+            (terms.min_recall, f"recall of at least {{:g}}{with_confidence}"),
             (terms.min_precision, "precision of at least {:g}"),
             (terms.max_alerts_per_day, "at most {:,.10g} alerts a day"),
         ],
@@ -143,7 +143,7 @@ def findings(report: ReportData) -> Iterator[Part]:
     if waived:
         rows = [[rule, str(count), by, reason] for (rule, by, reason), count in waived.items()]
         grid = Grid(["rule", "findings", "waived by", "reason"], rows, (0, 2, 3))
-        yield Fold(counted(waived.total(), "waived finding"), [grid])
+        yield Details(counted(waived.total(), "waived finding"), [grid])
 
 
 def _details(group: Sequence[shapes.Finding]) -> list[str]:
