@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from evallog.cli.messages import watching
+from evallog.cli.messages import showing_messages
 from evallog.cli.output import Output
 from evallog.errors import InputError
 
@@ -75,7 +75,7 @@ class Call(ExitStack):
 
     @cached_property
     def log(self) -> "Log":
-        self.enter_context(watching())
+        self.enter_context(showing_messages())
         from evallog.log import connect
 
         return self.enter_context(connect(self.db))
@@ -85,12 +85,11 @@ class Call(ExitStack):
         found: dict[str, str] = {}
         for each in self.options.pop(keyword, ()):
             key, sign, value = each.partition("=")
-            if not sign or not key.strip():
+            key = key.strip()
+            if not sign or not key:
                 raise InputError(f"--{keyword} {each!r} must have the form NAME=VALUE.")
-            if found.setdefault(key.strip(), value) != value:
-                raise InputError(
-                    f"--{keyword} {key.strip()} is given twice, with different values."
-                )
+            if found.setdefault(key, value) != value:
+                raise InputError(f"--{keyword} {key} is given twice, with different values.")
         return found
 
 
@@ -125,12 +124,11 @@ def command(
     """Declares a command. The function's docstring is its description."""
     arguments = [each for each in takes if isinstance(each, Argument)]
     options = [each for each in takes if isinstance(each, Option)]
+    titled = {"Options": options, **(sections or {}), "Output": OUTPUT}
+    example = f"evallog {name} {example}".strip()
 
     def register(action: Action) -> Action:
-        titled = {"Options": options, **(sections or {}), "Output": OUTPUT}
-        COMMANDS[name] = Command(
-            action, group, f"evallog {name} {example}".strip(), arguments, titled
-        )
+        COMMANDS[name] = Command(action, group, example, arguments, titled)
         return action
 
     return register

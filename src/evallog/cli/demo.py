@@ -2,7 +2,6 @@
 
 import io
 import shlex
-import sys
 from collections.abc import Callable
 from contextlib import nullcontext, redirect_stdout
 from itertools import count
@@ -13,7 +12,6 @@ from evallog.cli.terminal import command_text, terminal_text
 from evallog.errors import Error, InputError, Refused
 from evallog.log import connect
 from evallog.report.blocks import Heading, Text
-from evallog.values import Json
 
 EXPERIMENT = "simulated-disk-faults"
 
@@ -34,28 +32,24 @@ def empty_folder(wanted: Path) -> Path:
 
 
 class Tour:
-    def __init__(self, folder: Path, run: Callable[[list[str]], int], *, aloud: bool) -> None:
+    def __init__(self, folder: Path, run: Callable[[list[str]], int], *, narrate: bool) -> None:
         self.database, self.report = folder / "demo.db", folder / "report.html"
         self.validation, self.test = folder / "validation.csv", folder / "test.csv"
-        self.commands: list[Json] = []
-        self._run_command, self._aloud = run, aloud
+        self.commands: list[dict[str, str | int]] = []
+        self._run_command, self._narrate = run, narrate
         self._chapters = count(1)
-
-    def _print(self, text: str) -> None:
-        if self._aloud:
-            sys.stdout.write(text)
-            sys.stdout.flush()
 
     def _chapter(self, title: str, text: str) -> None:
         number = next(self._chapters)
-        self._print(
-            "\n" * (number > 1) + terminal_text([Heading(f"{number}. {title}"), Text(text)])
-        )
+        if self._narrate:
+            gap = "\n" * (number > 1)
+            print(gap + terminal_text([Heading(f"{number}. {title}"), Text(text)]), end="")
 
     def _run(self, line: str, *more: object, expect: int = 0, quiet: bool = False) -> None:
         words = [*shlex.split(line), *map(str, more), "--db", str(self.database)]
-        self._print("\n" + command_text(["evallog", *words]) + "\n" * (not quiet))
-        hidden = quiet or not self._aloud
+        if self._narrate:
+            print("\n" + command_text(["evallog", *words]), end="" if quiet else "\n", flush=True)
+        hidden = quiet or not self._narrate
         with redirect_stdout(io.StringIO()) if hidden else nullcontext():
             status = self._run_command(words)
         self.commands.append({"command": shlex.join(["evallog", *words]), "exit": status})
@@ -64,7 +58,7 @@ class Tour:
             stopped.exit_code = status or Error.exit_code
             raise stopped
 
-    def tell(self) -> None:
+    def play(self) -> None:
         write_split(self.validation, 100_000)
         write_split(self.test, 200_000)
         self._plan()

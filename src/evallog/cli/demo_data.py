@@ -4,9 +4,7 @@ import csv
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evallog.datasets.predictions import Floats, Mask
 from evallog.results.shapes import Metrics
 
 SEEDS = range(5)
@@ -19,14 +17,6 @@ _DRIVES = {"hdd-8tb": 0.34, "hdd-16tb": 0.3, "sata-ssd": 0.22, "nvme": 0.14}
 _BLIND_SPOT = "nvme"
 
 
-def _evidence(model: str, failed: Mask, drive: NDArray[np.str_], wear: Floats) -> Floats:
-    """How far a model sets each failure apart. The forest is sharp, but blind to one drive."""
-    strength = np.full(len(failed), _STRENGTH[model])
-    if model == "forest":
-        strength[drive == _BLIND_SPOT] = 0.8
-    return np.asarray(failed * strength + wear)
-
-
 def write_split(path: Path, first_id: int) -> None:
     """One row a disk, with a column of scores for each model and seed."""
     # RandomState's stream is frozen, so every NumPy tells the same story.
@@ -36,7 +26,9 @@ def write_split(path: Path, first_id: int) -> None:
     wear = random.normal(size=_ROWS)
     columns = {"id": np.arange(first_id, first_id + _ROWS), "drive": drive, "label": failed * 1}
     for model in MODELS:
-        evidence = _evidence(model, failed, drive, 0.8 * wear + 0.55 * random.normal(size=_ROWS))
+        # The forest sets failures apart most sharply, but is blind to one drive.
+        strength = np.where((model == "forest") & (drive == _BLIND_SPOT), 0.8, _STRENGTH[model])
+        evidence = failed * strength + (0.8 * wear + 0.55 * random.normal(size=_ROWS))
         for seed in SEEDS:
             logit = 1.5 * (evidence + 0.24 * random.normal(size=_ROWS)) - 4.5
             columns[f"{model}_{seed}"] = (1 / (1 + np.exp(-logit))).round(5)

@@ -13,7 +13,7 @@ from evallog.wording import visible
 _QUIET_SECONDS = 1.0
 
 
-class _Bar(threading.Thread):
+class _ProgressBar(threading.Thread):
     """A progress bar that appears once work has taken a second."""
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class _Bar(threading.Thread):
         from rich.live import Live
 
         with Live(
-            get_renderable=self._drawn,
+            get_renderable=self._render,
             console=Console(stderr=True),
             transient=True,
             redirect_stdout=False,
@@ -39,7 +39,7 @@ class _Bar(threading.Thread):
         ):
             self.finished.wait()
 
-    def _drawn(self) -> Any:
+    def _render(self) -> Any:
         from rich.progress_bar import ProgressBar
         from rich.table import Table
         from rich.text import Text
@@ -51,7 +51,7 @@ class _Bar(threading.Thread):
         return row
 
 
-_bars: list[_Bar] = []
+_bars: list[_ProgressBar] = []
 
 
 def clear_progress() -> None:
@@ -66,15 +66,15 @@ def say(message: str) -> None:
     print(visible(message), file=sys.stderr)
 
 
-class _Messages(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(f"{'Warning: ' * (record.levelno >= logging.WARNING)}{record.getMessage()}")
 
 
 @contextmanager
-def watching() -> Iterator[None]:
+def showing_messages() -> Iterator[None]:
     """Shows the library's messages and, on a terminal, its progress."""
-    logger, handler, bar = logging.getLogger("evallog"), _Messages(), _Bar()
+    logger, handler, bar = logging.getLogger("evallog"), _StderrHandler(), _ProgressBar()
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

@@ -23,10 +23,8 @@ def _write(text: str) -> None:
 def _json(value: Any) -> str:
     text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
     # JSON escapes only the low control codes, and a terminal obeys others too.
-    return (
-        re.sub("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]", lambda m: f"\\u{ord(m[0]):04x}", text)
-        + "\n"
-    )
+    controls = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+    return re.sub(controls, lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
 
 
 def report_error(error: Error, *, as_json: bool) -> None:

@@ -16,7 +16,7 @@ _ABOUT = """An evaluation log and registry for classifiers on imbalanced data.
 
 Say which mistake costs more, choose the threshold on validation, and only then look at test.
 """
-_EXITS = (
+_EXIT_CODES = (
     "Exit codes: 0 done, 1 audit or verify found something, 2 bad input, 3 refused, 4 database "
     "unusable."
 )
@@ -36,7 +36,7 @@ def parse(words: list[str]) -> Parsed | int:
     """An exit code if the words ask only for help, the version or completion, which it prints."""
     # To start sooner, a command that is named runs as an application of its own.
     name = next((each for each in COMMANDS if each.split() == words[: len(each.split())]), "")
-    app = _register(typer.Typer(add_completion=False, **_SETTINGS), name) if name else _whole()
+    app = _register(typer.Typer(add_completion=False, **_SETTINGS), name) if name else _full_app()
     rest = words[len(name.split()) :] if words else ["--help"]
     try:
         found = typer.main.get_command(app).main(
@@ -48,8 +48,8 @@ def parse(words: list[str]) -> Parsed | int:
     return found or 0
 
 
-def _whole() -> typer.Typer:
-    app = typer.Typer(cls=_Root, help=_ABOUT, epilog=_EXITS, callback=_root, **_SETTINGS)
+def _full_app() -> typer.Typer:
+    app = typer.Typer(cls=_Root, help=_ABOUT, epilog=_EXIT_CODES, callback=_root, **_SETTINGS)
     database = typer.Typer(help="Manage the database: `db upgrade`.", **_SETTINGS)
     app.add_typer(database, name="db")
     for name in COMMANDS:
@@ -117,7 +117,7 @@ class _Subcommand(TyperCommand):
         if any("--help" in each.opts for each in order):
             typer.echo(ctx.get_help())
             ctx.exit()
-        command = _declared(ctx)
+        command = _command_of(ctx)
         _check_arguments(ctx, command, arguments)
         for each in command.options:
             if each.required and each.keyword not in given:
@@ -131,7 +131,7 @@ class _Subcommand(TyperCommand):
         return ctx.obj
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        command = _declared(ctx)
+        command = _command_of(ctx)
         sections = {"Arguments": [(each.usage, each.help) for each in command.arguments]}
         for title, options in command.sections.items():
             sections[title] = [(each.usage, each.description) for each in options]
@@ -146,7 +146,7 @@ class _Subcommand(TyperCommand):
         formatter.write(f"\nExample:\n  {command.example}\n")
 
 
-def _declared(ctx: Any) -> Command:
+def _command_of(ctx: Any) -> Command:
     return COMMANDS[ctx.command_path.removeprefix("evallog ")]
 
 

@@ -35,8 +35,8 @@ def demo(call: Call) -> None:
         say("The demo has a log of its own; --db is left alone. --dir says where it goes.")
     out = call.out
     folder = empty_folder(Path(os.path.expanduser(call.options.get("dir", "evallog-demo"))))
-    tour = Tour(folder, call.run, aloud=not (out.data_only or out.md))
-    tour.tell()
+    tour = Tour(folder, call.run, narrate=not (out.data_only or out.md))
+    tour.play()
     data = {"experiment": EXPERIMENT, "database": str(tour.database), "report": str(tour.report)}
     onward = shlex.join(["evallog", "history", EXPERIMENT, "--db", str(tour.database)])
     ending = Text(f"\nOpen {tour.report} in a browser, or go on from here:\n  {onward}", "strong")

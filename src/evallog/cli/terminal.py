@@ -45,9 +45,7 @@ def command_text(words: Sequence[str]) -> str:
 
 
 def _styled(text: str, tone: str) -> str:
-    plain = (
-        not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    )
+    plain = not sys.stdout.isatty() or os.getenv("NO_COLOR") or os.getenv("TERM") == "dumb"
     return text if plain or tone not in _STYLES else typer.style(text, **_STYLES[tone])
 
 
@@ -67,11 +65,11 @@ def _wrapped(text: str, width: int) -> list[str]:
             lines.append(paragraph)
         else:
             indent = indent[: width // 2]
-            lines += [indent + line for line in _filled(paragraph.split(), width - len(indent))]
+            lines += [indent + line for line in _fill_lines(paragraph.split(), width - len(indent))]
     return lines
 
 
-def _filled(words: list[str], width: int) -> list[str]:
+def _fill_lines(words: list[str], width: int) -> list[str]:
     lines = [""]
     for word in words:
         if lines[-1] and _width(lines[-1]) + 1 + _width(word) <= width:
@@ -89,20 +87,18 @@ def _lines(block: Block, width: int) -> list[str]:
         block = Text(block.text, "strong")
     if isinstance(block, Text):
         first, *rest = _wrapped(block.text, min(width, _WIDEST_PROSE))
-        return [
-            _styled(first, block.tone),
-            *(line if line.startswith(" ") else _styled(line, block.tone) for line in rest),
-        ]
+        rest = [line if line.startswith(" ") else _styled(line, block.tone) for line in rest]
+        return [_styled(first, block.tone), *rest]
     if isinstance(block, Facts):
         names = max(len(name) for name, _ in block.pairs)
         widths = [names, min(width, _WIDEST_PROSE) - names - 2]
         return [line for pair in block.pairs for line in _row(pair, widths, (0, 1), 2)]
-    widths, gap = _fit(block, width)
+    widths, gap = _column_widths(block, width)
     header = [_styled(x, "strong") for x in _row(block.header, widths, (0, *block.words), gap)]
     return header + [line for row in block.rows for line in _row(row, widths, block.words, gap)]
 
 
-def _fit(grid: Grid, width: int) -> tuple[list[int], int]:
+def _column_widths(grid: Grid, width: int) -> tuple[list[int], int]:
     """Column widths and the gap between them.
 
     Words give way first, the widest column first, and a word is broken only as a last resort.
@@ -127,12 +123,10 @@ def _fit(grid: Grid, width: int) -> tuple[list[int], int]:
     gap = 2 if numbers + words + 2 * (len(widths) - 1) <= width else 1
     excess = sum(widths) + gap * (len(widths) - 1) - width
     for _ in range(excess):
-        giving = [at for at, size in enumerate(widths) if size > max(least[at], _NARROWEST_COLUMN)]
-        if not giving:
+        wide = [at for at, size in enumerate(widths) if size > max(least[at], _NARROWEST_COLUMN)]
+        if not wide:
             break
-        chosen = max(
-            giving, key=lambda at: (at in grid.words, widths[at] > unbroken[at], widths[at])
-        )
+        chosen = max(wide, key=lambda at: (at in grid.words, widths[at] > unbroken[at], widths[at]))
         widths[chosen] -= 1
     return widths, gap
 
@@ -141,10 +135,9 @@ def _row(cells: Sequence[str], widths: Sequence[int], words: Sequence[int], gap:
     wrapped = [_wrapped(cell, size) for cell, size in zip(cells, widths, strict=True)]
     lines = []
     for parts in zip_longest(*wrapped, fillvalue=""):
-        padding = [" " * (size - _width(part)) for part, size in zip(parts, widths, strict=True)]
-        padded = [
-            p + pad if at in words else pad + p
-            for at, (p, pad) in enumerate(zip(parts, padding, strict=True))
-        ]
+        padded = []
+        for at, part in enumerate(parts):
+            padding = " " * (widths[at] - _width(part))
+            padded.append(part + padding if at in words else padding + part)
         lines.append((" " * gap).join(padded).rstrip())
     return lines

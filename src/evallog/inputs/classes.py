@@ -1,6 +1,6 @@
 """Which classes there are, in what order, and which one is positive."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from evallog.values import as_number
 from evallog.wording import counted, listed, quoted, suggestion
 
 _USUAL_PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"))
-_BOOLEAN_TWINS = {"true": "1", "false": "0", "1": "true", "0": "false"}
+_BOOLEAN_SYNONYMS = {"true": "1", "false": "0", "1": "true", "0": "false"}
 _LOOK_MISSING = ("na", "nan", "null", "none", "#na", "?", "-", "<na>")
 
 
@@ -30,33 +30,34 @@ class Labels:
     def values(self) -> tuple[str, ...]:
         return self.found.values
 
-    def sighting(self, value: str) -> str:
+    def describe(self, value: str) -> str:
+        """The value, how many rows have it, and where it first occurs."""
         rows = self.found.codes == self.values.index(value)
         place = self.column.at(int(rows.argmax()))
         return f"{quoted(value)} ({counted(int(rows.sum()), 'row')}, first at {place})"
 
     def coded(self, classes: Sequence[str]) -> Codes:
         code_of = {name: code for code, name in enumerate(classes)}
-        recode = [code_of[_known_as(value, code_of)] for value in self.values]
+        recode = [code_of[_class_of(value, code_of)] for value in self.values]
         codes: Codes = np.array(recode, np.int16)[self.found.codes]
         return codes
 
 
-def _known_as(value: str, classes: Any) -> str:
+def _class_of(value: str, classes: Collection[str]) -> str:
     """True and 1 are one class where the other column has only the one spelling."""
-    twin = _BOOLEAN_TWINS.get(value, value)
-    return twin if value not in classes and twin in classes and len(classes) == 2 else value
+    synonym = _BOOLEAN_SYNONYMS.get(value, value)
+    return synonym if value not in classes and synonym in classes and len(classes) == 2 else value
 
 
-def _sighting(value: str, columns: Iterable[Labels]) -> str:
-    return next((each.sighting(value) for each in columns if value in each.values), quoted(value))
+def _describe(value: str, columns: Iterable[Labels]) -> str:
+    return next((each.describe(value) for each in columns if value in each.values), quoted(value))
 
 
 def _union(columns: Sequence[Labels], known: Iterable[str] = ()) -> list[str]:
     names = list(known)
     for column in columns:
         seen = set(names)
-        names += [value for value in column.values if _known_as(value, seen) not in seen]
+        names += [value for value in column.values if _class_of(value, seen) not in seen]
     return names
 
 
@@ -68,11 +69,11 @@ def _usual_pair(names: Sequence[str]) -> tuple[str, str] | None:
     return None
 
 
-def _reject_near_twins(names: Sequence[str], columns: Sequence[Labels]) -> None:
+def _reject_near_duplicates(names: Sequence[str], columns: Sequence[Labels]) -> None:
     if twins := near_twins(names):
         raise InputError(
-            f"Two labels differ only in case or punctuation: {_sighting(twins[0], columns)} and "
-            f"{_sighting(twins[1], columns)}. Spell them alike, or rename one if they are two "
+            f"Two labels differ only in case or punctuation: {_describe(twins[0], columns)} and "
+            f"{_describe(twins[1], columns)}. Spell them alike, or rename one if they are two "
             "classes."
         )
 
@@ -87,7 +88,7 @@ def _third_label(
     pair = _usual_pair(names) or sorted(names[:50], key=size)[-2:]
     stray = next(name for name in names if name not in pair)
     return InputError(
-        f"A two-class run ({why}) has a third label: {_sighting(stray, columns)}. The values are "
+        f"A two-class run ({why}) has a third label: {_describe(stray, columns)}. The values are "
         f"{listed(map(quoted, names))}. Correct it, or pass --missing {quoted(stray)} "
         f"--drop-missing. If there are many classes, {otherwise}."
     )
@@ -104,29 +105,28 @@ def resolve_classes(
 ) -> tuple[str, ...]:
     """(negative, positive), or the classes that occur followed by those that are only predicted."""
     occurring = sorted(_union(true), key=natural_order)
-    names = _union(predicted, occurring)
-    names = list(dict.fromkeys([*names, *scored]))
+    seen = _union(predicted, occurring)
+    names = list(dict.fromkeys([*seen, *scored]))
     columns = [*true, *predicted]
     limits.check_classes(len(names))
-    _reject_near_twins(names, columns)
+    _reject_near_duplicates(names, columns)
     if len(occurring) < 2:
         raise one_class(true[0].column.source, occurring[0])
     if len(names) == 2:
         return _ordered_pair(names, positive, true[0].column.source)
     if by_score:
-        raise _third_label(
-            names, columns, "one score a row", "give --prediction-col or --class-score"
-        )
+        advice = "give --prediction-col or --class-score"
+        raise _third_label(names, columns, "one score a row", advice)
     if positive is not None:
         raise _third_label(names, columns, "--positive is given", "leave --positive out")
-    _reject_strays(names, occurring, columns, scored)
-    if only_predicted := _union(predicted, occurring)[len(occurring) :]:
+    _reject_stray_labels(names, occurring, columns, scored)
+    if only_predicted := seen[len(occurring) :]:
         notes.append(f"Predicted, but never a label: {listed(map(quoted, only_predicted))}.")
-    if len(names) == 3 and not scored and len(said := _union(predicted)) == 2:
+    if len(names) == 3 and not scored and len(predictions := _union(predicted)) == 2:
         # Words have no usual pair by which a mistyped label could be told from a rare class.
-        third = next(name for name in names if name not in said)
+        third = next(name for name in names if name not in predictions)
         notes.append(
-            f"The label {_sighting(third, columns)} is never predicted, and makes this a run of "
+            f"The label {_describe(third, columns)} is never predicted, and makes this a run of "
             "three classes. If there are two, correct it."
         )
     if odd := [name for name in names if _looks_missing(name)]:
@@ -141,7 +141,7 @@ def _looks_missing(name: str) -> bool:
     return spelling_key(name) in _LOOK_MISSING or name == "\\N"
 
 
-def _reject_strays(
+def _reject_stray_labels(
     names: list[str], occurring: list[str], columns: Sequence[Labels], scored: Sequence[str]
 ) -> None:
     """Catches what would turn two classes into many, or predictions into classes of their own."""
@@ -178,7 +178,7 @@ def _ordered_pair(names: list[str], positive: Any, source: str) -> tuple[str, st
         raise InputError(
             f"The labels in {source} are {shown}. Say which is the positive class with --positive."
         )
-    wanted = _known_as(canonical_label(positive), names)
+    wanted = _class_of(canonical_label(positive), names)
     matching = [name for name in names if name.casefold() == wanted.casefold()]
     if not matching:
         raise InputError(
@@ -192,7 +192,7 @@ def known_classes(columns: Sequence[Labels], classes: Sequence[str]) -> tuple[st
     """For a later batch, which may lack some of its run's classes but can bring no new one."""
     if strays := _union(columns, classes)[len(classes) :]:
         raise InputError(
-            f"The label {_sighting(strays[0], columns)} is not one of the run's classes, "
+            f"The label {_describe(strays[0], columns)} is not one of the run's classes, "
             f"{listed(map(quoted, classes))}."
         )
     return tuple(classes)

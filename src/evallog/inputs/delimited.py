@@ -2,37 +2,28 @@
 
 import importlib.util
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv as arrow_csv
+import pyarrow.csv as pcsv
 
 from evallog import progress
 from evallog.arrays import to_numpy
 from evallog.errors import InputError
+from evallog.inputs import text_rows
 from evallog.inputs.files import BLOCK, File
-from evallog.inputs.table import (
-    HEAD_ROWS,
-    Place,
-    Row,
-    Table,
-    best_header,
-    collect,
-    header_merit,
-    header_names,
-    is_blank,
-    reject_totals,
-)
+from evallog.inputs.table import Place, Table, header_names
+from evallog.inputs.text_rows import HEAD_ROWS, Row, best_header, header_fit, is_blank, to_columns
 
 _SEPARATORS = ",;\t|"
 _COMMENT = re.compile(r"^# +(?=\w)")
 
 
-def _own_csv() -> Any:
+def _private_csv_module() -> Any:
     """A separate instance of the csv reader's module, since its limit on a field is a global."""
     spec: Any = importlib.util.find_spec("_csv")
     module = importlib.util.module_from_spec(spec)
@@ -42,7 +33,7 @@ def _own_csv() -> Any:
     return module
 
 
-csv = _own_csv()
+csv = _private_csv_module()
 
 
 def delimited_table(file: File, wanted: Collection[str]) -> Table:
@@ -52,7 +43,7 @@ def delimited_table(file: File, wanted: Collection[str]) -> Table:
         raise InputError(f"{file.name} is empty.")
     bare = ["" if _COMMENT.match(line) else line for line in head]
     separator, (header_line, cells) = _find_header(bare, wanted)
-    if bare != head and header_merit(cells, wanted)[0] < 2:
+    if bare != head and header_fit(cells, wanted)[0] < 2:
         # numpy's savetxt writes its header as a comment.
         uncommented = [_COMMENT.sub("", line) for line in head]
         separator, (header_line, cells) = _find_header(uncommented, wanted)
@@ -68,10 +59,10 @@ def _find_header(head: list[str], wanted: Collection[str]) -> tuple[str, Row]:
         separator: best_header(_first_rows(head, separator) or [(1, [])], wanted)
         for separator in _SEPARATORS + " "
     }
-    merits = {separator: header_merit(row[1], wanted) for separator, row in headers.items()}
-    best = max(_SEPARATORS, key=merits.__getitem__)
+    fits = {separator: header_fit(row[1], wanted) for separator, row in headers.items()}
+    best = max(_SEPARATORS, key=fits.__getitem__)
     # Titles have spaces too, so a space separates only where nothing else does.
-    if merits[" "][0] > merits[best][0] and not any(
+    if fits[" "][0] > fits[best][0] and not any(
         each in head[-1] or each in head[headers[" "][0] - 1] for each in _SEPARATORS
     ):
         best = " "
@@ -101,11 +92,9 @@ def _has_row_names(lines: list[str], separator: str) -> bool:
     )
 
 
-def _split(line: str, separator: str) -> list[str]:
-    return next((list(cells) for _, cells in _first_rows([line], separator)), [])
-
-
 class _Body:
+    """The lines below the header."""
+
     def __init__(self, file: File, separator: str, header_line: int, names: list[str]) -> None:
         self.file, self.separator = file, separator
         self.header_line, self.names = header_line, names
@@ -115,7 +104,7 @@ class _Body:
         plain = self.file.encoding == "utf-8" and last
         columns = self._by_arrow(wanted, lines, last[-HEAD_ROWS:]) if plain else None
         if columns is None:
-            return collect(self._rows(lines), wanted, self.file.name, "line", self.file.splits)
+            return to_columns(self._rows(lines), wanted, self.file.name, "line", self.file.splits)
         return columns, lambda row: f"line {self.header_line + 1 + row}"
 
     def _by_arrow(self, wanted: list[int], lines: int, last: list[bytes]) -> list[Any] | None:
@@ -123,38 +112,32 @@ class _Body:
         progress.report(f"Parsing {self.file.name}")
         keys = [str(at) for at in range(len(self.names))]
         chosen = [keys[at] for at in wanted]
+        types = dict.fromkeys(chosen, pa.string())
+        read = pcsv.ReadOptions(skip_rows=self.header_line, column_names=keys, block_size=BLOCK)
+        parse = pcsv.ParseOptions(delimiter=self.separator)
+        convert = pcsv.ConvertOptions(column_types=types, include_columns=chosen)
         with self.file.open() as stream:
             try:
-                table = arrow_csv.read_csv(
-                    stream,
-                    arrow_csv.ReadOptions(
-                        skip_rows=self.header_line, column_names=keys, block_size=BLOCK
-                    ),
-                    arrow_csv.ParseOptions(delimiter=self.separator),
-                    arrow_csv.ConvertOptions(
-                        column_types=dict.fromkeys(chosen, pa.string()), include_columns=chosen
-                    ),
-                )
+                table = pcsv.read_csv(stream, read, parse, convert)
             except pa.ArrowInvalid:
                 return None
             ending = [line.decode().replace("\r", "") for line in last]
         if not table.num_rows or table.num_rows != lines - self.header_line:
             return None
-        if _needs_care(table.columns) or last[-1].count(b'"') % 2:
+        if _arrow_may_misread(table.columns) or last[-1].count(b'"') % 2:
             return None
-        numbered = enumerate(
-            (_split(each, self.separator) for each in ending), lines - len(last) + 1
-        )
-        reject_totals(
-            [row for row in numbered if row[0] > self.header_line], self.file.name, "line"
-        )
+        numbered = enumerate(ending, lines - len(last) + 1)
+        rows = [(at, self._cells(line)) for at, line in numbered if at > self.header_line]
+        text_rows.reject_totals(rows, self.file.name, "line")
         return list(table.columns)
+
+    def _cells(self, line: str) -> Sequence[str]:
+        return next((cells for _, cells in _first_rows([line], self.separator)), [])
 
     def _rows(self, total: int) -> Iterator[Row]:
         width = len(self.names)
-        least = max(
-            at + 1 for at, name in enumerate(self.names) if name != f"Unnamed: {at}" or not at
-        )
+        named = [at for at, name in enumerate(self.names) if name != f"Unnamed: {at}"]
+        least = max(named, default=0) + 1
         with self.file.text() as text:
             lines = (line.rstrip(" \r\n") + "\n" for line in islice(text, self.header_line, None))
             reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
@@ -186,7 +169,7 @@ class _Body:
         )
 
 
-def _needs_care(columns: list[Any]) -> bool:
+def _arrow_may_misread(columns: list[Any]) -> bool:
     """A row of empty cells may be a blank row, and Arrow misses a quote that follows a space."""
     filled = np.zeros(len(columns[0]), bool)
     for column in columns:

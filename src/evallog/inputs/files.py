@@ -36,16 +36,16 @@ class File:
             ) from None
         if "\x00" in self.name:
             raise InputError(f"Cannot read {self.name!r}: a file's name cannot hold a NUL.")
-        self._held: bytes | None = None
+        self._piped: bytes | None = None
         with self.reading():
             if path == "-":
                 if sys.stdin is None or sys.stdin.isatty():
                     raise InputError("`-` reads standard input, but nothing is piped in.")
-                self._held = self._drain(sys.stdin.buffer)
+                self._piped = self._drain(sys.stdin.buffer)
             elif not self.path.is_file():
                 # A pipe can be read only once.
                 with self.path.open("rb") as pipe:
-                    self._held = self._drain(pipe)
+                    self._piped = self._drain(pipe)
             with self._raw() as raw:
                 self._gzipped = raw.read(2) == b"\x1f\x8b"
             with self.open() as stream:
@@ -79,10 +79,10 @@ class File:
         """The number of bytes that `open` gives, where that is known beforehand."""
         if self._gzipped:
             return None
-        return self.path.stat().st_size if self._held is None else len(self._held)
+        return self.path.stat().st_size if self._piped is None else len(self._piped)
 
     def _raw(self) -> IO[bytes]:
-        return self.path.open("rb") if self._held is None else io.BytesIO(self._held)
+        return self.path.open("rb") if self._piped is None else io.BytesIO(self._piped)
 
     @contextmanager
     def open(self) -> Iterator[Any]:

@@ -20,18 +20,9 @@ from evallog.errors import Error, InputError
 from evallog.inputs.delimited import delimited_table
 from evallog.inputs.files import File
 from evallog.inputs.memory import memory_table, nth_row
-from evallog.inputs.table import (
-    HEAD_ROWS,
-    Place,
-    Row,
-    Table,
-    best_header,
-    collect,
-    header_merit,
-    header_names,
-    is_blank,
-    name_key,
-)
+from evallog.inputs.table import Place, Table, header_names, name_key
+from evallog.inputs.text_rows import HEAD_ROWS, Row, best_header, header_fit, is_blank, to_columns
+from evallog.values import Json
 from evallog.wording import listed, quoted, suggestion
 
 _OTHER_FORMATS = {
@@ -68,9 +59,9 @@ def open_table(
     keys = {name_key(name) for name in wanted}
     file = File(given, encoding, splits)
     if file.start.startswith(b"PAR1"):
-        return _parquet_table(file, splits)
+        return _parquet_table(file)
     if file.start.startswith(b"PK\x03\x04"):
-        return _workbook_table(file, keys, sheet, splits)
+        return _workbook_table(file, keys, sheet)
     for start, kind in _OTHER_FORMATS.items():
         if file.start.startswith(start):
             raise InputError(
@@ -80,7 +71,7 @@ def open_table(
     with file.text() as text:
         opening = "".join(text.read(200).split())
     if opening.startswith(("{", "[{")) or {".jsonl", ".ndjson"} & {*file.path.suffixes}:
-        return _json_table(file, opening.startswith("["), splits)
+        return _json_table(file, opening.startswith("["))
     return delimited_table(file, keys)
 
 
@@ -97,11 +88,11 @@ def _read_as(kind: str, source: str) -> Iterator[None]:
         raise InputError(f"{source} cannot be read as {kind}: {error}.") from None
 
 
-def _parquet_table(file: File, splits: int) -> Table:
+def _parquet_table(file: File) -> Table:
     with file.open() as stream, _read_as("Parquet", file.name):
         described = pq.ParquetFile(stream)
         names = described.schema_arrow.names
-        limits.check_rows(described.metadata.num_rows, file.name, splits)
+        limits.check_rows(described.metadata.num_rows, file.name, file.splits)
         ranges = _named_ranges(described)
     stored, names = len(names), [*names, *ranges]
 
@@ -109,14 +100,11 @@ def _parquet_table(file: File, splits: int) -> Table:
         with file.open() as stream, _read_as("Parquet", file.name):
             chosen = [names[at] for at in wanted if at < stored]
             table = pq.ParquetFile(stream).read(chosen, use_threads=False)
-        implied = [
-            np.arange(r.start, r.stop, r.step)
-            for r in (ranges[names[at]] for at in wanted if at >= stored)
-        ]
-        return [
-            *(table[name] for name in chosen),
-            *(pa.chunked_array([to_arrow(each)]) for each in implied),
-        ], nth_row
+        columns = [table[name] for name in chosen]
+        for index in (ranges[names[at]] for at in wanted if at >= stored):
+            numbers = np.arange(index.start, index.stop, index.step)
+            columns.append(pa.chunked_array([to_arrow(numbers)]))
+        return columns, nth_row
 
     return Table(file.name, header_names(names), fetch, range(stored, len(names)))
 
@@ -162,7 +150,7 @@ def _sheet_rows(sheet: Any) -> Iterator[Row]:
             yield number, cells
 
 
-def _workbook_table(file: File, wanted: Collection[str], named: str | None, splits: int) -> Table:
+def _workbook_table(file: File, wanted: Collection[str], named: str | None) -> Table:
     import zipfile
 
     import openpyxl
@@ -184,7 +172,7 @@ def _workbook_table(file: File, wanted: Collection[str], named: str | None, spli
     def fetch(indices: list[int]) -> tuple[list[Any], Place]:
         with _read_as("an xlsx workbook", file.name):
             rows = (row for row in _sheet_rows(book[title]) if row[0] > header_row)
-            return collect(rows, indices, source, "row", splits)
+            return to_columns(rows, indices, source, "row", file.splits)
 
     return Table(source, header_names(cells), fetch)
 
@@ -201,9 +189,9 @@ def _choose_sheet(
                 f"{suggestion(named, headers)} It has {listed(map(quoted, headers))}."
             )
         return named
-    merits = {title: header_merit(cells, wanted)[0] for title, (_, cells) in headers.items()}
-    enough = min(max(merits.values()), 2)
-    fitting = [title for title, merit in merits.items() if merit >= enough]
+    fits = {title: header_fit(cells, wanted)[0] for title, (_, cells) in headers.items()}
+    enough = min(max(fits.values()), 2)
+    fitting = [title for title, fit in fits.items() if fit >= enough]
     if len(fitting) > 1 and enough:
         raise InputError(
             f"{source} has several sheets that could be meant: {listed(map(quoted, fitting))}. "
@@ -212,7 +200,7 @@ def _choose_sheet(
     return fitting[0]
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_keys(pairs: list[tuple[str, Any]]) -> Json:
     record = dict(pairs)
     if len(record) < len(pairs):
         raise ValueError("a key is repeated")
@@ -225,9 +213,7 @@ _JSON = json.JSONDecoder(
 )
 
 
-def _json_records(
-    file: File, array: bool, total: int | None = None
-) -> Iterator[tuple[int, dict[str, Any]]]:
+def _json_records(file: File, array: bool, total: int | None = None) -> Iterator[tuple[int, Json]]:
     with file.text() as text:
         for line, content in enumerate([text.read()] if array else text, 1):
             if not content.strip():
@@ -248,7 +234,7 @@ def _json_records(
             yield from records
 
 
-def _json_table(file: File, array: bool, splits: int) -> Table:
+def _json_table(file: File, array: bool) -> Table:
     opening = [record for _, record in islice(_json_records(file, array), 1_000)]
     keys = list(dict.fromkeys(chain.from_iterable(opening)))
     if not keys:
@@ -279,11 +265,11 @@ def _json_table(file: File, array: bool, splits: int) -> Table:
     def fetch(wanted: list[int]) -> tuple[list[Any], Place]:
         chosen = [keys[at] for at in wanted]
         with file.reading():
-            data, place = collect(rows(chosen), list(range(len(chosen))), file.name, unit, splits)
+            data, place = to_columns(rows(chosen), range(len(chosen)), file.name, unit, file.splits)
         # Typed as nested, such a column cannot pass for one of classes.
-        columns = zip(chosen, data, strict=True)
-        return [
-            pc.make_struct(c, field_names=["json"]) if k in nested else c for k, c in columns
-        ], place
+        for at, key in enumerate(chosen):
+            if key in nested:
+                data[at] = pc.make_struct(data[at], field_names=["json"])
+        return data, place
 
     return Table(file.name, header_names(keys), fetch)

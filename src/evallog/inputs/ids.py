@@ -33,7 +33,7 @@ _UNITS = ("s", "ms", "us", "ns")
 
 def id_text(column: Column, start: int, rows: int) -> Any:
     """One spelling for an id, be it 17, 17.00 or " 17 ", and for a time in any unit or zone."""
-    text = _first_spelling(column, start, rows)
+    text = _first_release_text(column, start, rows)
     content = _content(text)[0]
     if (content == ord(":")).any():
         text = _times_in_utc(text)
@@ -52,10 +52,9 @@ def _times_in_utc(text: Any) -> Any:
     nothing, utc = text_array(["", "Z"])
     if pc.any(pc.match_substring_regex(zone, "[1-9]")).as_py():
         zone = pc.if_else(pc.equal(zone, nothing), utc, zone)
+        zoned = pc.binary_join_element_wise(seconds, zone, nothing)
         try:
-            moments = pc.binary_join_element_wise(seconds, zone, nothing).cast(
-                pa.timestamp("s", "UTC")
-            )
+            moments = zoned.cast(pa.timestamp("s", "UTC"))
         except pa.ArrowInvalid:
             return text
         seconds = moments.cast(pa.timestamp("s")).cast(pa.large_string())
@@ -80,17 +79,17 @@ def former_hashes(columns: Sequence[Column]) -> list[Callable[[], Hashes]]:
 
     It spelled a time in the unit that it came in, so the same set may be on record in any.
     """
-    if not any(map(_respelled, columns)):
+    if not any(map(_spelling_changed, columns)):
         return []
 
     def hashed(unit: str | None) -> Hashes:
-        return hash_ids([_in_unit(each, unit) for each in columns], _first_spelling)[0]
+        return hash_ids([_in_unit(each, unit) for each in columns], _first_release_text)[0]
 
     return [partial(hashed, unit) for unit in (None, *_UNITS)]
 
 
-def _respelled(column: Column) -> bool:
-    sample = _first_spelling(column, 0, 1000)
+def _spelling_changed(column: Column) -> bool:
+    sample = _first_release_text(column, 0, 1000)
     dated = pc.match_substring_regex(sample, r"^\d{4}-\d\d-\d\d($|[ T]\d\d:)").true_count
     return bool(dated) or not sample.equals(id_text(column, 0, 1000))
 
@@ -99,13 +98,11 @@ def _in_unit(column: Column, unit: str | None) -> Column:
     data = column.data
     if unit and (is_text(data) or pa.types.is_timestamp(data.type) or pa.types.is_date(data.type)):
         with suppress(pa.ArrowInvalid):
-            return replace(
-                column, data=data.cast(pa.timestamp(unit, getattr(data.type, "tz", None)))
-            )
-    return column
+            data = data.cast(pa.timestamp(unit, getattr(data.type, "tz", None)))
+    return replace(column, data=data)
 
 
-def _first_spelling(column: Column, start: int, rows: int) -> Any:
+def _first_release_text(column: Column, start: int, rows: int) -> Any:
     """That of the first release, which sets on record depend on. A null is the empty text."""
     text = _printable(replace(column, data=column.data.slice(start, rows)))
     text = pa.concat_arrays(text.cast(pa.large_string()).chunks)
@@ -118,9 +115,8 @@ def _first_spelling(column: Column, start: int, rows: int) -> Any:
         text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFD"))
     elif content.min(initial=255) <= ord(" "):
         text = pc.ascii_trim_whitespace(text)
-    if (content == ord("+")).any() and (
-        odd := pc.match_substring_regex(text, _SCIENTIFIC)
-    ).true_count:
+    odd = pc.match_substring_regex(text, _SCIENTIFIC) if (content == ord("+")).any() else None
+    if odd is not None and odd.true_count:
         spelled = [f"{Decimal(each).normalize():f}" for each in text.filter(odd).to_pylist()]
         text = pc.replace_with_mask(text, odd, text_array(spelled))
     if (content == ord(".")).any():
@@ -135,21 +131,19 @@ def _printable(column: Column) -> Any:
         try:
             return data.cast(pa.int64())
         except pa.ArrowInvalid:
-            return _spelled(list(map(canonical_label, data.to_pylist())))
+            return _cell_by_cell(data, canonical_label)
     if str(data.type) in ("extension<arrow.uuid>", "fixed_size_binary[16]"):
-        raw = data.cast(pa.binary(16)).to_pylist()
-        return _spelled([None if each is None else str(uuid.UUID(bytes=each)) for each in raw])
+        return _cell_by_cell(data.cast(pa.binary(16)), lambda raw: str(uuid.UUID(bytes=raw)))
     if pa.types.is_binary(data.type) or pa.types.is_large_binary(data.type):
-        return _spelled(
-            [each and each.decode(errors="backslashreplace") for each in data.to_pylist()]
-        )
+        return _cell_by_cell(data, lambda raw: raw.decode(errors="backslashreplace"))
     if pa.types.is_nested(data.type) or pa.types.is_fixed_size_binary(data.type):
-        return _spelled([None if each is None else repr(each) for each in data.to_pylist()])
+        return _cell_by_cell(data, repr)
     return as_text(column)
 
 
-def _spelled(cells: list[str | None]) -> Any:
-    return pa.chunked_array([text_array([cell or "" for cell in cells])])
+def _cell_by_cell(data: Any, spell: Callable[[Any], str]) -> Any:
+    cells = ["" if each is None else spell(each) for each in data.to_pylist()]
+    return pa.chunked_array([text_array(cells)])
 
 
 def _content(text: Any) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:

@@ -77,7 +77,7 @@ def _parse_formatted(column: Column, what: str) -> Floats:
         )
     decimal = "." if by_point.all() else ","
     if by_point.all() and by_comma.all():
-        decimal = _settle_mark(column, text, what)
+        decimal = _resolve_decimal_mark(column, text, what)
     percent = to_numpy(pc.ends_with(text, "%"))
     if percent.any() and not percent.all():
         raise InputError(
@@ -89,7 +89,7 @@ def _parse_formatted(column: Column, what: str) -> Floats:
     return to_numpy(text.cast(pa.float64()))
 
 
-def _settle_mark(column: Column, text: Any, what: str) -> str:
+def _resolve_decimal_mark(column: Column, text: Any, what: str) -> str:
     """The decimal mark of a column that can be read with either, such as 3 and 1,250."""
     marked = _matching(text, "[.,]")
     if not marked.any():
@@ -123,7 +123,7 @@ def _not_a_number(column: Column, bad: Mask, what: str) -> NoReturn:
     )
 
 
-def _sentinels(tokens: Collection[str], what: str) -> list[float]:
+def _missing_codes(tokens: Collection[str], what: str) -> list[float]:
     """`--missing 9` is about a label: it must not take out the rows that weigh 9."""
     numbers = [number for number in map(as_number, tokens) if number is not None]
     return [number for number in numbers if what == "score" or number < 0]
@@ -137,7 +137,7 @@ def with_gaps(column: Column, tokens: Collection[str], what: str) -> tuple[Float
         found[~absent] = _parse(column.take(np.flatnonzero(~absent)), what)
     else:
         found = _parse(column, what)
-    return found, absent | np.isin(found, _sentinels(tokens, what))
+    return found, absent | np.isin(found, _missing_codes(tokens, what))
 
 
 def finite(column: Column, tokens: Collection[str], what: str) -> Floats:

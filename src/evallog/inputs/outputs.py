@@ -20,7 +20,7 @@ from evallog.wording import listed, quoted
 
 _SAMPLE = 2_000
 _FIRST_ROWS = 100_000
-_IF_CONFIDENCES = (
+_CONFIDENCE_ADVICE = (
     "like the confidence of the predicted class. If it is that, the metrics that use it are "
     "wrong: record with --score-is-confidence."
 )
@@ -137,9 +137,8 @@ def _warn_of_confidences(
     scores, absent = numbers.with_gaps(score.take(first), options.missing, "score")
     found = cells.categories(prediction.take(first), options.missing, limits.CLASSES, "classes")
     sides = [scores[(found.codes == at) & ~absent] for at, name in enumerate(found.values) if name]
-    if len(sides) != 2 or not all(
-        len(side) and side.min() >= 0 and side.max() <= 1 for side in sides
-    ):
+    probabilities = all(len(side) and side.min() >= 0 and side.max() <= 1 for side in sides)
+    if len(sides) != 2 or not probabilities:
         return
     lowest = [float(side.min()) for side in sides]
     if min(lowest) >= 0.5:
@@ -150,12 +149,12 @@ def _warn_of_confidences(
     elif max(lowest) < min(side.max() for side in sides) and sum(lowest) >= 0.999:
         columns.notes.append(
             f"The scores in {quoted(score.name)} are high for both classes in "
-            f"{quoted(prediction.name)}, {_IF_CONFIDENCES}"
+            f"{quoted(prediction.name)}, {_CONFIDENCE_ADVICE}"
         )
 
 
 def _confidence_note(score: Column) -> str:
-    return f"Every score in {quoted(score.name)} lies between 0.5 and 1, {_IF_CONFIDENCES}"
+    return f"Every score in {quoted(score.name)} lies between 0.5 and 1, {_CONFIDENCE_ADVICE}"
 
 
 def model_outputs(
@@ -174,8 +173,7 @@ def model_outputs(
         if len(classes) == 2:
             # A constant 0 is how one logit is written as two.
             cut = argmax and any(each.min() == each.max() != 0 for each in table.T)
-            scores = table[:, 1].copy()
-            return Outputs(scores, decided, argmax=argmax, cut_given=cut)
+            return Outputs(table[:, 1].copy(), decided, argmax=argmax, cut_given=cut)
         return Outputs(None, decided, table, argmax)
     column = columns.one("score")
     if column is None or len(classes) > 2:

@@ -1,9 +1,8 @@
-"""What every format is read into, and how its header is found."""
+"""What every format is read into: a header, and columns on demand."""
 
 import re
 import unicodedata
-from array import array
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -17,18 +16,10 @@ from evallog.arrays import text_array, to_arrow, to_numpy
 from evallog.errors import InputError
 from evallog.wording import listed, quoted, suggestion
 
-# How far down a header may stand, under titles and export details.
-HEAD_ROWS = 60
-_TOTALS = re.compile(
-    r"((grand|sub) ?)?totals?|sum|summe|gesamt|totaal|totale|итого|합계|총계|소계|合計|合计|总计",
-    re.I,
-)
-_RULE = re.compile(r":?-{2,}:?")
+_DASHES = re.compile(r":?-{2,}:?")
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 
 Place = Callable[[int], str]
-# A line number and that line's cells.
-Row = tuple[int, Sequence[str]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +59,7 @@ class Table:
             )
             for index, each in zip(wanted, data, strict=True)
         }
-        if repeated := _rows_that_are_no_data(list(columns.values()), self.names):
+        if repeated := _header_like_rows(list(columns.values()), self.names):
             rows = np.delete(np.arange(len(data[0])), repeated)
             columns = {index: column.take(rows) for index, column in columns.items()}
         if len(data[0]) == len(repeated):
@@ -107,7 +98,7 @@ def is_text(data: Any) -> bool:
     return bool(pa.types.is_string(data.type) or pa.types.is_large_string(data.type))
 
 
-def _rows_that_are_no_data(columns: list[Column], names: list[str]) -> list[int]:
+def _header_like_rows(columns: list[Column], names: list[str]) -> list[int]:
     """A rule of dashes under the header, and the header again where files were joined."""
     named = [column for column in columns if not column.name.startswith("Unnamed: ")]
     if len(named) < 2 or not all(is_text(each.data) and len(each.data) for each in named):
@@ -117,7 +108,7 @@ def _rows_that_are_no_data(columns: list[Column], names: list[str]) -> list[int]
         return [tidy(column.data[row].as_py() or "").strip('"') for column in named]
 
     # Two dashes alone stand for a missing value.
-    rule = all(map(_RULE.fullmatch, cells_of(0))) and "---" in " ".join(cells_of(0))
+    rule = all(map(_DASHES.fullmatch, cells_of(0))) and "---" in " ".join(cells_of(0))
     rows = [0] if rule else []
     own, known = [name_key(column.name) for column in named], set(map(name_key, names))
     # A column named 1 may well hold a 1.
@@ -185,61 +176,3 @@ def name_key(name: str) -> str:
 
 def header_names(cells: Iterable[object]) -> list[str]:
     return [tidy(str(cell)) or f"Unnamed: {at}" for at, cell in enumerate(cells)]
-
-
-def is_blank(cells: Sequence[str]) -> bool:
-    return not "".join(cells).strip()
-
-
-def header_merit(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, int]:
-    """The header names most of our columns; where no row names any, it is the fullest."""
-    named = len({name_key(cell) for cell in cells} & set(wanted))
-    return named, sum(bool(cell.strip()) for cell in cells) if not named else 0
-
-
-def best_header(rows: Sequence[Row], wanted: Collection[str]) -> Row:
-    return max(rows, key=lambda row: header_merit(row[1], wanted))
-
-
-def reject_totals(last_rows: Sequence[Row], source: str, unit: str) -> None:
-    """A last row that opens with "Total", where no row before it does, sums the others up."""
-    if len(last_rows) < 2:
-        return
-    line, cells = last_rows[-1]
-    # Further along, it is a value: a merchant may be called Total.
-    opening = next((at for at, cell in enumerate(cells) if cell.strip()), 0)
-    for at, cell in enumerate(cells[: opening + 2]):
-        word = tidy(cell).rstrip(":").strip()
-        earlier = (row[at] for _, row in last_rows[:-1] if at < len(row))
-        if _TOTALS.fullmatch(word) and cell not in earlier:
-            raise InputError(
-                f"{source}, {unit} {line}: this looks like a totals row "
-                f"({listed(map(quoted, cells))}). Delete it."
-            )
-
-
-def collect(
-    rows: Iterable[Row], wanted: list[int], source: str, unit: str, splits: int
-) -> tuple[list[Any], Place]:
-    """Columns of text from rows that were split in Python."""
-    chunks: list[list[Any]] = [[] for _ in wanted]
-    lines = array("q")
-    batch: list[Sequence[str]] = []
-
-    def flush() -> None:
-        limits.check_rows(len(lines), source, splits)
-        for at, column in zip(wanted, chunks, strict=True):
-            column.append(text_array([row[at] if at < len(row) else "" for row in batch]))
-
-    for line, cells in rows:
-        if is_blank(cells):
-            continue
-        if len(batch) == 20_000:
-            flush()
-            batch.clear()
-        lines.append(line)
-        batch.append(cells)
-    flush()
-    tail = batch[-HEAD_ROWS:]
-    reject_totals(list(zip(lines[len(lines) - len(tail) :], tail, strict=True)), source, unit)
-    return [pa.chunked_array(each) for each in chunks], lambda row: f"{unit} {lines[row]}"

@@ -13,7 +13,7 @@ from evallog.values import PathLike
 def export(database: Database, file: PathLike) -> Exported:
     path = output_path(file, database, "an export is .jsonl. For a table, use `list --csv`.")
     with database.read() as reader:
-        return Exported(**archive.export(reader, path), file=str(path))
+        return archive.export(reader, path)
 
 
 def import_log(database: Database, file: PathLike) -> ImportedLog:

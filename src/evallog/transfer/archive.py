@@ -9,6 +9,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -16,12 +17,12 @@ from typing import NamedTuple, cast
 from evallog import progress
 from evallog.codec import Entry
 from evallog.errors import DatabaseError, InputError
-from evallog.results import ImportedLog
+from evallog.results import Exported, ImportedLog
 from evallog.store.integrity import file_problem, is_needed, needed_files
 from evallog.store.reader import Reader
 from evallog.store.writer import GENESIS, Writer, link
 from evallog.transfer.output import replacing
-from evallog.values import Json, canonical
+from evallog.values import canonical
 
 FORMAT = "evallog-export"
 VERSION = 1
@@ -37,22 +38,32 @@ class Part(NamedTuple):
     data: bytes
 
 
-def _records(reader: Reader, summary: Json) -> Iterator[Json]:
+@dataclass
+class _Totals:
+    """What a file has held so far. Its closing line states the same."""
+
+    entries: int = 0
+    head: str = GENESIS
+    predictions: int = 0
+
+    def extend_chain(self, entry: Entry) -> bool:
+        """False if the entry does not follow from those before it."""
+        self.entries, self.head = self.entries + 1, link(self.head, entry.body)
+        return (entry.number, entry.digest) == (self.entries, self.head)
+
+
+def _records(reader: Reader, totals: _Totals) -> Iterator[dict[str, str | int]]:
     yield {"format": FORMAT, "version": VERSION}
     last = reader.head()
     for page in reader.pages():
         progress.report("Exporting", page[0].number, last.number if last else None)
         for entry in page:
-            if (entry.number, entry.digest) != (
-                summary["entries"] + 1,
-                link(summary["head"], entry.body),
-            ):
+            if not totals.extend_chain(entry):
                 raise DatabaseError(
                     f"The chain is broken at entry {entry.number}, so the export could not be "
                     "imported. Run `evallog verify`.",
                     "database-damaged",
                 )
-            summary.update(entries=entry.number, head=entry.digest)
             yield {"entry": entry.number, "digest": entry.digest, "body": entry.body}
     for digest in needed_files(reader, "Exporting predictions"):
         if problem := file_problem(reader, digest):
@@ -61,23 +72,23 @@ def _records(reader: Reader, summary: Json) -> Iterator[Json]:
                 "it from a backup, or give it up with `evallog prune`.",
                 "database-damaged",
             )
-        summary["predictions"] += 1
+        totals.predictions += 1
         for part, data in enumerate(reader.parts(digest)):
             yield {"predictions": digest, "part": part, "data": base64.b64encode(data).decode()}
 
 
-def export(reader: Reader, path: Path) -> Json:
-    summary: Json = {"entries": 0, "head": GENESIS, "predictions": 0}
-    checksum = hashlib.sha256()
+def export(reader: Reader, path: Path) -> Exported:
+    totals, checksum = _Totals(), hashlib.sha256()
     with replacing(path) as file:
         zipped = path.suffix.lower() == ".gz"
         with gzip.GzipFile("", "wb", 3, file, mtime=0) if zipped else nullcontext(file) as out:
-            for record in _records(reader, summary):
+            for record in _records(reader, totals):
                 line = canonical(record).encode()
                 checksum.update(line)
                 out.write(line + b"\n")
-            out.write(canonical({"end": summary, "sha256": checksum.hexdigest()}).encode() + b"\n")
-    return summary
+            closing = {"end": vars(totals), "sha256": checksum.hexdigest()}
+            out.write(canonical(closing).encode() + b"\n")
+    return Exported(**vars(totals), file=str(path))
 
 
 class Archive:
@@ -130,19 +141,26 @@ class Archive:
         lines = self._lines()
         first = next(lines, (0, b""))[1]
         self._check_header(first)
-        checksum, so_far = hashlib.sha256(first), _Progress()
+        checksum, totals = hashlib.sha256(first), _Totals()
+        next_part: tuple[str, int] | None = None
         for number, line in lines:
             try:
                 record = json.loads(line)
                 if "end" in record:
-                    closing = {"end": so_far.summary, "sha256": checksum.hexdigest()}
-                    if record != closing:
+                    if record != {"end": vars(totals), "sha256": checksum.hexdigest()}:
                         raise self.damaged("its content does not match its closing line")
                     if extra := next(lines, None):
                         raise self.damaged(f"line {extra[0]} follows its closing line")
                     return
-                item = _item(record)
-                if not so_far.advance(item):
+                item = _entry_or_part(record)
+                # First comes the chain, then each file of predictions part by part.
+                if isinstance(item, Entry):
+                    in_order = totals.extend_chain(item) and next_part is None
+                else:
+                    in_order = item.number == 0 or (item.digest, item.number) == next_part
+                    next_part = item.digest, item.number + 1
+                    totals.predictions += item.number == 0
+                if not in_order:
                     raise self.damaged(f"line {number} does not follow from the lines before it")
             except (ValueError, LookupError, TypeError, RecursionError):
                 raise self.damaged(f"line {number} cannot be read") from None
@@ -151,32 +169,14 @@ class Archive:
         raise self.damaged("it is cut short, with no closing line")
 
 
-def _item(record: Json) -> Entry | Part:
+def _entry_or_part(record: object) -> Entry | Part:
     match record:
         case {"entry": int(number), "digest": str(digest), "body": str(body)}:
             return Entry(int(number), body, digest)
-        case {"predictions": str(digest), "part": int(number), "data": str(data)} if (
-            _DIGEST.fullmatch(digest)
-        ):
-            return Part(digest, int(number), base64.b64decode(data, validate=True))
+        case {"predictions": str(digest), "part": int(number), "data": str(data)}:
+            if _DIGEST.fullmatch(digest):
+                return Part(digest, int(number), base64.b64decode(data, validate=True))
     raise ValueError("neither an entry nor predictions")
-
-
-class _Progress:
-    """How far a file has come: first the chain, then each file of predictions part by part."""
-
-    def __init__(self) -> None:
-        self.summary: Json = {"entries": 0, "head": GENESIS, "predictions": 0}
-        self._next_part: tuple[str, int] | None = None
-
-    def advance(self, item: Entry | Part) -> bool:
-        if isinstance(item, Entry):
-            expected = (self.summary["entries"] + 1, link(self.summary["head"], item.body))
-            self.summary.update(entries=item.number, head=item.digest)
-            return (item.number, item.digest) == expected and self._next_part is None
-        expected_part, self._next_part = self._next_part, (item.digest, item.number + 1)
-        self.summary["predictions"] += item.number == 0
-        return item.number == 0 or (item.digest, item.number) == expected_part
 
 
 def import_archive(writer: Writer, archive: Archive) -> ImportedLog:
@@ -192,7 +192,11 @@ def import_archive(writer: Writer, archive: Archive) -> ImportedLog:
             shared = [entry for entry in batch if entry.number <= known]
             # A digest covers all that came before it, so the last one speaks for the rest.
             if shared and writer.entry(shared[-1].number) != shared[-1]:
-                raise _diverged(archive)
+                raise InputError(
+                    f"{archive.path} does not continue this log: their entries differ. Import it "
+                    "into an empty database with --db. Nothing was imported.",
+                    "logs-diverge",
+                )
             if new := batch[len(shared) :]:
                 writer.adopt(new)
     if count > known:
@@ -218,11 +222,3 @@ def _keep_needed(writer: Writer, archive: Archive, parts: Iterator[Part]) -> Non
 
 def _bad_predictions(archive: Archive, digest: str) -> InputError:
     return archive.damaged(f"the kept predictions {digest[:12]} are missing or changed")
-
-
-def _diverged(archive: Archive) -> InputError:
-    return InputError(
-        f"{archive.path} does not continue this log: their entries differ. Import it into an empty "
-        "database with --db. Nothing was imported.",
-        "logs-diverge",
-    )

@@ -17,12 +17,12 @@ _NAMED_MONTH = re.compile(r"(\w+)[-., ]+(\w+)[-., ]+(\d{4})(?:[ ,]+(.+))?")
 _EXCEL_DAY_ZERO = datetime(1899, 12, 30)
 
 
-class Dates:
+class DateParser:
     """Reads one source's dates. A 25/03/2025 among them settles what 01/02/2025 is."""
 
     def __init__(self, all_dates: Iterable[str], pattern: str | None) -> None:
         self._pattern = pattern
-        found = [each for each in map(_YEAR_LAST.fullmatch, map(_plain, all_dates)) if each]
+        found = [each for each in map(_YEAR_LAST.fullmatch, map(_normalized, all_dates)) if each]
         self._day_first = any(int(each[1]) > 12 for each in found)
         self._month_first = any(int(each[3]) > 12 for each in found)
 
@@ -32,7 +32,7 @@ class Dates:
             with suppress(ValueError, OverflowError, re.error):
                 return values.timestamp(datetime.strptime(text, self._pattern))
         try:
-            return values.timestamp(self._moment(_plain(text), what))
+            return values.timestamp(self._moment(_normalized(text), what))
         except (ValueError, OverflowError):
             raise InputError(
                 f"{what}: {quoted(text)} is not a date that evallog can read. Write it like "
@@ -46,16 +46,16 @@ class Dates:
         if re.fullmatch(r"\d{10}(\d{3})?", text):
             return datetime.fromtimestamp(int(text) / 10 ** (len(text) - 10), UTC)
         if found := _YEAR_FIRST.fullmatch(text):
-            return _combined(found[1], found[2], found[3], found[4])
+            return _from_parts(found[1], found[2], found[3], found[4])
         if not self._pattern and (found := _YEAR_LAST.fullmatch(text)):
             first, mark, second, year, clock = found.groups()
             if self._is_day_first(int(first) == int(second), mark, text, what):
-                return _combined(year, second, first, clock)
-            return _combined(year, first, second, clock)
+                return _from_parts(year, second, first, clock)
+            return _from_parts(year, first, second, clock)
         if found := _NAMED_MONTH.fullmatch(text):
             day, month = (found[1], found[2]) if found[1].isdigit() else (found[2], found[1])
             number = datetime.strptime(month[:3], "%b").month
-            return _combined(found[3], str(number), day, found[4])
+            return _from_parts(found[3], str(number), day, found[4])
         return datetime.fromisoformat(text)
 
     def _is_day_first(self, either_way: bool, mark: str, text: str, what: str) -> bool:
@@ -70,11 +70,11 @@ class Dates:
         )
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).split())
 
 
-def _combined(year: str, month: str, day: str, clock: str | None) -> datetime:
+def _from_parts(year: str, month: str, day: str, clock: str | None) -> datetime:
     found = _CLOCK.fullmatch(clock or "0:00")
     if not found:
         raise ValueError(clock)

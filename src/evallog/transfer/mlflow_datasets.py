@@ -20,13 +20,12 @@ from evallog.errors import InputError
 from evallog.evaluation.requests import COUNTS
 from evallog.transfer import spelling
 from evallog.transfer.names import OUTCOMES
-from evallog.values import Json
 from evallog.wording import counted, listed, quoted
 
 _AREAS = ("roc_auc", "average_precision")
 # Splits at camelCase, digits and punctuation.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
-_BY_HAND = "Give its test numbers to `evallog record`."
+_RECORD_ADVICE = "Give its test numbers to `evallog record`."
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ Evaluation = dict[str, Point]
 History = dict[str, list[Point]]
 
 
-class Unclear(Exception):
+class AmbiguousDataset(Exception):
     """Why a run's numbers cannot be put down to one data set."""
 
 
@@ -75,7 +74,7 @@ def _split_in(text: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
-def _parsed(text: str | None, kind: type) -> Any:
+def _json_or_empty(text: str | None, kind: type) -> Any:
     with suppress(ValueError):
         if isinstance(found := json.loads(text or ""), kind):
             return found
@@ -85,7 +84,7 @@ def _parsed(text: str | None, kind: type) -> Any:
 def inputs(run: Any) -> list[Dataset]:
     found = []
     for each in run.inputs.dataset_inputs if run.inputs else ():
-        profile: Json = _parsed(each.dataset.profile, dict)
+        profile = _json_or_empty(each.dataset.profile, dict)
         shape = profile.get("features_shape")
         rows = shape[0] if shape and isinstance(shape, list) else profile.get("num_rows")
         context = next((tag.value for tag in each.tags if tag.key == "mlflow.data.context"), "")
@@ -94,14 +93,14 @@ def inputs(run: Any) -> list[Dataset]:
     return sorted(found, key=str)
 
 
-def _tagged(run: Any) -> list[Dataset]:
+def _tagged_datasets(run: Any) -> list[Dataset]:
     """What `mlflow.evaluate` was given along with a model, in order."""
     return [
         Dataset(
             re.split(r"[/\\]", str(each.get("path") or each.get("name")).rstrip("/"))[-1],
             str(each.get("hash"))[:8],
         )
-        for each in _parsed(run.data.tags.get("mlflow.datasets"), list)
+        for each in _json_or_empty(run.data.tags.get("mlflow.datasets"), list)
         if isinstance(each, dict)
     ]
 
@@ -113,7 +112,7 @@ class Histories:
 
     def by_dataset(self, run: Any, fields: Mapping[str, str]) -> dict[Dataset, dict[str, float]]:
         """Each data set's latest values. `fields` has our name for each metric key."""
-        known, tagged = inputs(run), _tagged(run)
+        known, tagged = inputs(run), _tagged_datasets(run)
         first = next(key for key, field in fields.items() if field in OUTCOMES)
         read = cache(lambda key: self._client.get_metric_history(run.info.run_id, key))
         if not known and not tagged and len(read(first)) == 1 and not _is_named(read(first)[0]):
@@ -122,7 +121,7 @@ class Histories:
         named = self._named(run, known, [each for key in fields for each in read(key)])
         unnamed = named.pop(Dataset(), {})
         found: dict[Dataset, Evaluation] = defaultdict(dict)
-        for dataset, evaluation in _inferred(unnamed, fields, known, tagged):
+        for dataset, evaluation in _infer_datasets(unnamed, fields, known, tagged):
             found[dataset] |= evaluation
         for dataset, history in named.items():
             found[dataset] |= {key: max(points) for key, points in history.items()}
@@ -143,7 +142,7 @@ class Histories:
 
         sources = list(metrics)
         if len(known) > 1 and not all(map(_is_named, metrics)):
-            sources += self._kept_with_models(run.info.run_id)
+            sources += self._logged_model_metrics(run.info.run_id)
         labels = {identity(each): each for each in sources if _is_named(each)}
         by_name = {(each.name, each.digest): each for each in known}
         named: dict[Dataset, History] = defaultdict(lambda: defaultdict(list))
@@ -154,7 +153,7 @@ class Histories:
             named[dataset][metric.key].append(Point(metric.step, metric.timestamp, metric.value))
         return named
 
-    def _kept_with_models(self, run_id: str) -> Iterator[Any]:
+    def _logged_model_metrics(self, run_id: str) -> Iterator[Any]:
         # A search leaves a run's models out.
         run = self._client.get_run(run_id)
         models = [
@@ -202,15 +201,15 @@ def _size(evaluation: Evaluation, fields: Mapping[str, str]) -> int | None:
     return None if size is None else round(size)
 
 
-def _inferred(
+def _infer_datasets(
     history: History, fields: Mapping[str, str], known: list[Dataset], tagged: list[Dataset]
 ) -> Iterator[tuple[Dataset, Evaluation]]:
     """The data set of each evaluation for which MLflow names none."""
     # A SQL store sorts the values of one millisecond by size, which loses what went with what.
-    if len(known) > 1 and _collide(history, lambda point: point[:2]):
-        raise _one_of(known)
+    if len(known) > 1 and _has_ties(history, lambda point: point[:2]):
+        raise _ambiguous(known)
     # Several values at one step may be one for each input, rather than a learning curve.
-    for_each = len(known) > 1 and _collide(history, lambda point: point.step)
+    for_each = len(known) > 1 and _has_ties(history, lambda point: point.step)
     evaluations = _evaluations(history, fields)
     sizes = [_size(each, fields) for each in evaluations]
     if len(stated := set(sizes) - {None}) == 1:
@@ -225,26 +224,26 @@ def _inferred(
             if (each.rows == size if size and each.rows else for_each or not each.context)
         ]
         if len(tagged) == len(evaluations):
-            fitting = _narrowed(fitting, tagged[at])
-        dataset = _single(fitting, size, times[size]) if fitting else Dataset()
+            fitting = _narrowed_by_tag(fitting, tagged[at])
+        dataset = _only_dataset(fitting, size, times[size]) if fitting else Dataset()
         yield replace(dataset, rows=dataset.rows or size), evaluation
 
 
-def _collide(history: History, place: Callable[[Point], Hashable]) -> bool:
+def _has_ties(history: History, place: Callable[[Point], Hashable]) -> bool:
     return any(len(set(map(place, points))) < len(set(points)) for points in history.values())
 
 
-def _single(fitting: list[Dataset], size: int | None, evaluations: int) -> Dataset:
+def _only_dataset(fitting: list[Dataset], size: int | None, evaluations: int) -> Dataset:
     """Autologging lists the same rows again, unnamed: for one evaluation that is no rival."""
     splits = {each.split for each in fitting}
     if size and all(each.rows for each in fitting):
         splits.discard(None)
     if len(fitting) > 1 and (evaluations > 1 or len(splits) > 1):
-        raise _one_of(fitting)
+        raise _ambiguous(fitting)
     return max(fitting, key=lambda each: (each.split is not None, not each.context))
 
 
-def _narrowed(fitting: list[Dataset], tagged: Dataset) -> list[Dataset]:
+def _narrowed_by_tag(fitting: list[Dataset], tagged: Dataset) -> list[Dataset]:
     """MLflow 3's tag has the data set's name. MLflow 2's has a hash, and perhaps a path."""
     fitting = [each for each in fitting if each.name == tagged.name] or fitting
     if len(fitting) == 1 and not fitting[0].split and tagged.split:
@@ -252,10 +251,10 @@ def _narrowed(fitting: list[Dataset], tagged: Dataset) -> list[Dataset]:
     return [tagged] if not fitting or (len(fitting) > 1 and tagged.split) else fitting
 
 
-def _one_of(datasets: Sequence[Dataset]) -> Unclear:
-    return Unclear(
+def _ambiguous(datasets: Sequence[Dataset]) -> AmbiguousDataset:
+    return AmbiguousDataset(
         f"MLflow does not say which of {listed(map(str, datasets), 4)} each of its metrics was "
-        f"measured on. {_BY_HAND}"
+        f"measured on. {_RECORD_ADVICE}"
     )
 
 
@@ -272,18 +271,18 @@ def choose(
     # Beside a validation set alone, a set that names no split may well be the training data.
     doubtful = split is None and len(found) > 1 and "training" not in by_split and not asked
     if doubtful or (len(chosen) > 1 and (asked or split != "training")):
-        way_on = "Name it, or its digest, with --default test_set=NAME."
-        raise Unclear(
+        advice = "Name it, or its digest, with --default test_set=NAME."
+        raise AmbiguousDataset(
             f"It was measured on {listed(sorted(map(str, found)), 4)}, and it is unclear which is "
-            f"the test set. {way_on if any(each.name for each in found) else _BY_HAND}"
+            f"the test set. {advice if any(each.name for each in found) else _RECORD_ADVICE}"
         )
     own = {fields[key] for key in found[chosen[0]]}
     lacking = [field for field in dict.fromkeys(fields.values()) if field not in (*own, *_AREAS)]
     # The user's word makes a test set of "train.csv", but not of a validation set.
     split = (chosen[0].split if chosen[0].split != "training" else None) if asked else split
     if lacking and split != "training" and not own >= set(COUNTS):
-        raise Unclear(
+        raise AmbiguousDataset(
             f"Its {listed(lacking)} may be of other data than {chosen[0]}, on which the rest was "
-            f"measured. {_BY_HAND}"
+            f"measured. {_RECORD_ADVICE}"
         )
     return chosen[0], split

@@ -10,13 +10,15 @@ from typing import Any
 from evallog import progress
 from evallog.errors import InputError
 from evallog.results.shapes import Git
-from evallog.transfer.mlflow_datasets import Histories, Unclear, choose, inputs
+from evallog.transfer.mlflow_datasets import AmbiguousDataset, Histories, choose, inputs
+from evallog.transfer.mlflow_store import MlflowStore
 from evallog.transfer.names import MEASURED, OUTCOMES, Layout, Naming, by_our_name
 from evallog.transfer.row_parser import NEEDED, Row, Source
-from evallog.transfer.tracker import Tracker
 from evallog.wording import listed, quoted, suggestion
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+LayoutOf = Callable[[tuple[str, ...]], Layout]
 
 
 def read_mlflow(
@@ -27,20 +29,20 @@ def read_mlflow(
     default: Mapping[str, Any] | None = None,
 ) -> Source:
     test_set = by_our_name(default, "--default").get("test_set")
-    tracker, layout = Tracker(uri), cache(naming.layout)
-    with tracker.client() as client:
+    store, layout = MlflowStore(uri), cache(naming.layout)
+    with store.client() as client:
         from mlflow.entities import ViewType
 
-        theirs = _choose(client, tracker.name, experiment, from_experiment)
+        theirs = _choose_experiment(client, store.name, experiment, from_experiment)
         rows: list[Row] = []
         seen: set[str] = set()
         histories = Histories(client)
         for run in _pages(client.search_runs, [theirs.experiment_id], run_view_type=ViewType.ALL):
             progress.report("Reading runs", len(rows))
-            row = _row(run, layout)
+            row = _run_as_row(run, layout)
             seen |= row.cells.keys()
             rows.append(row if row.left_out else _on_one_set(row, run, histories, layout, test_set))
-    source = Source(f"{tracker.name}, experiment {quoted(theirs.name)}", rows[::-1], "")
+    source = Source(f"{store.name}, experiment {quoted(theirs.name)}", rows[::-1], "")
     names = sorted(seen)
     if not rows:
         raise InputError(f"{source.name} has no runs.", "not-found")
@@ -63,7 +65,7 @@ def _pages(search: Callable[..., Any], *arguments: Any, **options: Any) -> Itera
         yield from page
 
 
-def _choose(client: Any, store: str, ours: str, named: str | None) -> Any:
+def _choose_experiment(client: Any, store: str, ours: str, named: str | None) -> Any:
     """The one that is named; else the namesake of ours; else the only one with runs."""
     known = {each.name: each for each in _pages(client.search_experiments)}
     by_id = {each.experiment_id: each for each in known.values()}
@@ -77,11 +79,7 @@ def _choose(client: Any, store: str, ours: str, named: str | None) -> Any:
         )
     if ours in known:
         return known[ours]
-    filled = [
-        name
-        for name, each in known.items()
-        if client.search_runs([each.experiment_id], max_results=1)
-    ]
+    filled = [each.name for key, each in by_id.items() if client.search_runs([key], max_results=1)]
     if len(filled) == 1:
         return known[filled[0]]
     if not filled:
@@ -92,7 +90,7 @@ def _choose(client: Any, store: str, ours: str, named: str | None) -> Any:
     )
 
 
-def _row(run: Any, layout: Callable[[tuple[str, ...]], Layout]) -> Row:
+def _run_as_row(run: Any, layout: LayoutOf) -> Row:
     info, tags = run.info, run.data.tags
     started = info.start_time and _EPOCH + timedelta(milliseconds=info.start_time)
     finished = info.status == "FINISHED"
@@ -108,20 +106,15 @@ def _row(run: Any, layout: Callable[[tuple[str, ...]], Layout]) -> Row:
     commit = tags.get("mlflow.source.git.commit")
     git: Git = {"commit": commit, "branch": tags.get("mlflow.source.git.branch"), "dirty": None}
     place = f"run {info.run_id[:8]} ({info.run_name})" if info.run_name else f"run {info.run_id}"
-    row = Row(
-        place, cells, layout(tuple(sorted(cells))), git if commit else None, None, not finished
-    )
+    names = tuple(sorted(cells))
+    row = Row(place, cells, layout(names), git if commit else None, unfinished=not finished)
     if info.lifecycle_stage == "deleted":
         return replace(row, left_out="It was deleted.")
     return row if row.measured else replace(row, left_out="It has no counts, precision or recall.")
 
 
 def _on_one_set(
-    row: Row,
-    run: Any,
-    histories: Histories,
-    layout: Callable[[tuple[str, ...]], Layout],
-    test_set: str | None,
+    row: Row, run: Any, histories: Histories, layout: LayoutOf, test_set: str | None
 ) -> Row:
     """The row with the numbers of one data set, in place of each metric's latest."""
     fields = {
@@ -147,7 +140,7 @@ def _on_one_set(
         found = histories.by_dataset(run, fields)
         wanted = next(iter(row.stated("test_set").values()), test_set)
         dataset, split = choose(found, fields, wanted)
-    except Unclear as why:
+    except AmbiguousDataset as why:
         return replace(row, left_out=str(why))
     if split == "training":
         rest = with_metrics(dict.fromkeys(fields))

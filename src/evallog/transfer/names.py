@@ -14,7 +14,7 @@ from evallog.split_names import SPLIT_OF
 from evallog.wording import listed, quoted, suggestion
 
 # Where several names fit, the earliest is taken.
-_DESCRIBING = {
+_METADATA = {
     "model": "model model_name model_type algorithm classifier estimator_name estimator "
     "run_name mlflow.runName name",
     "seed": "seed random_seed random_state",
@@ -25,7 +25,7 @@ _DESCRIBING = {
     "note": "note notes comment comments mlflow.note.content",
 }
 # Where several names fit one of the rest, their values must agree.
-_DECIDING = {
+_TERMS = {
     "split": "split eval_split evaluated_on",
     "threshold": "threshold decision_threshold cutoff",
     "threshold_source": "threshold_source threshold_origin threshold_tuned_on tuned_on",
@@ -44,7 +44,7 @@ _MEASURED = {
     "roc_auc": "roc_auc roc_auc_score auc_roc auroc",
     "average_precision": "average_precision average_precision_score precision_recall_auc",
 }
-_USUAL = {field: names.split() for field, names in (_DESCRIBING | _DECIDING | _MEASURED).items()}
+_USUAL = {field: names.split() for field, names in (_METADATA | _TERMS | _MEASURED).items()}
 FIELDS = tuple(_USUAL)
 MEASURED = tuple(_MEASURED)
 # A run that has none of these measured nothing that evallog can use.
@@ -68,10 +68,10 @@ def _spellings() -> dict[str, tuple[str, str]]:
 
 
 HEADER_WORDS = [f"{name}{unit}" for name in _spellings() for unit in ("", "(%)", "%")]
-_MEANINGS = {name_key(name): meaning for name, meaning in _spellings().items()}
+_FIELD_AND_SPLIT = {name_key(name): meaning for name, meaning in _spellings().items()}
 
 
-def _parts(name: str) -> tuple[str, str]:
+def _kind_and_name(name: str) -> tuple[str, str]:
     """metric, param, tag or nothing, and the name without that."""
     found = _KIND.fullmatch(name)
     return (found[1].lower(), found[2]) if found else ("", name)
@@ -82,7 +82,7 @@ def _key(name: str) -> str:
 
 
 def _bare_key(name: str) -> str:
-    return _key(_parts(name)[1])
+    return _key(_kind_and_name(name)[1])
 
 
 def says_percent(name: str) -> bool:
@@ -90,8 +90,8 @@ def says_percent(name: str) -> bool:
 
 
 def _meaning(name: str) -> tuple[str, str] | None:
-    meaning = _MEANINGS.get(_bare_key(name))
-    is_setting = _parts(name)[0] in ("param", "tag")
+    meaning = _FIELD_AND_SPLIT.get(_bare_key(name))
+    is_setting = _kind_and_name(name)[0] in ("param", "tag")
     # A param called `precision` is 16 or 32 bits, and one called `rows` is the training data's.
     if meaning and is_setting and meaning[0] in _MEASURED.keys() - {"support", "prevalence"}:
         return None
@@ -99,7 +99,7 @@ def _meaning(name: str) -> tuple[str, str] | None:
 
 
 def _our_name(given: str, option: str) -> str:
-    kind, bare = _parts(str(given).strip())
+    kind, bare = _kind_and_name(str(given).strip())
     if kind in ("param", "tag"):
         return f"{kind}s.{bare}"
     word = str(given).strip().lower().lstrip("-").replace("-", "_")
@@ -137,19 +137,20 @@ class Naming:
     def __init__(self, mapping: Mapping[str, Any] | None) -> None:
         self.mapped = by_our_name(mapping, "--map")
 
-    def in_percent(self, field: str) -> bool:
-        return says_percent(self.mapped.get(field, ""))
+    def in_percent(self, field: str, name: str) -> bool:
+        """Whether their name, or --map, ends in %. A default has no name, and is a share."""
+        return bool(name) and (says_percent(name) or says_percent(self.mapped.get(field, "")))
 
     def require_mapped(self, names: Collection[str], source: str) -> None:
         for ours, theirs in self.mapped.items():
-            if theirs and not _called(theirs, names):
+            if theirs and not _matching_names(theirs, names):
                 raise InputError(
                     f"{source} has nothing named {quoted(theirs)} (--map {ours})."
                     f"{suggestion(theirs, names)} It has {listed(map(quoted, names), 30)}."
                 )
 
     def layout(self, names: Sequence[str]) -> Layout:
-        mapped = {ours: _called(theirs, names) for ours, theirs in self.mapped.items()}
+        mapped = {ours: _matching_names(theirs, names) for ours, theirs in self.mapped.items()}
         taken = {name for each in mapped.values() for name in each}
         usual: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for name in _without_training(names):
@@ -158,25 +159,25 @@ class Naming:
                 usual[meaning[1]][meaning[0]].append(name)
         stated = {ours: found for ours, found in mapped.items() if ours in FIELDS and found}
         fields = {field: found for field, found in usual[""].items() if field not in _MEASURED}
-        for field in fields.keys() & _DESCRIBING.keys():
+        for field in fields.keys() & _METADATA.keys():
             fields[field] = _preferred(field, fields[field])
         fields |= _measured(usual, stated, split_stated="split" in fields | stated) | stated
         used = taken | {name for found in fields.values() for name in found}
         settings: dict[str, dict[str, str]] = {"param": {}, "tag": {}, "metric": {}}
         for name in names:
-            kind, bare = _parts(name)
+            kind, bare = _kind_and_name(name)
             if name not in used and not bare.startswith("mlflow."):
                 settings[kind or "tag"][bare] = name
         for ours, found in mapped.items():
             if ours not in FIELDS:
-                kind, bare = _parts(ours)
+                kind, bare = _kind_and_name(ours)
                 settings[kind].pop(bare, None)
-                settings[kind] |= dict.fromkeys([bare], found[0]) if found else {}
+                settings[kind] |= {bare: found[0]} if found else {}
         ordered = {field: fields[field] for field in FIELDS if field in fields}
         return Layout(ordered, settings["param"], settings["tag"], _split_of(fields))
 
 
-def _called(theirs: str, names: Collection[str]) -> list[str]:
+def _matching_names(theirs: str, names: Collection[str]) -> list[str]:
     """The names that the user means: as typed, else in another case or without `params.`."""
     for spelling in (str, _key, _bare_key):
         wanted = theirs if spelling is str else _key(theirs)
@@ -203,7 +204,7 @@ def is_seed(name: str) -> bool:
 
 def _split_of(fields: Mapping[str, list[str]]) -> str | None:
     names = [name for field in OUTCOMES for name in fields.get(field, ())]
-    splits = {_MEANINGS.get(_bare_key(name), ("", ""))[1] for name in names} - {""}
+    splits = {_FIELD_AND_SPLIT.get(_bare_key(name), ("", ""))[1] for name in names} - {""}
     if len(splits) > 1:
         raise InputError(f"--map mixes test and validation numbers: {listed(map(quoted, names))}.")
     return splits.pop() if splits else None
@@ -219,13 +220,13 @@ def _measured(
     choices = []
     for split in splits:
         # `support` serves `test_recall`, and `test_support` serves `recall`.
-        lender = usual["" if split or split_stated else "test"]
-        sizes = {field: lender[field] for field in _SIZES if field in lender}
+        other = usual["" if split or split_stated else "test"]
+        sizes = {field: other[field] for field in _SIZES if field in other}
         choices.append(sizes | {f: found for f, found in usual[split].items() if f in _MEASURED})
 
-    def merit(choice: dict[str, list[str]]) -> tuple[bool, bool]:
+    def completeness(choice: dict[str, list[str]]) -> tuple[bool, bool]:
         present = choice.keys() | stated.keys()
         enough = {"tp", "fp", "fn"} <= present or {"precision", "recall"} <= present
         return enough, bool(present & set(OUTCOMES))
 
-    return max(choices, key=merit)
+    return max(choices, key=completeness)

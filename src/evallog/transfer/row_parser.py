@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from typing import Any, TypeVar
@@ -13,16 +13,8 @@ from evallog.evaluation.requests import COUNTS, RATES, Counts, Rates, RunInfo
 from evallog.results.shapes import Git, Origin
 from evallog.terms import SPLITS
 from evallog.transfer import spelling
-from evallog.transfer.dates import Dates
-from evallog.transfer.names import (
-    OUTCOMES,
-    RATE_FIELDS,
-    Layout,
-    Naming,
-    by_our_name,
-    is_seed,
-    says_percent,
-)
+from evallog.transfer.dates import DateParser
+from evallog.transfer.names import OUTCOMES, RATE_FIELDS, Layout, Naming, by_our_name, is_seed
 from evallog.values import Json
 from evallog.wording import listed, quoted, rate
 
@@ -30,7 +22,7 @@ T = TypeVar("T")
 
 NEEDED = "A run needs tp, fp, fn and tn; or precision, recall, support and prevalence (or rows)."
 # "None" is a fair name for a model or a test set, and "-" a fair note.
-_TAKEN_AS_TYPED = ("model", "test_set", "note")
+_FREE_TEXT = ("model", "test_set", "note")
 
 
 @dataclass(frozen=True)
@@ -48,7 +40,7 @@ class Row:
 
     def stated(self, ours: str) -> dict[str, str]:
         found = {name: self.cells[name] for name in self.layout.fields.get(ours, ())}
-        if ours in _TAKEN_AS_TYPED:
+        if ours in _FREE_TEXT:
             return {name: text for name, text in found.items() if text}
         return {name: text for name, text in found.items() if not spelling.is_absent(text)}
 
@@ -74,7 +66,7 @@ class PastRun:
     beta: float | None
     # ROC AUC and average precision, which cannot be worked out from counts.
     areas: Json
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
     @property
     def origin(self) -> Origin:
@@ -82,7 +74,7 @@ class PastRun:
         return self.info.origin
 
 
-class Incomplete(InputError):
+class TooFewNumbers(InputError):
     """A run with too few numbers to work out the rest."""
 
 
@@ -98,7 +90,7 @@ class RowParser:
         self.experiment, self.source, self.naming = experiment, source, naming
         self.defaults = {k: v for k, v in by_our_name(default, "--default").items() if v}
         dates = (text for row in source.rows for text in row.stated("date").values())
-        self._dates = Dates(dates, date_format)
+        self._dates = DateParser(dates, date_format)
         decimal_comma = any(
             spelling.has_decimal_comma(text)
             for row in source.rows
@@ -117,7 +109,7 @@ class RowParser:
             return "It was measured on the training data."
         try:
             numbers, notes = self._numbers(row)
-        except Incomplete:
+        except TooFewNumbers:
             if row.unfinished:
                 return "It did not finish, and logged only part of its numbers."
             raise
@@ -142,14 +134,9 @@ class RowParser:
         )
         reported = self._checked(row, lambda: _reported(numbers))
         areas = {name: self._rate(row, name) for name in ("roc_auc", "average_precision")}
-        return PastRun(
-            row,
-            self._checked(row, info.checked),
-            reported,
-            self._value(row, "beta", _beta),
-            {name: float(area) for name, area in areas.items() if area is not None},
-            notes,
-        )
+        stated_areas = {name: float(area) for name, area in areas.items() if area is not None}
+        info = self._checked(row, info.checked)
+        return PastRun(row, info, reported, self._value(row, "beta", _beta), stated_areas, notes)
 
     def _at(self, row: Row) -> str:
         return f"{self.source.name}, {row.place}"
@@ -174,21 +161,17 @@ class RowParser:
 
     def _value(self, row: Row, ours: str, parse: Callable[[str, str], T]) -> T | None:
         found = {name: parse(text, what) for name, text, what in self._texts(row, ours)}
-        return self._agreed(row, ours, found)
+        return self._only_value(row, ours, found)
 
     def _rate(self, row: Row, ours: str) -> str | None:
         found = {
-            name: spelling.rate(
-                text,
-                what,
-                percent=bool(name) and (says_percent(name) or self.naming.in_percent(ours)),
-            )
+            name: spelling.rate(text, what, percent=self.naming.in_percent(ours, name))
             for name, text, what in self._texts(row, ours)
         }
-        self._agreed(row, ours, {name: float(share) for name, share in found.items()})
+        self._only_value(row, ours, {name: float(share) for name, share in found.items()})
         return next(iter(found.values()), None)
 
-    def _agreed(self, row: Row, ours: str, found: dict[str, T]) -> T | None:
+    def _only_value(self, row: Row, ours: str, found: dict[str, T]) -> T | None:
         if len(set(found.values())) > 1:
             raise InputError(
                 f"{self._at(row)}: {listed(map(quoted, found))} could each be the {ours}, and they "
@@ -218,41 +201,35 @@ class RowParser:
 
     def _numbers(self, row: Row) -> tuple[Json, list[str]]:
         """Counts where they are whole; else rates."""
-        known: Json = {
-            name: self._rate(row, name) for name in ("precision", "recall", "prevalence")
-        }
-        for name in (*COUNTS, "support", "rows"):
-            known[name] = self._value(row, name, self._whole)
-        known = {name: value for name, value in known.items() if value is not None}
-        stated = dict(known)
-        _complete(known)
+        rates = {name: self._rate(row, name) for name in ("precision", "recall", "prevalence")}
+        sizes = {name: self._value(row, name, self._whole) for name in (*COUNTS, "support", "rows")}
+        stated: Json = {name: value for name, value in (rates | sizes).items() if value is not None}
+        known = dict(stated)
+        _derive_from_rows(known)
         if known.get("tn", 0) < 0:
             raise InputError(f"{self._at(row)}: tp, fp and fn add up to more than its rows.")
         if known.keys() >= set(COUNTS):
             counts = {name: known[name] for name in COUNTS}
             return counts, _disagreements(counts, stated)
         if known.keys() >= set(RATES):
-            if "prevalence" in stated and not _rounds_to(
-                float(known["prevalence"]), stated["prevalence"]
-            ):
+            prevalence = stated.get("prevalence")
+            if prevalence and not _rounds_to(float(known["prevalence"]), prevalence):
                 raise InputError(
                     f"{self._at(row)}: a support of {known['support']:,} in {known['rows']:,} rows "
-                    f"is not a prevalence of {stated['prevalence']}. Correct one of the three."
+                    f"is not a prevalence of {prevalence}. Correct one of the three."
                 )
             return {name: known[name] for name in RATES}, []
         way = COUNTS if known.keys() & set(COUNTS) else RATES
         lacking = listed(name for name in way if name not in known)
         problem = f"has {listed(stated)}, but lacks {lacking}" if stated else "has no numbers"
-        raise Incomplete(
+        raise TooFewNumbers(
             f"{self._at(row)} {problem}. {NEEDED} Name them with --map OURS=THEIRS, or fill a gap "
             "with --default OURS=VALUE."
         )
 
     def _settings(self, row: Row, kind: str) -> dict[str, str]:
-        prefix = f"{kind}."
-        found = {
-            k.removeprefix(prefix): v for k, v in self.defaults.items() if k.startswith(prefix)
-        }
+        prefix, defaults = f"{kind}.", self.defaults.items()
+        found = {key.removeprefix(prefix): text for key, text in defaults if key.startswith(prefix)}
         names: dict[str, str] = getattr(row.layout, kind)
         return found | {key: row.cells[name] for key, name in names.items() if row.cells[name]}
 
@@ -273,7 +250,7 @@ def _reported(numbers: Json) -> Counts | Rates:
     return reported
 
 
-def _complete(known: Json) -> None:
+def _derive_from_rows(known: Json) -> None:
     """Adds what follows exactly from the number of rows."""
     rows = known.get("rows")
     if not rows:

@@ -32,7 +32,7 @@ def _not_a_number(text: str, what: str) -> InputError:
     )
 
 
-def _ungrouped(text: str, what: str) -> str:
+def _plain_decimal(text: str, what: str) -> str:
     """The number before any % sign, where a mark can only be for decimals."""
     digits = normalized(text).removesuffix("%")
     for plain in numerals.readings(digits, formatted=False).values():
@@ -50,8 +50,8 @@ def _reject_ambiguous(text: str, mark: str, what: str) -> None:
 
 def number(text: str, what: str) -> float:
     _reject_ambiguous(normalized(text), ",", what)
-    plain = _ungrouped(text, what)
-    return float(_shifted(plain) if has_percent_sign(text) else plain)
+    plain = _plain_decimal(text, what)
+    return float(_as_share(plain) if has_percent_sign(text) else plain)
 
 
 def whole(text: str, what: str, *, decimal_comma: bool, signed: bool = False) -> int:
@@ -72,7 +72,7 @@ def has_decimal_comma(text: str) -> bool:
     return bool(re.fullmatch(r"-?(0,\d+|\d+,(\d\d?|\d{4,})) ?%?", normalized(text)))
 
 
-def _shifted(percentage: str) -> str:
+def _as_share(percentage: str) -> str:
     """As a share, with the same digits: they tell the audit how far it was rounded."""
     digits, _, exponent = percentage.lower().partition("e")
     return str(Decimal(f"{digits}e{int(exponent or 0) - 2}"))
@@ -88,17 +88,17 @@ def has_percent_sign(text: str) -> bool:
 
 def rate(text: str, what: str, *, percent: bool) -> str:
     """A share from 0 to 1, as text that keeps its digits."""
-    share = _ungrouped(text, what)
+    share = _plain_decimal(text, what)
     percent = percent or has_percent_sign(text)
     if not 0 <= float(share) <= (100 if percent else 1):
         hint = ""
         if 1 < float(share) <= 100:
             hint = " If these are percentages, end their name in --map with %: recall=Recall%."
         raise InputError(f"{what}: {quoted(text)} is not a rate from 0 to 1 (0% to 100%).{hint}")
-    return _shifted(share) if percent else share
+    return _as_share(share) if percent else share
 
 
-def _word(text: str, what: str, meanings: dict[str, tuple[str, ...]]) -> str:
+def _one_of(text: str, what: str, meanings: dict[str, tuple[str, ...]]) -> str:
     words = re.findall(r"[^\W_]+", normalized(text).casefold())
     said = "".join(word for word in words if word not in _FILLER).removesuffix("set")
     for meaning, spellings in meanings.items():
@@ -108,11 +108,11 @@ def _word(text: str, what: str, meanings: dict[str, tuple[str, ...]]) -> str:
 
 
 def split(text: str, what: str) -> str:
-    return _word(text, what, SPELLINGS)
+    return _one_of(text, what, SPELLINGS)
 
 
 def source(text: str, what: str) -> str:
-    return _word(text, what, _SOURCES)
+    return _one_of(text, what, _SOURCES)
 
 
 def param(text: str, *, decimal_comma: bool) -> Any:

@@ -9,14 +9,7 @@ from evallog.inputs.cells import as_text
 from evallog.inputs.formats import is_path, open_table
 from evallog.inputs.table import Column, Table, tidy
 from evallog.transfer import spelling
-from evallog.transfer.names import (
-    HEADER_WORDS,
-    OUTCOMES,
-    RATE_FIELDS,
-    Layout,
-    Naming,
-    says_percent,
-)
+from evallog.transfer.names import HEADER_WORDS, OUTCOMES, RATE_FIELDS, Layout, Naming, says_percent
 from evallog.transfer.row_parser import NEEDED, Row, Source
 from evallog.wording import quoted, visible
 
@@ -40,7 +33,7 @@ def read_table(file: Any, naming: Naming, encoding: str | None, sheet: str | Non
         # The folder says nothing to whoever reads the log later.
         name = name.removeprefix(os.path.join(visible(os.path.dirname(file)), ""))
     for field in RATE_FIELDS:
-        if not naming.in_percent(field):
+        if not says_percent(naming.mapped.get(field, "")):
             _check_percentages(name, field, rows)
     return Source(name, rows, "column ")
 
@@ -73,11 +66,8 @@ def _check_percentages(source: str, field: str, rows: list[Row]) -> None:
         for name, text in row.stated(field).items()
         if says_percent(name) and not spelling.has_percent_sign(text)
     ]
-    if not bare:
-        return
-    small = [each for each in bare if not spelling.is_over_one(each[2])]
-    if len(small) == len(bare):
-        row, name, text = small[0]
+    if bare and not any(spelling.is_over_one(text) for _, _, text in bare):
+        row, name, text = bare[0]
         raise InputError(
             f"{source}, {row.place}, column {quoted(name)}: {quoted(text)} could be a percentage "
             f"or a share of 1. For percentages give --map {quoted(f'{field}={name}')}; for shares, "

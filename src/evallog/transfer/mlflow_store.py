@@ -19,11 +19,11 @@ from urllib.request import url2pathname
 from evallog.errors import Error, InputError
 from evallog.wording import visible
 
-_FORMS = (
+_URI_FORMS = (
     "Give an mlruns folder, an mlflow.db file or sqlite:///mlflow.db, a postgresql:// URL, or a "
     "tracking server's http(s) address."
 )
-_ALWAYS = {
+_FORCED = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
     "MLFLOW_ALLOW_FILE_STORE": "true",
@@ -31,22 +31,21 @@ _ALWAYS = {
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
 # With MLflow's own settings, a mistyped address is retried for minutes.
-_UNLESS_SET = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
+_DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
+_SECRET = re.compile("pass|pwd|token|secret|key", re.I)
 _OTHER_SCHEMA = re.compile(
     "read-only transaction|out-of-date database schema|locate revision|no such (table|column)"
 )
 
 
-class Tracker:
+class MlflowStore:
     def __init__(self, uri: str | os.PathLike[str]) -> None:
         text = os.fspath(uri).strip()
         self._url = _parse(text)
         self._scheme = self._url.scheme.partition("+")[0]
         self._path = _local_path(text, self._url)
-        place = self._url._replace(
-            netloc=self._url.netloc.rpartition("@")[2], query="", fragment=""
-        )
-        self._address = f"{place.scheme}://{place.netloc}{place.path}" if place.scheme else text
+        host = self._url.netloc.rpartition("@")[2]
+        self._address = f"{self._url.scheme}://{host}{self._url.path}" if self._url.scheme else text
         self.name = visible(f"MLflow at {self._path or self._address}")
 
     @contextmanager
@@ -54,8 +53,10 @@ class Tracker:
         with ExitStack() as stack:
             try:
                 uri, settings = self._prepare(stack)
-                stack.enter_context(_environment(settings))
-                stack.enter_context(_quiet("mlflow.store.db.utils"))
+                _set_environment(settings, stack)
+                logger = logging.getLogger("mlflow.store.db.utils")
+                logger.addFilter(_is_worth_logging)
+                stack.callback(logger.removeFilter, _is_worth_logging)
                 yield _client_class()(tracking_uri=uri, registry_uri=uri)
             except (Error, MemoryError):
                 raise
@@ -63,8 +64,7 @@ class Tracker:
                 raise InputError(self._explain(error), "mlflow-unreadable") from None
 
     def _prepare(self, stack: ExitStack) -> tuple[str, dict[str, str]]:
-        settings = {name: os.environ.get(name, value) for name, value in _UNLESS_SET.items()}
-        settings |= _ALWAYS
+        settings = _FORCED | {name: os.environ.get(name, text) for name, text in _DEFAULTS.items()}
         if self._path:
             return self._local_uri(self._path, stack), settings
         if self._scheme in ("postgres", "postgresql"):
@@ -90,7 +90,7 @@ class Tracker:
             return path.absolute().as_uri()
         if not path.is_file() or not _is_sqlite(path):
             inside = [each for each in (path / "mlflow.db", path / "mlruns") if each.exists()]
-            advice = f"Did you mean {inside[0]}?" if inside else _FORMS
+            advice = f"Did you mean {inside[0]}?" if inside else _URI_FORMS
             raise InputError(f"There is no MLflow store at {path}. {advice}", "not-found")
         # The client works on a copy, which it may migrate as it likes.
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
@@ -101,28 +101,23 @@ class Tracker:
 
     def _explain(self, error: Exception) -> str:
         detail = " ".join(str(error).split())
-        secrets = [value for key, value in parse_qsl(self._url.query) if _is_secret(key)]
+        secrets = [value for key, value in parse_qsl(self._url.query) if _SECRET.search(key)]
         for secret in filter(None, [self._url.password, *secrets]):
             for spelled in (secret, unquote(secret), quote(secret, safe="")):
                 detail = detail.replace(spelled, "***")
         if _OTHER_SCHEMA.search(detail):
             return (
                 f"{self.name} is no MLflow store, or is of another version than the installed "
-                "client. It was left "
-                "untouched. Install the version that wrote it, or run `mlflow db upgrade` on a "
-                "copy."
+                "client. It was left untouched. Install the version that wrote it, or run "
+                "`mlflow db upgrade` on a copy."
             )
         return f"Cannot read {self.name}: {detail[:400].rstrip('.')}. Check the URI and its rights."
-
-
-def _is_secret(key: str) -> bool:
-    return bool(re.search("pass|pwd|token|secret|key", key, re.I))
 
 
 def _parse(text: str) -> SplitResult:
     # The text is never repeated in this message, since it may hold a password.
     unreadable = InputError(
-        f"That is not an MLflow URI that evallog can read. {_FORMS} In a password, write @ as "
+        f"That is not an MLflow URI that evallog can read. {_URI_FORMS} In a password, write @ as "
         "%40, / as %2F, ? as %3F and # as %23."
     )
     if not re.match(r"[a-z][a-z0-9+.-]+://|file:", text, re.I):
@@ -142,9 +137,8 @@ def _parse(text: str) -> SplitResult:
 
 def _local_path(text: str, url: SplitResult) -> Path | None:
     if url.scheme == "file":
-        return Path(
-            url2pathname(url.path if url.netloc in ("", "localhost") else url.netloc + url.path)
-        )
+        host = "" if url.netloc == "localhost" else url.netloc
+        return Path(url2pathname(host + url.path))
     if url.scheme.startswith("sqlite"):
         return Path(unquote(url.path[1:] or url.netloc.rpartition("@")[2]))
     return None if url.scheme or text == "databricks" else Path(os.path.expanduser(text))
@@ -167,31 +161,16 @@ def _client_class() -> Any:
     return MlflowClient
 
 
-@contextmanager
-def _quiet(name: str) -> Iterator[None]:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Word of migrating the copy would read as if the user's own store were being changed."""
-    logger = logging.getLogger(name)
-
-    def is_trouble(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.WARNING and not str(record.msg).startswith("Migrating")
-
-    logger.addFilter(is_trouble)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_trouble)
+    return record.levelno >= logging.WARNING and not str(record.msg).startswith("Migrating")
 
 
-@contextmanager
-def _environment(settings: Mapping[str, str]) -> Iterator[None]:
-    """MLflow takes these settings only from the environment."""
-    before = {name: os.environ.get(name) for name in settings}
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+def _set_environment(settings: Mapping[str, str], stack: ExitStack) -> None:
+    """Until the stack closes. MLflow takes these settings only from the environment."""
+    for name, value in settings.items():
+        if name in os.environ:
+            stack.callback(os.environ.update, {name: os.environ[name]})
+        else:
+            stack.callback(os.environ.pop, name, None)
+        os.environ[name] = value
