@@ -73,7 +73,7 @@ class Cell:
                 kept[key] = Predictions(("0", "1"), labels, scores=scores)
                 runs.append(as_run(model, seed, key, kept[key]))
         field = CandidateSet(PLAN, "test", "set", None, candidates(runs, PLAN.terms))
-        return Ranking(field, lambda data: kept[data.outputs], 1000), targets
+        return Ranking.of(field, lambda data: kept[data.outputs], 1000), targets
 
 
 def as_run(model, seed, key, rows):

@@ -21,6 +21,7 @@ ALIASES = (
     "PlanMetric",
     "Split",
     "Source",
+    "PromoteOn",
     "Evidence",
     "Severity",
     "Metrics",

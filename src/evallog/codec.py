@@ -1,8 +1,8 @@
 """Events to and from the JSON of the log's entries.
 
 The stored keys are spelled out here, so that renaming a field cannot change the format: write
-`key:field` instead. A fact that is added later goes under `optional`. It is then left out while
-it is None, so that older entries read alike and older versions can read newer ones without it.
+`key:field` instead. A fact that is added later goes under `optional`. It is then left out
+while it is None or False, so that a run without it is stored as it always was.
 """
 
 import json
@@ -13,12 +13,16 @@ from typing import Any, NamedTuple
 
 from evallog import events
 from evallog.results import shapes
-from evallog.terms import PLAN_METRICS, Terms
+from evallog.terms import PLAN_METRICS, PromoteOn, Terms
 from evallog.values import Json
 
 
 class UnknownFact(Exception):
     """Something that only a newer evallog writes. Its text names it."""
+
+
+def _absent(value: Any) -> bool:
+    return value is None or value is False
 
 
 class _Form:
@@ -36,7 +40,7 @@ class _Form:
     def encode(self, value: Any) -> Json:
         get = value.get if isinstance(value, dict) else value.__getattribute__
         facts = {key: get(field) for key, field in self.fields.items()}
-        facts = {k: v for k, v in facts.items() if v is not None or k not in self.optional}
+        facts = {k: v for k, v in facts.items() if k not in self.optional or not _absent(v)}
         return facts | {k: form.encode(facts[k]) for k, form in self.inner.items() if facts.get(k)}
 
     def decode(self, facts: Json, **stamps: Any) -> Any:
@@ -58,18 +62,35 @@ class _ByName(NamedTuple):
         return {name: self.form.decode(each) for name, each in facts.items()}
 
 
+class _Each(NamedTuple):
+    form: _Form
+
+    def encode(self, values: list[Any]) -> list[Json]:
+        return list(map(self.form.encode, values))
+
+    def decode(self, facts: list[Json]) -> list[Any]:
+        return list(map(self.form.decode, facts))
+
+
 def _terms(**facts: Any) -> Terms:
     if facts["metric"] not in PLAN_METRICS:
         raise UnknownFact(f"the metric `{facts['metric']}`")
-    return Terms(**facts)
+    promote_on: PromoteOn = "cross-validation" if facts.pop("promote_on_folds", False) else "test"
+    return Terms(**facts, promote_on=promote_on)
 
 
 _TERMS = _Form(
     _terms,
     "beta metric min_recall recall_confidence min_precision max_alerts_per_day events_per_day "
     "deploy_prevalence cost_fn cost_fp require_verified",
+    "min_specificity promote_on_folds",
 )
-_MEASUREMENT = _Form(events.Measurement, "rows cells average_precision roc_auc")
+_MEASUREMENT = _Form(
+    events.Measurement,
+    "rows cells average_precision roc_auc",
+    "spread out_of_fold",
+    spread=_Form(events.ClusterSpread, "errors size recall_effects precision_effects"),
+)
 _DATA_SET = _Form(
     events.DataSet,
     "fingerprint name prevalence rows outputs scores weights pairable summary sketches dropped",
@@ -80,6 +101,10 @@ _RUN = _Form(
     "id identity model split plan_version beta beta_rationale basis threshold threshold_source "
     "evidence classes measurement totals metrics floors_met test validation groups threshold_from "
     "choice overlap optimum reported origin seed params tags note notes git",
+    "clusters shared_clusters split_clusters dependence folds stands_for_test",
+    clusters=_Form(shapes.Clusters, "count with_positives effective caught"),
+    dependence=_Form(events.Dependence, "column length"),
+    folds=_Each(_Form(events.Fold, "repeat name threshold measurement", measurement=_MEASUREMENT)),
     measurement=_MEASUREMENT,
     totals=_Form(events.Totals, "support prevalence alerts", "minority_class"),
     test=_DATA_SET,

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from evallog.results.shapes import Confusion, Git, Metrics, Origin, SavedRanking, ThresholdChoice
+from evallog.results.shapes import (
+    Clusters,
+    Confusion,
+    Git,
+    Metrics,
+    Origin,
+    SavedRanking,
+    ThresholdChoice,
+)
 from evallog.terms import Evidence, Split, Terms
 from evallog.values import Json, canonical, plain
 
@@ -38,6 +46,18 @@ def last_change(plans: Sequence[PlanVersion]) -> PlanVersion:
     return plans[at]
 
 
+class ClusterSpread(NamedTuple):
+    """What leaving out one cluster at a time showed. Intervals rest on it, also after `prune`."""
+
+    # By metric: the standard error, and its degrees of freedom.
+    errors: dict[str, list[float]]
+    # Of the cluster that a typical positive is in.
+    size: float
+    # By class: how many rows tell as much of its recall, or precision, as one independent row.
+    recall_effects: list[float]
+    precision_effects: list[float]
+
+
 class Measurement(NamedTuple):
     """A confusion matrix, and the two metrics that need the scores."""
 
@@ -47,6 +67,9 @@ class Measurement(NamedTuple):
     cells: list[list[Any]]
     average_precision: float | None = None
     roc_auc: float | None = None
+    spread: ClusterSpread | None = None
+    # The cells are of out-of-fold rows, and a mean over the repeats.
+    out_of_fold: bool = False
 
     def confusion(self, classes: Sequence[str]) -> Confusion:
         weights = {(true, predicted): plain(weight) for true, predicted, weight, _ in self.cells}
@@ -109,6 +132,22 @@ class Overlap(NamedTuple):
     certain: bool = True
 
 
+class Fold(NamedTuple):
+    repeat: str
+    name: str
+    threshold: float | None
+    measurement: Measurement
+
+
+class Dependence(NamedTuple):
+    """A sign that rows share their luck, where no clusters were named."""
+
+    # An id that recurs; else labels and mistakes come in runs.
+    column: str | None
+    # Rows for each id, or positives in each run.
+    length: float
+
+
 class Optimum(NamedTuple):
     """That a threshold scores a test optimum. The optimum itself is never kept."""
 
@@ -154,6 +193,15 @@ class RunRecord(Event):
     note: str | None = None
     notes: list[str] = field(default_factory=list)
     git: Git | None = None
+    clusters: Clusters | None = None
+    # How many clusters are in both splits, and how many in more than one fold.
+    shared_clusters: int | None = None
+    split_clusters: int | None = None
+    dependence: Dependence | None = None
+    # Of the validation rows, if they are out-of-fold.
+    folds: list[Fold] | None = None
+    # The plan lets this cross-validated run be promoted, so its rows count as test rows.
+    stands_for_test: bool = False
 
     @property
     def binary(self) -> bool:
@@ -167,6 +215,15 @@ class RunRecord(Event):
         return own
 
     @property
+    def tested(self) -> DataSet | None:
+        """The rows that this run has used up as a test."""
+        return self.validation if self.stands_for_test else self.test
+
+    @property
+    def cross_validated(self) -> bool:
+        return self.measurement.out_of_fold
+
+    @property
     def kept(self) -> list[str]:
         sets = [each for each in (self.test, self.validation) if each]
         return sorted({digest for each in sets for digest in each.kept})
@@ -178,7 +235,7 @@ class RunRecord(Event):
             return False
         # Only weights that are all 1 add up to the number of rows both as they are and squared.
         cells, rows = self.measurement.cells, self.measurement.rows
-        return any(sum(cell[at] for cell in cells) != rows for at in (2, 3))
+        return any(abs(sum(cell[at] for cell in cells) / rows - 1) > 1e-12 for at in (2, 3))
 
     @property
     def made_at(self) -> str:

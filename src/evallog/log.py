@@ -22,7 +22,7 @@ from evallog.results.shapes import (
 from evallog.store.database import Database
 from evallog.store.listing import Listing, row_of
 from evallog.store.location import Target
-from evallog.terms import PlanMetric, Source, Split, Terms
+from evallog.terms import PlanMetric, PromoteOn, Source, Split, Terms
 from evallog.values import Json, Moment, PathLike
 
 if TYPE_CHECKING:
@@ -85,12 +85,14 @@ class Log:
         min_recall: float | None = None,
         recall_confidence: float | None = None,
         min_precision: float | None = None,
+        min_specificity: float | None = None,
         max_alerts_per_day: float | None = None,
         events_per_day: float | None = None,
         deploy_prevalence: float | None = None,
         cost_fn: float | None = None,
         cost_fp: float | None = None,
         require_verified: bool | None = None,
+        promote_on: PromoteOn | None = None,
         unset: Names = None,
         amend: str | None = None,
     ) -> results.Plan:
@@ -98,11 +100,12 @@ class Log:
 
         - `beta`, `rationale`: above 1 where a miss costs more than a false alarm, and why.
         - `metric`: what thresholds are chosen by and candidates ranked by; F-beta by default.
-        - `min_recall`, `min_precision`, `max_alerts_per_day`: floors that a run must meet.
+        - `min_recall`, `min_precision`, `min_specificity`, `max_alerts_per_day`: floors to meet.
         - `recall_confidence`: leaves room, so that the recall floor holds on new data.
         - `events_per_day`, `deploy_prevalence`: what deployment looks like.
         - `cost_fn`, `cost_fp`: of one miss, and of one false alarm.
         - `require_verified`: refuse thresholds that are only declared.
+        - `promote_on`: cross-validation lets such runs be promoted, where there is no test set.
         - `amend`: the reason for a new version. Terms that are not named stay.
         - `unset`: terms that the amendment removes.
         """
@@ -118,6 +121,8 @@ class Log:
             "cost_fn": cost_fn,
             "cost_fp": cost_fp,
             "require_verified": require_verified,
+            "min_specificity": min_specificity,
+            "promote_on": promote_on,
         }
         asked = PlanRequest.of(experiment, terms, rationale, amend, unset)
         return operations.plan.plan(self._database, asked)
@@ -246,7 +251,8 @@ class Log:
         experiment: str,
         *candidates: Run | str | Iterable[Run | str],
         split: Split | None = None,
-        test_set: str | None = None,
+        test_set: Names = None,
+        across: bool = False,
         plan_version: int | None = None,
         as_of: Moment | None = None,
         draws: int | None = None,
@@ -257,6 +263,7 @@ class Log:
         - `candidates`: models or runs; by default, all.
         - `split`: test by default, and validation while there is no test run.
         - `test_set`: a name or fingerprint; by default, the latest set.
+        - `across`: pool every set, or those that `test_set` lists.
         - `plan_version`: under that version's terms.
         - `as_of`: as the log stood at this moment.
         - `draws`: resampling draws, 4,000 by default.
@@ -264,7 +271,10 @@ class Log:
         """
         flat = [e for each in candidates for e in ([each] if isinstance(each, str | Run) else each)]
         asked = operations.compare.Selection(
-            split=split, test_set=test_set, plan_version=plan_version
+            split=split,
+            test_sets=values.several(test_set),
+            across=across,
+            plan_version=plan_version,
         )
         return operations.compare.compare(
             self._database, experiment, flat, asked, as_of, draws, save

@@ -1,5 +1,6 @@
 """What a plan commits to, and the words that it and its runs are stated in."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self, get_args
 
@@ -21,6 +22,7 @@ Metric = Literal[
 Split = Literal["validation", "test"]
 # An imported run may also have the source `unknown`.
 Source = Literal["validation", "fixed", "external", "test"]
+PromoteOn = Literal["test", "cross-validation"]
 Evidence = Literal["verified", "declared"]
 Severity = Literal["error", "warning", "info"]
 
@@ -52,18 +54,30 @@ class Terms:
     cost_fn: float | None = None
     cost_fp: float | None = None
     require_verified: bool = False
+    min_specificity: float | None = None
+    promote_on: PromoteOn = "test"
 
     @property
     def floors(self) -> dict[str, float]:
-        names = ("min_recall", "min_precision", "max_alerts_per_day")
+        names = ("min_recall", "min_precision", "min_specificity", "max_alerts_per_day")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    @property
+    def promote_on_folds(self) -> bool:
+        return self.promote_on == "cross-validation"
 
     def changes_from(self, old: Self) -> dict[str, tuple[Any, Any]]:
         pairs = {name: (getattr(old, name), getattr(self, name)) for name in TERMS}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
     def tune_alike(self, other: Self) -> bool:
-        return self.changes_from(other).keys() <= {"require_verified"}
+        return self.changes_from(other).keys() <= {"require_verified", "promote_on"}
 
 
 TERMS = tuple(each.name for each in fields(Terms))
+# What a term is while the plan says nothing of it.
+UNSET: dict[str, Any] = {each.name: each.default for each in fields(Terms)[2:]}
+
+
+def stated_terms(terms: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: terms[name] for name in TERMS if name not in UNSET or terms[name] != UNSET[name]}

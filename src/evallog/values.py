@@ -215,3 +215,9 @@ def moment(value: Moment, what: str, *, end_of_day: bool = False) -> str:
 def setting_text(value: Any) -> str:
     """A param's or tag's value as it is queried: text as it is, anything else as JSON."""
     return value if isinstance(value, str) else canonical(plain(value))
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """Undefined if any value is."""
+    found = list(values)
+    return None if None in found else math.fsum(each or 0 for each in found) / len(found)

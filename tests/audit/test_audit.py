@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import COUNTS, REASON, WHY, record_verified, refused, simulated
+from helpers import COUNTS, REASON, WHY, page, record_verified, refused, simulated
 from helpers import record_counts as counts
 
 import evallog
@@ -31,7 +31,8 @@ def declare(log, threshold, test=TEST, experiment="faults", source="external", *
 
 
 def test_every_rule_has_a_test():
-    assert not [rule for rule in RULES if f"test_{rule.replace('-', '_')}" not in globals()]
+    tests = page("tests/audit/test_audit.py") + page("tests/evaluation/test_clusters.py")
+    assert not [rule for rule in RULES if f"def test_{rule.replace('-', '_')}(" not in tests]
 
 
 def test_a_sound_experiment_has_no_warnings(log, cli):

@@ -78,6 +78,16 @@ def record_parts(log):
             log.prune("parts")
 
 
+def record_patients(log):
+    terms = {"min_specificity": 0.8, "promote_on": "cross-validation"}
+    log.plan("patients", beta=2, rationale="A missed case costs more than a second test.", **terms)
+    rows, patient = simulated(4, 0, 300, 0.15, 3), np.arange(300) // 3
+    repeats = [rows.assign(patient=patient, fold=patient // size % 3, r=size) for size in (1, 2)]
+    options = {"cluster_col": "patient", "fold_col": "fold", "repeat_col": "r"}
+    run = log.record("patients", model="lda", validation=pd.concat(repeats), **options)
+    log.promote(run, reason="There is no test set.")
+
+
 def main():
     folder = HERE / REVISIONS[-1]
     folder.mkdir()
@@ -86,6 +96,7 @@ def main():
         with evallog.connect("log.db") as log:
             record_faults(log)
             record_parts(log)
+            record_patients(log)
             log.export(folder / "export.jsonl.gz")
             facts = {
                 "head": log.verify().head,

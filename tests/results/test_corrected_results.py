@@ -140,9 +140,8 @@ def boolean_keywords():
 def test_every_boolean_keyword_rejects_what_is_neither(log, method, keyword):
     function = getattr(log, method)
     parameters = inspect.signature(function).parameters.values()
-    needed = {
-        p.name: "faults" for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD
-    }
+    single = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    needed = {p.name: "faults" for p in single if p.default is p.empty}
     with pytest.raises(evallog.InputError, match=f"{keyword} must be true or"):
         function(**needed, **{keyword: "maybe"})
 

@@ -28,8 +28,8 @@ def test_every_released_entry_is_written_again_as_it_was():
 
 
 NEWER = {
-    "a fact": lambda facts: facts.update(clusters=3),
-    "a nested fact": lambda facts: facts["test"].update(folds=5),
+    "a fact": lambda facts: facts.update(moons=3),
+    "a nested fact": lambda facts: facts["test"].update(moons=5),
 }
 
 

@@ -68,7 +68,7 @@ class AuditContext:
         """A run that saw this run's test set under earlier, other terms."""
         earlier = self.experiment.plans[: run.plan_version - 1]
         versions = [plan.version for plan in earlier if plan.terms != self.terms(run)]
-        return self.seen_under(versions).first(run) if run.test else None
+        return self.seen_under(versions).first(run) if run.tested else None
 
     def made_under_its_plan(self, run: RunRecord) -> bool:
         """False for an imported run that is older than the terms it was imported under."""

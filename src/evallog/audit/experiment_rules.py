@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Iterator
-from statistics import NormalDist
+from dataclasses import replace
 
 import numpy as np
 
 from evallog.audit.context import AuditContext, Found
 from evallog.audit.run_rules import RIVAL_METRICS
 from evallog.comparison.candidates import Candidate, candidates, leader
+from evallog.comparison.ranking import Ranking
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import effective_support
 from evallog.terms import Metric
 from evallog.wording import amount, counted, listed, metric_name, rate
 
 _MANY_CANDIDATES = 10
+_MOST_RIVALS = 300
 
 
 def _noise(candidate: Candidate, metric: Metric) -> float:
@@ -25,9 +27,7 @@ def _noise(candidate: Candidate, metric: Metric) -> float:
         return math.sqrt(
             value * (1 - value) / effective_support(run.measurement, len(run.classes), run.focus)
         )
-    draws = Uncertainty(run.measurement, len(run.classes), 1000).drawn.metric(
-        metric, candidate.terms
-    )
+    draws = Uncertainty(run.measurement, len(run.classes), 1000).draws(metric, candidate.terms)
     return float(np.std(draws[np.isfinite(draws)])) if np.isfinite(draws).any() else math.inf
 
 
@@ -58,26 +58,36 @@ def beta_against_costs(context: AuditContext) -> Iterator[Found]:
 
 def reused_test_set(context: AuditContext) -> Iterator[Found]:
     best, experiment = _leader(context), context.experiment
-    if not best or not best.runs[0].test:
+    if not best or not context.ranked or not best.runs[0].tested:
         return
     # Retracted runs were tried too.
     rows = experiment.sets.of(best.runs[0])
-    tried = [run for run in experiment.runs if run.test and experiment.sets.of(run) == rows]
+    tried = [run for run in experiment.runs if run.tested and experiment.sets.of(run) == rows]
     count = len({run.candidate for run in tried})
     if count < _MANY_CANDIDATES:
         return
     metric, noise = best.terms.metric, _noise(best, best.terms.metric)
     ranked = candidates([run for run in tried if context.terms(run) == best.terms], best.terms)
-    close = sum(each.merit > best.merit - 3 * noise for each in ranked)
-    if close >= 3:
-        # Blom's approximation to the expected maximum of so many normal draws.
-        luck = NormalDist().inv_cdf((close - 0.375) / (close + 0.25)) * noise
-        yield Found(
-            "warning",
-            f"{count} candidates were tried on this test set, {close} of them within noise of the "
-            f"leader. Luck alone may have added up to {rate(luck)} to the "
-            f"{metric_name(metric, best.terms.beta)} of {best.name}, {rate(best.value)}.",
+    close = [each for each in ranked if each.merit > best.merit - 3 * noise]
+    if len(close) < 3:
+        return
+    # Arrow loads only for an audit that needs the predictions.
+    from evallog.store.prediction_files import Loader
+
+    # The figure of `compare`, but that those far behind in a long sweep are spared.
+    nearest = replace(context.ranked, candidates=ranked[:_MOST_RIVALS])
+    ranking = Ranking.of(nearest, Loader(context.reader))
+    detail = (
+        f"{count} candidates were tried on this test set, {len(close)} of them within noise of "
+        "the leader."
+    )
+    if (first := ranking.leader) and (picked := ranking.selection):
+        detail += (
+            f" Corrected for having been picked, the {metric_name(metric, best.terms.beta)} of "
+            f"{first.name} is {rate(picked['corrected'])} rather than {rate(first.value)}, "
+            f"and no worse than {rate(picked['lower_bound'])} with 95% confidence."
         )
+    yield Found("warning", detail)
 
 
 def leader_in_dispute(context: AuditContext) -> Iterator[Found]:

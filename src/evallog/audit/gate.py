@@ -50,11 +50,15 @@ def pass_gate(
 def _check_run(experiment: Experiment, run: RunRecord) -> None:
     if run.id in experiment.retractions:
         raise _refused(run, "it is retracted.")
-    if run.split != "test":
+    if not run.tested:
+        or_else = (
+            " Without a test set, the plan needs --promote-on cross-validation."
+            * run.cross_validated
+        )
         raise _refused(
             run,
             "it is a validation run. Test it first: `evallog record ... --test FILE "
-            f"--threshold-from {run.id}`.",
+            f"--threshold-from {run.id}`.{or_else}",
         )
     if not run.floors_met:
         raise _refused(run, f"it misses a floor of the plan. `evallog show {run.id}` says which.")
@@ -87,7 +91,7 @@ def superseded(experiment: Experiment, run: RunRecord) -> str | None:
 
 def doubts_about(experiment: Experiment, leader: Candidate) -> list[str]:
     """What a reader of a ranking should know about its leader."""
-    name, runs = leader.name, leader.runs
+    name, runs = leader.name, leader.recorded
     errors = dict.fromkeys(each["rule"] for each in _open_errors(experiment, runs))
     if errors:
         return [f"{name} has an open audit error: {listed(errors)}. See `evallog audit`."]
@@ -112,4 +116,4 @@ def _against_holder(
         # These two count for their seeds, even where a later run has the same seed.
         chosen = replace(chosen, candidates=candidates(seeds + pair, chosen.plan.terms))
     challenger = next(each for each in chosen.candidates if run in each.runs)
-    return Ranking(replace(chosen, left_out=[]), Loader(experiment.reader)), challenger
+    return Ranking.of(replace(chosen, left_out=[]), Loader(experiment.reader)), challenger

@@ -27,7 +27,7 @@ def _leader_change(context: AuditContext, seen: RunRecord, plan: PlanVersion) ->
     """By the runs made since the amendment, and the older ones scored again under its terms."""
     experiment, old = context.experiment, context.terms(seen)
     on_set = [
-        r for r in experiment.runs if r.test and experiment.sets.of(r) == experiment.sets.of(seen)
+        r for r in experiment.runs if r.tested and experiment.sets.of(r) == experiment.sets.of(seen)
     ]
     earlier = [run for run in on_set if context.terms(run) == old and run.entry < plan.entry]
     rescored = []
@@ -78,7 +78,7 @@ def _how_known(then: DataSet, now: DataSet) -> str:
 
 
 def amendment_awaits_fresh_test(context: AuditContext) -> Iterator[Found]:
-    tested = [run for run in context.experiment.runs if run.test]
+    tested = [run for run in context.experiment.runs if run.tested]
     latest = last_change(context.experiment.plans)
     before = [run for run in tested if context.terms(run) != latest.terms]
     since = (run for run in tested if context.terms(run) == latest.terms)
@@ -132,7 +132,7 @@ def impossible_numbers(context: AuditContext, run: RunRecord) -> Iterator[Found]
 
 def beta_shopping(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     terms = context.terms(run)
-    seen = run.test and context.seen_elsewhere(terms).first(run)
+    seen = run.tested and context.seen_elsewhere(terms).first(run)
     if seen and seen.entry < run.entry:
         theirs = context.terms(seen)
         then, now = (f"{metric_name(t.metric, t.beta)} (β {t.beta:g})" for t in (theirs, terms))
@@ -141,8 +141,8 @@ def beta_shopping(context: AuditContext, run: RunRecord) -> Iterator[Found]:
             f"This test set was seen earlier in {quoted(seen.experiment)} (run {seen.id}) under "
             f"{then}; here it is judged by {now}.",
         )
-    elif run.test and run.test.scores and run.floors_met:
-        yield from _floor_shopping(context, run, context.runs_with_scores(run.test.scores))
+    elif run.tested and run.tested.scores and run.floors_met:
+        yield from _floor_shopping(context, run, context.runs_with_scores(run.tested.scores))
 
 
 def _floor_shopping(
@@ -235,7 +235,7 @@ def validation_too_small(context: AuditContext, run: RunRecord) -> Iterator[Foun
 
 
 def refused_earlier(context: AuditContext, run: RunRecord) -> Iterator[Found]:
-    if run.evidence == "verified" or not run.test:
+    if run.evidence == "verified" or not run.tested:
         return
     for refusal in context.events_with(Refusal, "model", run.model):
         if refusal.code in TUNING_CODES and refusal.entry < run.entry:

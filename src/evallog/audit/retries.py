@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 
 from evallog.audit.context import AuditContext, Found
 from evallog.datasets.identity import ranking_of, shares_most
+from evallog.evaluation.refusals import clusters_named_since
 from evallog.events import RunRecord
 from evallog.terms import DEFAULT_THRESHOLD
 from evallog.wording import quoted
@@ -23,8 +24,8 @@ def _operating_point(run: RunRecord) -> Hashable:
 
 def _same_scores(context: AuditContext, run: RunRecord) -> list[RunRecord]:
     """The earlier runs on these test scores, one for each way they were used."""
-    assert run.test and run.test.scores
-    digest = run.test.scores
+    assert run.tested and run.tested.scores
+    digest = run.tested.scores
 
     def distinct() -> list[RunRecord]:
         firsts: dict[Hashable, RunRecord] = {}
@@ -37,15 +38,15 @@ def _same_scores(context: AuditContext, run: RunRecord) -> list[RunRecord]:
     found = context.once(("distinct", digest), distinct)
     # Dropping a row or rescaling changes the digest, but not most scores, or not their order.
     everything = context.seen_under(plan.version for plan in context.experiment.plans)
-    near = everything.sharing(run.test, "scores")
+    near = everything.sharing(run.tested, "scores")
     if run.evidence == "verified":
         near = [
             each
             for each in near
-            if shares_most(run.test, each.test, "scores") and not _variant(each, run)
+            if shares_most(run.tested, each.tested, "scores") and not _variant(each, run)
         ]
     near += [each for each in everything.ranking_alike(run) if not _recalibrated(each, run)]
-    found = found + [each for each in near if each.test and each.test.scores != digest]
+    found = found + [each for each in near if each.tested and each.tested.scores != digest]
     return [each for each in found if each.entry < run.entry]
 
 
@@ -86,7 +87,7 @@ def _another_default(context: AuditContext, run: RunRecord) -> RunRecord | None:
 
 
 def threshold_retried(context: AuditContext, run: RunRecord) -> Iterator[Found]:
-    if not run.test or not run.binary:
+    if not run.tested or not run.binary:
         return
     if other_default := _another_default(context, run):
         yield Found(
@@ -98,7 +99,7 @@ def threshold_retried(context: AuditContext, run: RunRecord) -> Iterator[Found]:
         return
     if run.threshold == DEFAULT_THRESHOLD:
         return
-    if not run.test.scores:
+    if not run.tested.scores:
         yield from _totals_retried(context, run)
         return
     earlier = _same_scores(context, run)
@@ -122,6 +123,8 @@ def _retry_of(context: AuditContext, earlier: RunRecord, run: RunRecord) -> Foun
     )
     if run.evidence == "declared":
         return None if run.threshold is None and is_default(run) else Found("error", f"{seen}.")
+    if clusters_named_since(earlier, run):
+        return None
     if earlier.evidence == "declared" or not (earlier.choice and run.choice):
         return None
     assert earlier.validation and run.validation

@@ -1,18 +1,20 @@
 """The table of rules, and running them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from evallog import progress
+from evallog.audit import cluster_rules, retries
 from evallog.audit import experiment_rules as whole
 from evallog.audit import integrity_rules as order
-from evallog.audit import retries
 from evallog.audit import run_rules as single
 from evallog.audit.context import AuditContext, Found
 from evallog.events import Retraction, RunRecord, Waiver, last_change
 from evallog.results.shapes import Finding, Signed
 from evallog.terms import SEVERITIES, Severity, Terms
+from evallog.wording import counted
 
 _VERIFY = "Record it with --validation and --test, so that evallog chooses the threshold."
 
@@ -22,6 +24,10 @@ class Rule:
     advice: str
     of_run: Callable[[AuditContext, RunRecord], Iterator[Found]] | None = None
     of_experiment: Callable[[AuditContext], Iterator[Found]] | None = None
+    # The advice instead, where the plan already has the term that `advice` names.
+    if_set: tuple[str, str] | None = None
+    # The findings of these severities come from the data or the plan, which many runs share.
+    shared: tuple[Severity, ...] = ()
     # For a rule that needs only the run itself and its terms.
     of_numbers: Callable[[RunRecord, Terms], Iterator[Found]] | None = None
 
@@ -39,10 +45,12 @@ RULES = {
     "splits-share-rows": Rule(
         "Split by row, or by machine or customer, so that nothing is on both sides.",
         order.splits_share_rows,
+        shared=("warning",),
     ),
     "validation-too-small": Rule(
         "Choose it on more rows, such as out-of-fold scores for the training data.",
         order.validation_too_small,
+        shared=("warning",),
     ),
     "impossible-numbers": Rule(
         "Check the source, or record the counts (--tp --fp --fn --tn).", order.impossible_numbers
@@ -69,10 +77,13 @@ RULES = {
     "floor-missed": Rule(
         "Leave room on validation (--recall-confidence), improve the model, or test on more rows.",
         of_numbers=single.floor_missed,
+        if_set=("recall_confidence", "Improve the model, or test on more rows."),
+        shared=("info",),
     ),
     "accuracy-illusion": Rule(
         "Judge it by recall and balanced accuracy, and set --min-recall.",
         of_numbers=single.accuracy_illusion,
+        if_set=("min_recall", "Judge it by recall and balanced accuracy."),
     ),
     "metric-conflict": Rule(
         "Read precision, recall and alerts, and check that the plan's metric says what matters.",
@@ -85,10 +96,12 @@ RULES = {
     "alert-surge": Rule(
         "Check that the alerts can be reviewed, and set --max-alerts-per-day.",
         of_experiment=whole.alert_surge,
+        if_set=("max_alerts_per_day", "Check that the extra alerts are worth their review."),
     ),
     "prevalence-mismatch": Rule(
         "Quote precision at the deployment prevalence, or weight the rows to it (--weight-col).",
         of_numbers=single.prevalence_mismatch,
+        shared=("warning",),
     ),
     "prior-shift": Rule(
         "Label a recent sample, then choose the threshold again or retrain.", single.prior_shift
@@ -98,7 +111,25 @@ RULES = {
         of_numbers=single.scores_inverted,
     ),
     "low-support": Rule(
-        "Gather more rows of that class before concluding.", of_numbers=single.low_support
+        "Gather more rows of that class before concluding.",
+        of_numbers=single.low_support,
+        shared=("warning",),
+    ),
+    "rows-dependent": Rule(
+        "Name what the rows share with --cluster-col: a patient, a machine, or one of 20 to 40 "
+        "long stretches of a series.",
+        of_numbers=cluster_rules.rows_dependent,
+        shared=("warning",),
+    ),
+    "few-clusters": Rule(
+        "Gather positives from more clusters; more rows of the same ones add little.",
+        of_numbers=cluster_rules.few_clusters,
+        shared=("warning",),
+    ),
+    "splits-share-clusters": Rule(
+        "Split by cluster, as scikit-learn's StratifiedGroupKFold does.",
+        of_numbers=cluster_rules.splits_share_clusters,
+        shared=("warning",),
     ),
     "single-seed": Rule(
         "Record three seeds or more to measure training noise.", of_experiment=whole.single_seed
@@ -121,9 +152,16 @@ def _waivers(context: AuditContext, run: RunRecord | None) -> dict[str, Signed]:
 
 
 def _finding(
-    experiment: str, run: RunRecord | None, rule: str, found: Found, waiver: Signed | None
+    experiment: str,
+    terms: Terms,
+    run: RunRecord | None,
+    rule: str,
+    found: Found,
+    waiver: Signed | None,
 ) -> Finding:
-    advice = RULES[rule].advice
+    advice, if_set = RULES[rule].advice, RULES[rule].if_set
+    if if_set and getattr(terms, if_set[0]) is not None:
+        advice = if_set[1]
     return Finding(
         rule=rule,
         severity=found.severity,
@@ -135,6 +173,8 @@ def _finding(
         detail=found.detail,
         advice=advice,
         waiver=waiver,
+        count=1,
+        runs=[run.id] if run else [],
     )
 
 
@@ -164,7 +204,7 @@ class RunAudit(NamedTuple):
             for f in rule.of_numbers(run, terms)
         ]
         return _in_order(
-            _finding(run.experiment, run, n, f, waivers.get(n)) for n, f in from_log + own
+            _finding(run.experiment, terms, run, n, f, waivers.get(n)) for n, f in from_log + own
         )
 
 
@@ -176,7 +216,14 @@ def audit_run(context: AuditContext, run: RunRecord) -> RunAudit:
 def experiment_findings(context: AuditContext) -> list[Finding]:
     waivers = _waivers(context, None)
     findings = [
-        _finding(context.experiment.name, None, name, found, waivers.get(name))
+        _finding(
+            context.experiment.name,
+            context.experiment.plans[-1].terms,
+            None,
+            name,
+            found,
+            waivers.get(name),
+        )
         for name, rule in RULES.items()
         if rule.of_experiment
         for found in rule.of_experiment(context)
@@ -185,12 +232,38 @@ def experiment_findings(context: AuditContext) -> list[Finding]:
     for run in progress.tracked(context.experiment.standing, f"Auditing {context.experiment.name}"):
         own = audit_run(context, run).findings()
         findings += [f for f in own if f["rule"] != "plan-after-test" or run.id not in cleared]
-    return _in_order(findings)
+    return folded(_in_order(findings), context.experiment.alias_holders)
+
+
+def folded(findings: list[Finding], alias_holders: set[str]) -> list[Finding]:
+    """One cause is one finding. It speaks of an alias's holder if it can, and counts the rest."""
+    by_cause: dict[object, list[Finding]] = defaultdict(list)
+    for at, each in enumerate(findings):
+        shared = each["run"] and each["severity"] in RULES[each["rule"]].shared
+        cause = each["rule"], each["severity"], each["advice"], str(each["waiver"])
+        by_cause[cause if shared else at].append(each)
+    return [
+        _as_one(sorted(g, key=lambda f: f["run"] not in alias_holders)) for g in by_cause.values()
+    ]
+
+
+def _as_one(group: list[Finding]) -> Finding:
+    first, runs = group[0], [run for each in group for run in each["runs"]]
+    if len(group) == 1:
+        return first
+    detail = f"{first['detail']} The like holds for {counted(len(group) - 1, 'more run')}."
+    return {
+        **first,
+        "detail": detail,
+        "message": f"{detail} {first['advice']}",
+        "count": len(group),
+        "runs": runs,
+    }
 
 
 def _cleared_by_fresh_test(context: AuditContext) -> set[str]:
     """Runs that a later one, on a fresh test set, has replaced. They still cannot be promoted."""
-    tested = [run for run in context.experiment.standing if run.test and run.plan_version > 1]
+    tested = [run for run in context.experiment.standing if run.tested and run.plan_version > 1]
     # An old run that was only imported later is no fresh test.
     since = [run for run in tested if context.made_under_its_plan(run)]
     if not since or context.seen_before_amendment(since[-1]):

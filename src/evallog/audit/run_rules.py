@@ -19,9 +19,13 @@ from evallog.wording import amount, listed, metric_name, percent, quoted, rate
 
 RIVAL_METRICS: tuple[Metric, ...] = ("fbeta", "balanced_accuracy", "mcc", "average_precision")
 _ENOUGH_POSITIVES = 30
+_CLASS_RATES = ("min_recall", "min_specificity")
+# The normal quantile of 1%.
+_BEYOND_CHANCE = 2.33
 _FLOOR_NAMES = {
     "min_recall": "Recall",
     "min_precision": "Precision",
+    "min_specificity": "Specificity",
     "max_alerts_per_day": "Alerts a day",
 }
 
@@ -39,10 +43,13 @@ def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
         name = (
             "The lowest recall" if floor == "min_recall" and not run.binary else _FLOOR_NAMES[floor]
         )
-        where = " in deployment" if terms.deploy_prevalence and floor != "min_recall" else ""
+        where = " in deployment" if terms.deploy_prevalence and floor not in _CLASS_RATES else ""
         said = f"{name}{where} is {shown(defined(value))} against the plan's {bound:,g}"
         if not holds(floor, bound, value):
             missed.append(f"{said}.")
+        elif run.split == "validation" and not run.cross_validated:
+            # Its threshold was set right at the floor, so its interval always crosses it.
+            continue
         elif (ends := uncertainty.floor(floor, terms, run.focus)) and not all(
             holds(floor, bound, end) for end in ends
         ):
@@ -155,7 +162,12 @@ def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
 
 def scores_inverted(run: RunRecord, terms: Terms) -> Iterator[Found]:
     area = run.metrics["roc_auc"]
-    if area is not None and area < 0.4:
+    if area is None or area >= 0.4:
+        return
+    positives, rows = max(_positives(run), 1), run.measurement.rows
+    # The standard error of a useless model's area.
+    by_chance = math.sqrt((rows + 1) / (12 * positives * max(rows - positives, 1)))
+    if area == 0 or 0.5 - area > _BEYOND_CHANCE * by_chance:
         yield Found(
             "warning", f"ROC AUC is {rate(area)}, well under 0.5: the scores look inverted."
         )

@@ -76,7 +76,10 @@ def show(call: Call) -> None:
     EXPERIMENT,
     Argument("[MODEL_OR_RUN]...", "By default, every candidate."),
     Option("--split SPLIT", "By default test; validation while there is no test run."),
-    Option("--test-set NAME", "A name or fingerprint. By default, the latest set."),
+    Option(
+        "--test-set NAME", "A name or fingerprint. By default, the latest set.", repeatable=True
+    ),
+    Option("--across", "Pool every set under the plan's terms, or those that are named."),
     Option("--plan-version N", "Under that version's terms. By default, the latest."),
     _AS_OF,
     Option("--draws N", "Resampling draws; 4,000 by default."),

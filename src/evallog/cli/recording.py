@@ -13,6 +13,7 @@ _PLAN = {
         Option("--rationale TEXT", "Which mistake costs more, and why."),
         Option("--metric NAME", "fbeta (default), balanced_accuracy, gmean, mcc or expected_cost."),
         Option("--require-verified", "Refuse thresholds that are only declared."),
+        Option("--promote-on WHAT", "test (default), or cross-validation where there is no test."),
     ],
     "Floors": [
         Option("--min-recall RATE", "The least recall that will do."),
@@ -21,6 +22,7 @@ _PLAN = {
             "Leave room, so that the recall floor holds with this confidence.",
         ),
         Option("--min-precision RATE", "The least precision that will do."),
+        Option("--min-specificity RATE", "The least share of negatives left alone."),
         Option("--max-alerts-per-day N", "How many alerts can be reviewed."),
     ],
     "Deployment": [

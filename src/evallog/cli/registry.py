@@ -36,7 +36,7 @@ def demote(call: Call) -> None:
     Option("--require-better", "Only if it clearly beats the alias's holder."),
 )
 def promote(call: Call) -> None:
-    """Give a test run an alias, if it passes the gate.
+    """Give a run an alias, if it passes the gate.
 
     To roll back, promote the older run.
     """

@@ -1,13 +1,14 @@
 """Which runs are compared: one split, one set of rows, one set of plan terms."""
 
 import shlex
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from evallog.comparison.labels import candidate_names, runs_named
 from evallog.errors import InputError
 from evallog.events import PlanVersion, RunRecord
 from evallog.metrics.cells import holds
@@ -15,14 +16,8 @@ from evallog.metrics.tally import Tally
 from evallog.results.shapes import LeftOut
 from evallog.store.experiment import Experiment
 from evallog.terms import Metric, Split, Terms, direction
-from evallog.values import Json, setting_text
+from evallog.values import mean
 from evallog.wording import by_weight, counted, listed, quoted, suggestion
-
-
-def mean(values: Iterable[float | None]) -> float | None:
-    """Undefined if any seed's value is."""
-    found = list(values)
-    return None if None in found else fmean(each for each in found if each is not None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +27,12 @@ class Candidate:
     name: str
     runs: Sequence[RunRecord]
     terms: Terms
+    # Where sets are pooled, `runs` are sums and these are the runs on record.
+    pooled_from: Sequence[RunRecord] = ()
+
+    @property
+    def recorded(self) -> Sequence[RunRecord]:
+        return self.pooled_from or self.runs
 
     @cached_property
     def tallies(self) -> list[Tally]:
@@ -76,31 +77,6 @@ class Candidate:
         return min(map(fmean, by_class.values()))
 
 
-def differing_params(param_sets: Sequence[Json]) -> list[str]:
-    keys = sorted({key for params in param_sets for key in params})
-    texts = {key: {(key in p, setting_text(p.get(key))) for p in param_sets} for key in keys}
-    return [key for key in keys if len(texts[key]) > 1]
-
-
-def candidate_names(runs: Sequence[RunRecord]) -> list[str]:
-    """Each model's name, followed by the params that tell it from its namesakes."""
-    namesakes = defaultdict(list)
-    for run in runs:
-        namesakes[run.model].append(run.params)
-    telling = {model: differing_params(params) for model, params in namesakes.items()}
-    names = [
-        " ".join(
-            [run.model]
-            + [f"{k}={setting_text(run.params[k])}" for k in telling[run.model] if k in run.params]
-        )
-        for run in runs
-    ]
-    times = Counter(names)
-    return [
-        n if times[n] == 1 else f"{n} (run {run.id})" for n, run in zip(names, runs, strict=True)
-    ]
-
-
 def candidates(runs: Iterable[RunRecord], terms: Terms, *, apart: bool = False) -> list[Candidate]:
     """Best first. Of two runs with one seed the later counts; `apart` lets each run stand alone."""
     seeds: dict[Hashable, dict[int | None, RunRecord]] = defaultdict(dict)
@@ -121,7 +97,8 @@ def leader(ranked: Sequence[Candidate]) -> Candidate | None:
 class CandidateSet:
     plan: PlanVersion
     split: Split
-    fingerprint: str
+    # None where several sets are pooled.
+    fingerprint: str | None
     set_name: str | None
     candidates: Sequence[Candidate]
     left_out: list[LeftOut] = field(default_factory=list)
@@ -133,7 +110,8 @@ class Selection:
     models: Sequence[str] = ()
     runs: Sequence[RunRecord] = ()
     split: Split | None = None
-    test_set: str | None = None
+    test_sets: Sequence[str] = ()
+    across: bool = False
     plan_version: int | None = None
 
 
@@ -141,14 +119,24 @@ class NothingToCompare(InputError):
     code = "no-runs"
 
 
-def select(experiment: Experiment, asked: Selection) -> CandidateSet:
+def eligible_runs(
+    experiment: Experiment, asked: Selection
+) -> tuple[list[RunRecord], list[RunRecord]]:
+    """The runs that were asked for, and those of them that stand and fit the options."""
     pool = _pool(experiment, asked)
     eligible = _narrowed(experiment, pool, asked)
     if not eligible:
         what = f"{asked.split} runs" if asked.split else "runs"
         narrowed = " that match" if pool and asked != Selection(split=asked.split) else ""
         raise NothingToCompare(f"{quoted(experiment.name)} has no {what}{narrowed} to compare.")
-    anchor = asked.runs[0] if asked.runs else max(eligible, key=_recency)
+    return pool, eligible
+
+
+def select(experiment: Experiment, asked: Selection) -> CandidateSet:
+    if len(asked.test_sets) > 1:
+        raise InputError("To pool several sets, add --across. Without it, --test-set names one.")
+    pool, eligible = eligible_runs(experiment, asked)
+    anchor = asked.runs[0] if asked.runs else max(eligible, key=recency)
     key = experiment.ranking_key(anchor)
     for run in asked.runs:
         if experiment.ranking_key(run) != key or run not in eligible:
@@ -164,15 +152,23 @@ def select(experiment: Experiment, asked: Selection) -> CandidateSet:
     result = CandidateSet(
         plan, anchor.split, experiment.sets.of(anchor)[0], names[-1] if names else None, ranked
     )
-    return replace(
-        result,
-        left_out=_left_out(experiment, pool, result, anchor),
-        notes=_notes(experiment, result, asked),
-    )
+    notes = notes_on(experiment, result, asked)
+    others = {
+        experiment.sets.of(run)[0]
+        for run in eligible
+        if experiment.ranking_key(run)[:-1] == key[:-1]
+    }
+    if len(others) > 1:
+        split = " --split validation" * (anchor.split == "validation")
+        notes.append(
+            f"This is one of {len(others)} {anchor.split} sets. To pool them all:\n"
+            f"  evallog compare {shlex.quote(experiment.name)} --across{split}"
+        )
+    return replace(result, left_out=left_out(experiment, pool, result, anchor), notes=notes)
 
 
-def _recency(run: RunRecord) -> tuple[bool, str, int]:
-    return run.split == "test", run.made_at, run.entry
+def recency(run: RunRecord) -> tuple[bool, bool, str, int]:
+    return run.split == "test", run.cross_validated, run.made_at, run.entry
 
 
 def _pool(experiment: Experiment, asked: Selection) -> list[RunRecord]:
@@ -180,10 +176,10 @@ def _pool(experiment: Experiment, asked: Selection) -> list[RunRecord]:
     if not asked.models and not asked.runs:
         return list(experiment.runs)
     distinct = list({run.candidate: run for run in experiment.runs}.values())
-    by_name = dict(zip(candidate_names(distinct), (run.candidate for run in distinct), strict=True))
     models = {run.model for run in distinct}
+    by_name = {name: runs_named(name, distinct) for name in asked.models if name not in models}
     for name in asked.models:
-        if name not in models and name not in by_name:
+        if name not in models and not by_name[name]:
             raise InputError(
                 f"There is no model or run {quoted(name)} in this experiment."
                 f"{suggestion(name, models) or f' It has {listed(map(quoted, sorted(models)))}.'}",
@@ -197,7 +193,7 @@ def _pool(experiment: Experiment, asked: Selection) -> list[RunRecord]:
                 else "not in this experiment at that time"
             )
             raise InputError(f"Run {run.id} is {state}, so it cannot be compared.")
-    wanted = {by_name[name] for name in asked.models if name not in models}
+    wanted = {run.candidate for named in by_name.values() for run in named}
     ids = {run.id for run in asked.runs}
     return [
         run
@@ -210,8 +206,9 @@ def _narrowed(experiment: Experiment, pool: list[RunRecord], asked: Selection) -
     runs = [
         r for r in pool if r.id not in experiment.retractions and asked.split in (None, r.split)
     ]
-    if asked.test_set is not None:
-        runs = _on_set(experiment, runs, asked.test_set)
+    if asked.test_sets:
+        named = {run.id for name in asked.test_sets for run in _on_set(experiment, runs, name)}
+        runs = [run for run in runs if run.id in named]
     if asked.plan_version is not None:
         if not 1 <= asked.plan_version <= len(experiment.plans):
             raise InputError(f"--plan-version must be from 1 to {len(experiment.plans)}.")
@@ -241,6 +238,11 @@ def _why_apart(experiment: Experiment, run: RunRecord, anchor: RunRecord) -> tup
         return "retracted", f"evallog list {shlex.quote(run.experiment)} --retracted"
     if run.split != anchor.split:
         return f"on the {run.split} split", f"{command} --split {run.split}"
+    if run.cross_validated != anchor.cross_validated:
+        kind = (
+            "cross-validated" if run.cross_validated else "not cross-validated, and so optimistic"
+        )
+        return kind, f"{command} RUN RUN"
     command += " --split validation" if run.split == "validation" else ""
     if experiment.terms_of(run) != experiment.terms_of(anchor):
         version = run.plan_version
@@ -261,10 +263,10 @@ def _why_apart(experiment: Experiment, run: RunRecord, anchor: RunRecord) -> tup
     )
 
 
-def _left_out(
+def left_out(
     experiment: Experiment, pool: list[RunRecord], chosen: CandidateSet, anchor: RunRecord
 ) -> list[LeftOut]:
-    ranked = {run.id for candidate in chosen.candidates for run in candidate.runs}
+    ranked = {run.id for candidate in chosen.candidates for run in candidate.recorded}
     by_reason: dict[Any, list[RunRecord]] = defaultdict(list)
     for run in pool:
         if run.id not in ranked:
@@ -275,9 +277,9 @@ def _left_out(
     ]
 
 
-def _notes(experiment: Experiment, chosen: CandidateSet, asked: Selection) -> list[str]:
+def notes_on(experiment: Experiment, chosen: CandidateSet, asked: Selection) -> list[str]:
     notes = []
-    if chosen.split == "validation":
+    if chosen.split == "validation" and not chosen.candidates[0].runs[0].cross_validated:
         notes.append("Validation scores are optimistic: thresholds were chosen on the same rows.")
     if chosen.plan.terms != experiment.plans[-1].terms and asked.plan_version is None:
         notes.append(
@@ -285,6 +287,8 @@ def _notes(experiment: Experiment, chosen: CandidateSet, asked: Selection) -> li
             f"version {experiment.plans[-1].version}, differ."
         )
     runs = [run for candidate in chosen.candidates for run in candidate.runs]
+    if chosen.fingerprint is None:
+        return notes
     if ambiguity := experiment.sets.ambiguity(runs[0]):
         notes.append(f"These runs may not be on the same rows. They are {ambiguity}.")
     if len(sizes := {round(run.totals.support) for run in runs}) > 1:

@@ -7,7 +7,7 @@ import numpy as np
 
 from evallog.events import Measurement, ObservedCounts, RunRecord
 from evallog.metrics.cells import Cells, from_rates
-from evallog.metrics.intervals import Uncertainty
+from evallog.metrics.intervals import Uncertainty, by_class_effects
 from evallog.metrics.tally import Tally, effective_support
 from evallog.results import Observation
 from evallog.results.shapes import Cause, ClassLost, Deployment, Rate
@@ -110,7 +110,7 @@ def _decomposed(
 def _recall_lost(run: RunRecord, tested: Cells, seen: Cells) -> bool | None:
     if not seen.support > 0:
         return None
-    positives = effective_support(run.measurement, len(run.classes), run.focus)
+    positives = effective_support(by_class_effects(run.measurement), len(run.classes), run.focus)
     chance = fisher_lower(seen.tp, seen.support, tested.recall * positives, positives)
     return bool(tested.recall - seen.recall >= _NOTABLE_LOSS and chance < _CHANCE)
 

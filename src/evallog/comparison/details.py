@@ -1,10 +1,12 @@
 """The parts of a run's JSON that are worked out when it is shown."""
 
+from collections import Counter
+
 from evallog.comparison.deployment import deployment
 from evallog.events import Measurement, RunRecord
 from evallog.metrics.intervals import Uncertainty, interval
-from evallog.metrics.tally import all_metrics, totals
-from evallog.results.shapes import ClassRow, GroupRow
+from evallog.metrics.tally import Tally, all_metrics, totals
+from evallog.results.shapes import ClassRow, CrossValidation, FoldRow, GroupRow
 from evallog.terms import Terms
 from evallog.values import Json, defined, plain
 
@@ -32,7 +34,32 @@ def run_details(run: RunRecord, terms: Terms) -> Json:
         "threshold_choice": run.choice and run.choice | {"weighted": _chosen_by_weight(run)},
         "origin": run.origin,
         "notes": run.notes,
+        "clusters": run.clusters,
+        "cross_validation": cross_validation(run, terms),
     }
+
+
+def cross_validation(run: RunRecord, terms: Terms) -> CrossValidation | None:
+    if not run.folds:
+        return None
+    rows = []
+    for repeat, fold, threshold, measurement in run.folds:
+        tally = Tally.of(measurement, len(run.classes))
+        support, _, alerts, _ = totals(tally, run.focus)
+        rows.append(
+            FoldRow(
+                repeat=repeat,
+                fold=fold,
+                threshold=threshold,
+                rows=measurement.rows,
+                support=support,
+                alerts=alerts,
+                confusion=measurement.confusion(run.classes),
+                metrics=all_metrics(tally, measurement, terms),
+            )
+        )
+    sizes = Counter(fold.repeat for fold in run.folds)
+    return CrossValidation(folds=sizes[run.folds[0].repeat], repeats=len(sizes), by_fold=rows)
 
 
 def majority_baseline(whole: Uncertainty) -> float | None:

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evallog.comparison.candidates import Candidate, mean
+from evallog.comparison.candidates import Candidate
+from evallog.datasets.predictions import Floats
 from evallog.events import RunRecord
 from evallog.metrics.cells import ratio
-from evallog.metrics.intervals import Uncertainty
+from evallog.metrics.intervals import FOLD_WIDENING, Uncertainty
 from evallog.metrics.tally import Tally
 from evallog.results.shapes import Collapse, Reversal
 from evallog.tails import fisher_lower
 from evallog.terms import direction
-from evallog.values import defined
+from evallog.values import defined, mean
 
 # For one run, over all its groups, classes and both rates.
 _FALSE_ALARM_CHANCE = 0.005
@@ -42,6 +43,7 @@ def _in_column(run: RunRecord, column: str, classes: list[int], level: float) ->
             each[:, classes]
             for each in (weights.hits, getattr(weights, base), getattr(squares, base))
         ]
+        own[2] = own[2] * _effects(run, column, metric)[:, classes]
         rest = [np.maximum(each.sum(0) - each, 0) for each in own]
         (rates, cases), (other_rates, other_cases) = (
             (ratio(hits, total), ratio(total**2, square)) for hits, total, square in (own, rest)
@@ -63,6 +65,16 @@ def _in_column(run: RunRecord, column: str, classes: list[int], level: float) ->
                     elsewhere=float(other_rates[at]),
                     cases=float(own[1][at]),
                 )
+
+
+def _effects(run: RunRecord, column: str, metric: str) -> Floats:
+    """By group and class, the design effect of a rate: 1 without clusters or folds."""
+    spreads = (each.spread for each in run.groups[column].values())
+    ones = [1.0] * len(run.classes)
+    effects: Floats = np.array(
+        [getattr(each, f"{metric}_effects") if each else ones for each in spreads]
+    )
+    return (effects * (FOLD_WIDENING**2 if run.cross_validated else 1)).astype(float)
 
 
 def candidate_collapses(candidate: Candidate) -> list[Collapse]:
@@ -103,7 +115,7 @@ def reversals(first: Candidate, second: Candidate) -> list[Reversal]:
             continue
         spread = np.hypot(
             *(
-                np.mean([np.nanstd(each.drawn.metric(terms.metric, terms)) for each in seeds])
+                np.mean([np.nanstd(each.draws(terms.metric, terms)) for each in seeds])
                 for seeds in (our_seeds, their_seeds)
             )
         )

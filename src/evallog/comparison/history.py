@@ -5,11 +5,13 @@ from collections.abc import Hashable, Iterator
 
 from evallog import events
 from evallog.codec import KIND_OF
-from evallog.comparison.candidates import Candidate, candidate_names
+from evallog.comparison.candidates import Candidate
+from evallog.comparison.labels import candidate_names
 from evallog.events import Event, PlanVersion, RunRecord
 from evallog.results.shapes import HistoryRow
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
+from evallog.terms import stated_terms
 from evallog.values import plain
 from evallog.wording import amount, by_weight, counted, metric_name, rate
 
@@ -46,7 +48,7 @@ def _row(
 
 def _plan_row(plan: PlanVersion, experiment: Experiment) -> HistoryRow:
     if plan.version == 1:
-        shown = {k: v for k, v in vars(plan.terms).items() if v is not None and v is not False}
+        shown = stated_terms(vars(plan.terms))
     else:
         changes = plan.terms.changes_from(experiment.plans[plan.version - 2].terms)
         shown = {name: f"{plain(old)} → {plain(new)}" for name, (old, new) in changes.items()}

@@ -1,41 +1,76 @@
 """`compare`: which model, how sure, and what it will cost."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import combinations
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 
 from evallog.comparison import betas, groups
-from evallog.comparison.candidates import Candidate, CandidateSet, differing_params, leader, mean
+from evallog.comparison.candidates import Candidate, CandidateSet, leader
 from evallog.comparison.deployment import deployment
-from evallog.comparison.resampling import Load, draw_candidates, seed_noise, seed_spread
+from evallog.comparison.labels import differing_params
+from evallog.comparison.luck import corrected_leader
+from evallog.comparison.resampling import Draws, Load, draw_candidates, seed_noise, seed_spread
 from evallog.datasets.predictions import Floats
 from evallog.events import RunRecord
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.metrics.intervals import SEED, interval, metric_range
 from evallog.metrics.tally import effective_support
-from evallog.results.shapes import Deployment, ModelRow, Pair, SavedRanking
+from evallog.results.shapes import (
+    Clusters,
+    Deployment,
+    ModelRow,
+    Pair,
+    SavedRanking,
+    Selection,
+    SetRow,
+)
 from evallog.terms import direction
-from evallog.values import Json, plain
-from evallog.wording import amount, listed, metric_name, rate, span
+from evallog.values import Json, mean, plain
+from evallog.wording import amount, counted, listed, metric_name, rate, span
 
 _ALL_PAIRS_UP_TO = 10
+_CLUSTERS_FOR_A_WINNER = 5
 
 
 class Ranking:
-    def __init__(self, chosen: CandidateSet, load: Load, draws: int = DEFAULT_DRAWS) -> None:
+    def __init__(
+        self, chosen: CandidateSet, draws: Sequence[Draws], sets: list[SetRow] | None = None
+    ) -> None:
+        self.sets = sets
         self.chosen, self.terms, self.ranked = chosen, chosen.plan.terms, chosen.candidates
         self.sign = direction(self.terms.metric)
         self.metric = metric_name(self.terms.metric, self.terms.beta)
-        self.draws = dict(zip(self.ranked, draw_candidates(self.ranked, load, draws), strict=True))
+        self.draws = dict(zip(self.ranked, draws, strict=True))
         self.leader = leader(self.ranked)
         self.rivals = [
             each
             for each in self.ranked
             if each is not self.leader and not each.missed_floors and each.value is not None
         ]
+
+    @classmethod
+    def of(cls, chosen: CandidateSet, load: Load, draws: int = DEFAULT_DRAWS) -> Self:
+        return cls(chosen, draw_candidates(chosen.candidates, load, draws))
+
+    @cached_property
+    def clusters(self) -> Clusters | None:
+        """The coarsest that any run names, the leader's first."""
+        runs = [run for each in (self.leader, *self.ranked) if each for run in each.runs]
+        return min(
+            (run.clusters for run in runs if run.clusters), key=lambda c: c["count"], default=None
+        )
+
+    @property
+    def _too_few_clusters(self) -> bool:
+        return self.clusters is not None and self.clusters["effective"] < _CLUSTERS_FOR_A_WINNER
+
+    @cached_property
+    def selection(self) -> Selection | None:
+        eligible = [self.leader, *self.rivals] if self.leader else []
+        return corrected_leader([(each, self.draws[each]) for each in eligible])
 
     def gap(self, first: Candidate, second: Candidate) -> tuple[float | None, list[float] | None]:
         """The difference of two candidates' values, and its interval."""
@@ -47,8 +82,7 @@ class Ranking:
         return difference, interval(by_rows + by_seeds, difference, (low - high, high - low))
 
     def _gap_draws(self, first: Candidate, second: Candidate) -> tuple[Floats, Floats]:
-        ours, theirs = self.draws[first], self.draws[second]
-        by_rows = ours.rows + ours.gap_noise - theirs.rows - theirs.gap_noise
+        by_rows = self.draws[first].minus(self.draws[second])
         return by_rows, seed_noise([first, second], len(by_rows), np.random.default_rng(SEED + 1))
 
     def beats(self, first: Candidate, second: Candidate) -> bool:
@@ -71,7 +105,7 @@ class Ranking:
         chance of crowning one of equals at 5%, however many there are.
         """
         best = self.leader
-        if best is None or len(self.ranked) < 2:
+        if best is None or len(self.ranked) < 2 or self._too_few_clusters:
             return None
         return best if all(self.beats(best, rival) for rival in self.rivals) else None
 
@@ -97,7 +131,7 @@ class Ranking:
             "paired": all(each.paired for each in self.draws.values()) or self._alone_with_rows(),
             "winner": winner.name if winner else None,
             "leader": self.leader.name if self.leader else None,
-            "verdict": verdict,
+            "verdict": verdict + self._dependence(),
             "cause": cause,
             "models": [
                 self._model(each, p) for each, p in zip(self.ranked, self._p_best(), strict=True)
@@ -109,6 +143,10 @@ class Ranking:
             "collapses": [each for c in top for each in groups.candidate_collapses(c)],
             "left_out": chosen.left_out,
             "notes": chosen.notes + self._notes(),
+            "cross_validated": run.cross_validated,
+            "clusters": self.clusters,
+            "selection": self.selection,
+            "sets": self.sets,
         }
 
     def _alone_with_rows(self) -> bool:
@@ -117,7 +155,7 @@ class Ranking:
 
     def _p_best(self) -> list[float | None]:
         def merit(candidate: Candidate) -> Floats:
-            drawn = self.sign * self.draws[candidate].both
+            drawn = self.sign * self.draws[candidate].joint
             return np.where(np.isnan(drawn) | (candidate.value is None), -np.inf, drawn)
 
         # One candidate at a time: a table of all their draws could take a gigabyte.
@@ -143,7 +181,7 @@ class Ranking:
             "candidate": candidate.name,
             "model": runs[-1].model,
             "params": runs[-1].params,
-            "runs": [run.id for run in runs],
+            "runs": [run.id for run in candidate.recorded],
             "seeds": [run.seed for run in runs],
             "value": candidate.value,
             "interval": interval(self.draws[candidate].both, candidate.value, metric_range(metric)),
@@ -153,7 +191,7 @@ class Ranking:
             "by_beta": betas.by_beta(candidate),
             "floors_met": not candidate.missed_floors,
             "missed_floors": candidate.missed_floors,
-            "evidence": min(run.evidence for run in runs),
+            "evidence": min(run.evidence for run in candidate.recorded),
             "precision": candidate.metric("precision"),
             "recall": candidate.metric("recall"),
             "accuracy": candidate.metric("accuracy"),
@@ -200,6 +238,11 @@ class Ranking:
                 f"{best.name} is the only candidate, with {self.metric} {rate(best.value)}.",
                 None,
             )
+        if self.clusters and self._too_few_clusters:
+            return (
+                f"No winner: {best.name} leads, but the positives are worth only "
+                f"{self.clusters['effective']:.1f} clusters, too few to tell candidates apart."
+            ), "clusters"
         if not self.rivals:
             return f"{best.name} wins: it is the only candidate that meets the plan's floors.", None
         close = [each for each in self.rivals if not self.beats(best, each)]
@@ -210,25 +253,57 @@ class Ranking:
         assert difference is not None and ends is not None
         lead = f"{rate(self.sign * difference)} {span(sorted(self.sign * end for end in ends))}"
         among = " among those that meet the floors" if best is not self.ranked[0] else ""
+        among = f" over {len(self.sets)} sets{among}" if self.sets else among
         if winner:
-            one_seed = min(len(best.runs), len(rival.runs)) == 1
+            one_seed = min(len(best.runs), len(rival.runs)) == 1 and not self.sets
             caveat = "; seed noise was not measured" if one_seed else ""
             return (
                 f"{best.name} wins{among}, ahead of {rival.name} by {lead} in "
                 f"{self.metric}{caveat}.",
                 None,
             )
-        cause = "positives" if level else "seeds"
-        size = _positives(best.runs[0]) if level else amount(min(len(best.runs), len(rival.runs)))
+        cause, size = (
+            self._shortage(best)
+            if level
+            else ("seeds", amount(min(len(best.runs), len(rival.runs))))
+        )
         standing = f"leads {rival.name} by {lead}" if difference else f"ties with {rival.name}"
         return (
             f"It is too close to call{among}: {best.name} {standing} in "
             f"{self.metric}, and there are too few {cause} ({size}) to tell them apart."
         ), cause
 
+    def _shortage(self, best: Candidate) -> tuple[str, str]:
+        if self.sets:
+            return "sets", str(len(self.sets))
+        if self.clusters and self.clusters["effective"] < 0.9 * best.runs[0].totals.support:
+            return "clusters", f"{amount(self.clusters['effective'])} effective"
+        return "positives", _positives(best.runs[0])
+
+    def _dependence(self) -> str:
+        dependent = any(run.dependence for each in self.ranked for run in each.runs)
+        if not dependent or self.clusters or self.sets:
+            return ""
+        return (
+            " The rows depend on each other (rows-dependent), so the intervals are too narrow: "
+            "record with --cluster-col."
+        )
+
     def _notes(self) -> list[str]:
         notes = []
-        if single := [each.name for each in self.ranked if len(each.runs) == 1]:
+        if self.leader and (picked := self.selection):
+            notes.append(
+                f"{self.leader.name} is the best of {picked['candidates']:,}, which is partly "
+                f"luck. Corrected for that, its {self.metric} is {rate(picked['corrected'])}, and "
+                f"no worse than {rate(picked['lower_bound'])} with 95% confidence."
+            )
+        counts = {run.clusters and run.clusters["count"] for c in self.ranked for run in c.runs}
+        if self.clusters and len(counts) > 1:
+            notes.append(
+                "The runs do not all name the same clusters, so all are judged by the coarsest: "
+                f"{counted(self.clusters['count'], 'cluster')}."
+            )
+        if single := [each.name for each in self.ranked if len(each.runs) == 1 and not self.sets]:
             notes.append(f"With one seed, seed noise was not measured: {listed(single, 4)}.")
         unpaired = [each for each in self.ranked if not self.draws[each].paired]
         if unpaired and len(self.ranked) > 1:

@@ -2,48 +2,104 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from evallog import progress
 from evallog.comparison.candidates import Candidate
 from evallog.datasets.predictions import Floats, Predictions
-from evallog.events import DataSet, RunRecord
+from evallog.events import ClusterSpread, DataSet, Measurement, RunRecord
+from evallog.metrics.clusters import (
+    cluster_size,
+    clusters_behind,
+    freedom_of,
+    influences,
+    tally_clusters,
+    widening,
+    without_each,
+)
 from evallog.metrics.draws import PatternDraws, added, affordable, draw_measurement
-from evallog.metrics.intervals import SEED, metric_draws
+from evallog.metrics.intervals import FOLD_WIDENING, SEED, Uncertainty, inflated, metric_draws
+from evallog.metrics.measure import decided
 from evallog.metrics.tally import Tally
 
 Load = Callable[[DataSet], Predictions | None]
 
 # The Jeffreys prior gets extra variance in a gap; `benchmarks/ranking.py` sets the factor.
 _GAP_PRIOR_FACTOR = 0.7
+# For the skew that Student's t does not allow for; `benchmarks/dependence.py` sets it.
+_SKEW_WIDENING = 1.1
+_MOST_SOURCES = 2_048
+
+
+class Jackknife(NamedTuple):
+    """How a candidate's value depends on each cluster, or on each of several sets."""
+
+    influence: Floats
+    # Normal draws with that spread, around 0. Candidates share the clusters' random weights.
+    noise: Floats
+    clusters: float
 
 
 @dataclass(frozen=True, eq=False)
 class Draws:
+    value: float
     # The mean over the candidate's own seeds, as the rows vary.
     rows: Floats
     # What other seeds might have added to that mean. Zeros with one seed.
     seeds: Floats
     paired: bool
-    # What `rows` needs besides, to be taken from another candidate's. Zeros if unpaired.
+    # The prior's further noise, in a gap from another candidate. Zeros if unpaired.
     gap_noise: Floats
+    jackknife: Jackknife | None = None
+    # Cross-validation widens the spread of the rows by this.
+    widened: float = 1.0
 
     @property
     def both(self) -> Floats:
         return self.rows + self.seeds
 
+    @property
+    def joint(self) -> Floats:
+        """Draws that may be held against other candidates' one by one."""
+        if self.jackknife is None:
+            return self.both
+        wider = _SKEW_WIDENING * self.widened * widening(self.jackknife.clusters - 1)
+        joint: Floats = self.value + wider * self.jackknife.noise + self.gap_noise + self.seeds
+        return joint
+
+    @property
+    def luck(self) -> Floats:
+        """What these particular rows may have added to the value."""
+        if self.jackknife:
+            return self.jackknife.noise
+        centred: Floats = np.nan_to_num(self.rows - np.nanmean(self.rows)) / self.widened
+        return centred
+
+    def minus(self, other: "Draws") -> Floats:
+        """The gap, as the rows vary."""
+        ours, theirs, prior = self.jackknife, other.jackknife, self.gap_noise - other.gap_noise
+        if ours is None or theirs is None:
+            return self.rows - other.rows + prior
+        freedom = freedom_of(ours.influence - theirs.influence, ours.clusters)
+        wider = _SKEW_WIDENING * widening(freedom) * self.widened
+        gap: Floats = self.value - other.value + wider * (ours.noise - theirs.noise) + prior
+        return gap
+
 
 def count_patterns(labels: NDArray[Any], decisions: Sequence[NDArray[Any]], classes: int) -> Any:
     """For each row, the number of its pattern of label and predictions."""
     codes, size = labels.astype(np.int64), classes
-    for decided in decisions:
+    for each in decisions:
         if size * classes >= 2**62:
             codes, size = _renumbered(codes, size)
         codes *= classes
-        codes += decided
+        codes += each
         size *= classes
     return _renumbered(codes, size)[0]
 
@@ -57,42 +113,48 @@ def _renumbered(codes: NDArray[np.int64], size: int) -> tuple[NDArray[np.int64],
 
 
 class _SharedRows:
-    """The decisions of every run whose predictions are kept for the same rows."""
+    """The decisions of every run whose predictions are kept for the same rows, a list a repeat."""
 
     def __init__(self, candidates: Sequence[Candidate], load: Load) -> None:
         runs = [run for candidate in candidates for run in candidate.runs]
         names = dict.fromkeys(name for run in runs if not run.binary for name in run.classes)
         self._code_of = {name: code for code, name in enumerate(names)}
         self.classes = len(names) or 2
-        self.decided: dict[str, NDArray[Any]] = {}
-        self._first: Predictions | None = None
+        self.decided: dict[str, list[NDArray[Any]]] = {}
+        # The rows of the run that has the fewest clusters, or of the first if none has any.
+        self.rows: Predictions | None = None
+        self._clusters = np.inf
         if len(runs) < 2:
             return
         for candidate in progress.tracked(candidates, "Loading predictions"):
             if all(run.data.pairable for run in candidate.runs):
                 decided = {run.id: self._decide(run, load) for run in candidate.runs}
-                if all(each is not None for each in decided.values()):
+                if all(decided.values()):
                     self.decided |= decided
 
-    def _recoded(self, codes: NDArray[Any], rows: Predictions) -> Any:
+    def recoded(self, codes: Any, rows: Predictions) -> Any:
         if rows.binary:
             return codes.astype(np.uint8)
         return np.array([self._code_of[name] for name in rows.classes], np.int16)[codes]
 
-    def _decide(self, run: RunRecord, load: Load) -> Any:
+    def _decide(self, run: RunRecord, load: Load) -> list[NDArray[Any]]:
         rows = load(run.data)
         if rows is None:
-            return None
-        self._first = rows if self._first is None else self._first
-        return self._recoded(rows.decide(run.threshold), rows)
+            return []
+        clusters = run.clusters["count"] if run.clusters else np.inf
+        if self.rows is None or clusters < self._clusters:
+            self.rows, self._clusters = rows, clusters
+        return [
+            self.recoded(each.predicted, rows) for each in decided(rows, run.threshold, run.folds)
+        ]
 
-    def patterns(self, draws: int, rng: np.random.Generator) -> PatternDraws | None:
-        """Also cuts `decided` down to one row for each pattern."""
-        rows = self._first
-        if rows is None or not self.decided:
-            return None
-        labels = self._recoded(rows.labels, rows)
-        pattern = count_patterns(labels, list(self.decided.values()), self.classes)
+
+class _ByRows:
+    """Rows with the same label and decisions share one random weight."""
+
+    def __init__(self, shared: _SharedRows, rows: Predictions, draws: int, rng: Generator) -> None:
+        labels = shared.recoded(rows.labels, rows)
+        pattern = count_patterns(labels, list(chain(*shared.decided.values())), shared.classes)
         weights = np.bincount(pattern, rows.mass).astype(float)
         squares = (
             weights if rows.weights is None else np.bincount(pattern, rows.squares).astype(float)
@@ -101,25 +163,115 @@ class _SharedRows:
         example[pattern] = np.arange(len(pattern))
         used = weights > 0
         example = example[used]
-        self.decided = {run: each[example].astype(np.intp) for run, each in self.decided.items()}
+        # One row for each pattern is all that is needed from here on.
+        shared.decided = {run: [d[example] for d in each] for run, each in shared.decided.items()}
         true = labels[example].astype(np.intp)
-        return PatternDraws(true, weights[used], squares[used], self.classes, draws, rng)
+        self._patterns = PatternDraws(
+            true, weights[used], squares[used], shared.classes, draws, rng
+        )
+        self._decided, self._draws, self._rng = shared.decided, draws, rng
+
+    def __call__(self, candidate: Candidate) -> Draws:
+        repeats = (self._decided[run.id] for run in candidate.runs)
+        tallies = [
+            Tally.mean([self._patterns.tally(d.astype(np.intp)) for d in each]) for each in repeats
+        ]
+        rows, noise = _paired(candidate, tallies, self._patterns.prior(self._rng))
+        wider = _fold_widening(candidate)
+        rows = rows if wider == 1 else np.nanmedian(rows) + wider * (rows - np.nanmedian(rows))
+        seeds = seed_noise([candidate], self._draws, self._rng)
+        return Draws(candidate.value or 0, rows, seeds, True, noise, widened=wider)
+
+
+class ByClusters:
+    """Each cluster has one random weight. So has each set, where sets are pooled."""
+
+    def __init__(self, draws: int, rng: Generator, *, of_sets: bool = False) -> None:
+        self._draws, self._rng, self._of_sets = draws, rng, of_sets
+        self._weights = np.empty((draws, 0))
+        self._signs = np.empty(0)
+
+    def __call__(self, candidate: Candidate, by_seed: Sequence[Tally]) -> Draws:
+        """`by_seed` has a tally for each cluster."""
+        terms, first, parts = candidate.terms, candidate.runs[0], Tally.mean(by_seed)
+        influence = np.mean(
+            [influences(without_each(e).metric(terms.metric, terms)) for e in by_seed], 0
+        )
+        clusters = clusters_behind(parts)
+        if not len(self._signs):
+            self._weights = self._rng.standard_normal(
+                (self._draws, min(len(influence), _MOST_SOURCES))
+            )
+            self._signs = self._rng.choice([-1.0, 1.0], len(influence))
+        # Clusters that share a source under random signs keep every covariance in expectation.
+        sources = np.bincount(np.arange(len(influence)) % _MOST_SOURCES, influence * self._signs)
+        error, ones = float(np.sqrt((influence**2).sum())), [1.0] * len(first.classes)
+        if self._of_sets:
+            # A whole set never goes one way, as a cluster may; but sets differ in a skewed way.
+            error, size = error * _SKEW_WIDENING, 1.0
+        else:
+            size = cluster_size(parts, first.measurement, len(first.classes))
+        errors = {str(terms.metric): [error, freedom_of(influence, clusters)]}
+        spread = ClusterSpread(errors, size, ones, ones)
+        rows = _unpaired(candidate, self._draws, self._rng, lambda m: m._replace(spread=spread))
+        bare, drawn = draw_measurement(
+            first.measurement, len(first.classes), self._draws, self._rng
+        )
+        pull = np.nan_to_num(drawn.metric(terms.metric, terms) - bare.metric(terms.metric, terms))
+        noise = (pull - pull.mean()) * (1 + _GAP_PRIOR_FACTOR) / len(by_seed) ** 0.5
+        jackknife = Jackknife(sources.astype(float), self._weights @ sources, clusters)
+        seeds = seed_noise([candidate], self._draws, self._rng)
+        return Draws(
+            candidate.value or 0, rows, seeds, True, noise, jackknife, _fold_widening(candidate)
+        )
+
+
+def _fold_widening(candidate: Candidate) -> float:
+    return FOLD_WIDENING if candidate.runs[0].cross_validated else 1.0
+
+
+def _paired_draws(
+    shared: _SharedRows, draws: int, rng: Generator
+) -> Callable[[Candidate], Draws] | None:
+    rows = shared.rows
+    if rows is None or not shared.decided:
+        return None
+    if rows.cluster_codes is None:
+        return _ByRows(shared, rows, draws, rng)
+    by_clusters, labels = ByClusters(draws, rng), shared.recoded(rows.labels, rows)
+    tally = partial(
+        tally_clusters, rows.cluster_codes, labels, mass=rows.mass, classes=shared.classes
+    )
+    return lambda each: by_clusters(each, [tally(shared.decided[run.id]) for run in each.runs])
 
 
 def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> list[Draws]:
     rng = np.random.default_rng(SEED)
     shared = _SharedRows(candidates, load)
     draws = affordable(draws, shared.classes)
-    patterns = shared.patterns(draws, rng)
+    paired = _paired_draws(shared, draws, rng)
+    # Runs that name no clusters are on the same rows as those that do.
+    runs, terms = [run for each in candidates for run in each.runs], candidates[0].terms
+    clustered = next((run for run in runs if run.clusters), None)
+    effect = (
+        Uncertainty(clustered.measurement, len(clustered.classes)).effect(terms.metric, terms)
+        if clustered
+        else 1.0
+    )
+
+    def as_clustered(measurement: Measurement) -> Measurement:
+        return measurement if measurement.spread else inflated(measurement, effect)
+
     drawn = []
     for candidate in progress.tracked(candidates, "Resampling"):
-        paired = patterns is not None and candidate.runs[0].id in shared.decided
-        if patterns is not None and paired:
-            tallies = [patterns.tally(shared.decided[run.id]) for run in candidate.runs]
-            rows, gap_noise = _paired(candidate, tallies, patterns.prior(rng))
+        if paired and candidate.runs[0].id in shared.decided:
+            drawn.append(paired(candidate))
         else:
-            rows, gap_noise = _unpaired(candidate, draws, rng), _zeros(draws)
-        drawn.append(Draws(rows, seed_noise([candidate], draws, rng), paired, gap_noise))
+            rows = _unpaired(candidate, draws, rng, as_clustered)
+            seeds, wider = seed_noise([candidate], draws, rng), _fold_widening(candidate)
+            drawn.append(
+                Draws(candidate.value or 0, rows, seeds, False, _zeros(draws), None, wider)
+            )
     return drawn
 
 
@@ -143,12 +295,14 @@ def _paired(candidate: Candidate, tallies: list[Tally], prior: Tally) -> tuple[F
     return np.mean(by_seed, axis=0), share * (pull - pull.mean())
 
 
-def _unpaired(candidate: Candidate, draws: int, rng: np.random.Generator) -> Floats:
+def _unpaired(
+    candidate: Candidate, draws: int, rng: Generator, adjusted: Callable[[Measurement], Measurement]
+) -> Floats:
     """Seeds share their test rows, so their luck is taken to move together, not to average out."""
     terms, by_seed = candidate.terms, []
     for run, point in zip(candidate.runs, candidate.tallies, strict=True):
-        both = draw_measurement(run.measurement, len(run.classes), draws, rng)
-        values = metric_draws(terms.metric, terms, point, *both)
+        uncertainty = Uncertainty(adjusted(run.measurement), len(run.classes), draws, rng)
+        values = uncertainty.draws(terms.metric, terms)
         # Rates with no hits leave cells unknown, but not F-beta.
         by_seed.append(
             np.sort(np.where(np.isnan(values), point.metric(terms.metric, terms), values))
@@ -165,7 +319,7 @@ def seed_spread(candidate: Candidate) -> float | None:
     return float(by_seed.std(ddof=1))
 
 
-def seed_noise(candidates: Sequence[Candidate], draws: int, rng: np.random.Generator) -> Floats:
+def seed_noise(candidates: Sequence[Candidate], draws: int, rng: Generator) -> Floats:
     """What other seeds might have added to one candidate's mean, or to the gap between two.
 
     Student's t, since a few seeds also leave their own spread uncertain.

@@ -35,6 +35,15 @@ def shares_most(ours: DataSet | None, theirs: DataSet | None, kind: str) -> bool
     return bool(own and other and _mostly_within(own, other))
 
 
+def may_share_rows(ours: DataSet, theirs: DataSet) -> bool:
+    """Whether the samples of their ids or scores meet at all, or their labels run alike."""
+    own, other = (
+        {item for kind in ("ids", "scores") for item in sketch_items(each.sketches.get(kind, ""))}
+        for each in (ours, theirs)
+    )
+    return bool(own & other) or ours.fingerprint == theirs.fingerprint or same_rows(ours, theirs)
+
+
 def same_rows(test: DataSet, validation: DataSet) -> bool:
     """What can be told without the rows. Ids alone may recur, and sorted labels coincide."""
     if shares_most(test, validation, "scores"):
@@ -115,12 +124,12 @@ class SeenSets:
         self._sketches: dict[tuple[str, bytes], list[str]] = defaultdict(list)
         self._by_ranking: dict[Hashable, list[RunRecord]] = defaultdict(list)
         for run in runs:
-            if run.test:
-                self._add(run, ("fingerprint", run.test.fingerprint))
+            if tested := run.tested:
+                self._add(run, ("fingerprint", tested.fingerprint))
                 self._by_ranking[ranking_of(run)].append(run)
-                for name in {run.test.name, None}:
-                    self._first.setdefault((_size(run), name, _known_by(run.test)), run)
-                for key in run.test.sketches.items():
+                for name in {tested.name, None}:
+                    self._first.setdefault((_size(run), name, _known_by(tested)), run)
+                for key in tested.sketches.items():
                     self._add(run, key)
             # Ids recur between splits and sorted labels coincide; only scores give such rows away.
             if run.validation and "scores" in run.validation.sketches:

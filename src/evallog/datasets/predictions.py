@@ -1,7 +1,7 @@
 """One split's rows in memory: what the readers make and the store keeps."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +12,17 @@ Floats = NDArray[np.float64]
 Codes = NDArray[np.int16]
 Mask = NDArray[np.bool_]
 
-_PER_ROW = ("labels", "scores", "predicted", "class_scores", "ids", "weights", "counts")
+_PER_ROW = (
+    "labels",
+    "scores",
+    "predicted",
+    "class_scores",
+    "ids",
+    "weights",
+    "counts",
+    "clusters",
+    "positions",
+)
 
 
 class Categories(NamedTuple):
@@ -20,6 +30,9 @@ class Categories(NamedTuple):
 
     values: tuple[str, ...]
     codes: NDArray[Any]
+
+    def take(self, rows: NDArray[Any]) -> "Categories":
+        return Categories(self.values, self.codes[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +49,12 @@ class Rows:
     weights: Floats | None = None
     counts: Floats | None = None
     groups: Mapping[str, Categories] = field(default_factory=dict)
+    # Each row's cluster, as a hash of its name.
+    clusters: NDArray[np.uint64] | None = None
     dropped: int = 0
+    # Not kept: each row's place in its file, and the hashes of id columns whose values recur.
+    positions: NDArray[Any] | None = None
+    recurring: Mapping[str, NDArray[np.uint64]] = field(default_factory=dict)
     # False for a batch without labels, whose `labels` are then all 0.
     labelled: bool = True
 
@@ -50,6 +68,11 @@ class Rows:
     @property
     def rows(self) -> int:
         return len(self) if self.counts is None else int(self.counts.sum())
+
+    @cached_property
+    def cluster_codes(self) -> NDArray[np.intp] | None:
+        """The clusters, numbered from 0."""
+        return None if self.clusters is None else np.unique(self.clusters, return_inverse=True)[1]
 
     @property
     def mass(self) -> Floats | None:
@@ -78,6 +101,8 @@ class Outputs:
     argmax: bool = False
     # One of two classes has a constant score, which is a threshold by another name.
     cut_given: bool = False
+    # For out-of-fold predictions, the fold that each row was held out in.
+    folds: Categories | None = None
 
     @cached_property
     def row_scores(self) -> Floats | None:
@@ -89,7 +114,7 @@ class Outputs:
         assert self.row_scores is not None
         return np.sort(self.row_scores)
 
-    def decide(self, threshold: float | None) -> Codes:
+    def decide(self, threshold: float | Floats | None) -> Codes:
         if self.predicted is not None:
             return self.predicted
         assert self.scores is not None and threshold is not None
@@ -98,13 +123,28 @@ class Outputs:
 
 @dataclass(frozen=True, eq=False)
 class Predictions(Outputs, Rows):
+    # In cross-validation, each repeat's outputs by name. The first also stands as the set's own.
+    repeats: Mapping[str, Outputs] = field(default_factory=dict)
     # The same rows as earlier versions would have kept them, where that differs.
     former: Sequence[Callable[[], "Predictions"]] = ()
 
+    @property
+    def outputs(self) -> Outputs:
+        return Outputs(**{each.name: getattr(self, each.name) for each in fields(Outputs)})
+
+    def with_outputs(self, outputs: Outputs) -> Self:
+        return replace(
+            self, repeats={}, **{f.name: getattr(outputs, f.name) for f in fields(Outputs)}
+        )
+
     def take(self, rows: NDArray[Any]) -> Self:
         columns = {name: getattr(self, name) for name in _PER_ROW}
-        taken = {name: each[rows] for name, each in columns.items() if each is not None}
-        groups = {
-            name: Categories(group.values, group.codes[rows]) for name, group in self.groups.items()
-        }
-        return replace(self, groups=groups, **taken)
+        repeats = {name: self.with_outputs(each) for name, each in self.repeats.items()}
+        return replace(
+            self,
+            groups={name: group.take(rows) for name, group in self.groups.items()},
+            recurring={name: hashes[rows] for name, hashes in self.recurring.items()},
+            folds=self.folds and self.folds.take(rows),
+            repeats={name: each.take(rows).outputs for name, each in repeats.items()},
+            **{name: each[rows] for name, each in columns.items() if each is not None},
+        )

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from evallog import progress
 from evallog.datasets.predictions import Predictions
 from evallog.errors import InputError
 from evallog.evaluation import refusals
+from evallog.evaluation.dependence import find_dependence
+from evallog.evaluation.folds import clusters_in_several_folds
 from evallog.evaluation.optimum import ENOUGH_TO_CHOOSE, find_coincidence
 from evallog.evaluation.overlap import OverlapCheck, describe_overlap, is_refused
 from evallog.evaluation.threshold_rules import (
@@ -15,8 +19,11 @@ from evallog.evaluation.threshold_rules import (
     ThresholdRule,
     operating_point,
 )
-from evallog.events import Basis, Measurement, Optimum, Overlap
-from evallog.metrics.measure import measure, measure_groups
+from evallog.events import Basis, Dependence, Measurement, Optimum, Overlap
+from evallog.metrics.clusters import describe_clusters
+from evallog.metrics.measure import decided, measure_decided, measure_groups
+from evallog.metrics.tally import Tally
+from evallog.results.shapes import Clusters
 from evallog.terms import DEFAULT_THRESHOLD, Split, Terms
 
 
@@ -31,6 +38,10 @@ class Evaluation:
     overlap: Overlap | None = None
     optimum: Optimum | None = None
     notes: list[str] = field(default_factory=list)
+    clusters: Clusters | None = None
+    shared_clusters: int = 0
+    split_clusters: int = 0
+    dependence: Dependence | None = None
 
 
 def evaluate(splits: Splits, rule: ThresholdRule, terms: Terms) -> Evaluation:
@@ -47,17 +58,30 @@ def evaluate(splits: Splits, rule: ThresholdRule, terms: Terms) -> Evaluation:
     overlap = _overlap(validation, splits, notes)
     optimum = _optimum(validation, splits, point, terms)
     progress.report("Measuring")
+    repeats = decided(rows, point.threshold, point.folds)
+    measurement = measure_decided(repeats, terms, None if rows.repeats else splits.curve)
+    focus = 1 if rows.binary else Tally.of(measurement, len(rows.classes)).rarest
     return Evaluation(
         split="test" if splits.test else "validation",
         basis="scores" if rows.predicted is None else "class_scores" if rows.argmax else "classes",
         classes=list(rows.classes),
         point=point,
-        measurement=measure(rows, point.threshold, splits.curve),
-        groups=measure_groups(rows, point.threshold),
+        measurement=measurement,
+        groups=measure_groups(repeats, terms),
         overlap=overlap,
         optimum=optimum,
         notes=notes,
+        clusters=describe_clusters(repeats[0], [each.predicted for each in repeats], focus),
+        shared_clusters=_shared_clusters(validation, splits.test),
+        split_clusters=clusters_in_several_folds(splits.validation) if splits.validation else 0,
+        dependence=find_dependence(repeats[0], focus),
     )
+
+
+def _shared_clusters(validation: Predictions | None, test: Predictions | None) -> int:
+    if not validation or not test or validation.clusters is None or test.clusters is None:
+        return 0
+    return len(np.intersect1d(validation.clusters, test.clusters))
 
 
 def _overlap(validation: Predictions | None, splits: Splits, notes: list[str]) -> Overlap | None:

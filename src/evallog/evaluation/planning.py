@@ -4,18 +4,18 @@ import shlex
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from evallog import values
 from evallog.errors import InputError, Refused
 from evallog.events import PlanVersion
-from evallog.terms import PLAN_METRICS, TERMS, Terms
+from evallog.terms import PLAN_METRICS, TERMS, UNSET, PromoteOn, Terms
 from evallog.wording import flag, listed, quoted
 
 _LEAST_LETTERS = 12
 _LEAST_DIFFERENT = 5
 _OPEN_RATES = ("recall_confidence", "deploy_prevalence")
-_RATES = ("min_recall", "min_precision")
+_RATES = ("min_recall", "min_precision", "min_specificity")
 # A term, and the one that it means nothing without.
 _NEEDS = [
     ("recall_confidence", "min_recall"),
@@ -61,6 +61,8 @@ def _term(name: str, value: Any) -> Any:
     option = flag(name)
     if name == "metric":
         return values.choice(value, option, PLAN_METRICS)
+    if name == "promote_on":
+        return values.choice(str(value).replace("_", "-"), option, get_args(PromoteOn))
     if name == "require_verified":
         return values.boolean(value, option)
     if name in _OPEN_RATES or name in _RATES:
@@ -113,7 +115,7 @@ class PlanRequest:
             name = values.choice(word.lstrip("-").replace("-", "_"), "--unset", TERMS[2:])
             if name in stated:
                 raise InputError(f"{flag(name)} is both set and unset.")
-            stated[name] = False if name == "require_verified" else None
+            stated[name] = UNSET[name]
         return cls(experiment, stated, rationale, amend)
 
     @property

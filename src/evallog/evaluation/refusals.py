@@ -45,7 +45,9 @@ def check_retry(
     def binds(earlier: RunRecord, theirs: Terms) -> bool:
         chosen = earlier.evidence == "verified" and earlier.threshold is not None
         alike = earlier.data.weights == run.data.weights and theirs.tune_alike(terms)
-        return run.evidence == "declared" or (chosen and alike)
+        return run.evidence == "declared" or (
+            chosen and alike and not clusters_named_since(earlier, run)
+        )
 
     earlier = [each for each, theirs in same_scores if binds(each, theirs)]
     if run.threshold in (None, DEFAULT_THRESHOLD) or not earlier:
@@ -63,6 +65,13 @@ def check_retry(
         f"retry. Otherwise {way_on}:",
         "threshold-retried",
     )
+
+
+def clusters_named_since(earlier: RunRecord, run: RunRecord) -> bool:
+    """Naming the clusters moves a threshold that has a recall confidence, and is no retry."""
+    before, now = earlier.validation, run.validation
+    same = before and now and before.scores == now.scores and before.weights == now.weights
+    return bool(same and run.clusters and not earlier.clusters)
 
 
 def _same_threshold(first: RunRecord, second: RunRecord) -> bool:

@@ -7,13 +7,15 @@ from typing import Any
 
 from evallog.datasets.predictions import Predictions
 from evallog.errors import InputError
+from evallog.evaluation.folds import cross_fit, measure_folds
 from evallog.evaluation.requests import Rates, RunInfo
-from evallog.evaluation.runs import reported_run
+from evallog.evaluation.runs import reported_run, summarize_run
 from evallog.evaluation.thresholds import choose_threshold
-from evallog.events import DataSet, PlanVersion, RunRecord
+from evallog.events import DataSet, Measurement, PlanVersion, RunRecord
+from evallog.metrics.clusters import describe_clusters
 from evallog.metrics.curves import Curve
-from evallog.metrics.measure import measure, measure_groups
-from evallog.metrics.tally import SCORE_METRICS, summarize
+from evallog.metrics.measure import decided, measure_decided, measure_groups
+from evallog.metrics.tally import SCORE_METRICS
 
 Load = Callable[[DataSet | None], Predictions | None]
 
@@ -23,7 +25,7 @@ def replay(run: RunRecord, plan: PlanVersion, load: Load) -> Iterator[tuple[str,
     try:
         again = _from_rates(run, plan) if run.reported else _from_rows(run, plan, load)
         recorded, recomputed = _numbers(run), _numbers(again)
-    except (InputError, ArithmeticError, AssertionError, IndexError, TypeError, ValueError):
+    except (InputError, ArithmeticError, AssertionError, LookupError, TypeError, ValueError):
         # Only an entry that evallog did not write can fail to be worked out at all.
         yield "confusion", run.measurement.cells, "nothing that is possible"
         return
@@ -42,15 +44,26 @@ def _from_rates(run: RunRecord, plan: PlanVersion) -> RunRecord:
 
 def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
     """From the kept predictions; where there are none, from the run's own counts."""
-    threshold, measurement, groups = run.threshold, run.measurement, run.groups
+    threshold, measurement, groups, folds = run.threshold, run.measurement, run.groups, run.folds
     chosen = run.evidence == "verified" and run.basis == "scores"
-    if chosen and (validation := load(run.validation)):
-        threshold = choose_threshold(validation, Curve.of(validation), plan.terms).threshold
+    if validation := load(run.validation) if chosen or folds else None:
+        if chosen:
+            threshold = choose_threshold(validation, Curve.of(validation), plan.terms).threshold
+        if folds and run.choice and "declined" not in run.choice:
+            folds = cross_fit(validation, plan.terms)
+        elif folds:
+            folds = measure_folds(validation, lambda *_: threshold)
+    clusters = run.clusters
     if rows := load(run.data):
-        measurement, groups = measure(rows, threshold), measure_groups(rows, threshold)
+        repeats = decided(rows, threshold, folds)
+        measurement, groups = (
+            measure_decided(repeats, plan.terms),
+            measure_groups(repeats, plan.terms),
+        )
+        clusters = describe_clusters(repeats[0], [each.predicted for each in repeats], run.focus)
     # Scores with no validation set on record, or bare counts, verify nothing.
     verifiable = run.basis == "class_scores" or (run.basis == "scores" and run.validation)
-    totals, metrics, floors_met = summarize(measurement, run.classes, plan.terms)
+    totals, metrics, floors_met = summarize_run(measurement, run.classes, folds, plan.terms)
     return replace(
         run,
         beta=plan.terms.beta,
@@ -58,6 +71,8 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
         evidence=run.evidence if verifiable else "declared",
         measurement=measurement,
         groups=groups,
+        folds=folds,
+        clusters=clusters,
         totals=totals,
         metrics=metrics,
         floors_met=floors_met,
@@ -66,7 +81,7 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
 
 def _numbers(run: RunRecord) -> dict[Any, Any]:
     groups = {
-        f"groups.{column}.{value}": each.cells
+        f"groups.{column}.{value}": [each.cells, _spread(each)]
         for column, by_value in run.groups.items()
         for value, each in by_value.items()
     }
@@ -80,12 +95,20 @@ def _numbers(run: RunRecord) -> dict[Any, Any]:
         **run.totals._asdict(),
         **run.metrics,
         **groups,
+        "clusters": run.clusters and [value for _, value in sorted(run.clusters.items())],
+        "spread": _spread(run.measurement),
+        "folds": [[each.threshold, each.measurement.cells] for each in run.folds or ()],
     }
+
+
+def _spread(measurement: Measurement) -> list[Any] | None:
+    spread = measurement.spread
+    return spread and [[error for _, (error, _) in sorted(spread.errors.items())], *spread[1:]]
 
 
 def _close(first: Any, second: Any) -> bool:
     if isinstance(first, list) and isinstance(second, list):
         return len(first) == len(second) and all(map(_close, first, second))
     if isinstance(first, int | float) and isinstance(second, int | float):
-        return math.isclose(first, second, rel_tol=1e-9, abs_tol=1e-15)
+        return math.isclose(first, second, rel_tol=1e-9, abs_tol=1e-12)
     return bool(first == second)

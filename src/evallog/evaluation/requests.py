@@ -152,6 +152,13 @@ class Files(NamedTuple):
             raise InputError("--predictions holds both splits; leave out --validation and --test.")
         if "predictions" not in roles and self.options.split_col is not None:
             raise InputError("--split-col goes with --predictions FILE.")
+        if self.options.repeat_col is not None and self.options.fold_col is None:
+            raise InputError("--repeat-col goes with --fold-col.")
+        if self.options.fold_col is not None and roles == {"test"}:
+            raise InputError(
+                "--fold-col is for out-of-fold predictions, given as --validation FILE. For "
+                "nested cross-validation, record a run for each outer fold, and compare --across."
+            )
         implied = "validation" if roles == {"validation"} else "test"
         if info.split not in (None, implied):
             raise InputError(

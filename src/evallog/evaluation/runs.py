@@ -1,5 +1,6 @@
 """An evaluation as a run that is ready to be written, and what makes two runs the same."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,8 +9,12 @@ from evallog.datasets.fingerprints import summary_set
 from evallog.evaluation.evaluate import Evaluation
 from evallog.evaluation.requests import Counts, Rates, RunInfo, required_source
 from evallog.evaluation.threshold_rules import OperatingPoint
-from evallog.events import Basis, PlanVersion, RunRecord
-from evallog.metrics.tally import summarize
+from evallog.events import Basis, Fold, Measurement, PlanVersion, RunRecord, Totals
+from evallog.metrics.measure import pooled
+from evallog.metrics.tally import COUNT_METRICS, summarize
+from evallog.results.shapes import Metrics
+from evallog.terms import Terms
+from evallog.values import mean
 
 
 class Draft(NamedTuple):
@@ -19,10 +24,27 @@ class Draft(NamedTuple):
     doubt: str | None = None
 
 
+def summarize_run(
+    measurement: Measurement, classes: list[str], folds: Sequence[Fold] | None, terms: Terms
+) -> tuple[Totals, Metrics, bool]:
+    """A cross-validation pools each repeat's counts, and takes each metric's mean over repeats."""
+    totals, metrics, floors_met = summarize(measurement, classes, terms)
+    names = {fold.repeat for fold in folds or ()} if measurement.out_of_fold else set()
+    if len(names) > 1:
+        counts = (
+            pooled([f.measurement for f in folds or () if f.repeat == n]) for n in sorted(names)
+        )
+        repeats = [summarize(each, classes, terms)[1] for each in counts]
+        metrics |= {name: mean(each[name] for each in repeats) for name in COUNT_METRICS}
+    return totals, metrics, floors_met
+
+
 def run_record(info: RunInfo, plan: PlanVersion, evaluation: Evaluation) -> RunRecord:
     """All but its data sets and id."""
     point = evaluation.point
-    totals, metrics, floors_met = summarize(evaluation.measurement, evaluation.classes, plan.terms)
+    totals, metrics, floors_met = summarize_run(
+        evaluation.measurement, evaluation.classes, point.folds, plan.terms
+    )
     return RunRecord(
         experiment=plan.experiment,
         model=info.model,
@@ -47,6 +69,12 @@ def run_record(info: RunInfo, plan: PlanVersion, evaluation: Evaluation) -> RunR
         overlap=evaluation.overlap,
         optimum=evaluation.optimum,
         notes=evaluation.notes,
+        clusters=evaluation.clusters,
+        shared_clusters=evaluation.shared_clusters or None,
+        split_clusters=evaluation.split_clusters or None,
+        dependence=evaluation.dependence,
+        folds=point.folds,
+        stands_for_test=evaluation.measurement.out_of_fold and plan.terms.promote_on_folds,
         totals=totals,
         metrics=metrics,
         floors_met=floors_met,

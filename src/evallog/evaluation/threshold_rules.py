@@ -10,9 +10,10 @@ import numpy as np
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.scores import are_hard
 from evallog.errors import InputError
+from evallog.evaluation.folds import cross_fit, measure_folds
 from evallog.evaluation.requests import RunInfo, required_source
 from evallog.evaluation.thresholds import choose_threshold
-from evallog.events import RunRecord
+from evallog.events import Fold, RunRecord
 from evallog.metrics.curves import Curve
 from evallog.results.shapes import ThresholdChoice
 from evallog.terms import Evidence, Terms
@@ -48,6 +49,7 @@ class OperatingPoint:
     notes: list[str] = field(default_factory=list)
     # Why a threshold that evallog applied itself is only declared.
     doubt: str | None = None
+    folds: list[Fold] | None = None
 
     def doubted(self, why: str) -> "OperatingPoint":
         if self.evidence != "verified":
@@ -79,6 +81,22 @@ class ChosenThreshold(NamedTuple):
         choice["declined"] = threshold
         return OperatingPoint(
             self.stated, required_source(self.source), choice=choice, notes=[note]
+        )
+
+
+class CrossFittedThreshold(NamedTuple):
+    """Each fold's is chosen on the other folds, and the one to deploy on all of them."""
+
+    whole: ChosenThreshold
+
+    def apply(self, splits: Splits, terms: Terms) -> OperatingPoint:
+        assert splits.validation
+        point = self.whole.apply(splits, terms)
+        # A threshold that was stated, and is not evallog's, is judged as it is.
+        return (
+            replace(point, folds=cross_fit(splits.validation, terms))
+            if point.evidence == "verified"
+            else point
         )
 
 
@@ -136,7 +154,9 @@ class Argmax:
         return OperatingPoint(None, "fixed", "verified")
 
 
-ThresholdRule = ChosenThreshold | DeclaredThreshold | BorrowedThreshold | Argmax
+ThresholdRule = (
+    ChosenThreshold | CrossFittedThreshold | DeclaredThreshold | BorrowedThreshold | Argmax
+)
 
 
 def rule_for(info: RunInfo, splits: Splits) -> ThresholdRule:
@@ -149,7 +169,8 @@ def rule_for(info: RunInfo, splits: Splits) -> ThresholdRule:
     if rows.predicted is not None or (info.threshold is not None and not splits.validation):
         return DeclaredThreshold(info.threshold, required_source(info.source))
     if splits.validation and (info.threshold is not None or info.source in (None, "validation")):
-        return ChosenThreshold(info.threshold, info.source)
+        chosen = ChosenThreshold(info.threshold, info.source)
+        return CrossFittedThreshold(chosen) if splits.validation.repeats else chosen
     raise InputError(
         "Scores need a threshold. Give --validation FILE alone to have evallog choose it, or "
         "--threshold-from RUN, or --threshold X with --threshold-source."
@@ -158,6 +179,9 @@ def rule_for(info: RunInfo, splits: Splits) -> ThresholdRule:
 
 def operating_point(splits: Splits, rule: ThresholdRule, terms: Terms) -> OperatingPoint:
     point, rows = rule.apply(splits, terms), splits.measured
+    if splits.validation and splits.validation.repeats and not point.folds:
+        threshold = point.threshold
+        point = replace(point, folds=measure_folds(splits.validation, lambda *_: threshold))
     if point.evidence != "verified" or rows.row_scores is None:
         return point
     columns = [rows.row_scores] if rows.class_scores is None else rows.class_scores.T

@@ -1,5 +1,6 @@
 """Choosing the operating point on validation, by the plan."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from evallog.datasets.predictions import Floats, Mask, Predictions, Rows
 from evallog.datasets.scores import are_hard, distinct
 from evallog.metrics.cells import Cells, Value, holds
+from evallog.metrics.clusters import rate_effects
 from evallog.metrics.curves import Curve
 from evallog.results.shapes import FeasibleRange, ThresholdChoice
 from evallog.tails import positives_needed, positives_to_catch
@@ -42,10 +44,27 @@ def effective_rows(split: Rows, label: int = 1) -> int:
     return max(1, int(total * (total / squares[chosen].sum()) * (1 + 1e-12)))
 
 
+def _independent_positives(split: Predictions, terms: Terms) -> int:
+    """With clusters, by the design effect of recall at the floor itself."""
+    positives = effective_rows(split)
+    if split.clusters is None or terms.min_recall is None or terms.recall_confidence is None:
+        return positives
+    rows = replace(split, groups={}, repeats={}).take(np.flatnonzero(split.labels == 1))
+    assert rows.scores is not None and rows.cluster_codes is not None
+    mass = np.ones(len(rows)) if rows.mass is None else rows.mass
+    best_first = np.argsort(-rows.scores, kind="stable")
+    place = np.searchsorted(np.cumsum(mass[best_first]), terms.min_recall * mass.sum())
+    caught = rows.scores >= rows.scores[best_first[min(place, len(rows) - 1)]]
+    hits, base = (np.bincount(rows.cluster_codes, each)[:, None] for each in (mass * caught, mass))
+    effect = rate_effects(hits, base, np.array([mass.sum() ** 2 / positives]))[0]
+    # No clustering is worse than one in which each cluster is a single row.
+    return max(int(positives / effect), int(base.sum() ** 2 / (base**2).sum()), 1)
+
+
 class Floors:
     """The plan's floors as they bind on one split, the recall floor raised to its confidence."""
 
-    def __init__(self, terms: Terms, positives: int) -> None:
+    def __init__(self, terms: Terms, positives: int, clustered: bool = False) -> None:
         self.terms, self.bounds = terms, terms.floors
         self.shortfall: str | None = None
         if terms.min_recall is None or terms.recall_confidence is None:
@@ -54,10 +73,11 @@ class Floors:
         self.bounds["min_recall"] = np.inf if to_catch is None else to_catch / positives
         if to_catch is None:
             needed = positives_needed(terms.min_recall, terms.recall_confidence)
+            noun = "independent positive" if clustered else "positive"
             self.shortfall = (
                 f"Recall of {terms.min_recall:g} at {percent(terms.recall_confidence)} confidence "
-                f"needs at least {counted(needed, 'positive')} in validation, which has "
-                f"{positives}."
+                f"needs at least {counted(needed, noun)} "
+                f"in validation, which has {positives}."
             )
 
     def met(self, cells: Cells) -> Mask:
@@ -73,7 +93,7 @@ def plan_merit(cells: Cells, terms: Terms) -> Floats:
 
 
 def choose_threshold(split: Predictions, curve: Curve, terms: Terms) -> Choice:
-    floors = Floors(terms, effective_rows(split))
+    floors = Floors(terms, _independent_positives(split, terms), split.clusters is not None)
     corners = curve.corners
     cells = curve.at(corners)
     allowed = floors.met(cells)

@@ -17,7 +17,7 @@ from evallog.split_names import SPLIT_OF
 from evallog.values import as_number
 from evallog.wording import counted, flag, listed, quoted
 
-_SHARED_ROLES = ("group", "weight", "count")
+_SHARED_ROLES = ("group", "weight", "count", "cluster")
 
 
 def find_columns(given: Any, role: str, options: FileOptions, *, labelled: bool) -> Columns:
@@ -29,6 +29,8 @@ def find_columns(given: Any, role: str, options: FileOptions, *, labelled: bool)
     joined = options.truth is not None
     finder.named("score", "prediction", "class_score", "id", "split")
     finder.named(*_SHARED_ROLES, optional=joined)
+    if role in ("validation", "predictions"):
+        finder.named("fold", "repeat")
     if not joined:
         finder.named("label")
         if labelled:
@@ -118,7 +120,10 @@ def divide(columns: Columns) -> dict[str, Columns]:
     if not any(map(len, rows.values())):
         raise InputError(f"{columns.source} has neither validation nor test rows.")
     return parts | {
-        name: replace(columns.without("split").take(ours), source=f"{columns.source} ({name} rows)")
+        name: replace(
+            columns.without("split", *("fold", "repeat") * (name == "test")).take(ours),
+            source=f"{columns.source} ({name} rows)",
+        )
         for name, ours in rows.items()
         if len(ours)
     }
@@ -158,13 +163,19 @@ def unique_hashes(columns: Columns) -> ids.Hashes:
     id_columns = list(columns.all("id").values())
     hashes, empty = ids.hash_ids(id_columns)
     cells.reject_missing(id_columns[0], empty, "id")
-    repeated, rows = ids.repeats(hashes)
+    repeat = columns.one("repeat")
+    repeated, rows = ids.repeats(ids.hash_ids([*id_columns, repeat])[0] if repeat else hashes)
+    way_on = "Ids must be unique; repeat --id-col to combine columns."
+    if columns.one("fold"):
+        way_on = (
+            "A row is held out once in each repeat. Name the repeats with --repeat-col or, if this "
+            "is a patient or machine, give it as --cluster-col."
+        )
     if repeated:
         raise InputError(
             f"{columns.source} has {counted(repeated, 'repeated id')} in "
             f"{listed(quoted(column.name) for column in id_columns)}, such as "
-            f"{_shown(columns, rows[0])} ({listed(map(id_columns[0].place, rows))}). Ids must be "
-            "unique; repeat --id-col to combine columns."
+            f"{_shown(columns, rows[0])} ({listed(map(id_columns[0].place, rows))}). {way_on}"
         )
     return hashes
 
@@ -225,7 +236,7 @@ def _require_shared(joined: Columns, finder: Finder) -> None:
     wanted: list[tuple[str, str | None, str | None]] = [
         ("group", name, name) for name in options.group_col
     ]
-    wanted += [("weight", None, options.weight_col), ("count", None, options.count_col)]
+    wanted += [(role, None, getattr(options, f"{role}_col")) for role in _SHARED_ROLES[1:]]
     for role, key, name in wanted:
         if name is not None and (role, key) not in joined.by_role:
             finder.table.require(name, f"--{role}-col; nor has {joined.source}")

@@ -47,6 +47,13 @@ class FileKeywords(TypedDict, total=False):
     ]
     weight_col: Annotated[str | None, _column("Sampling weights, as after down-sampling.")]
     count_col: Annotated[str | None, _column("How many rows each line stands for.")]
+    cluster_col: Annotated[
+        str | None, _column("Rows that share their luck: one patient, machine or incident.")
+    ]
+    fold_col: Annotated[
+        str | None, _column("The validation rows are out-of-fold; this is each one's fold.")
+    ]
+    repeat_col: Annotated[str | None, _column("Tells the repeats of a cross-validation apart.")]
     score_is_confidence: Annotated[
         bool, About(READING, "", "The score is that of the predicted class.")
     ]

@@ -32,6 +32,8 @@ _ONLY_BY_FLAG = {
     "count": ["count", "count(*)", "count(1)", "cnt", "n", "n_rows"],
     "weight": ["weight", "weights", "sample_weight"],
 }
+# A column may have these roles beside another.
+_MAY_SHARE = ("group", "id", "cluster", "fold")
 
 Role = tuple[str, Any]
 
@@ -130,7 +132,7 @@ class Finder:
 
     def _with_names(self, names: list[str]) -> list[int]:
         keys = set(map(name_key, names))
-        taken = {at for (role, _), at in self.found.items() if role != "group"}
+        taken = {at for (role, _), at in self.found.items() if role not in ("group", "cluster")}
         free = [at for at in range(len(self.table.names)) if at not in taken]
         return [at for at in free if name_key(self.table.names[at]) in keys]
 
@@ -186,12 +188,12 @@ class Finder:
     def read(self) -> Columns:
         role_of: dict[int, str] = {}
         for (role, _), at in self.found.items():
-            if role not in ("group", "id") and at in role_of:
+            if role not in _MAY_SHARE and at in role_of:
                 raise InputError(
                     f"{self.table.source}: column {quoted(self.table.names[at])} is given both as "
                     f"the {role_of[at]} and as the {role}.".replace("class_score", "class score")
                 )
-            if role not in ("group", "id"):
+            if role not in _MAY_SHARE:
                 role_of[at] = role
         columns = self.table.read(self.found.values())
         by_role = {role: columns[at] for role, at in self.found.items()}

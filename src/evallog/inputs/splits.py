@@ -1,6 +1,7 @@
 """Reads the splits of one run together, so that they agree on the classes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,14 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from evallog import limits, progress
-from evallog.datasets.predictions import Categories, Floats, Predictions
+from evallog.datasets.predictions import Categories, Floats, Mask, Predictions
 from evallog.errors import InputError
-from evallog.inputs import cells, ids, layouts, numbers
+from evallog.inputs import cells, folds, ids, layouts, numbers
 from evallog.inputs.classes import Labels, known_classes, one_class, resolve_classes
 from evallog.inputs.options import FileOptions
 from evallog.inputs.outputs import Purpose, model_outputs, name_class_scores, read_labels, settle
 from evallog.inputs.roles import Columns
 from evallog.inputs.table import Column
+from evallog.numerals import as_number
 from evallog.values import name as checked_name
 from evallog.wording import counted, listed, quoted
 
@@ -32,6 +34,8 @@ class _Split:
     positional: bool
     # Ways to the ids that earlier versions kept for these rows. None is for no ids.
     former_ids: list[Callable[[], ids.Hashes | None]]
+    recurring: dict[str, ids.Hashes]
+    clusters: ids.Hashes | None
 
 
 def read_splits(
@@ -85,7 +89,13 @@ def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split
     limits.check_rows(len(columns), columns.source)
     progress.report(f"Checking {columns.source}")
     columns = settle(columns, options, purpose)
-    positional = ids.are_positions(list(columns.all("id").values()))
+    cluster, guessed_id = (
+        columns.one("cluster"),
+        "id" in columns.guessed and columns.all("id").get(0),
+    )
+    if cluster and guessed_id and cluster.name == guessed_id.name and not _are_unique(columns):
+        columns = columns.without("id")
+    positional = ids.are_positions(list(folds.first_repeat(columns, options).all("id").values()))
     if options.drop_missing:
         columns = _without_incomplete(columns, options)
     if columns.dropped:
@@ -97,14 +107,42 @@ def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split
         # Written out, these rows would not be there, nor would a class or group of theirs.
         columns = columns.take(np.flatnonzero(counts))
     label, prediction = columns.one("label"), columns.one("prediction")
+    hashes = _hashes(columns)
     return _Split(
-        columns.without("id"),
+        columns.without("id", "cluster"),
         read_labels(label, options, "label") if label else None,
         read_labels(prediction, options, "predicted class") if prediction else None,
-        hashes := _hashes(columns),
+        hashes,
         positional and hashes is not None,
-        [] if hashes is None else _former_ids(columns),
+        [] if hashes is None or columns.one("fold") else _former_ids(columns),
+        {} if cluster else _recurring(columns, hashes is not None),
+        _clusters(cluster, options) if cluster else None,
     )
+
+
+def _are_unique(columns: Columns) -> bool:
+    with suppress(InputError):
+        return layouts.unique_hashes(columns) is not None
+    return False
+
+
+def _clusters(column: Column, options: FileOptions) -> ids.Hashes:
+    hashes, empty = ids.hash_ids([column])
+    cells.reject_missing(column, _lacking(column, options) if options.missing else empty, "cluster")
+    return hashes
+
+
+def _lacking(column: Column, options: FileOptions) -> Mask:
+    return ids.empty_ids(column, [each for each in options.missing if as_number(each) is None])
+
+
+def _recurring(columns: Columns, unique: bool) -> dict[str, ids.Hashes]:
+    """Id columns that may name clusters: parts of a combined id, or a guess that has repeats."""
+    id_columns = list(columns.all("id").values())
+    found = (
+        {} if unique and len(id_columns) == 1 else {c.name: ids.hash_ids([c]) for c in id_columns}
+    )
+    return {name: hashes for name, (hashes, empty) in found.items() if not empty.any()}
 
 
 def _former_ids(columns: Columns) -> list[Callable[[], ids.Hashes | None]]:
@@ -120,6 +158,8 @@ def _without_incomplete(columns: Columns, options: FileOptions) -> Columns:
         if role in ("label", "prediction"):
             found = cells.categories(column, options.missing, limits.CLASSES, "classes")
             incomplete |= np.array([not value for value in found.values])[found.codes]
+        elif role in ("cluster", "fold", "repeat"):
+            incomplete |= _lacking(column, options)
         elif role in _NUMERIC_ROLES:
             values, absent = numbers.with_gaps(column, options.missing, _NUMERIC_ROLES[role])
             incomplete |= absent
@@ -153,7 +193,7 @@ def _hashes(columns: Columns) -> ids.Hashes | None:
     try:
         return layouts.unique_hashes(columns)
     except InputError:
-        if "id" not in columns.guessed:
+        if "id" not in columns.guessed or columns.one("fold"):
             raise
     columns.notes.append(
         f"The column {quoted(columns.all('id')[0].name)} of {columns.source} has repeated or empty "
@@ -193,6 +233,9 @@ def _build(
         },
         dropped=columns.dropped,
         ids=part.hashes,
+        clusters=part.clusters,
+        recurring=part.recurring,
+        positions=None if part.hashes is None else np.arange(len(columns), dtype=np.int32),
         positional=part.positional,
         **vars(model_outputs(columns, part.predicted, classes, options, purpose)),
     )
@@ -201,6 +244,8 @@ def _build(
         raise InputError(f"In {columns.source} every weight or count is 0.")
     if len(present) == 1 and not purpose.classes:
         raise one_class(columns.source, classes[present[0]])
+    if columns.one("fold"):
+        split = folds.by_repeat(split, columns, options)
     former = [partial(_with_ids, split, each) for each in part.former_ids]
     return replace(_in_canonical_order(split), former=former)
 
@@ -217,7 +262,8 @@ def _in_canonical_order(split: Predictions) -> Predictions:
         return split.take(np.argsort(split.ids))
     if split.counts is None:
         return split
-    keys = [split.counts, split.weights, *(group.codes for group in split.groups.values())]
+    keys: list[Any] = [split.clusters, split.folds and split.folds.codes]
+    keys += [split.counts, split.weights, *(group.codes for group in split.groups.values())]
     keys += [] if split.class_scores is None else list(split.class_scores.T)
     keys += [split.predicted, split.scores, split.labels]
     return split.take(np.lexsort([key for key in keys if key is not None]))

@@ -131,6 +131,8 @@ class Cells(NamedTuple):
         """What a floor is judged on: at the deployment prevalence where the plan has one."""
         if floor == "min_recall":
             return self.recall
+        if floor == "min_specificity":
+            return self.specificity
         deployed = self.at(terms.deploy_prevalence)
         if floor == "min_precision":
             return deployed.precision

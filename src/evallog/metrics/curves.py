@@ -43,7 +43,12 @@ class Curve:
 
     @classmethod
     def of(cls, split: Predictions) -> Self:
+        """Of a cross-validation, the repeats together, as a mean."""
         assert split.scores is not None
+        if (times := len(split.repeats)) > 1:
+            scores = np.ravel([each.scores for each in split.repeats.values()])
+            mass = np.ones(len(split)) if split.mass is None else split.mass
+            return cls(np.tile(split.labels == 1, times), scores, np.tile(mass / times, times))
         return cls(split.labels == 1, split.scores, split.mass)
 
     @cached_property

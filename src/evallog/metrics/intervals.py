@@ -1,13 +1,15 @@
 """95% intervals. They are seeded, so the same run always gets the same ones."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
+from numpy.random import Generator
 
 from evallog.datasets.predictions import Floats
 from evallog.events import Measurement
 from evallog.metrics.cells import Value
+from evallog.metrics.clusters import design_effect
 from evallog.metrics.draws import DEFAULT_DRAWS, draw_measurement
 from evallog.metrics.tally import COUNT_METRICS, Tally
 from evallog.results.shapes import Interval
@@ -16,6 +18,8 @@ from evallog.terms import Metric, Terms
 SEED = 20_260_101
 # Small classes understate their own spread, and among many classes no prior makes up for it.
 _WIDER = 1.1
+# For the training rows that the folds of a cross-validation share.
+FOLD_WIDENING = 1.2
 
 
 def metric_range(metric: str) -> tuple[float, float]:
@@ -54,27 +58,87 @@ def metric_draws(name: str, terms: Terms, point: Tally, bare: Tally, drawn: Tall
     return moved
 
 
-class Uncertainty:
-    """One measurement with its draws."""
+def inflated(measurement: Measurement, effects: float | Sequence[float]) -> Measurement:
+    """As independent rows that tell as much, given one design effect or one for each true class."""
+    folds = FOLD_WIDENING**2 if measurement.out_of_fold else 1
+    if folds == 1 and effects == 1:
+        return measurement
+    cells = [
+        [
+            true,
+            said,
+            weight,
+            square
+            and square * folds * (effects[true] if isinstance(effects, Sequence) else effects),
+        ]
+        for true, said, weight, square in measurement.cells
+    ]
+    return Measurement(measurement.rows, cells)
 
-    def __init__(self, measurement: Measurement, classes: int, draws: int = DEFAULT_DRAWS) -> None:
+
+def by_class_effects(measurement: Measurement) -> Measurement:
+    """Right for each class's recall, and for what follows from the recalls alone."""
+    return inflated(measurement, measurement.spread.recall_effects if measurement.spread else 1)
+
+
+class Uncertainty:
+    """One measurement with its draws, which allow for its weights, clusters and folds."""
+
+    def __init__(
+        self,
+        measurement: Measurement,
+        classes: int,
+        draws: int = DEFAULT_DRAWS,
+        rng: Generator | None = None,
+    ) -> None:
         self.point = Tally.of(measurement, classes)
-        self._arguments = measurement, classes, draws
+        self._measurement, self._sizes, self._rng = measurement, (classes, draws), rng
+
+    def _draw(self, measurement: Measurement) -> tuple[Tally, Tally]:
+        return draw_measurement(measurement, *self._sizes, self._rng or np.random.default_rng(SEED))
 
     @cached_property
     def _both(self) -> tuple[Tally, Tally]:
-        return draw_measurement(*self._arguments, np.random.default_rng(SEED))
+        return self._draw(by_class_effects(self._measurement))
+
+    @cached_property
+    def _row_by_row(self) -> Tally:
+        return self._draw(self._measurement)[0]
 
     @property
     def drawn(self) -> Tally:
         return self._both[1]
 
+    def effect(self, name: str, terms: Terms) -> float:
+        """The design effect of a metric."""
+        spread = self._measurement.spread
+        if spread is None:
+            return 1.0
+        if self.point.binary and name in ("recall", "specificity"):
+            return spread.recall_effects[name == "recall"]
+        error, freedom = spread.errors[name]
+        values = self._row_by_row.metric(name, terms)
+        variance = values[np.isfinite(values)].var() if np.isfinite(values).any() else 0.0
+        return float(
+            design_effect(
+                error**2 / variance if error and variance > 1e-24 else np.nan, spread.size, freedom
+            )
+        )
+
+    def draws(self, name: str, terms: Terms) -> Floats:
+        clustered = self._measurement.spread is not None
+        both = (
+            self._draw(inflated(self._measurement, self.effect(name, terms)))
+            if clustered
+            else self._both
+        )
+        return metric_draws(name, terms, self.point, *both)
+
     def metric(self, name: str, terms: Terms) -> Interval | None:
         estimate = self.point.metric(name, terms)
         if not np.isfinite(estimate):
             return None
-        draws = metric_draws(name, terms, self.point, *self._both)
-        return interval(draws, estimate, metric_range(name))
+        return interval(self.draws(name, terms), estimate, metric_range(name))
 
     def metrics(
         self, terms: Terms, names: Iterable[Metric] = COUNT_METRICS
@@ -82,8 +146,9 @@ class Uncertainty:
         return {name: self.metric(name, terms) for name in names}
 
     def floor(self, floor: str, terms: Terms, focus: int) -> Interval | None:
-        if floor == "min_precision" and not self.point.binary:
-            return self.metric("precision", terms)
+        as_measured = floor == "min_precision" and terms.deploy_prevalence is None
+        if as_measured or (floor in ("min_precision", "min_specificity") and not self.point.binary):
+            return self.metric(floor.removeprefix("min_"), terms)
         return interval(
             self.drawn.floor_value(floor, terms, focus), self.point.floor_value(floor, terms, focus)
         )

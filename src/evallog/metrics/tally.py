@@ -43,6 +43,24 @@ class Tally:
         )
 
     @classmethod
+    def by_unit(cls, units: Any, true: Any, predicted: Any, mass: Any, classes: int) -> Self:
+        """One tally for each cluster or fold. `units` numbers them from 0."""
+        size, right = (int(units.max()) + 1) * classes, true == predicted
+        hit = right * 1.0 if mass is None else right * mass
+        missed = (1.0 if mass is None else mass) - hit
+        places = units.astype(np.intp) * classes
+        parts = ((true, hit), (true, missed), (predicted, missed))
+        return cls(
+            *(np.bincount(places + c, w, size).reshape(-1, classes).astype(float) for c, w in parts)
+        )
+
+    @classmethod
+    def mean(cls, tallies: Sequence[Self]) -> Self:
+        return (
+            tallies[0] if len(tallies) == 1 else cls(*(p.mean(0) for p in cls.stack(tallies).parts))
+        )
+
+    @classmethod
     def stack(cls, tallies: Sequence[Self]) -> Self:
         return cls(*map(np.stack, zip(*(each.parts for each in tallies), strict=True)))
 
@@ -116,8 +134,8 @@ class Tally:
             return self.against_rest(1).floor_value(floor, terms)
         if floor == "min_recall":
             return np.where(self.support > 0, self.recalls, np.inf).min(-1)
-        if floor == "min_precision":
-            return self.metric("precision", terms)
+        if floor in ("min_precision", "min_specificity"):
+            return self.metric(floor.removeprefix("min_"), terms)
         return self.against_rest(focus).floor_value(floor, terms)
 
     def meets_floors(self, terms: Terms, focus: int) -> bool:

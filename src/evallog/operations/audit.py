@@ -54,4 +54,10 @@ def waive(database: Database, target: Run | str, rule: str, reason: str) -> Waiv
                     experiment=experiment, run_id=run_id, rule=rule, reason=reason, findings=details
                 )
             )
-    return Waived(experiment=experiment, run=run_id, rule=rule, reason=reason, findings=len(ours))
+    return Waived(
+        experiment=experiment,
+        run=run_id,
+        rule=rule,
+        reason=reason,
+        findings=sum(each["count"] for each in ours),
+    )

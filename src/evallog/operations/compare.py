@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 from evallog import limits, values
 from evallog.audit.gate import doubts_about
+from evallog.audit.shared_rows import share_rows
+from evallog.comparison.across import pool_sets
 from evallog.comparison.candidates import Selection as Selection
 from evallog.comparison.candidates import select
 from evallog.comparison.ranking import Ranking
@@ -33,14 +36,18 @@ def compare(
     draws = optional(values.whole, draws, "--draws", 100, limits.DRAWS) or DEFAULT_DRAWS
     asked = Selection(
         split=optional(values.choice, asked.split, "--split", SPLITS),
-        test_set=optional(values.name, asked.test_set, "--test-set"),
+        test_sets=[values.name(each, "--test-set") for each in asked.test_sets],
+        across=values.boolean(asked.across, "--across"),
         plan_version=optional(values.whole, asked.plan_version, "--plan-version"),
     )
     with database.read() as reader:
         experiment = Experiment(reader, name, reader.last_entry_at(as_of))
         models, runs = _models_and_runs(experiment, candidates)
-        chosen = select(experiment, replace(asked, models=models, runs=runs))
-        ranking = Ranking(chosen, Loader(reader), draws)
+        asked, load = replace(asked, models=models, runs=runs), Loader(reader)
+        if asked.across:
+            ranking = Ranking(*pool_sets(experiment, asked, partial(share_rows, load), draws))
+        else:
+            ranking = Ranking.of(select(experiment, asked), load, draws)
         result = ranking.to_dict()
         # The audit knows the log only as it is now.
         if ranking.leader and as_of is None:

@@ -164,7 +164,7 @@ def _commit_new(
 
 
 def _check_against_log(writer: Writer, run: RunRecord, terms: Terms, doubt: str | None) -> None:
-    found = writer.runs_with_scores(run.test.scores) if run.test and run.test.scores else []
+    found = writer.runs_with_scores(run.tested.scores) if run.tested and run.tested.scores else []
     if ours := [each for each in found if each.experiment == run.experiment]:
         experiment = Experiment(writer, run.experiment)
         standing = [each for each in ours if each.id not in experiment.retractions]

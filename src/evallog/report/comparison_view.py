@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import compress
 
 from evallog.report.blocks import Block, Grid, Heading, Text
-from evallog.report.views import ASSUMPTION, cell_text, per_day
+from evallog.report.views import ASSUMPTION, cell_text, clusters_text, per_day
 from evallog.results import Comparison
 from evallog.results.shapes import LeftOut, ModelRow, Pair
 from evallog.wording import (
@@ -32,6 +32,8 @@ def comparison_blocks(result: Comparison) -> Iterator[Block]:
     if len(result.models) > len(models):
         yield Text(f"And {len(result.models) - len(models):,} more; --csv lists them all.", "quiet")
     yield beside_grid(models)
+    if result.sets:
+        yield sets_grid(result)
     if result.pairs:
         yield pairs_grid(result.pairs[:_MOST_PAIRS] if len(models) > 10 else result.pairs)
     yield from _params(result)
@@ -43,17 +45,19 @@ def comparison_blocks(result: Comparison) -> Iterator[Block]:
 
 
 def scope_sentence(result: Comparison) -> str:
-    name = result.test_set_name or result.test_set
+    kind = "Cross-validated" if result.cross_validated else result.split.title()
+    where = f"{kind} set {result.test_set_name or result.test_set}"
+    where = f"{len(result.sets)} {kind.lower()} sets, pooled" if result.sets else where
     pairing = "paired" if result.paired else "unpaired"
     rarest = result.minority_class
     of_class = "" if rarest is None else f" for the rarest class, {quoted(rarest)},"
     weighted = by_weight(result.weighted)
     averages = of_class and " Scores are macro averages; alerts and deployment are that class's."
     return (
-        f"{result.split.title()} set {name}: support {amount(result.support)}{weighted}"
+        f"{where}: support {amount(result.support)}{weighted}"
         f"{of_class} in {counted(result.rows, 'row')} "
-        f"({percent(result.prevalence)}{weighted}).{averages} Plan version "
-        f"{result.plan_version}; 95% intervals, {pairing}."
+        f"({percent(result.prevalence)}{weighted}).{clusters_text(result.clusters)}{averages} "
+        f"Plan version {result.plan_version}; 95% intervals, {pairing}."
     )
 
 
@@ -107,6 +111,16 @@ def pairs_grid(pairs: list[Pair]) -> Grid:
         for pair in pairs
     ]
     return Grid(["pair", "difference", "interval", "swap at β"], rows)
+
+
+def sets_grid(result: Comparison) -> Grid:
+    """The first few candidates' values on each set that was pooled."""
+    names = [each["candidate"] for each in result.models[:4]]
+    rows = [
+        [s["name"] or s["test_set"], amount(s["support"]), *(rate(s["values"][n]) for n in names)]
+        for s in result.sets or ()
+    ]
+    return Grid(["set", "support", *names], rows)
 
 
 def _params(result: Comparison) -> Iterator[Block]:

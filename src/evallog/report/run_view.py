@@ -3,9 +3,16 @@
 from collections.abc import Iterator
 
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
-from evallog.report.views import ASSUMPTION, findings_blocks, per_day, settings_text, when
+from evallog.report.views import (
+    ASSUMPTION,
+    clusters_text,
+    findings_blocks,
+    per_day,
+    settings_text,
+    when,
+)
 from evallog.results import Run
-from evallog.results.shapes import GroupRow
+from evallog.results.shapes import CrossValidation, GroupRow
 from evallog.terms import Metric
 from evallog.values import plain
 from evallog.wording import (
@@ -22,6 +29,7 @@ from evallog.wording import (
 
 _MOST_ROWS = 20
 _WIDEST_MATRIX = 8
+_BESIDE: tuple[Metric, ...] = ("precision", "recall")
 _FURTHER_METRICS: list[list[Metric]] = [
     ["mcc", "gmean"],
     ["average_precision", "roc_auc", "expected_cost"],
@@ -37,6 +45,7 @@ def run_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
     yield from _scores(run)
     yield from _classes(run)
     yield Facts([*_threshold(run), *_deployment(run), *_provenance(run)])
+    yield from fold_blocks(run.cross_validation, run.metric, run.beta)
     for column, groups in run.groups.items():
         yield from _groups(run, column, groups)
     if notes:
@@ -57,12 +66,18 @@ def _class_ratio(run: Run) -> str:
             f"{len(run.classes)} classes in {rows}; the rarest is "
             f"{quoted(run.minority_class)}, with support {amount(run.support)}{weighted}"
         )
-    optimistic = " Validation scores are optimistic." if run.split == "validation" else ""
+    split, remark = run.split.title(), ""
+    if run.split == "validation" and (found := run.cross_validation):
+        split = f"Cross-validation in {found['folds']} folds"
+        if found["repeats"] > 1:
+            remark = f" Counts and scores are means of {found['repeats']} repeats."
+    elif run.split == "validation":
+        remark = " Validation scores are optimistic."
     sums = " Every count is a sum of weights." if run.weighted else ""
-    return (
-        f"{run.split.title()}: {which}, a prevalence of "
-        f"{percent(run.prevalence)}.{sums}{optimistic}"
-    )
+    clusters = clusters_text(run.clusters)
+    if run.clusters:
+        clusters += f" In {percent(run.clusters['caught'])} of those, at least one was caught."
+    return f"{split}: {which}, a prevalence of {percent(run.prevalence)}.{clusters}{sums}{remark}"
 
 
 def _with_interval(run: Run, metric: Metric) -> str:
@@ -175,6 +190,25 @@ def _groups(run: Run, column: str, groups: dict[str, GroupRow]) -> Iterator[Bloc
     yield from _cut(Grid([column, "support", "prev.", name, "precision", "recall", "alerts"], rows))
 
 
+def fold_blocks(found: CrossValidation | None, metric: Metric, beta: float) -> Iterator[Block]:
+    if found is None:
+        return
+    rows = [
+        [
+            f"{each['repeat']} / " * (found["repeats"] > 1) + each["fold"],
+            amount(each["support"]),
+            "none" if each["threshold"] is None else f"{each['threshold']:.4g}",
+            *(rate(each["metrics"][name]) for name in (metric, *_BESIDE)),
+            amount(each["alerts"]),
+        ]
+        for each in found["by_fold"]
+    ]
+    first = "repeat / fold" if found["repeats"] > 1 else "fold"
+    yield from _cut(
+        Grid([first, "support", "threshold", metric_name(metric, beta), *_BESIDE, "alerts"], rows)
+    )
+
+
 def _threshold(run: Run) -> Iterator[tuple[str, str]]:
     choice, metric = run.threshold_choice, metric_name(run.metric, run.beta)
     value = "none" if run.threshold is None else f"{run.threshold:.6g}"
@@ -188,6 +222,11 @@ def _threshold(run: Run) -> Iterator[tuple[str, str]]:
             f"{value}, chosen on validation (verified): the best {metric}{within}, "
             f"{rate(choice['value'])} on {counted(choice['support'], 'positive')}"
             f"{by_weight(choice['weighted'])}"
+        )
+    if run.cross_validation and run.evidence == "verified" and choice:
+        how = (
+            f"{value}, chosen on all out-of-fold scores (verified); each fold is judged at one "
+            "chosen on the other folds"
         )
     lent = f"; frozen from run {run.threshold_from}" if run.threshold_from else ""
     yield "Threshold", how + lent

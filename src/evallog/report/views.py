@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from evallog.comparison.labels import short_text
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
 from evallog.results import Audit, Imported, Observation, Plan, Verification
-from evallog.results.shapes import AliasRow, Deployment, Finding, HistoryRow, Rate, RunRow
-from evallog.terms import METRICS, TERMS
+from evallog.results.shapes import AliasRow, Clusters, Deployment, Finding, HistoryRow, Rate, RunRow
+from evallog.terms import METRICS, stated_terms
 from evallog.values import Json, plain, setting_text
 from evallog.wording import UNDEFINED, amount, counted, listed, metric_name, percent, quoted, rate
 
@@ -30,8 +31,17 @@ def settings_text(settings: Json) -> str:
 
 
 def terms_text(terms: Mapping[str, Any]) -> str:
-    stated = [name for name in TERMS if terms[name] is not None and terms[name] is not False]
-    return ", ".join(f"{name} {setting_text(terms[name])}" for name in stated)
+    return ", ".join(f"{name} {setting_text(value)}" for name, value in stated_terms(terms).items())
+
+
+def clusters_text(clusters: Clusters | None) -> str:
+    """A sentence, with a leading space; or nothing."""
+    if clusters is None:
+        return ""
+    return (
+        f" The support lies in {clusters['with_positives']:,} of {clusters['count']:,} clusters, "
+        f"worth {clusters['effective']:,.1f} of equal size."
+    )
 
 
 def per_day(there: Deployment) -> tuple[float | None, ...]:
@@ -80,7 +90,7 @@ def _model_cells(runs: Sequence[RunRow]) -> Iterator[str]:
     several = len({run["experiment"] for run in runs}) > 1
     for run in runs:
         model, params = run["model"], run["params"]
-        varied = [f"{k}={setting_text(v)}" for k, v in params.items() if len(seen[model, k]) > 1]
+        varied = [f"{k}={short_text(v, 4)}" for k, v in params.items() if len(seen[model, k]) > 1]
         yield " ".join([f"{run['experiment']}: {model}" if several else model, *varied[:3]])
 
 
@@ -104,7 +114,7 @@ def list_blocks(
                 run["id"][:8],
                 model,
                 "" if run["seed"] is None else str(run["seed"]),
-                "test" if run["split"] == "test" else "val",
+                "test" if run["split"] == "test" else "cv" if run["folds"] else "val",
                 beta + rate(metrics["fbeta"]),
                 *map(rate, (metrics["precision"], metrics["recall"])),
                 *map(amount, (run["alerts"], run["support"])),
@@ -116,7 +126,9 @@ def list_blocks(
     yield Grid([*header, "prev.", *extra, ""], rows, (1,))
     used = {mark for row in rows for mark in row[-1]}
     legend = [f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in used]
-    legend += ["val scores are optimistic"] * any(run["split"] != "test" for run in runs)
+    legend += ["val scores are optimistic"] * any(
+        run["split"] != "test" and not run["folds"] for run in runs
+    )
     if legend:
         yield Text("; ".join(legend), "quiet")
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from evallog.results import shapes
 from evallog.results.base import Result as Result
-from evallog.terms import Evidence, Metric, PlanMetric, Severity, Split
+from evallog.terms import Evidence, Metric, PlanMetric, PromoteOn, Severity, Split
 
 
 class Plan(Result):
@@ -24,6 +24,8 @@ class Plan(Result):
     cost_fn: float | None
     cost_fp: float | None
     require_verified: bool
+    min_specificity: float | None
+    promote_on: PromoteOn
     rationale: str
     amendment: str | None
     recorded_at: str
@@ -74,6 +76,7 @@ class Run(Result):
     originally_at: str | None
     git_commit: str | None
     entry: int
+    folds: int | None
     intervals: dict[Metric, shapes.Interval | None]
     classes: dict[str, shapes.ClassRow]
     groups: dict[str, dict[str, shapes.GroupRow]]
@@ -87,6 +90,8 @@ class Run(Result):
     threshold_choice: shapes.ThresholdChoice | None
     origin: shapes.Origin | None
     notes: list[str]
+    clusters: shapes.Clusters | None
+    cross_validation: shapes.CrossValidation | None
     aliases: list[str]
     retraction: shapes.Signed | None
     findings: list[shapes.Finding]
@@ -116,7 +121,7 @@ class Comparison(Result):
     beta: float
     plan_version: int
     split: Split
-    test_set: str
+    test_set: str | None
     test_set_name: str | None
     rows: float
     support: float
@@ -135,6 +140,10 @@ class Comparison(Result):
     collapses: list[shapes.Collapse]
     left_out: list[shapes.LeftOut]
     notes: list[str]
+    cross_validated: bool = False
+    clusters: shapes.Clusters | None = None
+    selection: shapes.Selection | None = None
+    sets: list[shapes.SetRow] | None = None
 
 
 class Audit(Result):

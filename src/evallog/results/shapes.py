@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from evallog.terms import Evidence, Metric, PlanMetric, Severity, Split
+from evallog.terms import Evidence, Metric, PlanMetric, PromoteOn, Severity, Split
 
 Metrics = dict[Metric, float | None]
 # The low and the high end of a 95% interval.
@@ -29,6 +29,8 @@ class PlanRow(TypedDict):
     cost_fn: float | None
     cost_fp: float | None
     require_verified: bool
+    min_specificity: float | None
+    promote_on: PromoteOn
     rationale: str
     amendment: str | None
     recorded_at: str
@@ -70,6 +72,7 @@ class RunRow(TypedDict):
     originally_at: str | None
     git_commit: str | None
     entry: int
+    folds: int | None
 
 
 class ClassRow(TypedDict):
@@ -122,6 +125,48 @@ class ThresholdChoice(TypedDict):
     weighted: NotRequired[bool]
 
 
+class Clusters(TypedDict):
+    """`caught` is the share of those with positives in which at least one was caught."""
+
+    count: int
+    with_positives: int
+    effective: float
+    caught: float
+
+
+class FoldRow(TypedDict):
+    repeat: str
+    fold: str
+    threshold: float | None
+    rows: float
+    support: float
+    alerts: float | None
+    confusion: Confusion
+    metrics: Metrics
+
+
+class CrossValidation(TypedDict):
+    folds: int
+    repeats: int
+    by_fold: list[FoldRow]
+
+
+class Selection(TypedDict):
+    """The leader's value, corrected for its having been picked from so many candidates."""
+
+    candidates: int
+    corrected: float
+    lower_bound: float
+
+
+class SetRow(TypedDict):
+    test_set: str
+    name: str | None
+    rows: float
+    support: float
+    values: dict[str, float | None]
+
+
 class Git(TypedDict):
     commit: str | None
     branch: str | None
@@ -156,6 +201,9 @@ class Finding(TypedDict):
     detail: str
     advice: str
     waiver: Signed | None
+    # In an audit, one finding stands for all the runs that share its cause.
+    count: int
+    runs: list[str]
 
 
 class ModelRow(TypedDict):
@@ -230,7 +278,7 @@ class SavedRanking(TypedDict):
     beta: float
     plan_version: int
     split: Split
-    test_set: str
+    test_set: str | None
     test_set_name: str | None
     rows: float
     support: float
@@ -249,6 +297,11 @@ class SavedRanking(TypedDict):
     collapses: list[Collapse]
     left_out: list[LeftOut]
     notes: list[str]
+    # Rankings that the first release saved lack these.
+    cross_validated: NotRequired[bool]
+    clusters: NotRequired[Clusters | None]
+    selection: NotRequired[Selection | None]
+    sets: NotRequired[list[SetRow] | None]
 
 
 class HistoryRow(TypedDict):

@@ -33,8 +33,8 @@ def derive(entry: Entry) -> Rows:
     link = {"number": entry.number, "digest": entry.digest, "body": entry.body}
     yield _row(schema.entries, known | link)
     match entry.event:
-        case PlanVersion():
-            yield _row(schema.plans, known | facts["terms"])
+        case PlanVersion() as plan:
+            yield _row(schema.plans, known | vars(plan.terms))
         case RunRecord() as run:
             yield from _run_rows(run, known)
         case Prune(digests=digests):
@@ -63,7 +63,9 @@ def run_columns(run: RunRecord) -> Json:
         "test_set": run.test and run.test.fingerprint,
         "test_set_name": run.test and run.test.name,
         "validation_set": run.validation and run.validation.fingerprint,
-        "scores_digest": run.test and run.test.scores,
+        "scores_digest": run.tested and run.tested.scores,
+        "folds": run.folds
+        and len({fold.name for fold in run.folds if fold.repeat == run.folds[0].repeat}),
         "dropped_rows": run.data.dropped,
         "git_commit": run.git and run.git["commit"],
         "originally_at": run.origin and run.origin["at"],

@@ -68,6 +68,6 @@ class Experiment:
     def terms_of(self, run: RunRecord) -> Terms:
         return self.plan_of(run).terms
 
-    def ranking_key(self, run: RunRecord) -> Hashable:
-        """Equal for runs that may be ranked together."""
-        return run.split, self.terms_of(run), self.sets.of(run)
+    def ranking_key(self, run: RunRecord) -> tuple[Hashable, ...]:
+        """Equal for runs that may be ranked together. Its last item is the set."""
+        return run.split, run.cross_validated, self.terms_of(run), self.sets.of(run)

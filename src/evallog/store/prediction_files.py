@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -12,13 +13,19 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from evallog.arrays import to_arrow, to_numpy
-from evallog.datasets.predictions import Categories, Predictions
+from evallog.datasets.predictions import Categories, Outputs, Predictions
 from evallog.errors import DatabaseError
 from evallog.events import DataSet
 from evallog.store.reader import Reader
 from evallog.values import Json, canonical
 
-_ROW_COLUMNS = {"label": "labels", "id": "ids", "weight": "weights", "count": "counts"}
+_ROW_COLUMNS = {
+    "label": "labels",
+    "id": "ids",
+    "weight": "weights",
+    "count": "counts",
+    "cluster": "clusters",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +72,14 @@ def pack(split: Predictions) -> tuple[PredictionFile, PredictionFile]:
     """What every run on these rows shares, and what is this run's own."""
     shared = {name: getattr(split, field) for name, field in _ROW_COLUMNS.items()}
     shared |= {f"group:{name}": split.groups[name].codes for name in sorted(split.groups)}
-    own = {"score": split.scores, "predicted": split.predicted}
-    if split.class_scores is not None:
-        own |= {f"score:{code}": each for code, each in enumerate(split.class_scores.T)}
+    own = _output_columns(split)
+    own_about: Json = {"classes": split.classes, "argmax": split.argmax}
+    if split.repeats:
+        repeats = enumerate(split.repeats.values())
+        own = {f"{at}/{k}": v for at, each in repeats for k, v in _output_columns(each).items()}
+        own_about["repeats"] = [
+            [n, each.folds and each.folds.values] for n, each in split.repeats.items()
+        ]
     about = {
         "classes": split.classes[: split.labels.max() + 1],
         "groups": {name: group.values for name, group in split.groups.items()},
@@ -75,22 +87,37 @@ def pack(split: Predictions) -> tuple[PredictionFile, PredictionFile]:
     }
     return (
         PredictionFile({name: each for name, each in shared.items() if each is not None}, about),
-        PredictionFile(
-            {name: each for name, each in own.items() if each is not None},
-            {"classes": split.classes, "argmax": split.argmax},
-        ),
+        PredictionFile(own, own_about),
+    )
+
+
+def _output_columns(outputs: Outputs) -> dict[str, NDArray[Any]]:
+    columns = {"score": outputs.scores, "predicted": outputs.predicted}
+    if outputs.class_scores is not None:
+        columns |= {f"score:{code}": each for code, each in enumerate(outputs.class_scores.T)}
+    columns["fold"] = outputs.folds.codes if outputs.folds else None
+    return {name: each for name, each in columns.items() if each is not None}
+
+
+def _outputs(own: PredictionFile, prefix: str = "", folds: Sequence[str] = ()) -> Outputs:
+    by_class = [each for name, each in own.columns.items() if name.startswith(f"{prefix}score:")]
+    return Outputs(
+        scores=own.columns.get(f"{prefix}score"),
+        predicted=own.columns.get(f"{prefix}predicted"),
+        class_scores=np.stack(by_class).T if by_class else None,
+        argmax=own.about["argmax"],
+        folds=Categories(tuple(folds), own.columns[f"{prefix}fold"]) if folds else None,
     )
 
 
 def _unpack(shared: PredictionFile, own: PredictionFile) -> Predictions:
-    by_class = [each for name, each in own.columns.items() if name.startswith("score:")]
     per_row: Json = {field: shared.columns.get(name) for name, field in _ROW_COLUMNS.items()}
+    named = enumerate(own.about.get("repeats", ()))
+    repeats = {name: _outputs(own, f"{at}/", folds) for at, (name, folds) in named}
     return Predictions(
         classes=tuple(own.about["classes"]),
-        scores=own.columns.get("score"),
-        predicted=own.columns.get("predicted"),
-        class_scores=np.stack(by_class).T if by_class else None,
-        argmax=own.about["argmax"],
+        repeats=repeats,
+        **vars(next(iter(repeats.values())) if repeats else _outputs(own)),
         positional=shared.about["positional"],
         groups={
             name: Categories(tuple(names), shared.columns[f"group:{name}"])

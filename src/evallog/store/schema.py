@@ -29,7 +29,7 @@ from evallog.values import timestamp
 
 VERSION_TABLE = "evallog_version"
 # Oldest first. A test holds this to migrations/, so that Alembic is imported only to migrate.
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 
 metadata = MetaData(
     naming_convention={
@@ -126,6 +126,8 @@ plans = _event(
     *_within(0, "min_recall", "recall_confidence", "min_precision", "deploy_prevalence"),
     *_not_negative("cost_fn", "cost_fp"),
 )
+plans.append_column(Column("min_specificity", Double, *_within(0, "min_specificity")))
+plans.append_column(Column("promote_on", Text, nullable=False, server_default="test"))
 
 runs = _event(
     "runs",
@@ -165,6 +167,7 @@ runs = _event(
     Index("ix_runs_experiment_fbeta", "experiment", "split", "fbeta", "entry"),
     Index("ix_runs_fbeta", "split", "fbeta", "entry"),
 )
+runs.append_column(Column("folds", BigInteger))
 
 
 def _settings(name: str) -> Table:

@@ -46,9 +46,11 @@ def precision_recall(board: Leaderboard) -> Iterator[Part]:
             " Pointing at a validation curve shows its thresholds. Test curves have none, so that "
             "they cannot be used to pick one."
         )
+        if board.comparison.cross_validated:
+            caption += " A mark pools folds with thresholds of their own, so it may miss its curve."
     else:
         caption += " A row goes to its highest-scoring class, so a mark need not lie on its curve."
-    if board.terms.deploy_prevalence and floors.keys() - {"min_recall"}:
+    if board.terms.deploy_prevalence and floors.keys() - {"min_recall", "min_specificity"}:
         caption += " Floors that hold in deployment are carried over to each split's prevalence."
     yield Figure(charts, key, caption + board.shown_note(featured))
     yield Details(board.titled("The chosen points", featured), [_points_grid(board)])
@@ -136,8 +138,9 @@ def _point(each: Featured, chosen: Cells, split: str) -> Json:
 
 
 def _floors(terms: Terms, run: RunRecord) -> dict[str, float]:
-    """With many classes the precision floor is on a macro average, which one curve cannot show."""
-    return {f: bound for f, bound in terms.floors.items() if run.binary or f != "min_precision"}
+    """With many classes two floors are on a macro average, which one curve cannot show."""
+    on_average = ("min_precision", "min_specificity")
+    return {f: bound for f, bound in terms.floors.items() if run.binary or f not in on_average}
 
 
 def _allowed_region(terms: Terms, run: RunRecord, prevalence: float) -> list[Json]:

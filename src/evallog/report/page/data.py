@@ -55,7 +55,7 @@ class Leaderboard:
         self.ranked, self.load, self._alias_holders = ranked, load, alias_holders
         self.terms: Terms = ranked.plan.terms
         self.metric = metric_name(self.terms.metric, self.terms.beta)
-        self.comparison = Comparison(**Ranking(ranked, load).to_dict())
+        self.comparison = Comparison(**Ranking.of(ranked, load).to_dict())
         self.first = leader(ranked.candidates) or ranked.candidates[0]
         self.rows = dict(zip(ranked.candidates, self.comparison.models, strict=True))
         self.places = {each: place for place, each in enumerate(ranked.candidates, 1)}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from evallog import progress
-from evallog.report.page import curves, deployment, history, ranking, slices, summary
+from evallog.report.page import curves, deployment, history, ranking, resamples, slices, summary
 from evallog.report.page.data import Leaderboard, ReportData
 from evallog.report.page.parts import Page, Part, Section
 
@@ -18,6 +18,8 @@ _SECTIONS: list[tuple[str, str, SectionWriter]] = [
     ("plan", "The plan", summary.plan),
     ("findings", "Findings", summary.findings),
     ("ranking", "Ranking", _if_ranked(ranking.ranking)),
+    ("folds", "Fold by fold", _if_ranked(resamples.folds)),
+    ("sets", "Across the sets", resamples.sets),
     ("beta", "How much β matters", _if_ranked(ranking.betas)),
     ("curves", "Precision and recall", _if_ranked(curves.precision_recall)),
     ("accuracy", "What accuracy hides", _if_ranked(ranking.accuracy)),

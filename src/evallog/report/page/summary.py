@@ -32,7 +32,9 @@ def summary(report: ReportData) -> Iterator[Part]:
     if counts["error"]:
         errors = counted(counts["error"], "open error")
         yield Text(f"The audit fails, with {errors}. Read the findings first.", "error")
-    if board and board.ranked.split == "validation":
+    if board and board.comparison.cross_validated:
+        yield Text("No test run is ranked here: the scores are cross-validated.", "info")
+    elif board and board.ranked.split == "validation":
         yield Text("No test run is ranked here, and validation scores are optimistic.", "warning")
     if board:
         yield _tiles(board)
@@ -109,6 +111,7 @@ def _terms(terms: Terms) -> Iterator[tuple[str, str]]:
         "Floors": [
             (terms.min_recall, f"recall of at least {{:g}}{with_confidence}"),
             (terms.min_precision, "precision of at least {:g}"),
+            (terms.min_specificity, "specificity of at least {:g}"),
             (terms.max_alerts_per_day, "at most {:,.10g} alerts a day"),
         ],
         "Deployment": [
@@ -122,6 +125,8 @@ def _terms(terms: Terms) -> Iterator[tuple[str, str]]:
             yield name, listed(stated)
     if terms.require_verified:
         yield "Evidence", "only thresholds that evallog chose itself"
+    if terms.promote_on_folds:
+        yield "Promoted on", "cross-validation, whose rows count as seen"
 
 
 def findings(report: ReportData) -> Iterator[Part]:
@@ -135,7 +140,7 @@ def findings(report: ReportData) -> Iterator[Part]:
     ):
         if waiver := each["waiver"]:
             by = f"{waiver['by']}, {waiver['at'][:10]}"
-            waived[each["rule"], by, clipped(waiver["reason"], 1000)] += 1
+            waived[each["rule"], by, clipped(waiver["reason"], 1000)] += each["count"]
         else:
             alike[each["severity"], each["rule"]].append(each)
     for (severity, rule), group in sorted(alike.items(), key=lambda item: place(*item[0])):

@@ -1,0 +1,56 @@
+"""Cross-validation: each fold is judged at a threshold that was chosen on the other folds."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from evallog.datasets.predictions import Predictions
+from evallog.errors import InputError
+from evallog.evaluation.thresholds import choose_threshold
+from evallog.events import Fold
+from evallog.metrics.curves import Curve
+from evallog.metrics.measure import measure, rows_by_value
+from evallog.terms import Terms
+from evallog.wording import quoted
+
+
+def cross_fit(rows: Predictions, terms: Terms) -> list[Fold]:
+    def on_other_folds(repeat: Predictions, fold: str) -> float:
+        assert repeat.folds
+        others = repeat.take(np.flatnonzero(repeat.folds.codes != repeat.folds.values.index(fold)))
+        sizes = np.bincount(others.labels, others.mass, 2)
+        if not sizes.all():
+            raise InputError(
+                f"Fold {quoted(fold)} holds all the {'negatives' if sizes[1] else 'positives'}, so "
+                "the other folds have too few to choose its threshold from. Use stratified folds."
+            )
+        return choose_threshold(others, Curve.of(others), terms).threshold
+
+    return measure_folds(rows, on_other_folds)
+
+
+def measure_folds(
+    rows: Predictions, threshold_of: Callable[[Predictions, str], float | None]
+) -> list[Fold]:
+    folds = []
+    for name, outputs in rows.repeats.items():
+        assert outputs.folds
+        repeat = replace(rows.with_outputs(outputs), groups={}, ids=None, recurring={})
+        for fold, held_out in rows_by_value(outputs.folds):
+            threshold = threshold_of(repeat, fold)
+            folds.append(Fold(name, fold, threshold, measure(repeat.take(held_out), threshold)))
+    return folds
+
+
+def clusters_in_several_folds(rows: Predictions) -> int:
+    codes = rows.cluster_codes
+    if codes is None:
+        return 0
+    spanning = np.zeros(codes.max() + 1, bool)
+    for outputs in rows.repeats.values():
+        assert outputs.folds
+        one_fold = np.empty(len(spanning), np.int16)
+        one_fold[codes] = outputs.folds.codes
+        spanning[codes[one_fold[codes] != outputs.folds.codes]] = True
+    return int(spanning.sum())

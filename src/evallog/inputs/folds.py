@@ -1,0 +1,73 @@
+"""An out-of-fold file: one set of rows, with each repeat's outputs and folds."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evallog import limits
+from evallog.datasets.predictions import Categories, Predictions
+from evallog.errors import InputError
+from evallog.inputs import cells
+from evallog.inputs.options import FileOptions
+from evallog.inputs.roles import Columns
+from evallog.wording import quoted
+
+
+def _values(columns: Columns, role: str, options: FileOptions) -> Categories:
+    column = columns.one(role)
+    if column is None:
+        return Categories(("0",), np.zeros(len(columns), np.int16))
+    return cells.categories(column, options.missing, limits.GROUP_VALUES, f"{role}s")
+
+
+def first_repeat(columns: Columns, options: FileOptions) -> Columns:
+    if columns.one("repeat") is None:
+        return columns
+    codes = _values(columns, "repeat", options).codes
+    return columns.take(np.flatnonzero(codes == codes[0]))
+
+
+def by_repeat(split: Predictions, columns: Columns, options: FileOptions) -> Predictions:
+    found = {role: _values(columns, role, options) for role in ("fold", "repeat")}
+    for role, (names, codes) in found.items():
+        if "" in names and (column := columns.one(role)):
+            cells.reject_missing(column, codes == names.index(""), role)
+    repeats = found["repeat"]
+    if len(repeats.values) > 1 and split.counts is not None:
+        raise InputError("Counted rows cannot be matched between repeats. Give one repeat.")
+    parts = {}
+    for code, name in enumerate(repeats.values):
+        rows: NDArray[Any] = np.flatnonzero(repeats.codes == code)
+        rows = rows if split.ids is None else rows[np.argsort(split.ids[rows])]
+        used, codes = np.unique(found["fold"].codes[rows], return_inverse=True)
+        folds = Categories(tuple(found["fold"].values[at] for at in used), codes.astype(np.int16))
+        if len(used) < 2:
+            where = f"repeat {quoted(name)} of " * (len(repeats.values) > 1)
+            raise InputError(
+                f"There is only one fold, {quoted(folds.values[0])}, in {where}{columns.source}. "
+                "Cross-validation needs two or more; for one validation set, leave out --fold-col."
+            )
+        parts[name] = replace(split.take(rows), folds=folds)
+    (first_name, first), *others = parts.items()
+    for name, other in others:
+        if difference := _difference(first, other):
+            raise InputError(
+                f"In {columns.source}, the repeats {quoted(first_name)} and {quoted(name)} have "
+                f"other {difference}. Every repeat scores the same rows"
+                + (", and without ids (--id-col) in the same order." if first.ids is None else ".")
+            )
+    return replace(first, repeats={name: each.outputs for name, each in parts.items()})
+
+
+def _difference(first: Predictions, second: Predictions) -> str | None:
+    if len(first) != len(second):
+        return f"numbers of rows, {len(first):,} and {len(second):,}"
+    shared: dict[str, Any] = {
+        name: (getattr(first, name), getattr(second, name))
+        for name in ("ids", "labels", "weights", "clusters")
+    }
+    for name, group in first.groups.items():
+        shared[f"values of {quoted(name)}"] = group.codes, second.groups[name].codes
+    return next((name for name, pair in shared.items() if not np.array_equal(*pair)), None)

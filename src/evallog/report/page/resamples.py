@@ -1,0 +1,49 @@
+"""How the results vary from fold to fold, and from set to set."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from evallog.audit.shared_rows import share_rows
+from evallog.comparison.across import pool_sets
+from evallog.comparison.candidates import Selection
+from evallog.comparison.details import cross_validation
+from evallog.comparison.ranking import Ranking
+from evallog.errors import InputError
+from evallog.metrics.draws import DEFAULT_DRAWS
+from evallog.report.blocks import Text
+from evallog.report.comparison_view import ranking_grid, scope_sentence, sets_grid
+from evallog.report.page.data import Leaderboard, ReportData
+from evallog.report.page.parts import Details, Part
+from evallog.report.run_view import fold_blocks
+from evallog.results import Comparison
+from evallog.wording import listed
+
+_MOST_ROWS = 12
+
+
+def folds(board: Leaderboard) -> Iterator[Part]:
+    terms, shown = board.terms, [each for each in board.featured if each.run.folds]
+    if shown:
+        yield Text("Each fold is judged at a threshold that was chosen without it.")
+    for each in shown:
+        grid = fold_blocks(cross_validation(each.run, terms), terms.metric, terms.beta)
+        yield Details(f"{each.name}, {each.run_name}", list(grid))
+
+
+def sets(report: ReportData) -> Iterator[Part]:
+    """What `compare --across` says, where there are sets to pool."""
+    board, experiment = report.board, report.experiment
+    if not board or not board.ranked.left_out:
+        return
+    try:
+        pooled = pool_sets(experiment, Selection(), partial(share_rows, board.load), DEFAULT_DRAWS)
+    except InputError:
+        return
+    result = Comparison(**Ranking(*pooled).to_dict())
+    yield Text(result.verdict)
+    yield Text(f"{scope_sentence(result)} The other sections show one set.", "quiet")
+    yield ranking_grid(result, result.models[:_MOST_ROWS])
+    yield sets_grid(result)
+    yield from (Text(note, "info") for note in result.notes)
+    for item in result.left_out[:_MOST_ROWS]:
+        yield Text(f"Left out: runs of {listed(item['models'], 4)}, {item['reason']}.", "quiet")
