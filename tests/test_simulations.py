@@ -1,9 +1,11 @@
 """Small cuts of the benchmarks. Each bound allows three standard errors of simulation."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
-from benchmarks import integrity, intervals, ranking, workflows
+from benchmarks import dependence, integrity, intervals, ranking, workflows
 
 INTERVAL_CASES = list(intervals.cases(np.random.default_rng(1)))
 # A few digits may leave no evidence, and nor may scores that were edited.
@@ -59,3 +61,23 @@ def test_honest_work_is_not_refused(name):
     workflow = (workflows.HONEST_VERIFIED | workflows.HONEST_DECLARED)[name]
     found = integrity.outcomes(workflow, 6, np.random.default_rng(len(name)))
     assert not integrity.total(found, "refused")
+
+
+@pytest.mark.parametrize(
+    "simulate",
+    [
+        partial(dependence.clusters, "Incidents", 30),
+        partial(dependence.folds, 30, 2),
+        partial(dependence.periods, 4, 0.3),
+    ],
+    ids=["clusters", "folds", "periods"],
+)
+def test_dependent_rows_are_covered(simulate):
+    found = simulate(25, np.random.default_rng(0))
+    assert min(found.coverage("value"), found.coverage("gap")) >= 0.93 - slack(0.93, 50)
+    assert abs(found.bias("value")) < 0.04
+
+
+@pytest.mark.parametrize("order", dependence.ORDERS)
+def test_independent_rows_are_not_called_dependent(order):
+    assert dependence.noticed(dependence.independent(order), 10, np.random.default_rng(0)) == 0
