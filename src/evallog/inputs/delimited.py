@@ -116,10 +116,10 @@ class _Body:
         read = pcsv.ReadOptions(skip_rows=self.header_line, column_names=keys, block_size=BLOCK)
         parse = pcsv.ParseOptions(delimiter=self.separator)
         convert = pcsv.ConvertOptions(column_types=types, include_columns=chosen)
-        with self.file.open() as stream:
+        with self.file.open_for_arrow() as stream:
             try:
                 table = pcsv.read_csv(stream, read, parse, convert)
-            except pa.ArrowInvalid:
+            except (pa.ArrowInvalid, OSError):
                 return None
             ending = [line.decode().replace("\r", "") for line in last]
         if not table.num_rows or table.num_rows != lines - self.header_line:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 
 from evallog import limits, progress
 from evallog.errors import InputError
@@ -88,6 +89,19 @@ class File:
     def open(self) -> Iterator[Any]:
         with self.reading(), self._raw() as raw:
             yield gzip.GzipFile(fileobj=raw) if self._gzipped else raw
+
+    @contextmanager
+    def open_for_arrow(self) -> Iterator[Any]:
+        """With no Python object in it: one that Arrow's thread frees at exit aborts the process."""
+        with self.reading():
+            if self._piped is None:
+                raw = pa.OSFile(os.fsencode(self.path))
+            else:
+                copy = pa.BufferOutputStream()
+                copy.write(self._piped)
+                raw = pa.BufferReader(copy.getvalue())
+            with raw:
+                yield pa.CompressedInputStream(raw, "gzip") if self._gzipped else raw
 
     @contextmanager
     def text(self) -> Iterator[IO[str]]:
