@@ -117,3 +117,8 @@ def test_a_sweep_has_short_distinct_labels_and_one_finding_for_one_cause(log):
         record_counts(log, model, 9, 5, support=12)
     (finding,) = (each for each in log.audit("faults").findings if each["rule"] == "low-support")
     assert (finding["count"], len(set(finding["runs"]))) == (3, 3)
+
+
+def test_a_run_on_each_set_is_still_one_seed(log, cli):
+    backtest(log, "a"), backtest(log, "b")
+    assert "] | 1 | n/a |" in cli("compare", "faults", "--across", "--md").out

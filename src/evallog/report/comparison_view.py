@@ -75,7 +75,7 @@ def ranking_grid(result: Comparison, models: list[ModelRow]) -> Grid:
             each["candidate"],
             rate(each["value"]),
             span(each["interval"]),
-            str(len(each["runs"])),
+            str(len(each["seeds"])),
             rate(each["seed_sd"]),
             UNDEFINED if each["p_best"] is None else f"{each['p_best']:.0%}",
             ("met" if each["floors_met"] else "MISSED") if result.floors else "none",

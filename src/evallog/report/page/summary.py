@@ -70,7 +70,7 @@ def _tiles(board: Leaderboard) -> Tiles:
     else:
         classes = counted(len(run.classes), "class", "classes")
         tiles.append(Tile("accuracy", rate(row["accuracy"]), f"over {classes}"))
-    seeds = "one seed" if len(row["runs"]) == 1 else f"mean of {len(row['runs'])} seeds"
+    seeds = "one seed" if len(row["seeds"]) == 1 else f"mean of {len(row['seeds'])} seeds"
     missed = ", misses a floor" if board.first.missed_floors else ""
     return Tiles(f"{row['candidate']}: {seeds}, {row['evidence']}{missed}", tiles)
 
