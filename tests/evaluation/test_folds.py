@@ -201,3 +201,17 @@ def test_export_prune_and_report(log, db, cli):
     log.prune("faults")
     assert log.show(runs[0].id).intervals == runs[0].intervals
     assert log.verify(recompute=True).ok
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_a_threshold_tuned_on_the_folds_is_not_cross_validated(log, repeats):
+    given = {"model": "m", "validation": out_of_fold(repeats=repeats), **REPEATS}
+    tuned = log.record("faults", **given).threshold - 1e-9
+    with pytest.raises(evallog.InputError, match="judged on them too"):
+        log.record("faults", threshold=tuned, threshold_source="validation", **given)
+    log.plan("small", beta=2, rationale=REASON, promote_on="cross-validation")
+    with refused("threshold-is-test-optimum") as caught:
+        log.record("small", threshold=tuned, threshold_source="fixed", **given)
+    assert "TEST_FILE" not in caught.value.message
+    assert log.record("small", threshold=0.5, threshold_source="fixed", **given).cross_validation
+    assert log.verify(recompute=True).ok

@@ -102,11 +102,15 @@ def _overlap(validation: Predictions | None, splits: Splits, notes: list[str]) -
 def _optimum(
     validation: Predictions | None, splits: Splits, point: OperatingPoint, terms: Terms
 ) -> Optimum | None:
-    if not splits.test or not splits.curve or (splits.test.argmax and not point.doubt):
+    rows = splits.test
+    if not rows and terms.promote_on_folds and point.folds and "declined" in (point.choice or ()):
+        # Out-of-fold rows stand for test here, and a stated threshold is judged on all of them.
+        rows, validation = validation, None
+    if not rows or not splits.curve or (rows.argmax and not point.doubt):
         return None
     chosen = point.choice if point.choice and "declined" not in point.choice else None
     size = chosen.get("smaller_class") if chosen else None
-    found = find_coincidence(splits.test, splits.curve, point.threshold, terms, size)
+    found = find_coincidence(rows, splits.curve, point.threshold, terms, size)
     if found is None:
         return None
     if chosen:
@@ -117,5 +121,5 @@ def _optimum(
     # A threshold that is a validation score has an honest way to have got its digits.
     explained = scores is not None and bool((scores == point.threshold).any())
     if found.refused and not explained and point.threshold != DEFAULT_THRESHOLD:
-        raise refusals.test_optimum()
+        raise refusals.test_optimum() if splits.test else refusals.folds_optimum()
     return Optimum(found.objective, 1.0 if explained else found.chance)

@@ -37,6 +37,14 @@ def test_optimum() -> Refused:
     )
 
 
+def folds_optimum() -> Refused:
+    return Refused(
+        "The declared threshold matches an optimum of these out-of-fold rows to more digits than "
+        "chance explains, and the plan promotes on them. Let evallog choose each fold's:",
+        "threshold-is-test-optimum",
+    )
+
+
 def check_retry(
     run: RunRecord, terms: Terms, same_scores: Sequence[tuple[RunRecord, Terms]]
 ) -> None:

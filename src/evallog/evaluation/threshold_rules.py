@@ -92,6 +92,12 @@ class CrossFittedThreshold(NamedTuple):
     def apply(self, splits: Splits, terms: Terms) -> OperatingPoint:
         assert splits.validation
         point = self.whole.apply(splits, terms)
+        if point.evidence != "verified" and point.source == "validation" and not splits.test:
+            raise InputError(
+                "A threshold that was chosen on these rows would be judged on them too, which is "
+                "not cross-validation. Leave out --threshold to have each fold's chosen on the "
+                "others."
+            )
         # A threshold that was stated, and is not evallog's, is judged as it is.
         return (
             replace(point, folds=cross_fit(splits.validation, terms))

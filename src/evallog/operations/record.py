@@ -177,7 +177,10 @@ def _with_command(refusal: Refused, info: RunInfo, files: Files) -> Refused:
         return refusal
     test = os.fspath(files.test) if isinstance(files.test, str | os.PathLike) else "TEST_FILE"
     words = ["evallog", "record", info.experiment, "--model", info.model]
-    words += ["--validation", "VALIDATION_FILE", "--test", test, *passed_on(vars(files.options))]
+    words += ["--validation", "VALIDATION_FILE"]
+    if files.options.fold_col is None or files.by_role.keys() != {"validation"}:
+        words += ["--test", test]
+    words += passed_on(vars(files.options))
     return Refused(f"{refusal.message}\n  {shlex.join(words)}", refusal.code)
 
 
