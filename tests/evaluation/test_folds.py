@@ -215,3 +215,17 @@ def test_a_threshold_tuned_on_the_folds_is_not_cross_validated(log, repeats):
     assert "TEST_FILE" not in caught.value.message
     assert log.record("small", threshold=0.5, threshold_source="fixed", **given).cross_validation
     assert log.verify(recompute=True).ok
+
+
+@pytest.mark.parametrize("also", [None, "beta", "test"])
+def test_a_plan_may_come_to_promote_on_folds_if_no_goal_moves(log, also):
+    given = {"model": "m", "validation": out_of_fold(), **FOLDS}
+    old = log.record("faults", **given)
+    if also == "beta":
+        log.plan("faults", beta=0.5, amend=WHY)
+    if also == "test":
+        log.record("faults", test=simulated(2), **given)
+    log.plan("faults", promote_on="cross-validation", amend=WHY)
+    with pytest.raises(evallog.Refused, match="record it again"):
+        log.promote(old, reason="There is no test set.")
+    assert ("plan-after-test" in rules(log.record("faults", **given))) == bool(also)

@@ -67,8 +67,16 @@ class AuditContext:
     def seen_before_amendment(self, run: RunRecord) -> RunRecord | None:
         """A run that saw this run's test set under earlier, other terms."""
         earlier = self.experiment.plans[: run.plan_version - 1]
-        versions = [plan.version for plan in earlier if plan.terms != self.terms(run)]
-        return self.seen_under(versions).first(run) if run.tested else None
+        if not run.tested:
+            return None
+        terms = self.terms(run)
+        changed = {plan.version: terms.changes_from(plan.terms).keys() for plan in earlier}
+        versions = [version for version, names in changed.items() if names]
+        if run.stands_for_test:
+            # Saying that there is no test set moves no goal, unless a test was tried first.
+            tried = {each.plan_version for each in self.experiment.runs if each.tested}
+            versions = [v for v in versions if changed[v] != {"promote_on"} or v in tried]
+        return self.seen_under(versions).first(run)
 
     def made_under_its_plan(self, run: RunRecord) -> bool:
         """False for an imported run that is older than the terms it was imported under."""

@@ -51,14 +51,13 @@ def _check_run(experiment: Experiment, run: RunRecord) -> None:
     if run.id in experiment.retractions:
         raise _refused(run, "it is retracted.")
     if not run.tested:
-        or_else = (
-            " Without a test set, the plan needs --promote-on cross-validation."
-            * run.cross_validated
-        )
+        or_else = " Without a test set, the plan needs --promote-on cross-validation."
+        if experiment.plans[-1].terms.promote_on_folds:
+            or_else = " Or record it again: it is older than the plan that promotes on folds."
         raise _refused(
             run,
             "it is a validation run. Test it first: `evallog record ... --test FILE "
-            f"--threshold-from {run.id}`.{or_else}",
+            f"--threshold-from {run.id}`.{or_else * run.cross_validated}",
         )
     if not run.floors_met:
         raise _refused(run, f"it misses a floor of the plan. `evallog show {run.id}` says which.")
