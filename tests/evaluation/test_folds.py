@@ -229,3 +229,10 @@ def test_a_plan_may_come_to_promote_on_folds_if_no_goal_moves(log, also):
     with pytest.raises(evallog.Refused, match="record it again"):
         log.promote(old, reason="There is no test set.")
     assert ("plan-after-test" in rules(log.record("faults", **given))) == bool(also)
+
+
+def test_folds_that_are_each_sorted_by_label_are_not_a_series(log):
+    rows = out_of_fold(skill=1).assign(band=lambda rows: rows["score"] > rows["score"].median())
+    rows = rows.sort_values(["fold", "label", "band"])
+    assert "rows-dependent" in rules(log.record("faults", model="a", validation=rows))
+    assert "rows-dependent" not in rules(log.record("faults", model="b", validation=rows, **FOLDS))

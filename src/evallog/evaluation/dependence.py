@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from evallog.datasets.predictions import Mask, Predictions
+from evallog.datasets.predictions import Codes, Mask, Predictions
 from evallog.events import Dependence
 from evallog.tails import poisson_at_most
 
@@ -50,6 +50,8 @@ def _by_order(rows: Predictions, focus: int) -> Dependence | None:
     same_label, positive = labels[1:] == labels[:-1], labels == focus
     if np.count_nonzero(~same_label) < len(rows.classes) or _lag_one(positive) < _LABELS_IN_RUNS:
         return None
+    if rows.folds and _sorted_in_each(labels, rows.folds.codes[order], len(rows.classes)):
+        return None
     if rows.row_scores is not None:
         steps = np.sign(np.diff(rows.row_scores[order]))[same_label]
         if abs(steps.sum()) > 0.9 * np.count_nonzero(steps):
@@ -62,6 +64,14 @@ def _by_order(rows: Predictions, focus: int) -> Dependence | None:
             stretches = np.count_nonzero(positive[1:] & ~positive[:-1]) + int(positive[0])
             return Dependence(None, round(float(positive.sum() / stretches), 1))
     return None
+
+
+def _sorted_in_each(labels: Codes, folds: Codes, classes: int) -> bool:
+    """Out-of-fold rows of a table that was sorted by label are sorted within each fold."""
+    order = np.argsort(folds, kind="stable")
+    labels, folds = labels[order], folds[order]
+    changes = (labels[1:] != labels[:-1]) & (folds[1:] == folds[:-1])
+    return bool(np.bincount(folds[1:], changes).max() < classes)
 
 
 def _lag_one(marked: Mask) -> float:
