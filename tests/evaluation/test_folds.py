@@ -236,3 +236,12 @@ def test_folds_that_are_each_sorted_by_label_are_not_a_series(log):
     rows = rows.sort_values(["fold", "label", "band"])
     assert "rows-dependent" in rules(log.record("faults", model="a", validation=rows))
     assert "rows-dependent" not in rules(log.record("faults", model="b", validation=rows, **FOLDS))
+
+
+@pytest.mark.parametrize("without", [[], ["id"]])
+def test_a_row_that_one_repeat_lacks_is_dropped_from_all(log, without):
+    rows = out_of_fold(repeats=2).drop(columns=without)
+    gaps = rows.assign(score=rows["score"].drop([3, 605]))
+    run = log.record("faults", model="a", validation=gaps, drop_missing=True, **REPEATS)
+    whole = log.record("faults", model="b", validation=rows.drop([3, 5, 603, 605]), **REPEATS)
+    assert (run.rows, run.metrics) == (598, whole.metrics)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog import limits
-from evallog.datasets.predictions import Categories, Predictions
+from evallog.datasets.predictions import Categories, Mask, Predictions
 from evallog.errors import InputError
-from evallog.inputs import cells
+from evallog.inputs import cells, ids
 from evallog.inputs.options import FileOptions
 from evallog.inputs.roles import Columns
 from evallog.wording import quoted
@@ -27,6 +27,21 @@ def first_repeat(columns: Columns, options: FileOptions) -> Columns:
         return columns
     codes = _values(columns, "repeat", options).codes
     return columns.take(np.flatnonzero(codes == codes[0]))
+
+
+def in_any_repeat(marked: Mask, columns: Columns, options: FileOptions) -> Mask:
+    """Repeats score the same rows, so a row that one of them drops leaves them all."""
+    if id_columns := list(columns.all("id").values()):
+        keys = ids.hash_ids(id_columns)[0]
+    else:
+        repeats, keys = _values(columns, "repeat", options), np.zeros(len(marked), np.uint64)
+        for code in range(len(repeats.values)):
+            own = repeats.codes == code
+            keys[own] = np.arange(own.sum())
+        if "" in repeats.values:
+            # Without its repeat, nothing says which row a line is.
+            return marked
+    return np.isin(keys, keys[marked])
 
 
 def by_repeat(split: Predictions, columns: Columns, options: FileOptions) -> Predictions:

@@ -167,6 +167,8 @@ def _without_incomplete(columns: Columns, options: FileOptions) -> Columns:
                 stand_for = np.where(absent | ~((values >= 0) & (values < limits.COUNT)), 1, values)
     if columns.all("id") and "id" not in columns.guessed:
         incomplete |= layouts.lacking_ids(columns, options)
+    if columns.one("repeat") and incomplete.any():
+        incomplete = folds.in_any_repeat(incomplete, columns, options)
     return columns.drop(incomplete, int(stand_for[incomplete].sum()))
 
 
