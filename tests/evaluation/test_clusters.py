@@ -217,3 +217,11 @@ def test_an_export_keeps_the_clusters(log, db):
         assert json.dumps(copy.compare("faults").to_dict()) == json.dumps(
             log.compare("faults").to_dict()
         )
+
+
+def test_clusters_that_a_borrower_forgets_are_mentioned(log):
+    lender = log.record("faults", model="m", validation=patients(), cluster_col="patient")
+    for seed, column in ((1, None), (2, "patient")):
+        test = patients(seed, prefix="t")
+        run = log.record("faults", model="m", test=test, threshold_from=lender, cluster_col=column)
+        assert any("has clusters" in note for note in run.notes) == (column is None)

@@ -142,8 +142,12 @@ class BorrowedThreshold(NamedTuple):
             )
         if run.binary and list(rows.classes) == run.classes[::-1]:
             raise InputError(f"In run {run.id} the positive class is {quoted(run.classes[1])}.")
+        notes = [
+            f"Run {run.id} has clusters and this run has none, so its intervals take rows as "
+            "independent. Give --cluster-col here too."
+        ] * bool(run.clusters and rows.clusters is None)
         point = OperatingPoint(
-            run.threshold, run.threshold_source, run.evidence, run.choice, run.id
+            run.threshold, run.threshold_source, run.evidence, run.choice, run.id, notes
         )
         if not self.other_params or rows.argmax:
             return point
