@@ -245,3 +245,12 @@ def test_a_row_that_one_repeat_lacks_is_dropped_from_all(log, without):
     run = log.record("faults", model="a", validation=gaps, drop_missing=True, **REPEATS)
     whole = log.record("faults", model="b", validation=rows.drop([3, 5, 603, 605]), **REPEATS)
     assert (run.rows, run.metrics) == (598, whole.metrics)
+
+
+def test_folds_are_told_from_other_splits(log, cli):
+    log.record("faults", model="m", validation=out_of_fold(), **FOLDS)
+    assert "m takes the lead on cross-validation" in cli("history", "faults").prose
+    run = log.record("faults", model="m", validation=out_of_fold(), test=simulated(2), **FOLDS)
+    assert "folds are of the validation rows" in cli("show", run.id).prose
+    with pytest.raises(evallog.InputError, match="no folds"):
+        log.observe(run, batch=out_of_fold(repeats=2), **REPEATS)

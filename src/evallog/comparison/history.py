@@ -62,7 +62,7 @@ def _run_row(run: RunRecord, experiment: Experiment) -> HistoryRow:
     seed = "" if run.seed is None else f" seed {run.seed}"
     original = f", first recorded {run.made_at[:10]}" if run.origin and run.made_at else ""
     summary = (
-        f"{run.model}{seed} on {run.split} ({run.id}, {run.evidence}{original}): "
+        f"{run.model}{seed} on {_split_of(run)} ({run.id}, {run.evidence}{original}): "
         f"{metric_name(terms.metric, terms.beta)} {rate(metrics[terms.metric])}, precision "
         f"{rate(metrics['precision'])}, recall {rate(metrics['recall'])}, "
         f"{amount(run.totals.alerts)} alerts, support {amount(run.totals.support)}"
@@ -133,6 +133,10 @@ class _Race:
             self.leader = candidate
 
 
+def _split_of(run: RunRecord) -> str:
+    return "cross-validation" if run.cross_validated else run.split
+
+
 def _with_leaders(
     items: list[HistoryRow], experiment: Experiment, runs: dict[str, RunRecord]
 ) -> Iterator[HistoryRow]:
@@ -151,11 +155,12 @@ def _with_leaders(
         after = now and names[now.runs[0].candidate]
         if after == before:
             continue
-        summary = f"{before} no longer leads on {run.split}, and none other meets the floors."
+        where = _split_of(run)
+        summary = f"{before} no longer leads on {where}, and none other meets the floors."
         if now:
             score = f"{metric_name(now.terms.metric, now.terms.beta)} {rate(now.value)}"
             summary = (
-                f"{after} takes the lead on {run.split}{f' from {before}' if before else ''}, "
+                f"{after} takes the lead on {where}{f' from {before}' if before else ''}, "
                 f"with {score}."
             )
         model = now.runs[0].model if now else run.model

@@ -41,6 +41,8 @@ def observe(
         seen = _checked(run, counts)
     elif given := [name for name, value in counts._asdict().items() if value is not None]:
         raise InputError(f"Give --batch or counts such as {flag(given[0])}, not both.")
+    elif options.fold_col or options.repeat_col:
+        raise InputError("A batch has no folds: --fold-col and --repeat-col are for `record`.")
     else:
         seen = operations.observe_batch.count(run, batch, options)
     days = optional(values.number, days, "--days", 1e-6, 1e6)

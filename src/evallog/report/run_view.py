@@ -45,6 +45,8 @@ def run_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
     yield from _scores(run)
     yield from _classes(run)
     yield Facts([*_threshold(run), *_deployment(run), *_provenance(run)])
+    if run.cross_validation and run.split == "test":
+        yield Text("These folds are of the validation rows, not of test.", "quiet")
     yield from fold_blocks(run.cross_validation, run.metric, run.beta)
     for column, groups in run.groups.items():
         yield from _groups(run, column, groups)
