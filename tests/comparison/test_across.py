@@ -122,3 +122,13 @@ def test_a_sweep_has_short_distinct_labels_and_one_finding_for_one_cause(log):
 def test_a_run_on_each_set_is_still_one_seed(log, cli):
     backtest(log, "a"), backtest(log, "b")
     assert "] | 1 | n/a |" in cli("compare", "faults", "--across", "--md").out
+
+
+def test_pruned_sets_whose_ids_recur_only_may_share_rows(log):
+    for at, month in enumerate(MONTHS[:2]):
+        rows = simulated(at).assign(id=simulated(0)["id"])
+        log.record("faults", model="a", test=rows, test_set=month, **FIXED)
+    assert len(log.compare("faults", across=True).sets) == 2
+    log.prune("faults")
+    with pytest.raises(evallog.InputError, match=r"may share rows.*pruned"):
+        log.compare("faults", across=True)

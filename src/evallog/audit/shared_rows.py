@@ -7,14 +7,16 @@ from evallog.store.prediction_files import Loader
 
 
 def share_rows(load: Loader, first: RunRecord, second: RunRecord) -> tuple[bool, str | None]:
-    """Whether the runs' sets share rows, and else anything to say of them."""
+    """Whether the runs' sets share rows, and anything to say of them."""
     ours, theirs = first.data, second.data
     if not may_share_rows(ours, theirs):
         return False, None
     rows, other = load(ours), load(theirs)
-    if not rows or not other or ours.fingerprint == theirs.fingerprint:
-        # Without the rows, what looks shared must be taken to be.
+    if ours.fingerprint == theirs.fingerprint:
         return True, None
+    if not rows or not other:
+        # Without the rows, what looks shared must be taken to be.
+        return True, "pruned predictions cannot show whether only their ids recur"
     overlap = OverlapCheck(rows, other).run()
     if overlap and overlap.evidence == "recurring":
         return False, "The same ids recur in several sets, so the intervals say nothing of others."

@@ -23,7 +23,7 @@ from evallog.terms import Terms
 from evallog.values import plain
 from evallog.wording import counted, listed, quoted
 
-# Given a run on each of two sets: whether they share rows, and else anything to say of them.
+# Given a run on each of two sets: whether they share rows, and anything to say of them.
 SharesRows = Callable[[RunRecord, RunRecord], tuple[bool, str | None]]
 
 
@@ -120,6 +120,11 @@ def _disjoint(
             shared, note = shares_rows(*runs)
             if shared:
                 reason = f"on the set {each.title}, which shares rows with {other.title}"
+                if each.fingerprint == other.fingerprint:
+                    reason = f"on the set {each.title} with other weights"
+                elif note:
+                    reason = f"on the set {each.title}, which may share rows with {other.title}"
+                    reason += f" ({note})"
                 left_out.append(
                     _left_out(list(each.by_candidate.values()), reason, experiment, each)
                 )
