@@ -225,3 +225,12 @@ def test_clusters_that_a_borrower_forgets_are_mentioned(log):
         test = patients(seed, prefix="t")
         run = log.record("faults", model="m", test=test, threshold_from=lender, cluster_col=column)
         assert any("has clusters" in note for note in run.notes) == (column is None)
+
+
+def test_finer_clusters_are_judged_by_the_coarsest_after_prune(log):
+    rows = patients(model=1)
+    record(log, rows.assign(row=range(len(rows))), "fine", cluster_col="row")
+    record(log, patients(model=2), "coarse")
+    log.prune("faults")
+    widths = {m["model"]: np.ptp(m["interval"]) for m in log.compare("faults").models}
+    assert widths["fine"] > 0.6 * widths["coarse"]

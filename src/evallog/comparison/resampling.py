@@ -112,6 +112,10 @@ def _renumbered(codes: NDArray[np.int64], size: int) -> tuple[NDArray[np.int64],
     return inverse, len(used)
 
 
+def _cluster_count(run: RunRecord) -> float:
+    return run.clusters["count"] if run.clusters else np.inf
+
+
 class _SharedRows:
     """The decisions of every run whose predictions are kept for the same rows, a list a repeat."""
 
@@ -141,7 +145,7 @@ class _SharedRows:
         rows = load(run.data)
         if rows is None:
             return []
-        clusters = run.clusters["count"] if run.clusters else np.inf
+        clusters = _cluster_count(run)
         if self.rows is None or clusters < self._clusters:
             self.rows, self._clusters = rows, clusters
         return [
@@ -213,7 +217,9 @@ class ByClusters:
             size = cluster_size(parts, first.measurement, len(first.classes))
         errors = {str(terms.metric): [error, freedom_of(influence, clusters)]}
         spread = ClusterSpread(errors, size, ones, ones)
-        rows = _unpaired(candidate, self._draws, self._rng, lambda m: m._replace(spread=spread))
+        rows = _unpaired(
+            candidate, self._draws, self._rng, lambda run: run.measurement._replace(spread=spread)
+        )
         bare, drawn = draw_measurement(
             first.measurement, len(first.classes), self._draws, self._rng
         )
@@ -250,17 +256,19 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
     shared = _SharedRows(candidates, load)
     draws = affordable(draws, shared.classes)
     paired = _paired_draws(shared, draws, rng)
-    # Runs that name no clusters are on the same rows as those that do.
+    # Runs that name finer clusters, or none, are on the same rows as those with the coarsest.
     runs, terms = [run for each in candidates for run in each.runs], candidates[0].terms
-    clustered = next((run for run in runs if run.clusters), None)
+    coarsest = min(runs, key=_cluster_count)
     effect = (
-        Uncertainty(clustered.measurement, len(clustered.classes)).effect(terms.metric, terms)
-        if clustered
+        Uncertainty(coarsest.measurement, len(coarsest.classes)).effect(terms.metric, terms)
+        if coarsest.clusters
         else 1.0
     )
 
-    def as_clustered(measurement: Measurement) -> Measurement:
-        return measurement if measurement.spread else inflated(measurement, effect)
+    def as_clustered(run: RunRecord) -> Measurement:
+        if run.measurement.spread and _cluster_count(run) == _cluster_count(coarsest):
+            return run.measurement
+        return inflated(run.measurement._replace(spread=None), effect)
 
     drawn = []
     for candidate in progress.tracked(candidates, "Resampling"):
@@ -296,12 +304,12 @@ def _paired(candidate: Candidate, tallies: list[Tally], prior: Tally) -> tuple[F
 
 
 def _unpaired(
-    candidate: Candidate, draws: int, rng: Generator, adjusted: Callable[[Measurement], Measurement]
+    candidate: Candidate, draws: int, rng: Generator, adjusted: Callable[[RunRecord], Measurement]
 ) -> Floats:
     """Seeds share their test rows, so their luck is taken to move together, not to average out."""
     terms, by_seed = candidate.terms, []
     for run, point in zip(candidate.runs, candidate.tallies, strict=True):
-        uncertainty = Uncertainty(adjusted(run.measurement), len(run.classes), draws, rng)
+        uncertainty = Uncertainty(adjusted(run), len(run.classes), draws, rng)
         values = uncertainty.draws(terms.metric, terms)
         # Rates with no hits leave cells unknown, but not F-beta.
         by_seed.append(
