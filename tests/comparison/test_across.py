@@ -132,3 +132,12 @@ def test_pruned_sets_whose_ids_recur_only_may_share_rows(log):
     log.prune("faults")
     with pytest.raises(evallog.InputError, match=r"may share rows.*pruned"):
         log.compare("faults", across=True)
+
+
+@pytest.mark.parametrize(("better", "winner"), [(1, None), (4, "a")])
+def test_a_gap_that_is_alike_on_every_set_still_needs_rows(log, better, winner):
+    """As in the sign test, three rows one way prove nothing, and twelve do."""
+    for month in MONTHS[:3]:
+        for model, tp in (("a", 15 + better), ("b", 15)):
+            record_counts(log, model, tp, 5, support=20, rows=200, test_set=month)
+    assert log.compare("faults", across=True).winner == winner

@@ -14,7 +14,9 @@ from evallog import progress
 from evallog.comparison.candidates import Candidate
 from evallog.datasets.predictions import Floats, Predictions
 from evallog.events import ClusterSpread, DataSet, Measurement, RunRecord
+from evallog.metrics.cells import Value, ratio
 from evallog.metrics.clusters import (
+    SKEW_WIDENING,
     cluster_size,
     clusters_behind,
     freedom_of,
@@ -32,8 +34,6 @@ Load = Callable[[DataSet], Predictions | None]
 
 # The Jeffreys prior gets extra variance in a gap; `benchmarks/ranking.py` sets the factor.
 _GAP_PRIOR_FACTOR = 0.7
-# For the skew that Student's t does not allow for; `benchmarks/dependence.py` sets it.
-_SKEW_WIDENING = 1.1
 _MOST_SOURCES = 2_048
 
 
@@ -44,6 +44,16 @@ class Jackknife(NamedTuple):
     # Normal draws with that spread, around 0. Candidates share the clusters' random weights.
     noise: Floats
     clusters: float
+    # For sets: the hits by set and class, and the variance that a hit more or less adds.
+    hits: Floats | None = None
+    variance_of_a_hit: Value = 0.0
+
+    def least_variance(self, other: "Jackknife") -> float:
+        """Of a gap. Sets may agree on it by chance, but it rests on the rows that differ."""
+        if self.hits is None or other.hits is None:
+            return 0.0
+        each = np.minimum(self.variance_of_a_hit, other.variance_of_a_hit)
+        return float((np.abs(self.hits - other.hits) * each).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +79,7 @@ class Draws:
         """Draws that may be held against other candidates' one by one."""
         if self.jackknife is None:
             return self.both
-        wider = _SKEW_WIDENING * self.widened * widening(self.jackknife.clusters - 1)
+        wider = SKEW_WIDENING * self.widened * widening(self.jackknife.clusters - 1)
         joint: Floats = self.value + wider * self.jackknife.noise + self.gap_noise + self.seeds
         return joint
 
@@ -87,8 +97,11 @@ class Draws:
         if ours is None or theirs is None:
             return self.rows - other.rows + prior
         freedom = freedom_of(ours.influence - theirs.influence, ours.clusters)
-        wider = _SKEW_WIDENING * widening(freedom) * self.widened
-        gap: Floats = self.value - other.value + wider * (ours.noise - theirs.noise) + prior
+        wider = SKEW_WIDENING * widening(freedom) * self.widened
+        noise = wider * (ours.noise - theirs.noise)
+        if (lacking := ours.least_variance(theirs) - noise.var()) > 0:
+            noise += np.random.default_rng(SEED + 3).normal(0, lacking**0.5, len(noise))
+        gap: Floats = self.value - other.value + noise + prior
         return gap
 
 
@@ -210,11 +223,8 @@ class ByClusters:
         # Clusters that share a source under random signs keep every covariance in expectation.
         sources = np.bincount(np.arange(len(influence)) % _MOST_SOURCES, influence * self._signs)
         error, ones = float(np.sqrt((influence**2).sum())), [1.0] * len(first.classes)
-        if self._of_sets:
-            # A whole set never goes one way, as a cluster may; but sets differ in a skewed way.
-            error, size = error * _SKEW_WIDENING, 1.0
-        else:
-            size = cluster_size(parts, first.measurement, len(first.classes))
+        # A whole set never goes one way, as a cluster may.
+        size = 1.0 if self._of_sets else cluster_size(parts, first.measurement, len(first.classes))
         errors = {str(terms.metric): [error, freedom_of(influence, clusters)]}
         spread = ClusterSpread(errors, size, ones, ones)
         rows = _unpaired(
@@ -226,10 +236,27 @@ class ByClusters:
         pull = np.nan_to_num(drawn.metric(terms.metric, terms) - bare.metric(terms.metric, terms))
         noise = (pull - pull.mean()) * (1 + _GAP_PRIOR_FACTOR) / len(by_seed) ** 0.5
         jackknife = Jackknife(sources.astype(float), self._weights @ sources, clusters)
+        if self._of_sets:
+            each = _variance_of_a_hit(candidate) / len(by_seed)
+            jackknife = jackknife._replace(hits=parts.hits, variance_of_a_hit=each)
         seeds = seed_noise([candidate], self._draws, self._rng)
         return Draws(
             candidate.value or 0, rows, seeds, True, noise, jackknife, _fold_widening(candidate)
         )
+
+
+def _variance_of_a_hit(candidate: Candidate) -> Floats:
+    """By class, for each unit of weight that turns from a hit into a miss."""
+    terms, whole, classes = candidate.terms, candidate.tallies[0], len(candidate.runs[0].classes)
+    squares = Tally.of(candidate.runs[0].measurement, classes, squares=True).support
+    weight = np.nan_to_num(ratio(squares, whole.support))
+    step = np.diag(np.where(whole.hits >= weight, weight, -weight))
+    # With many classes, which one gets the false alarm is unknown.
+    alarms = step[:, ::-1] * whole.binary
+    moved = Tally(whole.hits - step, whole.misses + step, whole.false_alarms + alarms)
+    change = moved.metric(terms.metric, terms) - whole.metric(terms.metric, terms)
+    variances: Floats = np.nan_to_num(ratio(change**2, weight))
+    return variances
 
 
 def _fold_widening(candidate: Candidate) -> float:

@@ -20,6 +20,8 @@ from evallog.terms import Terms
 _MOST_VALUES = 4_000_000
 # The weight, in clusters, of the belief that a cluster's rows all go the same way.
 _PRIOR_CLUSTERS = 0.15
+# For the skew of what clusters add, which Student's t does not allow for.
+SKEW_WIDENING = 1.1
 # Student's t at 97.5%, which is nearly linear in 1/df between these points.
 _FREEDOM = (np.inf, 30, 10, 5, 4, 3, 2.5, 2, 1.5, 1)
 _T = (1.960, 2.042, 2.228, 2.571, 2.776, 3.182, 3.575, 4.303, 6.017, 12.706)
@@ -73,7 +75,7 @@ def design_effect(measured: Value, size: Value, freedom: Value) -> Value:
     shrunk = (freedom * known + _PRIOR_CLUSTERS * np.maximum(size, known)) / (
         freedom + _PRIOR_CLUSTERS
     )
-    return shrunk * widening(freedom) ** 2
+    return (1 + (shrunk - 1) * SKEW_WIDENING**2) * widening(freedom) ** 2
 
 
 def rate_effects(hits: Value, base: Value, squares: Floats) -> Floats:
