@@ -71,8 +71,9 @@ Everything is typed, so mypy catches a mistyped attribute, key or choice. The ty
 in `evallog.results.shapes`. `None` stands for an undefined value.
 
 A result pickles, and stays whole after its log is closed. A `Run` works out its intervals only when
-they are read. It takes its aliases and findings from the log once: when one is first read, when the
-log is closed, or when the run is pickled. So close the log before you delete its file.
+they are read. It takes its aliases and findings from the log once: when one is first read, or when
+the run is pickled. If the log is gone by then, it has those from when the log was first closed. So
+close the log before you delete its file.
 """
 
 
@@ -97,7 +98,8 @@ def source_of(thing):
 
 def spelled(annotation):
     """As the source has it, so that every Python and library writes the same page."""
-    return re.sub(r"\b(shapes|results|pd)\.", "", ast.unparse(annotation)).strip("'")
+    text = re.sub(r"\b(shapes|results|pd)\.", "", ast.unparse(annotation))
+    return text.strip("'") if isinstance(annotation, ast.Constant) else text
 
 
 def function_section(name, function):

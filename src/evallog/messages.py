@@ -7,14 +7,27 @@ from contextvars import ContextVar
 on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
 
 _QUOTED = r"""(?<!\w)'(?:[^'\\\n]|\\.)*'|(?<!\w)"(?:[^"\\\n]|\\.)*\""""
-_VALUE = rf"{_QUOTED}|(?:[A-Z]+|\d+(?:\.\d+)?)(?![\w=])"
-# A command to copy, or the user's own text; else a flag, with the value that follows it.
+_PAIR = r"[\w.]+=(?:[\w%]+(?:\.\w+)*)?"
+_VALUE = rf"{_QUOTED}|{_PAIR}|(?:[A-Z]+|\d+(?:\.\d+)?|[a-z]+_[a-z_]+|validation|test)(?![\w=])"
+# A command to copy, or the user's own text; else a flag, its value, and whether a flag is next.
 _FLAG = re.compile(
-    rf"^  .*|`[^`]*`|{_QUOTED}|(?<![^\s(])--([a-z][a-z-]*[a-z])(?![\w/=-]|\.\w)(?: ({_VALUE}))?",
+    rf"^  .*|`[^`]*`|{_QUOTED}|(?<![^\s(])--([a-z][a-z-]*[a-z])(?![\w/=-]|\.\w)"
+    rf"(?: ({_VALUE}))?(?=( --[a-z]| must )?)",
     re.M,
 )
-_KEYWORDS = {"param": "params", "tag": "tags"}
-_NO_KEYWORD = ("json", "csv", "md", "help")
+_PLURALS = {"param": "params", "tag": "tags"}
+# The keywords of `Log`, by what they take. A test holds them to its signatures.
+_SWITCHES = """drop_missing dry_run recompute require_better require_verified retracted
+    score_is_confidence skip_malformed"""
+_DICTS = "class_score default map params tags"
+_OTHERS = """alerts alias amend as_of batch before beta columns confirmed cost_fn cost_fp count_col
+    date_format days db deploy_prevalence draws encoding events events_per_day experiment fail_on fn
+    fp from_experiment group_col head id_col kind label_col limit max_alerts_per_day metric
+    min_precision min_recall missed missing model note plan_version positive precision
+    prediction_col predictions prevalence rationale reason recall recall_confidence save score_col
+    seed sheet since sort split split_col support test test_set threshold threshold_from
+    threshold_source tn tp truth unset validation weight_col where"""
+KEYWORDS = f"{_SWITCHES} {_DICTS} {_OTHERS}".split()
 
 
 def for_caller(message: str) -> str:
@@ -23,13 +36,20 @@ def for_caller(message: str) -> str:
 
 
 def _as_keyword(found: re.Match[str]) -> str:
-    if not found[1] or found[1] in _NO_KEYWORD:
+    flag, value, following = found.groups("")
+    keyword = _PLURALS.get(flag, flag).replace("-", "_")
+    if keyword not in KEYWORDS:
         return found[0]
-    keyword = _KEYWORDS.get(found[1], found[1]).replace("-", "_")
-    if found[2]:
-        return f"{keyword}={found[2]}"
+    comma = "," * following.startswith(" --")
+    if keyword in _DICTS.split() and "=" in value:
+        key, _, item = value.strip("'\"").partition("=")
+        return f'{keyword}={{"{key}": "{item}"}}{comma}'
+    if value:
+        return f'{keyword}="{value}"{comma}' if value[0].islower() else f"{keyword}={value}{comma}"
+    if keyword in _SWITCHES.split() and following != " must ":
+        return f"{keyword}=True{comma}"
     # Inside a sentence, a keyword such as `test` would pass for a word.
-    return keyword if "_" in keyword or not found.start() else f"`{keyword}`"
+    return (keyword if "_" in keyword or not found.start() else f"`{keyword}`") + comma
 
 
 def inform(message: str) -> None:

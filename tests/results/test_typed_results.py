@@ -17,6 +17,8 @@ import pytest
 from helpers import COUNTS, REASON, record_verified, simulated, unavailable
 
 import evallog
+from evallog import messages
+from evallog.inputs.options import DECLARED
 from evallog.messages import for_caller
 from evallog.metrics import intervals
 
@@ -120,6 +122,28 @@ def test_a_run_from_a_log_in_memory():
     assert run.findings[0]["rule"] == "threshold-unverified"
 
 
+def test_a_run_reads_a_closed_log_while_it_is_there(log):
+    live, kept = (record_verified(log, model) for model in ("live", "kept"))
+    log.promote(kept, reason=REASON)
+    log.close()
+    log.promote(live, reason=REASON)
+    assert live.aliases == ["champion"]
+    log.close()
+    os.remove("evallog.db")
+    assert kept.aliases == ["champion"]
+
+
+def test_messages_know_every_keyword():
+    methods = [each for name, each in vars(evallog.Log).items() if name[0] != "_"]
+    keywords = {
+        name
+        for method in (evallog.connect, *methods)
+        for name, each in inspect.signature(method).parameters.items()
+        if each.kind is each.KEYWORD_ONLY or each.default is not each.empty
+    }
+    assert set(messages.KEYWORDS) == {*keywords, *DECLARED}
+
+
 def test_a_sweep_draws_no_intervals_until_they_are_read(log, monkeypatch):
     log.plan("faults", min_recall=0.7, amend="The contract now requires this floor.")
     calls, draw = [], intervals.draw_measurement
@@ -145,7 +169,12 @@ def test_a_message_names_the_option_as_its_caller_spells_it(log, cli, caplog):
     ("written", "in_python"),
     [
         ("--min-recall needs --beta.", "min_recall needs `beta`."),
-        ("Pass --missing 'NA' --drop-missing.", "Pass missing='NA' drop_missing."),
+        ("Pass --missing 'NA' --drop-missing.", "Pass missing='NA', drop_missing=True."),
+        ("--drop-missing must be true or false.", "drop_missing must be true or false."),
+        ("--metric expected_cost needs --cost-fn.", 'metric="expected_cost" needs cost_fn.'),
+        ("Give --map params.K=THEIRS.", 'Give map={"params.K": "THEIRS"}.'),
+        ("Give --map 'recall=Hit rate%'.", 'Give map={"recall": "Hit rate%"}.'),
+        ("Cannot read my --old-runs dir/v.csv; see --json.", None),
         (
             "Add --recall-confidence 0.95 or --test FILE.",
             "Add recall_confidence=0.95 or test=FILE.",

@@ -31,7 +31,7 @@ class _FromLog(NamedTuple):
 
 
 class LazyRun:
-    """It reads the log once: when asked, when the log is closed, or when it is pickled.
+    """It reads the log when first asked or pickled. If the log is gone, it has what `close` kept.
 
     Intervals need no log, so they wait until someone reads them.
     """
@@ -39,6 +39,7 @@ class LazyRun:
     def __init__(self, database: Database, run: RunRecord, terms: Terms, retracted: bool) -> None:
         self.run, self._terms, self._retracted = run, terms, retracted
         self._source: Database | _FromLog = database
+        self.kept: _FromLog | None = None
 
     def values_with(self, key: str) -> Mapping[str, Any]:
         if key not in ("aliases", "retraction", "findings"):
@@ -50,21 +51,26 @@ class LazyRun:
     def _from_log(self) -> _FromLog:
         if isinstance(source := self._source, _FromLog):
             return source
-        with source.read() as reader:
-            return self.read(AuditContext(Experiment(reader, self.run.experiment)))
+        found = self.kept
+        with suppress(*[DatabaseError] * bool(found)), source.read() as reader:
+            # Another log may have taken the place of the closed one.
+            if not found or reader.run(self.run.id):
+                found = self.read(AuditContext(Experiment(reader, self.run.experiment)))
+        assert found
+        self._source, self.kept = found, None
+        return found
 
     def read(self, context: AuditContext) -> _FromLog:
         experiment, run = context.experiment, self.run
         retraction = experiment.retractions.get(run.id) if self._retracted else None
         aliases = [each["alias"] for each in experiment.aliases if each["run"] == run.id]
-        self._source = _FromLog(
+        return _FromLog(
             aliases, signed(retraction) if retraction else None, audit_run(context, run)
         )
-        return self._source
 
     @property
     def needs_log(self) -> bool:
-        return isinstance(self._source, Database)
+        return isinstance(self._source, Database) and not self.kept
 
     def __getstate__(self) -> dict[str, Any]:
         self._from_log()
@@ -77,4 +83,4 @@ def detach(database: Database, runs: Iterable[LazyRun]) -> None:
         with suppress(DatabaseError), database.read() as reader:
             context = cache(lambda name: AuditContext(Experiment(reader, name)))
             for each in waiting:
-                each.read(context(each.run.experiment))
+                each.kept = each.read(context(each.run.experiment))
