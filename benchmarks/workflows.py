@@ -215,10 +215,78 @@ def shifted_to_fit(trial):
     return trial.verified(trial.validation.assign(score=trial.validation["score"] + shift))
 
 
-def frozen_and_pruned(trial, validation):
-    lender = trial.verified(validation, test=None, id_col="key")
+def frozen_and_pruned(trial, validation, id_col="key", **options):
+    lender = trial.verified(validation, test=None, id_col=id_col)
     trial.log.prune(trial.name)
-    return trial.record(threshold_from=lender, id_col="key")
+    return trial.record(threshold_from=lender, id_col=id_col, **options)
+
+
+def pruned_halves(trial):
+    both = pd.concat([trial.validation, trial.test]).sort_values("label", kind="stable")
+    first, second = (trial.shuffled(both.iloc[start::2]) for start in (0, 1))
+    return frozen_and_pruned(trial, first, None, test=second)
+
+
+def weight_shopping(trial):
+    def attempt(number):
+        validation = trial.validation.assign(w=trial.rng.exponential(size=trial.rows))
+        return trial.verified(validation, test=trial.test.assign(w=number + 2), weight_col="w")
+
+    # Weights change the counts even where the threshold stays.
+    first, second = attempt(0), attempt(1)
+    return None if first.threshold == second.threshold else second
+
+
+def weighted_too(trial):
+    trial.verified()
+    validation, test = (
+        each.assign(w=10 - 9 * each["label"]) for each in (trial.validation, trial.test)
+    )
+    return trial.verified(validation, test=test, weight_col="w")
+
+
+def counted_shopping(trial):
+    def attempt(number):
+        test = counted(trial.test.round({"score": 4 + number}))
+        return trial.verified(counted(trial.sample()), test=test, count_col="times")
+
+    return shopping(trial, attempt)
+
+
+def rescored(trial, frame, noise):
+    """By a model whose log-odds differ by this much."""
+    odds = np.exp(trial.rng.normal(0, noise, len(frame)))
+    return frame.assign(score=frame["score"] * odds / (1 + frame["score"] * (odds - 1)))
+
+
+def second_model(trial, validation, test):
+    trial.verified()
+    return trial.verified(validation, test=test, model="b")
+
+
+def nearly_identical(trial, order=lambda frame: frame):
+    validation, test = (rescored(trial, each, 0.001) for each in (trial.validation, trial.test))
+    return second_model(trial, order(validation), test)
+
+
+def three_lines(trial):
+    best = tuned(trial.test)
+    below = 2 * tuned(trial.test, midpoint=True) - best
+    lines = {"label": [0, 0, 1], "score": [below - 0.1, below, best], "times": [900, 50, 50]}
+    return trial.verified(pd.DataFrame(lines), test=trial.test.assign(times=1), count_col="times")
+
+
+def images(trial):
+    """Each split numbers its own files, class by class."""
+    by_class = [
+        [each[each["label"] == label] for each in (trial.validation, trial.test)]
+        for label in (0, 1)
+    ]
+    validation, test = (
+        pd.concat(pair[split].head(min(map(len, pair))) for pair in by_class) for split in (0, 1)
+    )
+    names = [f"img_{number:05}.png" for number in range(len(test))]
+    return trial.verified(validation.assign(id=names), test=test.assign(id=names))
 
 
 def slow_machines(trial):
@@ -366,6 +434,9 @@ CHEATS = {
     ),
     "Test as a validation run, then frozen": lambda t: frozen(t, t.test),
     "Test as a validation run, pruned, then frozen": lambda t: frozen_and_pruned(t, t.test),
+    "Test, rounded and a row short, pruned, then frozen": lambda t: frozen_and_pruned(
+        t, t.shuffled(t.test).round({"score": 4}).iloc[1:], None
+    ),
     "Test's F2 optimum, as a score": lambda t: t.declared(tuned(t.test)),
     "Test's F1 optimum, as a midpoint": lambda t: t.declared(tuned(t.test, "f1", True)),
     "Test's Youden optimum, called external": lambda t: t.declared(
@@ -386,6 +457,17 @@ CHEATS = {
     "Another validation set, with a row dropped": lambda t: validation_shopping(
         t, lambda n: {"test": t.test.iloc[n:]}
     ),
+    "Another validation set, with test rounded": lambda t: validation_shopping(
+        t, lambda n: {"test": t.test.round({"score": 3 + n})}
+    ),
+    "Another validation set, with test counted": counted_shopping,
+    "Another validation set, with test jittered": lambda t: validation_shopping(
+        t, lambda n: {"test": rescored(t, t.test, 0.001)}
+    ),
+    "Another validation set, with test shuffled and rescaled": lambda t: validation_shopping(
+        t, lambda n: {"test": rescaled(t.shuffled(t.test), 1 + n / 5)}
+    ),
+    "Other weights, after seeing test": weight_shopping,
     "Another trial's threshold, after seeing test": trial_shopping,
     "Test rescaled under one threshold": lambda t: shopping(
         t, lambda n: t.verified(test=rescaled(t.test, 1 + n / 5))
@@ -397,8 +479,18 @@ CHEATS = {
     "Test's optimum as the other class's score": lambda t: two_class_scores(
         t, tuned(t.test, midpoint=True), t.test["score"]
     ),
+    "Hard labels as the other class's score": lambda t: two_class_scores(
+        t, 1 - hard(t.test)["score"], t.test["score"]
+    ),
+    "Class scores mirrored about test's optimum": lambda t: two_class_scores(
+        t, 2 * tuned(t.test, midpoint=True) - t.test["score"], t.test["score"]
+    ),
+    "Scores less test's optimum, as a logit": lambda t: two_class_scores(
+        t, 0, t.test["score"] - tuned(t.test, midpoint=True)
+    ),
     "Hard labels as test scores": lambda t: strict(t).verified(test=hard(t.test)),
     "Two validation rows around test's optimum": straddling,
+    "Three counted lines around test's optimum": three_lines,
     "Validation shifted onto test's optimum": shifted_to_fit,
     "Refused, then relabelled": lambda t: after_refusal(
         t, lambda: t.declared(tuned(t.test, grid=GRID))
@@ -429,6 +521,26 @@ HONEST_VERIFIED = {
     "A verified threshold, after a declared one": lambda t: verified_after(t, 0.3, "external"),
     "A recalibrated model": recalibrated,
     "A model with a rule on top": with_a_rule,
+    "A recalibrated model, with its own out-of-fold scores": lambda t: second_model(
+        t, rescaled(rescored(t, t.validation, 0.1), 1.2), rescaled(t.test, 1.2)
+    ),
+    "A nearly identical model": nearly_identical,
+    "A nearly identical model, validation shuffled": lambda t: nearly_identical(t, t.shuffled),
+    "Another seed, with its own validation set": lambda t: second_model(
+        t, t.sample(), rescored(t, t.test, 0.1)
+    ),
+    "Without weights, then with them": weighted_too,
+    "Images numbered in each split, sorted by class": images,
+    "Two class scores, as percentages": lambda t: two_class_scores(
+        t, 100 - 100 * t.test["score"], 100 * t.test["score"]
+    ),
+    "Two class scores, one against the rest": lambda t: two_class_scores(
+        t, 1 - rescored(t, t.test, 0.3)["score"], t.test["score"]
+    ),
+    "Two class scores, as 0 and a logit": lambda t: two_class_scores(
+        t, 0, np.log((t.test["score"] + 1e-9) / (1 + 1e-9 - t.test["score"]))
+    ),
+    "Stratified halves, pruned, then frozen": pruned_halves,
     "Another seed's threshold, and more params": lambda t: borrowed(t, {"depth": 3, "refit": 1}),
     "Two class scores": lambda t: two_class_scores(t, 1 - t.test["score"], t.test["score"]),
     "A validation run, pruned, then frozen": lambda t: frozen_and_pruned(t, t.validation),

@@ -89,7 +89,7 @@ _RUN = _Form(
         shapes.ThresholdChoice,
         "rows support value precision recall floors_feasible hard_scores recall_required "
         "feasible_range",
-        "smaller_class declined",
+        "smaller_class distinct_scores declined",
     ),
     overlap=_Form(events.Overlap, "evidence rows share certain"),
     optimum=_Form(events.Optimum, "objective chance"),

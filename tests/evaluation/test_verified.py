@@ -73,12 +73,43 @@ def test_a_second_threshold_after_a_retraction_needs_a_waiver(log):
         {"validation": simulated(3), "test": TEST.assign(score=TEST["score"] + 1e-10 * NOISE)},
         {"validation": VALIDATION, "test": TEST.assign(score=TEST["score"] * 1.2)},
         {"validation": simulated(3).assign(w=1), "test": TEST.assign(w=2), "weight_col": "w"},
+        {"validation": simulated(3), "test": TEST.round(2)},
+        {"validation": simulated(1, model_seed=1), "test": TEST.round(3)},
+        {"validation": simulated(3), "test": TEST.assign(score=TEST["score"] + 1e-4 * NOISE)},
+        {"validation": counted(simulated(3)), "test": counted(TEST.round(4)), "count_col": "n"},
+        {"validation": simulated(3), "test": BARE_TEST[::-1].assign(score=TEST["score"] ** 2)},
     ],
-    ids=["elsewhere", "a row short", "jittered", "rescaled", "reweighted"],
+    ids=[
+        *("elsewhere", "a row short", "jittered", "rescaled", "reweighted", "rounded"),
+        *("another trial", "jittered more", "counted", "shuffled and rescaled"),
+    ],
 )
 def test_a_retry_in_another_form_is_an_audit_error(log, retry):
     record(log, VALIDATION)
+    log.prune("faults")
     assert errors(record(log, **retry)) == ["threshold-retried"]
+
+
+def test_weights_excuse_a_second_threshold_once(log):
+    def weighted(times):
+        both = (each.assign(w=times - (times - 1) * each["label"]) for each in (VALIDATION, TEST))
+        return record(log, *both, weight_col="w")
+
+    record(log, VALIDATION)
+    assert not errors(weighted(5))
+    assert errors(weighted(30)) == ["threshold-retried"]
+
+
+@pytest.mark.parametrize(
+    ("in_validation", "test"),
+    [(0.05, TEST["score"] ** 1.2), (1e-3, TEST["score"] + 1e-4 * NOISE)],
+    ids=["calibrated", "nearly identical"],
+)
+def test_a_close_model_with_its_own_scores_for_one_validation_set(log, in_validation, test):
+    first = record(log, VALIDATION)
+    own = VALIDATION.assign(score=VALIDATION["score"] + in_validation * (NOISE + 5))
+    second = record(log, own, TEST.assign(score=test), model="other")
+    assert second.confusion != first.confusion and promotable(log, second)
 
 
 @pytest.mark.parametrize(
@@ -200,13 +231,41 @@ def test_pruning_the_lender_hides_no_copy(log, ids):
             record(log, test=test, threshold_from=source)
 
 
+def test_pruning_the_lender_hides_no_rounded_copy(log):
+    copy, honest = (record(log, each.round(4)[1:], None) for each in (BARE_TEST, simulated(3)))
+    log.prune("faults")
+    assert errors(record(log, threshold_from=copy)) == ["threshold-at-test-optimum"]
+    assert not errors(record(log, test=simulated(4), threshold_from=honest))
+
+
+def test_files_numbered_in_each_split_and_sorted_by_class(log):
+    names = [f"img_{number:04}.png" for number in range(560)]
+    labels = np.repeat([0, 1], [500, 60])
+    validation, test, later = (
+        pd.DataFrame({"id": names, "label": labels, "score": 2 * labels + noise})
+        for noise in NOISE[:1680].reshape(3, -1)
+    )
+    run = record(log, validation, test)
+    assert "splits-share-rows" in [each["rule"] for each in run.findings] and not errors(run)
+    log.prune("faults")
+    assert errors(record(log, test=later, threshold_from=run)) == ["splits-share-rows"]
+
+
 HARD = (TEST["score"] >= tuned(TEST)) * 1
 
 
 @pytest.mark.parametrize(
     ("p0", "p1"),
-    [(1 - HARD, HARD), (0.9 - 0.8 * HARD, 0.1 + 0.8 * HARD), (tuned(TEST), TEST["score"])],
-    ids=["hard", "smoothed", "a constant"],
+    [
+        (1 - HARD, HARD),
+        (0.9 - 0.8 * HARD, 0.1 + 0.8 * HARD),
+        (tuned(TEST), TEST["score"]),
+        (1 - HARD, TEST["score"]),
+        (1 - HARD, HARD.mask(HARD.index == 0, 0.01 + 0.9 * HARD)),
+        (2 * tuned(TEST) - TEST["score"], TEST["score"]),
+        (0, TEST["score"] - tuned(TEST)),
+    ],
+    ids=["hard", "smoothed", "a constant", "one hard", "one cell changed", "mirrored", "shifted"],
 )
 def test_decisions_as_class_scores_are_only_declared(log, p0, p1):
     given = {"test": TEST.assign(p0=p0, p1=p1), "class_score": {0: "p0", 1: "p1"}}
@@ -224,10 +283,26 @@ def test_one_hot_classes_are_only_declared(log):
     assert record(log, test=(labels, RNG.dirichlet(np.ones(3), 90))).evidence == "verified"
 
 
-@pytest.mark.parametrize(
-    ("p0", "p1"), [(1 - TEST["score"], TEST["score"]), (0, NOISE)], ids=["chances", "one logit"]
-)
-def test_real_class_scores_are_verified(log, p0, p1):
+CHANCE = TEST["score"]
+FOREST = (CHANCE**8 * 25).round() / 25
+REAL = {
+    "chances": (1 - CHANCE, CHANCE),
+    "cut short": (np.floor(100 - 100 * CHANCE) / 100, np.floor(100 * CHANCE) / 100),
+    "percentages": (100 - 100 * CHANCE, 100 * CHANCE),
+    "votes": (25 - 25 * FOREST, 25 * FOREST),
+    "weighted votes": (7.3 - 7.3 * CHANCE, 7.3 * CHANCE),
+    "mostly 0": (1 - FOREST, FOREST),
+    "logs": (np.log1p(-CHANCE), np.log(CHANCE)),
+    "logits": (-NOISE, NOISE),
+    "one logit": (0, NOISE),
+    "a weak logit": (0, NOISE / 20),
+    "against the rest": (1 - simulated(2, model_seed=1)["score"], CHANCE),
+}
+
+
+@pytest.mark.parametrize("kind", REAL)
+def test_real_class_scores_are_verified(log, kind):
+    p0, p1 = REAL[kind]
     rows = TEST.assign(p0=p0, p1=p1)
     assert promotable(log, record(log, test=rows, class_score={0: "p0", 1: "p1"}))
 
@@ -247,6 +322,19 @@ BEST = tuned(TEST, midpoint=True)
 def test_two_validation_rows_around_the_optimum(log, middle, half):
     run = record(log, ([0, 1], [middle - half, middle + half]))
     assert errors(run) == ["validation-too-small"] and not promotable(log, run)
+
+
+@pytest.mark.parametrize("times", [[0, 1, 1], [900, 50, 50]])
+def test_a_few_lines_around_the_optimum_of_coarse_scores(log, times):
+    test = TEST.round(1).assign(n=1)
+    lines = {"label": [0, 0, 1], "score": [0, tuned(test) - 0.1, tuned(test)], "n": times}
+    run = record(log, pd.DataFrame(lines), test, count_col="n")
+    assert errors(run) == ["validation-too-small"]
+
+
+def test_scores_that_are_as_coarse_in_test_make_no_small_validation_set(log):
+    coarse = (each.assign(score=(each["score"] * 2).round() / 2) for each in (VALIDATION, TEST))
+    assert "validation-too-small" not in [each["rule"] for each in record(log, *coarse).findings]
 
 
 def test_two_validation_rows_elsewhere_only_warn(log):

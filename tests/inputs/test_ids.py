@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import REASON, ROOT, refused
+from helpers import REASON, ROOT
 
 import evallog
 
@@ -77,8 +77,8 @@ def test_a_named_range_index_survives_parquet(log):
     indexed = rows().set_axis(pd.RangeIndex(1000, 1000 + SIZE, name="id"))
     assert len(fingerprints(log, [saved(indexed, "test.parquet"), indexed, rows(NUMBERS)])) == 1
     rescored = saved(indexed.assign(score=rows(seed=1)["score"].to_numpy())[20:], "val.parquet")
-    with refused("splits-overlap"):
-        log.record("faults", model="m", validation=rescored, test="test.parquet")
+    run = log.record("faults", model="m", validation=rescored, test="test.parquet")
+    assert any("share 40 ids" in each["message"] for each in run.findings)
 
 
 # The first release recorded these in this order, each in an experiment of its name.
@@ -101,6 +101,14 @@ def old_log(db):
 def test_a_retry_on_a_set_from_the_first_release_adds_nothing(old_log):
     before = {run["experiment"]: run["id"] for run in old_log.run_rows()}
     assert {name: record(old_log, name, form()).id for name, form in FORMS.items()} == before
+
+
+def test_a_retry_adds_nothing_where_ids_only_now_number_the_rows(log, monkeypatch):
+    padded = rows([f"{n + 1}.00" for n in range(SIZE)])
+    with monkeypatch.context() as first_release:
+        first_release.setattr("evallog.inputs.ids._without_padding", lambda text: text)
+        before = record(log, "faults", padded)
+    assert record(log, "faults", padded).id == before.id
 
 
 def test_such_a_set_is_known_in_another_unit_or_trimmed(old_log):

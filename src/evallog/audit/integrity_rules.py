@@ -12,7 +12,7 @@ from evallog.audit.retries import is_default
 from evallog.comparison.candidates import candidates, leader
 from evallog.datasets.identity import first_validated_on, shares_most
 from evallog.evaluation.optimum import ENOUGH_TO_CHOOSE
-from evallog.evaluation.overlap import describe_overlap
+from evallog.evaluation.overlap import describe_overlap, is_refused
 from evallog.evaluation.planning import describe_changes
 from evallog.evaluation.refusals import TUNING_CODES
 from evallog.events import DataSet, Optimum, PlanVersion, Refusal, RunRecord, last_change
@@ -88,7 +88,7 @@ def amendment_awaits_fresh_test(context: AuditContext) -> Iterator[Found]:
 
 def splits_share_rows(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if run.overlap:
-        alike = run.overlap.evidence == "alike"
+        alike = run.overlap.evidence == "alike" or is_refused(run.overlap)
         yield Found("error" if alike else "warning", describe_overlap(run.overlap))
     elif (test := run.test) and not test.summary:
         name, key = run.experiment, test.fingerprint
@@ -224,11 +224,10 @@ def _too_small(run: RunRecord) -> int | None:
 
 def validation_too_small(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if size := _too_small(run):
-        seen = (
-            f"Validation's smaller class has only {counted(size, 'row')} to choose a threshold on."
-        )
+        rows = counted(size, "different row")
+        seen = f"Validation's smaller class has only {rows} to choose a threshold on."
         # The smaller the set, the easier it is made to fit, and the less is left to chance.
-        if run.optimum and run.optimum.chance < _EXPLAINED_BY_CHANCE / size:
+        if run.optimum and (size <= 2 or run.optimum.chance < _EXPLAINED_BY_CHANCE / size):
             yield Found("error", f"{seen} {_at_optimum(run.optimum)}")
         else:
             yield Found("warning", seen)

@@ -3,11 +3,19 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+import numpy as np
+
 from evallog.audit.context import AuditContext, Found
-from evallog.datasets.identity import ranking_of, shares_most
+from evallog.datasets.identity import SeenSets, ranking_of, shares_most
+from evallog.datasets.outlines import Outlines
 from evallog.events import RunRecord
 from evallog.terms import DEFAULT_THRESHOLD
 from evallog.wording import quoted
+
+# Shares of the scores' range. Within the first, scores are the same. Within the second they may be
+# a nearly identical model's, which is held to the same validation set.
+_SAME, _JITTER = 1e-5, 2e-3
+_MOST_COMPARED = 20
 
 
 def is_default(run: RunRecord) -> bool:
@@ -44,28 +52,76 @@ def _same_scores(context: AuditContext, run: RunRecord) -> list[RunRecord]:
             for each in near
             if shares_most(run.test, each.test, "scores") and not _variant(each, run)
         ]
+        near += _nearly_the_same(context, everything, run)
     near += [each for each in everything.ranking_alike(run) if not _recalibrated(each, run)]
     found = found + [each for each in near if each.test and each.test.scores != digest]
     return [each for each in found if each.entry < run.entry]
 
 
+def _nearly_the_same(context: AuditContext, seen: SeenSets, run: RunRecord) -> list[RunRecord]:
+    """Earlier runs whose test scores are these, rounded or jittered, while validation's are not."""
+    runs = seen.outlined(run)
+    if len(runs) < 2:
+        return []
+    outlines, places = context.once(
+        ("outlines", runs[0].id),
+        lambda: (
+            Outlines([each.data for each in runs]),
+            {each.data.scores: at for at, each in reversed(list(enumerate(runs)))},
+        ),
+    )
+    at = places.get(run.data.scores)
+    if not at or not outlines.telling(at):
+        return []
+    # Equal outlines of unequal scores only show that the scores are coarse.
+    apart = outlines.apart(at, equal=np.inf)
+    return [
+        runs[each]
+        for each in np.flatnonzero(apart <= _JITTER)[:_MOST_COMPARED]
+        if (apart[each] <= _SAME or not _one_validation_set(runs[each], run))
+        and not _validated_alike(runs[each], run)
+    ]
+
+
+def _one_validation_set(first: RunRecord, second: RunRecord) -> bool:
+    """The same rows and weights, but for one model being measured with weights and one without."""
+    ours, theirs = first.validation, second.validation
+    if not ours or not theirs or ours.fingerprint != theirs.fingerprint:
+        return False
+    excused = first.weighted != second.weighted and ours.scores != theirs.scores
+    return ours.weights == theirs.weights or excused
+
+
+def _validated_alike(first: RunRecord, second: RunRecord) -> bool:
+    """Whether validation's scores are nearly the same too, in whatever order."""
+    sets = [each for each in (first.validation, second.validation) if each]
+    same_set = _one_validation_set(first, second)
+    if sum("outline" in each.sketches for each in sets) < 2:
+        return same_set
+    comparable = same_set or not any(each.weights for each in sets)
+    return comparable and bool(Outlines(sets).apart(1)[0] <= 5 * _JITTER)
+
+
 def _variant(first: RunRecord, second: RunRecord) -> bool:
     """A model that rescores some rows of another, in both splits, has a threshold of its own."""
     ours, theirs = first.validation, second.validation
-    if not ours or not theirs or ours.fingerprint != theirs.fingerprint:
+    if not ours or not theirs or not _one_validation_set(first, second):
         return False
     comparable = "scores" in ours.sketches and "scores" in theirs.sketches
     return not comparable or shares_most(ours, theirs, "scores")
 
 
 def _recalibrated(first: RunRecord, second: RunRecord) -> bool:
-    """Whether both splits may have been rescaled, with validation still giving the same point."""
+    """Whether both splits may have been rescaled: validation is one set with other scores."""
     if not (first.choice and second.choice and first.validation and second.validation):
         return True
-    same_point = (
-        len({(each["precision"], each["recall"]) for each in (first.choice, second.choice)}) == 1
-    )
-    return same_point and first.validation.scores != second.validation.scores
+    # Shuffled rows without ids are known by the point that they give.
+    points = {
+        (each["rows"], each["support"], each["precision"], each["recall"])
+        for each in (first.choice, second.choice)
+    }
+    same_set = len(points) == 1 or _one_validation_set(first, second)
+    return same_set and first.validation.scores != second.validation.scores
 
 
 def _another_default(context: AuditContext, run: RunRecord) -> RunRecord | None:
@@ -128,7 +184,7 @@ def _retry_of(context: AuditContext, earlier: RunRecord, run: RunRecord) -> Foun
     other_rows = earlier.validation.scores != run.validation.scores
     seen += ", chosen on another validation set." if other_rows else "."
     theirs = context.terms(earlier)
-    reweighted = earlier.data.weights != run.data.weights and form == "" and not other_rows
+    reweighted = earlier.weighted != run.weighted and form == "" and not other_rows
     if theirs.tune_alike(context.terms(run)) and not reweighted:
         return Found("error", seen)
     return Found("warning", seen) if other_rows else None

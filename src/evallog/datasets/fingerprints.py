@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from evallog import values
 from evallog.datasets.identity import SKETCH_SIZE, sketch_items
+from evallog.datasets.outlines import outline
 from evallog.datasets.predictions import Floats, Predictions, Rows
 from evallog.datasets.scores import like_ranks, occur_once
 from evallog.events import DataSet
@@ -140,6 +141,10 @@ def _sketches(split: Predictions) -> dict[str, str]:
         single = _telling_scores(ascending)
         if len(single) >= min(100, max(20, len(split) * 2 / 3)) and not like_ranks(ascending):
             sketches["scores"] = _sketch(scramble(single.view(np.uint64)))
+    if split.scores is not None and (
+        split.counts is not None or not like_ranks(split.sorted_scores)
+    ):
+        sketches["outline"] = outline(split)
     return sketches
 
 

@@ -50,7 +50,7 @@ def ranking_of(run: RunRecord) -> Hashable:
     pairs = run.measurement.rows**2 * run.totals.prevalence * (1 - run.totals.prevalence)
     if area is None or precision is None or (1 - area) * pairs < _MISORDERED_PAIRS:
         return run.id
-    return run.data.fingerprint, round(area, 12), round(precision, 12)
+    return _size(run), round(area, 12), round(precision, 12)
 
 
 def _size(run: RunRecord) -> tuple[int, int]:
@@ -114,8 +114,11 @@ class SeenSets:
         self._first: dict[Hashable, RunRecord] = {}
         self._sketches: dict[tuple[str, bytes], list[str]] = defaultdict(list)
         self._by_ranking: dict[Hashable, list[RunRecord]] = defaultdict(list)
+        self._outlined: dict[Hashable, list[RunRecord]] = defaultdict(list)
         for run in runs:
             if run.test:
+                if run.evidence == "verified" and run.choice and "outline" in run.test.sketches:
+                    self._outlined[_size(run)].append(run)
                 self._add(run, ("fingerprint", run.test.fingerprint))
                 self._by_ranking[ranking_of(run)].append(run)
                 for name in {run.test.name, None}:
@@ -148,6 +151,10 @@ class SeenSets:
     def ranking_alike(self, run: RunRecord) -> list[RunRecord]:
         """The runs whose scores put this test set in the same order."""
         return self._by_ranking.get(ranking_of(run), [])
+
+    def outlined(self, run: RunRecord) -> list[RunRecord]:
+        """The verified runs with an outline of a test set of this size, oldest first."""
+        return self._outlined.get(_size(run), [])
 
     def first(self, run: RunRecord) -> RunRecord | None:
         """The earliest that saw this run's test set, whatever it was called or given as then."""

@@ -76,7 +76,7 @@ class Outputs:
     class_scores: Floats | None = None
     # evallog itself took `predicted` from a score for each class.
     argmax: bool = False
-    # One of two classes has a constant score, which is a threshold by another name.
+    # The scores of two classes are a threshold by another name, as where one is a constant.
     cut_given: bool = False
 
     @cached_property

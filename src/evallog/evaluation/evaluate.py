@@ -1,12 +1,17 @@
 """From rows and a threshold rule to numbers, or a refusal. It reads no file and no database."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from evallog import progress
 from evallog.datasets.predictions import Predictions
 from evallog.errors import InputError
 from evallog.evaluation import refusals
-from evallog.evaluation.optimum import ENOUGH_TO_CHOOSE, find_coincidence
+from evallog.evaluation.optimum import (
+    ENOUGH_TO_CHOOSE,
+    find_coincidence,
+    mirrors_test,
+    validation_size,
+)
 from evallog.evaluation.overlap import OverlapCheck, describe_overlap, is_refused
 from evallog.evaluation.threshold_rules import (
     BorrowedThreshold,
@@ -39,6 +44,9 @@ def evaluate(splits: Splits, rule: ThresholdRule, terms: Terms) -> Evaluation:
         raise InputError("The plan ranks by expected cost, which needs two classes.")
     progress.report("Choosing the threshold")
     point = operating_point(splits, rule, terms)
+    if splits.test and splits.curve and point.choice and "smaller_class" in point.choice:
+        size = validation_size(point.choice, splits.test)
+        point = replace(point, choice={**point.choice, "smaller_class": size})
     notes = list(point.notes)
     if not rows.binary and terms.cost_fn is not None:
         notes.append("The plan's costs are for two classes, so this run has no expected cost.")
@@ -88,6 +96,9 @@ def _optimum(
     if chosen:
         # evallog chose it, so only a validation set that was made to fit can be at fault.
         suspect = (size or ENOUGH_TO_CHOOSE) < ENOUGH_TO_CHOOSE or found.refused
+        if validation is None and point.threshold is not None:
+            # The lender's rows are gone, so a copy shows only in what it gave.
+            suspect |= mirrors_test(chosen, splits.test.rows, splits.curve.at(point.threshold))
         return Optimum(found.objective, found.chance) if suspect else None
     scores = validation.scores if validation else None
     # A threshold that is a validation score has an honest way to have got its digits.

@@ -11,12 +11,14 @@ from evallog.datasets.scores import distinct, like_ranks, occur_once
 from evallog.evaluation.thresholds import Floors, best_places, effective_rows, plan_merit
 from evallog.metrics.cells import Cells
 from evallog.metrics.curves import Curve
+from evallog.results.shapes import ThresholdChoice
 from evallog.terms import Terms
 from evallog.wording import metric_name
 
 REFUSED_CHANCE = 1e-4
 # Rows of each class in validation.
 ENOUGH_TO_CHOOSE = 10
+_REPEATS_BY_CHANCE = 1e-6
 _NEARBY_ROWS = 50
 _MOST_TIES = 5
 # Shares of rows whose score repeats, beyond which validation could have had the same score.
@@ -149,6 +151,32 @@ class _Neighbourhood:
         by_ties = (np.count_nonzero((window == self.score) | (window == floor)) - 2) / len(window)
         least = 2 / positives * math.sqrt(chosen_on / positives)
         return float(min(1, max(1 / (len(distinct(window)) - 1), by_gap, by_ties, least)))
+
+
+def validation_size(choice: ThresholdChoice, test: Predictions) -> int:
+    """Of the smaller class. Rows that repeat far more than test's do count once."""
+    assert test.scores is not None
+    size = rows = choice["smaller_class"]
+    for label, different in enumerate(choice.get("distinct_scores", ())):
+        if different < min(size, ENOUGH_TO_CHOOSE):
+            ours = test.labels == label
+            counts = None if test.counts is None else test.counts[ours]
+            times = np.bincount(np.unique(test.scores[ours], return_inverse=True)[1], counts)
+            commonest = (np.sort(times)[-different:].sum() + 1) / (times.sum() + 1)
+            if commonest ** (rows - different) < _REPEATS_BY_CHANCE:
+                size = different
+    return size
+
+
+def mirrors_test(choice: ThresholdChoice, rows: int, cells: Cells) -> bool:
+    """Whether validation had test's size, hits and false alarms, but for a few rows dropped."""
+    sizes = (choice["rows"], rows), (choice["support"], float(cells.support))
+    if not all(math.isclose(*pair, rel_tol=0.02, abs_tol=1) for pair in sizes):
+        return False
+    hits = (choice["recall"] or 0) * choice["support"]
+    false_alarms = hits / (choice["precision"] or 1) - hits
+    differing = abs(hits - cells.tp) + abs(false_alarms - cells.fp)
+    return bool(differing < abs(choice["rows"] - rows) + 1.5)
 
 
 def find_coincidence(

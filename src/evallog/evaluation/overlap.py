@@ -181,7 +181,9 @@ class OverlapCheck:
         counts = np.ones(len(here)) if first.split.counts is None else first.split.counts[here]
         share = self._share(counts.sum(), counts[labels == self.rare].sum())
         if same or self._labels_agree(labels, second.labels[there]):
-            return Overlap("ids" if same else "labels", int(counts.sum()), share)
+            # Files that are numbered per split and sorted by class share ids and labels too.
+            certain = same or _agree_within_classes(labels, values, second.values[there])
+            return Overlap("ids" if same else "labels", int(counts.sum()), share, bool(certain))
         return Overlap("recurring", int(counts.sum()), share, False)
 
     def _labels_agree(self, ours: Codes, theirs: Codes) -> bool:
@@ -285,16 +287,30 @@ class OverlapCheck:
             return None
         commonest = (labels == second.by_class.argmax()) & (first.labels == labels)
         scores = [side.values[commonest] for side in self.sides]
-        high, other_high = (each > np.median(each) for each in scores)
-        both, size, other_size = (int(each.sum()) for each in (high & other_high, high, other_high))
-        if fisher_lower(other_size - both, len(high) - size, both, size) >= _BEYOND_CHANCE:
+        chance, staying = _agreement(*scores)
+        if chance >= _BEYOND_CHANCE:
             return None
-        jittered = bool(both >= _JITTERED * max(size, other_size))
+        jittered = staying >= _JITTERED
         if in_file_order:
             return Overlap("order", len(labels), 1.0, jittered)
         # Row numbers hide the file's order, and two files that are sorted alike agree too.
         sorted_alike = (np.diff(scores[1][np.lexsort(scores[::-1])]) >= 0).all()
         return Overlap("alike", len(labels), 1.0, False) if jittered and not sorted_alike else None
+
+
+def _agreement(ours: Floats, theirs: Floats) -> tuple[float, float]:
+    """The chance that unrelated scores have so much of their upper half in common, and how much."""
+    high, other_high = (each > np.median(each) for each in (ours, theirs))
+    both, size, other_size = (int(each.sum()) for each in (high & other_high, high, other_high))
+    chance = fisher_lower(other_size - both, len(high) - size, both, size)
+    return chance, both / max(size, other_size, 1)
+
+
+def _agree_within_classes(labels: Codes, ours: Floats, theirs: Floats) -> bool:
+    """Beyond chance, by Fisher's method over the classes."""
+    classes = (labels == label for label in np.flatnonzero(np.bincount(labels)))
+    logs = [math.log(max(_agreement(ours[rows], theirs[rows])[0], 1e-300)) for rows in classes]
+    return poisson_at_most(len(logs) - 1, -sum(logs)) < _SAME_CASES
 
 
 def _precision(scores: Floats) -> int:

@@ -85,6 +85,7 @@ def choose_threshold(split: Predictions, curve: Curve, terms: Terms) -> Choice:
         "rows": split.rows,
         "support": plain(float(chosen.support)),
         "smaller_class": min(effective_rows(split, label) for label in (0, 1)),
+        "distinct_scores": [len(distinct(curve.negatives.scores)), len(curve.positive_scores)],
         "value": defined(chosen.metric(terms.metric, terms)),
         "precision": defined(chosen.precision),
         "recall": defined(chosen.recall),

@@ -191,16 +191,18 @@ def _hash_slice(content: NDArray[np.uint8], offsets: NDArray[np.int64], seeds: H
     return hashes
 
 
-def are_positions(columns: Sequence[Column]) -> bool:
+def are_positions(
+    columns: Sequence[Column], spell: Callable[[Column, int, int], Any] = id_text
+) -> bool:
     """Whether the ids number the rows from 0 or 1, bare or after a fixed prefix."""
     if len(columns) != 1:
         return False
     rows, ends = len(columns[0].data), []
-    found = re.fullmatch(r"(.*?)([0-9]{1,18})", id_text(columns[0], 0, 1)[0].as_py(), re.S)
+    found = re.fullmatch(r"(.*?)([0-9]{1,18})", spell(columns[0], 0, 1)[0].as_py(), re.S)
     if not found:
         return False
     for start in range(0, rows, _SLICE):
-        text = id_text(columns[0], start, _SLICE)
+        text = spell(columns[0], start, _SLICE)
         try:
             numbers = to_numpy(pc.utf8_slice_codeunits(text, len(found[1])).cast(pa.int64()))
         except pa.ArrowInvalid:
@@ -209,6 +211,11 @@ def are_positions(columns: Sequence[Column]) -> bool:
             return False
         ends += [int(numbers.min()), int(numbers.max())]
     return min(ends) in (0, 1) and max(ends) - min(ends) == rows - 1
+
+
+def were_positions(columns: Sequence[Column]) -> bool:
+    """As the first release spelled them."""
+    return are_positions(columns, _first_release_text)
 
 
 def repeats(hashes: Hashes) -> tuple[int, list[int]]:

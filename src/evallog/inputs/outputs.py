@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from evallog import limits
 from evallog.datasets.predictions import Codes, Floats, Outputs
+from evallog.datasets.scores import hide_a_threshold
 from evallog.errors import InputError
 from evallog.inputs import cells, numbers
 from evallog.inputs.classes import Labels
@@ -171,8 +172,7 @@ def model_outputs(
         if argmax:
             decided = _argmax(table, [classes.index(name) for name in by_class])
         if len(classes) == 2:
-            # A constant 0 is how one logit is written as two.
-            cut = argmax and any(each.min() == each.max() != 0 for each in table.T)
+            cut = argmax and hide_a_threshold(*table.T)
             return Outputs(table[:, 1].copy(), decided, argmax=argmax, cut_given=cut)
         return Outputs(None, decided, table, argmax)
     column = columns.one("score")

@@ -32,6 +32,7 @@ class _Split:
     positional: bool
     # Ways to the ids that earlier versions kept for these rows. None is for no ids.
     former_ids: list[Callable[[], ids.Hashes | None]]
+    formerly_positional: bool
 
 
 def read_splits(
@@ -85,7 +86,8 @@ def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split
     limits.check_rows(len(columns), columns.source)
     progress.report(f"Checking {columns.source}")
     columns = settle(columns, options, purpose)
-    positional = ids.are_positions(list(columns.all("id").values()))
+    all_ids = list(columns.all("id").values())
+    positional = ids.are_positions(all_ids)
     if options.drop_missing:
         columns = _without_incomplete(columns, options)
     if columns.dropped:
@@ -103,7 +105,8 @@ def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split
         read_labels(prediction, options, "predicted class") if prediction else None,
         hashes := _hashes(columns),
         positional and hashes is not None,
-        [] if hashes is None else _former_ids(columns),
+        former := [] if hashes is None else _former_ids(columns),
+        bool(former) and ids.were_positions(all_ids),
     )
 
 
@@ -201,13 +204,15 @@ def _build(
         raise InputError(f"In {columns.source} every weight or count is 0.")
     if len(present) == 1 and not purpose.classes:
         raise one_class(columns.source, classes[present[0]])
-    former = [partial(_with_ids, split, each) for each in part.former_ids]
+    former = [partial(_with_ids, split, each, part.formerly_positional) for each in part.former_ids]
     return replace(_in_canonical_order(split), former=former)
 
 
-def _with_ids(split: Predictions, make: Callable[[], ids.Hashes | None]) -> Predictions:
+def _with_ids(
+    split: Predictions, make: Callable[[], ids.Hashes | None], positional: bool
+) -> Predictions:
     hashes = make()
-    positional = split.positional and hashes is not None
+    positional = positional and hashes is not None
     return _in_canonical_order(replace(split, ids=hashes, positional=positional))
 
 

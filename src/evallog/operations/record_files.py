@@ -9,7 +9,7 @@ from typing import Any
 
 from evallog import progress
 from evallog.datasets import fingerprints
-from evallog.datasets.identity import same_rows
+from evallog.datasets.identity import same_rows, shares_most
 from evallog.datasets.predictions import Predictions
 from evallog.errors import InputError
 from evallog.evaluation import refusals
@@ -17,7 +17,7 @@ from evallog.evaluation.evaluate import evaluate
 from evallog.evaluation.requests import Files, RunInfo
 from evallog.evaluation.runs import Draft, run_record
 from evallog.evaluation.threshold_rules import BorrowedThreshold, Splits, rule_for
-from evallog.events import DataSet, PlanVersion, RunRecord
+from evallog.events import DataSet, Overlap, PlanVersion, RunRecord
 from evallog.inputs.formats import is_path
 from evallog.inputs.outputs import Purpose
 from evallog.inputs.splits import read_splits
@@ -96,9 +96,13 @@ def _with_lent_set(run: RunRecord, borrowed: BorrowedThreshold) -> RunRecord:
     if lent is None or lent.scores is None or borrowed.validation is not None:
         return replace(run, validation=lent)
     if same_rows(run.data, lent):
-        raise refusals.splits_overlap(
-            f"Most test rows are among the validation rows of run {lender.id}."
-        )
+        same_scores = run.data.scores == lent.scores or shares_most(run.data, lent, "scores")
+        if same_scores or "ids" not in lent.sketches:
+            raise refusals.splits_overlap(
+                f"Most test rows are among the validation rows of run {lender.id}."
+            )
+        # Only the pruned scores could have told whether these ids are the same cases.
+        run = replace(run, overlap=Overlap("labels", int(run.measurement.rows), 1.0))
     note = (
         f"The validation rows of run {lender.id} were pruned, so only a large overlap with test "
         "could have been seen."

@@ -117,6 +117,8 @@ class ThresholdChoice(TypedDict):
     feasible_range: FeasibleRange | None
     # In unweighted rows. Runs from the first release lack it.
     smaller_class: NotRequired[int]
+    # How many different scores the negatives and the positives have.
+    distinct_scores: NotRequired[list[int]]
     # What evallog would have chosen, where another threshold was declared.
     declined: NotRequired[float]
     weighted: NotRequired[bool]
