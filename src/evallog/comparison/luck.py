@@ -11,6 +11,8 @@ from evallog.results.shapes import Selection
 from evallog.terms import direction
 
 MANY = 5
+# A lucky candidate's draws understate its noise; `benchmarks/dependence.py` sets the factor.
+_FURTHER = 1.3
 
 
 def corrected_leader(eligible: Sequence[tuple[Candidate, Draws]]) -> Selection | None:
@@ -29,7 +31,7 @@ def corrected_leader(eligible: Sequence[tuple[Candidate, Draws]]) -> Selection |
         noise = draws.luck + by_seeds * rng.standard_normal(len(best))
         picked = sign * draws.value + noise > best
         best = np.where(picked, sign * draws.value + noise, best)
-        scored = np.where(picked, sign * draws.value - noise, scored)
+        scored = np.where(picked, sign * draws.value - _FURTHER * noise, scored)
     correction = max(sign * own.value - float(scored.mean()), 0)
     bound = float(np.nanquantile(sign * own.both, 0.05))
     values = sign * (np.array([sign * own.value, min(bound, sign * own.value)]) - correction)

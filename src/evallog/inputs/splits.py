@@ -34,6 +34,7 @@ class _Split:
     positional: bool
     # Ways to the ids that earlier versions kept for these rows. None is for no ids.
     former_ids: list[Callable[[], ids.Hashes | None]]
+    formerly_positional: bool
     recurring: dict[str, ids.Hashes]
     clusters: ids.Hashes | None
 
@@ -95,7 +96,8 @@ def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split
     )
     if cluster and guessed_id and cluster.name == guessed_id.name and not _are_unique(columns):
         columns = columns.without("id")
-    positional = ids.are_positions(list(folds.first_repeat(columns, options).all("id").values()))
+    all_ids = list(folds.first_repeat(columns, options).all("id").values())
+    positional = ids.are_positions(all_ids)
     if options.drop_missing:
         columns = _without_incomplete(columns, options)
     if columns.dropped:
@@ -114,7 +116,8 @@ def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split
         read_labels(prediction, options, "predicted class") if prediction else None,
         hashes,
         positional and hashes is not None,
-        [] if hashes is None or columns.one("fold") else _former_ids(columns),
+        former := [] if hashes is None or columns.one("fold") else _former_ids(columns),
+        bool(former) and ids.were_positions(all_ids),
         {} if cluster else _recurring(columns, hashes is not None),
         _clusters(cluster, options) if cluster else None,
     )
@@ -248,13 +251,15 @@ def _build(
         raise one_class(columns.source, classes[present[0]])
     if columns.one("fold"):
         split = folds.by_repeat(split, columns, options)
-    former = [partial(_with_ids, split, each) for each in part.former_ids]
+    former = [partial(_with_ids, split, each, part.formerly_positional) for each in part.former_ids]
     return replace(_in_canonical_order(split), former=former)
 
 
-def _with_ids(split: Predictions, make: Callable[[], ids.Hashes | None]) -> Predictions:
+def _with_ids(
+    split: Predictions, make: Callable[[], ids.Hashes | None], positional: bool
+) -> Predictions:
     hashes = make()
-    positional = split.positional and hashes is not None
+    positional = positional and hashes is not None
     return _in_canonical_order(replace(split, ids=hashes, positional=positional))
 
 
