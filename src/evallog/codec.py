@@ -83,7 +83,7 @@ _TERMS = _Form(
     _terms,
     "beta metric min_recall recall_confidence min_precision max_alerts_per_day events_per_day "
     "deploy_prevalence cost_fn cost_fp require_verified",
-    "min_specificity promote_on_folds",
+    "min_specificity promote_on_folds max_test_looks require_blind",
 )
 _MEASUREMENT = _Form(
     events.Measurement,
@@ -96,30 +96,38 @@ _DATA_SET = _Form(
     "fingerprint name prevalence rows outputs scores weights pairable summary sketches dropped",
 )
 _ORIGIN = _Form(shapes.Origin, "source id at by", "key identity")
+_ARTIFACT = _Form(shapes.Artifact, "uri sha256")
+_GIT = _Form(shapes.Git, "commit branch dirty")
+_FOLDS = _Each(_Form(events.Fold, "repeat name threshold measurement", measurement=_MEASUREMENT))
+_CHOICE = _Form(
+    shapes.ThresholdChoice,
+    "rows support value precision recall floors_feasible hard_scores recall_required "
+    "feasible_range",
+    "smaller_class distinct_scores declined",
+)
 _RUN = _Form(
     events.RunRecord,
     "id identity model split plan_version beta beta_rationale basis threshold threshold_source "
     "evidence classes measurement totals metrics floors_met test validation groups threshold_from "
     "choice overlap optimum reported origin seed params tags note notes git",
-    "clusters shared_clusters split_clusters dependence folds stands_for_test",
+    "clusters shared_clusters split_clusters dependence folds stands_for_test model_version "
+    "artifact rescores columns lower_is_positive score_quality submitted blind",
+    artifact=_ARTIFACT,
+    score_quality=_Form(events.ScoreQuality, "intervals", "calibration"),
+    submitted=_Form(events.Submitted, "id entry at by withheld"),
     clusters=_Form(shapes.Clusters, "count with_positives effective caught"),
     dependence=_Form(events.Dependence, "column length"),
-    folds=_Each(_Form(events.Fold, "repeat name threshold measurement", measurement=_MEASUREMENT)),
+    folds=_FOLDS,
     measurement=_MEASUREMENT,
     totals=_Form(events.Totals, "support prevalence alerts", "minority_class"),
     test=_DATA_SET,
     validation=_DATA_SET,
     groups=_ByName(_ByName(_MEASUREMENT)),
-    choice=_Form(
-        shapes.ThresholdChoice,
-        "rows support value precision recall floors_feasible hard_scores recall_required "
-        "feasible_range",
-        "smaller_class distinct_scores declined",
-    ),
+    choice=_CHOICE,
     overlap=_Form(events.Overlap, "evidence rows share certain"),
     optimum=_Form(events.Optimum, "objective chance"),
     origin=_ORIGIN,
-    git=_Form(shapes.Git, "commit branch dirty"),
+    git=_GIT,
 )
 _FORMS = {
     "plan": _Form(events.PlanVersion, "version terms rationale amendment", terms=_TERMS),
@@ -137,11 +145,25 @@ _FORMS = {
     "observation": _Form(
         events.ObservedCounts,
         "run_id events alerts confirmed missed days note batch",
-        "measurement",
+        "measurement audited audit_found missed_estimate no_estimate labelled_ids",
         measurement=_MEASUREMENT,
     ),
     "waiver": _Form(events.Waiver, "run_id rule reason findings"),
     "prune": _Form(events.Prune, "runs digests bytes"),
+    "attachment": _Form(events.Attachment, "run_id artifact", artifact=_ARTIFACT),
+    "submission": _Form(
+        events.Submission,
+        "id model plan_version threshold threshold_source evidence classes rows alerts test "
+        "params tags notes",
+        "validation threshold_from choice folds doubt seed note git model_version artifact "
+        "rescores columns lower_is_positive labelled_by",
+        test=_DATA_SET,
+        validation=_DATA_SET,
+        choice=_CHOICE,
+        folds=_FOLDS,
+        git=_GIT,
+        artifact=_ARTIFACT,
+    ),
 }
 KINDS = tuple(_FORMS)
 KIND_OF: dict[object, Any] = {form.build: kind for kind, form in _FORMS.items()}

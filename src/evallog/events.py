@@ -6,15 +6,19 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from evallog.results.shapes import (
+    Artifact,
+    Calibration,
     Clusters,
     Confusion,
     Git,
+    Interval,
     Metrics,
+    MissedEstimate,
     Origin,
     SavedRanking,
     ThresholdChoice,
 )
-from evallog.terms import Evidence, Split, Terms
+from evallog.terms import ABSTAINED, NO_ANSWER, Evidence, Metric, Split, Terms
 from evallog.values import Json, canonical, plain
 
 # What a run was measured from. class_scores is evallog's own argmax.
@@ -76,12 +80,13 @@ class Measurement(NamedTuple):
         if len(classes) == 2:
             places = {"tp": (1, 1), "fp": (0, 1), "fn": (1, 0), "tn": (0, 0)}
             return {name: weights.get(place, 0) for name, place in places.items()}
-        used = sorted({code for place in weights for code in place})
+        used = sorted({code for place in weights for code in place} - {ABSTAINED})
         # Past a hundred classes the zeros would outweigh everything else in the run.
         zeros = {classes[code]: 0 for code in used} if len(used) <= 100 else {}
         matrix = {classes[code]: dict(zeros) for code in sorted({true for true, _ in weights})}
         for (true, predicted), weight in weights.items():
-            matrix[classes[true]][classes[predicted]] = weight
+            said = NO_ANSWER if predicted == ABSTAINED else classes[predicted]
+            matrix[classes[true]][said] = weight
         return matrix
 
 
@@ -156,6 +161,31 @@ class Optimum(NamedTuple):
     chance: float
 
 
+class ScoreQuality(NamedTuple):
+    """What only the scores can tell. It is kept with the run, so that it outlasts `prune`."""
+
+    # Of average precision and ROC AUC.
+    intervals: dict[Metric, Interval | None]
+    calibration: Calibration | None = None
+
+
+class Submitted(NamedTuple):
+    """The submission that a run was revealed from."""
+
+    id: str
+    entry: int
+    at: str
+    by: str
+    # Labelled rows that no submission covered.
+    withheld: int = 0
+
+
+def candidate_of(
+    model: str, params: Json, version: str | None, rescores: str | None
+) -> tuple[str, str, str | None, str | None]:
+    return model, canonical(plain(params)), version, rescores
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunRecord(Event):
     """The facts of one run. Intervals and findings are worked out from them on demand."""
@@ -202,6 +232,18 @@ class RunRecord(Event):
     folds: list[Fold] | None = None
     # The plan lets this cross-validated run be promoted, so its rows count as test rows.
     stands_for_test: bool = False
+    model_version: str | None = None
+    # As it was given with the run. An `Attachment` may add one later.
+    artifact: Artifact | None = None
+    # The run that held an alias, where this one measures it again on a later test set.
+    rescores: str | None = None
+    # By role, the columns that were read.
+    columns: Json | None = None
+    # Thresholds are in the user's scale, but the kept scores are negated.
+    lower_is_positive: bool = False
+    score_quality: ScoreQuality | None = None
+    submitted: Submitted | None = None
+    blind: bool = False
 
     @property
     def binary(self) -> bool:
@@ -249,8 +291,14 @@ class RunRecord(Event):
         return 1 if rarest is None else self.classes.index(rarest)
 
     @cached_property
-    def candidate(self) -> tuple[str, str]:
-        return self.model, canonical(plain(self.params))
+    def candidate(self) -> tuple[str, str, str | None, str | None]:
+        return candidate_of(self.model, self.params, self.model_version, self.rescores)
+
+    @property
+    def cut(self) -> float | None:
+        """The threshold on the scale of the kept scores, where higher is always positive."""
+        flipped = self.lower_is_positive and self.threshold is not None
+        return 0.0 - (self.threshold or 0) if flipped else self.threshold
 
     @property
     def confusion(self) -> Confusion | None:
@@ -262,8 +310,58 @@ class RunRecord(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Submission(Event):
+    """Test scores without labels, and everything that was decided about them."""
+
+    id: str = ""
+    model: str
+    plan_version: int
+    threshold: float | None
+    threshold_source: str
+    evidence: Evidence
+    classes: list[str]
+    rows: float
+    # None with more than two classes.
+    alerts: float | None
+    # Its labels are all 0.
+    test: DataSet
+    validation: DataSet | None = None
+    threshold_from: str | None = None
+    choice: ThresholdChoice | None = None
+    folds: list[Fold] | None = None
+    doubt: str | None = None
+    seed: int | None = None
+    params: Json = field(default_factory=dict)
+    tags: Json = field(default_factory=dict)
+    note: str | None = None
+    notes: list[str] = field(default_factory=list)
+    git: Git | None = None
+    model_version: str | None = None
+    artifact: Artifact | None = None
+    rescores: str | None = None
+    columns: Json | None = None
+    lower_is_positive: bool = False
+    # The run that showed that the log already had labels for these rows.
+    labelled_by: str | None = None
+
+    @property
+    def kept(self) -> list[str]:
+        return sorted({d for each in (self.test, self.validation) if each for d in each.kept})
+
+    @cached_property
+    def candidate(self) -> tuple[str, str, str | None, str | None]:
+        return candidate_of(self.model, self.params, self.model_version, self.rescores)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attachment(Event):
+    run_id: str
+    artifact: Artifact
+
+
+@dataclass(frozen=True, kw_only=True)
 class Refusal(Event):
-    action: Literal["plan", "record", "import", "promote"]
+    action: Literal["plan", "record", "import", "promote", "submit"]
     code: str
     message: str
     beta: float | None = None
@@ -318,6 +416,14 @@ class ObservedCounts(Event):
     # The digest of a batch of predictions and, with many classes, its confusion matrix.
     batch: str | None = None
     measurement: Measurement | None = None
+    # Random non-alerts that were labelled, and how many of them were positive.
+    audited: int | None = None
+    audit_found: int | None = None
+    # These follow from the batch, and earlier versions did not keep them.
+    missed_estimate: MissedEstimate | None = field(default=None, compare=False)
+    no_estimate: str | None = field(default=None, compare=False)
+    # A sample of the hashes of a labelled batch's ids.
+    labelled_ids: str | None = field(default=None, compare=False)
 
     @property
     def counts(self) -> dict[str, float | None]:

@@ -93,6 +93,8 @@ class Log:
         cost_fp: float | None = None,
         require_verified: bool | None = None,
         promote_on: PromoteOn | None = None,
+        max_test_looks: int | None = None,
+        require_blind: bool | None = None,
         unset: Names = None,
         amend: str | None = None,
     ) -> results.Plan:
@@ -106,6 +108,8 @@ class Log:
         - `cost_fn`, `cost_fp`: of one miss, and of one false alarm.
         - `require_verified`: refuse thresholds that are only declared.
         - `promote_on`: cross-validation lets such runs be promoted, where there is no test set.
+        - `max_test_looks`: refuse any further candidate on one test set.
+        - `require_blind`: refuse test runs that do not come from `submit` and `reveal`.
         - `amend`: the reason for a new version. Terms that are not named stay.
         - `unset`: terms that the amendment removes.
         """
@@ -123,6 +127,8 @@ class Log:
             "require_verified": require_verified,
             "min_specificity": min_specificity,
             "promote_on": promote_on,
+            "max_test_looks": max_test_looks,
+            "require_blind": require_blind,
         }
         asked = PlanRequest.of(experiment, terms, rationale, amend, unset)
         return operations.plan.plan(self._database, asked)

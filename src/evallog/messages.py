@@ -17,17 +17,18 @@ _FLAG = re.compile(
 )
 _PLURALS = {"param": "params", "tag": "tags"}
 # The keywords of `Log`, by what they take. A test holds them to its signatures.
-_SWITCHES = """across drop_missing dry_run recompute require_better require_verified retracted
-    score_is_confidence skip_malformed"""
-_DICTS = "class_score default map params tags"
-_OTHERS = """alerts alias amend as_of batch before beta cluster_col columns confirmed cost_fn
-    cost_fp count_col date_format days db deploy_prevalence draws encoding events events_per_day
-    experiment fail_on fn fold_col fp from_experiment group_col head id_col kind label_col limit
-    max_alerts_per_day metric min_precision min_recall min_specificity missed missing model note
-    plan_version positive precision prediction_col predictions prevalence promote_on rationale
-    reason recall recall_confidence repeat_col save score_col seed sheet since sort split split_col
-    support test test_set threshold threshold_from threshold_source tn tp truth unset validation
-    weight_col where"""
+_SWITCHES = """across by_line drop_missing dry_run lower_is_positive no_browser recompute
+    require_better require_blind require_verified retracted score_is_confidence skip_malformed"""
+_DICTS = """class_score default map map_class params tags"""
+_OTHERS = """abstain alerts alias amend artifact artifact_sha256 as_of audit_found audited batch
+    before beta cluster_col columns confirmed cost_fn cost_fp count_col cv date_format days db
+    deploy_prevalence draws encoding events events_per_day experiment fail_on fn fold_col fp
+    from_experiment group_col groups head header host id_col kind label_col limit max_alerts_per_day
+    max_test_looks metric min_precision min_recall min_specificity missed missing model
+    model_version note path plan_version port positive precision prediction_col predictions
+    prevalence promote_on rationale reason recall recall_confidence repeat_col save score_col seed
+    sheet since sort split split_col support test test_set threshold threshold_from threshold_source
+    tn tp truth unset validation weight_col where"""
 KEYWORDS = f"{_SWITCHES} {_DICTS} {_OTHERS}".split()
 
 

@@ -1,7 +1,7 @@
 """What a plan commits to, and the words that it and its runs are stated in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, get_args
 
 PlanMetric = Literal["fbeta", "balanced_accuracy", "gmean", "mcc", "expected_cost"]
@@ -32,6 +32,9 @@ SPLITS: tuple[Split, ...] = get_args(Split)
 SOURCES: tuple[Source, ...] = get_args(Source)
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 DEFAULT_THRESHOLD = 0.5
+# With more than two classes, the predicted class of a row that the model gave no answer for.
+ABSTAINED = -1
+NO_ANSWER = "(no answer)"
 
 
 def direction(metric: str) -> int:
@@ -56,6 +59,9 @@ class Terms:
     require_verified: bool = False
     min_specificity: float | None = None
     promote_on: PromoteOn = "test"
+    # These say how test may be used. They move neither a threshold nor a ranking.
+    max_test_looks: int | None = field(default=None, compare=False)
+    require_blind: bool = field(default=False, compare=False)
 
     @property
     def floors(self) -> dict[str, float]:
@@ -70,10 +76,19 @@ class Terms:
         pairs = {name: (getattr(old, name), getattr(self, name)) for name in TERMS}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
+    def goals_moved_from(self, old: Self) -> dict[str, tuple[Any, Any]]:
+        return {n: pair for n, pair in self.changes_from(old).items() if n not in _PROCEDURE}
+
+    def loosened_from(self, old: Self) -> bool:
+        """Whether test may now be used in a way that the old terms refused."""
+        looks, before = (each.max_test_looks or float("inf") for each in (self, old))
+        return looks > before or old.require_blind > self.require_blind
+
     def tune_alike(self, other: Self) -> bool:
-        return self.changes_from(other).keys() <= {"require_verified", "promote_on"}
+        return self.goals_moved_from(other).keys() <= {"require_verified", "promote_on"}
 
 
+_PROCEDURE = ("max_test_looks", "require_blind")
 TERMS = tuple(each.name for each in fields(Terms))
 # What a term is while the plan says nothing of it.
 UNSET: dict[str, Any] = {each.name: each.default for each in fields(Terms)[2:]}

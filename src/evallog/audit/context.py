@@ -70,8 +70,10 @@ class AuditContext:
         if not run.tested:
             return None
         terms = self.terms(run)
-        changed = {plan.version: terms.changes_from(plan.terms).keys() for plan in earlier}
-        versions = [version for version, names in changed.items() if names]
+        changed = {plan.version: terms.goals_moved_from(plan.terms).keys() for plan in earlier}
+        versions = [
+            p.version for p in earlier if changed[p.version] or terms.loosened_from(p.terms)
+        ]
         if run.stands_for_test:
             # Saying that there is no test set moves no goal, unless a test was tried first.
             tried = {each.plan_version for each in self.experiment.runs if each.tested}

@@ -78,7 +78,7 @@ def _open_errors(experiment: Experiment, runs: Sequence[RunRecord]) -> list[Find
 def superseded(experiment: Experiment, run: RunRecord) -> str | None:
     """The gate goes by the run's own plan, so that a rollback is always possible."""
     terms = experiment.plans[-1].terms
-    if not (changes := terms.changes_from(experiment.terms_of(run))):
+    if not (changes := terms.goals_moved_from(experiment.terms_of(run))):
         return None
     met = Tally.of(run.measurement, len(run.classes)).meets_floors(terms, run.focus)
     return (

@@ -59,9 +59,9 @@ def _amended_after(context: AuditContext, seen: RunRecord, plan: PlanVersion) ->
 
 def plan_after_test(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if seen := context.seen_before_amendment(run):
-        found = _amended_after(
-            context, seen, last_change(context.experiment.plans[: run.plan_version])
-        )
+        plans = context.experiment.plans[: run.plan_version]
+        moved = context.terms(seen) != context.terms(run)
+        found = _amended_after(context, seen, last_change(plans) if moved else plans[-1])
         yield found._replace(detail=found.detail + _how_known(seen.data, run.data))
 
 

@@ -14,6 +14,8 @@ _PLAN = {
         Option("--metric NAME", "fbeta (default), balanced_accuracy, gmean, mcc or expected_cost."),
         Option("--require-verified", "Refuse thresholds that are only declared."),
         Option("--promote-on WHAT", "test (default), or cross-validation where there is no test."),
+        Option("--max-test-looks N", "Refuse any further candidate on one test set."),
+        Option("--require-blind", "Refuse test runs that do not come from submit and reveal."),
     ],
     "Floors": [
         Option("--min-recall RATE", "The least recall that will do."),

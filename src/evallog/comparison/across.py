@@ -103,8 +103,31 @@ def pool_sets(
 
 def _set_of(fingerprint: str, runs: Sequence[RunRecord], terms: Terms) -> _Set:
     names = [run.data.name for run in runs if run.data.name]
-    ranked = candidates.candidates(sorted(runs, key=lambda run: run.entry), terms)
+    ranked = candidates.candidates(_without_versions(runs), terms)
     return _Set(fingerprint, names[-1] if names else None, {c.runs[0].candidate: c for c in ranked})
+
+
+def _without_versions(runs: Sequence[RunRecord]) -> list[RunRecord]:
+    """One set's runs, so that retrainings are one candidate. The latest version counts.
+
+    A rescoring stays apart only where the set also has a retraining of its model.
+    """
+    ordered = sorted(runs, key=lambda run: run.entry)
+    retrained = {run.candidate[:2] for run in ordered if not run.rescores}
+    pooled = [
+        replace(
+            run,
+            model_version=None,
+            rescores="holder" if run.rescores and run.candidate[:2] in retrained else None,
+        )
+        for run in ordered
+    ]
+    latest = {new.candidate: run.candidate for new, run in zip(pooled, ordered, strict=True)}
+    return [
+        new
+        for new, run in zip(pooled, ordered, strict=True)
+        if latest[new.candidate] == run.candidate
+    ]
 
 
 def _disjoint(

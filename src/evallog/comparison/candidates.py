@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
@@ -22,7 +22,7 @@ from evallog.wording import by_weight, counted, listed, quoted, suggestion
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A model with one set of params. Its runs are its seeds."""
+    """A model with one set of params, in one version. Its runs are its seeds."""
 
     name: str
     runs: Sequence[RunRecord]
@@ -103,6 +103,12 @@ class CandidateSet:
     candidates: Sequence[Candidate]
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    aliases_by_run: Mapping[str, list[str]] = field(default_factory=dict)
+
+    def aliases_of(self, candidate: Candidate) -> list[str]:
+        """A rescoring stands for the run that it measures again."""
+        ids = (each for run in candidate.recorded for each in (run.id, run.rescores) if each)
+        return sorted({alias for each in ids for alias in self.aliases_by_run.get(each, ())})
 
 
 @dataclass(frozen=True)
@@ -164,7 +170,10 @@ def select(experiment: Experiment, asked: Selection) -> CandidateSet:
             f"This is one of {len(others)} {anchor.split} sets. To pool them all:\n"
             f"  evallog compare {shlex.quote(experiment.name)} --across{split}"
         )
-    return replace(result, left_out=left_out(experiment, pool, result, anchor), notes=notes)
+    others_left = left_out(experiment, pool, result, anchor)
+    return replace(
+        result, left_out=others_left, notes=notes, aliases_by_run=experiment.aliases_by_run
+    )
 
 
 def recency(run: RunRecord) -> tuple[bool, bool, str, int]:

@@ -43,13 +43,17 @@ def _labels(model: str, param_sets: Sequence[Json]) -> list[str]:
     return names
 
 
+def _versioned(name: str, run: RunRecord) -> str:
+    return " ".join(filter(None, [name, run.model_version, run.rescores and "(rescored)"]))
+
+
 def candidate_names(runs: Sequence[RunRecord]) -> list[str]:
-    """Each model's name, followed by params that tell it from its namesakes."""
+    """Each model's name, followed by params that tell it from its namesakes, and its version."""
     namesakes = defaultdict(list)
     for run in runs:
         namesakes[run.model].append(run.params)
     labels = {model: iter(_labels(model, params)) for model, params in namesakes.items()}
-    names = [next(labels[run.model]) for run in runs]
+    names = [_versioned(next(labels[run.model]), run) for run in runs]
     times = Counter(names)
     return [n if times[n] == 1 else f"{n} (run {r.id})" for n, r in zip(names, runs, strict=True)]
 

@@ -133,9 +133,7 @@ class Ranking:
             "leader": self.leader.name if self.leader else None,
             "verdict": verdict + self._dependence(),
             "cause": cause,
-            "models": [
-                self._model(each, p) for each, p in zip(self.ranked, self._p_best(), strict=True)
-            ],
+            "models": [self._model(each, p) for each, p in self._p_best(self.ranked).items()],
             "pairs": [self._pair(*pair) for pair in self._pairs()],
             "reversals": [
                 each for pair in self._pairs_by_group() for each in groups.reversals(*pair)
@@ -153,18 +151,22 @@ class Ranking:
         runs = self.ranked[0].runs
         return len(self.ranked) == len(runs) == 1 and runs[0].data.pairable
 
-    def _p_best(self) -> list[float | None]:
+    @cached_property
+    def _p_best_eligible(self) -> dict[Candidate, float | None]:
+        return self._p_best([self.leader, *self.rivals]) if self.leader else {}
+
+    def _p_best(self, among: Sequence[Candidate]) -> dict[Candidate, float | None]:
         def merit(candidate: Candidate) -> Floats:
             drawn = self.sign * self.draws[candidate].joint
             return np.where(np.isnan(drawn) | (candidate.value is None), -np.inf, drawn)
 
         # One candidate at a time: a table of all their draws could take a gigabyte.
-        top = reduce(np.maximum, map(merit, self.ranked))
-        sharing = sum(merit(each) == top for each in self.ranked)
-        return [
-            None if each.value is None else float(((merit(each) == top) / sharing).mean())
-            for each in self.ranked
-        ]
+        top = reduce(np.maximum, map(merit, among))
+        sharing = sum(merit(each) == top for each in among)
+        return {
+            each: None if each.value is None else float(((merit(each) == top) / sharing).mean())
+            for each in among
+        }
 
     def _model(self, candidate: Candidate, p_best: float | None) -> ModelRow:
         runs, metric = candidate.runs, self.terms.metric
@@ -199,6 +201,10 @@ class Ranking:
             "expected_cost": candidate.metric("expected_cost"),
             "alerts": plain(candidate.alerts),
             "deployment": cast(Deployment | None, means),
+            "model_version": runs[-1].model_version,
+            "aliases": self.chosen.aliases_of(candidate),
+            "blind": all(run.blind for run in candidate.recorded),
+            "p_best_eligible": self._p_best_eligible.get(candidate),
         }
 
     def _pairs(self) -> Sequence[tuple[Candidate, Candidate]]:

@@ -63,8 +63,10 @@ def _term(name: str, value: Any) -> Any:
         return values.choice(value, option, PLAN_METRICS)
     if name == "promote_on":
         return values.choice(str(value).replace("_", "-"), option, get_args(PromoteOn))
-    if name == "require_verified":
+    if name in ("require_verified", "require_blind"):
         return values.boolean(value, option)
+    if name == "max_test_looks":
+        return values.whole(value, option, 1)
     if name in _OPEN_RATES or name in _RATES:
         return values.number(value, option, 0, 1, ends=name in _RATES)
     if name == "beta":
@@ -78,6 +80,8 @@ def _coherent(terms: Terms) -> Terms:
             raise InputError(f"{flag(name)} needs {flag(needed)} too.")
     if terms.metric == "expected_cost" and terms.cost_fn is None:
         raise InputError("--metric expected_cost needs --cost-fn and --cost-fp.")
+    if terms.require_blind and terms.promote_on_folds:
+        raise InputError("A plan with --require-blind cannot promote on cross-validation.")
     if terms.cost_fn == terms.cost_fp == 0:
         raise InputError("--cost-fn and --cost-fp cannot both be 0.")
     if terms.recall_confidence is not None and terms.min_recall in (0, 1):

@@ -108,8 +108,9 @@ def identity_of(run: RunRecord, plan_key: int | str) -> str:
     """
     sets = [each and [each.fingerprint, each.kept] for each in (run.validation, run.test)]
     cells = run.measurement.cells if run.basis in ("counts", "rates") else None
-    facts = [run.experiment, plan_key, run.candidate, run.seed, sets, cells, run.threshold]
-    return values.digest(facts)[:32]
+    facts = [run.experiment, plan_key, run.candidate[:2], run.seed, sets, cells, run.threshold]
+    later = [{"model_version": run.model_version}] if run.model_version else []
+    return values.digest([*facts, *later])[:32]
 
 
 def run_id_of(identity: str, twins: int = 0) -> str:

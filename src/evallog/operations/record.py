@@ -127,7 +127,7 @@ def _lender(reader: Reader, reference: str, info: RunInfo, terms: Terms) -> RunR
         problem = f"belongs to the experiment {quoted(run.experiment)}"
     elif run.model != info.model:
         problem = f"is of the model {quoted(run.model)}, not {quoted(info.model)}"
-    elif changes := terms.changes_from(experiment.terms_of(run)):
+    elif changes := terms.goals_moved_from(experiment.terms_of(run)):
         problem = f"was made under other plan terms ({describe_changes(changes)})"
     elif run.id in experiment.retractions:
         problem = "is retracted"

@@ -26,6 +26,8 @@ class Plan(Result):
     require_verified: bool
     min_specificity: float | None
     promote_on: PromoteOn
+    max_test_looks: int | None
+    require_blind: bool
     rationale: str
     amendment: str | None
     recorded_at: str
@@ -77,6 +79,10 @@ class Run(Result):
     git_commit: str | None
     entry: int
     folds: int | None
+    model_version: str | None
+    rescores: str | None
+    blind: bool
+    lower_is_positive: bool
     intervals: dict[Metric, shapes.Interval | None]
     classes: dict[str, shapes.ClassRow]
     groups: dict[str, dict[str, shapes.GroupRow]]

@@ -11,7 +11,7 @@ Interval = list[float]
 Confusion = dict[str, Any]
 Kind = Literal[
     "plan", "run", "refusal", "retraction", "comparison", "promotion", "demotion", "observation",
-    "waiver", "prune", "leader",
+    "waiver", "prune", "attachment", "submission", "leader",
 ]  # fmt: skip
 
 
@@ -31,10 +31,19 @@ class PlanRow(TypedDict):
     require_verified: bool
     min_specificity: float | None
     promote_on: PromoteOn
+    max_test_looks: int | None
+    require_blind: bool
     rationale: str
     amendment: str | None
     recorded_at: str
     recorded_by: str
+
+
+class Artifact(TypedDict):
+    """A model's file or folder, and the SHA-256 of its content."""
+
+    uri: str
+    sha256: str
 
 
 class RunRow(TypedDict):
@@ -73,6 +82,31 @@ class RunRow(TypedDict):
     git_commit: str | None
     entry: int
     folds: int | None
+    model_version: str | None
+    # The run that held an alias, where this one measures it again on a later test set.
+    rescores: str | None
+    blind: bool
+    # An alert is then a score at or under the threshold.
+    lower_is_positive: bool
+
+
+class Estimate(TypedDict):
+    value: float | None
+    interval: Interval | None
+
+
+class Calibration(TypedDict):
+    """Of scores that are probabilities. Perfect ones give 1, 1, and a skill above 0."""
+
+    observed_expected: Estimate
+    slope: Estimate
+    brier_skill: Estimate
+
+
+class MissedEstimate(TypedDict):
+    value: float
+    interval: Interval
+    method: Literal["audit-sample", "adjusted-count"]
 
 
 class ClassRow(TypedDict):
@@ -230,6 +264,13 @@ class ModelRow(TypedDict):
     expected_cost: float | None
     alerts: float | None
     deployment: Deployment | None
+    # Rankings that the first release saved lack these.
+    model_version: NotRequired[str | None]
+    # Those that one of its runs holds, or that the run which it rescores does.
+    aliases: NotRequired[list[str]]
+    blind: NotRequired[bool]
+    # Among the candidates that meet the floors; None for one that does not.
+    p_best_eligible: NotRequired[float | None]
 
 
 class Pair(TypedDict):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import Table
 
 from evallog.codec import Entry
-from evallog.events import PlanVersion, Prune, RunRecord
+from evallog.events import Attachment, PlanVersion, Prune, RunRecord, Submission
 from evallog.store import schema
 from evallog.values import Json, as_number, canonical, setting_text
 
@@ -37,6 +37,11 @@ def derive(entry: Entry) -> Rows:
             yield _row(schema.plans, known | vars(plan.terms))
         case RunRecord() as run:
             yield from _run_rows(run, known)
+        case Attachment(artifact=artifact):
+            yield _row(schema.artifacts, known | artifact)
+        case Submission() as submission:
+            yield _row(schema.submissions, known | {"test_set_name": submission.test.name})
+            yield from _uses(entry.number, submission.kept, pruned=False)
         case Prune(digests=digests):
             yield from _uses(entry.number, digests, pruned=True)
         case _:
@@ -66,6 +71,9 @@ def run_columns(run: RunRecord) -> Json:
         "scores_digest": run.tested and run.tested.scores,
         "folds": run.folds
         and len({fold.name for fold in run.folds if fold.repeat == run.folds[0].repeat}),
+        "submission": run.submitted and run.submitted.id,
+        "blind": run.blind,
+        "lower_is_positive": run.lower_is_positive,
         "dropped_rows": run.data.dropped,
         "git_commit": run.git and run.git["commit"],
         "originally_at": run.origin and run.origin["at"],
@@ -78,6 +86,8 @@ def run_columns(run: RunRecord) -> Json:
 
 def _run_rows(run: RunRecord, known: Json) -> Rows:
     yield _row(schema.runs, known | run_columns(run))
+    if run.artifact:
+        yield _row(schema.artifacts, known | run.artifact | {"run_id": run.id})
     for table, settings in ((schema.run_params, run.params), (schema.run_tags, run.tags)):
         for key, value in settings.items():
             text = setting_text(value)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from evallog.datasets.identity import RankedSets
 from evallog.errors import InputError
-from evallog.events import Event, PlanVersion, Retraction, RunRecord
+from evallog.events import Demotion, Event, PlanVersion, Promotion, Retraction, RunRecord
 from evallog.results.shapes import AliasRow
 from evallog.store.reader import Reader
 from evallog.terms import Terms
@@ -57,6 +57,17 @@ class Experiment:
     @cached_property
     def alias_holders(self) -> set[str]:
         return {each["run"] for each in self.aliases}
+
+    @cached_property
+    def aliases_by_run(self) -> dict[str, list[str]]:
+        """As they stood then."""
+        changes: list[Promotion | Demotion] = [*self.events(Promotion), *self.events(Demotion)]
+        holders = {each.alias: each.run_id for each in sorted(changes, key=lambda e: e.entry)}
+        by_run: dict[str, list[str]] = {}
+        for alias, run_id in holders.items():
+            if run_id:
+                by_run.setdefault(run_id, []).append(alias)
+        return by_run
 
     @cached_property
     def sets(self) -> RankedSets:

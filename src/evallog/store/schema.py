@@ -21,6 +21,8 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
+    text,
 )
 from sqlalchemy.types import TypeEngine
 
@@ -66,6 +68,10 @@ def _required(kind: Any, *names: str) -> list[Column[Any]]:
 
 def _optional(kind: Any, *names: str) -> list[Column[Any]]:
     return [Column(name, kind) for name in names]
+
+
+def _switch(name: str) -> Column[bool]:
+    return Column(name, Boolean, nullable=False, server_default=false())
 
 
 def _entry() -> Column[int]:
@@ -128,6 +134,8 @@ plans = _event(
 )
 plans.append_column(Column("min_specificity", Double, *_within(0, "min_specificity")))
 plans.append_column(Column("promote_on", Text, nullable=False, server_default="test"))
+plans.append_column(Column("max_test_looks", BigInteger))
+plans.append_column(_switch("require_blind"))
 
 runs = _event(
     "runs",
@@ -167,7 +175,16 @@ runs = _event(
     Index("ix_runs_experiment_fbeta", "experiment", "split", "fbeta", "entry"),
     Index("ix_runs_fbeta", "split", "fbeta", "entry"),
 )
-runs.append_column(Column("folds", BigInteger))
+for _added in (
+    Column("folds", BigInteger),
+    *_optional(Text, "model_version", "rescores", "submission"),
+    _switch("blind"),
+    _switch("lower_is_positive"),
+):
+    runs.append_column(_added)
+Index("ix_runs_test_set", runs.c.test_set, runs.c.entry)
+_REVEALED = text("submission IS NOT NULL")
+Index("ix_runs_submission", runs.c.submission, sqlite_where=_REVEALED, postgresql_where=_REVEALED)
 
 
 def _settings(name: str) -> Table:
@@ -207,6 +224,20 @@ observations = _event(
     *_optional(Double, "events", "alerts", "confirmed", "missed", "days"),
 )
 waivers = _event("waivers", _run(nullable=True), *_required(Text, "rule", "reason"))
+artifacts = _event(
+    "artifacts", _run(), *_required(Text, "uri", "sha256"), UniqueConstraint("run_id")
+)
+submissions = _event(
+    "submissions",
+    *_required(Text, "id", "model"),
+    *_optional(Text, "model_version"),
+    *_optional(BigInteger, "seed"),
+    *_required(Text, "test_set_name"),
+    *_optional(Double, "threshold"),
+    *_required(Double, "rows"),
+    *_optional(Double, "alerts"),
+    UniqueConstraint("id"),
+)
 
 prediction_uses = Table(
     "prediction_uses",
@@ -237,5 +268,7 @@ DERIVED = (
     promotions,
     observations,
     waivers,
+    artifacts,
+    submissions,
     prediction_uses,
 )
