@@ -19,7 +19,7 @@ from evallog.metrics.measure import pooled
 from evallog.metrics.tally import Tally, summarize
 from evallog.results.shapes import LeftOut, SetRow
 from evallog.store.experiment import Experiment
-from evallog.terms import Terms
+from evallog.terms import ABSTAINED, Terms
 from evallog.values import plain
 from evallog.wording import counted, listed, quoted
 
@@ -194,7 +194,8 @@ def _classes(runs: Sequence[RunRecord]) -> list[str]:
 
 
 def _recoded(run: RunRecord, classes: list[str]) -> Measurement:
-    code = [0, 1] if run.binary else [classes.index(name) for name in run.classes]
+    code = dict(enumerate([0, 1] if run.binary else map(classes.index, run.classes)))
+    code[ABSTAINED] = ABSTAINED
     cells = [[code[true], code[said], *sums] for true, said, *sums in run.measurement.cells]
     return run.measurement._replace(cells=cells)
 

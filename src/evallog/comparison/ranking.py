@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property, reduce
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Self, cast
 
 import numpy as np
@@ -29,7 +29,7 @@ from evallog.results.shapes import (
 )
 from evallog.terms import direction
 from evallog.values import Json, mean, plain
-from evallog.wording import amount, counted, listed, metric_name, rate, span
+from evallog.wording import amount, counted, listed, metric_name, quoted, rate, span
 
 _ALL_PAIRS_UP_TO = 10
 _CLUSTERS_FOR_A_WINNER = 5
@@ -131,7 +131,7 @@ class Ranking:
             "paired": all(each.paired for each in self.draws.values()) or self._alone_with_rows(),
             "winner": winner.name if winner else None,
             "leader": self.leader.name if self.leader else None,
-            "verdict": verdict + self._dependence(),
+            "verdict": verdict + self._dependence() + self._never_true(),
             "cause": cause,
             "models": [self._model(each, p) for each, p in self._p_best(self.ranked).items()],
             "pairs": [self._pair(*pair) for pair in self._pairs()],
@@ -293,6 +293,23 @@ class Ranking:
         return (
             " The rows depend on each other (rows-dependent), so the intervals are too narrow: "
             "record with --cluster-col."
+        )
+
+    def _never_true(self) -> str:
+        """An answer such as "unsure" counts as one more class, which lowers a macro average."""
+        answers: dict[str, list[str]] = {}
+        for each in self.ranked:
+            for run, tally in zip(each.runs, each.tallies, strict=True):
+                if not run.binary:
+                    for code in np.flatnonzero((tally.support == 0) & (tally.predicted > 0)):
+                        answers.setdefault(run.classes[code], []).append(each.name)
+        if not answers:
+            return ""
+        names = list(dict.fromkeys(chain(*answers.values())))
+        return (
+            f" {listed(names, 3)} {'predicts' if len(names) == 1 else 'predict'} "
+            f"{listed(map(quoted, answers), 3)}, which no row has as its true label. If that means "
+            "no answer, record with --abstain, so that it does not count as a class."
         )
 
     def _notes(self) -> list[str]:

@@ -29,6 +29,7 @@ from evallog.metrics.draws import PatternDraws, added, affordable, draw_measurem
 from evallog.metrics.intervals import FOLD_WIDENING, SEED, Uncertainty, inflated, metric_draws
 from evallog.metrics.measure import decided
 from evallog.metrics.tally import Tally
+from evallog.terms import ABSTAINED
 
 Load = Callable[[DataSet], Predictions | None]
 
@@ -108,12 +109,14 @@ class Draws:
 def count_patterns(labels: NDArray[Any], decisions: Sequence[NDArray[Any]], classes: int) -> Any:
     """For each row, the number of its pattern of label and predictions."""
     codes, size = labels.astype(np.int64), classes
+    silent = classes > 2
+    answers = classes + silent
     for each in decisions:
-        if size * classes >= 2**62:
+        if size * answers >= 2**62:
             codes, size = _renumbered(codes, size)
-        codes *= classes
-        codes += each
-        size *= classes
+        codes *= answers
+        codes += each - ABSTAINED if silent else each
+        size *= answers
     return _renumbered(codes, size)[0]
 
 
@@ -152,7 +155,8 @@ class _SharedRows:
     def recoded(self, codes: Any, rows: Predictions) -> Any:
         if rows.binary:
             return codes.astype(np.uint8)
-        return np.array([self._code_of[name] for name in rows.classes], np.int16)[codes]
+        # ABSTAINED, being -1, picks the last.
+        return np.array([*map(self._code_of.get, rows.classes), ABSTAINED], np.int16)[codes]
 
     def _decide(self, run: RunRecord, load: Load) -> list[NDArray[Any]]:
         rows = load(run.data)

@@ -14,6 +14,7 @@ from evallog.datasets.predictions import Floats
 from evallog.events import Measurement
 from evallog.metrics.cells import ratio
 from evallog.metrics.tally import Tally, cell_columns
+from evallog.terms import ABSTAINED
 
 DEFAULT_DRAWS = 4_000
 # Jeffreys' prior: half a hit and half a miss for each class.
@@ -57,8 +58,9 @@ class PatternDraws:
         """One run's tallies, given what it predicts for each pattern."""
         right = predicted == self._true
         hits, misses = self._sum(self._true, right), self._sum(self._true, ~right)
-        false_alarms = misses[:, ::-1] if self._classes == 2 else self._sum(predicted, ~right)
-        return Tally(hits, misses, false_alarms)
+        if self._classes == 2:
+            return Tally(hits, misses, misses[:, ::-1])
+        return Tally(hits, misses, self._sum(predicted, ~right & (predicted != ABSTAINED)))
 
     def _sum(self, by_class: NDArray[Any], chosen: NDArray[Any]) -> Floats:
         sources, size, codes = self._noise.shape[1], self._classes, by_class[chosen]

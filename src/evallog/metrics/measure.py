@@ -13,13 +13,14 @@ from evallog.datasets.predictions import Categories, Predictions
 from evallog.events import Fold, Measurement
 from evallog.metrics.clusters import cluster_spread, tally_clusters
 from evallog.metrics.curves import Curve
-from evallog.terms import Terms
+from evallog.terms import ABSTAINED, Terms
 from evallog.values import defined, mean, plain
 
 
 def measure(split: Predictions, threshold: float | None, curve: Curve | None = None) -> Measurement:
-    size = len(split.classes)
-    places = split.labels.astype(np.int32) * size + split.decide(threshold)
+    # One more place than there are classes, for no answer.
+    size = len(split.classes) + 1
+    places = split.labels.astype(np.int32) * size + split.decide(threshold) - ABSTAINED
     if size * size <= max(len(split), 10_000):
         used = np.arange(size * size)
     else:
@@ -27,8 +28,9 @@ def measure(split: Predictions, threshold: float | None, curve: Curve | None = N
     weights = np.bincount(places, split.mass, len(used))
     squares = weights if split.weights is None else np.bincount(places, split.squares, len(used))
     cells = [
-        [*divmod(int(used[at]), size), plain(float(weights[at])), plain(float(squares[at]))]
+        [true, said + ABSTAINED, plain(float(weights[at])), plain(float(squares[at]))]
         for at in np.flatnonzero(weights)
+        for true, said in [divmod(int(used[at]), size)]
     ]
     return Measurement(split.rows, cells, *_score_metrics(split, curve))
 

@@ -11,7 +11,7 @@ from evallog.datasets.predictions import Floats
 from evallog.events import Measurement, Totals
 from evallog.metrics.cells import Cells, Value, fbeta, holds, ratio
 from evallog.results.shapes import Metrics
-from evallog.terms import METRICS, Metric, Terms
+from evallog.terms import ABSTAINED, METRICS, Metric, Terms
 from evallog.values import defined, plain
 
 SCORE_METRICS: tuple[Metric, ...] = ("average_precision", "roc_auc")
@@ -26,7 +26,10 @@ def cell_columns(measurement: Measurement) -> tuple[Any, Any, Floats, Floats]:
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """Classes lie along the last axis; any axes before it are draws, seeds or groups."""
+    """Classes lie along the last axis; any axes before it are draws, seeds or groups.
+
+    A row with no answer is a miss of its true class, and nobody's false alarm.
+    """
 
     hits: Floats
     misses: Floats
@@ -36,10 +39,11 @@ class Tally:
     def of(cls, measurement: Measurement, classes: int, *, squares: bool = False) -> Self:
         true, predicted, weights, squared = cell_columns(measurement)
         mass, right = squared if squares else weights, true == predicted
+        alarms = ~right & (predicted != ABSTAINED)
         return cls(
             np.bincount(true[right], mass[right], classes).astype(float),
             np.bincount(true[~right], mass[~right], classes).astype(float),
-            np.bincount(predicted[~right], mass[~right], classes).astype(float),
+            np.bincount(predicted[alarms], mass[alarms], classes).astype(float),
         )
 
     @classmethod
@@ -49,7 +53,8 @@ class Tally:
         hit = right * 1.0 if mass is None else right * mass
         missed = (1.0 if mass is None else mass) - hit
         places = units.astype(np.intp) * classes
-        parts = ((true, hit), (true, missed), (predicted, missed))
+        alarms = (np.maximum(predicted, 0), missed * (predicted != ABSTAINED))
+        parts = ((true, hit), (true, missed), alarms)
         return cls(
             *(np.bincount(places + c, w, size).reshape(-1, classes).astype(float) for c, w in parts)
         )
@@ -162,7 +167,11 @@ class Tally:
 
         agreement = self.hits.sum(-1) * self.support.sum(-1)
         by_chance = (self.support * self.predicted).sum(-1)
-        scale = np.sqrt(spread(self.support) * spread(self.predicted))
+        # No answer is one more answer, which is never right. Sums differ by rounding without it.
+        answered = self.predicted.sum(-1)
+        silent = self.support.sum(-1) - answered
+        silent = np.where(silent > 1e-12 * answered, silent, 0)
+        scale = np.sqrt(spread(self.support) * (spread(self.predicted) + 2 * silent * answered))
         return np.clip(ratio(agreement - by_chance, np.where(scale > 0, scale, np.nan)), -1, 1)
 
 
