@@ -9,6 +9,8 @@ Floats = NDArray[np.float64]
 
 # Past this many standard deviations a tail is far below any level that evallog tests at.
 _REACH = 15
+# The normal quantile of a two-sided 95% interval.
+Z = 1.959964
 
 
 def _window(mean: float, variance: float, low: float, high: float) -> Floats:
@@ -64,3 +66,11 @@ def positives_to_catch(positives: int, floor: float, confidence: float) -> int |
 def positives_needed(floor: float, confidence: float) -> int:
     """The fewest positives that can show a recall floor at this confidence."""
     return max(1, math.ceil(math.log(1 - confidence) / math.log(floor) - 1e-9))
+
+
+def wilson(share: float, trials: float) -> tuple[float, float]:
+    """The 95% score interval of a share. The trials need not be whole."""
+    pull = Z * Z / trials
+    reach = math.sqrt(pull * share * (1 - share) + pull * pull / 4)
+    low, high = ((share + pull / 2 + sign * reach) / (1 + pull) for sign in (-1, 1))
+    return float(max(low, 0.0)), float(min(high, 1.0))

@@ -1,5 +1,6 @@
 """Counts at any threshold, and the metrics that take in every threshold."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Self
 
@@ -8,6 +9,9 @@ import numpy as np
 from evallog.datasets.predictions import Floats, Mask, Predictions
 from evallog.datasets.scores import distinct
 from evallog.metrics.cells import Cells, Value
+
+# Rows are worked through in blocks that stay in the processor's cache.
+BLOCK = 16_384
 
 
 class _Side:
@@ -30,6 +34,15 @@ class _Side:
     def above(self, thresholds: Value, *, inclusive: bool = True) -> Value:
         start = np.searchsorted(self.scores, thresholds, "left" if inclusive else "right")
         return (len(self.scores) - start) * 1.0 if self._tail is None else self._tail[start]
+
+    def blocks(self) -> Iterator[tuple[Floats, Floats]]:
+        """The scores and their weights."""
+        for start in range(0, len(self.scores), BLOCK):
+            scores = self.scores[start : start + BLOCK]
+            if self._tail is None:
+                yield scores, np.ones(len(scores))
+            else:
+                yield scores, -np.diff(self._tail[start : start + BLOCK + 1])
 
 
 class Curve:
@@ -66,6 +79,12 @@ class Curve:
     def corners(self) -> Floats:
         """The scores that can be an optimum. Any other only adds false alarms to the one above."""
         return distinct(np.append(self.positive_scores, self.scores[-1]))
+
+    def blocks(self) -> Iterator[tuple[bool, Floats, Floats]]:
+        """Rows of one class at a time: whether they are positive, their scores and weights."""
+        for positive, side in ((True, self.positives), (False, self.negatives)):
+            for scores, mass in side.blocks():
+                yield positive, scores, mass
 
     def at(self, thresholds: Value) -> Cells:
         tp, fp = self.positives.above(thresholds), self.negatives.above(thresholds)

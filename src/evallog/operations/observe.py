@@ -21,6 +21,8 @@ class StatedCounts(NamedTuple):
     alerts: int | None
     confirmed: int | None
     missed: float | None
+    audited: int | None = None
+    audit_found: int | None = None
 
 
 def observe(

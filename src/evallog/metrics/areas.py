@@ -1,0 +1,49 @@
+"""How much each row moves average precision and ROC AUC."""
+
+import numpy as np
+
+from evallog.datasets.predictions import Floats
+from evallog.metrics.curves import Curve
+
+
+class Areas:
+    """Of a curve with both classes. A row matters only by its place among the positives."""
+
+    def __init__(self, curve: Curve) -> None:
+        self._steps = curve.positive_scores
+        cells = curve.at(self._steps)
+        positives, negatives = curve.positives.total, curve.negatives.total
+        shares = -np.diff(cells.tp, append=0.0) / positives
+        precision = cells.precision
+        beaten = (
+            1 - (cells.fp + curve.negatives.above(self._steps, inclusive=False)) / 2 / negatives
+        )
+        self.values = np.array([shares @ precision, shares @ beaten])
+
+        # A row is an alert at every positive's score up to its own.
+        pull = shares / cells.alerts
+        gained = np.cumsum(pull * (1 - precision))
+        self._of_positive = np.array(
+            [
+                (precision - self.values[0]) / positives + gained,
+                (beaten - self.values[1]) / positives,
+            ]
+        )
+        # A negative lies under the first step, on it, between it and the next, and so on.
+        under = np.append(0.0, np.repeat(np.cumsum(shares), 2))
+        under[1::2] -= shares / 2
+        lost = np.append(0.0, np.repeat(np.cumsum(pull * precision), 2))
+        self._of_negative = np.array([-lost, (1 - under - self.values[1]) / negatives])
+        # Each positive counts towards its own precision, which lifts the average by this much
+        # for each unit of its weight.
+        self.flattery = float(gained[-1])
+
+    def influence(self, positive: bool, scores: Floats) -> Floats:
+        """What a unit of weight at each score adds to the two areas."""
+        passed = np.searchsorted(self._steps, scores, "right")
+        if positive:
+            # A positive that weighs nothing has no step, and takes any other's.
+            return self._of_positive.take(passed - 1, axis=1)
+        tied = self._steps[passed - 1] == scores
+        moves: Floats = self._of_negative.take(2 * passed - tied, axis=1)
+        return moves
