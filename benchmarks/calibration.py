@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.tables import print_table, share
+from benchmarks.tables import print_table
 from evallog.datasets.predictions import Predictions
 from evallog.metrics.curves import Curve
 from evallog.metrics.measure import measure
