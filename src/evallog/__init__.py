@@ -9,7 +9,13 @@ if TYPE_CHECKING:
     from evallog.log import Log, connect
     from evallog.results import (
         AliasChange,
+        ArtifactCheck,
+        Attached,
         Audit,
+        Diff,
+        Revealed,
+        Status,
+        Submitted,
         Comparison,
         Exported,
         Imported,
@@ -38,7 +44,8 @@ else:
 __version__ = "0.1.0"
 
 __all__ = [
-    "AliasChange", "Audit", "Comparison", "DatabaseError", "Error", "Exported", "Imported",
-    "ImportedLog", "InputError", "Log", "Observation", "Plan", "Promoted", "Pruned", "Refused",
-    "Report", "Result", "Run", "Upgraded", "Verification", "Waived", "connect",
+    "AliasChange", "ArtifactCheck", "Attached", "Audit", "Comparison", "DatabaseError", "Diff",
+    "Error", "Exported", "Imported", "ImportedLog", "InputError", "Log", "Observation", "Plan",
+    "Promoted", "Pruned", "Refused", "Report", "Result", "Revealed", "Run", "Status", "Submitted",
+    "Upgraded", "Verification", "Waived", "connect",
 ]  # fmt: skip

@@ -180,6 +180,11 @@ class Submitted(NamedTuple):
     withheld: int = 0
 
 
+def own_scale(threshold: float | None, lower_is_positive: bool) -> float | None:
+    """From the user's scale to that of the kept scores, or back."""
+    return 0.0 - threshold if lower_is_positive and threshold is not None else threshold
+
+
 def candidate_of(
     model: str, params: Json, version: str | None, rescores: str | None
 ) -> tuple[str, str, str | None, str | None]:
@@ -297,8 +302,7 @@ class RunRecord(Event):
     @property
     def cut(self) -> float | None:
         """The threshold on the scale of the kept scores, where higher is always positive."""
-        flipped = self.lower_is_positive and self.threshold is not None
-        return 0.0 - (self.threshold or 0) if flipped else self.threshold
+        return own_scale(self.threshold, self.lower_is_positive)
 
     @property
     def confusion(self) -> Confusion | None:

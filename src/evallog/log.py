@@ -1,10 +1,11 @@
 """The public `Log`: signatures and what they mean. The rules are in `operations`."""
 
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from weakref import WeakSet
 
-from evallog import operations, results, values
+from evallog import artifacts, operations, results, values
 from evallog.evaluation.planning import PlanRequest
 from evallog.evaluation.requests import Files, RunInfo
 from evallog.events import RunRecord
@@ -142,6 +143,9 @@ class Log:
         params: Mapping[str, Any] | None = None,
         tags: Mapping[str, Any] | None = None,
         note: str | None = None,
+        model_version: str | None = None,
+        artifact: PathLike | None = None,
+        artifact_sha256: str | None = None,
         validation: Any = None,
         test: Any = None,
         predictions: Any = None,
@@ -166,6 +170,8 @@ class Log:
 
         - `model`, `params`: together a candidate, whose runs differ by `seed`.
         - `tags`, `note`: anything else to keep with the run.
+        - `model_version`: one trained instance, such as a month's retraining.
+        - `artifact`, `artifact_sha256`: the model's file or folder, or a URI with its hash.
         - `validation`, `test`: each a path, a DataFrame, or a pair (labels, scores). The
           threshold is chosen on validation, which alone leaves test unseen.
         - `predictions`: one table with both splits, told apart by `split_col`.
@@ -192,6 +198,8 @@ class Log:
             threshold=threshold,
             source=threshold_source,
             threshold_from=values.optional(_reference, threshold_from),
+            model_version=model_version,
+            artifact=artifacts.describe(artifact, artifact_sha256),
         ).checked()
         counts = {"tp": tp, "fp": fp, "fn": fn, "tn": tn, "support": support}
         numbers = {**counts, "precision": precision, "recall": recall, "prevalence": prevalence}
@@ -199,6 +207,52 @@ class Log:
         return self._run(
             *operations.record.record(self._database, info, files, numbers, plan, self._git)
         )
+
+    def cross_validate(
+        self,
+        experiment: str,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        cv: Any = 5,
+        groups: Any = None,
+        model: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        **more: Any,
+    ) -> Run:
+        """Fit a scikit-learn `estimator` to `X` and `y` fold by fold, and record the result.
+
+        - `cv`: a number of stratified folds, any splitter, or the splits themselves.
+        - `groups`: each row's cluster. No cluster then spans two folds.
+        - `model`, `params`: by default the estimator's class, and what differs from its defaults.
+        - `more`: any other keyword of `record`.
+        """
+        operations.record.check_before_fits(self._database, experiment, more, Log.record)
+        keywords = import_module("evallog.operations.cross_validate").out_of_fold(
+            estimator, X, y, cv=cv, groups=groups, model=model, params=params, keywords=more
+        )
+        return self.record(experiment, **keywords)
+
+    def attach(
+        self, run: Run | str, *, artifact: PathLike, artifact_sha256: str | None = None
+    ) -> results.Attached:
+        """Give a `run` that has none its `artifact`: a file, a folder, or a URI with its
+        `artifact_sha256`.
+        """
+        return operations.artifact.attach(self._database, _reference(run), artifact, artifact_sha256)
+
+    def check_artifact(self, run: Run | str, path: PathLike | None = None) -> results.ArtifactCheck:
+        """Whether the file or folder at `path` is a `run`'s artifact; by default, where it was."""
+        return operations.artifact.check(self._database, _reference(run), path)
+
+    def status(self, experiment: str | None = None) -> results.Status:
+        """One experiment or all: champions, leaders, looks, and first what needs attention."""
+        return operations.status.status(self._database, experiment)
+
+    def diff(self, a: Run | str, b: Run | str) -> results.Diff:
+        """What changed from run `a` to run `b`, such as a champion and its challenger."""
+        return operations.diff.diff(self._database, _reference(a), _reference(b))
 
     def retract(self, run: Run | str, *, reason: str) -> Run:
         """Withdraw a run. It stays in the log with the `reason`, and leaves lists and rankings."""
@@ -288,28 +342,29 @@ class Log:
 
     def history(
         self,
-        experiment: str,
+        experiment: str | None = None,
         *,
         model: str | None = None,
-        since: Moment | None = None,
+        since: Moment | Run | None = None,
         kind: Kind | Iterable[Kind] | None = None,
     ) -> "pd.DataFrame":
-        """What happened in an experiment, oldest first; or only to a `model`, `since` a moment,
-        or of some `kind`.
+        """What happened in one experiment or all, oldest first; or only to a `model`, or of some
+        `kind`. `since` is a moment, a run, or EXPERIMENT@ALIAS for its last promotion.
         """
         rows = self.history_rows(experiment, model=model, since=since, kind=kind)
         return operations.query.frame(rows, HISTORY_COLUMNS)
 
     def history_rows(
         self,
-        experiment: str,
+        experiment: str | None = None,
         *,
         model: str | None = None,
-        since: Moment | None = None,
+        since: Moment | Run | None = None,
         kind: Kind | Iterable[Kind] | None = None,
     ) -> list[HistoryRow]:
         """The same as `history`, as dicts, with each saved or kept comparison in full."""
-        return operations.history.history(self._database, experiment, model, since, kind)
+        start = since.id if isinstance(since, Run) else since
+        return operations.history.history(self._database, experiment, model, start, kind)
 
     def sql(self, query: str) -> "pd.DataFrame":
         """Run one `query`, a SELECT. The database itself keeps it from writing."""
@@ -351,6 +406,8 @@ class Log:
         alerts: int | None = None,
         confirmed: int | None = None,
         missed: float | None = None,
+        audited: int | None = None,
+        audit_found: int | None = None,
         days: float | None = None,
         batch: Any = None,
         note: str | None = None,
@@ -360,10 +417,11 @@ class Log:
 
         - `events`, `alerts`, `confirmed`: cases scored, alerts raised, and those that were real.
         - `missed`: an estimate of the positives that raised none.
+        - `audited`, `audit_found`: random non-alerts that were labelled, and those found real.
         - `batch`: new predictions in place of counts, read by the `file_options`.
         - `days`, `note`: the length of the period, and its name.
         """
-        counts = operations.observe.StatedCounts(events, alerts, confirmed, missed)
+        counts = operations.observe.StatedCounts(events, alerts, confirmed, missed, audited, audit_found)
         options, reference = FileOptions.of(file_options), _reference(run)
         return operations.observe.observe(
             self._database, reference, counts, batch, options, days, note

@@ -221,3 +221,8 @@ def mean(values: Iterable[float | None]) -> float | None:
     """Undefined if any value is."""
     found = list(values)
     return None if None in found else math.fsum(each or 0 for each in found) / len(found)
+
+
+def one_spelling(settings: str) -> str:
+    """Stored params with whole floats as integers, so that equal ones are equal text."""
+    return canonical(plain(json.loads(settings))) if re.search(r"\.0[,}\]]", settings) else settings

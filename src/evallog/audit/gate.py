@@ -1,5 +1,6 @@
 """What a run must pass to be promoted."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from evallog.metrics.tally import Tally
 from evallog.results.shapes import Finding, SavedRanking
 from evallog.store.experiment import Experiment
 from evallog.store.prediction_files import Loader
+from evallog.terms import direction
+from evallog.values import setting_text, several
 from evallog.wording import listed
 
 
@@ -29,22 +32,85 @@ def pass_gate(
     holder = experiment.reader.run(holder_id) if holder_id else None
     if holder is None:
         return None
-    if experiment.ranking_key(holder) != experiment.ranking_key(run):
+    pair = _on_one_set(experiment, run, holder)
+    if pair is None:
         if require_better:
-            raise _refused(
-                run,
-                f"--require-better needs it and the holder, run {holder.id}, on one test set under "
-                "the same plan terms. Record the holder's model there and promote that run first.",
-            )
+            raise _refused(run, _how_to_rescore(experiment, run, holder))
         return None
-    ranking, challenger = _against_holder(experiment, run, holder)
+    ranking, challenger = _against_holder(experiment, *pair)
     comparison = ranking.to_dict()
     if require_better and ranking.winner is not challenger:
+        rescored = f", rescored as run {pair[1].id}" * (pair[1].id != holder.id)
         raise _refused(
             run,
-            f"it is not clearly better than the holder, run {holder.id}. See `evallog compare`.",
+            f"it is not clearly better than the holder, run {holder.id}{rescored}. "
+            f"{comparison['verdict']} See `evallog compare`.",
         )
     return comparison
+
+
+def measurements_of(experiment: Experiment, run: RunRecord) -> list[RunRecord]:
+    """A run and its rescorings, oldest first."""
+    first = run.rescores or run.id
+
+    def rescores_it(each: RunRecord) -> bool:
+        if each.rescores or each.id == first:
+            return each.id == first or (each.rescores == first and each.seed in (None, run.seed))
+        # Released versions did not mark a rescoring, nor is one marked before the promotion.
+        unmarked = each.threshold_from == run.id and each.seed in (None, run.seed)
+        same = each.model_version == run.model_version and not run.other_params(each.params)
+        hashes = {one["sha256"] for one in (each.artifact, run.artifact) if one}
+        return unmarked and same and len(hashes) < 2 and bool(run.tested)
+
+    return [each for each in experiment.standing if each.id == run.id or rescores_it(each)]
+
+
+def _on_one_set(
+    experiment: Experiment, run: RunRecord, holder: RunRecord
+) -> tuple[RunRecord, RunRecord] | None:
+    """The challenger and the holder on the latest set that both were measured on.
+
+    Of several rescorings there the best counts, so that a poor one cannot be added to win.
+    """
+    theirs = [each for each in measurements_of(experiment, holder) if each.id != run.id]
+    sign, metric = direction(experiment.terms_of(run).metric), experiment.terms_of(run).metric
+    for ours in reversed(measurements_of(experiment, run)):
+        key = experiment.ranking_key(ours)
+        there = [e for e in theirs if experiment.ranking_key(e) == key and e.id != ours.id]
+        if there:
+            return ours, max(there, key=lambda e: (e.floors_met, sign * (e.metrics[metric] or 0)))
+        if ours.id == run.id:
+            break
+    return None
+
+
+def _how_to_rescore(experiment: Experiment, run: RunRecord, holder: RunRecord) -> str:
+    needs = f"--require-better needs it and the holder, run {holder.id}, on one test set"
+    if experiment.terms_of(run) != experiment.terms_of(holder):
+        return (
+            f"{needs} under the same plan terms, and the plan was amended in between. Compare "
+            "them yourself, and promote without --require-better."
+        )
+    # To roll back, it is the older run that lacks the later set.
+    lacking, later = (run, holder) if run.entry < holder.entry else (holder, run)
+    blind = experiment.plans[-1].terms.require_blind
+    words = ["evallog", "submit" if blind else "record", run.experiment, "--model", lacking.model]
+    words += ["--seed", str(lacking.seed)] * (lacking.seed is not None)
+    words += [w for k, v in lacking.params.items() for w in ("--param", f"{k}={setting_text(v)}")]
+    words += ["--threshold-from", lacking.id, "--test", "SCORES_FILE"]
+    words += ["--test-set", str(later.data.name)] * bool(later.data.name)
+    words += _column_flags(later)
+    way_on = f"Measure the model of run {lacking.id} on the rows of run {later.id}"
+    if blind:
+        way_on = "Measure both on a fresh set, since a revealed one takes no more submissions"
+    return f"{needs}. {way_on}, at its frozen threshold:\n  {shlex.join(words)}"
+
+
+def _column_flags(run: RunRecord) -> list[str]:
+    """Those that make the same set of the same rows."""
+    roles = [role for role in ("id", "weight", "count", "cluster") if role in (run.columns or ())]
+    names = [(role, name) for role in roles for name in several((run.columns or {})[role])]
+    return [word for role, name in names if name != "id" for word in (f"--{role}-col", name)]
 
 
 def _check_run(experiment: Experiment, run: RunRecord) -> None:
@@ -61,6 +127,8 @@ def _check_run(experiment: Experiment, run: RunRecord) -> None:
         )
     if not run.floors_met:
         raise _refused(run, f"it misses a floor of the plan. `evallog show {run.id}` says which.")
+    if experiment.terms_of(run).require_blind and not run.blind:
+        raise _refused(run, "the plan has --require-blind, and the log had its labels first.")
     for error in _open_errors(experiment, [run]):
         raise _refused(
             run,

@@ -11,7 +11,8 @@ from evallog.audit import experiment_rules as whole
 from evallog.audit import integrity_rules as order
 from evallog.audit import run_rules as single
 from evallog.audit.context import AuditContext, Found
-from evallog.events import Retraction, RunRecord, Waiver, last_change
+from evallog.comparison.details import lacks_score_quality, score_quality
+from evallog.events import Retraction, RunRecord, ScoreQuality, Waiver, last_change
 from evallog.results.shapes import Finding, Signed
 from evallog.terms import SEVERITIES, Severity, Terms
 from evallog.wording import counted
@@ -136,6 +137,16 @@ RULES = {
     ),
 }
 _PLACES = {rule: at for at, rule in enumerate(RULES)}
+
+
+def quality_of(context: AuditContext, run: RunRecord) -> ScoreQuality | None:
+    if not lacks_score_quality(run):
+        return run.score_quality
+    # Arrow loads only for an audit that needs the predictions.
+    from evallog.store.prediction_files import Loader
+
+    load = context.once("loader", lambda: Loader(context.reader))
+    return context.once(("quality", run.id), lambda: score_quality(run, load))
 
 
 def signed(event: Waiver | Retraction) -> Signed:

@@ -52,6 +52,10 @@ EXPERIMENT = Argument("EXPERIMENT", "One question, such as disk-faults.")
 ANY_EXPERIMENT = Argument("[EXPERIMENT]", "By default, all.")
 RUN = Argument("RUN", "An id, the start of one, or EXPERIMENT@ALIAS.")
 REASON = Option("--reason TEXT", "Why. It stays on the record.", required=True)
+ARTIFACT = [
+    Option("--artifact PATH|URI", "The model's file or folder, which is hashed; or its URI."),
+    Option("--artifact-sha256 HEX", "Needed for a URI, which is never fetched."),
+]
 OUTPUT = [
     Option("--db PATH|URL", "The log; else EVALLOG_DB, else ./evallog.db."),
     Option("--json", "Print strict JSON at full precision."),

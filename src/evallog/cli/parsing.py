@@ -100,7 +100,7 @@ class _Root(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for title in GROUPS:
             rows = [
-                (name.ljust(13), str(each.action.__doc__).splitlines()[0])
+                (name.ljust(14), str(each.action.__doc__).splitlines()[0])
                 for name, each in COMMANDS.items()
                 if each.group == title
             ]

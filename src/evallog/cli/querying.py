@@ -63,6 +63,18 @@ def list_runs(call: Call) -> None:
     )
 
 
+@command("status", "Query", "", ANY_EXPERIMENT)
+def status(call: Call) -> None:
+    """Sum up the log, with what needs attention first."""
+    call.out.result(call.log.status(*call.args))
+
+
+@command("diff", "Query", "disk-faults@champion 3f9a1c", RUN, Argument("RUN", "The later one."))
+def diff(call: Call) -> None:
+    """Show what changed from one run to another."""
+    call.out.result(call.log.diff(*call.args))
+
+
 @command("show", "Query", "disk-faults@champion --json", RUN)
 def show(call: Call) -> None:
     """Show one run, with its intervals and findings."""
@@ -93,24 +105,27 @@ def compare(call: Call) -> None:
 @command(
     "history",
     "Query",
-    "disk-faults --kind promotion --since 2026-01-01",
-    EXPERIMENT,
+    "--since disk-faults@champion",
+    Argument("[EXPERIMENT]", "By default, that of the run in --since, or else all."),
     _MODEL,
-    Option("--since TIME", "An ISO date or time."),
+    Option("--since WHEN", "An ISO date or time, a run, or EXPERIMENT@ALIAS for its promotion."),
     Option(
         "--kind KIND",
         "plan, run, refusal, retraction, comparison, promotion, demotion, observation, waiver, "
-        "prune or leader.",
+        "prune, attachment, submission or leader.",
         repeatable=True,
     ),
 )
 def history(call: Call) -> None:
     """Tell an experiment's story: who, when and why."""
+    from evallog.comparison.history import folded
     from evallog.report.views import history_blocks
     from evallog.results.shapes import HISTORY_COLUMNS as COLUMNS
 
     items = call.log.history_rows(*call.args, **call.options)
-    call.out.show(lambda: items, lambda: history_blocks(items), lambda: items, COLUMNS)
+    # Asking for a kind is the way to see its lines one by one.
+    lines = items if "kind" in call.options else folded(items)
+    call.out.show(lambda: items, lambda: history_blocks(lines, len(items)), lambda: items, COLUMNS)
 
 
 @command(

@@ -1,6 +1,6 @@
 """The commands that add to an experiment."""
 
-from evallog.cli.command import EXPERIMENT, REASON, RUN, Call, Option, command
+from evallog.cli.command import ARTIFACT, EXPERIMENT, REASON, RUN, Call, Option, command
 from evallog.cli.file_options import FILE_SECTIONS, class_scores, section
 from evallog.cli.messages import say
 from evallog.inputs.options import BOTH_SPLITS
@@ -45,6 +45,8 @@ _RECORD = {
         Option("--param K=V", "Tells candidates of one model apart.", repeatable=True),
         Option("--tag K=V", "Any other label.", repeatable=True),
         Option("--note TEXT", "A remark to keep with the run."),
+        Option("--model-version NAME", "One trained instance, such as a month's retraining."),
+        *ARTIFACT,
         Option("--test-set NAME", "Names the set, where rows have no ids."),
         Option("--beta B", "With --rationale, makes the plan if there is none."),
         Option("--rationale TEXT", "The reason for --beta."),

@@ -1,17 +1,19 @@
 """The commands for aliases, and for what their holders do in deployment."""
 
-from evallog.cli.command import ANY_EXPERIMENT, REASON, RUN, Argument, Call, Option, command
+from dataclasses import replace
+
+from evallog.cli.command import ANY_EXPERIMENT, ARTIFACT, REASON, RUN, Argument, Call, Option, command
 from evallog.cli.file_options import FILE_SECTIONS, class_scores
 
 
 @command("aliases", "Registry", "disk-faults", ANY_EXPERIMENT)
 def aliases(call: Call) -> None:
     """List which run holds each alias."""
-    from evallog.report.views import alias_blocks
+    from evallog.report.views import alias_blocks, alias_table
     from evallog.results.shapes import ALIAS_COLUMNS
 
     items = call.log.alias_rows(*call.args)
-    call.out.show(lambda: items, lambda: alias_blocks(items), lambda: items, ALIAS_COLUMNS)
+    call.out.show(lambda: items, lambda: alias_blocks(items), lambda: alias_table(items), ALIAS_COLUMNS * (not items))
 
 
 @command(
@@ -44,6 +46,33 @@ def promote(call: Call) -> None:
 
 
 @command(
+    "attach",
+    "Registry",
+    "3f9a1c --artifact models/gbm.joblib",
+    RUN,
+    replace(ARTIFACT[0], required=True),
+    ARTIFACT[1],
+)
+def attach(call: Call) -> None:
+    """Name the model file of a run that has none."""
+    call.out.result(call.log.attach(*call.args, **call.options))
+
+
+@command(
+    "check-artifact",
+    "Registry",
+    "disk-faults@champion /srv/models/gbm.joblib",
+    RUN,
+    Argument("[PATH]", "The deployed file or folder. By default, where it was recorded."),
+)
+def check_artifact(call: Call) -> int:
+    """Exit with 1 unless this is the model on record."""
+    result = call.log.check_artifact(*call.args)
+    call.out.result(result)
+    return 0 if result.ok else 1
+
+
+@command(
     "observe",
     "Registry",
     "disk-faults@champion --days 7 \\\n"
@@ -53,6 +82,8 @@ def promote(call: Call) -> None:
     Option("--alerts N", "Alerts that were raised."),
     Option("--confirmed N", "Alerts that were real."),
     Option("--missed N", "An estimate of the positives that raised none."),
+    Option("--audited N", "Random non-alerts that were labelled."),
+    Option("--audit-found K", "How many of those were positive."),
     Option("--days N", "The length of the period."),
     Option("--batch FILE", "New predictions, with or without labels."),
     Option("--note TEXT", "Names the period, or says anything else."),

@@ -3,10 +3,12 @@
 from collections import Counter
 
 from evallog.comparison.deployment import deployment
-from evallog.events import Measurement, RunRecord
+from evallog.events import Measurement, RunRecord, ScoreQuality, own_scale
+from evallog.metrics import quality
+from evallog.comparison.resampling import Load
 from evallog.metrics.intervals import Uncertainty, interval
 from evallog.metrics.tally import Tally, all_metrics, totals
-from evallog.results.shapes import ClassRow, CrossValidation, FoldRow, GroupRow
+from evallog.results.shapes import ClassRow, CrossValidation, FoldRow, GroupRow, ThresholdChoice
 from evallog.terms import Terms
 from evallog.values import Json, defined, plain
 
@@ -14,11 +16,25 @@ from evallog.values import Json, defined, plain
 _GROUP_DRAWS = 2_000
 
 
-def run_details(run: RunRecord, terms: Terms) -> Json:
+def lacks_score_quality(run: RunRecord) -> bool:
+    """True for a run with kept scores from the first release, which did not store it."""
+    scored = run.measurement.roc_auc is not None and run.data.rows is not None
+    return scored and run.score_quality is None
+
+
+def score_quality(run: RunRecord, load: Load) -> ScoreQuality | None:
+    rows = load(run.data) if lacks_score_quality(run) else None
+    return quality.score_quality(rows) if rows else run.score_quality
+
+
+def run_details(run: RunRecord, terms: Terms, scores: ScoreQuality | None = None) -> Json:
     """By the names of `Run`'s attributes."""
-    whole = Uncertainty(run.measurement, len(run.classes))
+    whole, submitted = Uncertainty(run.measurement, len(run.classes)), run.submitted
     return {
-        "intervals": whole.metrics(terms),
+        "intervals": whole.metrics(terms) | (scores.intervals if scores else {}),
+        "calibration": scores and scores.calibration,
+        "columns": run.columns,
+        "submission": submitted and {"id": submitted.id, "by": submitted.by, "at": submitted.at},
         "classes": class_rows(run, whole),
         "groups": {
             column: {value: group_row(run, terms, each) for value, each in groups.items()}
@@ -31,7 +47,7 @@ def run_details(run: RunRecord, terms: Terms) -> Json:
         "class_order": run.classes,
         "majority_baseline": majority_baseline(whole),
         "weighted": run.weighted,
-        "threshold_choice": run.choice and run.choice | {"weighted": _chosen_by_weight(run)},
+        "threshold_choice": _choice(run),
         "origin": run.origin,
         "notes": run.notes,
         "clusters": run.clusters,
@@ -50,7 +66,7 @@ def cross_validation(run: RunRecord, terms: Terms) -> CrossValidation | None:
             FoldRow(
                 repeat=repeat,
                 fold=fold,
-                threshold=threshold,
+                threshold=own_scale(threshold, run.lower_is_positive),
                 rows=measurement.rows,
                 support=support,
                 alerts=alerts,
@@ -64,6 +80,18 @@ def cross_validation(run: RunRecord, terms: Terms) -> CrossValidation | None:
 
 def majority_baseline(whole: Uncertainty) -> float | None:
     return defined(max(whole.point.support / whole.point.support.sum()))
+
+
+def _choice(run: RunRecord) -> ThresholdChoice | None:
+    """It is kept on the scale of the kept scores, and shown on the user's."""
+    if not run.choice:
+        return None
+    choice: ThresholdChoice = {**run.choice, "weighted": _chosen_by_weight(run)}
+    if run.lower_is_positive and (ends := choice["feasible_range"]):
+        choice["feasible_range"] = {**ends, "low": 0.0 - ends["high"], "high": 0.0 - ends["low"]}
+    if run.lower_is_positive and "declined" in choice:
+        choice["declined"] = 0.0 - choice["declined"]
+    return choice
 
 
 def _chosen_by_weight(run: RunRecord) -> bool:

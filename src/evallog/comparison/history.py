@@ -1,7 +1,9 @@
 """An experiment's story in order, with each change of leader."""
 
+import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import groupby
 
 from evallog import events
 from evallog.codec import KIND_OF
@@ -13,7 +15,9 @@ from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
 from evallog.terms import stated_terms
 from evallog.values import plain
-from evallog.wording import amount, by_weight, counted, metric_name, rate
+from evallog.wording import amount, by_weight, counted, listed, metric_name, rate
+
+_FOLD_FROM = 3
 
 
 def history(reader: Reader, name: str) -> list[HistoryRow]:
@@ -31,6 +35,42 @@ def story(experiment: Experiment, others: list[Event]) -> list[HistoryRow]:
     return list(_with_leaders(sorted(rows, key=lambda row: row["entry"]), experiment, runs))
 
 
+def folded(rows: Sequence[HistoryRow]) -> list[HistoryRow]:
+    """For a reader: runs in a row become one line, followed by who then leads."""
+
+    def stretch(row: HistoryRow) -> Hashable:
+        kind = {"run": "run", "leader": "run", "submission": "submission"}.get(row["kind"])
+        return row["experiment"], kind or row["entry"]
+
+    lines = []
+    for _, found in groupby(rows, stretch):
+        alike = list(found)
+        made = [row for row in alike if row["kind"] != "leader"]
+        if len(made) < _FOLD_FROM:
+            lines += alike
+            continue
+        entries = {row["entry"] for row in made}
+        # A retraction just before them may have changed the leader too.
+        lines += [row for row in alike if row["entry"] not in entries]
+        leads = [row for row in alike if row["kind"] == "leader" and row["entry"] in entries]
+        lines += [_as_one(made), *leads[-1:]]
+    return lines
+
+
+def _as_one(rows: Sequence[HistoryRow]) -> HistoryRow:
+    models = dict.fromkeys(str(row["model"]) for row in rows)
+    people = dict.fromkeys(row["by"] for row in rows)
+    first, last = rows[0]["at"][:10], rows[-1]["at"][:10]
+    since = f", since {first}" * (first != last)
+    return {
+        **rows[-1],
+        "by": listed(people, 3),
+        "summary": f"{counted(len(rows), rows[0]['kind'])} of {listed(models, 6)}{since}.",
+        "reason": None,
+        "run": None,
+    }
+
+
 def _row(
     event: Event, summary: str, reason: str | None, run: RunRecord | None = None
 ) -> HistoryRow:
@@ -43,6 +83,7 @@ def _row(
         model=run.model if run else getattr(event, "model", None),
         run=run.id if run else None,
         entry=event.entry,
+        experiment=event.experiment,
     )
 
 
@@ -57,12 +98,18 @@ def _plan_row(plan: PlanVersion, experiment: Experiment) -> HistoryRow:
     return _row(plan, f"Version {plan.version} ({terms}): {reason}", reason)
 
 
+def _named(event: RunRecord | events.Submission) -> str:
+    seed = "" if event.seed is None else f"seed {event.seed}"
+    return " ".join(filter(None, [event.model, event.model_version, seed]))
+
+
 def _run_row(run: RunRecord, experiment: Experiment) -> HistoryRow:
     terms, metrics = experiment.terms_of(run), run.metrics
-    seed = "" if run.seed is None else f" seed {run.seed}"
+    how = [run.id, run.evidence, *["blind"] * run.blind]
+    how += [f"rescoring {run.rescores}"] if run.rescores else []
     original = f", first recorded {run.made_at[:10]}" if run.origin and run.made_at else ""
     summary = (
-        f"{run.model}{seed} on {_split_of(run)} ({run.id}, {run.evidence}{original}): "
+        f"{_named(run)} on {_split_of(run)} ({', '.join(how)}{original}): "
         f"{metric_name(terms.metric, terms.beta)} {rate(metrics[terms.metric])}, precision "
         f"{rate(metrics['precision'])}, recall {rate(metrics['recall'])}, "
         f"{amount(run.totals.alerts)} alerts, support {amount(run.totals.support)}"
@@ -82,6 +129,11 @@ def _event_row(event: Event, runs: dict[str, RunRecord]) -> HistoryRow:
 
 def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
     match event:
+        case events.Refusal(action="promote"):
+            # What follows the first line is a command to copy.
+            cause = event.message.partition("cannot be promoted: ")[2] or event.message
+            cause = re.split(r"(?<=\.) (?=`|See |To |Test it|Measure )|\n", cause)[0]
+            return f"Refused promote of {subject} ({event.code})", cause
         case events.Refusal(threshold_source=source):
             model = f" of {event.model}" if event.model else ""
             details = f" (β {plain(event.beta)}, threshold source {source})" if source else ""
@@ -100,6 +152,12 @@ def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
             return f"Observed {subject}: {', '.join(counts)}", event.note
         case events.Waiver():
             return f"Waived {event.rule} for {subject}", event.reason
+        case events.Attachment(artifact=artifact):
+            return f"Attached {artifact['uri']} ({artifact['sha256'][:12]}) to {subject}", None
+        case events.Submission():
+            alerts = "" if event.alerts is None else f", {counted(event.alerts, 'alert')}"
+            what = f"{_named(event)} ({event.id}) on {event.test.name}"
+            return f"Submitted {what}, {counted(event.rows, 'row')}{alerts}", event.note
         case events.Prune():
             return f"Pruned {counted(len(event.digests), 'file')} of kept predictions", None
     raise TypeError(type(event))

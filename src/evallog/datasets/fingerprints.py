@@ -44,7 +44,7 @@ def summary_set(name: str | None, rows: float, support: float, prevalence: float
 def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> DataSet:
     """`rows` and `outputs` are the digests under which the predictions are kept."""
     by_class = np.bincount(split.labels, split.mass)
-    support = by_class[1] if split.binary else by_class[by_class > 0].min()
+    support = by_class[-1] if split.binary else by_class[by_class > 0].min()
     prevalence = float(support / by_class.sum())
     labels, classes = _comparable_labels(split)
     pairable = split.counts is None
@@ -60,7 +60,7 @@ def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> D
     return DataSet(
         fingerprint,
         name,
-        prevalence,
+        prevalence if split.labelled else None,
         rows=rows,
         outputs=outputs,
         scores=None if scores is None else _scores_digest(split, labels, scores),
@@ -132,16 +132,23 @@ def _scores_digest(split: Predictions, labels: NDArray[Any], scores: Floats) -> 
     return _digest([split.rows, int(hashes.sum(dtype=np.uint64))])
 
 
+def id_sketch(rows: Rows) -> str | None:
+    return None if rows.ids is None or rows.positional else _sketch(rows.ids)
+
+
 def _sketches(split: Predictions) -> dict[str, str]:
     sketches = {}
-    if split.ids is not None and not split.positional:
-        sketches["ids"] = _sketch(split.ids)
+    if split.ids is not None and (ids := id_sketch(split)):
+        sketches["ids"] = ids
+        if split.labelled:
+            rare = split.ids[split.labels != np.bincount(split.labels).argmax()]
+            sketches["rare_ids"] = _sketch(rare)
     if split.row_scores is not None and split.counts is None:
         ascending = split.sorted_scores
         single = _telling_scores(ascending)
         if len(single) >= min(100, max(20, len(split) * 2 / 3)) and not like_ranks(ascending):
             sketches["scores"] = _sketch(scramble(single.view(np.uint64)))
-    if split.scores is not None and (
+    if split.scores is not None and split.labelled and (
         split.counts is not None or not like_ranks(split.sorted_scores)
     ):
         sketches["outline"] = outline(split)

@@ -4,8 +4,9 @@ import base64
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from typing import NamedTuple, Self
 
-from evallog.events import DataSet, RunRecord
+from evallog.events import DataSet, RunRecord, Submission
 from evallog.wording import listed, quoted
 
 SKETCH_SIZE = 128
@@ -193,3 +194,40 @@ def first_validated_on(test: DataSet, runs: Iterable[RunRecord]) -> RunRecord | 
         if "ids" in test.sketches or ("scores" in test.sketches and same_scores):
             return each
     return None
+
+
+class SizedSet(NamedTuple):
+    data: DataSet
+    name: str | None
+    rows: int
+    # None before its labels are known.
+    support: int | None
+
+    @classmethod
+    def of(cls, event: RunRecord | Submission) -> Self:
+        if isinstance(event, Submission):
+            return cls(event.test, event.test.name, round(event.rows), None)
+        return cls(event.data, event.data.name, *_size(event))
+
+
+def one_test_set(ours: SizedSet, theirs: SizedSet) -> bool:
+    """For counting looks. The same machines in a later month, with other failures, are not."""
+    first, second = ours.data, theirs.data
+
+    def shared(kind: str) -> bool:
+        return shares_most(first, second, kind) or shares_most(second, first, kind)
+
+    labelled = None not in (ours.support, theirs.support)
+    if labelled and first.fingerprint == second.fingerprint:
+        return True
+    if "ids" in first.sketches and "ids" in second.sketches:
+        told = all("rare_ids" in each.sketches for each in (first, second))
+        if shared("ids") and (shared("rare_ids") or not told):
+            return True
+    elif ours.rows == theirs.rows and (ours.support == theirs.support or not labelled):
+        # Bare totals have nothing else to be known by.
+        nameless = any(each.data.summary and each.name is None for each in (ours, theirs))
+        if (nameless and labelled) or (ours.name is not None and ours.name == theirs.name):
+            return True
+    order = first.sketches.get("order")
+    return shared("scores") or (order is not None and order == second.sketches.get("order"))

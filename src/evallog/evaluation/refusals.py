@@ -1,12 +1,15 @@
 """What `record` says when it refuses. No message may hold a test metric or the test optimum."""
 
 import math
+import shlex
+from collections import Counter
 from collections.abc import Sequence
 
 from evallog.errors import Refused
-from evallog.events import RunRecord
+from evallog.events import RunRecord, Submission
+from evallog.results.shapes import Look
 from evallog.terms import DEFAULT_THRESHOLD, Terms
-from evallog.wording import quoted
+from evallog.wording import counted, listed, quoted
 
 # Each of their messages leads up to the command that records the run properly.
 TUNING_CODES = ("tuned-on-test", "threshold-is-test-optimum", "threshold-retried", "splits-overlap")
@@ -90,7 +93,34 @@ def _same_threshold(first: RunRecord, second: RunRecord) -> bool:
     return first.threshold == second.threshold or (near and first.confusion == second.confusion)
 
 
-def check_evidence(run: RunRecord, terms: Terms, doubt: str | None) -> None:
+def budget_spent(new: RunRecord | Submission, taken: Sequence[Look], most: int) -> Refused:
+    people = listed((f"{by} {n}" for by, n in Counter(e["by"] for e in taken).most_common()), 5)
+    again = " Other scores under a name and seed that are on record are a further look."
+    again *= any(each["model"] == new.model for each in taken)
+    command = ["evallog", "record", new.experiment, "--model", new.model]
+    return Refused(
+        f"The plan allows {counted(most, 'look')} at a test set, and this one has had "
+        f"{len(taken)} ({people}), counted in every experiment and under any name.{again} Compare "
+        "further candidates on validation, and keep the best for a fresh test set:\n"
+        f"  {shlex.join(command)} --validation VALIDATION_FILE",
+        "test-budget-spent",
+    )
+
+
+def not_blind(new: RunRecord | Submission, why: str, way_on: str) -> Refused:
+    command = ["evallog", "submit", new.experiment, "--model", new.model]
+    return Refused(
+        f"The plan has --require-blind, and {why}. {way_on}:\n  {shlex.join(command)} "
+        "--validation VALIDATION_FILE --test SCORES_FILE --test-set NAME",
+        "not-blind",
+    )
+
+
+def check_evidence(run: RunRecord | Submission, terms: Terms, doubt: str | None) -> None:
+    if terms.require_blind and isinstance(run, RunRecord) and run.tested:
+        raise not_blind(
+            run, "this run comes with its labels", "Submit scores first, and `reveal` them later"
+        )
     if terms.require_verified and run.evidence != "verified":
         way_on = "Give the validation predictions and leave out --threshold"
         if doubt:

@@ -8,7 +8,7 @@ from evallog import limits, values
 from evallog.errors import InputError
 from evallog.events import Measurement
 from evallog.inputs.options import FileOptions
-from evallog.results.shapes import Origin
+from evallog.results.shapes import Artifact, Origin
 from evallog.terms import SOURCES, SPLITS, Split
 from evallog.values import optional
 from evallog.wording import amount, flag, listed
@@ -32,6 +32,10 @@ class RunInfo:
     source: str | None = None
     threshold_from: str | None = None
     origin: Origin | None = None
+    model_version: str | None = None
+    artifact: Artifact | None = None
+    # Set from the log: the holder of an alias whose threshold is borrowed.
+    rescores: str | None = None
 
     def checked(self) -> Self:
         """With every value checked, and in the form in which it is kept."""
@@ -52,7 +56,12 @@ class RunInfo:
             params=values.settings(self.params, "param"),
             tags=values.settings(self.tags, "tag"),
             note=optional(values.text, self.note, "--note"),
+            model_version=optional(_version, self.model_version),
         )
+
+
+def _version(given: object) -> str:
+    return values.name(given if isinstance(given, str) else str(given), "--model-version")
 
 
 def required_source(source: str | None) -> str:

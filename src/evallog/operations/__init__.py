@@ -9,7 +9,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from evallog.operations import (  # noqa: F401
         archive,
+        artifact,
         audit,
+        borrowing,
+        diff,
+        status,
         compare,
         history,
         import_runs,

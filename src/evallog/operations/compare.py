@@ -10,6 +10,7 @@ from evallog.audit.shared_rows import share_rows
 from evallog.comparison.across import pool_sets
 from evallog.comparison.candidates import Selection as Selection
 from evallog.comparison.candidates import select
+from evallog.comparison.looks import Looks
 from evallog.comparison.ranking import Ranking
 from evallog.errors import InputError
 from evallog.events import RunRecord, SavedComparison
@@ -49,6 +50,9 @@ def compare(
         else:
             ranking = Ranking.of(select(experiment, asked), load, draws)
         result = ranking.to_dict()
+        measured = ranking.ranked[0].runs[-1]
+        counted = measured.tested and as_of is None and not asked.across
+        result["looks"] = Looks(reader).at(measured) if counted else None
         # The audit knows the log only as it is now.
         if ranking.leader and as_of is None:
             result["notes"] += doubts_about(experiment, ranking.leader)

@@ -39,6 +39,8 @@ def _runs_behind_aliases(reader: Reader) -> set[str]:
     protected: set[str] = set()
     for alias in reader.aliases():
         runs = reader.runs_of_model(alias["experiment"], alias["model"])
-        held = {(run.candidate, run.data.fingerprint) for run in runs if run.id == alias["run"]}
+        # The gate reads its latest rescoring too.
+        ours = [run for run in runs if alias["run"] in (run.id, run.rescores)]
+        held = {(run.candidate, run.data.fingerprint) for run in (ours[0], ours[-1])}
         protected |= {run.id for run in runs if (run.candidate, run.data.fingerprint) in held}
     return protected

@@ -1,5 +1,6 @@
 """`record`: the work is done first, and the rules are held again under the write lock."""
 
+import inspect
 import os
 import shlex
 from collections.abc import Callable, Mapping
@@ -8,14 +9,16 @@ from dataclasses import replace
 from typing import Any
 
 from evallog import operations
+from evallog.comparison.looks import Looks, count_looks, trial_of
+from evallog.datasets.identity import SizedSet
 from evallog.errors import InputError, Refused
 from evallog.evaluation import refusals
 from evallog.evaluation.planning import PlanRequest, describe_changes
 from evallog.evaluation.requests import Files, Request, RunInfo, request_of
 from evallog.evaluation.runs import Draft, identity_of, reported_run, run_id_of
 from evallog.evaluation.threshold_rules import BorrowedThreshold
-from evallog.events import PlanVersion, Refusal, RunRecord, last_change
-from evallog.inputs.options import passed_on
+from evallog.events import PlanVersion, Refusal, RunRecord, Submission, last_change
+from evallog.inputs.options import FileOptions, passed_on
 from evallog.messages import inform, warn
 from evallog.operations.plan import mention_wording
 from evallog.results.shapes import Git
@@ -69,7 +72,7 @@ def _write(
             plans = _plans(writer, asked)
             draft = Draft(reported_run(info, plans[-1], request), {})
             return _commit_new(writer, info, plans, draft, state)
-    plan, borrowed = _look_up(database, info, asked)
+    plan, borrowed, info = look_up(database, info, asked)
     if isinstance(request, Files):
         draft_under = operations.record_files.read(database, info, request, borrowed)
     else:
@@ -94,13 +97,15 @@ def _plans(reader: Reader, asked: PlanRequest) -> list[PlanVersion]:
     return [new] if new else plans
 
 
-def _look_up(
+def look_up(
     database: Database, info: RunInfo, asked: PlanRequest
-) -> tuple[PlanVersion, BorrowedThreshold | None]:
+) -> tuple[PlanVersion, BorrowedThreshold | None, RunInfo]:
     try:
         with database.read() as reader:
             plan = _plans(reader, asked)[-1]
-            return plan, _borrow(reader, info, plan.terms) if info.threshold_from else None
+            if info.threshold_from:
+                return plan, *operations.borrowing.borrow(reader, info, plan.terms)
+            return plan, None, info
     except NoLogYet as error:
         if not asked.says_anything or info.threshold_from:
             raise InputError(
@@ -108,34 +113,7 @@ def _look_up(
                 "too, given --beta and --rationale.",
                 "not-found",
             ) from None
-        return asked.first_version(), None
-
-
-def _borrow(reader: Reader, info: RunInfo, terms: Terms) -> BorrowedThreshold:
-    chain = [_lender(reader, str(info.threshold_from), info, terms)]
-    while (source := chain[-1].threshold_from) and (earlier := reader.run(source)):
-        chain.append(earlier)
-    other = sorted({name for each in chain for name in each.other_params(info.params)})
-    validation = operations.record_files.Loader(reader)(chain[0].validation)
-    return BorrowedThreshold(chain[0], validation, other)
-
-
-def _lender(reader: Reader, reference: str, info: RunInfo, terms: Terms) -> RunRecord:
-    run = reader.find_run(reference)
-    experiment = Experiment(reader, run.experiment)
-    if run.experiment != info.experiment:
-        problem = f"belongs to the experiment {quoted(run.experiment)}"
-    elif run.model != info.model:
-        problem = f"is of the model {quoted(run.model)}, not {quoted(info.model)}"
-    elif changes := terms.goals_moved_from(experiment.terms_of(run)):
-        problem = f"was made under other plan terms ({describe_changes(changes)})"
-    elif run.id in experiment.retractions:
-        problem = "is retracted"
-    else:
-        return run
-    raise InputError(
-        f"Run {run.id} cannot lend its threshold: it {problem}. Give --validation instead."
-    )
+        return asked.first_version(), None, info
 
 
 def _commit_new(
@@ -147,12 +125,17 @@ def _commit_new(
     twins = writer.twins(identity)
     for run_id, retracted in twins.items():
         if not retracted and (first := writer.run(run_id)):
-            inform(f"Already on record as run {first.id}; nothing was added.")
+            added = "nothing was added"
+            if info.artifact and not operations.artifact.artifact_of(writer, first):
+                added = "its artifact was attached"
+            if info.artifact:
+                operations.artifact.attach_once(writer, first, info.artifact)
+            inform(f"Already on record as run {first.id}; {added}.")
             return first, plan.terms
     run = draft.run
     _check_against_log(writer, run, plan.terms, draft.doubt)
     if run.threshold_from:
-        _lender(writer, run.threshold_from, info, plan.terms)
+        operations.borrowing.lender(writer, run.threshold_from, info, plan.terms)
     for digest, data in draft.files.items():
         writer.keep(digest, data)
     if run.validation and not all(map(writer.is_kept, run.validation.kept)):
@@ -170,6 +153,17 @@ def _check_against_log(writer: Writer, run: RunRecord, terms: Terms, doubt: str 
         standing = [each for each in ours if each.id not in experiment.retractions]
         refusals.check_retry(run, terms, [(each, experiment.terms_of(each)) for each in standing])
     refusals.check_evidence(run, terms, doubt)
+    if run.tested:
+        check_budget(writer, run, terms)
+
+
+def check_budget(reader: Reader, new: RunRecord | Submission, terms: Terms) -> None:
+    if terms.max_test_looks is None:
+        return
+    trials = Looks(reader).trials(SizedSet.of(new))
+    taken, then = count_looks(trials), count_looks([*trials, trial_of(new)])
+    if len(then) > max(len(taken), terms.max_test_looks):
+        raise refusals.budget_spent(new, taken, terms.max_test_looks)
 
 
 def _with_command(refusal: Refused, info: RunInfo, files: Files) -> Refused:
@@ -200,3 +194,13 @@ def keep_refusal(writer: Writer, refusal: Refused, info: RunInfo, beta: float | 
             threshold_source=info.source,
         )
     )
+
+
+def check_before_fits(
+    database: Database, experiment: str, keywords: Mapping[str, Any], record: Callable[..., object]
+) -> None:
+    """What `record` would object to, found before hours of fitting rather than after."""
+    own = inspect.signature(record).parameters
+    FileOptions.of({name: value for name, value in keywords.items() if name not in own})
+    plan = PlanRequest.of(experiment, {"beta": keywords.get("beta")}, keywords.get("rationale"))
+    look_up(database, RunInfo(plan.experiment, "model"), plan)

@@ -1,7 +1,9 @@
 """The part of `record` that needs Arrow: reading predictions, and packing them to be kept."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
+from importlib import import_module
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -14,6 +16,8 @@ from evallog.datasets.predictions import Predictions
 from evallog.errors import InputError
 from evallog.evaluation import refusals
 from evallog.evaluation.evaluate import evaluate
+from evallog.evaluation.overlap import describe_overlap, is_refused
+from evallog.inputs.options import FileOptions
 from evallog.evaluation.requests import Files, RunInfo
 from evallog.evaluation.runs import Draft, run_record
 from evallog.evaluation.threshold_rules import BorrowedThreshold, Splits, rule_for
@@ -25,12 +29,19 @@ from evallog.store.database import Database, NoLogYet
 from evallog.store.prediction_files import Loader as Loader
 from evallog.store.prediction_files import pack
 
+_ENGINES = re.compile(r"pyspark\.sql\.|_?duckdb\.|(polars|narwhals)\..*LazyFrame$")
+
 
 def read(
     database: Database, info: RunInfo, files: Files, borrowed: BorrowedThreshold | None
 ) -> Callable[[PlanVersion], Draft]:
     """Reads the files once. The run can then be worked out again, if the plan moves meanwhile."""
-    as_read, notes = read_splits(files.by_role, files.options, _purpose(info, files, borrowed))
+    threshold = borrowed.run.threshold if borrowed else info.threshold
+    given, options, notes, counted_overlap = brought(files.by_role, files.options, threshold)
+    if counted_overlap and is_refused(counted_overlap):
+        raise refusals.splits_overlap(describe_overlap(counted_overlap))
+    as_read, more = read_splits(given, options, _purpose(info, files, borrowed))
+    notes = notes + more
     if len({each.predicted is None for each in as_read.values()}) > 1:
         raise InputError(
             "One split has scores and the other only predicted classes. Give both the same "
@@ -52,11 +63,22 @@ def read(
         names = {str(run.split): info.test_set}
         sets = {split: _keep(each, names.get(split), packed) for split, each in kept.items()}
         run = replace(run, validation=sets.get("validation"), test=sets.get("test"))
+        run = replace(run, overlap=counted_overlap or run.overlap)
         return Draft(
             _with_lent_set(run, borrowed) if borrowed else run, packed, evaluation.point.doubt
         )
 
     return draft
+
+
+def brought(
+    given: Mapping[str, Any], options: FileOptions, threshold: float | None
+) -> tuple[Mapping[str, Any], FileOptions, list[str], Overlap | None]:
+    """Tables that live in an engine, as tables here; with notes, and the rows that they share."""
+    kinds = [type(each) for each in (*given.values(), options.truth)]
+    if not any(_ENGINES.match(f"{kind.__module__}.{kind.__name__}") for kind in kinds):
+        return given, options, [], None
+    return import_module("evallog.inputs.engines").bring(given, options, threshold)  # type: ignore[no-any-return]
 
 
 def _purpose(info: RunInfo, files: Files, borrowed: BorrowedThreshold | None) -> Purpose:
@@ -93,6 +115,9 @@ def _keep(rows: Predictions, name: str | None, packed: dict[str, bytes]) -> Data
 
 def _with_lent_set(run: RunRecord, borrowed: BorrowedThreshold) -> RunRecord:
     lender, lent = borrowed.run, borrowed.run.validation
+    if run.data.fingerprint == lender.data.fingerprint and not lender.rescores:
+        # On the holder's own test set it is another run of the same candidate.
+        run = replace(run, rescores=None)
     if lent is None or lent.scores is None or borrowed.validation is not None:
         return replace(run, validation=lent)
     if same_rows(run.data, lent):

@@ -6,6 +6,7 @@ from evallog.events import Demotion, Promotion, Retraction, RunRecord
 from evallog.messages import inform
 from evallog.results import AliasChange
 from evallog.results.shapes import AliasRow
+from evallog.store import registry
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.terms import Terms
@@ -56,6 +57,16 @@ def alias_change(event: Promotion | Demotion) -> AliasChange:
 
 def aliases(database: Database, experiment: str | None) -> list[AliasRow]:
     with database.read() as reader:
-        if experiment is None:
-            return reader.aliases()
-        return Experiment(reader, values.experiment(experiment)).aliases
+        name = values.optional(values.experiment, experiment)
+        held = reader.aliases() if name is None else Experiment(reader, name).aliases
+        ids = {each["run"] for each in held}
+        runs, artifacts = registry.runs_by_id(reader, ids), registry.artifacts(reader, ids)
+    return [
+        {
+            **each,
+            "model_version": runs[each["run"]].model_version,
+            "artifact": artifacts.get(each["run"]),
+            "lower_is_positive": runs[each["run"]].lower_is_positive,
+        }
+        for each in held
+    ]

@@ -6,11 +6,11 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from evallog.audit.context import AuditContext
-from evallog.audit.rules import RunAudit, audit_run, signed
-from evallog.comparison.details import run_details
+from evallog.audit.rules import RunAudit, audit_run, quality_of, signed
+from evallog.comparison.details import lacks_score_quality, run_details
 from evallog.errors import DatabaseError
-from evallog.events import RunRecord
-from evallog.results.shapes import Signed
+from evallog.events import Attachment, RunRecord, ScoreQuality
+from evallog.results.shapes import Artifact, Signed
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.terms import Terms
@@ -28,6 +28,8 @@ class _FromLog(NamedTuple):
     aliases: list[str]
     retraction: Signed | None
     audit: RunAudit
+    artifact: Artifact | None
+    quality: ScoreQuality | None
 
 
 class LazyRun:
@@ -42,10 +44,13 @@ class LazyRun:
         self.kept: _FromLog | None = None
 
     def values_with(self, key: str) -> Mapping[str, Any]:
-        if key not in ("aliases", "retraction", "findings"):
-            return run_details(self.run, self._terms)
-        aliases, retraction, audit = self._from_log()
-        values = {"aliases": aliases, "retraction": retraction}
+        if key not in ("aliases", "retraction", "findings", "artifact"):
+            # Runs from before calibration was kept with them have it worked out from their rows.
+            older = lacks_score_quality(self.run)
+            quality = self._from_log().quality if older else self.run.score_quality
+            return run_details(self.run, self._terms, quality)
+        aliases, retraction, audit, artifact, _ = self._from_log()
+        values = {"aliases": aliases, "retraction": retraction, "artifact": artifact}
         return values | {"findings": audit.findings()} if key == "findings" else values
 
     def _from_log(self) -> _FromLog:
@@ -64,8 +69,13 @@ class LazyRun:
         experiment, run = context.experiment, self.run
         retraction = experiment.retractions.get(run.id) if self._retracted else None
         aliases = [each["alias"] for each in experiment.aliases if each["run"] == run.id]
+        attached = context.events_with(Attachment, "run_id", run.id)
         return _FromLog(
-            aliases, signed(retraction) if retraction else None, audit_run(context, run)
+            aliases,
+            signed(retraction) if retraction else None,
+            audit_run(context, run),
+            run.artifact or next((each.artifact for each in attached), None),
+            quality_of(context, run),
         )
 
     @property

@@ -1,10 +1,12 @@
 """A comparison as blocks. It ends in the verdict."""
 
+from collections import Counter
+from typing import Literal
 from collections.abc import Iterator
 from itertools import compress
 
 from evallog.report.blocks import Block, Grid, Heading, Text
-from evallog.report.views import ASSUMPTION, cell_text, clusters_text, per_day
+from evallog.report.views import ASSUMPTION, cell_text, clusters_text, looks_text, per_day
 from evallog.results import Comparison
 from evallog.results.shapes import LeftOut, ModelRow, Pair
 from evallog.wording import (
@@ -31,6 +33,7 @@ def comparison_blocks(result: Comparison) -> Iterator[Block]:
     yield ranking_grid(result, models)
     if len(result.models) > len(models):
         yield Text(f"And {len(result.models) - len(models):,} more; --csv lists them all.", "quiet")
+    yield from _procedure(result)
     yield beside_grid(models)
     if result.sets:
         yield sets_grid(result)
@@ -69,15 +72,33 @@ def left_out_sentence(item: LeftOut) -> str:
     )
 
 
+def _among_eligible(result: Comparison) -> bool:
+    """Whether P(best) is shown among those that meet the floors, since some do not."""
+    return len({each["floors_met"] for each in result.models}) > 1
+
+
+def _procedure(result: Comparison) -> Iterator[Block]:
+    told = ["P(best) is among those that meet the floors."] * _among_eligible(result)
+    if result.looks:
+        people = dict(Counter(each["by"] for each in result.looks).most_common())
+        told.append(f"This test set has had {looks_text(people)}.")
+    if blind := [each["candidate"] for each in result.models if each.get("blind")]:
+        who = "All" if len(blind) == len(result.models) else f"Only {listed(blind, 4)}"
+        told.append(f"{who}: blind, decided before the log had the labels.")
+    if told:
+        yield Text(" ".join(told), "quiet")
+
+
 def ranking_grid(result: Comparison, models: list[ModelRow]) -> Grid:
+    key: Literal["p_best", "p_best_eligible"] = "p_best_eligible" if _among_eligible(result) else "p_best"
     rows = [
         [
-            each["candidate"],
+            each["candidate"] + "".join(f" @{alias}" for alias in each.get("aliases", ())),
             rate(each["value"]),
             span(each["interval"]),
             str(len(each["seeds"])),
             rate(each["seed_sd"]),
-            UNDEFINED if each["p_best"] is None else f"{each['p_best']:.0%}",
+            UNDEFINED if (chance := each.get(key)) is None else f"{chance:.0%}",
             ("met" if each["floors_met"] else "MISSED") if result.floors else "none",
         ]
         for each in models

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from evallog import results
-from evallog.report import views
+from evallog.report import registry_view, views
 from evallog.report.audit_view import audit_table_blocks
 from evallog.report.blocks import Block, Text
 from evallog.report.comparison_view import comparison_blocks
@@ -20,10 +20,17 @@ _MAIN_TABLES = {
     results.Audit: "findings",
     results.Verification: "problems",
     results.Imported: "rows",
+    results.Status: "experiments",
 }
 
 
 def table(result: results.Result) -> list[Json]:
+    if isinstance(result, results.Revealed):
+        return [flattened(run._flat_row()) for run in result.runs]
+    if isinstance(result, results.Diff):
+        metrics = {f"metrics.{name}": pair for name, pair in result.metrics.items()}
+        pairs = (result.changed | metrics | result.totals).items()
+        return [flattened({"field": key, "a": a, "b": b}) for key, (a, b) in pairs]
     key = _MAIN_TABLES.get(type(result))
     rows: Any = getattr(result, key) if key else [result._flat_row()]
     return list(map(flattened, rows))
@@ -50,6 +57,14 @@ def blocks(result: results.Result, *, notes: bool = True) -> Iterable[Block]:
             return views.observation_blocks(result)
         case results.Imported():
             return [*views.import_blocks(result), Text(sentence(result), "strong")]
+        case results.Status():
+            return registry_view.status_blocks(result)
+        case results.Diff():
+            return registry_view.diff_blocks(result)
+        case results.Submitted():
+            return registry_view.submitted_blocks(result, notes=notes)
+        case results.Revealed():
+            return registry_view.revealed_blocks(result, notes=notes)
     return [Text(sentence(result))]
 
 
@@ -67,6 +82,19 @@ def sentence(result: results.Result) -> str:
             return counted(result.problem_count, "problem")
         case results.Observation():
             return f"of run {result.run}"
+        case results.Status():
+            needing = sum(bool(each["attention"]) for each in result.experiments)
+            return f"{counted(len(result.experiments), 'experiment')}, {needing} needing attention"
+        case results.Diff():
+            return f"from run {result.a} to run {result.b}"
+        case results.Attached():
+            return f"Run {result.run} has the artifact {views.artifact_text(result.artifact)}."
+        case results.ArtifactCheck():
+            return registry_view.check_sentence(result)
+        case results.Submitted():
+            return f"{result.id}, {result.model} on {result.test_set_name} in {result.experiment}"
+        case results.Revealed():
+            return f"{counted(len(result.runs), 'run')} on {result.test_set_name}"
         case results.Promoted():
             apart = "The two were measured on different sets or terms."
             verdict = result.comparison["verdict"] if result.comparison else apart

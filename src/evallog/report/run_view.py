@@ -9,17 +9,20 @@ from evallog.report.views import (
     findings_blocks,
     per_day,
     settings_text,
+    threshold_text,
+    artifact_text,
     when,
 )
 from evallog.results import Run
 from evallog.results.shapes import CrossValidation, GroupRow
-from evallog.terms import Metric
-from evallog.values import plain
+from evallog.terms import NO_ANSWER, Metric
+from evallog.values import Json, plain, several
 from evallog.wording import (
     amount,
     by_weight,
     counted,
     estimate,
+    listed,
     metric_name,
     percent,
     quoted,
@@ -38,7 +41,8 @@ _FURTHER_METRICS: list[list[Metric]] = [
 
 def run_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
     seed = "" if run.seed is None else f", seed {run.seed}"
-    yield Heading(f"Run {run.id}: {run.model}{seed}, in {run.experiment}")
+    model = " ".join(filter(None, [run.model, run.model_version]))
+    yield Heading(f"Run {run.id}: {model}{seed}, in {run.experiment}")
     if retraction := run.retraction:
         yield Text(f"Retracted by {retraction['by']}: {retraction['reason']}", "error")
     yield Text(_class_ratio(run))
@@ -113,6 +117,10 @@ def _scores(run: Run) -> Iterator[Block]:
         if shown := [name for name in names if metrics[name] is not None or name == "mcc"]:
             cells = [_with_interval(run, name) for name in shown]
             yield Grid([metric_name(name, 1) for name in shown], [cells], range(len(shown)))
+    if found := run.calibration:
+        figures = found["observed_expected"], found["slope"], found["brier_skill"]
+        header = ["observed / expected", "calibration slope", "Brier skill"]
+        yield Grid(header, [[estimate(e["value"], e["interval"]) for e in figures]], range(3))
 
 
 def confusion_grid(run: Run) -> Grid | None:
@@ -126,10 +134,11 @@ def confusion_grid(run: Run) -> Grid | None:
             ["negative", amount(counts["fp"]), amount(counts["tn"])],
         ]
         return Grid(["actual", "alert", "no alert"], rows)
+    said = names + [NO_ANSWER] * any(NO_ANSWER in row for row in counts.values())
     rows = [
-        [true, *(amount(counts[true].get(n, 0)) for n in names)] for true in names if true in counts
+        [true, *(amount(counts[true].get(n, 0)) for n in said)] for true in names if true in counts
     ]
-    return Grid(["actual \\ predicted", *names], rows)
+    return Grid(["actual \\ predicted", *said], rows)
 
 
 def _classes(run: Run) -> Iterator[Block]:
@@ -213,7 +222,7 @@ def fold_blocks(found: CrossValidation | None, metric: Metric, beta: float) -> I
 
 def _threshold(run: Run) -> Iterator[tuple[str, str]]:
     choice, metric = run.threshold_choice, metric_name(run.metric, run.beta)
-    value = "none" if run.threshold is None else f"{run.threshold:.6g}"
+    value = threshold_text(run.threshold, run.lower_is_positive)
     if run.evidence == "declared":
         how = f"{value}, declared as {run.threshold_source}; evallog has only the user's word"
     elif choice is None:
@@ -260,6 +269,20 @@ def _deployment(run: Run) -> Iterator[tuple[str, str]]:
     yield "Deployed", f"{at}, precision {rate(projected['precision'])}{a_day}. {ASSUMPTION}"
 
 
+def _columns(columns: Json) -> str:
+    names = {role: several(e.values() if isinstance(e, dict) else e) for role, e in columns.items()}
+    return "; ".join(
+        f"{role.replace('_', ' ')} {listed(map(quoted, each), 4)}" for role, each in names.items()
+    )
+
+
+def _submitted(run: Run) -> str | None:
+    if run.submission is None:
+        return None
+    order = "blind: before the log had" if run.blind else "NOT blind: the log already had"
+    return f"{when(run.submission['at'])} by {run.submission['by']}; {order} these rows' labels"
+
+
 def _provenance(run: Run) -> Iterator[tuple[str, str]]:
     yield "Plan", f"version {run.plan_version}, β {run.beta:g}: {run.beta_rationale}"
     git, origin = run.git, run.origin
@@ -269,7 +292,11 @@ def _provenance(run: Run) -> Iterator[tuple[str, str]]:
         "Tags": settings_text(run.tags),
         "Note": run.note,
         "Aliases": ", ".join(run.aliases),
+        "Artifact": run.artifact and artifact_text(run.artifact),
+        "Rescores": run.rescores and f"run {run.rescores}, on a later test set",
         "Test set": " ".join(filter(None, [run.test_set, run.test_set_name])),
+        "Columns": _columns(run.columns or {}),
+        "Submitted": _submitted(run),
         "Dropped": run.dropped_rows and counted(run.dropped_rows, "incomplete row"),
         "Imported": origin and f"from {origin['source']}{made}",
     }
@@ -277,4 +304,4 @@ def _provenance(run: Run) -> Iterator[tuple[str, str]]:
     commit = ""
     if git and git["commit"]:
         commit = f", at commit {git['commit'][:10]}{' with changes' if git['dirty'] else ''}"
-    yield "Recorded", f"{when(run.recorded_at)} by {run.recorded_by}{commit}"
+    yield "Revealed" if run.submission else "Recorded", f"{when(run.recorded_at)} by {run.recorded_by}{commit}"

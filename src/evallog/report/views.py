@@ -7,14 +7,14 @@ from typing import Any
 from evallog.comparison.labels import short_text
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
 from evallog.results import Audit, Imported, Observation, Plan, Verification
-from evallog.results.shapes import AliasRow, Clusters, Deployment, Finding, HistoryRow, Rate, RunRow
+from evallog.results.shapes import AliasRow, Artifact, Clusters, Deployment, Finding, HistoryRow, Rate, RunRow
 from evallog.terms import METRICS, stated_terms
 from evallog.values import Json, plain, setting_text
 from evallog.wording import UNDEFINED, amount, counted, listed, metric_name, percent, quoted, rate
 
 ASSUMPTION = "This assumes that only the class ratio moves."
 _MOST_ALIKE = 3
-_MARKS = {"d": "declared threshold", "!": "misses a floor", "r": "retracted"}
+_MARKS = {"d": "declared threshold", "!": "misses a floor", "r": "retracted", "b": "blind", "s": "rescoring"}
 _OBSERVED: dict[Callable[[float | None], str], tuple[Rate, ...]] = {
     amount: ("alerts", "alerts_per_day"),
     percent: ("alert_rate", "prevalence"),
@@ -87,11 +87,10 @@ def _model_cells(runs: Sequence[RunRow]) -> Iterator[str]:
     for run in runs:
         for key, value in run["params"].items():
             seen[run["model"], key].add(setting_text(value))
-    several = len({run["experiment"] for run in runs}) > 1
     for run in runs:
         model, params = run["model"], run["params"]
         varied = [f"{k}={short_text(v, 4)}" for k, v in params.items() if len(seen[model, k]) > 1]
-        yield " ".join([f"{run['experiment']}: {model}" if several else model, *varied[:3]])
+        yield " ".join(filter(None, [model, *varied[:3], run["model_version"]]))
 
 
 def list_blocks(
@@ -104,14 +103,17 @@ def list_blocks(
     betas = {run["beta"] for run in runs}
     fbeta = "F-beta" if len(betas) > 1 else metric_name("fbeta", *betas)
     header = ["id", "model", "seed", "split", fbeta, "prec.", "recall", "alerts", "support"]
+    several = len({run["experiment"] for run in runs}) > 1
+    header[1:1] = ["experiment"] * several
     rows = []
     for at, (run, model) in enumerate(zip(runs, _model_cells(runs), strict=True)):
         metrics = run["metrics"]
-        marked = (run["evidence"] == "declared", not run["floors_met"], run["retracted"])
+        marked = (run["evidence"] == "declared", not run["floors_met"], run["retracted"], run["blind"], run["rescores"])
         beta = f"{metric_name('fbeta', run['beta'])} " if len(betas) > 1 else ""
         rows.append(
             [
                 run["id"][:8],
+                *[run["experiment"]] * several,
                 model,
                 "" if run["seed"] is None else str(run["seed"]),
                 "test" if run["split"] == "test" else "cv" if run["folds"] else "val",
@@ -123,7 +125,7 @@ def list_blocks(
                 "".join(mark for mark, holds in zip(_MARKS, marked, strict=True) if holds),
             ]
         )
-    yield Grid([*header, "prev.", *extra, ""], rows, (1,))
+    yield Grid([*header, "prev.", *extra, ""], rows, (1, 1 + several))
     used = {mark for row in rows for mark in row[-1]}
     legend = [f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in used]
     legend += ["val scores are optimistic"] * any(
@@ -133,10 +135,38 @@ def list_blocks(
         yield Text("; ".join(legend), "quiet")
 
 
-def history_blocks(items: Sequence[HistoryRow]) -> Iterator[Block]:
-    rows = [[when(item["at"])[:-4], item["by"], item["kind"], item["summary"]] for item in items]
+def history_blocks(items: Sequence[HistoryRow], unfolded: int = 0) -> Iterator[Block]:
+    several = len({item["experiment"] for item in items}) > 1
+    rows = [
+        [when(i["at"])[:-4], i["by"], i["kind"], f"{i['experiment']}: " * several + i["summary"]]
+        for i in items
+    ]
     header = ["when (UTC)", "who", "kind", "what"]
     yield Grid(header, rows, (1, 2, 3)) if rows else Text("Nothing yet.")
+    if unfolded > len(items):
+        yield Text("Runs in a row are folded; --kind run lists each.", "quiet")
+
+
+def threshold_text(threshold: float | None, lower_is_positive: bool) -> str:
+    value = "none" if threshold is None else f"{threshold:.6g}"
+    return value + " or lower" * (lower_is_positive and threshold is not None)
+
+
+def artifact_text(artifact: Artifact) -> str:
+    return f"{artifact['uri']} (SHA-256 {artifact['sha256']})"
+
+
+def looks_text(people: Mapping[str, int]) -> str:
+    by = listed((f"{name} {n}" if len(people) > 1 else name for name, n in people.items()), 4)
+    return f"{counted(sum(people.values()), 'look')}{f' ({by})' * bool(by)}"
+
+
+def alias_table(items: Sequence[AliasRow]) -> list[Json]:
+    return [
+        {key: value for key, value in item.items() if key != "artifact"}
+        | {f"artifact.{key}": (item["artifact"] or {}).get(key) for key in ("uri", "sha256")}
+        for item in items
+    ]
 
 
 def alias_blocks(items: Sequence[AliasRow]) -> Iterator[Block]:
@@ -144,14 +174,17 @@ def alias_blocks(items: Sequence[AliasRow]) -> Iterator[Block]:
         [
             f"{i['experiment']}@{i['alias']}",
             i["run"],
-            i["model"],
-            cell_text("", i["threshold"]),
+            " ".join(filter(None, [i["model"], i["model_version"]])),
+            threshold_text(i["threshold"], i["lower_is_positive"]),
             f"{i['reason']} ({i['by']}, {i['at'][:10]})",
         ]
         for i in items
     ]
     header = ["alias", "run", "model", "threshold", "why"]
     yield Grid(header, rows, (0, 2, 4)) if rows else Text("No aliases.")
+    files = [(row[0], artifact_text(a)) for row, i in zip(rows, items, strict=True) if (a := i["artifact"])]
+    if files:
+        yield Facts(files)
 
 
 def findings_blocks(findings: Sequence[Finding], *, name_runs: bool = True) -> Iterator[Block]:

@@ -1,6 +1,6 @@
 """What the methods of `Log` return. Each JSON key is an attribute, declared here in order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from evallog.results import shapes
@@ -98,6 +98,10 @@ class Run(Result):
     notes: list[str]
     clusters: shapes.Clusters | None
     cross_validation: shapes.CrossValidation | None
+    columns: dict[str, Any] | None
+    submission: shapes.SubmittedBy | None
+    calibration: shapes.Calibration | None
+    artifact: shapes.Artifact | None
     aliases: list[str]
     retraction: shapes.Signed | None
     findings: list[shapes.Finding]
@@ -150,6 +154,7 @@ class Comparison(Result):
     clusters: shapes.Clusters | None = None
     selection: shapes.Selection | None = None
     sets: list[shapes.SetRow] | None = None
+    looks: list[shapes.Look] | None = None
 
 
 class Audit(Result):
@@ -194,6 +199,86 @@ class Observation(Result):
     alert_rate_left: bool | None
     recorded_at: str
     recorded_by: str
+    audited: int | None = None
+    audit_found: int | None = None
+    missed_estimate: shapes.MissedEstimate | None = None
+    # What the estimate assumes, or why there is none.
+    missed_note: str | None = None
+    floors_breached: Sequence[shapes.Breach] = ()
+
+
+class Status(Result):
+    """Each experiment in one row, those that need attention first."""
+
+    experiments: list[shapes.StatusRow]
+
+
+class Diff(Result):
+    """From run `a` to run `b`. Each list has the value of `a`, then that of `b`."""
+
+    a: str
+    b: str
+    changed: dict[str, list[Any]]
+    metrics: dict[Metric, list[float | None]]
+    totals: dict[str, list[float | None]]
+    groups: list[shapes.GroupChange]
+    # None unless both were measured on the same rows, and those are kept.
+    rows: shapes.RowChanges | None
+    notes: list[str]
+
+
+class Attached(Result):
+    """The artifact that a run now has."""
+
+    run: str
+    artifact: shapes.Artifact
+
+
+class ArtifactCheck(Result):
+    """Whether a file or folder is the one on record for a run."""
+
+    ok: bool
+    run: str
+    path: str | None
+    artifact: shapes.Artifact | None
+    sha256: str | None
+    threshold: float | None
+
+
+class Submitted(Result):
+    """Test scores that wait for their labels. No metric exists yet."""
+
+    id: str
+    experiment: str
+    model: str
+    model_version: str | None
+    seed: int | None
+    test_set_name: str
+    threshold: float | None
+    threshold_source: str
+    evidence: Evidence
+    lower_is_positive: bool
+    rows: float
+    alerts: float | None
+    # False where the log already has labels for these rows.
+    blind: bool
+    looks: list[shapes.Look]
+    submitted_at: str
+    submitted_by: str
+    notes: list[str]
+
+
+class Revealed(Result):
+    """The runs that the submissions on one set became."""
+
+    experiment: str
+    test_set_name: str
+    runs: list[Run]
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        runs = [run.to_dict() for run in self.runs]
+        return {**vars(self), "runs": runs, "notes": list(self.notes)}
 
 
 class AliasChange(Result):

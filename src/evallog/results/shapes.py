@@ -109,6 +109,31 @@ class MissedEstimate(TypedDict):
     method: Literal["audit-sample", "adjusted-count"]
 
 
+class Breach(TypedDict):
+    """A floor that was missed in service; `clear` if by more than chance explains."""
+
+    floor: str
+    bound: float
+    observed: float
+    interval: Interval | None
+    clear: bool
+
+
+class Look(TypedDict):
+    """One candidate that was recorded or submitted on a test set."""
+
+    experiment: str
+    model: str
+    by: str
+    at: str
+
+
+class SubmittedBy(TypedDict):
+    id: str
+    by: str
+    at: str
+
+
 class ClassRow(TypedDict):
     support: float | None
     recall: float | None
@@ -345,6 +370,7 @@ class SavedRanking(TypedDict):
     clusters: NotRequired[Clusters | None]
     selection: NotRequired[Selection | None]
     sets: NotRequired[list[SetRow] | None]
+    looks: NotRequired[list[Look] | None]
 
 
 class HistoryRow(TypedDict):
@@ -356,6 +382,7 @@ class HistoryRow(TypedDict):
     model: str | None
     run: str | None
     entry: int
+    experiment: str
     comparison: NotRequired[SavedRanking | None]
 
 
@@ -371,6 +398,9 @@ class AliasRow(TypedDict):
     reason: str
     at: str
     by: str
+    model_version: NotRequired[str | None]
+    artifact: NotRequired[Artifact | None]
+    lower_is_positive: NotRequired[bool]
 
 
 ALIAS_COLUMNS = tuple(AliasRow.__annotations__)
@@ -390,6 +420,56 @@ class Problem(TypedDict):
     entry: int | None
     run: str | None
     field: str | None
+
+
+class LastObservation(TypedDict):
+    at: str
+    by: str
+    alerts: float
+    precision: float | None
+    recall: float | None
+    note: str | None
+
+
+class StatusRow(TypedDict):
+    experiment: str
+    runs: int
+    champion: str | None
+    champion_model: str | None
+    champion_since: str | None
+    champion_blind: bool | None
+    leader: str | None
+    leader_is_champion: bool
+    # Those of the champion that are not waived.
+    errors: int
+    warnings: int
+    # The current test set, by its name or else its fingerprint.
+    test_set: str | None
+    looks: int
+    max_test_looks: int | None
+    # How many each person took.
+    looks_by: dict[str, int]
+    open_submissions: int
+    last_observation: LastObservation | None
+    attention: list[str]
+
+
+class RowChanges(TypedDict):
+    """From the first run to the second. With many classes, of the rarest against the rest."""
+
+    newly_caught: float
+    newly_missed: float
+    new_false_alarms: float
+    cleared_false_alarms: float
+
+
+class GroupChange(TypedDict):
+    """Each list has the first run's value and the second's."""
+
+    column: str
+    value: str
+    support: list[float | None]
+    metrics: dict[Metric, list[float | None]]
 
 
 class ImportedRow(TypedDict):
