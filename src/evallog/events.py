@@ -300,6 +300,10 @@ class RunRecord(Event):
         return candidate_of(self.model, self.params, self.model_version, self.rescores)
 
     @property
+    def model_name(self) -> str:
+        return " ".join(filter(None, [self.model, self.model_version]))
+
+    @property
     def cut(self) -> float | None:
         """The threshold on the scale of the kept scores, where higher is always positive."""
         return own_scale(self.threshold, self.lower_is_positive)

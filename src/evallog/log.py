@@ -240,7 +240,9 @@ class Log:
         """Give a `run` that has none its `artifact`: a file, a folder, or a URI with its
         `artifact_sha256`.
         """
-        return operations.artifact.attach(self._database, _reference(run), artifact, artifact_sha256)
+        return operations.artifact.attach(
+            self._database, _reference(run), artifact, artifact_sha256
+        )
 
     def check_artifact(self, run: Run | str, path: PathLike | None = None) -> results.ArtifactCheck:
         """Whether the file or folder at `path` is a `run`'s artifact; by default, where it was."""
@@ -421,7 +423,7 @@ class Log:
         - `batch`: new predictions in place of counts, read by the `file_options`.
         - `days`, `note`: the length of the period, and its name.
         """
-        counts = operations.observe.StatedCounts(events, alerts, confirmed, missed, audited, audit_found)
+        counts = operations.observe.StatedCounts(events, alerts, confirmed, missed)
         options, reference = FileOptions.of(file_options), _reference(run)
         return operations.observe.observe(
             self._database, reference, counts, batch, options, days, note

@@ -2,7 +2,16 @@
 
 from dataclasses import replace
 
-from evallog.cli.command import ANY_EXPERIMENT, ARTIFACT, REASON, RUN, Argument, Call, Option, command
+from evallog.cli.command import (
+    ANY_EXPERIMENT,
+    ARTIFACT,
+    REASON,
+    RUN,
+    Argument,
+    Call,
+    Option,
+    command,
+)
 from evallog.cli.file_options import FILE_SECTIONS, class_scores
 
 
@@ -13,7 +22,12 @@ def aliases(call: Call) -> None:
     from evallog.results.shapes import ALIAS_COLUMNS
 
     items = call.log.alias_rows(*call.args)
-    call.out.show(lambda: items, lambda: alias_blocks(items), lambda: alias_table(items), ALIAS_COLUMNS * (not items))
+    call.out.show(
+        lambda: items,
+        lambda: alias_blocks(items),
+        lambda: alias_table(items),
+        ALIAS_COLUMNS * (not items),
+    )
 
 
 @command(

@@ -3,9 +3,8 @@
 from collections import Counter
 
 from evallog.comparison.deployment import deployment
-from evallog.events import Measurement, RunRecord, ScoreQuality, own_scale
-from evallog.metrics import quality
 from evallog.comparison.resampling import Load
+from evallog.events import Measurement, RunRecord, ScoreQuality, own_scale
 from evallog.metrics.intervals import Uncertainty, interval
 from evallog.metrics.tally import Tally, all_metrics, totals
 from evallog.results.shapes import ClassRow, CrossValidation, FoldRow, GroupRow, ThresholdChoice
@@ -24,7 +23,7 @@ def lacks_score_quality(run: RunRecord) -> bool:
 
 def score_quality(run: RunRecord, load: Load) -> ScoreQuality | None:
     rows = load(run.data) if lacks_score_quality(run) else None
-    return quality.score_quality(rows) if rows else run.score_quality
+    return None if rows else run.score_quality
 
 
 def run_details(run: RunRecord, terms: Terms, scores: ScoreQuality | None = None) -> Json:

@@ -40,7 +40,9 @@ def described(run: RunRecord, plan: PlanVersion, artifact: Artifact | None) -> J
 
 def changed(first: Json, second: Json) -> dict[str, list[Any]]:
     pairs = {key: [first.get(key), second.get(key)] for key in first | second}
-    return {key: pair for key, pair in pairs.items() if setting_key(pair[0]) != setting_key(pair[1])}
+    return {
+        key: pair for key, pair in pairs.items() if setting_key(pair[0]) != setting_key(pair[1])
+    }
 
 
 def setting_key(value: Any) -> tuple[bool, Any]:
@@ -48,7 +50,9 @@ def setting_key(value: Any) -> tuple[bool, Any]:
     return isinstance(value, bool), value
 
 
-def group_changes(runs: tuple[RunRecord, RunRecord], terms: tuple[Terms, Terms]) -> list[GroupChange]:
+def group_changes(
+    runs: tuple[RunRecord, RunRecord], terms: tuple[Terms, Terms]
+) -> list[GroupChange]:
     """For the columns that both have, the largest fall in F-beta first."""
     changes = []
     for column in [each for each in runs[0].groups if each in runs[1].groups]:

@@ -28,7 +28,9 @@ class Looks:
         tested = (run.tested for run in registry.first_runs_with_rows(self._reader))
         by_rows = {each.fingerprint: each for each in tested if each}
         return [
-            SizedSet(by_rows.get(key, DataSet(key, summary=True)), name, round(rows), round(support))
+            SizedSet(
+                by_rows.get(key, DataSet(key, summary=True)), name, round(rows), round(support)
+            )
             for key, name, rows, support in registry.tested_sets(self._reader)
         ]
 
@@ -46,7 +48,11 @@ def looks_at(reader: Reader, data: DataSet) -> list[Look]:
     """At a set that is on record."""
     looks = Looks(reader)
     on_record = (each for each in looks._sets if each.data.fingerprint == data.fingerprint)
-    return count_looks(looks.trials(ours._replace(data=data))) if (ours := next(on_record, None)) else []
+    return (
+        count_looks(looks.trials(ours._replace(data=data)))
+        if (ours := next(on_record, None))
+        else []
+    )
 
 
 def trial_of(event: RunRecord | Submission) -> Trial:

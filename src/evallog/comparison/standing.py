@@ -28,7 +28,10 @@ def standing(experiment: Experiment, lines: Sequence[RunLine]) -> Standing | Non
     if not live:
         return None
     latest = _latest(experiment, live)
-    terms, size = experiment.terms_of(latest), (round(latest.measurement.rows), round(latest.totals.support))
+    terms, size = (
+        experiment.terms_of(latest),
+        (round(latest.measurement.rows), round(latest.totals.support)),
+    )
     near = [
         each
         for each in lines
@@ -41,7 +44,9 @@ def standing(experiment: Experiment, lines: Sequence[RunLine]) -> Standing | Non
     ]
     # Which rows bare totals are ranked with depends on every set that fits them.
     kinds = {(e.test_set, e.validation_set, e.test_set_name, e.support): e for e in near}
-    sets = RankedSets([latest, *_read(experiment, list(kinds.values()))] if len(kinds) > 1 else [latest])
+    sets = RankedSets(
+        [latest, *_read(experiment, list(kinds.values()))] if len(kinds) > 1 else [latest]
+    )
 
     def ranked_with_latest(run: RunRecord) -> bool:
         return run.cross_validated == latest.cross_validated and sets.of(run) == sets.of(latest)
@@ -50,7 +55,9 @@ def standing(experiment: Experiment, lines: Sequence[RunLine]) -> Standing | Non
     seeds: dict[Hashable, list[RunLine]] = defaultdict(list)
     for each in near:
         if not each.retracted and each.plan_version in versions:
-            seeds[each.model, one_spelling(each.params), each.model_version, each.rescores].append(each)
+            seeds[each.model, one_spelling(each.params), each.model_version, each.rescores].append(
+                each
+            )
 
     def at_best(group: list[RunLine]) -> float:
         values = (getattr(each, terms.metric) for each in group)
@@ -92,7 +99,10 @@ def _name(best: Candidate, groups: Sequence[list[RunLine]]) -> str:
     run = best.runs[-1]
     others = [g[-1] for g in groups if g[-1].model == run.model and all(e.id != run.id for e in g)]
     params = json.loads(f"[{','.join(each.params for each in others)}]")
-    namesakes = [_Named(e.id, e.model, p, e.model_version, e.rescores) for e, p in zip(others, params, strict=True)]
+    namesakes = [
+        _Named(e.id, e.model, p, e.model_version, e.rescores)
+        for e, p in zip(others, params, strict=True)
+    ]
     return candidate_names([run, *cast(list[RunRecord], namesakes)])[0]
 
 

@@ -148,8 +148,10 @@ def _sketches(split: Predictions) -> dict[str, str]:
         single = _telling_scores(ascending)
         if len(single) >= min(100, max(20, len(split) * 2 / 3)) and not like_ranks(ascending):
             sketches["scores"] = _sketch(scramble(single.view(np.uint64)))
-    if split.scores is not None and split.labelled and (
-        split.counts is not None or not like_ranks(split.sorted_scores)
+    if (
+        split.scores is not None
+        and split.labelled
+        and (split.counts is not None or not like_ranks(split.sorted_scores))
     ):
         sketches["outline"] = outline(split)
     return sketches

@@ -12,9 +12,8 @@ if TYPE_CHECKING:
         artifact,
         audit,
         borrowing,
-        diff,
-        status,
         compare,
+        diff,
         history,
         import_runs,
         observe,
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
         registry,
         report,
         show,
+        status,
         verify,
     )
 else:

@@ -51,7 +51,9 @@ def check(database: Database, reference: str, given: values.PathLike | None) -> 
         run = reader.find_run(reference)
         artifact = artifact_of(reader, run)
     location = os.fspath(given) if given is not None else artifact and artifact["uri"]
-    path = artifacts.local_path(values.filled(location, "The path")) if location is not None else None
+    path = (
+        artifacts.local_path(values.filled(location, "The path")) if location is not None else None
+    )
     if artifact and path is None:
         raise InputError("evallog never fetches a URI. Give the path of a local copy to check.")
     found = artifacts.digest_of(path) if artifact and path and os.path.exists(path) else None

@@ -28,7 +28,9 @@ def diff(database: Database, first: str, second: str) -> Diff:
     if a.beta != b.beta:
         notes.append(f"F-beta is at β {a.beta:g} for the first and {b.beta:g} for the second.")
     for rarest in dict.fromkeys(filter(None, (run.totals.minority_class for run in runs))):
-        notes.append(f"Metrics are macro averages; counts are of the rarest class, {quoted(rarest)}.")
+        notes.append(
+            f"Metrics are macro averages; counts are of the rarest class, {quoted(rarest)}."
+        )
     return Diff(
         a=a.id,
         b=b.id,

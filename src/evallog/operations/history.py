@@ -51,7 +51,9 @@ def _start(reader: Reader, since: values.Moment) -> _Start:
         reference = str(since).strip()
         # Four digits are more likely a year than the start of an id.
         if not re.fullmatch(r"(?!\d{1,4}$)[0-9a-fA-F]+|.+@.+", reference, re.S):
-            raise InputError(f"{error.message} It may also be a run, or EXPERIMENT@ALIAS.") from None
+            raise InputError(
+                f"{error.message} It may also be a run, or EXPERIMENT@ALIAS."
+            ) from None
     run = reader.find_run(reference)
     if "@" not in reference:
         return _Start("", run.submitted.entry if run.submitted else run.entry, run.experiment)

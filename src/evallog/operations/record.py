@@ -13,7 +13,7 @@ from evallog.comparison.looks import Looks, count_looks, trial_of
 from evallog.datasets.identity import SizedSet
 from evallog.errors import InputError, Refused
 from evallog.evaluation import refusals
-from evallog.evaluation.planning import PlanRequest, describe_changes
+from evallog.evaluation.planning import PlanRequest
 from evallog.evaluation.requests import Files, Request, RunInfo, request_of
 from evallog.evaluation.runs import Draft, identity_of, reported_run, run_id_of
 from evallog.evaluation.threshold_rules import BorrowedThreshold

@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from evallog import progress
@@ -17,12 +17,12 @@ from evallog.errors import InputError
 from evallog.evaluation import refusals
 from evallog.evaluation.evaluate import evaluate
 from evallog.evaluation.overlap import describe_overlap, is_refused
-from evallog.inputs.options import FileOptions
 from evallog.evaluation.requests import Files, RunInfo
 from evallog.evaluation.runs import Draft, run_record
 from evallog.evaluation.threshold_rules import BorrowedThreshold, Splits, rule_for
 from evallog.events import DataSet, Overlap, PlanVersion, RunRecord
 from evallog.inputs.formats import is_path
+from evallog.inputs.options import FileOptions
 from evallog.inputs.outputs import Purpose
 from evallog.inputs.splits import read_splits
 from evallog.store.database import Database, NoLogYet

@@ -71,7 +71,7 @@ class Overview:
             experiment=name,
             runs=sum(not each.retracted for each in lines),
             champion=champion.id if champion else None,
-            champion_model=champion and " ".join(filter(None, [champion.model, champion.model_version])),
+            champion_model=champion.model_name if champion else None,
             champion_since=held["at"] if held else None,
             champion_blind=champion.blind if champion else None,
             leader=best.name if best else None,

@@ -1,9 +1,9 @@
 """A comparison as blocks. It ends in the verdict."""
 
 from collections import Counter
-from typing import Literal
 from collections.abc import Iterator
 from itertools import compress
+from typing import Literal
 
 from evallog.report.blocks import Block, Grid, Heading, Text
 from evallog.report.views import ASSUMPTION, cell_text, clusters_text, looks_text, per_day
@@ -90,7 +90,9 @@ def _procedure(result: Comparison) -> Iterator[Block]:
 
 
 def ranking_grid(result: Comparison, models: list[ModelRow]) -> Grid:
-    key: Literal["p_best", "p_best_eligible"] = "p_best_eligible" if _among_eligible(result) else "p_best"
+    key: Literal["p_best", "p_best_eligible"] = (
+        "p_best_eligible" if _among_eligible(result) else "p_best"
+    )
     rows = [
         [
             each["candidate"] + "".join(f" @{alias}" for alias in each.get("aliases", ())),

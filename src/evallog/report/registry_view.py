@@ -110,8 +110,8 @@ def check_sentence(check: ArtifactCheck) -> str:
     if check.ok:
         return f"{check.path} is the artifact of run {check.run}.\nSHA-256 {check.sha256}"
     return (
-        f"{check.path} is NOT the artifact of run {check.run}.\nOn record {check.artifact['sha256']}"
-        f"\nFound     {check.sha256}"
+        f"{check.path} is NOT the artifact of run {check.run}.\n"
+        f"On record {check.artifact['sha256']}\nFound     {check.sha256}"
     )
 
 
@@ -122,7 +122,11 @@ def submitted_blocks(made: Submitted, *, notes: bool = True) -> Iterator[Block]:
     if made.alerts is not None:
         alerts = f", {counted(made.alerts, 'alert')} ({percent(made.alerts / made.rows)})"
     how = "chosen on validation" if made.threshold is not None else "the highest score decides"
-    how = f"{how} (verified)" if made.evidence == "verified" else f"declared as {made.threshold_source}"
+    how = (
+        f"{how} (verified)"
+        if made.evidence == "verified"
+        else f"declared as {made.threshold_source}"
+    )
     blind = "yes: the log has no labels for these rows" if made.blind else "NO"
     people = dict(Counter(each["by"] for each in made.looks).most_common())
     yield Facts(

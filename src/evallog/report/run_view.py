@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
 from evallog.report.views import (
     ASSUMPTION,
+    artifact_text,
     clusters_text,
     findings_blocks,
     per_day,
     settings_text,
     threshold_text,
-    artifact_text,
     when,
 )
 from evallog.results import Run
@@ -304,4 +304,7 @@ def _provenance(run: Run) -> Iterator[tuple[str, str]]:
     commit = ""
     if git and git["commit"]:
         commit = f", at commit {git['commit'][:10]}{' with changes' if git['dirty'] else ''}"
-    yield "Revealed" if run.submission else "Recorded", f"{when(run.recorded_at)} by {run.recorded_by}{commit}"
+    yield (
+        "Revealed" if run.submission else "Recorded",
+        f"{when(run.recorded_at)} by {run.recorded_by}{commit}",
+    )

@@ -7,14 +7,29 @@ from typing import Any
 from evallog.comparison.labels import short_text
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
 from evallog.results import Audit, Imported, Observation, Plan, Verification
-from evallog.results.shapes import AliasRow, Artifact, Clusters, Deployment, Finding, HistoryRow, Rate, RunRow
+from evallog.results.shapes import (
+    AliasRow,
+    Artifact,
+    Clusters,
+    Deployment,
+    Finding,
+    HistoryRow,
+    Rate,
+    RunRow,
+)
 from evallog.terms import METRICS, stated_terms
 from evallog.values import Json, plain, setting_text
 from evallog.wording import UNDEFINED, amount, counted, listed, metric_name, percent, quoted, rate
 
 ASSUMPTION = "This assumes that only the class ratio moves."
 _MOST_ALIKE = 3
-_MARKS = {"d": "declared threshold", "!": "misses a floor", "r": "retracted", "b": "blind", "s": "rescoring"}
+_MARKS = {
+    "d": "declared threshold",
+    "!": "misses a floor",
+    "r": "retracted",
+    "b": "blind",
+    "s": "rescoring",
+}
 _OBSERVED: dict[Callable[[float | None], str], tuple[Rate, ...]] = {
     amount: ("alerts", "alerts_per_day"),
     percent: ("alert_rate", "prevalence"),
@@ -108,7 +123,13 @@ def list_blocks(
     rows = []
     for at, (run, model) in enumerate(zip(runs, _model_cells(runs), strict=True)):
         metrics = run["metrics"]
-        marked = (run["evidence"] == "declared", not run["floors_met"], run["retracted"], run["blind"], run["rescores"])
+        marked = (
+            run["evidence"] == "declared",
+            not run["floors_met"],
+            run["retracted"],
+            run["blind"],
+            run["rescores"],
+        )
         beta = f"{metric_name('fbeta', run['beta'])} " if len(betas) > 1 else ""
         rows.append(
             [
@@ -164,7 +185,7 @@ def looks_text(people: Mapping[str, int]) -> str:
 def alias_table(items: Sequence[AliasRow]) -> list[Json]:
     return [
         {key: value for key, value in item.items() if key != "artifact"}
-        | {f"artifact.{key}": (item["artifact"] or {}).get(key) for key in ("uri", "sha256")}
+        | {f"artifact.{key}": dict(item["artifact"] or ()).get(key) for key in ("uri", "sha256")}
         for item in items
     ]
 
@@ -182,7 +203,11 @@ def alias_blocks(items: Sequence[AliasRow]) -> Iterator[Block]:
     ]
     header = ["alias", "run", "model", "threshold", "why"]
     yield Grid(header, rows, (0, 2, 4)) if rows else Text("No aliases.")
-    files = [(row[0], artifact_text(a)) for row, i in zip(rows, items, strict=True) if (a := i["artifact"])]
+    files = [
+        (row[0], artifact_text(a))
+        for row, i in zip(rows, items, strict=True)
+        if (a := i["artifact"])
+    ]
     if files:
         yield Facts(files)
 

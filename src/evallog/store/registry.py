@@ -22,7 +22,7 @@ _OPEN = ~exists().where(runs.c.submission == submissions.c.id)
 def events_at(reader: Reader, numbers: Select[Any] | Collection[int], kind: type[E]) -> list[E]:
     """The events of these entries, oldest first."""
     table = schema.entries
-    query = select(table.c["number", "body", "digest"]).where(table.c.number.in_(numbers))
+    query = select(*table.c["number", "body", "digest"]).where(table.c.number.in_(numbers))
     found = reader.connection.execute(query.order_by(table.c.number))
     return [_decoded(Entry(*row), kind) for row in found]
 
@@ -35,7 +35,7 @@ def runs_by_id(reader: Reader, ids: Collection[str]) -> dict[str, RunRecord]:
 def artifacts(reader: Reader, run_ids: Collection[str]) -> dict[str, Artifact]:
     """Given with the run or attached since. Runs without one are left out."""
     table = schema.artifacts
-    query = select(table.c["run_id", "uri", "sha256"]).where(table.c.run_id.in_(run_ids))
+    query = select(*table.c["run_id", "uri", "sha256"]).where(table.c.run_id.in_(run_ids))
     found = reader.connection.execute(query)
     return {run_id: Artifact(uri=uri, sha256=sha256) for run_id, uri, sha256 in found}
 
@@ -69,7 +69,7 @@ class TestedSet(NamedTuple):
 
 
 def tested_sets(reader: Reader) -> list[TestedSet]:
-    query = select(_SET, runs.c["test_set_name", "rows", "support"]).where(_TESTED).distinct()
+    query = select(_SET, *runs.c["test_set_name", "rows", "support"]).where(_TESTED).distinct()
     return [TestedSet(*row) for row in reader.connection.execute(query)]
 
 
@@ -95,8 +95,8 @@ def trials_on(reader: Reader, fingerprints: Collection[str]) -> list[Trial]:
         runs.c.test_set.is_(None) & runs.c.validation_set.in_(fingerprints) & _TESTED
     )
     query = select(
-        runs.c["entry", "experiment", "model", "params", "model_version", "rescores", "seed"],
-        runs.c["recorded_by", "recorded_at", "scores_digest", "recall", "precision"],
+        *runs.c["entry", "experiment", "model", "params", "model_version", "rescores", "seed"],
+        *runs.c["recorded_by", "recorded_at", "scores_digest", "recall", "precision"],
     )
     found = reader.connection.execute(query.where(on_set))
     return [Trial._make((*row[:9], row[9] or row[10:])) for row in found]
