@@ -1,20 +1,130 @@
-"""A page as one HTML file, with its style and Plotly inside it."""
+"""A page as HTML: one file with everything inside it, or the pieces for a server's own page.
+
+A server reads a page with `outline(ReportData(experiment, selection))`, and then needs:
+
+- `body_html(page, run_link, controls)`: the header, the contents and the sections, to stand in a
+  `<div class="sheet">`. `controls` is the server's own markup, put beneath the experiment's name.
+- `parts_html(parts, run_link, runs)`: any parts in the same look, the terminal's blocks among
+  them, so `parts_html(present.blocks(run))` shows a run.
+- `style_sheet()`, `plotly_script()` and `page_script()`, to serve as files. The scripts go at the
+  end of the body in that order, and only a page with charts needs them.
+- `policy()`: the content security policy under which all this works, from the server's own files.
+
+The markup has no script that runs, no style element and no style attribute: each chart's data is
+in a JSON script element. Colours are variables on `:root`, for a light and a dark scheme:
+`--paper`, `--ink`, `--quiet`, `--rule`, `--wash`, `--accent`, `--error` and `--warning`.
+
+`run_link` gives the address of a run from its id. Wherever text holds the id of one of `runs` (for
+a page, the experiment's), whole or as its first eight digits, that id becomes a link.
+"""
 
 import base64
 import hashlib
+import re
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
 from markupsafe import Markup
-from plotly.offline import get_plotlyjs
 
 from evallog.report.page.drawing import clipped
-from evallog.report.page.parts import Page
+from evallog.report.page.parts import Page, Part
 from evallog.wording import visible
+
+RunLink = Callable[[str], str]
+
+_SHORT_ID = 8
+_WORD_IN_HEX = re.compile(r"\b([0-9a-f]{8,})\b")
 
 
 def page_html(page: Page) -> str:
+    scripts = [plotly_script(), page_script()]
+    # A file that is opened from a disk has no origin, so its scripts are known by their digests.
+    own = policy(scripts=" ".join(map(_digest, scripts)), styles=_digest(style_sheet()))
+    return _render(
+        "page.html",
+        page=page,
+        body=body_html(page),
+        style=style_sheet(),
+        scripts=scripts,
+        policy=own,
+    )
+
+
+def body_html(
+    page: Page, run_link: RunLink | None = None, controls: Markup | None = None
+) -> Markup:
+    return _render("body.html", page=page, controls=controls, link=_linker(run_link, page.runs))
+
+
+def parts_html(
+    parts: Iterable[Part], run_link: RunLink | None = None, runs: Collection[str] = ()
+) -> Markup:
+    return _render("blocks.html", parts=parts, link=_linker(run_link, runs))
+
+
+def style_sheet() -> str:
+    return _asset("colours.css") + _asset("page.css")
+
+
+def page_script() -> str:
+    return _asset("page.js")
+
+
+@cache
+def plotly_script() -> str:
+    from plotly.offline import get_plotlyjs
+
+    script = str(get_plotlyjs())
+    # Plotly adds the style of its maps, which the policy forbids, unless their id is in the page.
+    taken = "".join(
+        f'document.head.appendChild(document.createElement("meta")).id = "{each}";\n'
+        for each in re.findall(r'getElementById\("([0-9a-f]{64})"\)', script)
+    )
+    return taken + script
+
+
+def policy(scripts: str = "'self'", styles: str = "'self'") -> str:
+    """The browser itself then runs no other script, and fetches nothing from elsewhere."""
+    # Plotly adds an empty style element, and fills it rule by rule.
+    return (
+        f"default-src 'none'; script-src {scripts}; style-src {styles} {_digest('')}; "
+        "img-src data: blob:"
+    )
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def _asset(name: str) -> str:
+    return (files("evallog.report.page") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _linker(run_link: RunLink | None, runs: Collection[str]) -> Callable[[str], str]:
+    if run_link is None:
+        return str
+    known = {form: run for run in runs for form in (run[:_SHORT_ID], run)}
+
+    def link(text: str) -> Markup:
+        anchor = Markup('<a class="run" href="{}">{}</a>')
+        return Markup().join(
+            anchor.format(run_link(known[piece]), piece) if piece in known else piece
+            for piece in _WORD_IN_HEX.split(visible(text))
+        )
+
+    return link
+
+
+def _render(template: str, **values: Any) -> Markup:
+    return Markup(_templates().get_template(template).render(values))
+
+
+@cache
+def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("evallog.report.page"),
         autoescape=True,
@@ -23,26 +133,19 @@ def page_html(page: Page) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"kind": lambda part: type(part).__name__, "clipped": clipped}
+    templates.filters |= {
+        "kind": lambda part: type(part).__name__,
+        "clipped": clipped,
+        "linked": _linked,
+    }
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    scripts = [get_plotlyjs(), _asset("page.js")]
-    return templates.get_template("page.html").render(
-        page=page, style=_asset("page.css"), scripts=scripts, policy=_policy(scripts)
-    )
+    return templates
 
 
-def _asset(name: str) -> str:
-    return (files("evallog.report.page") / "templates" / name).read_text(encoding="utf-8")
+@pass_context
+def _linked(context: Context, text: str) -> Any:
+    return context["link"](text)
 
 
 def _without_control_codes(value: Any) -> Any:
     return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-def _policy(scripts: list[str]) -> str:
-    """The browser itself then runs no other script, and fetches nothing."""
-    digests = (base64.b64encode(hashlib.sha256(each.encode()).digest()) for each in scripts)
-    allowed = " ".join(f"'sha256-{each.decode()}'" for each in digests)
-    return (
-        f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; img-src data: blob:"
-    )

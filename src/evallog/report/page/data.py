@@ -1,16 +1,24 @@
 """Everything that a report says, read from one view of the log."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import experiment_findings
 from evallog.codec import Entry
-from evallog.comparison.candidates import Candidate, CandidateSet, leader
+from evallog.comparison.candidates import (
+    Candidate,
+    CandidateSet,
+    NothingToCompare,
+    Selection,
+    leader,
+    select,
+)
 from evallog.comparison.details import class_rows
 from evallog.comparison.ranking import Ranking
-from evallog.events import RunRecord
+from evallog.events import Promotion, RunRecord
 from evallog.metrics.intervals import Uncertainty
 from evallog.report.page.drawing import OTHERS, STYLES
 from evallog.report.page.parts import Style
@@ -49,7 +57,7 @@ class Featured:
 
 
 class Leaderboard:
-    """What `compare` says by default, with the few candidates that charts can tell apart."""
+    """What `compare` says, with the few candidates that charts can tell apart."""
 
     def __init__(self, ranked: CandidateSet, load: Loader, alias_holders: set[str]) -> None:
         self.ranked, self.load, self._alias_holders = ranked, load, alias_holders
@@ -97,13 +105,36 @@ class Leaderboard:
 
 
 class ReportData:
-    def __init__(self, experiment: Experiment) -> None:
-        context, reader = AuditContext(experiment), experiment.reader
-        self.experiment = experiment
-        self.board = context.ranked and Leaderboard(
-            context.ranked, Loader(reader), experiment.alias_holders
-        )
-        self.findings = experiment_findings(context)
+    """`asked` may name a split and a test set; a set that does not exist is an `InputError`.
+
+    The experiment may be as of an earlier entry. The audit knows the log only as it is, so the
+    findings are always those of now.
+    """
+
+    def __init__(self, experiment: Experiment, asked: Selection | None = None) -> None:
+        reader = experiment.reader
         head = reader.head()
         assert head is not None
         self.head: Entry = head
+        self.experiment, self.asked = experiment, asked or Selection()
+        # The last entry that is shown, unless that is the log's last.
+        self.as_of = reader.entry(int(experiment._last)) if experiment._last < head.number else None
+        self.now = Experiment(reader, experiment.name) if self.as_of else experiment
+        self.findings = experiment_findings(AuditContext(self.now))
+        self.board: Leaderboard | None = None
+        with suppress(NothingToCompare):
+            ranked = select(experiment, self.asked)
+            self.board = Leaderboard(ranked, Loader(reader), set(experiment.aliases_by_run))
+
+    @cached_property
+    def promotions(self) -> list[Promotion]:
+        """Those that were in force, by alias."""
+        latest = {each.alias: each for each in self.experiment.events(Promotion)}
+        held = self.experiment.aliases_by_run
+        return [
+            each for alias, each in sorted(latest.items()) if alias in held.get(each.run_id, ())
+        ]
+
+    @cached_property
+    def runs(self) -> dict[str, RunRecord]:
+        return {run.id: run for run in self.now.runs}

@@ -11,18 +11,18 @@ from evallog.report.page.parts import Style
 from evallog.values import Json
 from evallog.wording import visible
 
-INK, QUIET, GRID, PAPER = "#1c2430", "#5a6472", "#e8ebef", "#ffffff"
-# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+# Every colour is a variable of colours.css, which has a value for each scheme.
+INK, QUIET, GRID, PAPER = "var(--ink)", "var(--quiet)", "var(--grid)", "var(--paper)"
 STYLES = (
-    Style("#0072b2", "solid", "circle"),
-    Style("#d55e00", "8px,4px", "square"),
-    Style("#009e73", "2px,3px", "diamond"),
-    Style("#cc79a7", "10px,3px,2px,3px", "triangle-up"),
-    Style("#e69f00", "4px,4px", "triangle-down"),
-    Style("#333333", "14px,5px", "cross"),
+    Style("var(--series-1)", "solid", "circle"),
+    Style("var(--series-2)", "8px,4px", "square"),
+    Style("var(--series-3)", "2px,3px", "diamond"),
+    Style("var(--series-4)", "10px,3px,2px,3px", "triangle-up"),
+    Style("var(--series-5)", "4px,4px", "triangle-down"),
+    Style("var(--series-6)", "14px,5px", "cross"),
 )
-OTHERS = Style("#a3abb6", "solid", "circle")
-ALLOWED = Style("#e3eef6", symbol="area")
+OTHERS = Style("var(--faint)", "solid", "circle")
+ALLOWED = Style("var(--allowed)", symbol="area")
 
 _LABEL_WIDTH = 21
 
@@ -156,6 +156,8 @@ def figure(data: Sequence[Json], x: Json, y: Json, height: int = 340) -> Json:
         "margin": {"l": 8, "r": 14, "t": 22, "b": 44},
         "xaxis": x,
         "yaxis": y,
+        "paper_bgcolor": PAPER,
+        "plot_bgcolor": PAPER,
         "showlegend": False,
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": PAPER, "bordercolor": QUIET, "font": {"color": INK}},
@@ -171,7 +173,7 @@ def rows_figure(data: Sequence[Json], x: Json, names: Sequence[str], row_height:
     drawn = figure(data, x, rows_axis(names), 72 + row_height * len(names))
     drawn["layout"]["shapes"] = [
         {"type": "rect", "xref": "paper", "x0": 0, "x1": 1, "y0": row - 0.5, "y1": row + 0.5}
-        | {"fillcolor": "rgba(90,100,114,0.06)", "line": {"width": 0}, "layer": "below"}
+        | {"fillcolor": "var(--band)", "line": {"width": 0}, "layer": "below"}
         for row in range(0, len(names), 2)
     ]
     return drawn

@@ -19,7 +19,9 @@ _ROUTINE = ("run", "leader", "observation")
 
 def history(report: ReportData) -> Iterator[Part]:
     experiment = report.experiment
-    events = list(_grouped(story(experiment, experiment.reader.other_events(experiment.name))))
+    last = (report.as_of or report.head).number
+    others = [e for e in experiment.reader.other_events(experiment.name) if e.entry <= last]
+    events = list(_grouped(story(experiment, others)))
     # Where there are too many, decisions stay and the oldest of the routine goes.
     by_priority = sorted(range(len(events)), key=lambda at: (events[at].kind in _ROUTINE, -at))
     yield Timeline([events[at] for at in sorted(by_priority[:_MOST_EVENTS])])

@@ -39,4 +39,4 @@ def outline(report: ReportData) -> Page:
         if (parts := list(write(report)))
     ]
     name = report.experiment.name
-    return Page(name, summary.verdict(report), list(summary.summary(report)), sections)
+    return Page(name, summary.verdict(report), list(summary.summary(report)), sections, report.runs)

@@ -1,6 +1,6 @@
 """What a page is made of, besides the blocks that every result has. All text here is plain."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from evallog.report.blocks import Block
@@ -110,3 +110,5 @@ class Page(NamedTuple):
     # What stands beneath the verdict.
     summary: Sequence[Part]
     sections: Sequence[Section]
+    # The ids that its text may hold.
+    runs: Collection[str] = ()

@@ -35,8 +35,9 @@ def sets(report: ReportData) -> Iterator[Part]:
     board, experiment = report.board, report.experiment
     if not board or not board.ranked.left_out:
         return
+    asked = Selection(split=report.asked.split)
     try:
-        pooled = pool_sets(experiment, Selection(), partial(share_rows, board.load), DEFAULT_DRAWS)
+        pooled = pool_sets(experiment, asked, partial(share_rows, board.load), DEFAULT_DRAWS)
     except InputError:
         return
     result = Comparison(**Ranking(*pooled).to_dict())

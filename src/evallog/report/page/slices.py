@@ -77,7 +77,11 @@ def _heatmap(each: Featured) -> Iterator[Part]:
         ],
         "hoverinfo": "text",
         "hoverongaps": False,
-        "colorscale": [[0, "#eef4f9"], [0.2, "#9cc5e0"], [1, "#004a75"]],
+        "colorscale": [
+            [0, "var(--heat-low)"],
+            [0.2, "var(--heat-middle)"],
+            [1, "var(--heat-high)"],
+        ],
         "zmin": 0,
         "zmax": 1,
         "showscale": False,
@@ -91,8 +95,8 @@ def _heatmap(each: Featured) -> Iterator[Part]:
     x |= {"showgrid": False, "tickangle": 0, "range": [-0.5, len(names) - 0.5]}
     drawn = draw.figure([trace], x, draw.rows_axis(numbered, 1), 80 + 19 * len(names))
     caption = (
-        f"{each.name}, {each.run_name}. Rows are actual classes, lowest recall first; the darker a "
-        "cell, the larger its share of its row."
+        f"{each.name}, {each.run_name}. Rows are actual classes, lowest recall first; the stronger "
+        "a cell, the larger its share of its row."
     )
     yield Figure([Chart("confusion", "Confusion matrix", drawn)], [], caption)
 

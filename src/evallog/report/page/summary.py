@@ -21,6 +21,8 @@ _MOST_VERSIONS = 20
 def verdict(report: ReportData) -> str:
     if report.board:
         return str(report.board.comparison.verdict)
+    if report.experiment.standing:
+        return "No verdict: no run fits this choice of split and set."
     if report.experiment.runs:
         return "No verdict: every run has been retracted."
     return "No verdict yet: the plan is on record, but no run is."
@@ -29,6 +31,12 @@ def verdict(report: ReportData) -> str:
 def summary(report: ReportData) -> Iterator[Part]:
     board = report.board
     counts = Counter(each["severity"] for each in report.findings if not each["waived"])
+    if report.as_of:
+        yield Text(
+            f"This is the experiment as it stood at {when(report.as_of.event.at)}. The audit and "
+            "its findings are those of now.",
+            "info",
+        )
     if counts["error"]:
         errors = counted(counts["error"], "open error")
         yield Text(f"The audit fails, with {errors}. Read the findings first.", "error")
@@ -41,10 +49,10 @@ def summary(report: ReportData) -> Iterator[Part]:
     tally = [counted(counts["error"], "error"), counted(counts["warning"], "warning")]
     facts = [("Audit", f"{'Fails' if counts['error'] else 'Passes'}: {', '.join(tally)}.")]
     facts += [("Measured on", scope_sentence(board.comparison))] if board else []
-    for each in report.experiment.aliases:
-        holder = f"{each['alias']} is {each['model']}, run {each['run']}"
-        promoted = f"promoted by {each['by']} on {each['at'][:10]}"
-        facts.append(("Alias", f"{holder}, {promoted}: {clipped(each['reason'], 600)}"))
+    for each in report.promotions:
+        holder = f"{each.alias} is {report.runs[each.run_id].model}, run {each.run_id}"
+        promoted = f"promoted by {each.by} on {each.at[:10]}"
+        facts.append(("Alias", f"{holder}, {promoted}: {clipped(each.reason, 600)}"))
     yield Facts(facts)
 
 

@@ -1,39 +1,51 @@
 "use strict";
 {
+  const root = document.documentElement;
   const config = { displayModeBar: false, typesetMath: false, showTips: false };
-  const family = getComputedStyle(document.body).fontFamily;
   const charts = [...document.querySelectorAll("script[data-chart]")].map((source) => {
     const element = document.getElementById(source.dataset.chart);
-    const { data, layout } = JSON.parse(source.textContent);
-    layout.font.family = layout.hoverlabel.font.family = family;
     // With every height known first, a scroll bar cannot appear halfway and change the widths.
-    element.style.height = `${layout.height}px`;
-    return { element, data, layout };
+    element.style.height = `${JSON.parse(source.textContent).layout.height}px`;
+    return { element, source };
   });
 
-  for (const { element, data, layout } of charts) {
-    Plotly.newPlot(element, data, { ...layout, width: element.clientWidth }, config);
-  }
+  // Plotly cannot read the style sheet's variables, so each is looked up for the present scheme.
+  const figure = (source) => {
+    const style = getComputedStyle(root);
+    const colour = (name) => style.getPropertyValue(name.slice("var(".length, -1)).trim();
+    return JSON.parse(source.textContent, (key, value) => {
+      if (key === "colorscale") return value.map(([at, name]) => [at, colour(name)]);
+      return key.endsWith("color") ? colour(value) : value;
+    });
+  };
 
-  const fit = () => {
-    for (const { element } of charts) {
-      const width = element.clientWidth;
-      if (width && width !== element.layout.width) Plotly.relayout(element, { width });
+  const draw = () => {
+    const { fontFamily, color } = getComputedStyle(document.body);
+    for (const chart of charts) {
+      const width = chart.element.clientWidth;
+      const look = `${width} ${color}`;
+      if (!width || look === chart.look) continue;
+      chart.look = look;
+      const { data, layout } = figure(chart.source);
+      layout.font.family = layout.hoverlabel.font.family = fontFamily;
+      Plotly.react(chart.element, data, { ...layout, width }, config);
     }
   };
-  addEventListener("resize", fit);
+  draw();
+  addEventListener("resize", draw);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 
   // No script runs once the paper is laid out, so the charts take its width beforehand.
   let closed = [];
   addEventListener("beforeprint", () => {
     closed = [...document.querySelectorAll("details:not([open])")];
     for (const each of closed) each.open = true;
-    document.body.classList.add("printing");
-    fit();
+    root.classList.add("printing");
+    draw();
   });
   addEventListener("afterprint", () => {
     for (const each of closed) each.open = false;
-    document.body.classList.remove("printing");
-    fit();
+    root.classList.remove("printing");
+    draw();
   });
 }
