@@ -1,7 +1,7 @@
 """The commands that add to an experiment."""
 
 from evallog.cli.command import ARTIFACT, EXPERIMENT, REASON, RUN, Call, Option, command
-from evallog.cli.file_options import FILE_SECTIONS, class_scores, section
+from evallog.cli.file_options import FILE_SECTIONS, file_keywords, section
 from evallog.cli.messages import say
 from evallog.inputs.options import BOTH_SPLITS
 from evallog.report.blocks import Text
@@ -104,12 +104,10 @@ def plan(call: Call) -> None:
 )
 def record(call: Call) -> None:
     """Record a run. One that was tuned on test is refused."""
-    by_class = class_scores(call)
+    call.options.update(file_keywords(call))
     params = {key: typed_param(value) for key, value in call.pairs("param").items()}
     tags = call.pairs("tag")
-    run = call.log.record(
-        *call.args, params=params, tags=tags, class_score=by_class, **call.options
-    )
+    run = call.log.record(*call.args, params=params, tags=tags, **call.options)
     for each in run.findings if call.out.data_only else ():
         if each["severity"] != "info" and not each["waived"]:
             say(f"Audit {each['severity']} ({each['rule']}): {each['message']}")

@@ -12,7 +12,7 @@ from evallog.cli.command import (
     Option,
     command,
 )
-from evallog.cli.file_options import FILE_SECTIONS, class_scores
+from evallog.cli.file_options import FILE_SECTIONS, file_keywords
 
 
 @command("aliases", "Registry", "disk-faults", ANY_EXPERIMENT)
@@ -105,5 +105,5 @@ def check_artifact(call: Call) -> int:
 )
 def observe(call: Call) -> None:
     """Attach what a run did in deployment."""
-    by_class = class_scores(call)
-    call.out.result(call.log.observe(*call.args, class_score=by_class, **call.options))
+    call.options.update(file_keywords(call))
+    call.out.result(call.log.observe(*call.args, **call.options))

@@ -103,6 +103,8 @@ class Outputs:
     cut_given: bool = False
     # For out-of-fold predictions, the fold that each row was held out in.
     folds: Categories | None = None
+    # The user's scores fall as the positive class gets likelier, and `scores` is their negative.
+    lower_is_positive: bool = False
 
     @cached_property
     def row_scores(self) -> Floats | None:
@@ -127,6 +129,8 @@ class Predictions(Outputs, Rows):
     repeats: Mapping[str, Outputs] = field(default_factory=dict)
     # The same rows as earlier versions would have kept them, where that differs.
     former: Sequence[Callable[[], "Predictions"]] = ()
+    # By role, the names of the columns that were used.
+    columns: dict[str, Any] = field(default_factory=dict)
 
     @property
     def outputs(self) -> Outputs:

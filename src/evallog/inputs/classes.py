@@ -36,6 +36,16 @@ class Labels:
         place = self.column.at(int(rows.argmax()))
         return f"{quoted(value)} ({counted(int(rows.sum()), 'row')}, first at {place})"
 
+    def renamed(self, names: Sequence[str]) -> "Labels":
+        """With these names for its values, of which several may become one."""
+        merged = sorted(set(names), key=natural_order)
+        code_of = {name: code for code, name in enumerate(merged)}
+        codes = np.array([code_of[name] for name in names], np.int16)[self.found.codes]
+        return Labels(self.column, Categories(tuple(merged), codes))
+
+    def spelled_as(self, classes: Collection[str]) -> "Labels":
+        return self.renamed([_class_of(value, classes) for value in self.values])
+
     def coded(self, classes: Sequence[str]) -> Codes:
         code_of = {name: code for code, name in enumerate(classes)}
         recode = [code_of[_class_of(value, code_of)] for value in self.values]
@@ -135,6 +145,26 @@ def resolve_classes(
             "pass --missing and --drop-missing."
         )
     return tuple(names)
+
+
+def unlabelled_classes(
+    predicted: Sequence[Labels], scored: Sequence[str], positive: Any, source: str
+) -> tuple[str, ...]:
+    """Where no label is known yet. A class that nothing names is 0, or the usual other one."""
+    names = sorted(_union(predicted, scored), key=natural_order)
+    limits.check_classes(len(names))
+    _reject_near_duplicates(names, predicted)
+    if len(names) > 2:
+        if positive is not None:
+            raise _third_label(names, predicted, "--positive is given", "leave --positive out")
+        return tuple(names)
+    if len(names) < 2 and positive is not None:
+        names = list(dict.fromkeys([*names, canonical_label(positive)]))
+    if len(names) < 2:
+        only = names[0] if names else "1"
+        pair = next((each for each in _USUAL_PAIRS if only.casefold() in each), ("0",))
+        names = [next(name for name in pair if name != only.casefold()), only]
+    return _ordered_pair(names, positive, source)
 
 
 def _looks_missing(name: str) -> bool:

@@ -20,24 +20,33 @@ from evallog.wording import counted, flag, listed, quoted
 _SHARED_ROLES = ("group", "weight", "count", "cluster")
 
 
-def find_columns(given: Any, role: str, options: FileOptions, *, labelled: bool) -> Columns:
-    """`role` is validation, test, batch, or predictions for a table that holds both splits."""
+def find_columns(
+    given: Any, role: str, options: FileOptions, *, labelled: bool, blind: bool = False
+) -> Columns:
+    """`role` is validation, test, batch, or predictions for a table that holds both splits.
+
+    A `blind` table has test rows whose labels come later.
+    """
     if is_pair(given):
+        if blind:
+            raise InputError(
+                f"{role} must be a table with ids and no labels, not a pair of arrays."
+            )
         return _pair_columns(given, role, options)
     both = role == "predictions"
     finder = Finder(open_with(given, role, options, 2 if both else 1), options)
     joined = options.truth is not None
     finder.named("score", "prediction", "class_score", "id", "split")
-    finder.named(*_SHARED_ROLES, optional=joined)
+    finder.named(*_SHARED_ROLES, optional=joined or blind)
     if role in ("validation", "predictions"):
         finder.named("fold", "repeat")
     if not joined:
-        finder.named("label")
-        if labelled:
+        finder.named("label", optional=blind)
+        if labelled and not blind:
             finder.require("label")
         finder.guess("label", insist=True)
     finder.outputs()
-    for each, needed in (("id", joined), ("split", both)):
+    for each, needed in (("id", joined or blind), ("split", both)):
         (finder.require if needed else finder.guess)(each)
     finder.mention_unused()
     return finder.read()
@@ -158,6 +167,31 @@ def require_one_split(columns: Columns, role: str) -> Columns:
     return columns.without("split")
 
 
+def without_labels(splits: dict[str, Columns], options: FileOptions) -> dict[str, Columns]:
+    """The splits of a blind table: validation has all that it needs, and test has no label."""
+    if validation := splits.get("validation"):
+        if validation.one("label") is None:
+            raise InputError(f"{validation.source} has no labels. Name them with --label-col.")
+        for role, name in _lacking_shared(validation, options):
+            raise InputError(f"{validation.source} has no column {quoted(name)} (--{role}-col).")
+    if (test := splits.get("test")) is None:
+        return splits
+    if label := test.one("label"):
+        found = cells.categories(label, options.missing, limits.CLASSES, "classes")
+        if (filled := np.array([bool(each) for each in found.values])[found.codes]).any():
+            raise InputError(
+                f"{label.at(int(filled.argmax()))}: the test rows have labels, so they are not "
+                "blind. Record such a run with `evallog record`."
+            )
+    # Columns that only the validation rows fill may come with the labels.
+    kept = {
+        role: column
+        for role, column in test.without("label").by_role.items()
+        if role[0] not in _SHARED_ROLES or not cells.empty_rows(column, options.missing).all()
+    }
+    return splits | {"test": replace(test, by_role=kept, guessed=test.guessed - {"id"})}
+
+
 def unique_hashes(columns: Columns) -> ids.Hashes:
     """The hashes of the ids, or an error if any is empty or repeated."""
     id_columns = list(columns.all("id").values())
@@ -196,14 +230,19 @@ def _identified(columns: Columns, options: FileOptions) -> Columns:
     return columns.drop(lacking_ids(columns, options)) if options.drop_missing else columns
 
 
-def join_truth(splits: dict[str, Columns], options: FileOptions) -> dict[str, Columns]:
-    """Adds the truth file's labels, and any groups or weights that only it has."""
-    training = splits.pop("train", None)
-    finder = Finder(open_with(options.truth, "truth", options, len(splits)), options)
+def truth_finder(given: Any, options: FileOptions, splits: int) -> Finder:
+    finder = Finder(open_with(given, "truth", options, splits), options)
     finder.named("label", "id")
     finder.named(*_SHARED_ROLES, optional=True)
     finder.require("label")
     finder.require("id")
+    return finder
+
+
+def join_truth(splits: dict[str, Columns], options: FileOptions) -> dict[str, Columns]:
+    """Adds the truth file's labels, and any groups or weights that only it has."""
+    training = splits.pop("train", None)
+    finder = truth_finder(options.truth, options, len(splits))
     truth = _identified(finder.read(), options)
     known = unique_hashes(truth)
     used = np.zeros(len(known), bool)
@@ -232,14 +271,19 @@ def join_truth(splits: dict[str, Columns], options: FileOptions) -> dict[str, Co
 
 
 def _require_shared(joined: Columns, finder: Finder) -> None:
-    options = finder.options
+    for role, name in _lacking_shared(joined, finder.options):
+        finder.table.require(name, f"--{role}-col; nor has {joined.source}")
+
+
+def _lacking_shared(columns: Columns, options: FileOptions) -> list[tuple[str, str]]:
+    """The role and name of each group, weight, count or cluster column that is named in vain."""
     wanted: list[tuple[str, str | None, str | None]] = [
         ("group", name, name) for name in options.group_col
     ]
     wanted += [(role, None, getattr(options, f"{role}_col")) for role in _SHARED_ROLES[1:]]
-    for role, key, name in wanted:
-        if name is not None and (role, key) not in joined.by_role:
-            finder.table.require(name, f"--{role}-col; nor has {joined.source}")
+    return [
+        (r, name) for r, key, name in wanted if name is not None and (r, key) not in columns.by_role
+    ]
 
 
 def _reject_unmatched(columns: Columns, unmatched: Mask, lack: str, options: FileOptions) -> None:

@@ -13,7 +13,7 @@ READING = "Reading files"
 BOTH_SPLITS = "From predictions"
 
 Names = str | Iterable[str] | None
-ByClass = Mapping[Any, str] | None
+ByClass = Mapping[Any, Any] | None
 
 
 class About(NamedTuple):
@@ -57,7 +57,20 @@ class FileKeywords(TypedDict, total=False):
     score_is_confidence: Annotated[
         bool, About(READING, "", "The score is that of the predicted class.")
     ]
+    lower_is_positive: Annotated[
+        bool, About(READING, "", "A score at or below the threshold is an alert.")
+    ]
+    map_class: Annotated[
+        ByClass, About(READING, "THEIRS=OURS", "A predicted class, and the label that it means.")
+    ]
+    abstain: Annotated[
+        Names, About(READING, "LABEL", "A predicted class that is no answer, such as unsure.")
+    ]
+    header: Annotated[
+        Names, About(READING, "A,B", "Column names for text files without any.", True)
+    ]
     truth: Annotated[Any, About(READING, "FILE", "Take the labels from this file, joined by id.")]
+    by_line: Annotated[bool, About(READING, "", "Join --truth by position, not by id.")]
     missing: Annotated[Names, About(READING, "TOKEN", "Stands for a missing value, such as NA.")]
     drop_missing: Annotated[
         bool, About(READING, "", "Leave out incomplete rows; the run keeps their number.")
@@ -102,6 +115,8 @@ class FileOptions(SimpleNamespace):
         }
         if not isinstance(given.get("class_score", {}), Mapping):
             raise InputError("class_score must be a dict from each class to its score column.")
+        if not isinstance(given.get("map_class") or {}, Mapping):
+            raise InputError("map_class must be a dict from each predicted class to its label.")
         return cls(**_DEFAULTS | given)
 
     @property

@@ -39,6 +39,12 @@ class Purpose:
     classes: Sequence[str] | None = None
     # The positive class of the run that lends its threshold.
     positive: str | None = None
+    # The test rows come without labels, and must not have any.
+    unlabelled_test: bool = False
+    # The run that lends its threshold, or is observed, has lower scores for positives.
+    lower_is_positive: bool = False
+    # The declared or borrowed threshold, in the user's scale.
+    threshold: float | None = None
 
 
 def read_labels(column: Column, options: FileOptions, what: str) -> Labels:
@@ -77,6 +83,10 @@ def settle(columns: Columns, options: FileOptions, purpose: Purpose) -> Columns:
     if label is not None and not classes and (score or options.prediction_col is None):
         found = cells.categories(label, options.missing, limits.CLASSES, "classes")
         classes = set(found.values) - {""}
+    elif score and not classes:
+        # Without labels, only the predicted classes tell how many classes there are.
+        classes = _sample(prediction, options)
+        classes = set() if _holds_scores(classes, set(), False, Purpose()) else classes
     by_prediction = options.prediction_col is not None or options.score_is_confidence
     if len(classes) > 2 and (by_prediction or not (options.score_col or purpose.thresholded)):
         # One score a row says nothing about many classes.
@@ -165,6 +175,19 @@ def model_outputs(
     options: FileOptions,
     purpose: Purpose,
 ) -> Outputs:
+    outputs = _as_given(columns, predicted, classes, options, purpose)
+    if outputs.scores is None or not (options.lower_is_positive or purpose.lower_is_positive):
+        return outputs
+    return replace(outputs, scores=0.0 - outputs.scores, lower_is_positive=True)
+
+
+def _as_given(
+    columns: Columns,
+    predicted: Labels | None,
+    classes: tuple[str, ...],
+    options: FileOptions,
+    purpose: Purpose,
+) -> Outputs:
     decided = predicted.coded(classes) if predicted else None
     if by_class := columns.all("class_score"):
         table = _class_scores(by_class, classes, options)
@@ -213,7 +236,7 @@ def name_class_scores(columns: Columns, true: Sequence[Labels], known: Sequence[
     if len(names) != len(by_place):
         names = [str(at) for at in by_place]
         # Without a 0 among them, the classes may as well count from 1.
-        if not {"0"} <= occurring <= set(names):
+        if occurring and not {"0"} <= occurring <= set(names):
             raise InputError(
                 f"{columns.source} has {len(by_place)} columns of scores for {len(occurring)} "
                 "classes. Pass the scores as a DataFrame whose columns are the classes."

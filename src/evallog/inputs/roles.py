@@ -67,6 +67,18 @@ class Columns:
                 return [by_key[key] for key in keys]
         return []
 
+    def names(self) -> dict[str, Any]:
+        """By role: a name, a list for ids and groups, and a dict for class scores."""
+        names: dict[str, Any] = {}
+        for (role, key), column in self.by_role.items():
+            if role in ("id", "group"):
+                names.setdefault(role, []).append(column.name)
+            elif role == "class_score":
+                names.setdefault(role, {})[key] = column.name
+            else:
+                names[role] = column.name
+        return {} if "pair" in self.guessed else names
+
     def without(self, *roles: str) -> Self:
         return replace(self, by_role={r: c for r, c in self.by_role.items() if r[0] not in roles})
 

@@ -13,20 +13,26 @@ from evallog import limits, progress
 from evallog.datasets.predictions import Categories, Floats, Mask, Predictions
 from evallog.errors import InputError
 from evallog.inputs import cells, folds, ids, layouts, numbers
-from evallog.inputs.classes import Labels, known_classes, one_class, resolve_classes
+from evallog.inputs.classes import (
+    Labels,
+    known_classes,
+    one_class,
+    resolve_classes,
+    unlabelled_classes,
+)
 from evallog.inputs.options import FileOptions
 from evallog.inputs.outputs import Purpose, model_outputs, name_class_scores, read_labels, settle
 from evallog.inputs.roles import Columns
 from evallog.inputs.table import Column
 from evallog.numerals import as_number
 from evallog.values import name as checked_name
-from evallog.wording import counted, listed, quoted
+from evallog.wording import counted, flag, listed, quoted
 
 _NUMERIC_ROLES = {"score": "score", "class_score": "score", "weight": "weight", "count": "count"}
 
 
 @dataclass(frozen=True, eq=False)
-class _Split:
+class Split:
     columns: Columns
     true: Labels | None
     predicted: Labels | None
@@ -37,6 +43,8 @@ class _Split:
     formerly_positional: bool
     recurring: dict[str, ids.Hashes]
     clusters: ids.Hashes | None
+    # The names of the id and cluster columns, whose text is not held on to.
+    names: dict[str, Any]
 
 
 def read_splits(
@@ -45,9 +53,19 @@ def read_splits(
     """The rows by split, and notes for the user. Keys of `given` are as in `find_columns`."""
     if sum(isinstance(each, str) and each == "-" for each in (*given.values(), options.truth)) > 1:
         raise InputError("Only one file can come from standard input (`-`).")
-    parts = {}
+    for name in ("truth", "count_col") if purpose.unlabelled_test else ():
+        if name in options.in_use:
+            raise InputError(
+                f"{flag(name)} does not go with test rows whose labels come later, matched by id."
+            )
+    parts: dict[str, Split] = {}
     for name, columns in _arrange(given, options, purpose):
-        parts[name] = _prepare(columns, options, purpose)
+        ours = purpose
+        if purpose.unlabelled_test and name == "validation":
+            ours = purpose = replace(purpose, classes=None)
+        elif purpose.unlabelled_test and (known := parts.get("validation")) and known.true:
+            ours = replace(purpose, classes=known.true.values)
+        parts[name] = prepare(columns, options, ours)
         del columns
         pa.default_memory_pool().release_unused()
     notes: list[str] = []
@@ -59,7 +77,7 @@ def read_splits(
     splits = {}
     for name in list(parts):
         part = parts.pop(name)
-        splits[name] = _build(part, classes, options, purpose)
+        splits[name] = build(part, classes, options, purpose)
         notes += part.columns.notes
     del part, true
     pa.default_memory_pool().release_unused()
@@ -72,12 +90,16 @@ def _arrange(
     """One split at a time, so that the text of its ids is gone before the next is read."""
 
     def read(role: str) -> dict[str, Columns]:
-        columns = layouts.find_columns(given[role], role, options, labelled=not purpose.classes)
+        blind = purpose.unlabelled_test and role != "validation"
+        labelled = purpose.unlabelled_test or not purpose.classes
+        columns = layouts.find_columns(given[role], role, options, labelled=labelled, blind=blind)
         if role == "predictions":
-            return layouts.divide(columns)
-        return {role: layouts.require_one_split(columns, role)}
+            splits = layouts.divide(columns)
+        else:
+            splits = {role: layouts.require_one_split(columns, role)}
+        return layouts.without_labels(splits, options) if blind else splits
 
-    batches: Iterable[dict[str, Columns]] = map(read, given)
+    batches: Iterable[dict[str, Columns]] = map(read, sorted(given, key="validation".__ne__))
     if options.truth is not None:
         batches = [layouts.join_truth({k: v for each in batches for k, v in each.items()}, options)]
     for splits in batches:
@@ -86,7 +108,7 @@ def _arrange(
             yield name, splits.pop(name)
 
 
-def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split:
+def prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> Split:
     limits.check_rows(len(columns), columns.source)
     progress.report(f"Checking {columns.source}")
     columns = settle(columns, options, purpose)
@@ -110,7 +132,8 @@ def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split
         columns = columns.take(np.flatnonzero(counts))
     label, prediction = columns.one("label"), columns.one("prediction")
     hashes = _hashes(columns)
-    return _Split(
+    used = ["cluster"] if hashes is None else ["id", "cluster"]
+    return Split(
         columns.without("id", "cluster"),
         read_labels(label, options, "label") if label else None,
         read_labels(prediction, options, "predicted class") if prediction else None,
@@ -120,6 +143,7 @@ def _prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> _Split
         bool(former) and ids.were_positions(all_ids),
         {} if cluster else _recurring(columns, hashes is not None),
         _clusters(cluster, options) if cluster else None,
+        {role: name for role, name in columns.names().items() if role in used},
     )
 
 
@@ -208,7 +232,7 @@ def _hashes(columns: Columns) -> ids.Hashes | None:
 
 
 def _classes(
-    parts: list[_Split], options: FileOptions, purpose: Purpose, notes: list[str]
+    parts: list[Split], options: FileOptions, purpose: Purpose, notes: list[str]
 ) -> tuple[str, ...]:
     true = [part.true for part in parts if part.true]
     predicted = [part.predicted for part in parts if part.predicted]
@@ -219,11 +243,13 @@ def _classes(
         return known_classes([*true, *predicted], purpose.classes)
     by_score = any(not part.predicted and not part.columns.all("class_score") for part in parts)
     positive = purpose.positive if options.positive is None else options.positive
+    if not true:
+        return unlabelled_classes(predicted, scored, positive, parts[0].columns.source)
     return resolve_classes(true, predicted, scored, positive, by_score=by_score, notes=notes)
 
 
-def _build(
-    part: _Split, classes: tuple[str, ...], options: FileOptions, purpose: Purpose
+def build(
+    part: Split, classes: tuple[str, ...], options: FileOptions, purpose: Purpose
 ) -> Predictions:
     columns = part.columns
     split = Predictions(
@@ -242,12 +268,13 @@ def _build(
         recurring=part.recurring,
         positions=None if part.hashes is None else np.arange(len(columns), dtype=np.int32),
         positional=part.positional,
+        columns=(columns.without("score") if len(classes) > 2 else columns).names() | part.names,
         **vars(model_outputs(columns, part.predicted, classes, options, purpose)),
     )
     present = np.flatnonzero(np.bincount(split.labels, split.mass))
     if not len(present):
         raise InputError(f"In {columns.source} every weight or count is 0.")
-    if len(present) == 1 and not purpose.classes:
+    if len(present) == 1 and split.labelled and not purpose.classes:
         raise one_class(columns.source, classes[present[0]])
     if columns.one("fold"):
         split = folds.by_repeat(split, columns, options)

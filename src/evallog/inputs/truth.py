@@ -1,0 +1,33 @@
+"""A table of ids and labels alone, for predictions that were handed in before it was seen."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from evallog.datasets.predictions import Rows
+from evallog.errors import InputError
+from evallog.inputs import layouts, splits
+from evallog.inputs.classes import resolve_classes
+from evallog.inputs.options import FileOptions
+from evallog.inputs.outputs import Purpose
+
+
+def read_truth(
+    given: Any, options: FileOptions, known_classes: Sequence[str], positive: str | None
+) -> tuple[Rows, list[str]]:
+    """The rows as `read_splits` would give them, and notes for the user."""
+    if options.count_col is not None or options.by_line:
+        raise InputError(
+            "These labels are matched to predictions by id, so --count-col and --by-line do not "
+            "apply."
+        )
+    columns = layouts.truth_finder(given, options, 1).read()
+    options = FileOptions(**vars(options) | {"score_is_confidence": False})
+    part = splits.prepare(replace(columns, guessed=columns.guessed - {"id"}), options, Purpose())
+    assert part.true is not None
+    part = replace(part, true=(true := part.true.spelled_as(known_classes)))
+    notes = part.columns.notes
+    positive = positive if options.positive is None else options.positive
+    classes = resolve_classes([true], [], known_classes, positive, by_score=False, notes=notes)
+    rows = splits.build(part, classes, options, Purpose())
+    return Rows(**{each.name: getattr(rows, each.name) for each in fields(Rows)}), notes
