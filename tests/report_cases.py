@@ -17,6 +17,10 @@ DEPLOYED = {
     "cost_fp": 5,
 }
 KOREAN_REASON = "고장을 놓치면 데이터를 잃지만, 오탐은 검토에 10분이 들 뿐이다."
+KOREAN_MODELS = [
+    f"반도체 공정 결함 탐지를 위한 사전 학습 {kind} 기반 분류 모델 운영 배포 후보 최종본"
+    for kind in ("합성곱", "트랜스포머", "앙상블")
+]
 HOSTILE = (
     "</script><script>document.title='run'</script><img src=x onerror=\"document.title='run'\">"
     "<a href='x'>a</a> &amp; %{x} $y$ [red]|`*_\x1b[2J\u202e"
@@ -89,6 +93,33 @@ def many_classes(log, classes=24, models=("cnn", "vit")):
     for at, model in enumerate(models):
         log.record(experiment, model=model, **class_splits(names, at, 2.4 + at / 4))
     return experiment
+
+
+def eight_classes(log):
+    """Long Korean names that differ only in the middle, and a line on which one class is lost."""
+    log.plan("eight", beta=1, rationale=KOREAN_REASON)
+    names = [f"웨이퍼 표면 결함 분류 기준 제{at}형 미세 균열 및 이물질 부착" for at in range(8)]
+    for at, model in enumerate(KOREAN_MODELS):
+        data = class_splits(names, at, 2.4 + at / 4)
+        for frame in (data["validation"], data["test"]):
+            frame["line"] = np.resize(["A", "B", "C"], len(frame))
+            frame.loc[(frame.line == "B") & (frame.label == names[1]), "s1"] -= 3 * (at == 0)
+        log.record("eight", model=model, group_col="line", **data)
+    return "eight"
+
+
+def sweep(log):
+    """Params that differ in the middle. The two worst candidates collapse on one site."""
+    log.plan("sweep", beta=2, rationale=REASON)
+    for at in range(14):
+        params = {
+            "colsample_bytree": (0.6, 0.8)[at % 2],
+            "learning_rate": (0.01, 0.03, 0.1, 0.3)[at // 2 % 4],
+            "min_child_weight": (1, 5)[at // 8],
+        }
+        data = splits(at, 2.6 + at / 20, blind="south" if at < 2 else None, rows=900)
+        log.record("sweep", model="gradient-boosted-trees", params=params, **data)
+    return "sweep"
 
 
 def counts_alone(log):

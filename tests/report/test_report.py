@@ -59,7 +59,8 @@ def test_the_ranking_is_that_of_compare(full):
         assert interval["x"][:2] == pytest.approx(model["interval"], rel=1e-4)
         assert seeds["x"] == pytest.approx(model["seed_values"], rel=1e-4)
         assert mean["x"] == pytest.approx([model["value"]], rel=1e-4)
-        row = f"{at + 1} {model['candidate']} {rate(model['value'])} {span(model['interval'])} 3"
+        name = model["candidate"] + " @champion" * bool(model["aliases"])
+        row = f"{at + 1} {name} {rate(model['value'])} {span(model['interval'])} 3"
         assert row in page.sections["ranking"]
 
 

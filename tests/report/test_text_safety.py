@@ -17,7 +17,7 @@ from rich.cells import cell_len
 import evallog
 from evallog.cli.terminal import terminal_text
 from evallog.report.blocks import Facts, Grid, Heading, Text
-from evallog.report.page.drawing import axis_label, inert
+from evallog.report.page.drawing import axis_labels, inert
 from evallog.report.render import csv_text, markdown
 from evallog.wording import visible
 
@@ -71,7 +71,7 @@ def test_plotly_is_left_nothing_to_interpret():
 )
 @pytest.mark.parametrize("most_lines", [1, 2])
 def test_an_axis_label_is_short_and_keeps_both_ends(name, most_lines):
-    lines = axis_label(name, most_lines).split("<br>")
+    lines = axis_labels([name], most_lines)[0].split("<br>")
     assert len(lines) <= most_lines and max(map(cell_len, lines)) <= 21
     assert (lines[0][:1], lines[-1][-1:]) == (name.strip()[:1], name.strip()[-1:])
 

@@ -97,7 +97,7 @@ def test_weights_that_add_up_to_the_rows_are_weights(log, cli, form):
     assert "support 500 by weight" in log.history_rows("faults", kind="run")[0]["summary"]
     page = Path(log.report("faults", "report.md").to_dict()["file"]).read_text("utf-8")
     assert page.count("500 positives") == page.count("500 positives by weight") > 0
-    assert "support by weight" in page
+    assert "| positives by weight |" in page
 
 
 def test_weights_of_one_are_no_weights(log):

@@ -11,7 +11,7 @@ from evallog.wording import visible
 
 
 def page_markdown(page: Page) -> str:
-    pieces = [f"# {markdown_text(page.experiment)}\n", markdown([Text(page.verdict, "strong")])]
+    pieces = [f"# {markdown_text(page.experiment)}\n", markdown([Text(page.headline, "strong")])]
     pieces += _pieces(page.summary)
     for section in page.sections:
         pieces += [markdown([Heading(section.title)]), *_pieces(section.parts)]
@@ -30,9 +30,9 @@ def _pieces(content: Iterable[Part]) -> Iterator[str]:
             case parts.Code(text):
                 fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
                 yield f"{fence}\n{visible(text)}\n{fence}\n"
-            case parts.Finding(severity, rule, details, advice):
+            case parts.Finding(severity, rule, how_many, details, advice):
                 items = "".join(f"- {markdown_text(each)}\n" for each in details)
-                yield f"**{severity}: {rule}.** {markdown_text(advice)}\n\n{items}"
+                yield f"**{severity}: {rule}** ({how_many}). {markdown_text(advice)}\n\n{items}"
             case parts.Details(title, blocks):
                 yield markdown([Text(title, "strong"), *blocks])
             case Tiles() | Matrices() | Timeline():

@@ -11,13 +11,15 @@ from evallog.datasets.predictions import Floats
 from evallog.events import RunRecord
 from evallog.metrics.cells import Cells, holds
 from evallog.metrics.curves import Curve
-from evallog.report.blocks import Grid, Text
+from evallog.metrics.tally import SCORE_METRICS
+from evallog.report.blocks import Block, Grid, Text
 from evallog.report.page import drawing as draw
 from evallog.report.page.data import Featured, Leaderboard
 from evallog.report.page.parts import Chart, Details, Figure, Part
+from evallog.report.views import threshold_text
 from evallog.terms import SPLITS, Terms
 from evallog.values import Json, defined
-from evallog.wording import quoted, rate
+from evallog.wording import estimate, quoted, rate
 
 _POINTS = 300
 
@@ -54,6 +56,20 @@ def precision_recall(board: Leaderboard) -> Iterator[Part]:
         caption += " Floors that hold in deployment are carried over to each split's prevalence."
     yield Figure(charts, key, caption + board.shown_note(featured))
     yield Details(board.titled("The chosen points", featured), [_points_grid(board)])
+    yield Details(board.titled("The areas under the curves", featured), list(_areas(board)))
+
+
+def _areas(board: Leaderboard) -> Iterator[Block]:
+    rows = []
+    for each in board.featured:
+        quality = board.score_quality.get(each)
+        ends = quality.intervals if quality else {}
+        areas = (estimate(each.run.metrics[name], ends.get(name)) for name in SCORE_METRICS)
+        rows.append([each.name, each.run_name, *areas])
+    yield Grid(["candidate", "run", "average precision", "ROC AUC"], rows, (0, 1))
+    averaged = "" if board.binary else " They are averages over the classes."
+    ranged = ", with 95% intervals" * any(q.intervals for q in board.score_quality.values())
+    yield Text(f"On {board.split}{ranged}.{averaged}", "quiet")
 
 
 def _points_grid(board: Leaderboard) -> Grid:
@@ -61,14 +77,14 @@ def _points_grid(board: Leaderboard) -> Grid:
         [
             each.name,
             each.run_name,
-            "none" if each.run.threshold is None else f"{each.run.threshold:.6g}",
+            threshold_text(each.run.threshold, each.run.lower_is_positive),
             f"{each.run.threshold_source}, {each.run.evidence}",
             rate(defined(run_cells(each.run).precision)),
             rate(defined(run_cells(each.run).recall)),
         ]
         for each in board.featured
     ]
-    measured = [f"{board.ranked.split} {name}" for name in ("precision", "recall")]
+    measured = [f"{board.split} {name}" for name in ("precision", "recall")]
     return Grid(["candidate", "run", "threshold", "source", *measured], rows, (0, 1, 3))
 
 
@@ -111,16 +127,19 @@ def _sampled_curve(board: Leaderboard, run: RunRecord, split: str) -> _SampledCu
     thresholds = scores[np.unique(places.clip(0))]
     chosen = None
     if rows.predicted is not None or run.threshold is not None:
-        outcome = 2 * (rows.labels == focus) + (rows.decide(run.threshold) == focus)
+        outcome = 2 * (rows.labels == focus) + (rows.decide(run.cut) == focus)
         tn, fp, fn, tp = np.bincount(outcome, rows.mass, 4)
         chosen = Cells(tp, fp, fn, tn)
-    shown = thresholds if split == "validation" and rows.binary else None
+    # The kept scores are negated where lower is positive.
+    users = -thresholds if run.lower_is_positive else thresholds
+    shown = users if split == "validation" and rows.binary else None
     return _SampledCurve(curve.at(thresholds), shown, chosen)
 
 
 def _line(each: Featured, sampled: _SampledCurve) -> Json:
     tip = draw.hover(each.name) + "<br>recall %{x:.3f}, precision %{y:.3f}"
-    tip += "<br>threshold %{customdata}" * (sampled.thresholds is not None)
+    if sampled.thresholds is not None:
+        tip += "<br>threshold %{customdata}" + " or lower" * each.run.lower_is_positive
     trace = draw.line(sampled.points.recall, sampled.points.precision, each.style, tip, 1.8)
     # Steps, since a straight line between two points promises precision that no threshold has.
     trace["line"]["shape"] = "hv"
@@ -133,7 +152,7 @@ def _point(each: Featured, chosen: Cells, split: str) -> Json:
     recall, precision = defined(chosen.recall), defined(chosen.precision)
     lines = [each.name, each.run_name, f"recall {rate(recall)}, precision {rate(precision)}"]
     if split == "validation" and each.run.threshold is not None:
-        lines.append(f"threshold {each.run.threshold:.6g}")
+        lines.append(f"threshold {threshold_text(each.run.threshold, each.run.lower_is_positive)}")
     return draw.marks([recall], [precision], each.style, [draw.hover(*lines)], 13)
 
 

@@ -1,8 +1,8 @@
 """Everything that a report says, read from one view of the log."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from evallog.audit.context import AuditContext
@@ -16,23 +16,29 @@ from evallog.comparison.candidates import (
     leader,
     select,
 )
-from evallog.comparison.details import class_rows
+from evallog.comparison.details import class_rows, score_quality
+from evallog.comparison.groups import collapses
+from evallog.comparison.labels import candidate_names
 from evallog.comparison.ranking import Ranking
-from evallog.events import Promotion, RunRecord
+from evallog.events import Attachment, Promotion, RunRecord, ScoreQuality
 from evallog.metrics.intervals import Uncertainty
 from evallog.report.page.drawing import OTHERS, STYLES
 from evallog.report.page.parts import Style
 from evallog.results import Comparison
-from evallog.results.shapes import ClassRow
+from evallog.results.shapes import Artifact, ClassRow, Collapse
 from evallog.store.experiment import Experiment
 from evallog.store.prediction_files import Loader
 from evallog.terms import Terms
 from evallog.wording import metric_name
 
 
+def run_name(run: RunRecord) -> str:
+    return ("" if run.seed is None else f"seed {run.seed}, ") + f"run {run.id}"
+
+
 @dataclass(frozen=True, eq=False)
 class Featured:
-    """A candidate that has a style of its own, and the run that stands for it."""
+    """A candidate as a chart shows it: in a style, and by the run that stands for it."""
 
     candidate: Candidate
     style: Style
@@ -44,8 +50,7 @@ class Featured:
 
     @property
     def run_name(self) -> str:
-        seed = "" if self.run.seed is None else f"seed {self.run.seed}, "
-        return f"{seed}run {self.run.id}"
+        return run_name(self.run)
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
@@ -59,36 +64,59 @@ class Featured:
 class Leaderboard:
     """What `compare` says, with the few candidates that charts can tell apart."""
 
-    def __init__(self, ranked: CandidateSet, load: Loader, alias_holders: set[str]) -> None:
-        self.ranked, self.load, self._alias_holders = ranked, load, alias_holders
+    def __init__(
+        self, ranked: CandidateSet, load: Loader, artifacts: Mapping[str, Artifact]
+    ) -> None:
+        self.ranked, self.load, self.artifacts = ranked, load, artifacts
         self.terms: Terms = ranked.plan.terms
-        self.metric = metric_name(self.terms.metric, self.terms.beta)
-        self.comparison = Comparison(**Ranking.of(ranked, load).to_dict())
+        self.ranking = Ranking.of(ranked, load)
+        self.comparison = Comparison(**self.ranking.to_dict())
         self.first = leader(ranked.candidates) or ranked.candidates[0]
+        self.binary = self.first.runs[-1].binary
+        averaged = not self.binary and self.terms.metric == "fbeta"
+        self.metric = "macro " * averaged + metric_name(self.terms.metric, self.terms.beta)
+        self.metric_title = self.metric[0].upper() + self.metric[1:]
+        self.split = "cross-validation" if self.comparison.cross_validated else ranked.split
+        self.optimistic = self.split == "validation"
         self.rows = dict(zip(ranked.candidates, self.comparison.models, strict=True))
         self.places = {each: place for place, each in enumerate(ranked.candidates, 1)}
+        self.candidate_of = {run.id: each for each in ranked.candidates for run in each.runs}
+        # Where room is short: the leader, the holders of an alias, then down the ranking.
+        self.by_priority = sorted(
+            ranked.candidates, key=lambda c: (c is not self.first, not ranked.aliases_of(c))
+        )
         chosen = sorted(self.top(len(STYLES)), key=lambda each: each is not self.first)
         self.featured = [
-            Featured(each, style, self._typical_run(each))
+            Featured(each, style, self.typical_run(each))
             for each, style in zip(chosen, STYLES, strict=False)
         ]
         self.key = [(each.name, each.style) for each in self.featured]
+        self._collapses: dict[str, list[Collapse]] = {}
 
     def top(self, most: int) -> list[Candidate]:
         """The best `most`, in order, always with the leader and the holders of an alias."""
+        return sorted(self.by_priority[:most], key=self.places.__getitem__)
 
-        def priority(candidate: Candidate) -> tuple[bool, bool]:
-            holds = any(run.id in self._alias_holders for run in candidate.runs)
-            return candidate is not self.first, not holds
-
-        chosen = sorted(self.ranked.candidates, key=priority)[:most]
-        return sorted(chosen, key=self.places.__getitem__)
-
-    def _typical_run(self, candidate: Candidate) -> RunRecord:
+    def typical_run(self, candidate: Candidate) -> RunRecord:
         """The run with an alias, else the median seed. The best seed would be optimistic."""
         ordered = sorted(candidate.runs, key=lambda run: run.metrics[self.terms.metric] or 0)
-        held = [run for run in ordered if run.id in self._alias_holders]
+        held = [run for run in ordered if run.id in self.ranked.aliases_by_run]
         return held[0] if held else ordered[(len(ordered) - 1) // 2]
+
+    def collapses(self, run: RunRecord) -> list[Collapse]:
+        if run.id not in self._collapses:
+            self._collapses[run.id] = collapses(run)
+        return self._collapses[run.id]
+
+    def run_by_group(self, candidate: Candidate) -> RunRecord:
+        """The typical run, unless that would hide a collapse: then the seed with the worst."""
+        typical = self.typical_run(candidate)
+        collapsing = filter(self.collapses, [] if self.collapses(typical) else candidate.runs)
+        return min(collapsing, key=lambda run: self.collapses(run)[0]["rate"], default=typical)
+
+    @cached_property
+    def score_quality(self) -> dict[Featured, ScoreQuality]:
+        return {e: found for e in self.featured if (found := score_quality(e.run, self.load))}
 
     def style_of(self, candidate: Candidate) -> Style:
         return next((each.style for each in self.featured if each.candidate is candidate), OTHERS)
@@ -121,10 +149,14 @@ class ReportData:
         self.as_of = reader.entry(int(experiment._last)) if experiment._last < head.number else None
         self.now = Experiment(reader, experiment.name) if self.as_of else experiment
         self.findings = experiment_findings(AuditContext(self.now))
+        self.open_findings = [each for each in self.findings if not each["waived"]]
         self.board: Leaderboard | None = None
         with suppress(NothingToCompare):
             ranked = select(experiment, self.asked)
-            self.board = Leaderboard(ranked, Loader(reader), set(experiment.aliases_by_run))
+            # Later versions with these terms only reword. The runs began under this one.
+            first = min(run.plan_version for each in ranked.candidates for run in each.runs)
+            ranked = replace(ranked, plan=experiment.plans[first - 1])
+            self.board = Leaderboard(ranked, Loader(reader), self.artifacts)
 
     @cached_property
     def promotions(self) -> list[Promotion]:
@@ -136,5 +168,16 @@ class ReportData:
         ]
 
     @cached_property
+    def artifacts(self) -> dict[str, Artifact]:
+        """By run, with those that were attached later."""
+        attached = {each.run_id: each.artifact for each in self.experiment.events(Attachment)}
+        return {run.id: run.artifact for run in self.experiment.runs if run.artifact} | attached
+
+    @cached_property
     def runs(self) -> dict[str, RunRecord]:
         return {run.id: run for run in self.now.runs}
+
+    def name_of(self, run: RunRecord) -> str:
+        """As the ranking names it, if it is there."""
+        candidate = self.board and self.board.candidate_of.get(run.id)
+        return candidate.name if candidate else candidate_names([run])[0]

@@ -76,8 +76,9 @@ def _against_prevalence(board: Leaderboard, quantity: Callable[[Cells], Value]) 
     drawn = draw.figure(data, x, draw.axis("", rangemode="tozero"), 310)
     if planned:
         draw.add_rule(drawn, "x", planned, "deployed", "right" if planned <= measured else "left")
-    split = board.ranked.split
-    draw.add_rule(drawn, "x", measured, split, "left" if marked <= measured else "right")
+    draw.add_rule(
+        drawn, "x", measured, board.ranked.split, "left" if marked <= measured else "right"
+    )
     return drawn
 
 

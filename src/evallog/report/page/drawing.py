@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich.cells import cell_len, chop_cells
-
+from evallog.report.page.labels import short_labels, wrapped
 from evallog.report.page.parts import Style
 from evallog.values import Json
 from evallog.wording import visible
@@ -24,7 +23,8 @@ STYLES = (
 OTHERS = Style("var(--faint)", "solid", "circle")
 ALLOWED = Style("var(--allowed)", symbol="area")
 
-_LABEL_WIDTH = 21
+# In cells. A phone needs room left for the chart.
+_NARROW, _WIDE, _TIP_WIDTH = 21, 42, 34
 
 
 def clipped(text: str, most: int) -> str:
@@ -38,31 +38,16 @@ def inert(text: str) -> str:
 
 
 def hover(*lines: str) -> str:
-    return "<br>".join(inert(clipped(line, 60)) for line in lines)
+    """Whole, in lines that a phone has room for."""
+    whole = (visible(clipped(line, 400)).replace("\n", " ") for line in lines)
+    return "<br>".join(inert(part) for line in whole for part in wrapped(line, _TIP_WIDTH))
 
 
-def _elided(text: str, width: int) -> str:
-    """Cut in the middle: names that start alike mostly differ at the end."""
-    if cell_len(text) <= width:
-        return text
-    tail = width // 3
-    return f"{chop_cells(text, width - tail - 1)[0]}…{chop_cells(text[::-1], tail)[0][::-1]}"
-
-
-def axis_label(text: str, most_lines: int) -> str:
-    """One short line or two, so that a phone has room left for the chart."""
-    words = visible(text).split() or [""]
-    whole = " ".join(words)
-    if most_lines == 1 or cell_len(whole) <= _LABEL_WIDTH:
-        return inert(_elided(whole, _LABEL_WIDTH))
-    last = words.pop()
-    while len(words) > 1 and cell_len(f"{words[-1]} {last}") <= _LABEL_WIDTH:
-        last = f"{words.pop()} {last}"
-    if cell_len(last) > _LABEL_WIDTH:
-        lines = chop_cells(_elided(whole, 2 * _LABEL_WIDTH - 1), _LABEL_WIDTH)
-    else:
-        lines = [_elided(" ".join(words), _LABEL_WIDTH), last]
-    return "<br>".join(map(inert, lines))
+def axis_labels(
+    names: Sequence[str], most_lines: int, places: Sequence[int] = (), width: int = _NARROW
+) -> list[str]:
+    labels = short_labels(names, width, most_lines, places)
+    return ["<br>".join(map(inert, lines)) for lines in labels]
 
 
 def numbers(values: Iterable[Any], digits: int = 5) -> list[float | None]:
@@ -137,17 +122,19 @@ def log_axis(title: str, low: float, high: float, ticks: dict[float, str]) -> Js
     return axis(title, type="log", range=ends, tickvals=list(ticks), ticktext=labels, tickangle=0)
 
 
-def rows_axis(names: Sequence[str], most_lines: int = 2) -> Json:
+def add_rows(drawn: Json, names: Sequence[str], most_lines: int, places: Sequence[int]) -> None:
     """Rows from the top down. They go by number, or a name such as 2026 would become a date."""
-    return axis(
+    drawn["layout"]["yaxis"] = axis(
         "",
         tickvals=list(range(len(names))),
-        ticktext=[axis_label(each, most_lines) for each in names],
+        ticktext=axis_labels(names, most_lines, places),
         range=[len(names) - 0.5, -0.5],
         showgrid=False,
         tickfont={"color": INK},
         ticklabelstandoff=8,
     )
+    # The page's script takes these instead where the chart is wide.
+    drawn["wide_labels"] = axis_labels(names, most_lines, places, _WIDE)
 
 
 def figure(data: Sequence[Json], x: Json, y: Json, height: int = 340) -> Json:
@@ -160,7 +147,12 @@ def figure(data: Sequence[Json], x: Json, y: Json, height: int = 340) -> Json:
         "plot_bgcolor": PAPER,
         "showlegend": False,
         "hovermode": "closest",
-        "hoverlabel": {"bgcolor": PAPER, "bordercolor": QUIET, "font": {"color": INK}},
+        "hoverlabel": {
+            "bgcolor": PAPER,
+            "bordercolor": QUIET,
+            "font": {"color": INK, "size": 12},
+            "align": "left",
+        },
         "dragmode": False,
         "font": {"size": 12, "color": QUIET},
         "shapes": [],
@@ -169,8 +161,11 @@ def figure(data: Sequence[Json], x: Json, y: Json, height: int = 340) -> Json:
     return {"data": list(data), "layout": layout}
 
 
-def rows_figure(data: Sequence[Json], x: Json, names: Sequence[str], row_height: int = 38) -> Json:
-    drawn = figure(data, x, rows_axis(names), 72 + row_height * len(names))
+def rows_figure(
+    data: Sequence[Json], x: Json, names: Sequence[str], row_height: int, places: Sequence[int] = ()
+) -> Json:
+    drawn = figure(data, x, {}, 72 + row_height * len(names))
+    add_rows(drawn, names, 2, places)
     drawn["layout"]["shapes"] = [
         {"type": "rect", "xref": "paper", "x0": 0, "x1": 1, "y0": row - 0.5, "y1": row + 0.5}
         | {"fillcolor": "var(--band)", "line": {"width": 0}, "layer": "below"}

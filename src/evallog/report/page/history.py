@@ -1,27 +1,26 @@
 """The end of the page: the history, and the digest that ties the page to the log."""
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterator
 
 from evallog import __version__
-from evallog.comparison.history import story
+from evallog.comparison.history import folded, story
 from evallog.report.blocks import Text
 from evallog.report.page.data import ReportData
 from evallog.report.page.drawing import clipped
 from evallog.report.page.parts import Code, Event, Part, Timeline
 from evallog.report.views import when
 from evallog.results.shapes import HistoryRow
-from evallog.wording import counted, listed
+from evallog.wording import counted
 
 _MOST_EVENTS = 100
-_ROUTINE = ("run", "leader", "observation")
+_ROUTINE = ("run", "leader", "observation", "submission")
 
 
 def history(report: ReportData) -> Iterator[Part]:
     experiment = report.experiment
     last = (report.as_of or report.head).number
     others = [e for e in experiment.reader.other_events(experiment.name) if e.entry <= last]
-    events = list(_grouped(story(experiment, others)))
+    events = list(map(_event, folded(story(experiment, others))))
     # Where there are too many, decisions stay and the oldest of the routine goes.
     by_priority = sorted(range(len(events)), key=lambda at: (events[at].kind in _ROUTINE, -at))
     yield Timeline([events[at] for at in sorted(by_priority[:_MOST_EVENTS])])
@@ -30,15 +29,8 @@ def history(report: ReportData) -> Iterator[Part]:
         yield Text(f"Not shown: {hidden}. The command evallog history lists every one.", "quiet")
 
 
-def _grouped(items: Sequence[HistoryRow]) -> Iterator[Event]:
-    """Runs that one person recorded in a row, on one day, become one event."""
-    for (kind, by, _), found in groupby(items, lambda i: (i["kind"], i["by"], i["at"][:10])):
-        alike = list(found)
-        if kind == "run" and len(alike) > 1:
-            models = listed(dict.fromkeys(str(item["model"]) for item in alike), 6)
-            yield Event(when(alike[-1]["at"]), by, kind, f"{len(alike):,} runs of {models}.")
-        else:
-            yield from (Event(when(i["at"]), by, kind, clipped(i["summary"], 1000)) for i in alike)
+def _event(row: HistoryRow) -> Event:
+    return Event(when(row["at"]), row["by"], row["kind"], clipped(row["summary"], 1000))
 
 
 def digest(report: ReportData) -> Iterator[Part]:

@@ -3,7 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from evallog import progress
-from evallog.report.page import curves, deployment, history, ranking, resamples, slices, summary
+from evallog.report.page import (
+    beta,
+    calibration,
+    classes,
+    curves,
+    deployment,
+    findings,
+    groups,
+    history,
+    plan,
+    ranking,
+    resamples,
+    verdict,
+)
 from evallog.report.page.data import Leaderboard, ReportData
 from evallog.report.page.parts import Page, Part, Section
 
@@ -15,16 +28,17 @@ def _if_ranked(write: Callable[[Leaderboard], Iterator[Part]]) -> SectionWriter:
 
 
 _SECTIONS: list[tuple[str, str, SectionWriter]] = [
-    ("plan", "The plan", summary.plan),
-    ("findings", "Findings", summary.findings),
+    ("plan", "The plan", plan.plan),
+    ("findings", "Findings", findings.findings),
     ("ranking", "Ranking", _if_ranked(ranking.ranking)),
     ("folds", "Fold by fold", _if_ranked(resamples.folds)),
     ("sets", "Across the sets", resamples.sets),
-    ("beta", "How much β matters", _if_ranked(ranking.betas)),
+    ("beta", "How much β matters", _if_ranked(beta.betas)),
     ("curves", "Precision and recall", _if_ranked(curves.precision_recall)),
+    ("calibration", "Calibration", _if_ranked(calibration.calibration)),
     ("accuracy", "What accuracy hides", _if_ranked(ranking.accuracy)),
-    ("classes", "Mistakes by class", _if_ranked(slices.classes)),
-    ("groups", "Groups", _if_ranked(slices.groups)),
+    ("classes", "Mistakes by class", _if_ranked(classes.classes)),
+    ("groups", "Groups", _if_ranked(groups.groups)),
     ("deployment", "Alerts and cost", _if_ranked(deployment.prevalence)),
     ("observations", "Observations", deployment.observations),
     ("history", "History", history.history),
@@ -38,5 +52,11 @@ def outline(report: ReportData) -> Page:
         for name, title, write in progress.tracked(_SECTIONS, "Writing the report")
         if (parts := list(write(report)))
     ]
-    name = report.experiment.name
-    return Page(name, summary.verdict(report), list(summary.summary(report)), sections, report.runs)
+    return Page(
+        experiment=report.experiment.name,
+        headline=verdict.headline(report),
+        verdict=verdict.verdict(report),
+        summary=list(verdict.summary(report)),
+        sections=sections,
+        runs=report.runs,
+    )

@@ -57,6 +57,7 @@ class Quote(NamedTuple):
 class Finding(NamedTuple):
     severity: str
     rule: str
+    how_many: str
     details: Sequence[str]
     advice: str
 
@@ -106,8 +107,10 @@ class Section(NamedTuple):
 
 class Page(NamedTuple):
     experiment: str
+    # The verdict in plain words, and as `compare` has it.
+    headline: str
     verdict: str
-    # What stands beneath the verdict.
+    # What stands beneath the headline.
     summary: Sequence[Part]
     sections: Sequence[Section]
     # The ids that its text may hold.

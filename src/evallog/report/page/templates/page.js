@@ -26,7 +26,8 @@
       const look = `${width} ${color}`;
       if (!width || look === chart.look) continue;
       chart.look = look;
-      const { data, layout } = figure(chart.source);
+      const { data, layout, wide_labels } = figure(chart.source);
+      if (wide_labels && width > 640) layout.yaxis.ticktext = wide_labels;
       layout.font.family = layout.hoverlabel.font.family = fontFamily;
       Plotly.react(chart.element, data, { ...layout, width }, config);
     }
