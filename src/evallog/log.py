@@ -1,7 +1,6 @@
 """The public `Log`: signatures and what they mean. The rules are in `operations`."""
 
 from collections.abc import Iterable, Mapping
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from weakref import WeakSet
 
@@ -229,7 +228,7 @@ class Log:
         - `more`: any other keyword of `record`.
         """
         operations.record.check_before_fits(self._database, experiment, more, Log.record)
-        keywords = import_module("evallog.operations.cross_validate").out_of_fold(
+        keywords = operations.cross_validate.out_of_fold(
             estimator, X, y, cv=cv, groups=groups, model=model, params=params, keywords=more
         )
         return self.record(experiment, **keywords)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         audit,
         borrowing,
         compare,
+        cross_validate,
         diff,
         history,
         import_runs,
