@@ -1,12 +1,14 @@
 """Simulated experiments that stretch a report, and a reader for the page."""
 
 import json
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from helpers import COUNTS, REASON, simulated
+from markdown_it import MarkdownIt
 
 DEPLOYED = {
     "min_recall": 0.6,
@@ -152,3 +154,20 @@ class Page(HTMLParser):
             self.charts[self._open["data-chart"].removeprefix("chart-")] = json.loads(data)
         elif self._open.get("tag") not in ("script", "style") and data.strip():
             self.sections[self._section] += f"{data.strip()} "
+
+
+_SECTION_OF = {"The plan": "plan", "Precision and recall": "curves", "How much β matters": "beta"}
+
+
+def prose(path):
+    """Each section's words, from a report in either format."""
+    if Path(path).suffix == ".md":
+        text = MarkdownIt("commonmark").enable("table").render(Path(path).read_text("utf-8"))
+        path = Path(path).with_suffix(".md.html")
+        opened = re.sub(
+            "<h2>(.*?)</h2>",
+            lambda h: f'<section id="{_SECTION_OF.get(h[1], h[1].lower())}">',
+            text,
+        )
+        path.write_text(opened, encoding="utf-8")
+    return Page(path).sections

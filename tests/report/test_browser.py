@@ -1,9 +1,11 @@
 """The report in headless Chromium."""
 
+import re
 import shutil
 from contextlib import contextmanager
 from functools import cache
 
+import numpy as np
 import pytest
 import report_cases as cases
 from helpers import unavailable
@@ -18,6 +20,7 @@ CASES = {
     "hostile": cases.hostile,
     "fifty-in-korean": cases.fifty_in_korean,
     "many-classes": lambda log: cases.many_classes(log, 12),
+    "eight-classes": cases.eight_classes,
     "counts": cases.counts_alone,
 }
 _MEASURE_CHARTS = """charts => charts.map(chart => {
@@ -97,6 +100,51 @@ def test_every_chart_is_drawn_on_a_phone_and_again_on_a_desk(opened, case):
         page.eval_on_selector_all("details", "all => all.forEach(each => each.open = false)")
     with opened(case, DESK) as page:
         assert max(chart["svg"] for chart in check_charts(page)) > 2 * PHONE
+
+
+def test_eight_classes_fit_a_laptop_with_no_table_to_scroll(opened):
+    with opened("eight-classes") as page:
+        spare = page.eval_on_selector_all(
+            "#classes .scroll:has(.matrix)", "all => all.map(e => e.scrollWidth - e.clientWidth)"
+        )
+        assert spare == [0, 0, 0]
+        assert page.evaluate("document.documentElement.scrollWidth") == DESK
+
+
+@pytest.mark.parametrize("width", [PHONE, DESK])
+def test_a_long_names_tooltip_is_whole_and_on_the_screen(opened, width):
+    with opened("eight-classes", width) as page:
+        for chart in ("ranking", "classes", "groups-1-precision"):
+            point = page.locator(f"#chart-{chart} .point").first
+            point.scroll_into_view_if_needed()
+            point.hover(force=True)
+            tip = page.locator(f"#chart-{chart} .hovertext")
+            assert cases.KOREAN_MODELS[2].replace(" ", "") in tip.text_content().replace(" ", "")
+            box, frame = tip.bounding_box(), page.locator(f"#chart-{chart}").bounding_box()
+            assert frame["x"] - 1 <= box["x"] <= frame["x"] + frame["width"] - box["width"] + 1
+
+
+def contrast(*colours):
+    """WCAG's ratio, of two colours as CSS computes them."""
+    shares = np.array([re.findall(r"[\d.]+", each)[:3] for each in colours], float) / 255
+    linear = np.where(shares < 0.04045, shares / 12.92, ((shares + 0.055) / 1.055) ** 2.4)
+    light = linear @ [0.2126, 0.7152, 0.0722] + 0.05
+    return light.max() / light.min()
+
+
+def test_the_charts_labels_can_be_read_in_either_scheme(opened):
+    with opened("hostile") as page:
+        papers = []
+        for scheme in ("dark", "light"):
+            page.emulate_media(color_scheme=scheme)
+            page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+            papers.append(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+            behind = page.locator(".main-svg").first.evaluate("svg => svg.style.backgroundColor")
+            inks = page.eval_on_selector_all(
+                ".main-svg text", "all => all.filter(t => t.textContent).map(t => t.style.fill)"
+            )
+            assert behind == papers[-1] and min(contrast(ink, behind) for ink in set(inks)) > 4.5
+        assert contrast(*papers) > 15
 
 
 def test_print_opens_the_tables_and_fits_the_charts_to_the_paper(opened):

@@ -65,7 +65,8 @@ def betas(board: Leaderboard) -> Iterator[Part]:
     caption = "Each run keeps its own threshold; only β moves. Lines are means over seeds."
     caption += board.shown_note([*featured, *rivals, *others])
     yield Figure([Chart("beta", "F-beta against β", drawn)], key, caption)
-    rows = [board.rows[each] for each in board.top(_MOST_LISTED)]
+    tabled = {*board.top(_MOST_LISTED), *rivals}
+    rows = [row for each, row in board.rows.items() if each in tabled]
     yield Details(board.titled("F-beta in numbers", rows), [_beside(board, rows)])
 
 
@@ -125,4 +126,4 @@ def _crossover_sentence(board: Leaderboard, nearest: Sequence[tuple[float, Candi
         f"β = {place:.3g}{'' if _on_chart(place) else ' (beyond the chart)'}"
         for place, each in nearest
     )
-    return f"The order depends on β: {first} changes places {rivals}. The plan's is {beta:g}."
+    return f"The order depends on β: {first} changes places {rivals}. The plan has β = {beta:g}."

@@ -85,10 +85,9 @@ class Leaderboard:
         self.by_priority = sorted(
             ranked.candidates, key=lambda c: (c is not self.first, not ranked.aliases_of(c))
         )
-        chosen = sorted(self.top(len(STYLES)), key=lambda each: each is not self.first)
         self.featured = [
             Featured(each, style, self.typical_run(each))
-            for each, style in zip(chosen, STYLES, strict=False)
+            for each, style in zip(self.by_priority, STYLES, strict=False)
         ]
         self.key = [(each.name, each.style) for each in self.featured]
         self._collapses: dict[str, list[Collapse]] = {}

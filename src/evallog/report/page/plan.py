@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evallog.events import PlanVersion, last_change
 from evallog.report.blocks import Facts, Grid, Text
-from evallog.report.page.data import ReportData
+from evallog.report.page.data import Leaderboard, ReportData
 from evallog.report.page.drawing import clipped
 from evallog.report.page.parts import Part, Quote
 from evallog.report.views import terms_text, when
@@ -25,6 +25,9 @@ def plan(report: ReportData) -> Iterator[Part]:
             ("Amended", f"In {_signed(amended)}: {clipped(amended.amendment or '', 1000)}")
         )
     yield Facts(facts)
+    if board and (seen := _tested_before(report, board, worded)):
+        runs_then = counted(seen, "run")
+        yield Text(f"This reason was written after {runs_then} on the same test set.", "warning")
     if board and shown.rationale != latest.rationale:
         reworded = _last_worded(plans)
         runs = [run for each in board.rows for run in each.runs]
@@ -50,6 +53,13 @@ def _last_worded(plans: Sequence[PlanVersion]) -> PlanVersion:
     while at and plans[at - 1].rationale == plans[at].rationale:
         at -= 1
     return plans[at]
+
+
+def _tested_before(report: ReportData, board: Leaderboard, version: PlanVersion) -> int:
+    """Runs that are retracted, replaced or under other terms were seen all the same."""
+    sets = report.experiment.sets
+    earlier = [run for run in report.experiment.runs if run.tested and run.entry < version.entry]
+    return sum(sets.of(run)[0] == board.ranked.fingerprint for run in earlier)
 
 
 def _signed(version: PlanVersion) -> str:

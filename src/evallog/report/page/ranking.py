@@ -44,14 +44,19 @@ def ranking(board: Leaderboard) -> Iterator[Part]:
 
 
 def _ranking_table(board: Leaderboard, shown: Sequence[Candidate]) -> Grid:
-    grid = ranking_grid(board.comparison, [board.rows[each] for each in shown])
-    rows = [[str(board.places[each]), *row] for each, row in zip(shown, grid.rows, strict=True)]
-    header = ["rank", grid.header[0], board.metric, *grid.header[2:]]
-    if not any(each.get("blind") for each in board.rows.values()):
-        return Grid(header, rows, (1,))
-    for each, row in zip(shown, rows, strict=True):
-        row.append("yes" if board.rows[each].get("blind") else "no")
-    return Grid([*header, "blind"], rows, (1,))
+    """Without the columns that would say nothing."""
+    rows = [board.rows[each] for each in shown]
+    grid = ranking_grid(board.comparison, rows)
+    columns = {"rank": [str(board.places[each]) for each in shown]}
+    header = [grid.header[0], board.metric, *grid.header[2:]]
+    columns |= {name: [row[at] for row in grid.rows] for at, name in enumerate(header)}
+    if all(len(each.runs) == 1 for each in board.rows):
+        del columns["seed SD"]
+    if not board.terms.floors:
+        del columns["floors"]
+    if any(each.get("blind") for each in board.rows.values()):
+        columns["blind"] = ["yes" if each.get("blind") else "no" for each in rows]
+    return Grid(list(columns), list(zip(*columns.values(), strict=True)), (1,))
 
 
 def _about_the_table(board: Leaderboard) -> str:

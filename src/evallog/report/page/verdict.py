@@ -17,6 +17,7 @@ from evallog.wording import amount, by_weight, counted, listed, percent, quoted,
 Fact = tuple[str, str]
 
 _SERIOUS = ("error", "warning")
+_NONE_OPEN = "no open warning of its own"
 _MEANINGS = {
     "balanced_accuracy": "The share of each class that is got right, averaged over the classes, so "
     "that a rare class counts in full. 1 is perfect.",
@@ -164,8 +165,8 @@ def _lead(board: Leaderboard) -> str:
     low, high = sorted(ranking.sign * end for end in ends)
     if close:
         return (
-            f"Not sure. With 95% confidence, it is anywhere from {rate(abs(low))} behind "
-            f"{rival.name} to {rate(high)} ahead, so luck alone could explain the order."
+            f"Not sure. With 95% confidence, it is anywhere from {rate(abs(low))} behind to "
+            f"{rate(high)} ahead of {rival.name}, so luck alone could explain the order."
         )
     one_seed = min(len(first.runs), len(rival.runs)) == 1
     return (
@@ -333,14 +334,15 @@ def _audit(report: ReportData) -> Fact:
     # A holder has a line of its own.
     if board and not board.ranked.aliases_of(board.first):
         ids = {run.id for run in board.first.runs}
-        told += f" {board.first.name} itself has {_open_on(report, ids)}."
+        which = "leader" if board.ranking.leader else "top scorer"
+        told += f" The {which} has {_open_on(report, ids)}."
     return "Audit", told
 
 
 def _open_on(report: ReportData, runs: set[str]) -> str:
     own = [each for each in report.open_findings if runs & set(each["runs"])]
     found = [s for s in _SERIOUS if any(each["severity"] == s for each in own)]
-    return listed(_tally(own, s, f"open {s}") for s in found) if found else "no open warning"
+    return listed(_tally(own, s, f"open {s}") for s in found) if found else _NONE_OPEN
 
 
 def _tally(findings: Sequence[Finding], severity: str, noun: str) -> str:

@@ -1,0 +1,143 @@
+"""What an approver reads: the first screen and the plan, in HTML and in Markdown."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import pytest
+from helpers import COUNTS, REASON, record_counts, record_verified, simulated
+from report_cases import prose
+
+from evallog.wording import amount, rate
+
+REWORDED = "On reflection, recall was always what mattered most to us."
+
+
+@pytest.fixture(params=["html", "md"])
+def read(request, log):
+    """Each section's words, from either format."""
+    return lambda experiment="faults": prose(log.report(experiment, f"report.{request.param}").file)
+
+
+def test_a_clear_lead_is_told_in_plain_words(log, read):
+    record_counts(log, "keen", 900, 300)
+    record_counts(log, "wary", 700, 300)
+    top, (low, high) = read()["header"], log.compare("faults").pairs[0]["interval"]
+    assert "keen is clearly the better of the 2 candidates." in top
+    assert f"its true lead over wary is between {rate(low)} and {rate(high)}" in top
+    assert "The luck of training was not measured" in top
+    assert "joins recall and precision. Recall counts more" in top
+    assert "Declared, not verified: the log has only the word of tester" in top
+
+
+def test_a_close_call_says_how_far_behind_the_leader_may_be(log, read):
+    record_counts(log, "keen", 805, 300)
+    record_counts(log, "wary", 800, 300)
+    top, (low, high) = read()["header"], log.compare("faults").pairs[0]["interval"]
+    assert "keen leads, but it is too close to call." in top and "clearly" not in top
+    assert f"from {rate(-low)} behind to {rate(high)} ahead of wary" in top
+
+
+def test_a_lower_cost_is_told_as_a_lead(log, read):
+    log.plan("cost", beta=2, rationale=REASON, metric="expected_cost", cost_fn=100, cost_fp=5)
+    record_counts(log, "keen", 900, 300, experiment="cost")
+    record_counts(log, "wary", 700, 300, experiment="cost")
+    top, (low, high) = read("cost")["header"], log.compare("cost").pairs[0]["interval"]
+    assert f"between {rate(-high)} and {rate(-low)}" in top and "Lower is better" in top
+
+
+def test_the_threshold_and_every_look_at_test_are_told(log, read, monkeypatch):
+    run = record_verified(log)
+    monkeypatch.setenv("EVALLOG_USER", "ana")
+    log.plan("aside", beta=1, rationale=REASON)
+    record_verified(log, "forest", experiment="aside")
+    log.retract(record_verified(log, "linear"), reason="It did not do well.")
+    top = read()["header"]
+    assert f"A score of {run.threshold:.6g} or higher raises an alert." in top
+    assert "Verified means that evallog chose it itself, on validation rows, without the" in top
+    assert "3 looks, by ana (2) and tester (1); 1 in other experiments" in top
+
+
+def test_the_champions_own_warnings_are_told_apart_from_others(log, read):
+    champion = record_verified(log)
+    record_verified(log, "weak", data={"skill": 0.9})
+    log.promote(champion, reason="It is the better one.")
+    assert "It has no open warning of its own." in read()["header"]
+    log.observe(champion, events=100_000, alerts=90_000)
+    assert re.search(r"It has \d open warnings? \([^)]*prior-shift", read()["header"])
+
+
+def test_a_rescored_champion_is_shown_with_its_version_and_artifact(log, read):
+    Path("model.bin").write_bytes(b"weights")
+    march = record_verified(log, model_version="2026-03")
+    log.promote(march, reason="It is the first one.")
+    log.attach(march, artifact="model.bin")
+    again = log.record("faults", model="gbm", threshold_from=march, test=simulated(3, skill=1.5))
+    record_verified(log, model_version="2026-04", test_rows=3)
+    page, digest = read(), hashlib.sha256(b"weights").hexdigest()
+    assert f"The champion is gbm 2026-03, run {march.id}." in page["header"]
+    assert f"Run {again.id} measures it again on this set" in page["header"]
+    assert f"It does not lead here: it has F2 {rate(again.metrics['fbeta'])}" in page["header"]
+    assert f"(SHA-256 {digest})" in page["header"] and digest in page["ranking"]
+    assert "gbm 2026-03 (rescored) @champion" in page["ranking"]
+    assert f"rescores run {march.id}" in page["ranking"]
+
+
+def test_the_tiles_are_all_of_test_and_deployment_stands_apart(log):
+    log.plan("live", beta=2, rationale=REASON, deploy_prevalence=0.002, events_per_day=50_000)
+    there = log.record("live", model="gbm", **COUNTS).deployment
+    markup = Path(log.report("live", "report.html").file).read_text("utf-8")
+    assert dict(re.findall('<dt>([^<]*)</dt><dd class="value">([^<]*)', markup)) == {
+        "F2": rate(5 * 73 / (5 * 73 + 4 * 27 + 41)),
+        "recall": "0.730",
+        "precision": rate(73 / 114),
+        "alerts": "114",
+    }
+    told = f"precision of {rate(there['precision'])}, with {amount(there['alerts_per_day'])} alerts"
+    assert f"If 0.2% of events are positive, expect a {told}" in prose("report.html")["header"]
+
+
+def test_an_amended_floor_leaves_the_reason_signed_by_its_author(log, read, monkeypatch):
+    monkeypatch.setenv("EVALLOG_USER", "ana")
+    log.plan("faults", min_recall=0.5, amend="Operations asked for a floor on recall.")
+    log.record("faults", model="gbm", **COUNTS)
+    plan = read()["plan"]
+    assert f"{REASON} Version 1, by tester" in plan and "was written after" not in plan
+    assert re.search(r"In version 2, by ana, on \S+: Operations asked for a floor", plan)
+
+
+def test_a_reason_reworded_after_test_is_not_the_one_that_runs_had(log, read, monkeypatch):
+    first = log.record("faults", model="gbm", **COUNTS)
+    monkeypatch.setenv("EVALLOG_USER", "ana")
+    log.plan("faults", rationale=REWORDED, amend="The old wording was unclear.")
+    log.record("faults", model="late", **COUNTS)
+    plan = read()["plan"]
+    assert f"{REASON} Version 1, by tester" in plan
+    assert "reworded after 1 run of this ranking had been measured, in version 2, by ana" in plan
+    assert f"It now reads: {REWORDED}" in plan
+
+    log.retract(first, reason="So that only the new wording shows.")
+    plan = read()["plan"]
+    assert f"{REWORDED} Version 2, by ana" in plan
+    assert "This reason was written after 1 run on the same test set." in plan
+
+
+def test_the_chance_of_being_best_is_among_those_that_meet_the_floors(log, read):
+    log.plan("floored", beta=2, rationale=REASON, min_precision=0.7)
+    for model, tp, fp in [("loud", 980, 600), ("keen", 800, 200), ("wary", 600, 100)]:
+        record_counts(log, model, tp, fp, experiment="floored")
+    page, keen = read("floored"), log.compare("floored").models[1]
+    assert (keen["candidate"], keen["p_best"]) == ("keen", 0)
+    assert re.search(r"1 loud [^%]* n/a MISSED 2 keen [^%]* 100% met", page["ranking"])
+    assert "best among those that meet the floors" in page["ranking"]
+    assert "keen is clearly the better of the 2 that meet the floors." in page["header"]
+
+
+def test_the_cards_add_up_to_the_count_of_warnings_and_a_sweep_is_one_line(log, read):
+    for at in range(30):
+        record_counts(log, f"m{at}", 100 + at, 50)
+    page, total = read(), log.audit("faults").counts["warning"]
+    cards = [int(n) for n in re.findall(r"(\d+) warnings?\b", page["findings"])]
+    assert len(cards) > 1 and sum(cards) == total > 30
+    assert re.search(rf"{total} warnings \([^)]*30 accuracy-illusion", page["header"])
+    assert "30 runs of m0, m1" in page["history"] and page["history"].count("takes the lead") == 1
