@@ -38,6 +38,22 @@ def test_a_close_call_says_how_far_behind_the_leader_may_be(log, read):
     assert f"from {rate(-low)} behind to {rate(high)} ahead of wary" in top
 
 
+def test_a_lead_on_validation_is_not_called_clear(log, read):
+    for model, skill in [("keen", 2.5), ("wary", 1.5)]:
+        log.record("faults", model=model, validation=simulated(1, skill=skill))
+    top = read()["header"]
+    assert log.compare("faults").winner == "keen" and "clearly" not in top
+    assert "chosen on these same rows flatters its model" in top
+
+
+def test_a_win_on_the_latest_set_stands_beside_the_verdict_over_all(log, read):
+    for month, tp in enumerate((600, 650, 900)):
+        for model, hits in [("keen", tp), ("wary", 750)]:
+            record_counts(log, model, hits, 300, 1000 + month, test_set=f"month-{month}")
+    top, pooled = read()["header"], log.compare("faults", across=True)
+    assert "keen is clearly the better" in top and pooled.winner is None and pooled.verdict in top
+
+
 def test_a_lower_cost_is_told_as_a_lead(log, read):
     log.plan("cost", beta=2, rationale=REASON, metric="expected_cost", cost_fn=100, cost_fp=5)
     record_counts(log, "keen", 900, 300, experiment="cost")

@@ -3,10 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import experiment_findings
+from evallog.audit.shared_rows import share_rows
+from evallog.comparison.across import pool_sets
+from evallog.errors import InputError
+from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.codec import Entry
 from evallog.comparison.candidates import (
     Candidate,
@@ -156,6 +160,18 @@ class ReportData:
             first = min(run.plan_version for each in ranked.candidates for run in each.runs)
             ranked = replace(ranked, plan=experiment.plans[first - 1])
             self.board = Leaderboard(ranked, Loader(reader), self.artifacts)
+
+    @cached_property
+    def pooled(self) -> Comparison | None:
+        """What `compare --across` says, where there are sets to pool."""
+        if not self.board or not self.board.ranked.left_out:
+            return None
+        asked, overlap = Selection(split=self.asked.split), partial(share_rows, self.board.load)
+        try:
+            sets = pool_sets(self.experiment, asked, overlap, DEFAULT_DRAWS)
+        except InputError:
+            return None
+        return Comparison(**Ranking(*sets).to_dict())
 
     @cached_property
     def promotions(self) -> list[Promotion]:

@@ -31,16 +31,8 @@ def folds(board: Leaderboard) -> Iterator[Part]:
 
 
 def sets(report: ReportData) -> Iterator[Part]:
-    """What `compare --across` says, where there are sets to pool."""
-    board, experiment = report.board, report.experiment
-    if not board or not board.ranked.left_out:
+    if not (result := report.pooled):
         return
-    asked = Selection(split=report.asked.split)
-    try:
-        pooled = pool_sets(experiment, asked, partial(share_rows, board.load), DEFAULT_DRAWS)
-    except InputError:
-        return
-    result = Comparison(**Ranking(*pooled).to_dict())
     yield Text(result.verdict)
     yield Text(f"{scope_sentence(result)} The other sections show one set.", "quiet")
     yield ranking_grid(result, result.models[:_MOST_ROWS])

@@ -84,7 +84,10 @@ def summary(report: ReportData) -> Iterator[Part]:
     facts: list[Fact] = []
     if board:
         yield _tiles(board)
-        facts += [*_how_sure(board), (board.metric_title, _meaning(board)), _threshold(board)]
+        facts += _how_sure(board)
+        if pooled := report.pooled:
+            facts.append(("All sets", f"The figures above are of one set. {pooled.verdict}"))
+        facts += [(board.metric_title, _meaning(board)), _threshold(board)]
         facts += [*_deployed(board), _measured_on(report, board)]
     facts += [*_submissions(report), *_holders(report), _audit(report)]
     yield Facts(facts)
@@ -135,6 +138,8 @@ def _how_sure(board: Leaderboard) -> Iterator[Fact]:
             f"The best of {picked['candidates']:,} is partly lucky: on new rows, expect about "
             f"{rate(picked['corrected'])}."
         )
+    if board.optimistic:
+        told.append("But a threshold that was chosen on these same rows flatters its model.")
     if _dependent(board):
         told.append("The rows depend on each other, so the true range is wider than this.")
     if told:
@@ -218,7 +223,8 @@ def _threshold(board: Leaderboard) -> Fact:
         untouched = ", without the test rows" * (run.split == "test")
         origin = f"Verified means that evallog chose it itself, on {rows} rows{untouched}."
     elif claim := _DECLARED.get(run.threshold_source):
-        origin = f"Declared, not verified: the log has only the word of {run.by} that {claim}."
+        who = "that run's author" if run.threshold_from else (run.submitted or run).by
+        origin = f"Declared, not verified: the log has only the word of {who} that {claim}."
     else:
         origin = "Declared, not verified: the log does not know where it came from."
     return "Threshold", f"{told} {origin}"
