@@ -147,6 +147,17 @@ def test_the_charts_labels_can_be_read_in_either_scheme(opened):
         assert contrast(*papers) > 15
 
 
+def test_a_browser_that_darkens_the_page_by_force_leaves_the_labels_readable(opened):
+    with opened("counts") as page:
+        parts = page.locator("h1"), page.locator("#chart-ranking .ytick text")
+        before = [each.screenshot() for each in parts]
+        session = page.context.new_cdp_session(page)
+        session.send("Emulation.setAutoDarkModeOverride", {"enabled": True})
+        after = [each.screenshot() for each in parts]
+        session.send("Emulation.setAutoDarkModeOverride")
+        assert after[0] != before[0] and after[1] == before[1]
+
+
 def test_print_opens_the_tables_and_fits_the_charts_to_the_paper(opened):
     with opened("hostile") as page:
         page.evaluate(

@@ -8,10 +8,8 @@ from functools import cached_property, partial
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import experiment_findings
 from evallog.audit.shared_rows import share_rows
-from evallog.comparison.across import pool_sets
-from evallog.errors import InputError
-from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.codec import Entry
+from evallog.comparison.across import pool_sets
 from evallog.comparison.candidates import (
     Candidate,
     CandidateSet,
@@ -24,7 +22,9 @@ from evallog.comparison.details import class_rows, score_quality
 from evallog.comparison.groups import collapses
 from evallog.comparison.labels import candidate_names
 from evallog.comparison.ranking import Ranking
+from evallog.errors import InputError
 from evallog.events import Attachment, Promotion, RunRecord, ScoreQuality
+from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.metrics.intervals import Uncertainty
 from evallog.report.page.drawing import OTHERS, STYLES
 from evallog.report.page.parts import Style

@@ -1,21 +1,13 @@
 """How the results vary from fold to fold, and from set to set."""
 
 from collections.abc import Iterator
-from functools import partial
 
-from evallog.audit.shared_rows import share_rows
-from evallog.comparison.across import pool_sets
-from evallog.comparison.candidates import Selection
 from evallog.comparison.details import cross_validation
-from evallog.comparison.ranking import Ranking
-from evallog.errors import InputError
-from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.report.blocks import Text
 from evallog.report.comparison_view import ranking_grid, scope_sentence, sets_grid
 from evallog.report.page.data import Leaderboard, ReportData
 from evallog.report.page.parts import Details, Part
 from evallog.report.run_view import fold_blocks
-from evallog.results import Comparison
 from evallog.wording import listed
 
 _MOST_ROWS = 12

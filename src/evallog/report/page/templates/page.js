@@ -19,6 +19,12 @@
     });
   };
 
+  // A browser that darkens a page by force changes a chart's background but not what is drawn on it.
+  const addPaper = (svg) => {
+    if (svg.querySelector(".paper")) return;
+    svg.insertAdjacentHTML("afterbegin", '<rect class="paper" width="100%" height="100%"/>');
+  };
+
   const draw = () => {
     const { fontFamily, color } = getComputedStyle(document.body);
     for (const chart of charts) {
@@ -30,6 +36,7 @@
       if (wide_labels && width > 640) layout.yaxis.ticktext = wide_labels;
       layout.font.family = layout.hoverlabel.font.family = fontFamily;
       Plotly.react(chart.element, data, { ...layout, width }, config);
+      addPaper(chart.element.querySelector(".main-svg"));
     }
   };
   draw();
