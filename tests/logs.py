@@ -42,6 +42,12 @@ def fill(log):
         runs[name] = log.record("faults", model=name, threshold_source="fixed", **given)
     with refused("tuned-on-test"):
         log.record("faults", model="cheat", **COUNTS | {"threshold_source": "test"})
+    blind = simulated(5, **SMALL)
+    for name, rows in {"april": blind, "may": simulated(6, **SMALL)}.items():
+        scores = {"validation": validation, "test": rows.drop(columns="label")}
+        log.submit("faults", model="blind", model_version=name, test_set=name, **scores)
+    (runs["blind"],) = log.reveal("faults", test_set="april", truth=blind[["id", "label"]]).runs
+    log.attach(runs["blind"], artifact="s3://models/april", artifact_sha256="ab" * 32)
     log.compare("faults", runs["gbm"].id, save="First look.", draws=100)
     log.promote(runs["gbm"], reason=REASON)
     log.observe(runs["gbm"], events=1000, alerts=200, confirmed=120, missed=10)

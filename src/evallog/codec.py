@@ -114,7 +114,7 @@ _RUN = _Form(
     "artifact rescores columns lower_is_positive score_quality submitted blind",
     artifact=_ARTIFACT,
     score_quality=_Form(events.ScoreQuality, "intervals", "calibration"),
-    submitted=_Form(events.Submitted, "id entry at by withheld"),
+    submitted=_Form(events.Submitted, "id entry at by truth withheld", "labelled_by"),
     clusters=_Form(shapes.Clusters, "count with_positives effective caught"),
     dependence=_Form(events.Dependence, "column length"),
     folds=_FOLDS,
@@ -125,7 +125,7 @@ _RUN = _Form(
     groups=_ByName(_ByName(_MEASUREMENT)),
     choice=_CHOICE,
     overlap=_Form(events.Overlap, "evidence rows share certain"),
-    optimum=_Form(events.Optimum, "objective chance"),
+    optimum=_Form(events.Optimum, "objective chance", "refused"),
     origin=_ORIGIN,
     git=_GIT,
 )
@@ -156,7 +156,7 @@ _FORMS = {
         "id model plan_version threshold threshold_source evidence classes rows alerts test "
         "params tags notes",
         "validation threshold_from choice folds doubt seed note git model_version artifact "
-        "rescores columns lower_is_positive labelled_by",
+        "rescores columns lower_is_positive labelled_by named classes_known",
         test=_DATA_SET,
         validation=_DATA_SET,
         choice=_CHOICE,

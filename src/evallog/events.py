@@ -159,6 +159,8 @@ class Optimum(NamedTuple):
     objective: str
     # How often an honest threshold would come so close.
     chance: float
+    # `record` would have refused it. Only a revealed run can have this.
+    refused: bool = False
 
 
 class ScoreQuality(NamedTuple):
@@ -176,8 +178,12 @@ class Submitted(NamedTuple):
     entry: int
     at: str
     by: str
+    # A digest of the labels as they were given, by which a repeated reveal is known.
+    truth: str
     # Labelled rows that no submission covered.
     withheld: int = 0
+    # Where the log had labels for these rows first, if it had.
+    labelled_by: str | None = None
 
 
 def own_scale(threshold: float | None, lower_is_positive: bool) -> float | None:
@@ -290,6 +296,15 @@ class RunRecord(Event):
         return (self.origin["at"] or "") if self.origin else self.at
 
     @property
+    def decided(self) -> int:
+        """The entry that fixed its threshold and scores."""
+        return self.submitted.entry if self.submitted else self.entry
+
+    @property
+    def alerts(self) -> float | None:
+        return self.totals.alerts
+
+    @property
     def focus(self) -> int:
         """The class that support and alerts speak of: the positive one, or the rarest."""
         rarest = self.totals.minority_class
@@ -349,8 +364,16 @@ class Submission(Event):
     rescores: str | None = None
     columns: Json | None = None
     lower_is_positive: bool = False
-    # The run that showed that the log already had labels for these rows.
+    # Where the log seemed to have labels for these rows. `reveal` settles it.
     labelled_by: str | None = None
+    # The id, group, weight and cluster columns that were named, which the labels may bring.
+    named: Json | None = None
+    # False where only scores were seen, so that the labels say what the classes are called.
+    classes_known: bool = False
+
+    @property
+    def data(self) -> DataSet:
+        return self.test
 
     @property
     def kept(self) -> list[str]:

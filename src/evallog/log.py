@@ -207,6 +207,66 @@ class Log:
             *operations.record.record(self._database, info, files, numbers, plan, self._git)
         )
 
+    def submit(
+        self,
+        experiment: str,
+        *,
+        model: str,
+        test_set: str,
+        test: Any = None,
+        validation: Any = None,
+        predictions: Any = None,
+        seed: int | None = None,
+        params: Mapping[str, Any] | None = None,
+        tags: Mapping[str, Any] | None = None,
+        note: str | None = None,
+        model_version: str | None = None,
+        artifact: PathLike | None = None,
+        artifact_sha256: str | None = None,
+        threshold: float | None = None,
+        threshold_source: Source | None = None,
+        threshold_from: Run | str | None = None,
+        beta: float | None = None,
+        rationale: str | None = None,
+        **file_options: Unpack[FileKeywords],
+    ) -> results.Submitted:
+        """Commit to `test` scores that have ids and no labels yet. It cannot be withdrawn.
+
+        `test_set` names the rows for `reveal`. As for `record`: `model`, `seed`, `params`, `tags`,
+        `note`, `model_version`, `artifact`, `artifact_sha256`, `validation`, `predictions`,
+        `threshold`, `threshold_source`, `threshold_from`, `beta`, `rationale`, `file_options`.
+        """
+        files = Files(validation, test, predictions, FileOptions.of(file_options))
+        info = RunInfo(
+            experiment,
+            model,
+            seed,
+            params,
+            tags,
+            note,
+            test_set=values.name(test_set, "--test-set"),
+            threshold=threshold,
+            source=threshold_source,
+            threshold_from=values.optional(_reference, threshold_from),
+            model_version=model_version,
+            artifact=artifacts.describe(artifact, artifact_sha256),
+        ).checked()
+        plan = PlanRequest.of(experiment, {"beta": beta}, rationale)
+        return operations.submit.submit(self._database, info, files, plan, self._git())
+
+    def reveal(
+        self, experiment: str, *, test_set: str, **file_options: Unpack[FileKeywords]
+    ) -> results.Revealed:
+        """Turn every open submission on a `test_set` into a run, at once and only once.
+
+        Of the `file_options`, `truth` is required: a table of ids and labels.
+        """
+        name, test_set = values.experiment(experiment), values.name(test_set, "--test-set")
+        options = FileOptions.of(file_options)
+        runs, notes = operations.reveal.reveal(self._database, name, test_set, options)
+        shown = [self._run(*each) for each in runs]
+        return results.Revealed(experiment=name, test_set_name=test_set, runs=shown, notes=notes)
+
     def cross_validate(
         self,
         experiment: str,

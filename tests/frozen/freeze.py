@@ -88,6 +88,24 @@ def record_patients(log):
     log.promote(run, reason="There is no test set.")
 
 
+def record_payments(log):
+    terms = {"require_blind": True, "max_test_looks": 3}
+    log.plan("payments", beta=0.5, rationale="A blocked card costs more than a refund.", **terms)
+    months = [simulated(5 + at, 0, 300, 0.15, 3) for at in range(4)]
+    validation, *tests = (each.assign(score=1 - each.score) for each in months)
+    first = {"validation": validation, "model_version": "1", "lower_is_positive": True}
+    for name, test in zip(("march", "april", "may"), tests, strict=True):
+        how = first if name == "march" else {"threshold_from": "payments@champion"}
+        log.submit("payments", model="knn", test=test.drop(columns="label"), test_set=name, **how)
+        if name != "may":
+            (run,) = log.reveal("payments", test_set=name, truth=test[["id", "label"]]).runs
+        if name == "march":
+            log.attach(run, artifact="s3://models/knn/1", artifact_sha256="ab" * 32)
+            log.promote(run, reason="The first.")
+    counts = {"events": 5000, "alerts": 700, "confirmed": 500}
+    log.observe("payments@champion", audited=400, audit_found=20, **counts)
+
+
 def main():
     folder = HERE / REVISIONS[-1]
     folder.mkdir()
@@ -97,6 +115,7 @@ def main():
             record_faults(log)
             record_parts(log)
             record_patients(log)
+            record_payments(log)
             log.export(folder / "export.jsonl.gz")
             facts = {
                 "head": log.verify().head,

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import COUNTS, ROOT, execute
+from helpers import COUNTS, ROOT, execute, simulated
 from sqlalchemy.exc import DBAPIError
 
 import evallog
@@ -27,7 +27,11 @@ def check(db, folder):
         assert (verified.problems, verified.head) == ([], facts["head"])
         assert all(within(run, log.show(run["id"]).to_dict()) for run in facts["runs"])
         assert all(map(within, facts["aliases"], log.alias_rows()))
-        assert set(log.sql("SELECT kind FROM entries")["kind"]) >= set(KINDS)
+        later = {"attachment", "submission"} if folder.name == "0001" else set()
+        assert set(log.sql("SELECT kind FROM entries")["kind"]) == set(KINDS) - later
+        if not later:
+            labels = simulated(8, 0, 300, 0.15, 3)[["id", "label"]]
+            assert log.reveal("payments", test_set="may", truth=labels).runs[0].blind
         assert log.compare("faults", "gbm", "forest").paired and log.audit().ok
         for experiment in ("faults", "parts"):
             log.report(experiment, "report.html")

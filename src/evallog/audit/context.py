@@ -78,7 +78,18 @@ class AuditContext:
             # Saying that there is no test set moves no goal, unless a test was tried first.
             tried = {each.plan_version for each in self.experiment.runs if each.tested}
             versions = [v for v in versions if changed[v] != {"promote_on"} or v in tried]
-        return self.seen_under(versions).first(run)
+        seen = self.seen_under(versions).first(run)
+        if seen and seen.submitted:
+            # It may have been revealed only after the plan had become what it is for this run.
+            known = [
+                p.terms for p in self.experiment.plans[: run.plan_version] if p.entry < seen.entry
+            ]
+            return (
+                seen
+                if terms.goals_moved_from(known[-1]) or terms.loosened_from(known[-1])
+                else None
+            )
+        return seen
 
     def made_under_its_plan(self, run: RunRecord) -> bool:
         """False for an imported run that is older than the terms it was imported under."""

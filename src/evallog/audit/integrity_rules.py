@@ -80,7 +80,8 @@ def _how_known(then: DataSet, now: DataSet) -> str:
 def amendment_awaits_fresh_test(context: AuditContext) -> Iterator[Found]:
     tested = [run for run in context.experiment.runs if run.tested]
     latest = last_change(context.experiment.plans)
-    before = [run for run in tested if context.terms(run) != latest.terms]
+    # A run that was revealed after the amendment had shown nothing by then.
+    before = [r for r in tested if context.terms(r) != latest.terms and r.entry < latest.entry]
     since = (run for run in tested if context.terms(run) == latest.terms)
     if before and not any(map(context.made_under_its_plan, since)):
         yield _amended_after(context, before[-1], latest)
@@ -95,7 +96,7 @@ def splits_share_rows(context: AuditContext, run: RunRecord) -> Iterator[Found]:
         found = context.once(
             ("validated", key), lambda: context.reader.runs_validated_on(name, key)
         )
-        if (earlier := first_validated_on(test, found)) and earlier.entry < run.entry:
+        if (earlier := first_validated_on(test, found)) and earlier.entry < run.decided:
             yield Found("warning", f"These test rows were the validation rows of run {earlier.id}.")
 
 
@@ -133,7 +134,7 @@ def impossible_numbers(context: AuditContext, run: RunRecord) -> Iterator[Found]
 def beta_shopping(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     terms = context.terms(run)
     seen = run.tested and context.seen_elsewhere(terms).first(run)
-    if seen and seen.entry < run.entry:
+    if seen and seen.entry < run.decided:
         theirs = context.terms(seen)
         then, now = (f"{metric_name(t.metric, t.beta)} (β {t.beta:g})" for t in (theirs, terms))
         yield Found(
@@ -149,7 +150,7 @@ def _floor_shopping(
     context: AuditContext, run: RunRecord, same_scores: list[RunRecord]
 ) -> Iterator[Found]:
     for each in same_scores:
-        if each.entry < run.entry and each.experiment != run.experiment and not each.floors_met:
+        if each.entry < run.decided and each.experiment != run.experiment and not each.floors_met:
             theirs = context.terms(each)
             if theirs.floors != context.terms(run).floors:
                 changes = describe_changes(context.terms(run).changes_from(theirs))
@@ -196,7 +197,8 @@ def threshold_at_test_optimum(context: AuditContext, run: RunRecord) -> Iterator
         # Predicted classes may not be what the stated 0.5 gives.
         default = run.threshold == DEFAULT_THRESHOLD and run.basis == "scores"
         explained = chance > _EXPLAINED_BY_CHANCE or default
-        yield Found("info" if explained else "warning", _at_optimum(run.optimum, "declared "))
+        severity: Severity = "error" if run.optimum.refused else "info" if explained else "warning"
+        yield Found(severity, _at_optimum(run.optimum, "declared "))
 
 
 def _at_optimum(optimum: Optimum, kind: str = "") -> str:
@@ -237,7 +239,7 @@ def refused_earlier(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if run.evidence == "verified" or not run.tested:
         return
     for refusal in context.events_with(Refusal, "model", run.model):
-        if refusal.code in TUNING_CODES and refusal.entry < run.entry:
+        if refusal.code in TUNING_CODES and refusal.entry < run.decided:
             yield Found(
                 "warning",
                 f"{quoted(run.model)} was refused as {refusal.code} on {refusal.at[:10]} "

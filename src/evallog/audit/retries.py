@@ -37,7 +37,7 @@ def _same_scores(context: AuditContext, run: RunRecord) -> list[RunRecord]:
 
     def distinct() -> list[RunRecord]:
         firsts: dict[Hashable, RunRecord] = {}
-        for each in context.runs_with_scores(digest):
+        for each in sorted(context.runs_with_scores(digest), key=lambda run: run.decided):
             source = each.validation and each.validation.scores
             plan = each.experiment, each.plan_version
             firsts.setdefault((_operating_point(each), each.evidence, source, plan), each)
@@ -56,7 +56,7 @@ def _same_scores(context: AuditContext, run: RunRecord) -> list[RunRecord]:
         near += _nearly_the_same(context, everything, run)
     near += [each for each in everything.ranking_alike(run) if not _recalibrated(each, run)]
     found = found + [each for each in near if each.tested and each.tested.scores != digest]
-    return [each for each in found if each.entry < run.entry]
+    return [each for each in found if each.decided < run.decided]
 
 
 def _nearly_the_same(context: AuditContext, seen: SeenSets, run: RunRecord) -> list[RunRecord]:
@@ -136,7 +136,7 @@ def _another_default(context: AuditContext, run: RunRecord) -> RunRecord | None:
     if not run.data.scores or not claims_default(run):
         return None
     for each in context.runs_with_scores(run.data.scores):
-        alike = each.entry < run.entry and each.data.weights == run.data.weights
+        alike = each.decided < run.decided and each.data.weights == run.data.weights
         if alike and claims_default(each) and each.confusion != run.confusion:
             return each
     return None

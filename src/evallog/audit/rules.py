@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evallog import progress
-from evallog.audit import cluster_rules, retries
+from evallog.audit import blind_rules, cluster_rules, retries
 from evallog.audit import experiment_rules as whole
 from evallog.audit import integrity_rules as order
 from evallog.audit import run_rules as single
@@ -62,6 +62,16 @@ RULES = {
         "Have evallog choose it from the model's own validation scores (--validation).",
         order.threshold_at_test_optimum,
     ),
+    "rows-withheld": Rule(
+        "Score every row of the set, and submit on a fresh one.",
+        of_numbers=blind_rules.rows_withheld,
+        shared=("warning",),
+    ),
+    "not-blind": Rule(
+        "Submit on rows whose labels the log has never had.",
+        of_numbers=blind_rules.not_blind,
+        shared=("warning",),
+    ),
     "refused-earlier": Rule(_VERIFY, order.refused_earlier),
     "test-reuse": Rule(
         "Sweep on validation, and confirm the leader on a fresh test set.",
@@ -108,7 +118,8 @@ RULES = {
         "Label a recent sample, then choose the threshold again or retrain.", single.prior_shift
     ),
     "scores-inverted": Rule(
-        "Check that --score-col is the positive class's score, and check --positive.",
+        "Check that --score-col is the positive class's score, and check --positive. A distance "
+        "or a p-value needs --lower-is-positive.",
         of_numbers=single.scores_inverted,
     ),
     "low-support": Rule(

@@ -168,9 +168,8 @@ def scores_inverted(run: RunRecord, terms: Terms) -> Iterator[Found]:
     # The standard error of a useless model's area.
     by_chance = math.sqrt((rows + 1) / (12 * positives * max(rows - positives, 1)))
     if area == 0 or 0.5 - area > _BEYOND_CHANCE * by_chance:
-        yield Found(
-            "warning", f"ROC AUC is {rate(area)}, well under 0.5: the scores look inverted."
-        )
+        seen = f"ROC AUC is {rate(area)}, well under 0.5: the scores look inverted"
+        yield Found("warning", f"{seen}{' under --lower-is-positive' * run.lower_is_positive}.")
 
 
 def low_support(run: RunRecord, terms: Terms) -> Iterator[Found]:

@@ -1,9 +1,12 @@
 """The commands that add to an experiment."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from evallog.cli.command import ARTIFACT, EXPERIMENT, REASON, RUN, Call, Option, command
 from evallog.cli.file_options import FILE_SECTIONS, file_keywords, section
 from evallog.cli.messages import say
-from evallog.inputs.options import BOTH_SPLITS
+from evallog.inputs.options import ABOUT_SCORES, BOTH_SPLITS
 from evallog.report.blocks import Text
 from evallog.values import typed_param
 
@@ -95,6 +98,12 @@ def plan(call: Call) -> None:
     call.out.result(result)
 
 
+def _keywords(call: Call) -> dict[str, Any]:
+    by_class = file_keywords(call)
+    params = {key: typed_param(value) for key, value in call.pairs("param").items()}
+    return {"params": params, "tags": call.pairs("tag"), **by_class, **call.options}
+
+
 @command(
     "record",
     "Record",
@@ -104,14 +113,55 @@ def plan(call: Call) -> None:
 )
 def record(call: Call) -> None:
     """Record a run. One that was tuned on test is refused."""
-    call.options.update(file_keywords(call))
-    params = {key: typed_param(value) for key, value in call.pairs("param").items()}
-    tags = call.pairs("tag")
-    run = call.log.record(*call.args, params=params, tags=tags, **call.options)
+    run = call.log.record(*call.args, **_keywords(call))
     for each in run.findings if call.out.data_only else ():
         if each["severity"] != "info" and not each["waived"]:
             say(f"Audit {each['severity']} ({each['rule']}): {each['message']}")
     call.out.result(run, run.blocks(notes=False))
+
+
+def _without(sections: Mapping[str, Sequence[Option]], *keywords: str) -> dict[str, list[Option]]:
+    kept = {t: [e for e in each if e.keyword not in keywords] for t, each in sections.items()}
+    return {title: options for title, options in kept.items() if options}
+
+
+_TEST_SET = Option("--test-set NAME", "Names the rows, from submit to reveal.", required=True)
+
+
+@command(
+    "submit",
+    "Record",
+    "disk-faults --model gbm --test-set 2026-q1 \\\n    --validation val.csv --test scores.csv",
+    EXPERIMENT,
+    _TEST_SET,
+    sections=_without(
+        _RECORD | FILE_SECTIONS,
+        *(each.keyword for each in _RECORD["From counts or rates"]),
+        *("test_set", "truth", "by_line", "count_col"),
+    ),
+)
+def submit(call: Call) -> None:
+    """Commit to test scores before their labels are known.
+
+    --test has ids and no labels. The threshold is frozen, and nothing can be withdrawn.
+    """
+    made = call.log.submit(*call.args, **_keywords(call))
+    call.out.result(made, made.blocks(notes=False))
+
+
+@command(
+    "reveal",
+    "Record",
+    "disk-faults --test-set 2026-q1 --truth labels.csv",
+    EXPERIMENT,
+    _TEST_SET,
+    Option("--truth FILE", "The ids and their labels.", required=True),
+    sections=_without(FILE_SECTIONS, *ABOUT_SCORES, "truth", "by_line", "count_col"),
+)
+def reveal(call: Call) -> None:
+    """Give the labels, and turn every submission on a set into a run."""
+    revealed = call.log.reveal(*call.args, **call.options)
+    call.out.result(revealed, revealed.blocks(notes=False))
 
 
 @command("retract", "Record", '3f9a1c --reason "The features leaked the label."', RUN, REASON)

@@ -165,9 +165,7 @@ class _SharedRows:
         clusters = _cluster_count(run)
         if self.rows is None or clusters < self._clusters:
             self.rows, self._clusters = rows, clusters
-        return [
-            self.recoded(each.predicted, rows) for each in decided(rows, run.threshold, run.folds)
-        ]
+        return [self.recoded(each.predicted, rows) for each in decided(rows, run.cut, run.folds)]
 
 
 class _ByRows:

@@ -46,7 +46,7 @@ def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> D
     by_class = np.bincount(split.labels, split.mass)
     support = by_class[-1] if split.binary else by_class[by_class > 0].min()
     prevalence = float(support / by_class.sum())
-    labels, classes = _comparable_labels(split)
+    labels = _comparable_labels(split)[0]
     pairable = split.counts is None
     if not pairable:
         fingerprint = summary_set(name, split.rows, support, prevalence).fingerprint
@@ -55,8 +55,8 @@ def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> D
         pairable = split.ids is not None or name is not None or not _sorted_by_label(labels)
     scores = split.row_scores
     sketches = _sketches(split)
-    if split.ids is None and split.counts is None and order_tells(labels):
-        sketches["order"] = _digest(classes, labels)
+    if split.counts is None and (order := of_order(split)):
+        sketches["order"] = order
     return DataSet(
         fingerprint,
         name,
@@ -95,6 +95,26 @@ def as_on_record(
         if shared > most or (shared == most and rows is split):
             best, most = rows, shared
     return best
+
+
+def of_ids(rows: Rows) -> str:
+    """The fingerprint of a set whose labels are still to come."""
+    assert rows.ids is not None
+    return _digest(["ids"], rows.ids)
+
+
+def of_labels(rows: Rows) -> str:
+    return _fingerprint(rows, None)
+
+
+def of_order(rows: Rows) -> str | None:
+    """Of the labels as they stood in their file, where no other set would have them so."""
+    labels, classes = _comparable_labels(rows)
+    if rows.positions is not None:
+        placed = np.full(rows.positions.max() + 1, -1, labels.dtype)
+        placed[rows.positions] = labels
+        labels = placed[placed >= 0]
+    return _digest(classes, labels) if order_tells(labels) else None
 
 
 def _fingerprint(split: Rows, name: str | None) -> str:

@@ -231,3 +231,13 @@ def one_test_set(ours: SizedSet, theirs: SizedSet) -> bool:
             return True
     order = first.sketches.get("order")
     return shared("scores") or (order is not None and order == second.sketches.get("order"))
+
+
+def same_submitted_scores(ours: DataSet, theirs: DataSet) -> bool:
+    """Whether two sets of scores are one, where at least one of them has no labels."""
+    sample = ours.sketches.get("scores")
+    return ours.scores is not None and (
+        ours.outputs == theirs.outputs
+        or (ours.scores, ours.fingerprint) == (theirs.scores, theirs.fingerprint)
+        or (sample is not None and sample == theirs.sketches.get("scores"))
+    )

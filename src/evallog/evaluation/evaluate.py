@@ -6,7 +6,6 @@ import numpy as np
 
 from evallog import progress
 from evallog.datasets.predictions import Predictions
-from evallog.errors import InputError
 from evallog.evaluation import refusals
 from evallog.evaluation.dependence import find_dependence
 from evallog.evaluation.folds import clusters_in_several_folds
@@ -18,13 +17,14 @@ from evallog.evaluation.optimum import (
 )
 from evallog.evaluation.overlap import OverlapCheck, describe_overlap, is_refused
 from evallog.evaluation.threshold_rules import (
-    BorrowedThreshold,
+    FrozenThreshold,
     OperatingPoint,
     Splits,
     ThresholdRule,
     operating_point,
+    validation_behind,
 )
-from evallog.events import Basis, Dependence, Measurement, Optimum, Overlap
+from evallog.events import Basis, Dependence, Measurement, Optimum, Overlap, own_scale
 from evallog.metrics.clusters import describe_clusters
 from evallog.metrics.measure import decided, measure_decided, measure_groups
 from evallog.metrics.tally import Tally
@@ -47,12 +47,11 @@ class Evaluation:
     shared_clusters: int = 0
     split_clusters: int = 0
     dependence: Dependence | None = None
+    lower_is_positive: bool = False
 
 
 def evaluate(splits: Splits, rule: ThresholdRule, terms: Terms) -> Evaluation:
     rows = splits.measured
-    if not rows.binary and terms.metric == "expected_cost":
-        raise InputError("The plan ranks by expected cost, which needs two classes.")
     progress.report("Choosing the threshold")
     point = operating_point(splits, rule, terms)
     if splits.test and splits.curve and point.choice and "smaller_class" in point.choice:
@@ -62,9 +61,13 @@ def evaluate(splits: Splits, rule: ThresholdRule, terms: Terms) -> Evaluation:
     if not rows.binary and terms.cost_fn is not None:
         notes.append("The plan's costs are for two classes, so this run has no expected cost.")
     progress.report("Checking the splits")
-    validation = rule.validation if isinstance(rule, BorrowedThreshold) else splits.validation
+    validation, refusing = validation_behind(rule, splits), not isinstance(rule, FrozenThreshold)
     overlap = _overlap(validation, splits, notes)
+    if refusing and overlap and is_refused(overlap):
+        raise refusals.splits_overlap(describe_overlap(overlap))
     optimum = _optimum(validation, splits, point, terms)
+    if refusing and optimum and optimum.refused:
+        raise refusals.test_optimum() if splits.test else refusals.folds_optimum()
     progress.report("Measuring")
     repeats = decided(rows, point.threshold, point.folds)
     measurement = measure_decided(repeats, terms, None if rows.repeats else splits.curve)
@@ -83,6 +86,7 @@ def evaluate(splits: Splits, rule: ThresholdRule, terms: Terms) -> Evaluation:
         shared_clusters=_shared_clusters(validation, splits.test),
         split_clusters=clusters_in_several_folds(splits.validation) if splits.validation else 0,
         dependence=find_dependence(repeats[0], focus),
+        lower_is_positive=rows.lower_is_positive,
     )
 
 
@@ -97,9 +101,7 @@ def _overlap(validation: Predictions | None, splits: Splits, notes: list[str]) -
         return None
     check = OverlapCheck(validation, splits.test)
     overlap = Overlap("copy", validation.rows, 1.0) if splits.same_source else check.run()
-    if overlap and is_refused(overlap):
-        raise refusals.splits_overlap(describe_overlap(overlap))
-    if check.blind:
+    if check.could_miss:
         notes.append(
             "These scores are too coarse to show whether validation and test share some rows. "
             "Give each row an id (--id-col) to have that checked."
@@ -131,6 +133,6 @@ def _optimum(
     scores = validation.scores if validation else None
     # A threshold that is a validation score has an honest way to have got its digits.
     explained = scores is not None and bool((scores == point.threshold).any())
-    if found.refused and not explained and point.threshold != DEFAULT_THRESHOLD:
-        raise refusals.test_optimum() if splits.test else refusals.folds_optimum()
-    return Optimum(found.objective, 1.0 if explained else found.chance)
+    default = own_scale(point.threshold, rows.lower_is_positive) == DEFAULT_THRESHOLD
+    refused = bool(found.refused) and not explained and not default
+    return Optimum(found.objective, 1.0 if explained else found.chance, refused)

@@ -121,7 +121,7 @@ class OverlapCheck:
         self.ranks = [like_ranks(x) or like_ranks(x[len(x) // 2 :]) for x in self.ascending]
 
     @property
-    def blind(self) -> bool:
+    def could_miss(self) -> bool:
         """Whether a partial overlap could pass unseen."""
         fine = self.sides[1].scored and occur_once(self.ascending[1]).mean() >= 0.1
         return not self.by_ids and (any(self.ranks) or not fine)

@@ -15,6 +15,8 @@ from evallog.wording import counted, listed, quoted
 TUNING_CODES = ("tuned-on-test", "threshold-is-test-optimum", "threshold-retried", "splits-overlap")
 CODES = (*TUNING_CODES, "unverified")
 
+Decided = RunRecord | Submission
+
 
 def tuned_on_test() -> Refused:
     return Refused(
@@ -48,14 +50,14 @@ def folds_optimum() -> Refused:
     )
 
 
-def check_retry(
-    run: RunRecord, terms: Terms, same_scores: Sequence[tuple[RunRecord, Terms]]
-) -> None:
+def check_retry(run: Decided, terms: Terms, same_scores: Sequence[tuple[Decided, Terms]]) -> None:
     """One set of test scores gets one tuned threshold. A verified one may follow a declared."""
 
-    def binds(earlier: RunRecord, theirs: Terms) -> bool:
+    def binds(earlier: Decided, theirs: Terms) -> bool:
         chosen = earlier.evidence == "verified" and earlier.threshold is not None
-        alike = earlier.data.weights == run.data.weights and theirs.tune_alike(terms)
+        # A submission's weights may yet come with the labels.
+        weights = type(earlier) is not type(run) or earlier.data.weights == run.data.weights
+        alike = weights and theirs.tune_alike(terms)
         return run.evidence == "declared" or (
             chosen and alike and not clusters_named_since(earlier, run)
         )
@@ -69,31 +71,40 @@ def check_retry(
     way_on = "choose the threshold on validation"
     if first.evidence == "verified":
         way_on = "keep that run, or measure the new threshold on fresh test rows"
+    kind, undo = (
+        "run",
+        (
+            f"If that run was a mistake, `evallog retract {first.id} --reason WHY`; the audit will "
+            f"still show the retry. Otherwise {way_on}"
+        ),
+    )
+    if isinstance(first, Submission):
+        kind, undo = "submission", "A submission stands. Give a new threshold fresh test rows"
     raise Refused(
-        f"These test scores are on record as run {first.id} (model {quoted(first.model)}) with "
-        "another threshold. Trying thresholds on test is tuning on test. If that run was a "
-        f"mistake, `evallog retract {first.id} --reason WHY`; the audit will still show the "
-        f"retry. Otherwise {way_on}:",
+        f"These test scores are on record as {kind} {first.id} (model {quoted(first.model)}) with "
+        f"another threshold. Trying thresholds on test is tuning on test. {undo}:",
         "threshold-retried",
     )
 
 
-def clusters_named_since(earlier: RunRecord, run: RunRecord) -> bool:
+def clusters_named_since(earlier: Decided, run: Decided) -> bool:
     """Naming the clusters moves a threshold that has a recall confidence, and is no retry."""
+    if isinstance(earlier, Submission) or isinstance(run, Submission):
+        return False
     before, now = earlier.validation, run.validation
     same = before and now and before.scores == now.scores and before.weights == now.weights
     return bool(same and run.clusters and not earlier.clusters)
 
 
-def _same_threshold(first: RunRecord, second: RunRecord) -> bool:
+def _same_threshold(first: Decided, second: Decided) -> bool:
     """Or as near as a validation file that was saved again with fewer digits gives."""
     if first.threshold is None or second.threshold is None:
         return False
     near = math.isclose(first.threshold, second.threshold, rel_tol=1e-5)
-    return first.threshold == second.threshold or (near and first.confusion == second.confusion)
+    return first.threshold == second.threshold or (near and first.alerts == second.alerts)
 
 
-def budget_spent(new: RunRecord | Submission, taken: Sequence[Look], most: int) -> Refused:
+def budget_spent(new: Decided, taken: Sequence[Look], most: int) -> Refused:
     people = listed((f"{by} {n}" for by, n in Counter(e["by"] for e in taken).most_common()), 5)
     again = " Other scores under a name and seed that are on record are a further look."
     again *= any(each["model"] == new.model for each in taken)
@@ -107,19 +118,21 @@ def budget_spent(new: RunRecord | Submission, taken: Sequence[Look], most: int) 
     )
 
 
-def not_blind(new: RunRecord | Submission, why: str, way_on: str) -> Refused:
+def not_blind(new: Decided, why: str, way_on: str) -> Refused:
     command = ["evallog", "submit", new.experiment, "--model", new.model]
     return Refused(
-        f"The plan has --require-blind, and {why}. {way_on}:\n  {shlex.join(command)} "
+        f"{why} {way_on}:\n  {shlex.join(command)} "
         "--validation VALIDATION_FILE --test SCORES_FILE --test-set NAME",
         "not-blind",
     )
 
 
-def check_evidence(run: RunRecord | Submission, terms: Terms, doubt: str | None) -> None:
+def check_evidence(run: Decided, terms: Terms, doubt: str | None) -> None:
     if terms.require_blind and isinstance(run, RunRecord) and run.tested:
         raise not_blind(
-            run, "this run comes with its labels", "Submit scores first, and `reveal` them later"
+            run,
+            "The plan has --require-blind, and this run comes with its labels.",
+            "Submit scores first, and `reveal` them later",
         )
     if terms.require_verified and run.evidence != "verified":
         way_on = "Give the validation predictions and leave out --threshold"

@@ -11,7 +11,7 @@ from evallog.evaluation.folds import cross_fit, measure_folds
 from evallog.evaluation.requests import Rates, RunInfo
 from evallog.evaluation.runs import reported_run, summarize_run
 from evallog.evaluation.thresholds import choose_threshold
-from evallog.events import DataSet, Measurement, PlanVersion, RunRecord
+from evallog.events import DataSet, Measurement, PlanVersion, RunRecord, own_scale
 from evallog.metrics.clusters import describe_clusters
 from evallog.metrics.curves import Curve
 from evallog.metrics.measure import decided, measure_decided, measure_groups
@@ -44,7 +44,7 @@ def _from_rates(run: RunRecord, plan: PlanVersion) -> RunRecord:
 
 def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
     """From the kept predictions; where there are none, from the run's own counts."""
-    threshold, measurement, groups, folds = run.threshold, run.measurement, run.groups, run.folds
+    threshold, measurement, groups, folds = run.cut, run.measurement, run.groups, run.folds
     chosen = run.evidence == "verified" and run.basis == "scores"
     if validation := load(run.validation) if chosen or folds else None:
         if chosen:
@@ -67,7 +67,7 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
     return replace(
         run,
         beta=plan.terms.beta,
-        threshold=threshold,
+        threshold=own_scale(threshold, run.lower_is_positive),
         evidence=run.evidence if verifiable else "declared",
         measurement=measurement,
         groups=groups,

@@ -9,7 +9,7 @@ from evallog.datasets.fingerprints import summary_set
 from evallog.evaluation.evaluate import Evaluation
 from evallog.evaluation.requests import Counts, Rates, RunInfo, required_source
 from evallog.evaluation.threshold_rules import OperatingPoint
-from evallog.events import Basis, Fold, Measurement, PlanVersion, RunRecord, Totals
+from evallog.events import Basis, Fold, Measurement, PlanVersion, RunRecord, Totals, own_scale
 from evallog.metrics.measure import pooled
 from evallog.metrics.tally import COUNT_METRICS, summarize
 from evallog.results.shapes import Metrics
@@ -59,7 +59,8 @@ def run_record(info: RunInfo, plan: PlanVersion, evaluation: Evaluation) -> RunR
         plan_version=plan.version,
         beta=plan.terms.beta,
         beta_rationale=plan.rationale,
-        threshold=point.threshold,
+        threshold=own_scale(point.threshold, evaluation.lower_is_positive),
+        lower_is_positive=evaluation.lower_is_positive,
         threshold_source=point.source,
         evidence=point.evidence,
         threshold_from=point.lender,

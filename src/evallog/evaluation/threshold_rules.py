@@ -13,7 +13,7 @@ from evallog.errors import InputError
 from evallog.evaluation.folds import cross_fit, measure_folds
 from evallog.evaluation.requests import RunInfo, required_source
 from evallog.evaluation.thresholds import choose_threshold
-from evallog.events import Fold, RunRecord
+from evallog.events import Fold, RunRecord, own_scale
 from evallog.metrics.curves import Curve
 from evallog.results.shapes import ThresholdChoice
 from evallog.terms import Evidence, Terms
@@ -41,6 +41,7 @@ class Splits:
 
 @dataclass(frozen=True)
 class OperatingPoint:
+    # On the scale of the kept scores, where higher is always positive.
     threshold: float | None
     source: str
     evidence: Evidence = "declared"
@@ -68,20 +69,21 @@ class ChosenThreshold(NamedTuple):
         assert splits.validation
         curve = Curve.of(splits.validation) if splits.test or not splits.curve else splits.curve
         threshold, choice, notes = choose_threshold(splits.validation, curve, terms)
+        lower = splits.validation.lower_is_positive
+        stated = own_scale(self.stated, lower)
         # A spreadsheet may have lost the last digits.
-        if self.stated is None or (
-            math.isclose(self.stated, threshold, rel_tol=1e-12)
-            and curve.at(self.stated) == curve.at(threshold)
+        if stated is None or (
+            math.isclose(stated, threshold, rel_tol=1e-12)
+            and curve.at(stated) == curve.at(threshold)
         ):
             return OperatingPoint(threshold, "validation", "verified", choice, notes=notes)
         note = (
-            f"On this validation set evallog chooses {threshold!r}, not {self.stated!r}, so the "
-            "threshold is only declared. Leave out --threshold to have it verified."
+            f"On this validation set evallog chooses {own_scale(threshold, lower)!r}, not "
+            f"{self.stated!r}, so the threshold is only declared. Leave out --threshold to have it "
+            "verified."
         )
         choice["declined"] = threshold
-        return OperatingPoint(
-            self.stated, required_source(self.source), choice=choice, notes=[note]
-        )
+        return OperatingPoint(stated, required_source(self.source), choice=choice, notes=[note])
 
 
 class CrossFittedThreshold(NamedTuple):
@@ -114,13 +116,14 @@ class DeclaredThreshold(NamedTuple):
 
     def apply(self, splits: Splits, terms: Terms) -> OperatingPoint:
         rows, notes = splits.measured, []
-        if self.threshold is not None and rows.scores is not None and rows.predicted is not None:
-            differing = int(np.count_nonzero((rows.scores >= self.threshold) != rows.predicted))
+        cut = own_scale(self.threshold, rows.lower_is_positive)
+        if cut is not None and rows.scores is not None and rows.predicted is not None:
+            differing = int(np.count_nonzero((rows.scores >= cut) != rows.predicted))
             notes += [
                 f"In {counted(differing, 'row')} the predicted class is not what the score gives "
                 f"at {self.threshold!r}. The run goes by the predicted classes."
             ] * bool(differing)
-        return OperatingPoint(self.threshold, self.source, notes=notes)
+        return OperatingPoint(cut, self.source, notes=notes)
 
 
 class BorrowedThreshold(NamedTuple):
@@ -142,12 +145,16 @@ class BorrowedThreshold(NamedTuple):
             )
         if run.binary and list(rows.classes) == run.classes[::-1]:
             raise InputError(f"In run {run.id} the positive class is {quoted(run.classes[1])}.")
+        if rows.lower_is_positive and not run.lower_is_positive:
+            raise InputError(
+                f"In run {run.id} higher scores are positive. Leave out --lower-is-positive."
+            )
         notes = [
             f"Run {run.id} has clusters and this run has none, so its intervals take rows as "
             "independent. Give --cluster-col here too."
         ] * bool(run.clusters and rows.clusters is None)
         point = OperatingPoint(
-            run.threshold, run.threshold_source, run.evidence, run.choice, run.id, notes
+            run.cut, run.threshold_source, run.evidence, run.choice, run.id, notes
         )
         if not self.other_params or rows.argmax:
             return point
@@ -155,6 +162,17 @@ class BorrowedThreshold(NamedTuple):
         return point.doubted(
             f"The threshold of run {run.id} was chosen for other values of {names}."
         )
+
+
+class FrozenThreshold(NamedTuple):
+    """What a submission decided. Its run is never refused, since that would hide it."""
+
+    point: OperatingPoint
+    # The lender's validation rows, if the threshold was borrowed and they are kept.
+    validation: Predictions | None = None
+
+    def apply(self, splits: Splits, terms: Terms) -> OperatingPoint:
+        return self.point
 
 
 class Argmax:
@@ -165,7 +183,12 @@ class Argmax:
 
 
 ThresholdRule = (
-    ChosenThreshold | CrossFittedThreshold | DeclaredThreshold | BorrowedThreshold | Argmax
+    ChosenThreshold
+    | CrossFittedThreshold
+    | DeclaredThreshold
+    | BorrowedThreshold
+    | FrozenThreshold
+    | Argmax
 )
 
 
@@ -187,8 +210,17 @@ def rule_for(info: RunInfo, splits: Splits) -> ThresholdRule:
     )
 
 
+def validation_behind(rule: ThresholdRule, splits: Splits) -> Predictions | None:
+    """The rows that test must not overlap: the run's own validation, or its lender's."""
+    lent = rule.validation if isinstance(rule, BorrowedThreshold | FrozenThreshold) else None
+    return lent or splits.validation
+
+
 def operating_point(splits: Splits, rule: ThresholdRule, terms: Terms) -> OperatingPoint:
-    point, rows = rule.apply(splits, terms), splits.measured
+    rows = splits.measured
+    if not rows.binary and terms.metric == "expected_cost":
+        raise InputError("The plan ranks by expected cost, which needs two classes.")
+    point = rule.apply(splits, terms)
     if splits.validation and splits.validation.repeats and not point.folds:
         threshold = point.threshold
         point = replace(point, folds=measure_folds(splits.validation, lambda *_: threshold))

@@ -90,6 +90,19 @@ class FileKeywords(TypedDict, total=False):
 DECLARED: dict[str, tuple[Any, About]] = {
     name: get_args(hint) for name, hint in get_type_hints(FileKeywords, include_extras=True).items()
 }
+# Those that mean nothing for a file of labels alone.
+ABOUT_SCORES = (
+    "score_col",
+    "prediction_col",
+    "class_score",
+    "fold_col",
+    "repeat_col",
+    "split_col",
+    "score_is_confidence",
+    "lower_is_positive",
+    "map_class",
+    "abstain",
+)
 _DEFAULTS = {
     name: {Names: (), ByClass: {}, bool: False}.get(kind) for name, (kind, _) in DECLARED.items()
 } | {"encoding": "utf-8"}

@@ -1,10 +1,10 @@
 """A table of ids and labels alone, for predictions that were handed in before it was seen."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
-from evallog.datasets.predictions import Rows
+from evallog.datasets.predictions import Predictions
 from evallog.errors import InputError
 from evallog.inputs import layouts, splits
 from evallog.inputs.classes import resolve_classes
@@ -14,7 +14,7 @@ from evallog.inputs.outputs import Purpose
 
 def read_truth(
     given: Any, options: FileOptions, known_classes: Sequence[str], positive: str | None
-) -> tuple[Rows, list[str]]:
+) -> tuple[Predictions, list[str]]:
     """The rows as `read_splits` would give them, and notes for the user."""
     if options.count_col is not None or options.by_line:
         raise InputError(
@@ -27,7 +27,8 @@ def read_truth(
     assert part.true is not None
     part = replace(part, true=(true := part.true.spelled_as(known_classes)))
     notes = part.columns.notes
-    positive = positive if options.positive is None else options.positive
+    if options.positive is not None or len({*true.values, *known_classes}) > 2:
+        # A model that predicted only two classes may have had more to choose from.
+        positive = options.positive
     classes = resolve_classes([true], [], known_classes, positive, by_score=False, notes=notes)
-    rows = splits.build(part, classes, options, Purpose())
-    return Rows(**{each.name: getattr(rows, each.name) for each in fields(Rows)}), notes
+    return splits.build(part, classes, options, Purpose()), notes

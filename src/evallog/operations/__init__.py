@@ -27,8 +27,10 @@ if TYPE_CHECKING:
         record_files,
         registry,
         report,
+        reveal,
         show,
         status,
+        submit,
         verify,
     )
 else:

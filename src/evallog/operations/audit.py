@@ -19,13 +19,18 @@ def audit(database: Database, experiment: str | None, fail_on: str) -> Audit:
     least = SEVERITIES.index(values.choice(fail_on, "--fail-on", SEVERITIES[:2]))
     with database.read() as reader:
         names = reader.experiments() if experiment is None else [values.experiment(experiment)]
-        contexts = (AuditContext(Experiment(reader, name)) for name in names)
-        findings = [each for context in contexts for each in experiment_findings(context)]
+        findings, blind = [], []
+        for each in (Experiment(reader, name) for name in names):
+            findings += experiment_findings(AuditContext(each))
+            blind += [run.id for run in each.standing if run.blind]
     tally = Counter(each["severity"] for each in findings if not each["waived"])
     ok = not any(tally[severity] for severity in SEVERITIES[: least + 1])
     waived = len(findings) - tally.total()
     return Audit(
-        findings=findings, ok=ok, counts={**{s: tally[s] for s in SEVERITIES}, "waived": waived}
+        findings=findings,
+        ok=ok,
+        counts={**{s: tally[s] for s in SEVERITIES}, "waived": waived},
+        blind_runs=blind,
     )
 
 

@@ -3,6 +3,7 @@
 from evallog import values
 from evallog.events import Prune
 from evallog.results import Pruned
+from evallog.store import registry
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
@@ -22,9 +23,11 @@ def prune(database: Database, name: str, split: str | None, before: values.Momen
         free = [run for run in asked if run.id not in protected]
         chosen = [run.id for run in free if run.id not in released]
         released = (released | set(chosen)) - protected
-        still_used = {digest for run_id, digest in writer.uses() if run_id not in released}
+        uses = [*writer.uses(), *registry.submitted_files(writer)]
+        still_used = {digest for run_id, digest in uses if run_id not in released}
         # Runs pruned earlier count too: an alias that has moved on may have held their files back.
-        ours = {digest for run in free for digest in run.kept}
+        free_ids = {run.id for run in free}
+        ours = {digest for run_id, digest in uses if run_id in free_ids}
         digests, sizes = sorted(ours & writer.needed_digests() - still_used), writer.kept_sizes()
         freed = sum(sizes.get(digest, 0) for digest in digests)
         if chosen or digests:

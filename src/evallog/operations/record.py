@@ -3,31 +3,36 @@
 import inspect
 import os
 import shlex
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 from evallog import operations
 from evallog.comparison.looks import Looks, count_looks, trial_of
-from evallog.datasets.identity import SizedSet
+from evallog.datasets.identity import SizedSet, same_submitted_scores
 from evallog.errors import InputError, Refused
 from evallog.evaluation import refusals
 from evallog.evaluation.planning import PlanRequest
 from evallog.evaluation.requests import Files, Request, RunInfo, request_of
 from evallog.evaluation.runs import Draft, identity_of, reported_run, run_id_of
 from evallog.evaluation.threshold_rules import BorrowedThreshold
-from evallog.events import PlanVersion, Refusal, RunRecord, Submission, last_change
+from evallog.events import DataSet, PlanVersion, Refusal, RunRecord, last_change
 from evallog.inputs.options import FileOptions, passed_on
 from evallog.messages import inform, warn
 from evallog.operations.plan import mention_wording
 from evallog.results.shapes import Git
+from evallog.store import registry
 from evallog.store.database import Database, NoLogYet
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
 from evallog.store.writer import Writer
 from evallog.terms import Terms
 from evallog.wording import quoted
+
+Action = Literal["record", "submit"]
+D = TypeVar("D")
+R = TypeVar("R")
 
 
 def record(
@@ -38,24 +43,33 @@ def record(
     asked: PlanRequest,
     git: Callable[[], Git | None],
 ) -> tuple[RunRecord, Terms]:
-    try:
+    with keeping_refusals("record", database, info, files, asked):
         if info.source == "test":
             raise refusals.tuned_on_test()
         run, terms = _write(database, info, request_of(info, files, numbers), asked, git)
+    mention_wording(asked.rationale, run.beta_rationale)
+    for note in run.notes:
+        warn(note)
+    return run, terms
+
+
+@contextmanager
+def keeping_refusals(
+    action: Action, database: Database, info: RunInfo, files: Files, asked: PlanRequest
+) -> Iterator[None]:
+    try:
+        yield
     except Refused as error:
-        refusal = _with_command(error, info, files)
+        refusal = _with_command(action, error, info, files)
         with database.write(create=True) as writer:
             source = info.source
             if source is None and files.by_role.keys() - {"test"}:
                 source = "validation"
             elif source is None and info.threshold_from:
                 source = writer.find_run(info.threshold_from).threshold_source
-            keep_refusal(writer, refusal, replace(info, source=source), asked.stated.get("beta"))
+            beta = asked.stated.get("beta")
+            keep_refusal(writer, refusal, replace(info, source=source), beta, action)
         raise refusal from None
-    mention_wording(asked.rationale, run.beta_rationale)
-    for note in run.notes:
-        warn(note)
-    return run, terms
 
 
 def _write(
@@ -80,12 +94,25 @@ def _write(
         def draft_under(plan: PlanVersion) -> Draft:
             return Draft(reported_run(info, plan, request), {})
 
+    state = git()
+    return under_latest_plan(
+        database, asked, plan, draft_under, lambda w, p, d: _commit_new(w, info, p, d, state)
+    )
+
+
+def under_latest_plan(
+    database: Database,
+    asked: PlanRequest,
+    plan: PlanVersion,
+    draft_under: Callable[[PlanVersion], D],
+    commit: Callable[[Writer, list[PlanVersion], D], R],
+) -> R:
     while True:
-        draft, state = draft_under(plan), git()
+        draft = draft_under(plan)
         with database.write(create=True) as writer:
             plans = _plans(writer, asked)
             if (plans[-1].version, plans[-1].terms) == (plan.version, plan.terms):
-                return _commit_new(writer, info, plans, draft, state)
+                return commit(writer, plans, draft)
         # Someone made or amended the plan meanwhile.
         plan = plans[-1]
 
@@ -136,28 +163,44 @@ def _commit_new(
     _check_against_log(writer, run, plan.terms, draft.doubt)
     if run.threshold_from:
         operations.borrowing.lender(writer, run.threshold_from, info, plan.terms)
-    for digest, data in draft.files.items():
-        writer.keep(digest, data)
-    if run.validation and not all(map(writer.is_kept, run.validation.kept)):
-        # The lender's rows were pruned while this run was being worked out.
-        run = replace(run, validation=replace(run.validation, rows=None, outputs=None))
+    run = replace(run, validation=keep_files(writer, draft.files, run.validation))
     run_id = run_id_of(identity, len(twins))
     run = replace(run, id=run_id, identity=identity, beta_rationale=plan.rationale, git=git)
     return writer.append(run), plan.terms
 
 
+def keep_files(
+    writer: Writer, files: Mapping[str, bytes], validation: DataSet | None
+) -> DataSet | None:
+    """Returns the validation set, without its rows if they were a lender's and just got pruned."""
+    for digest, data in files.items():
+        writer.keep(digest, data)
+    if validation and not all(each in files or writer.is_kept(each) for each in validation.kept):
+        return replace(validation, rows=None, outputs=None)
+    return validation
+
+
 def _check_against_log(writer: Writer, run: RunRecord, terms: Terms, doubt: str | None) -> None:
     found = writer.runs_with_scores(run.tested.scores) if run.tested and run.tested.scores else []
-    if ours := [each for each in found if each.experiment == run.experiment]:
-        experiment = Experiment(writer, run.experiment)
-        standing = [each for each in ours if each.id not in experiment.retractions]
-        refusals.check_retry(run, terms, [(each, experiment.terms_of(each)) for each in standing])
+    ours: list[refusals.Decided] = [each for each in found if each.experiment == run.experiment]
+    if run.test and run.test.scores:
+        waiting = registry.open_submissions(writer, run.experiment)
+        ours += [each for each in waiting if same_submitted_scores(run.test, each.test)]
+    if ours:
+        check_one_threshold(Experiment(writer, run.experiment), run, terms, ours)
     refusals.check_evidence(run, terms, doubt)
     if run.tested:
         check_budget(writer, run, terms)
 
 
-def check_budget(reader: Reader, new: RunRecord | Submission, terms: Terms) -> None:
+def check_one_threshold(
+    experiment: Experiment, new: refusals.Decided, terms: Terms, same: Iterable[refusals.Decided]
+) -> None:
+    standing = [each for each in same if each.id not in experiment.retractions]
+    refusals.check_retry(new, terms, [(each, experiment.terms_of(each)) for each in standing])
+
+
+def check_budget(reader: Reader, new: refusals.Decided, terms: Terms) -> None:
     if terms.max_test_looks is None:
         return
     trials = Looks(reader).trials(SizedSet.of(new))
@@ -166,24 +209,27 @@ def check_budget(reader: Reader, new: RunRecord | Submission, terms: Terms) -> N
         raise refusals.budget_spent(new, taken, terms.max_test_looks)
 
 
-def _with_command(refusal: Refused, info: RunInfo, files: Files) -> Refused:
+def _with_command(action: Action, refusal: Refused, info: RunInfo, files: Files) -> Refused:
     if refusal.code not in refusals.CODES:
         return refusal
     test = os.fspath(files.test) if isinstance(files.test, str | os.PathLike) else "TEST_FILE"
-    words = ["evallog", "record", info.experiment, "--model", info.model]
+    words = ["evallog", action, info.experiment, "--model", info.model]
     words += ["--validation", "VALIDATION_FILE"]
     if files.options.fold_col is None or files.by_role.keys() != {"validation"}:
         words += ["--test", test]
+    words += ["--test-set", info.test_set or "NAME"] * (action == "submit")
     words += passed_on(vars(files.options))
     return Refused(f"{refusal.message}\n  {shlex.join(words)}", refusal.code)
 
 
-def keep_refusal(writer: Writer, refusal: Refused, info: RunInfo, beta: float | None) -> None:
+def keep_refusal(
+    writer: Writer, refusal: Refused, info: RunInfo, beta: float | None, action: Action = "record"
+) -> None:
     plans = writer.plans(info.experiment)
     writer.append(
         Refusal(
             experiment=info.experiment,
-            action="import" if info.origin else "record",
+            action="import" if info.origin else action,
             code=refusal.code,
             message=refusal.message,
             model=info.model,

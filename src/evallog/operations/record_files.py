@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from evallog import progress
 from evallog.datasets import fingerprints
@@ -32,16 +32,33 @@ from evallog.store.prediction_files import pack
 _ENGINES = re.compile(r"pyspark\.sql\.|_?duckdb\.|(polars|narwhals)\..*LazyFrame$")
 
 
-def read(
-    database: Database, info: RunInfo, files: Files, borrowed: BorrowedThreshold | None
-) -> Callable[[PlanVersion], Draft]:
-    """Reads the files once. The run can then be worked out again, if the plan moves meanwhile."""
-    threshold = borrowed.run.threshold if borrowed else info.threshold
-    given, options, notes, counted_overlap = brought(files.by_role, files.options, threshold)
-    if counted_overlap and is_refused(counted_overlap):
-        raise refusals.splits_overlap(describe_overlap(counted_overlap))
-    as_read, more = read_splits(given, options, _purpose(info, files, borrowed))
-    notes = notes + more
+class Loaded(NamedTuple):
+    """A run's files, read once."""
+
+    # Ids are compared in one spelling: as they were read, or as the lender's are on record.
+    compared: dict[str, Predictions]
+    kept: dict[str, Predictions]
+    same_source: bool
+    notes: list[str]
+    counted_overlap: Overlap | None
+
+    def splits(self) -> Splits:
+        return Splits(self.compared.get("validation"), self.compared.get("test"), self.same_source)
+
+
+def load(
+    database: Database,
+    info: RunInfo,
+    files: Files,
+    borrowed: BorrowedThreshold | None,
+    *,
+    unlabelled_test: bool = False,
+) -> Loaded:
+    purpose = replace(_purpose(info, files, borrowed), unlabelled_test=unlabelled_test)
+    given, options, notes, counted = brought(files.by_role, files.options, purpose.threshold)
+    if counted and is_refused(counted):
+        raise refusals.splits_overlap(describe_overlap(counted))
+    as_read, more = read_splits(given, options, purpose)
     if len({each.predicted is None for each in as_read.values()}) > 1:
         raise InputError(
             "One split has scores and the other only predicted classes. Give both the same "
@@ -49,21 +66,30 @@ def read(
         )
     on_record = cache(lambda: _sets_on_record(database))
     kept = {
-        s: fingerprints.as_on_record(rows, info.test_set, on_record) for s, rows in as_read.items()
+        split: fingerprints.as_on_record(rows, info.test_set, on_record) if rows.labelled else rows
+        for split, rows in as_read.items()
     }
-    # Ids are compared in one spelling: as they were read, or as the lender's are on record.
-    rows, same = kept if borrowed else as_read, _same_source(files.validation, files.test)
+    same = _same_source(files.validation, files.test)
+    return Loaded(kept if borrowed else as_read, kept, same, notes + more, counted)
+
+
+def read(
+    database: Database, info: RunInfo, files: Files, borrowed: BorrowedThreshold | None
+) -> Callable[[PlanVersion], Draft]:
+    """Reads the files once. The run can then be worked out again, if the plan moves meanwhile."""
+    loaded = load(database, info, files, borrowed)
 
     def draft(plan: PlanVersion) -> Draft:
-        splits = Splits(rows.get("validation"), rows.get("test"), same)
+        splits = loaded.splits()
         evaluation = evaluate(splits, borrowed or rule_for(info, splits), plan.terms)
+        columns = splits.measured.columns or None
         del splits
-        run = run_record(info, plan, replace(evaluation, notes=notes + evaluation.notes))
+        run = run_record(info, plan, replace(evaluation, notes=loaded.notes + evaluation.notes))
         packed: dict[str, bytes] = {}
         names = {str(run.split): info.test_set}
-        sets = {split: _keep(each, names.get(split), packed) for split, each in kept.items()}
+        sets = {s: keep(rows, names.get(s), packed) for s, rows in loaded.kept.items()}
         run = replace(run, validation=sets.get("validation"), test=sets.get("test"))
-        run = replace(run, overlap=counted_overlap or run.overlap)
+        run = replace(run, overlap=loaded.counted_overlap or run.overlap, columns=columns)
         return Draft(
             _with_lent_set(run, borrowed) if borrowed else run, packed, evaluation.point.doubt
         )
@@ -85,9 +111,15 @@ def _purpose(info: RunInfo, files: Files, borrowed: BorrowedThreshold | None) ->
     if borrowed:
         lender = borrowed.run
         named = lender.binary and lender.basis not in ("counts", "rates")
-        return Purpose(lender.threshold is not None, positive=lender.classes[1] if named else None)
+        return Purpose(
+            lender.threshold is not None,
+            positive=lender.classes[1] if named else None,
+            lower_is_positive=lender.lower_is_positive,
+            threshold=lender.threshold,
+        )
     choosing = files.by_role.keys() != {"test"} and info.source in (None, "validation")
-    return Purpose(choosing or info.threshold is not None, choosing and info.threshold is None)
+    stated = info.threshold is not None
+    return Purpose(choosing or stated, choosing and not stated, threshold=info.threshold)
 
 
 def _sets_on_record(database: Database) -> list[DataSet]:
@@ -106,10 +138,14 @@ def _same_source(validation: Any, test: Any) -> bool:
     return validation is not None and validation is test
 
 
-def _keep(rows: Predictions, name: str | None, packed: dict[str, bytes]) -> DataSet:
+def keep(
+    rows: Predictions, name: str | None, packed: dict[str, bytes], stored: Collection[str] = ()
+) -> DataSet:
+    """Adds the files to `packed`, unless they are there or among those already `stored`."""
     progress.report("Keeping the predictions")
-    shared, own = pack(rows)
-    packed |= {each.digest: each.encode() for each in (shared, own)}
+    shared, own = pack(rows, submitted=not rows.labelled)
+    new = [each for each in (shared, own) if each.digest not in (*packed, *stored)]
+    packed |= {each.digest: each.encode() for each in new}
     return fingerprints.describe(rows, name, shared.digest, own.digest)
 
 

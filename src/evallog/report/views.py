@@ -235,7 +235,10 @@ def audit_outcome(audit: Audit) -> Text:
     counts, outcome = audit.counts, "passes" if audit.ok else "fails"
     found = f"{counted(counts['error'], 'error')}, {counted(counts['warning'], 'warning')}"
     waived = f", {counts['waived']} waived" if counts["waived"] else ""
-    return Text(f"The audit {outcome}: {found}, {counts['info']} info{waived}.", "strong")
+    blind = f" {counted(len(audit.blind_runs), 'run is', 'runs are')} blind." * bool(
+        audit.blind_runs
+    )
+    return Text(f"The audit {outcome}: {found}, {counts['info']} info{waived}.{blind}", "strong")
 
 
 def verification_blocks(result: Verification) -> Iterator[Block]:

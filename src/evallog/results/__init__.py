@@ -163,6 +163,7 @@ class Audit(Result):
     findings: list[shapes.Finding]
     ok: bool
     counts: dict[Severity | Literal["waived"], int]
+    blind_runs: list[str]
 
 
 class Verification(Result):

@@ -6,7 +6,15 @@ from typing import Any, TypeVar
 
 from evallog.datasets.identity import RankedSets
 from evallog.errors import InputError
-from evallog.events import Demotion, Event, PlanVersion, Promotion, Retraction, RunRecord
+from evallog.events import (
+    Demotion,
+    Event,
+    PlanVersion,
+    Promotion,
+    Retraction,
+    RunRecord,
+    Submission,
+)
 from evallog.results.shapes import AliasRow
 from evallog.store.reader import Reader
 from evallog.terms import Terms
@@ -73,10 +81,10 @@ class Experiment:
     def sets(self) -> RankedSets:
         return RankedSets(self.runs)
 
-    def plan_of(self, run: RunRecord) -> PlanVersion:
+    def plan_of(self, run: RunRecord | Submission) -> PlanVersion:
         return self.plans[run.plan_version - 1]
 
-    def terms_of(self, run: RunRecord) -> Terms:
+    def terms_of(self, run: RunRecord | Submission) -> Terms:
         return self.plan_of(run).terms
 
     def ranking_key(self, run: RunRecord) -> tuple[Hashable, ...]:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from evallog.arrays import to_arrow, to_numpy
-from evallog.datasets.predictions import Categories, Outputs, Predictions
+from evallog.datasets.predictions import Categories, Outputs, Predictions, Rows
 from evallog.errors import DatabaseError
 from evallog.events import DataSet
 from evallog.store.reader import Reader
@@ -68,10 +68,14 @@ class PredictionFile:
             return None
 
 
-def pack(split: Predictions) -> tuple[PredictionFile, PredictionFile]:
+def pack(split: Predictions, *, submitted: bool = False) -> tuple[PredictionFile, PredictionFile]:
     """What every run on these rows shares, and what is this run's own."""
     shared = {name: getattr(split, field) for name, field in _ROW_COLUMNS.items()}
     shared |= {f"group:{name}": split.groups[name].codes for name in sorted(split.groups)}
+    if submitted:
+        # `reveal` needs these, to notice rows that depend on each other.
+        shared["position"] = split.positions
+        shared |= {f"recurring:{name}": each for name, each in split.recurring.items()}
     own = _output_columns(split)
     own_about: Json = {"classes": split.classes, "argmax": split.argmax}
     if split.repeats:
@@ -123,6 +127,12 @@ def _unpack(shared: PredictionFile, own: PredictionFile) -> Predictions:
             name: Categories(tuple(names), shared.columns[f"group:{name}"])
             for name, names in shared.about["groups"].items()
         },
+        positions=shared.columns.get("position"),
+        recurring={
+            name.removeprefix("recurring:"): each
+            for name, each in shared.columns.items()
+            if name.startswith("recurring:")
+        },
         **per_row,
     )
 
@@ -165,3 +175,13 @@ class Loader:
         shared = self._shared[data.rows]
         own = shared and _fetch(self._reader, data.outputs)
         return _unpack(shared, own) if shared and own else None
+
+    def rows(self, data: DataSet) -> Rows | None:
+        """Only the ids and labels."""
+        kept = _fetch(self._reader, data.rows) if data.rows else None
+        if kept is None:
+            return None
+        about, ids = kept.about, kept.columns.get("id")
+        return Rows(
+            about["classes"], kept.columns["label"], ids=ids, positional=about["positional"]
+        )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Select, exists, func, or_, select
 
 from evallog.codec import Entry
-from evallog.events import RunRecord, Submission
+from evallog.events import ObservedCounts, RunRecord, Submission
 from evallog.results.shapes import Artifact
 from evallog.store import schema
 from evallog.store.reader import E, Reader, _decoded
@@ -48,6 +48,26 @@ def open_submissions(reader: Reader, experiment: str | None = None) -> list[Subm
     return events_at(reader, query, Submission)
 
 
+def all_submissions(reader: Reader) -> list[Submission]:
+    """In any experiment, open or revealed."""
+    return events_at(reader, select(submissions.c.entry), Submission)
+
+
+def submitted_files(reader: Reader) -> list[tuple[str | None, str]]:
+    """The predictions that came with each submission, by its run's id, or None while it is open."""
+    uses = schema.prediction_uses
+    query = (
+        select(runs.c.id, uses.c.digest)
+        .join_from(submissions, uses, uses.c.entry == submissions.c.entry)
+        .outerjoin(runs, runs.c.submission == submissions.c.id)
+    )
+    return [(run_id, digest) for run_id, digest in reader.connection.execute(query)]
+
+
+def observations(reader: Reader) -> list[ObservedCounts]:
+    return events_at(reader, select(schema.observations.c.entry), ObservedCounts)
+
+
 def revealed_runs(reader: Reader, experiment: str, test_set: str | None = None) -> list[RunRecord]:
     ours = select(submissions.c.id).where(submissions.c.experiment == experiment)
     if test_set is not None:
@@ -59,6 +79,14 @@ def first_runs_with_rows(reader: Reader, after: int = 0) -> list[RunRecord]:
     """A run for each pair of sets that came with predictions, be they kept or pruned."""
     firsts = select(func.min(runs.c.entry)).where(_HAS_ROWS, runs.c.entry > after)
     return events_at(reader, firsts.group_by(runs.c.test_set, runs.c.validation_set), RunRecord)
+
+
+def first_runs_on_sets(reader: Reader) -> list[RunRecord]:
+    """The same, and those from counts and rates too."""
+    firsts = select(func.min(runs.c.entry)).group_by(
+        runs.c.test_set, runs.c.validation_set, runs.c.scores_digest.is_(None)
+    )
+    return events_at(reader, firsts, RunRecord)
 
 
 class TestedSet(NamedTuple):
@@ -94,9 +122,17 @@ def trials_on(reader: Reader, fingerprints: Collection[str]) -> list[Trial]:
     on_set = runs.c.test_set.in_(fingerprints) | (
         runs.c.test_set.is_(None) & runs.c.validation_set.in_(fingerprints) & _TESTED
     )
-    query = select(
-        *runs.c["entry", "experiment", "model", "params", "model_version", "rescores", "seed"],
-        *runs.c["recorded_by", "recorded_at", "scores_digest", "recall", "precision"],
+    # A revealed run's look was taken by whoever submitted it.
+    entry, by, at = (
+        func.coalesce(submissions.c[name], runs.c[name])
+        for name in ("entry", "recorded_by", "recorded_at")
     )
+    query = select(
+        entry,
+        *runs.c["experiment", "model", "params", "model_version", "rescores", "seed"],
+        by,
+        at,
+        *runs.c["scores_digest", "recall", "precision"],
+    ).outerjoin_from(runs, submissions, runs.c.submission == submissions.c.id)
     found = reader.connection.execute(query.where(on_set))
     return [Trial._make((*row[:9], row[9] or row[10:])) for row in found]
