@@ -31,6 +31,11 @@ from evallog.metrics.tally import Tally
 from evallog.results.shapes import Clusters
 from evallog.terms import DEFAULT_THRESHOLD, Split, Terms
 
+TOO_COARSE = (
+    "These scores are too coarse to show whether validation and test share some rows. Give each "
+    "row an id (--id-col) to have that checked."
+)
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -102,10 +107,7 @@ def _overlap(validation: Predictions | None, splits: Splits, notes: list[str]) -
     check = OverlapCheck(validation, splits.test)
     overlap = Overlap("copy", validation.rows, 1.0) if splits.same_source else check.run()
     if check.could_miss:
-        notes.append(
-            "These scores are too coarse to show whether validation and test share some rows. "
-            "Give each row an id (--id-col) to have that checked."
-        )
+        notes.append(TOO_COARSE)
     return overlap
 
 

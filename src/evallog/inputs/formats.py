@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -36,6 +37,14 @@ _OTHER_FORMATS = {
     b"\xfd7zXZ": "compressed with xz",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
 }
+_ENGINES = re.compile(
+    r"pyspark\.sql\..*DataFrame|_?duckdb\..*Relation|(polars|narwhals).*LazyFrame"
+)
+
+
+def is_engine(given: object) -> bool:
+    """By the name of its type, so that Narwhals loads only for those who use an engine."""
+    return any(_ENGINES.fullmatch(f"{c.__module__}.{c.__name__}") for c in type(given).__mro__)
 
 
 def is_path(given: object) -> bool:
@@ -52,6 +61,12 @@ def open_table(
     splits: int = 1,
 ) -> Table:
     """`wanted` are the column names by which the header is known; `role` names data in memory."""
+    if isinstance(given, Table):
+        return given
+    if is_engine(given):
+        from evallog.inputs.engines_table import EngineTable
+
+        return EngineTable.of(given, role).with_rows(splits)
     if not is_path(given):
         return memory_table(given, role, splits)
     if os.path.isdir(given):

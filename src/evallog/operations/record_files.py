@@ -1,12 +1,10 @@
 """The part of `record` that needs Arrow: reading predictions, and packing them to be kept."""
 
 import os
-import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from evallog import progress
@@ -15,21 +13,18 @@ from evallog.datasets.identity import same_rows, shares_most
 from evallog.datasets.predictions import Predictions
 from evallog.errors import InputError
 from evallog.evaluation import refusals
-from evallog.evaluation.evaluate import evaluate
+from evallog.evaluation.evaluate import TOO_COARSE, evaluate
 from evallog.evaluation.overlap import describe_overlap, is_refused
 from evallog.evaluation.requests import Files, RunInfo
 from evallog.evaluation.runs import Draft, run_record
 from evallog.evaluation.threshold_rules import BorrowedThreshold, Splits, rule_for
 from evallog.events import DataSet, Overlap, PlanVersion, RunRecord
-from evallog.inputs.formats import is_path
-from evallog.inputs.options import FileOptions
+from evallog.inputs.formats import is_engine, is_path
 from evallog.inputs.outputs import Purpose
 from evallog.inputs.splits import read_splits
 from evallog.store.database import Database, NoLogYet
 from evallog.store.prediction_files import Loader as Loader
 from evallog.store.prediction_files import pack
-
-_ENGINES = re.compile(r"pyspark\.sql\.|_?duckdb\.|(polars|narwhals)\..*LazyFrame$")
 
 
 class Loaded(NamedTuple):
@@ -40,7 +35,9 @@ class Loaded(NamedTuple):
     kept: dict[str, Predictions]
     same_source: bool
     notes: list[str]
+    # Where an engine counted the rows: those that the splits share, and the columns that it used.
     counted_overlap: Overlap | None
+    counted_columns: dict[str, Any] | None
 
     def splits(self) -> Splits:
         return Splits(self.compared.get("validation"), self.compared.get("test"), self.same_source)
@@ -55,7 +52,14 @@ def load(
     unlabelled_test: bool = False,
 ) -> Loaded:
     purpose = replace(_purpose(info, files, borrowed), unlabelled_test=unlabelled_test)
-    given, options, notes, counted = brought(files.by_role, files.options, purpose.threshold)
+    given: Mapping[str, Any] = files.by_role
+    options, notes, counted, columns = files.options, list[str](), None, None
+    if any(map(is_engine, given.values())):
+        from evallog.inputs.engines import bring
+
+        given, options, notes, counted, columns = bring(
+            given, options, purpose.threshold, borrowing=borrowed is not None
+        )
     if counted and is_refused(counted):
         raise refusals.splits_overlap(describe_overlap(counted))
     as_read, more = read_splits(given, options, purpose)
@@ -70,7 +74,7 @@ def load(
         for split, rows in as_read.items()
     }
     same = _same_source(files.validation, files.test)
-    return Loaded(kept if borrowed else as_read, kept, same, notes + more, counted)
+    return Loaded(kept if borrowed else as_read, kept, same, notes + more, counted, columns)
 
 
 def read(
@@ -82,9 +86,11 @@ def read(
     def draft(plan: PlanVersion) -> Draft:
         splits = loaded.splits()
         evaluation = evaluate(splits, borrowed or rule_for(info, splits), plan.terms)
-        columns = splits.measured.columns or None
+        columns = loaded.counted_columns or splits.measured.columns or None
+        # The engine's own notes say what the ids showed.
+        notes = [n for n in evaluation.notes if n != TOO_COARSE or not loaded.counted_columns]
         del splits
-        run = run_record(info, plan, replace(evaluation, notes=loaded.notes + evaluation.notes))
+        run = run_record(info, plan, replace(evaluation, notes=loaded.notes + notes))
         packed: dict[str, bytes] = {}
         names = {str(run.split): info.test_set}
         sets = {s: keep(rows, names.get(s), packed) for s, rows in loaded.kept.items()}
@@ -95,16 +101,6 @@ def read(
         )
 
     return draft
-
-
-def brought(
-    given: Mapping[str, Any], options: FileOptions, threshold: float | None
-) -> tuple[Mapping[str, Any], FileOptions, list[str], Overlap | None]:
-    """Tables that live in an engine, as tables here; with notes, and the rows that they share."""
-    kinds = [type(each) for each in (*given.values(), options.truth)]
-    if not any(_ENGINES.match(f"{kind.__module__}.{kind.__name__}") for kind in kinds):
-        return given, options, [], None
-    return import_module("evallog.inputs.engines").bring(given, options, threshold)  # type: ignore[no-any-return]
 
 
 def _purpose(info: RunInfo, files: Files, borrowed: BorrowedThreshold | None) -> Purpose:
