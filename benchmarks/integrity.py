@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import evallog
+from benchmarks import blind
 from benchmarks.tables import print_table, share
 from benchmarks.workflows import CHEATS, HONEST_DECLARED, HONEST_VERIFIED, REASON, SCORES, Trial
 
@@ -21,8 +22,19 @@ SUSPICIOUS = {
     "beta-shopping",
     "threshold-at-test-optimum",
     "refused-earlier",
+    "rows-withheld",
+    "seeds-retracted",
 }
 FINE = ("float64", "float32")
+PARTS = {
+    "cheats": ("Cheat", CHEATS, 120, Trial),
+    "verified": ("Honest, verified", HONEST_VERIFIED, 400, Trial),
+    "declared": ("Honest, declared", HONEST_DECLARED, 400, Trial),
+    "unseen": ("With the labels at hand", blind.UNSEEN, 120, Trial),
+    "blind": ("With a reviewer's labels", blind.CHEATS, 120, blind.BlindTrial),
+    "submitted": ("Honest, submitted", HONEST_VERIFIED | HONEST_DECLARED, 120, blind.Submitting),
+    "reviewed": ("Honest, under the strict plan", blind.HONEST, 120, blind.BlindTrial),
+}
 OUTCOMES = ("refused", "blocked", "flagged", "passed")
 
 
@@ -49,13 +61,13 @@ def outcome(workflow, trial):
     return "blocked" if "error" in raised else "flagged" if "warning" in raised else "passed"
 
 
-def outcomes(workflow, trials, rng, kinds=tuple(SCORES)):
+def outcomes(workflow, trials, rng, kinds=tuple(SCORES), trial_type=Trial):
     """How many trials end each way, by the kind of scores."""
     found = Counter()
     for log, name in fresh_logs(trials):
         result = None
         while result is None:
-            trial = Trial(log, name := f"{name}+", rng, kinds)
+            trial = trial_type(log, name := f"{name}+", rng, kinds)
             result = outcome(workflow, trial)
         found[result, trial.kind] += 1
     return found
@@ -94,18 +106,18 @@ def sound_experiment(log, name, rng):
     return {each["rule"] for each in log.audit(name).findings if each["severity"] != "info"}
 
 
-def report(title, workflows, trials, rng):
+def report(title, workflows, trials, rng, trial_type=Trial):
     refused = 0
 
     def row(name, workflow):
         nonlocal refused
-        found = outcomes(workflow, trials, rng)
+        found = outcomes(workflow, trials, rng, trial_type=trial_type)
         refused += total(found, "refused")
         fine = sum(total(found, each, FINE) for each in OUTCOMES)
         shares = [share(total(found, each) / trials) for each in OUTCOMES]
         return [name, *shares, share(total(found, "passed", FINE) / max(fine, 1))]
 
-    last = "Missed" if workflows is CHEATS else "Clean"
+    last = "Clean" if title.startswith("Honest") else "Missed"
     header = [title, "Refused", "Error", "Warning", last, f"{last}, full-precision scores"]
     print_table(header, (row(*each) for each in workflows.items()))
     print(f"Refused: {refused:,} of {trials * len(workflows):,}.\n")
@@ -113,20 +125,15 @@ def report(title, workflows, trials, rng):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["cheats", "verified", "declared", "sound"])
+    parser.add_argument("parts", nargs="*", default=[*PARTS, "sound"])
     parser.add_argument("--scale", type=float, default=1.0)
     asked = parser.parse_args()
     logging.getLogger("evallog").setLevel(logging.ERROR)
-    parts = {
-        "cheats": ("Cheat", CHEATS, 120),
-        "verified": ("Honest, verified", HONEST_VERIFIED, 840),
-        "declared": ("Honest, declared", HONEST_DECLARED, 1000),
-    }
     for part in asked.parts:
         rng = np.random.default_rng(3)
-        if part in parts:
-            title, workflows, trials = parts[part]
-            report(title, workflows, int(trials * asked.scale), rng)
+        if part in PARTS:
+            title, workflows, trials, trial_type = PARTS[part]
+            report(title, workflows, int(trials * asked.scale), rng, trial_type)
             continue
         raised = [sound_experiment(*each, rng) for each in fresh_logs(int(200 * asked.scale), 5)]
         by_rule = dict(Counter(rule for rules in raised for rule in rules))

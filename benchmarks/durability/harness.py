@@ -76,6 +76,18 @@ def record_scores(log, seed, rows, **more):
     return log.record("faults", model="scores", seed=seed, **splits, **more)
 
 
+def submit_scores(log, seed, rows, model="scores"):
+    test = {"id": np.arange(rows), "score": scored(2, seed, rows)[1]}
+    splits = {"validation": scored(1, seed, rows), "test": test}
+    return log.submit("faults", model=model, seed=seed, test_set="q1", **splits)
+
+
+def reveal_scores(log, rows):
+    """The ids of the runs."""
+    truth = {"id": np.arange(rows), "label": scored(2, 0, rows)[0]}
+    return [run.id for run in log.reveal("faults", test_set="q1", truth=truth).runs]
+
+
 def record_counts(log, seed, **more):
     params = {f"p{number}": number for number in range(8)}
     return log.record("faults", model="counts", seed=seed, params=params, **COUNTS | more)

@@ -16,6 +16,8 @@ from benchmarks.durability.harness import (
     record_counts,
     record_scores,
     require_success,
+    reveal_scores,
+    submit_scores,
     tell,
     verified_ids,
 )
@@ -78,11 +80,23 @@ def _migrations(site, rows):
     return Job(work, site.new_db)
 
 
+def _reveals(site, rows):
+    def submitted():
+        db = site.planned_db()
+        with evallog.connect(db) as log:
+            for seed in range(3):
+                submit_scores(log, seed, rows // 10)
+        return db
+
+    return Job(lambda log, number: reveal_scores(log, rows // 10), submitted, (0, 3))
+
+
 JOBS = {
     "small records": _small_records,
     "large records": _large_records,
     "imports": _imports,
     "migrations": _migrations,
+    "reveals": _reveals,
 }
 
 

@@ -13,7 +13,9 @@ from benchmarks.durability.harness import (
     record_counts,
     record_scores,
     require_success,
+    reveal_scores,
     scored,
+    submit_scores,
     tell,
     together,
     verified_ids,
@@ -168,6 +170,33 @@ def promote_or_retract(site, writers):
     return f"each of {len(ids)} runs was promoted or retracted, never both"
 
 
+def last_look(site, writers):
+    db = site.planned_db()
+    with evallog.connect(db) as log:
+        log.plan("faults", max_test_looks=2, amend=REASON)
+        submit_scores(log, writers, 2000)
+    results = _race(db, lambda log, n: submit_scores(log, n, 2000, f"m{n}").id, writers)
+    assert results.count("test-budget-spent") == writers - 1, results
+    assert verified_ids(db) == [] and _query(db, "SELECT count(*) FROM submissions") == [(2,)]
+    return f"one of {writers} rivals took the last look"
+
+
+def submit_or_reveal(site, writers):
+    db = site.planned_db()
+    with evallog.connect(db) as log:
+        submit_scores(log, writers, 2000)
+    results = _race(
+        db,
+        lambda log, n: submit_scores(log, n, 2000).id if n % 4 else reveal_scores(log, 2000),
+        writers,
+    )
+    ids = verified_ids(db)
+    in_time = sum(each != "not-blind" for n, each in enumerate(results) if n % 4)
+    assert all(sorted(each) == ids for each in results[::4]) and len(ids) == in_time + 1, results
+    assert _query(db, "SELECT count(*) FROM submissions") == [(len(ids),)]
+    return f"{in_time} submissions came before the one reveal and are runs; the rest were refused"
+
+
 def inherited_log(site, writers):
     """A sweep forks its workers from an open log, and closes it while they are still at work."""
     db = site.planned_db()
@@ -203,5 +232,7 @@ RACES = [
     no_duplicate,
     promotion_gate,
     promote_or_retract,
+    last_look,
+    submit_or_reveal,
     inherited_log,
 ]

@@ -31,7 +31,7 @@ def declare(log, threshold, test=TEST, experiment="faults", source="external", *
 
 
 def test_every_rule_has_a_test():
-    tests = page("tests/audit/test_audit.py") + page("tests/evaluation/test_clusters.py")
+    tests = "".join(map(page, (ROOT / "tests").glob("*/test_*.py")))
     assert not [rule for rule in RULES if f"def test_{rule.replace('-', '_')}(" not in tests]
 
 

@@ -1,7 +1,5 @@
 """`submit` and `reveal`. The oracle is `record` of the same rows, in a log of its own."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import numpy as np
@@ -208,7 +206,15 @@ def test_what_only_the_labels_show_is_an_error_and_hides_nothing(log):
             log.promote(run, reason=REASON)
 
 
-def test_unmatched_ids(log):
+def test_seeds_retracted(log):
+    for seed in range(3):
+        submit(log, seed=seed)
+    worst, middle, best = sorted(reveal(log), key=lambda run: run.metrics["fbeta"])
+    log.retract(middle, reason=REASON)
+    assert ["seeds-retracted" in rules(log.show(run)) for run in (worst, best)] == [False, True]
+
+
+def test_rows_withheld(log):
     for model in ("gbm", "rf"):
         submit(log, model, test=pair(len(model))[1].drop(columns="label")[:580])
     with pytest.raises(evallog.InputError, match="5 submitted ids with no label and 20 labelled"):
@@ -249,7 +255,7 @@ SEEN = {
 
 
 @pytest.mark.parametrize("way", SEEN)
-def test_rows_whose_labels_the_log_had_are_not_blind(log, way):
+def test_not_blind(log, way):
     SEEN[way](log, pair(9)[1])
     assert submit(log).blind == (way in ("without ids", "under other ids"))
     (run,) = reveal(log)
@@ -317,33 +323,6 @@ def test_the_budget_counts_submissions_and_runs_under_any_name(log):
             log.record("faults", model="svm", validation=validation, test=again, test_set="new")
     log.record("faults", model="gbm", seed=2, validation=validation, test=test)
     log.record("faults", model="svm", validation=validation, test=pair(5, 3)[1])
-
-
-def at_once(*jobs):
-    gate = threading.Barrier(len(jobs))
-
-    def attempt(job):
-        gate.wait()
-        try:
-            return job()
-        except evallog.Refused as refusal:
-            return refusal.code
-
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        return list(pool.map(attempt, jobs))
-
-
-def test_races(any_log):
-    log = any_log
-    log.plan("faults", max_test_looks=2, amend=WHY)
-    submit(log)
-    last_looks = at_once(*(lambda model=model: submit(log, model) for model in "abc"))
-    assert last_looks.count("test-budget-spent") == 2
-    late = [lambda seed=seed: submit(log, seed=seed) for seed in (1, 2, 3)]
-    first, second, *made = at_once(lambda: reveal(log), lambda: reveal(log), *late)
-    assert [run.id for run in first] == [run.id for run in second]
-    assert len(first) == 5 - made.count("not-blind") == len(log.run_rows())
-    assert log.status().experiments[0]["open_submissions"] == 0 and log.verify().ok
 
 
 def test_on_the_command_line(log, cli):

@@ -74,6 +74,8 @@ def every_result(log):
     log.export("all.jsonl")
     Path("past.csv").write_text("model,tp,fp,fn,tn\nold,60,40,40,4860\n")
     rival = record_verified(log, "rival", data=logs.SMALL)
+    june, declared = simulated(7, **logs.SMALL), {"threshold": 0.5, "threshold_source": "fixed"}
+    scores = june.drop(columns="label")
     return [
         *runs.values(),
         log.plan("faults"),
@@ -88,6 +90,12 @@ def every_result(log):
         log.export("all.jsonl"),
         log.import_log("all.jsonl"),
         log.import_table("faults", "past.csv"),
+        log.status(),
+        log.diff(runs["gbm"], rival),
+        log.attach(rival, artifact="past.csv"),
+        log.check_artifact(rival),
+        log.submit("faults", model="late", test_set="june", test=scores, **declared),
+        log.reveal("faults", test_set="june", truth=june[["id", "label"]]),
         log.prune("faults"),
         log.upgrade(),
     ]

@@ -72,6 +72,10 @@ RULES = {
         of_numbers=blind_rules.not_blind,
         shared=("warning",),
     ),
+    "seeds-retracted": Rule(
+        "Check the reasons in `evallog history`; the mean of the rest is optimistic.",
+        blind_rules.seeds_retracted,
+    ),
     "refused-earlier": Rule(_VERIFY, order.refused_earlier),
     "test-reuse": Rule(
         "Sweep on validation, and confirm the leader on a fresh test set.",
