@@ -31,7 +31,7 @@ class Submitting(Trial):
         return self.log.submit(name, model=model, test=test, test_set=test_set, **options)
 
     def reveal(self, test=None, experiment=None, test_set="q1", **options):
-        truth = (self.test if test is None else test).drop(columns="score")
+        truth = (self.test if test is None else test).drop(columns="score", errors="ignore")
         name = experiment or self.name
         return self.log.reveal(name, test_set=test_set, truth=truth, **options).runs
 
@@ -40,7 +40,7 @@ class Submitting(Trial):
         if test is None or "count_col" in options or "key" not in test:
             return super().record(model, experiment, **options)
         name = options.pop("test_set", None) or f"set {next(self._names)}"
-        if "id_col" not in options:
+        if not options.get("id_col"):
             # Row numbers, so that the ids tell no more than they did `record`.
             test = test.assign(id=np.arange(len(test)))
             options |= {"test": test, "id_col": ()}

@@ -27,13 +27,13 @@ SUSPICIOUS = {
 }
 FINE = ("float64", "float32")
 PARTS = {
-    "cheats": ("Cheat", CHEATS, 120, Trial),
-    "verified": ("Honest, verified", HONEST_VERIFIED, 400, Trial),
-    "declared": ("Honest, declared", HONEST_DECLARED, 400, Trial),
-    "unseen": ("With the labels at hand", blind.UNSEEN, 120, Trial),
-    "blind": ("With a reviewer's labels", blind.CHEATS, 120, blind.BlindTrial),
-    "submitted": ("Honest, submitted", HONEST_VERIFIED | HONEST_DECLARED, 120, blind.Submitting),
-    "reviewed": ("Honest, under the strict plan", blind.HONEST, 120, blind.BlindTrial),
+    "cheats": ("Cheat", CHEATS, 60, Trial),
+    "verified": ("Honest, verified", HONEST_VERIFIED, 200, Trial),
+    "declared": ("Honest, declared", HONEST_DECLARED, 200, Trial),
+    "unseen": ("With the labels at hand", blind.UNSEEN, 60, Trial),
+    "blind": ("With a reviewer's labels", blind.CHEATS, 60, blind.BlindTrial),
+    "submitted": ("Honest, submitted", HONEST_VERIFIED | HONEST_DECLARED, 60, blind.Submitting),
+    "reviewed": ("Honest, under the strict plan", blind.HONEST, 60, blind.BlindTrial),
 }
 OUTCOMES = ("refused", "blocked", "flagged", "passed")
 
@@ -135,7 +135,7 @@ def main():
             title, workflows, trials, trial_type = PARTS[part]
             report(title, workflows, int(trials * asked.scale), rng, trial_type)
             continue
-        raised = [sound_experiment(*each, rng) for each in fresh_logs(int(200 * asked.scale), 5)]
+        raised = [sound_experiment(*each, rng) for each in fresh_logs(int(100 * asked.scale), 5)]
         by_rule = dict(Counter(rule for rules in raised for rule in rules))
         print(
             f"Sound experiments with a warning: {sum(map(bool, raised))} of {len(raised)}. "

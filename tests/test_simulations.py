@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from benchmarks import dependence, integrity, intervals, ranking, workflows
+from benchmarks import blind, dependence, integrity, intervals, ranking, workflows
 
 INTERVAL_CASES = list(intervals.cases(np.random.default_rng(1)))
 # A few digits may leave no evidence, and nor may scores that were edited.
@@ -61,6 +61,21 @@ def test_honest_work_is_not_refused(name):
     workflow = (workflows.HONEST_VERIFIED | workflows.HONEST_DECLARED)[name]
     found = integrity.outcomes(workflow, 6, np.random.default_rng(len(name)))
     assert not integrity.total(found, "refused")
+
+
+@pytest.mark.parametrize("name", [name for name in blind.CHEATS if "outside" not in name])
+def test_a_reviewers_labels_close_the_unseen_cheats(name):
+    rng = np.random.default_rng(0)
+    found = integrity.outcomes(blind.CHEATS[name], 1, rng, trial_type=blind.BlindTrial)
+    assert not integrity.total(found, "passed")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", workflows.HONEST_VERIFIED | blind.HONEST)
+def test_honest_submissions_are_not_refused(name):
+    kind = blind.BlindTrial if name in blind.HONEST else blind.Submitting
+    workflow, rng = (workflows.HONEST_VERIFIED | blind.HONEST)[name], np.random.default_rng(0)
+    assert not integrity.total(integrity.outcomes(workflow, 4, rng, trial_type=kind), "refused")
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import COUNTS, REASON, WHY, page, record_verified, refused, simulated
+from helpers import COUNTS, REASON, ROOT, WHY, page, record_verified, refused, simulated
 from helpers import record_counts as counts
 
 import evallog

@@ -1,4 +1,4 @@
-"""A tour of evallog on simulated data. Every command that it shows, it runs."""
+"""A tour of evallog on simulated data. It runs every command that it shows, but for `ui`."""
 
 import io
 import shlex
@@ -35,6 +35,7 @@ class Tour:
     def __init__(self, folder: Path, run: Callable[[list[str]], int], *, narrate: bool) -> None:
         self.database, self.report = folder / "demo.db", folder / "report.html"
         self.validation, self.test = folder / "validation.csv", folder / "test.csv"
+        self.scores, self.labels = folder / "next-scores.csv", folder / "next-labels.csv"
         self.commands: list[dict[str, str | int]] = []
         self._run_command, self._narrate = run, narrate
         self._chapters = count(1)
@@ -45,10 +46,14 @@ class Tour:
             gap = "\n" * (number > 1)
             print(gap + terminal_text([Heading(f"{number}. {title}"), Text(text)]), end="")
 
+    def _show(self, words: list[str]) -> None:
+        if self._narrate:
+            print("\n" + command_text(["evallog", *words]), flush=True)
+
     def _run(self, line: str, *more: object, expect: int = 0, quiet: bool = False) -> None:
         words = [*shlex.split(line), *map(str, more), "--db", str(self.database)]
-        if self._narrate:
-            print("\n" + command_text(["evallog", *words]), end="" if quiet else "\n", flush=True)
+        if not quiet:
+            self._show(words)
         hidden = quiet or not self._narrate
         with redirect_stdout(io.StringIO()) if hidden else nullcontext():
             status = self._run_command(words)
@@ -61,6 +66,7 @@ class Tour:
     def play(self) -> None:
         write_split(self.validation, 100_000)
         write_split(self.test, 200_000)
+        write_split(self.scores, 300_000, labels=self.labels)
         self._plan()
         self._record()
         self._chapter(
@@ -75,8 +81,11 @@ class Tour:
         )
         self._review()
         self._deploy()
+        self._blind()
         self._chapter("Write the report", "One file, which opens in any browser, offline.")
         self._run(f"report {EXPERIMENT} -o", self.report)
+        self._chapter("Look around", "This shows the whole log in your browser:")
+        self._show(["ui", "--db", str(self.database)])
 
     def _plan(self) -> None:
         self._chapter(
@@ -95,7 +104,7 @@ class Tour:
         self._chapter(
             "Record three models, five seeds each",
             "evallog chooses each threshold on validation, by the plan, and only then applies it "
-            "to test. Only the last run's output is shown.",
+            "to test. The last of the fifteen commands is shown.",
         )
         runs = [(model, seed) for model in MODELS for seed in SEEDS]
         for model, seed in runs:
@@ -132,3 +141,17 @@ class Tour:
         week = simulated_week(first_seed["metrics"])
         counts = " ".join(f"--{name} {number}" for name, number in week.items())
         self._run(f"observe {EXPERIMENT}@champion {counts} --note", "A simulated week.")
+
+    def _blind(self) -> None:
+        self._chapter(
+            "Evaluate a challenger blind",
+            "Which of these disks fail is known only weeks later. So the champion and the forest "
+            "commit to their alerts now, and the labels then score both at once.",
+        )
+        later = f"{EXPERIMENT} --test-set next-month"
+        champion = f"--model gbm --seed 0 --score-col gbm_0 --threshold-from {EXPERIMENT}@champion"
+        self._run(f"submit {later} {champion} --test", self.scores)
+        forest = "--model forest --seed 0 --score-col forest_0 --validation"
+        self._run(f"submit {later} {forest}", self.validation, "--test", self.scores)
+        self._run(f"reveal {later} --truth", self.labels)
+        self._run("status")

@@ -1,9 +1,12 @@
 """The demo's predictions. All of it is simulated: no real disk or model is behind any row."""
 
 import csv
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evallog.results.shapes import Metrics
 
@@ -17,8 +20,8 @@ _DRIVES = {"hdd-8tb": 0.34, "hdd-16tb": 0.3, "sata-ssd": 0.22, "nvme": 0.14}
 _BLIND_SPOT = "nvme"
 
 
-def write_split(path: Path, first_id: int) -> None:
-    """One row a disk, with a column of scores for each model and seed."""
+def write_split(path: Path, first_id: int, labels: Path | None = None) -> None:
+    """One row a disk, with scores for each model and seed. `labels` takes that column apart."""
     # RandomState's stream is frozen, so every NumPy tells the same story.
     random = np.random.RandomState(first_id)
     failed = random.random_sample(_ROWS) < _PREVALENCE
@@ -32,6 +35,12 @@ def write_split(path: Path, first_id: int) -> None:
         for seed in SEEDS:
             logit = 1.5 * (evidence + 0.24 * random.normal(size=_ROWS)) - 4.5
             columns[f"{model}_{seed}"] = (1 / (1 + np.exp(-logit))).round(5)
+    if labels:
+        _write(labels, {"id": columns["id"], "label": columns.pop("label")})
+    _write(path, columns)
+
+
+def _write(path: Path, columns: Mapping[str, NDArray[Any]]) -> None:
     with path.open("x", newline="", encoding="utf-8") as file:
         out = csv.writer(file, lineterminator="\n")
         out.writerow(columns)

@@ -126,6 +126,12 @@ class OverlapCheck:
         fine = self.sides[1].scored and occur_once(self.ascending[1]).mean() >= 0.1
         return not self.by_ids and (any(self.ranks) or not fine)
 
+    @property
+    def scores_tell(self) -> bool:
+        """Whether equal scores mean equal rows. Ranks and rounded scores coincide anyway."""
+        rounded = min(_precision(side.values) for side in self.sides) < 6
+        return not (rounded or any(self.ranks) or any(is_smooth(s.sample()) for s in self.sides))
+
     def run(self) -> Overlap | None:
         rounded = self._at_one_precision()
         copies = [self._as_copy] if rounded is self else [self._as_copy, rounded._as_copy]

@@ -55,9 +55,7 @@ def check_retry(run: Decided, terms: Terms, same_scores: Sequence[tuple[Decided,
 
     def binds(earlier: Decided, theirs: Terms) -> bool:
         chosen = earlier.evidence == "verified" and earlier.threshold is not None
-        # A submission's weights may yet come with the labels.
-        weights = type(earlier) is not type(run) or earlier.data.weights == run.data.weights
-        alike = weights and theirs.tune_alike(terms)
+        alike = _weighted_alike(earlier, run) and theirs.tune_alike(terms)
         return run.evidence == "declared" or (
             chosen and alike and not clusters_named_since(earlier, run)
         )
@@ -85,6 +83,14 @@ def check_retry(run: Decided, terms: Terms, same_scores: Sequence[tuple[Decided,
         f"another threshold. Trying thresholds on test is tuning on test. {undo}:",
         "threshold-retried",
     )
+
+
+def _weighted_alike(first: Decided, second: Decided) -> bool:
+    if isinstance(first, RunRecord) and isinstance(second, RunRecord):
+        return first.data.weights == second.data.weights
+    # A submission's test weights may yet come with the labels, so validation's must tell.
+    ours, theirs = (each.validation and each.validation.weights for each in (first, second))
+    return (ours is None) == (theirs is None)
 
 
 def clusters_named_since(earlier: Decided, run: Decided) -> bool:

@@ -11,6 +11,8 @@ from evallog.evaluation.overlap import OverlapCheck, is_refused
 from evallog.terms import ABSTAINED
 from evallog.wording import counted
 
+_BY_SCORES = ("copy", "scores", "alike")
+
 
 def check_overlap(validation: Predictions, test: Predictions, cut: float | None) -> None:
     """Refuses what ids and scores alone can prove. `reveal` looks again, with the labels."""
@@ -18,8 +20,10 @@ def check_overlap(validation: Predictions, test: Predictions, cut: float | None)
         return
     # Decisions stand in for labels, so that healthy machines with a steady score are no overlap.
     sides = [replace(each, labels=each.decide(cut).clip(0)) for each in (validation, test)]
-    found = OverlapCheck(*sides).run()
-    if found and is_refused(found) and found.evidence in ("ids", "copy", "scores", "alike"):
+    check = OverlapCheck(*sides)
+    if not (found := check.run()) or not is_refused(found):
+        return
+    if found.evidence == "ids" or (found.evidence in _BY_SCORES and check.scores_tell):
         raise refusals.splits_overlap(
             f"By ids and scores, validation and test share about {counted(found.rows, 'row')}."
         )
