@@ -74,6 +74,37 @@ def test_the_threshold_and_every_look_at_test_are_told(log, read, monkeypatch):
     assert "3 looks, by ana (2) and tester (1); 1 in other experiments" in top
 
 
+def test_a_threshold_is_on_the_users_scale_and_in_its_direction(log, read):
+    splits = {
+        name: simulated(seed).assign(score=lambda rows: 900 - 600 * rows.score)
+        for seed, name in enumerate(("validation", "test"), 1)
+    }
+    run = log.record("faults", model="credit", lower_is_positive=True, **splits)
+    page = read()
+    assert 300 < run.threshold < 900 and "calibration" not in page
+    assert f"A score of {run.threshold:.6g} or lower raises an alert." in page["header"]
+    assert f"{run.threshold:.6g} or lower" in page["curves"]
+
+
+def test_a_blind_run_and_a_submission_that_waits_are_told(log, read, monkeypatch):
+    rows = simulated(2)
+    sent = {"validation": simulated(1), "test": rows.drop(columns="label"), "test_set": "q1"}
+    log.submit("faults", model="gbm", **sent)
+    top = read()["header"]
+    assert "the scores are in, but their labels are not" in top
+    assert "1 submission of gbm, on 'q1'" in top
+
+    monkeypatch.setenv("EVALLOG_USER", "ana")
+    log.reveal("faults", test_set="q1", truth=rows[["id", "label"]])
+    record_verified(log, "sighted", data={"skill": 1.5}, test_set="q1")
+    page = read()
+    assert "gbm on test: one seed, verified, blind" in page["header"]
+    assert "Blind means" in page["header"] and "Unrevealed" not in page["header"]
+    assert "2 looks, by tester (1) and ana (1)" in page["header"]
+    assert re.search(r"1 gbm [^%]*% yes 2 sighted [^%]*% no", page["ranking"])
+    assert re.search(r"submitted \S+ by tester, revealed \S+ by ana", page["ranking"])
+
+
 def test_the_champions_own_warnings_are_told_apart_from_others(log, read):
     champion = record_verified(log)
     record_verified(log, "weak", data={"skill": 0.9})

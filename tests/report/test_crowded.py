@@ -5,8 +5,9 @@ import random
 import re
 
 import numpy as np
+import pytest
 import report_cases as cases
-from helpers import REASON, record_counts
+from helpers import REASON, record_counts, simulated
 from report_cases import Page, prose
 from rich.cells import cell_len
 from sklearn.metrics import recall_score
@@ -114,3 +115,14 @@ def test_with_many_classes_a_groups_average_stands_beside_its_rows(log):
     groups = page_of(log, "parts").sections["groups"]
     assert "line candidate rows macro F1 macro recall macro precision" in groups
     assert re.search(rf"A cnn 300 \S+ \[[^]]*\] {recall}", groups)
+
+
+def test_curves_of_a_score_that_falls_with_risk_carry_the_users_thresholds(log):
+    rows = simulated(1).assign(score=lambda rows: 900 - 600 * rows.score)
+    run = log.record("faults", model="credit", validation=rows, lower_is_positive=True)
+    curve, point = page_of(log).charts["curves-validation"]["data"]
+    for threshold, recall in zip(curve["customdata"], curve["x"], strict=True):
+        caught = rows.query("label == 1").score <= threshold + 1e-3
+        assert caught.mean() == pytest.approx(recall, abs=0.007)
+    assert point["x"] == pytest.approx([run.metrics["recall"]], rel=1e-4)
+    assert "or lower" in curve["hovertemplate"]
