@@ -28,14 +28,14 @@ class Experiment:
 
     def __init__(self, reader: Reader, name: str, until: int | None = None) -> None:
         self.reader, self.name = reader, name
-        self._last = float("inf") if until is None else until
+        self.last_entry = float("inf") if until is None else until
         self._events: dict[type, list[Any]] = {}
         self.plans = self._by_then(reader.require_plans(name))
         if not self.plans:
             raise InputError(f"{quoted(name)} did not exist yet at that time (--as-of).")
 
     def _by_then(self, events: list[E]) -> list[E]:
-        return [each for each in events if each.entry <= self._last]
+        return [each for each in events if each.entry <= self.last_entry]
 
     def events(self, kind: type[E]) -> list[E]:
         """Oldest first."""

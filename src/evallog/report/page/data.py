@@ -149,7 +149,8 @@ class ReportData:
         self.head: Entry = head
         self.experiment, self.asked = experiment, asked or Selection()
         # The last entry that is shown, unless that is the log's last.
-        self.as_of = reader.entry(int(experiment._last)) if experiment._last < head.number else None
+        last = experiment.last_entry
+        self.as_of = reader.entry(int(last)) if last < head.number else None
         self.now = Experiment(reader, experiment.name) if self.as_of else experiment
         self.findings = experiment_findings(AuditContext(self.now))
         self.open_findings = [each for each in self.findings if not each["waived"]]
