@@ -63,6 +63,14 @@ def test_the_release_gate_promotes_a_better_model_and_can_be_retried():
     assert log.show("disk-faults@champion").model == "gbm" and log.verify().entries == 5
 
 
+def test_a_blind_evaluation_works_as_written():
+    simulated(1).to_csv("val.csv", index=False)
+    simulated(2).drop(columns="label").to_csv("scores.csv", index=False)
+    simulated(2).drop(columns="score").to_csv("labels.csv", index=False)
+    execute("sh", "".join(code for language, code in blocks("docs/blind.md") if language == "sh"))
+    assert [run["blind"] for run in evallog.connect().run_rows()] == [True]
+
+
 def test_the_references_are_up_to_date():
     for name, text in runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["pages"]().items():
         assert page(f"docs/{name}") == text, "Run: python docs/make_reference.py"

@@ -50,6 +50,8 @@ def test_the_story_that_it_tells_is_true(demo):
     assert list(log.sql("SELECT code FROM refusals").code) == ["tuned-on-test"]
     assert "Refused (tuned-on-test)" in done.stderr
     assert log.show(f"{EXPERIMENT}@champion").model == "gbm"
+    assert [run["blind"] for run in log.run_rows("simulated-blind-trial")] == [True, True]
+    assert done.stdout.splitlines()[-1].startswith("  evallog ui --db ")
     assert log.audit().ok and log.verify().ok
     page = Page(folder / "evallog-demo" / "report.html")
     assert comparison.verdict in page.sections["header"] and len(page.sections) == 13
@@ -73,8 +75,9 @@ def test_a_second_run_shows_the_same_commands_and_replaces_nothing(demo, cli, mo
 
     shown = re.findall(r"^\$ (.*)", done.stdout.replace("\\\n", ""), re.MULTILINE)
     ran = again.json["commands"]
-    assert [alike(each["command"]) for each in ran] == list(map(alike, shown))
-    assert [each["exit"] for each in ran] == [0] * 16 + [3] + [0] * 5
+    in_order = (alike(each["command"]) for each in ran)
+    assert len(shown) == 10 and all(alike(each) in in_order for each in shown)
+    assert [each["exit"] for each in ran] == [0] * 16 + [3] + [0] * 9
 
 
 def test_a_command_that_it_shows_can_be_pasted_into_a_shell(demo):

@@ -1,4 +1,4 @@
-"""A tour of evallog on simulated data. It runs every command that it shows, but for `ui`."""
+"""A tour of evallog on simulated data. Every command that it shows, it runs."""
 
 import io
 import shlex
@@ -13,7 +13,8 @@ from evallog.errors import Error, InputError, Refused
 from evallog.log import connect
 from evallog.report.blocks import Heading, Text
 
-EXPERIMENT = "simulated-disk-faults"
+EXPERIMENT, TRIAL = "simulated-disk-faults", "simulated-blind-trial"
+_REASON = "A missed failure loses data; a false alarm costs ten minutes of review."
 
 
 def empty_folder(wanted: Path) -> Path:
@@ -46,14 +47,10 @@ class Tour:
             gap = "\n" * (number > 1)
             print(gap + terminal_text([Heading(f"{number}. {title}"), Text(text)]), end="")
 
-    def _show(self, words: list[str]) -> None:
-        if self._narrate:
-            print("\n" + command_text(["evallog", *words]), flush=True)
-
     def _run(self, line: str, *more: object, expect: int = 0, quiet: bool = False) -> None:
         words = [*shlex.split(line), *map(str, more), "--db", str(self.database)]
-        if not quiet:
-            self._show(words)
+        if self._narrate and not quiet:
+            print("\n" + command_text(["evallog", *words]), flush=True)
         hidden = quiet or not self._narrate
         with redirect_stdout(io.StringIO()) if hidden else nullcontext():
             status = self._run_command(words)
@@ -84,8 +81,6 @@ class Tour:
         self._blind()
         self._chapter("Write the report", "One file, which opens in any browser, offline.")
         self._run(f"report {EXPERIMENT} -o", self.report)
-        self._chapter("Look around", "This shows the whole log in your browser:")
-        self._show(["ui", "--db", str(self.database)])
 
     def _plan(self) -> None:
         self._chapter(
@@ -97,7 +92,7 @@ class Tour:
             f"plan {EXPERIMENT} --beta 2 --min-recall 0.7 --recall-confidence 0.9 "
             "--max-alerts-per-day 900 --events-per-day 20000 --deploy-prevalence 0.025 "
             "--cost-fn 400 --cost-fp 20 --rationale",
-            "A missed failure loses data; a false alarm costs ten minutes of review.",
+            _REASON,
         )
 
     def _record(self) -> None:
@@ -144,14 +139,20 @@ class Tour:
 
     def _blind(self) -> None:
         self._chapter(
-            "Evaluate a challenger blind",
-            "Which of these disks fail is known only weeks later. So the champion and the forest "
-            "commit to their alerts now, and the labels then score both at once.",
+            "Evaluate blind",
+            "Which of next month's disks fail is known only weeks later. So two models commit to "
+            "their alerts now, under a plan with --require-blind, and the labels then score both "
+            "at once.",
         )
-        later = f"{EXPERIMENT} --test-set next-month"
-        champion = f"--model gbm --seed 0 --score-col gbm_0 --threshold-from {EXPERIMENT}@champion"
-        self._run(f"submit {later} {champion} --test", self.scores)
-        forest = "--model forest --seed 0 --score-col forest_0 --validation"
-        self._run(f"submit {later} {forest}", self.validation, "--test", self.scores)
-        self._run(f"reveal {later} --truth", self.labels)
-        self._run("status")
+        self._run(
+            f"plan {TRIAL} --beta 2 --require-blind --max-test-looks 2 --rationale",
+            _REASON,
+            quiet=True,
+        )
+        for model in ("gbm", "forest"):
+            self._run(
+                f"submit {TRIAL} --test-set next-month --model {model} --score-col {model}_0",
+                *("--validation", self.validation, "--test", self.scores),
+                quiet=model == "gbm",
+            )
+        self._run(f"reveal {TRIAL} --test-set next-month --truth", self.labels)

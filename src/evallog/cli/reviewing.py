@@ -38,8 +38,10 @@ def demo(call: Call) -> None:
     tour = Tour(folder, call.run, narrate=not (out.data_only or out.md))
     tour.play()
     data = {"experiment": EXPERIMENT, "database": str(tour.database), "report": str(tour.report)}
-    onward = shlex.join(["evallog", "history", EXPERIMENT, "--db", str(tour.database)])
-    ending = Text(f"\nOpen {tour.report} in a browser, or go on from here:\n  {onward}", "strong")
+    onward = shlex.join(["evallog", "ui", "--db", str(tour.database)])
+    ending = Text(
+        f"\nOpen {tour.report} in a browser, or browse the whole log:\n  {onward}", "strong"
+    )
     out.show(lambda: data | {"commands": tour.commands}, lambda: [ending], lambda: tour.commands)
 
 
