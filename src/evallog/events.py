@@ -444,9 +444,10 @@ class ObservedCounts(Event):
     missed: float | None
     days: float | None = None
     note: str | None = None
-    # The digest of a batch of predictions and, with many classes, its confusion matrix.
+    # The digest of a batch of predictions.
     batch: str | None = None
-    measurement: Measurement | None = None
+    # Of a labelled batch with many classes, weights or clusters.
+    measurement: Measurement | None = field(default=None, compare=False)
     # Random non-alerts that were labelled, and how many of them were positive.
     audited: int | None = None
     audit_found: int | None = None

@@ -482,7 +482,9 @@ class Log:
         - `batch`: new predictions in place of counts, read by the `file_options`.
         - `days`, `note`: the length of the period, and its name.
         """
-        counts = operations.observe.StatedCounts(events, alerts, confirmed, missed)
+        counts = operations.observe.StatedCounts(
+            events, alerts, confirmed, missed, audited, audit_found
+        )
         options, reference = FileOptions.of(file_options), _reference(run)
         return operations.observe.observe(
             self._database, reference, counts, batch, options, days, note

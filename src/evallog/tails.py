@@ -11,6 +11,8 @@ Floats = NDArray[np.float64]
 _REACH = 15
 # The normal quantile of a two-sided 95% interval.
 Z = 1.959964
+# A weighted count under this is as good as none.
+_NOTHING = 1e-3
 
 
 def _window(mean: float, variance: float, low: float, high: float) -> Floats:
@@ -74,3 +76,28 @@ def wilson(share: float, trials: float) -> tuple[float, float]:
     reach = math.sqrt(pull * share * (1 - share) + pull * pull / 4)
     low, high = ((share + pull / 2 + sign * reach) / (1 + pull) for sign in (-1, 1))
     return float(max(low, 0.0)), float(min(high, 1.0))
+
+
+def _odds_quantile(chance: float, first: float, second: float) -> float:
+    """Of x/(1 - x) for x from Beta(first, second), by integrating over the log odds."""
+    grid = np.linspace(-6, 6, 2_001)
+    logs = math.log(first) - math.log(second) + math.sqrt(1 / first + 1 / second) * np.sinh(grid)
+    density = -first * np.logaddexp(0, -logs) - second * np.logaddexp(0, logs)
+    mass = np.exp(density - density.max()) * np.cosh(grid)
+    return math.exp(min(np.interp(chance * mass.sum(), np.cumsum(mass) - mass / 2, logs), 700))
+
+
+def exact_share(
+    hits: float, misses: float, miss_weight: float = 1.0, tail: float = 0.025
+) -> tuple[float, float]:
+    """Clopper and Pearson's interval of a share. Each miss may stand for `miss_weight` misses."""
+    low = _odds_quantile(tail, hits, misses + 1) if hits > _NOTHING else 0.0
+    high = _odds_quantile(1 - tail, hits + 1, misses) if misses > _NOTHING else None
+    return low / (low + miss_weight), 1.0 if high is None else high / (high + miss_weight)
+
+
+def exact_count(seen: float) -> tuple[float, float]:
+    """The exact 95% interval of a Poisson count's mean."""
+    many = 1e9 * (seen + 1)
+    low = _odds_quantile(0.025, seen, many) if seen > _NOTHING else 0.0
+    return low * many, _odds_quantile(0.975, seen + 1, many) * many

@@ -31,7 +31,7 @@ def declare(log, threshold, test=TEST, experiment="faults", source="external", *
 
 
 def test_every_rule_has_a_test():
-    tests = "".join(map(page, (ROOT / "tests").glob("*/test_*.py")))
+    tests = "".join(map(page, (ROOT / "tests").rglob("test_*.py")))
     assert not [rule for rule in RULES if f"def test_{rule.replace('-', '_')}(" not in tests]
 
 
@@ -42,7 +42,9 @@ def test_a_sound_experiment_has_no_warnings(log, cli):
             record_verified(
                 log, model, seed, data={"skill": skill, "rows": 8000, "prevalence": 0.02}
             )
-    assert cli("audit", "--fail-on", "warning", "--json").json["findings"] == []
+    assert cli("audit", "--fail-on", "warning", "--json").json["ok"]
+    # The simulated scores rank well, but are no true probabilities.
+    assert [each["rule"] for each in log.audit().findings] == ["miscalibrated"]
 
 
 def test_plan_after_test(any_log):

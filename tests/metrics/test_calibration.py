@@ -138,7 +138,8 @@ def test_many_classes_get_macro_intervals_and_no_calibration():
         measure(replace(rows, weights=rng.exponential(size=1_500)), None)[2:4] for _ in range(200)
     ]
     expected = np.quantile(drawn, [0.025, 0.975], axis=0).T
-    assert np.array(list(quality.intervals.values())) == pytest.approx(expected, abs=0.01)
+    # The low end of average precision allows for its bias, and the bootstrap's does not.
+    assert np.array(list(quality.intervals.values())) == pytest.approx(expected, abs=0.015)
     assert quality.calibration is None
 
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evallog import progress
-from evallog.audit import blind_rules, cluster_rules, retries
+from evallog.audit import blind_rules, cluster_rules, retries, score_rules, service_rules
 from evallog.audit import experiment_rules as whole
 from evallog.audit import integrity_rules as order
 from evallog.audit import run_rules as single
 from evallog.audit.context import AuditContext, Found
-from evallog.comparison.details import lacks_score_quality, score_quality
-from evallog.events import Retraction, RunRecord, ScoreQuality, Waiver, last_change
+from evallog.events import Retraction, RunRecord, Waiver, last_change
 from evallog.results.shapes import Finding, Signed
 from evallog.terms import SEVERITIES, Severity, Terms
 from evallog.wording import counted
@@ -118,6 +117,10 @@ RULES = {
         of_numbers=single.prevalence_mismatch,
         shared=("warning",),
     ),
+    "floor-breached": Rule(
+        "Choose the threshold again on recent rows, retrain, or roll back.",
+        service_rules.floor_breached,
+    ),
     "prior-shift": Rule(
         "Label a recent sample, then choose the threshold again or retrain.", single.prior_shift
     ),
@@ -147,21 +150,16 @@ RULES = {
         of_numbers=cluster_rules.splits_share_clusters,
         shared=("warning",),
     ),
+    "miscalibrated": Rule(
+        "Recalibrate on validation rows before anyone reads a score as a chance.",
+        score_rules.miscalibrated,
+        shared=("info",),
+    ),
     "single-seed": Rule(
         "Record three seeds or more to measure training noise.", of_experiment=whole.single_seed
     ),
 }
 _PLACES = {rule: at for at, rule in enumerate(RULES)}
-
-
-def quality_of(context: AuditContext, run: RunRecord) -> ScoreQuality | None:
-    if not lacks_score_quality(run):
-        return run.score_quality
-    # Arrow loads only for an audit that needs the predictions.
-    from evallog.store.prediction_files import Loader
-
-    load = context.once("loader", lambda: Loader(context.reader))
-    return context.once(("quality", run.id), lambda: score_quality(run, load))
 
 
 def signed(event: Waiver | Retraction) -> Signed:
@@ -255,6 +253,7 @@ def experiment_findings(context: AuditContext) -> list[Finding]:
         for found in rule.of_experiment(context)
     ]
     cleared = _cleared_by_fresh_test(context)
+    score_rules.spare_older_runs(context)
     for run in progress.tracked(context.experiment.standing, f"Auditing {context.experiment.name}"):
         own = audit_run(context, run).findings()
         findings += [f for f in own if f["rule"] != "plan-after-test" or run.id not in cleared]

@@ -5,6 +5,8 @@ from typing import get_args
 
 import numpy as np
 
+from evallog.comparison.floors import is_breached, judged_floors
+from evallog.comparison.missed import estimated_misses
 from evallog.events import Measurement, ObservedCounts, RunRecord
 from evallog.metrics.cells import Cells, from_rates
 from evallog.metrics.intervals import Uncertainty, by_class_effects
@@ -61,6 +63,7 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
     projected["alerts_per_day"] = defined(expected.alerts * events / days)
     observed["alerts"], observed["alert_rate"] = defined(alerts), defined(alerts / events)
     observed["alerts_per_day"] = defined(alerts / days)
+    missed_estimate, missed_note = estimated_misses(event)
     return Observation(
         run=run.id,
         experiment=run.experiment,
@@ -76,10 +79,15 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
         observed=observed,
         change=_decomposed(expected, seen, terms.beta),
         minority_class=run.totals.minority_class,
-        recall_lost=_recall_lost(run, tested, seen),
+        recall_lost=_recall_lost(run, tested, seen, event.measurement),
         classes_lost=_classes_lost(run, event.measurement),
         precision_lost=_precision_lost(run, terms, seen),
         alert_rate_left=_alert_rate_left(run, terms, alerts, events),
+        audited=event.audited,
+        audit_found=event.audit_found,
+        missed_estimate=missed_estimate,
+        missed_note=missed_note,
+        floors_breached=list(filter(is_breached, judged_floors(run, terms, event))),
         recorded_at=event.at,
         recorded_by=event.by,
     )
@@ -107,17 +115,22 @@ def _decomposed(
     return change
 
 
-def _recall_lost(run: RunRecord, tested: Cells, seen: Cells) -> bool | None:
+def _recall_lost(
+    run: RunRecord, tested: Cells, seen: Cells, batch: Measurement | None
+) -> bool | None:
     if not seen.support > 0:
         return None
     positives = effective_support(by_class_effects(run.measurement), len(run.classes), run.focus)
-    chance = fisher_lower(seen.tp, seen.support, tested.recall * positives, positives)
+    now = seen.support
+    if batch:
+        now = effective_support(by_class_effects(batch), len(run.classes), run.focus)
+    chance = fisher_lower(seen.recall * now, now, tested.recall * positives, positives)
     return bool(tested.recall - seen.recall >= _NOTABLE_LOSS and chance < _CHANCE)
 
 
 def _classes_lost(run: RunRecord, batch: Measurement | None) -> list[ClassLost]:
     """The classes other than the rarest whose recall fell, allowing for how many there are."""
-    if batch is None:
+    if batch is None or run.binary:
         return []
     size, measurements = len(run.classes), (run.measurement, batch)
     before, after = (Tally.of(each, size).recalls for each in measurements)

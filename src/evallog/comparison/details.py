@@ -5,6 +5,7 @@ from collections import Counter
 from evallog.comparison.deployment import deployment
 from evallog.comparison.resampling import Load
 from evallog.events import Measurement, RunRecord, ScoreQuality, own_scale
+from evallog.metrics import quality
 from evallog.metrics.intervals import Uncertainty, interval
 from evallog.metrics.tally import Tally, all_metrics, totals
 from evallog.results.shapes import ClassRow, CrossValidation, FoldRow, GroupRow, ThresholdChoice
@@ -22,8 +23,9 @@ def lacks_score_quality(run: RunRecord) -> bool:
 
 
 def score_quality(run: RunRecord, load: Load) -> ScoreQuality | None:
+    """As stored with the run, or else from its kept predictions."""
     rows = load(run.data) if lacks_score_quality(run) else None
-    return None if rows else run.score_quality
+    return quality.score_quality(rows) if rows else run.score_quality
 
 
 def run_details(run: RunRecord, terms: Terms, scores: ScoreQuality | None = None) -> Json:

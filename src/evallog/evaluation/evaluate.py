@@ -24,9 +24,10 @@ from evallog.evaluation.threshold_rules import (
     operating_point,
     validation_behind,
 )
-from evallog.events import Basis, Dependence, Measurement, Optimum, Overlap, own_scale
+from evallog.events import Basis, Dependence, Measurement, Optimum, Overlap, ScoreQuality, own_scale
 from evallog.metrics.clusters import describe_clusters
 from evallog.metrics.measure import decided, measure_decided, measure_groups
+from evallog.metrics.quality import score_quality
 from evallog.metrics.tally import Tally
 from evallog.results.shapes import Clusters
 from evallog.terms import DEFAULT_THRESHOLD, Split, Terms
@@ -53,6 +54,7 @@ class Evaluation:
     split_clusters: int = 0
     dependence: Dependence | None = None
     lower_is_positive: bool = False
+    score_quality: ScoreQuality | None = None
 
 
 def evaluate(splits: Splits, rule: ThresholdRule, terms: Terms) -> Evaluation:
@@ -92,6 +94,7 @@ def evaluate(splits: Splits, rule: ThresholdRule, terms: Terms) -> Evaluation:
         split_clusters=clusters_in_several_folds(splits.validation) if splits.validation else 0,
         dependence=find_dependence(repeats[0], focus),
         lower_is_positive=rows.lower_is_positive,
+        score_quality=score_quality(rows, splits.curve),
     )
 
 

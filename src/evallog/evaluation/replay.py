@@ -11,10 +11,11 @@ from evallog.evaluation.folds import cross_fit, measure_folds
 from evallog.evaluation.requests import Rates, RunInfo
 from evallog.evaluation.runs import reported_run, summarize_run
 from evallog.evaluation.thresholds import choose_threshold
-from evallog.events import DataSet, Measurement, PlanVersion, RunRecord, own_scale
+from evallog.events import DataSet, Measurement, PlanVersion, RunRecord, ScoreQuality, own_scale
 from evallog.metrics.clusters import describe_clusters
 from evallog.metrics.curves import Curve
 from evallog.metrics.measure import decided, measure_decided, measure_groups
+from evallog.metrics.quality import score_quality
 from evallog.metrics.tally import SCORE_METRICS
 
 Load = Callable[[DataSet | None], Predictions | None]
@@ -30,7 +31,9 @@ def replay(run: RunRecord, plan: PlanVersion, load: Load) -> Iterator[tuple[str,
         yield "confusion", run.measurement.cells, "nothing that is possible"
         return
     for name in recomputed | recorded:
-        if not _close(recorded.get(name), recomputed.get(name)):
+        # The slope is fitted, and another processor may stop a step sooner.
+        tolerance = 1e-5 if name == "calibration" else 1e-9
+        if not _close(recorded.get(name), recomputed.get(name), tolerance):
             yield name, recorded.get(name), recomputed.get(name)
 
 
@@ -53,7 +56,7 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
             folds = cross_fit(validation, plan.terms)
         elif folds:
             folds = measure_folds(validation, lambda *_: threshold)
-    clusters = run.clusters
+    clusters, quality = run.clusters, run.score_quality
     if rows := load(run.data):
         repeats = decided(rows, threshold, folds)
         measurement, groups = (
@@ -61,6 +64,10 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
             measure_groups(repeats, plan.terms),
         )
         clusters = describe_clusters(repeats[0], [each.predicted for each in repeats], run.focus)
+        # The first release did not store it.
+        quality = quality and score_quality(rows)
+        if quality and run.lower_is_positive:
+            quality = quality._replace(calibration=None)
     # Scores with no validation set on record, or bare counts, verify nothing.
     verifiable = run.basis == "class_scores" or (run.basis == "scores" and run.validation)
     totals, metrics, floors_met = summarize_run(measurement, run.classes, folds, plan.terms)
@@ -73,6 +80,7 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
         groups=groups,
         folds=folds,
         clusters=clusters,
+        score_quality=quality,
         totals=totals,
         metrics=metrics,
         floors_met=floors_met,
@@ -98,6 +106,17 @@ def _numbers(run: RunRecord) -> dict[Any, Any]:
         "clusters": run.clusters and [value for _, value in sorted(run.clusters.items())],
         "spread": _spread(run.measurement),
         "folds": [[each.threshold, each.measurement.cells] for each in run.folds or ()],
+        **_of_scores(run.score_quality),
+    }
+
+
+def _of_scores(quality: ScoreQuality | None) -> dict[str, Any]:
+    if quality is None:
+        return {}
+    figures: list[tuple[str, Any]] = sorted((quality.calibration or {}).items())
+    return {
+        "intervals": [ends for _, ends in sorted(quality.intervals.items())],
+        "calibration": [[each["value"], each["interval"]] for _, each in figures],
     }
 
 
@@ -106,9 +125,10 @@ def _spread(measurement: Measurement) -> list[Any] | None:
     return spread and [[error for _, (error, _) in sorted(spread.errors.items())], *spread[1:]]
 
 
-def _close(first: Any, second: Any) -> bool:
+def _close(first: Any, second: Any, tolerance: float) -> bool:
     if isinstance(first, list) and isinstance(second, list):
-        return len(first) == len(second) and all(map(_close, first, second))
+        pairs = zip(first, second, strict=False)
+        return len(first) == len(second) and all(_close(*pair, tolerance) for pair in pairs)
     if isinstance(first, int | float) and isinstance(second, int | float):
-        return math.isclose(first, second, rel_tol=1e-9, abs_tol=1e-12)
+        return math.isclose(first, second, rel_tol=tolerance, abs_tol=tolerance / 1000)
     return bool(first == second)

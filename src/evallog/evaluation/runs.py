@@ -77,6 +77,7 @@ def run_record(info: RunInfo, plan: PlanVersion, evaluation: Evaluation) -> RunR
         shared_clusters=evaluation.shared_clusters or None,
         split_clusters=evaluation.split_clusters or None,
         dependence=evaluation.dependence,
+        score_quality=evaluation.score_quality,
         folds=point.folds,
         stands_for_test=evaluation.measurement.out_of_fold and plan.terms.promote_on_folds,
         totals=totals,

@@ -37,6 +37,11 @@ class Areas:
         # Each positive counts towards its own precision, which lifts the average by this much
         # for each unit of its weight.
         self.flattery = float(gained[-1])
+        self._hits, self._alerts = shares * cells.tp, cells.alerts
+
+    def loss_to(self, weight: float) -> float:
+        """What a negative of this weight, above every positive, takes from average precision."""
+        return float(self._hits @ (1 / self._alerts - 1 / (self._alerts + weight)))
 
     def influence(self, positive: bool, scores: Floats) -> Floats:
         """What a unit of weight at each score adds to the two areas."""

@@ -23,6 +23,9 @@ from evallog.tails import Z, wilson
 # The weight, in rows, of the belief that a row counts either wholly or not at all. It stands in
 # for the rare bad case that a small sample lacks.
 _PRIOR = 0.25
+# The bias of average precision is this many times its first-order term, and that of this share
+# of one heavy negative.
+_FURTHER, _UNSEEN = 1.5, 0.25
 
 
 class _Part(NamedTuple):
@@ -82,8 +85,7 @@ def score_quality(rows: Predictions, curve: Curve | None = None) -> ScoreQuality
     own = squares[codes] / support[codes] ** 2
     rest = (squares.sum() - squares[codes]) / (support.sum() - support[codes]) ** 2
     grain = float((own + rest).sum() / len(codes) ** 2)
-    weight = squares / np.where(support > 0, support, 1)
-    flattery = float(np.mean([part.areas.flattery * weight[part.code] for part in parts]))
+    flattery = float(np.mean([_flattery(part, support, squares) for part in parts]))
     return ScoreQuality(
         {
             "average_precision": _share(values[0], noises[0], grain, flattery),
@@ -91,6 +93,15 @@ def score_quality(rows: Predictions, curve: Curve | None = None) -> ScoreQuality
         },
         _calibration(values[2:], noises[2:], float(own[0]), grain) if parts[0].figures else None,
     )
+
+
+def _flattery(part: _Part, support: Floats, squares: Floats) -> float:
+    """How far a sample's average precision may lie above the truth by its bias alone."""
+    own, rest = np.arange(len(support)) == part.code, np.arange(len(support)) != part.code
+    positive, negative = (squares[side].sum() / support[side].sum() for side in (own, rest))
+    # Where negatives were thinned out, the few that outscore the top positives are often missing.
+    unseen = part.areas.loss_to(_UNSEEN * max(negative - positive, 0))
+    return float(_FURTHER * part.areas.flattery * positive + unseen)
 
 
 def _by_class(rows: Predictions, amounts: Floats | None) -> Floats:
@@ -172,11 +183,13 @@ def _noises(
 
 
 def _share(value: float, noise: _Noise, grain: float, bias: float = 0.0) -> Interval:
-    """For a figure from 0 to 1."""
+    """For a figure from 0 to 1. Its upward bias is itself unsure, so only the low end moves."""
     value = min(max(value, 0.0), 1.0)
-    low, high = wilson(max(value - bias, 0.0), noise.rows(grain, value * (1 - value)))
-    # The run's own value was summed in another order.
-    return [max(min(low, value - 1e-12), 0.0), min(max(high, value + 1e-12), 1.0)]
+    rows = noise.rows(grain, value * (1 - value))
+    low, high = wilson(max(value - bias, 0.0), rows)[0], wilson(value, rows)[1]
+    # The last digits depend on the order of the sums, as do those of the run's own value.
+    ends = max(min(low, value - 1e-9), 0.0), min(max(high, value + 1e-9), 1.0)
+    return [round(float(end), 9) for end in ends]
 
 
 def _amount(value: float, noise: _Noise, grain: float) -> Interval:

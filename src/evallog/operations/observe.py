@@ -13,7 +13,7 @@ from evallog.results import Observation
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.values import optional
-from evallog.wording import flag
+from evallog.wording import amount, flag
 
 
 class StatedCounts(NamedTuple):
@@ -21,8 +21,15 @@ class StatedCounts(NamedTuple):
     alerts: int | None
     confirmed: int | None
     missed: float | None
-    audited: int | None = None
-    audit_found: int | None = None
+    audited: int | None
+    audit_found: int | None
+
+    @property
+    def beside_batch(self) -> list[str]:
+        """Those that a batch gives itself. An audit goes with the count of confirmed alerts."""
+        audit = ("confirmed", "audited", "audit_found")
+        allowed = () if self.audited is None and self.audit_found is None else audit
+        return [n for n, value in self._asdict().items() if value is not None and n not in allowed]
 
 
 def observe(
@@ -41,12 +48,13 @@ def observe(
         if options.in_use:
             raise InputError(f"{flag(options.in_use[0])} goes with --batch FILE.")
         seen = _checked(run, counts)
-    elif given := [name for name, value in counts._asdict().items() if value is not None]:
+    elif given := counts.beside_batch:
         raise InputError(f"Give --batch or counts such as {flag(given[0])}, not both.")
     elif options.fold_col or options.repeat_col:
         raise InputError("A batch has no folds: --fold-col and --repeat-col are for `record`.")
     else:
-        seen = operations.observe_batch.count(run, batch, options)
+        seen = operations.observe_batch.count(database, run, terms, batch, options)
+    seen = _with_audit(seen, counts)
     days = optional(values.number, days, "--days", 1e-6, 1e6)
     seen = replace(seen, days=days, note=optional(values.text, note, "--note"))
     with database.write() as writer:
@@ -64,13 +72,9 @@ def _checked(run: RunRecord, given: StatedCounts) -> ObservedCounts:
         )
     events = optional(values.whole, given.events, "--events", 1)
     alerts = values.whole(given.alerts, "--alerts")
-    confirmed = optional(values.whole, given.confirmed, "--confirmed")
+    confirmed = _confirmed(given, alerts)
     # Misses are usually estimated from a sample, so they need not be whole.
     missed = optional(values.number, given.missed, "--missed", 0, limits.COUNT)
-    if (confirmed or 0) > alerts:
-        raise InputError(
-            "--confirmed counts the alerts that were real, so it cannot exceed --alerts."
-        )
     if missed is not None and confirmed is None:
         raise InputError("--missed needs --confirmed: together they are the positives.")
     if events is not None and alerts + (missed or 0) > events:
@@ -82,4 +86,43 @@ def _checked(run: RunRecord, given: StatedCounts) -> ObservedCounts:
         alerts=alerts,
         confirmed=confirmed,
         missed=values.plain(missed),
+    )
+
+
+def _confirmed(given: StatedCounts, alerts: float) -> int | None:
+    confirmed = optional(values.whole, given.confirmed, "--confirmed")
+    if (confirmed or 0) > alerts:
+        raise InputError(
+            "--confirmed counts the alerts that were real, so it cannot exceed --alerts "
+            f"({amount(alerts)})."
+        )
+    return confirmed
+
+
+def _with_audit(seen: ObservedCounts, given: StatedCounts) -> ObservedCounts:
+    audited = optional(values.whole, given.audited, "--audited", 1)
+    found = optional(values.whole, given.audit_found, "--audit-found")
+    if audited is None and found is None:
+        return seen
+    if audited is None or found is None:
+        raise InputError(
+            "--audited and --audit-found go together: how many random non-alerts were labelled, "
+            "and how many of those were positive."
+        )
+    if seen.missed is not None:
+        known = "The batch has labels" if seen.batch else "--missed is given"
+        raise InputError(f"{known}, so there is nothing for --audited to estimate. Give one.")
+    if seen.events is None:
+        raise InputError("--audited needs --events, to know how many non-alerts it stands for.")
+    if found > audited:
+        raise InputError("--audit-found cannot exceed --audited.")
+    if audited > (quiet := seen.events - seen.alerts):
+        raise InputError(f"--audited cannot exceed the number of non-alerts, {amount(quiet)}.")
+    return replace(
+        seen,
+        confirmed=_confirmed(given, seen.alerts),
+        audited=audited,
+        audit_found=found,
+        missed_estimate=None,
+        no_estimate=None,
     )

@@ -6,7 +6,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from evallog.audit.context import AuditContext
-from evallog.audit.rules import RunAudit, audit_run, quality_of, signed
+from evallog.audit.rules import RunAudit, audit_run, signed
+from evallog.audit.score_rules import quality_of
 from evallog.comparison.details import lacks_score_quality, run_details
 from evallog.errors import DatabaseError
 from evallog.events import Attachment, RunRecord, ScoreQuality

@@ -8,6 +8,7 @@ from evallog.report import registry_view, views
 from evallog.report.audit_view import audit_table_blocks
 from evallog.report.blocks import Block, Text
 from evallog.report.comparison_view import comparison_blocks
+from evallog.report.observation_view import observation_blocks
 from evallog.report.render import flattened, notebook_html
 from evallog.report.render import markdown as markdown
 from evallog.report.run_view import run_blocks
@@ -54,7 +55,7 @@ def blocks(result: results.Result, *, notes: bool = True) -> Iterable[Block]:
         case results.Verification():
             return views.verification_blocks(result)
         case results.Observation():
-            return views.observation_blocks(result)
+            return observation_blocks(result)
         case results.Imported():
             return [*views.import_blocks(result), Text(sentence(result), "strong")]
         case results.Status():

@@ -1,12 +1,12 @@
 """The smaller results as blocks. A view reads its result and nothing else."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from evallog.comparison.labels import short_text
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
-from evallog.results import Audit, Imported, Observation, Plan, Verification
+from evallog.results import Audit, Imported, Plan, Verification
 from evallog.results.shapes import (
     AliasRow,
     Artifact,
@@ -14,12 +14,11 @@ from evallog.results.shapes import (
     Deployment,
     Finding,
     HistoryRow,
-    Rate,
     RunRow,
 )
 from evallog.terms import METRICS, stated_terms
 from evallog.values import Json, plain, setting_text
-from evallog.wording import UNDEFINED, amount, counted, listed, metric_name, percent, quoted, rate
+from evallog.wording import UNDEFINED, amount, counted, listed, metric_name, percent, rate
 
 ASSUMPTION = "This assumes that only the class ratio moves."
 _MOST_ALIKE = 3
@@ -29,11 +28,6 @@ _MARKS = {
     "r": "retracted",
     "b": "blind",
     "s": "rescoring",
-}
-_OBSERVED: dict[Callable[[float | None], str], tuple[Rate, ...]] = {
-    amount: ("alerts", "alerts_per_day"),
-    percent: ("alert_rate", "prevalence"),
-    rate: ("fbeta", "precision", "recall", "accuracy"),
 }
 
 
@@ -249,43 +243,6 @@ def verification_blocks(result: Verification) -> Iterator[Block]:
         yield Text(f"The log is whole: {entries}.\nHead {result.head}", "strong")
     else:
         yield Text(f"Found {counted(result.problem_count, 'problem')} in {entries}.", "strong")
-
-
-def _signed(change: float | None) -> str:
-    # Adding 0 turns -0.0 into 0.0.
-    return UNDEFINED if change is None else f"{round(change, 3) + 0:+.3f}"
-
-
-def observation_blocks(seen: Observation) -> Iterator[Block]:
-    yield Heading(f"Observed for run {seen.run} ({seen.model})")
-    if seen.minority_class is not None:
-        yield Text(f"For the rarest class, {quoted(seen.minority_class)}, against the rest.")
-    rows = [
-        [metric_name(name, seen.beta), form(seen.expected[name]), form(seen.observed[name])]
-        for form, names in _OBSERVED.items()
-        for name in names
-        if seen.observed[name] is not None
-    ]
-    yield Grid(["", "expected", "observed"], rows)
-    if seen.change:
-        header = ["change in", "from class ratio", "from recall", "from false alarms", "total"]
-        rows = [
-            [metric_name(name, seen.beta), *map(_signed, parts.values())]
-            for name, parts in seen.change.items()
-        ]
-        yield Grid(header, rows)
-    if seen.recall_lost:
-        yield Text("Recall has fallen by more than chance explains.", "warning")
-    for each in seen.classes_lost[:10]:
-        yield Text(
-            f"The recall of {quoted(each['class'])} has fallen from {rate(each['expected'])} to "
-            f"{rate(each['observed'])}, more than chance explains.",
-            "warning",
-        )
-    if seen.precision_lost:
-        yield Text("Precision has fallen by more than chance explains.", "warning")
-    if seen.alert_rate_left:
-        yield Text("The alert rate has left the range that was expected.", "warning")
 
 
 def import_blocks(result: Imported) -> Iterator[Block]:

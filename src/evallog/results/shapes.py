@@ -115,7 +115,7 @@ class Breach(TypedDict):
     floor: str
     bound: float
     observed: float
-    interval: Interval | None
+    interval: Interval
     clear: bool
 
 

@@ -12,10 +12,11 @@ from evallog.events import ObservedCounts
 from evallog.metrics.cells import Cells, Value
 from evallog.report.blocks import Grid, Heading, Text
 from evallog.report.comparison_view import deployment_blocks
+from evallog.report.observation_view import observation_blocks
 from evallog.report.page import drawing as draw
 from evallog.report.page.data import Leaderboard, ReportData
 from evallog.report.page.parts import Chart, Details, Figure, Part
-from evallog.report.views import ASSUMPTION, observation_blocks
+from evallog.report.views import ASSUMPTION
 from evallog.results import Observation
 from evallog.values import Json
 from evallog.wording import amount, counted, listed, percent, quoted, rate
