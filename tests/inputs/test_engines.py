@@ -111,6 +111,19 @@ def test_within_the_limit_a_table_gives_the_run_of_its_file(log, engine):
     assert again.id == run.id and not run.notes
 
 
+@pytest.mark.heavy
+def test_the_manuals_way_with_the_vectors_of_spark(log, spark, past):
+    from pyspark.ml.functions import array_to_vector, vector_to_array
+    from pyspark.sql.functions import array, col
+
+    table = spark.createDataFrame(pa.table(TEST[["label", "score"]].astype(float)))
+    vectors = array_to_vector(array(1 - col("score"), "score")).alias("probability")
+    table = table.select("label", vectors, (col("score") > 0.5).cast("double").alias("prediction"))
+    assert "one score a row" in rejection(by_score, log, table)
+    table = table.withColumn("p", vector_to_array("probability")[1])
+    assert by_score(log, table, score_col="p", threshold=0.3).confusion == confusion(TEST, 0.3)
+
+
 def test_labels_and_batches_may_be_in_an_engine_too(log, engine):
     scores, truth = nw.from_native(engine(TEST[["id", "score"]])), engine(TEST[["id", "label"]])
     run = by_score(log, scores, truth=truth)
@@ -190,6 +203,15 @@ def test_a_threshold_is_borrowed_or_stated_without_losing_its_standing(log, engi
     assert "could pass unseen" in notes(borrowed)
 
 
+def test_thresholds_tried_on_test_are_refused_though_each_rounds_otherwise(log, engine, past):
+    ranked = TEST.assign(score=TEST.score.rank() / 4001, site=TEST.index % 2)
+    by_score(log, engine(ranked), threshold=0.91)
+    with refused("threshold-retried"):
+        by_score(log, engine(ranked[::-1]), threshold=0.93, group_col="site")
+    other = ranked.assign(score=simulated(2, model_seed=1, rows=4000).score.rank() / 4001)
+    assert by_score(log, engine(other), model="n", threshold=0.93).rows == 4000
+
+
 @quick_engines
 def test_classes_and_coarse_scores_are_not_rounded(log, engine, past):
     labels = TEST.index % 3
@@ -202,7 +224,7 @@ def test_classes_and_coarse_scores_are_not_rounded(log, engine, past):
     assert run.metrics["roc_auc"] == pytest.approx(area) and "no score was rounded" in notes(run)
 
 
-@every_engine
+@quick_engines
 def test_one_table_may_hold_both_splits_with_folds(log, engine, past):
     folded = VALIDATION.assign(fold=VALIDATION.index % 3)
     table = both_splits(Valid=folded, test=TEST, train=simulated(3, rows=50))
@@ -254,6 +276,7 @@ SHARING = {
 }
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("case", SHARING)
 def test_shared_rows_are_judged_as_they_are_in_files(engine, case, request):
     splits = dict(zip(("validation", "test"), SHARING[case], strict=True))

@@ -23,13 +23,21 @@ from evallog.split_names import SPLIT_OF
 from evallog.wording import counted, listed, quoted
 
 
+class Counted(NamedTuple):
+    """What the engine knows of the rows, and their counts do not show."""
+
+    overlap: Overlap | None
+    # Those of the measured split.
+    columns: dict[str, Any]
+    # By split, where its scores were rounded.
+    digests: dict[str, str]
+
+
 class Brought(NamedTuple):
     given: Mapping[str, Any]
     options: FileOptions
     notes: list[str]
-    overlap: Overlap | None = None
-    # Those of the measured split, if rows were counted.
-    columns: dict[str, Any] | None = None
+    counted: Counted | None = None
 
 
 def bring(
@@ -99,14 +107,15 @@ def _counted(
     while not options.count_col and name_key(count_col) in taken:
         count_col += " again"
     splits = {name: EngineSplit(table, found[name]) for name, table in tables.items()}
-    counts = {}
+    counts, digests = {}, dict[str, str]()
     for name, columns in found.items():
         notes += columns.notes
         if name in splits:
             # Validation is rounded alike whatever is stated, so it gives the same threshold.
             cut = threshold if name == "test" or "test" not in given else None
-            lines, note = count_rows(splits[name], options, cut, count_col)
+            lines, note, digest = count_rows(splits[name], options, cut, count_col)
             notes.append(note)
+            digests |= {name: digest} if digest else {}
         else:
             lines = {each.name: each.data for each in columns.without("id").by_role.values()}
             lines.setdefault(count_col, to_arrow(np.ones(len(columns))))
@@ -115,7 +124,7 @@ def _counted(
     overlap = shared_ids(splits, len(given) == 2 or borrowing, options, notes)
     used = found["test" if "test" in found else "validation"].names()
     counting = FileOptions(**vars(options) | changed)
-    return Brought(counts, counting, list(dict.fromkeys(notes)), overlap, used)
+    return Brought(counts, counting, list(dict.fromkeys(notes)), Counted(overlap, used, digests))
 
 
 def _countable(given: Any, role: str, options: FileOptions) -> Columns:

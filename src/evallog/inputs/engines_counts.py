@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import pyarrow as pa
 
-from evallog import limits, progress
+from evallog import limits, progress, values
 from evallog.arrays import to_arrow
 from evallog.errors import InputError
 from evallog.inputs import cells
@@ -51,6 +51,13 @@ class EngineSplit(NamedTuple):
         return nw.all_horizontal(*empty, ignore_nulls=False)
 
 
+class Counts(NamedTuple):
+    columns: dict[str, Any]
+    note: str
+    # Of the scores before rounding, which a threshold's cut would change.
+    digest: str | None
+
+
 def as_table(source: str, columns: Mapping[str, Any]) -> Table:
     data = [pa.chunked_array([c]) if isinstance(c, pa.Array) else c for c in columns.values()]
     return Table(source, list(columns), lambda wanted: ([data[at] for at in wanted], _some_row))
@@ -62,15 +69,14 @@ def _some_row(_: int) -> str:
 
 def count_rows(
     split: EngineSplit, options: FileOptions, threshold: float | None, count_col: str
-) -> tuple[dict[str, Any], str]:
-    """The columns of the counts, and what to tell the user. No score crosses `threshold`."""
+) -> Counts:
+    """No score is rounded across `threshold`."""
     table, score, keys = split.table, split.score, list(split.kept)
     progress.report(f"Counting {table.source}")
     _reject_missing(split, options)
-    frame = table.frame
+    frame, label = table.frame, table.key(split.columns.by_role["label", None].name)
     if options.drop_missing and options.id_col:
         # Without its label such a row is dropped, and counted as dropped, like any other.
-        label = table.key(split.columns.by_role["label", None].name)
         frame = frame.with_columns(nw.when(~split.lacks_id).then(nw.col(label)).alias(label))
     count = split.columns.one("count")
     mass = split.col(count).cast(nw.Float64).sum() if count else nw.len()
@@ -90,18 +96,20 @@ def count_rows(
         )
     columns = {name: counts[key] for key, name in split.kept.items()} | {count_col: counts["rows"]}
     note = f"The engine sent only counts of {table.source}"
-    if score:
-        rounded = round_scores(counts)
-        columns[score.name] = to_arrow(rounded.scores)
-        note += _how_rounded(rounded, threshold, options)
-    return columns, f"{note}."
+    if not score:
+        return Counts(columns, f"{note}.", None)
+    rounded = round_scores(counts)
+    columns[score.name] = to_arrow(rounded.scores)
+    if not rounded.fullest:
+        return Counts(columns, f"{note}, and no score was rounded.", None)
+    sums = counts.group_by(label).aggregate([("checksum", "sum")])["checksum_sum"].to_pylist()
+    how = _how_rounded(rounded, threshold, options)
+    return Counts(columns, f"{note}, with {how}.", values.digest(sorted(sums))[:16])
 
 
 def _how_rounded(rounded: Rounded, threshold: float | None, options: FileOptions) -> str:
-    if not rounded.fullest:
-        return ", and no score was rounded"
     # Two digits that are no less than the value.
-    how = f", with scores rounded by at most {rounded.furthest * 1.05:.2g}"
+    how = f"scores rounded by at most {rounded.furthest * 1.05:.2g}"
     if threshold is not None:
         return f"{how}. None crossed the threshold, so the counts at it are exact"
     # A threshold cuts the confidences of either predicted class in a step of its own.

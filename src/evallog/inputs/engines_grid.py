@@ -40,8 +40,12 @@ def count_by_step(
     for cut in cuts:
         side = side + (y >= cut).cast(nw.Int32) + (y > cut).cast(nw.Int32)
     edge = origin + ((y - origin) / step).floor().cast(nw.Float64) * step
-    by_step = frame.with_columns(edge=edge, side=side).group_by(*keys, "edge", "side", "odd")
-    return by_step.agg(*ends, rows=mass)
+    # Whole numbers add up alike in any order.
+    digits = (nw.col("gap") / nw.col("power") * 2.0**20).floor()
+    digits = nw.when(~y.is_null()).then(digits).otherwise(0).cast(nw.Int64)
+    frame = frame.with_columns(edge=edge, side=side, checksum=digits)
+    checksum = nw.col("checksum").sum().cast(nw.Int64)
+    return frame.group_by(*keys, "edge", "side", "odd").agg(*ends, checksum, rows=mass)
 
 
 def _with_powers(frame: Frame, score: str) -> Frame:

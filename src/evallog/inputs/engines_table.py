@@ -83,7 +83,9 @@ class EngineTable:
         """The names and types, over one empty row, in which to find the columns."""
 
         def fetch(wanted: list[int]) -> tuple[list[Any], Place]:
-            kinds = (each.type for each in self._columns(wanted, 0))
+            kinds = [each.type for each in self._columns(wanted, 0)]
+            # The parts of a Spark vector may not be empty.
+            kinds = [pa.list_(pa.float64()) if pa.types.is_nested(k) else k for k in kinds]
             return [pa.chunked_array([pa.nulls(1, kind)]) for kind in kinds], nth_row
 
         return Table(self.source, self.names, fetch)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evallog import progress
 from evallog.datasets import fingerprints
@@ -26,6 +26,9 @@ from evallog.store.database import Database, NoLogYet
 from evallog.store.prediction_files import Loader as Loader
 from evallog.store.prediction_files import pack
 
+if TYPE_CHECKING:
+    from evallog.inputs.engines import Counted
+
 
 class Loaded(NamedTuple):
     """A run's files, read once."""
@@ -35,9 +38,7 @@ class Loaded(NamedTuple):
     kept: dict[str, Predictions]
     same_source: bool
     notes: list[str]
-    # Where an engine counted the rows: those that the splits share, and the columns that it used.
-    counted_overlap: Overlap | None
-    counted_columns: dict[str, Any] | None
+    counted: "Counted | None"
 
     def splits(self) -> Splits:
         return Splits(self.compared.get("validation"), self.compared.get("test"), self.same_source)
@@ -53,15 +54,15 @@ def load(
 ) -> Loaded:
     purpose = replace(_purpose(info, files, borrowed), unlabelled_test=unlabelled_test)
     given: Mapping[str, Any] = files.by_role
-    options, notes, counted, columns = files.options, list[str](), None, None
+    options, notes, counted = files.options, list[str](), None
     if any(map(is_engine, given.values())):
         from evallog.inputs.engines import bring
 
-        given, options, notes, counted, columns = bring(
+        given, options, notes, counted = bring(
             given, options, purpose.threshold, borrowing=borrowed is not None
         )
-    if counted and is_refused(counted):
-        raise refusals.splits_overlap(describe_overlap(counted))
+    if counted and counted.overlap and is_refused(counted.overlap):
+        raise refusals.splits_overlap(describe_overlap(counted.overlap))
     as_read, more = read_splits(given, options, purpose)
     if len({each.predicted is None for each in as_read.values()}) > 1:
         raise InputError(
@@ -74,7 +75,7 @@ def load(
         for split, rows in as_read.items()
     }
     same = _same_source(files.validation, files.test)
-    return Loaded(kept if borrowed else as_read, kept, same, notes + more, counted, columns)
+    return Loaded(kept if borrowed else as_read, kept, same, notes + more, counted)
 
 
 def read(
@@ -86,21 +87,28 @@ def read(
     def draft(plan: PlanVersion) -> Draft:
         splits = loaded.splits()
         evaluation = evaluate(splits, borrowed or rule_for(info, splits), plan.terms)
-        columns = loaded.counted_columns or splits.measured.columns or None
-        # The engine's own notes say what the ids showed.
-        notes = [n for n in evaluation.notes if n != TOO_COARSE or not loaded.counted_columns]
+        columns = splits.measured.columns or None
         del splits
-        run = run_record(info, plan, replace(evaluation, notes=loaded.notes + notes))
+        run = run_record(info, plan, replace(evaluation, notes=loaded.notes + evaluation.notes))
         packed: dict[str, bytes] = {}
         names = {str(run.split): info.test_set}
         sets = {s: keep(rows, names.get(s), packed) for s, rows in loaded.kept.items()}
         run = replace(run, validation=sets.get("validation"), test=sets.get("test"))
-        run = replace(run, overlap=loaded.counted_overlap or run.overlap, columns=columns)
+        run = replace(run, columns=columns)
+        run = _as_counted(run, loaded.counted) if loaded.counted else run
         return Draft(
             _with_lent_set(run, borrowed) if borrowed else run, packed, evaluation.point.doubt
         )
 
     return draft
+
+
+def _as_counted(run: RunRecord, counted: "Counted") -> RunRecord:
+    sets = {s: replace(getattr(run, s), scores=digest) for s, digest in counted.digests.items()}
+    # The engine's own notes say what the ids showed.
+    notes = [each for each in run.notes if each != TOO_COARSE]
+    overlap = counted.overlap or run.overlap
+    return replace(run, **sets, notes=notes, overlap=overlap, columns=counted.columns)
 
 
 def _purpose(info: RunInfo, files: Files, borrowed: BorrowedThreshold | None) -> Purpose:
