@@ -5,7 +5,16 @@ from functools import partial
 import numpy as np
 import pytest
 
-from benchmarks import blind, dependence, integrity, intervals, ranking, workflows
+from benchmarks import (
+    blind,
+    calibration,
+    dependence,
+    integrity,
+    intervals,
+    ranking,
+    service,
+    workflows,
+)
 
 INTERVAL_CASES = list(intervals.cases(np.random.default_rng(1)))
 # A few digits may leave no evidence, and nor may scores that were edited.
@@ -25,6 +34,19 @@ def test_intervals_cover(case):
     _, weigh, chances, rows = INTERVAL_CASES[case]
     covered, widths = intervals.coverage(chances, rows, weigh, 100, np.random.default_rng(case))
     assert covered.min() >= 0.93 - slack(0.93, 100) and widths[0] < 0.6
+
+
+@pytest.mark.parametrize("name", ["Good (AUC 0.92)", "A tenth of the negatives, weighted"])
+def test_areas_and_calibration_are_covered(name):
+    draw, rng = calibration.CASES[name][0], np.random.default_rng(0)
+    held = calibration.coverage(draw, 20, calibration.figures(draw(rng, 5000)), 150, rng)
+    assert min(held.values()) >= 0.93 - slack(0.93, 150)
+
+
+@pytest.mark.parametrize("change", ["Prevalence doubles", "None, in clusters of 10 rows"])
+def test_missed_positives_are_covered(change):
+    _, held, audits = service.simulate(change, 200, 60, np.random.default_rng(0))
+    assert min(np.mean(held), np.mean(audits), len(held) / 60) >= 0.93 - slack(0.93, 60)
 
 
 @pytest.mark.parametrize("positives", [10, 100])

@@ -148,7 +148,8 @@ def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
         case events.Demotion():
             return f"Cleared {event.alias}, which {subject} held", event.reason
         case events.ObservedCounts():
-            counts = (f"{amount(n)} {name}" for name, n in event.counts.items() if n is not None)
+            known = event.counts | {"audited": event.audited, "found there": event.audit_found}
+            counts = (f"{amount(n)} {name}" for name, n in known.items() if n is not None)
             return f"Observed {subject}: {', '.join(counts)}", event.note
         case events.Waiver():
             return f"Waived {event.rule} for {subject}", event.reason
