@@ -1,8 +1,10 @@
 import json
+import re
+import uuid
 from dataclasses import dataclass
 
 import pytest
-from helpers import REASON, unavailable
+from helpers import REASON, blocks, execute, unavailable
 from logs import fill
 
 import evallog
@@ -33,6 +35,23 @@ def db(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "log.db")
     return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def team(postgres):
+    """A URL for each documented role. Names get an ending, since a server's roles are global."""
+    ending = uuid.uuid4().hex
+    names = r"\b(evallog(_owner|_reader|_writer)?|ci|dashboard)\b"
+    written = [code for language, code in blocks("docs/postgres.md") if language == "sql"]
+    setup, grants = (re.sub(names, rf"\1_{ending}", each) for each in written)
+    for statement in setup.split(";")[:-1]:
+        postgres.execute(statement)
+    logins = {"owner": "evallog_owner", "writer": "ci", "reader": "dashboard"}
+    urls = {k: postgres.url(f"evallog_{ending}", f"{name}_{ending}") for k, name in logins.items()}
+    with evallog.connect(urls["owner"]) as log:
+        log.upgrade()
+    execute(urls["owner"], grants)
+    return urls
 
 
 @pytest.fixture

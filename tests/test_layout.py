@@ -10,6 +10,7 @@ PACKAGE = ROOT / "src" / "evallog"
 LAYERS = [
     {"cli"},
     {"log"},
+    {"web"},
     {"operations"},
     {"report", "transfer"},
     {"audit"},

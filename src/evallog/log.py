@@ -515,6 +515,19 @@ class Log:
         """Write an experiment's report to `output`: HTML, or Markdown if the name ends in .md."""
         return operations.report.report(self._database, experiment, output)
 
+    def ui(
+        self, *, host: str | None = None, port: int | None = None, no_browser: bool = False
+    ) -> None:
+        """Serve the log to a browser, read-only, until interrupted. It prints its address.
+
+        - `host`: 127.0.0.1 by default. There is no login, so whoever reaches it reads the log.
+        - `port`: 8642 by default; 0 takes any free one.
+        - `no_browser`: do not open one.
+        """
+        from evallog.web.server import serve
+
+        serve(self._database, lambda url: print(url, flush=True), host, port, no_browser)
+
     def export(self, file: PathLike) -> results.Exported:
         """Write the whole log to one `file`, gzipped if its name ends in .gz."""
         return operations.archive.export(self._database, file)

@@ -1,5 +1,6 @@
 """How numbers and users' text are put into sentences."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 
@@ -12,6 +13,13 @@ _HIDDEN = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 def visible(text: str) -> str:
     """The text with its control codes spelled out. Line feeds stay."""
     return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def json_text(value: object) -> str:
+    text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
+    # JSON escapes only the low control codes, and a terminal obeys others too.
+    controls = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+    return re.sub(controls, lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
 
 
 def rate(value: float | None) -> str:

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import uuid
 from pathlib import Path
 
 import pytest
@@ -55,24 +54,6 @@ def test_the_script_finds_the_head(log, capsys):
     log.record("faults", model="모델", **COUNTS)
     exec(examples("schema.md", "python")[0])
     assert capsys.readouterr().out.strip() == log.verify().head
-
-
-@pytest.fixture
-def team(postgres):
-    """A URL for each documented role. Names get an ending, since a server's roles are global."""
-    ending = uuid.uuid4().hex
-    names = r"\b(evallog(_owner|_reader|_writer)?|ci|dashboard)\b"
-    setup, grants = (
-        re.sub(names, rf"\1_{ending}", each) for each in examples("postgres.md", "sql")
-    )
-    for statement in setup.split(";")[:-1]:
-        postgres.execute(statement)
-    logins = {"owner": "evallog_owner", "writer": "ci", "reader": "dashboard"}
-    urls = {k: postgres.url(f"evallog_{ending}", f"{name}_{ending}") for k, name in logins.items()}
-    with evallog.connect(urls["owner"]) as log:
-        log.upgrade()
-    execute(urls["owner"], grants)
-    return urls
 
 
 def test_each_role_can_do_what_is_documented_and_no_more(team, cli):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextvars import copy_context
 
 # Importing these declares their commands.
-from evallog.cli import maintaining, querying, recording, registry, reviewing  # noqa: F401
+from evallog.cli import maintaining, querying, recording, registry, reviewing, serving  # noqa: F401
 from evallog.cli.command import Call
 from evallog.cli.messages import say
 from evallog.cli.output import report_error

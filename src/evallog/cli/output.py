@@ -1,13 +1,12 @@
 """Results on stdout, in the form that was asked for."""
 
-import json
-import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evallog.cli.messages import clear_progress, say
 from evallog.errors import Error, InputError, Refused
+from evallog.wording import json_text
 
 if TYPE_CHECKING:
     from evallog.report.blocks import Block
@@ -20,17 +19,10 @@ def _write(text: str) -> None:
     sys.stdout.flush()
 
 
-def _json(value: Any) -> str:
-    text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
-    # JSON escapes only the low control codes, and a terminal obeys others too.
-    controls = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
-    return re.sub(controls, lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
-
-
 def report_error(error: Error, *, as_json: bool) -> None:
     say(f"{f'Refused ({error.code})' if isinstance(error, Refused) else 'Error'}: {error.message}")
     if as_json:
-        _write(_json(error.to_dict()))
+        _write(json_text(error.to_dict()))
 
 
 class Output:
@@ -53,7 +45,7 @@ class Output:
     ) -> None:
         """Works out only the form that was asked for."""
         if self.json:
-            _write(_json(data()))
+            _write(json_text(data()))
         elif self.csv or self.md:
             from evallog.report.render import csv_text, markdown
 

@@ -1,7 +1,7 @@
 """How often a test set was looked at, in any experiment and under any name."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from functools import cached_property
 
 from evallog.datasets.identity import SizedSet, one_test_set
@@ -39,6 +39,12 @@ class Looks:
         waiting = [each for each in self.open_submissions if one_test_set(ours, SizedSet.of(each))]
         found = registry.trials_on(self._reader, same) + list(map(trial_of, waiting))
         return sorted(found, key=lambda each: each.entry)
+
+    def grow_with(self, ours: SizedSet, fingerprints: Collection[str]) -> bool:
+        """Whether a run on one of these sets counts as a look at ours, under any of its names."""
+        alike = [ours, *(e for e in self._sets if e.data.fingerprint == ours.data.fingerprint)]
+        theirs = (each for each in self._sets if each.data.fingerprint in fingerprints)
+        return any(one_test_set(own, each) for each in theirs for own in alike)
 
     def at(self, tested: RunRecord | Submission) -> list[Look]:
         return count_looks(self.trials(SizedSet.of(tested)))

@@ -9,7 +9,7 @@ from evallog.audit.rules import audit_run
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.looks import Looks
 from evallog.comparison.standing import standing
-from evallog.datasets.identity import SeenSets
+from evallog.datasets.identity import SeenSets, SizedSet
 from evallog.events import ObservedCounts, RunRecord
 from evallog.results import Status
 from evallog.results.shapes import Finding, LastObservation, StatusRow
@@ -51,7 +51,9 @@ class _SharedContext(AuditContext):
 
 class Overview:
     def __init__(self, reader: Reader) -> None:
-        self._reader, self._looks = reader, Looks(reader)
+        self._reader, self.looks = reader, Looks(reader)
+        # By experiment, the set whose looks its row counts.
+        self.current_sets: dict[str, SizedSet] = {}
         self._seen_elsewhere: dict[tuple[str, float], SeenSets] = {}
 
     def row(self, name: str) -> StatusRow:
@@ -61,10 +63,12 @@ class Overview:
         held = next((each for each in experiment.aliases if each["alias"] == "champion"), None)
         champion = self._reader.run(held["run"]) if held else None
         findings = self._open_findings(experiment, champion)
-        waiting = [each for each in self._looks.open_submissions if each.experiment == name]
+        waiting = [each for each in self.looks.open_submissions if each.experiment == name]
         tested = latest if latest and latest.tested else None
         current = waiting[-1] if waiting else tested
-        looks = self._looks.at(current) if current else []
+        looks = self.looks.at(current) if current else []
+        if current:
+            self.current_sets[name] = SizedSet.of(current)
         data = waiting[-1].test if waiting else tested and tested.data
         severities = Counter(each["severity"] for each in findings)
         row = StatusRow(

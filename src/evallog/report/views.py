@@ -90,7 +90,7 @@ def table_blocks(rows: Sequence[Json], columns: Sequence[str]) -> Iterator[Block
     yield Grid(columns, cells, words)
 
 
-def _model_cells(runs: Sequence[RunRow]) -> Iterator[str]:
+def model_cells(runs: Sequence[RunRow]) -> Iterator[str]:
     """Each run's model, with the params that tell it from its namesakes in this list."""
     seen: dict[tuple[str, str], set[str]] = defaultdict(set)
     for run in runs:
@@ -100,6 +100,18 @@ def _model_cells(runs: Sequence[RunRow]) -> Iterator[str]:
         model, params = run["model"], run["params"]
         varied = [f"{k}={short_text(v, 4)}" for k, v in params.items() if len(seen[model, k]) > 1]
         yield " ".join(filter(None, [model, *varied[:3], run["model_version"]]))
+
+
+def marks(run: RunRow) -> dict[str, str]:
+    """The letters that a list gives a run, and what each means."""
+    marked = (
+        run["evidence"] == "declared",
+        not run["floors_met"],
+        run["retracted"],
+        run["blind"],
+        run["rescores"],
+    )
+    return {mark: _MARKS[mark] for mark, holds in zip(_MARKS, marked, strict=True) if holds}
 
 
 def list_blocks(
@@ -115,15 +127,8 @@ def list_blocks(
     several = len({run["experiment"] for run in runs}) > 1
     header[1:1] = ["experiment"] * several
     rows = []
-    for at, (run, model) in enumerate(zip(runs, _model_cells(runs), strict=True)):
+    for at, (run, model) in enumerate(zip(runs, model_cells(runs), strict=True)):
         metrics = run["metrics"]
-        marked = (
-            run["evidence"] == "declared",
-            not run["floors_met"],
-            run["retracted"],
-            run["blind"],
-            run["rescores"],
-        )
         beta = f"{metric_name('fbeta', run['beta'])} " if len(betas) > 1 else ""
         rows.append(
             [
@@ -137,7 +142,7 @@ def list_blocks(
                 *map(amount, (run["alerts"], run["support"])),
                 percent(run["prevalence"]),
                 *(cell_text(name, values[at].get(name)) for name in extra),
-                "".join(mark for mark, holds in zip(_MARKS, marked, strict=True) if holds),
+                "".join(marks(run)),
             ]
         )
     yield Grid([*header, "prev.", *extra, ""], rows, (1, 1 + several))

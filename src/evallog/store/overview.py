@@ -1,4 +1,4 @@
-"""What `status` needs of every run, from the typed table. Decoding them all would be slow."""
+"""What `status` and `ui` need of many runs, from typed tables. Decoding them would be slow."""
 
 from typing import NamedTuple
 
@@ -42,3 +42,32 @@ def run_lines(reader: Reader, experiment: str) -> list[RunLine]:
     """Oldest first."""
     query = _LINES.where(runs.c.experiment == experiment).order_by(runs.c.entry)
     return list(map(RunLine._make, reader.connection.execute(query)))
+
+
+class Changes(NamedTuple):
+    """What some entries are about."""
+
+    experiments: set[str]
+    # The fingerprints of the sets that their runs were measured on.
+    sets: set[str]
+    # Whether one is a submission, a reveal or a prune, which may bear on any experiment.
+    far_reaching: bool
+
+
+def changes_after(reader: Reader, number: int) -> Changes:
+    entries = schema.entries
+    query = (
+        select(
+            *entries.c["experiment", "kind"],
+            *runs.c["test_set", "validation_set"],
+            runs.c.submission.is_not(None),
+        )
+        .outerjoin_from(entries, runs, runs.c.entry == entries.c.number)
+        .where(entries.c.number > number)
+    )
+    rows = set(map(tuple, reader.connection.execute(query)))
+    return Changes(
+        {experiment for experiment, *_ in rows},
+        {test or validation for _, _, test, validation, _ in rows if test or validation},
+        any(kind in ("submission", "prune") or revealed for _, kind, _, _, revealed in rows),
+    )

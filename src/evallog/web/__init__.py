@@ -1,0 +1,1 @@
+"""`ui`: the log in a browser, read-only."""

@@ -1,0 +1,157 @@
+"""The addresses, whom they answer, and a plain page for everything that goes wrong."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.resources import files
+from ipaddress import ip_address
+from socket import gethostname
+from urllib.parse import urlsplit
+
+from flask import Flask, Response, abort, request
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
+from werkzeug.routing import BaseConverter
+
+from evallog.errors import DatabaseError, Error
+from evallog.messages import on_command_line
+from evallog.report.page import as_html
+from evallog.store.database import Database, NoLogYet
+from evallog.web import experiment, home, run, runs
+from evallog.web.site import Site, status_code
+from evallog.wording import json_text
+
+LOCAL_NAMES = ("127.0.0.1", "localhost", "::1")
+_HEADERS = {
+    "Content-Security-Policy": (
+        f"{as_html.policy()}; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "private, no-cache",
+}
+_DATABASE_TITLES = {
+    "database-older": "The log needs an upgrade",
+    "database-newer": "evallog needs an upgrade",
+}
+
+
+class _AnyText(BaseConverter):
+    """A name may hold slashes and line feeds."""
+
+    regex, part_isolating = r"[\s\S]+", False
+
+
+def create_app(database: Database, host: str = "127.0.0.1") -> Flask:
+    app, site = Flask(__name__, static_folder=None), Site(database)
+    # Outside evallog's own logger, which prints no tracebacks.
+    app.name = "evallog-ui"
+    app.url_map.merge_slashes = False
+    app.url_map.converters["text"] = _AnyText
+    routes: dict[str, Callable[..., Response]] = {
+        "/": home.page,
+        "/experiments/": experiment.page,
+        "/experiments/<text:name>": experiment.page,
+        "/runs": runs.page,
+        "/runs/<text:reference>": run.page,
+        "/diff": run.ticked,
+        "/diff/<a>/<b>": run.diff,
+    }
+    for rule, view in routes.items():
+        app.add_url_rule(rule, rule, partial(view, site))
+    app.add_url_rule("/static/<name>", "static", _static)
+    app.before_request(partial(_admit, host))
+    app.after_request(_with_headers)
+    app.register_error_handler(Error, partial(_explain, site))
+    app.register_error_handler(HTTPException, partial(_explain_http, site))
+    return app
+
+
+def is_wildcard(host: str) -> bool:
+    return _is_address(host) and ip_address(host).is_unspecified
+
+
+def _is_address(name: str) -> bool:
+    try:
+        return bool(ip_address(name))
+    except ValueError:
+        return False
+
+
+def _is_ours(header: str, host: str) -> bool:
+    """Another site could point its own name at this machine, and then read the pages."""
+    try:
+        name = urlsplit(f"//{header}").hostname or ""
+    except ValueError:
+        return False
+    on_every_address = is_wildcard(host) and (_is_address(name) or name == gethostname().lower())
+    return name in (*LOCAL_NAMES, host) or on_every_address
+
+
+def _admit(host: str) -> Response | None:
+    # Messages name options as the page's command does.
+    on_command_line.set(True)
+    if not _is_ours(request.headers.get("Host", ""), host):
+        # No page, since that would say where the log is.
+        told = "This server answers only to its own host names. Use the address that it printed.\n"
+        return Response(told, 400, mimetype="text/plain")
+    if request.method not in ("GET", "HEAD"):
+        raise MethodNotAllowed(["GET", "HEAD"], "These pages only read the log, so they take GET.")
+    return None
+
+
+def _with_headers(response: Response) -> Response:
+    response.headers.update(_HEADERS)
+    return response
+
+
+def _style_sheet() -> str:
+    return as_html.style_sheet() + (files("evallog.web") / "templates/ui.css").read_text("utf-8")
+
+
+_STATIC: dict[str, Callable[[], str]] = {
+    "style.css": _style_sheet,
+    "plotly.js": as_html.plotly_script,
+    "page.js": as_html.page_script,
+}
+
+
+@cache
+def _file(name: str) -> tuple[bytes, str]:
+    content = _STATIC[name]().encode()
+    return content, hashlib.sha256(content).hexdigest()
+
+
+def _static(name: str) -> Response:
+    content, digest = _file(name) if name in _STATIC else abort(404)
+    response = Response(content, mimetype="text/css" if name.endswith("css") else "text/javascript")
+    response.set_etag(digest)
+    response.make_conditional(request)
+    return response
+
+
+def _explain(site: Site, error: Error) -> Response:
+    status, message = status_code(error), error.message
+    if request.args.get("format") == "json":
+        return Response(json_text(error.to_dict()), status, mimetype="application/json")
+    title = "Not found" if status == 404 else "That cannot be shown"
+    if isinstance(error, NoLogYet):
+        if not site.had_log and "format" not in request.args:
+            return site.page("begin.html", "No log yet", message=message)
+        if site.had_log:
+            message = f"The log at {site.database.location} is gone. Was it moved or deleted?"
+    if isinstance(error, DatabaseError):
+        title = _DATABASE_TITLES.get(error.code, "The log cannot be read")
+    return site.page("problem.html", title, status=status, message=message)
+
+
+def _explain_http(site: Site, error: HTTPException) -> Response:
+    told = {
+        404: "There is no page at this address.",
+        500: "This is a fault in evallog. The terminal that runs the server has the details.",
+    }
+    status = error.code or 500
+    message = told.get(status, error.description)
+    response = site.page("problem.html", error.name.capitalize(), status=status, message=message)
+    response.headers.update(error.get_headers())
+    return response

@@ -1,0 +1,87 @@
+"""`/experiments/NAME`: the report, for any set, split and date."""
+
+from functools import partial
+from typing import NamedTuple
+
+from flask import Response
+
+from evallog import values
+from evallog.comparison.candidates import Selection
+from evallog.comparison.looks import Looks
+from evallog.datasets.identity import SizedSet
+from evallog.operations.compare import compare
+from evallog.report.page.as_html import body_html
+from evallog.report.page.data import ReportData
+from evallog.report.page.outline import outline
+from evallog.report.page.parts import Figure
+from evallog.store.experiment import Experiment
+from evallog.store.reader import Reader
+from evallog.terms import SPLITS, Split
+from evallog.web.addresses import allow_only, experiment_address, name_in_path, one, run_address
+from evallog.web.cache import Snapshot
+from evallog.web.site import ReportView, Site, download_result, markup, wanted_format
+from evallog.wording import counted
+
+
+class Choice(NamedTuple):
+    test_set: str | None
+    split: Split | None
+    as_of: str | None
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(split=self.split, test_sets=values.several(self.test_set))
+
+
+def page(site: Site, name: str | None = None) -> Response:
+    allow_only(*Choice._fields, *["name"] * (name is None))
+    name = values.experiment(name or one("name"))
+    choice = Choice(
+        values.optional(values.name, one("test_set"), "--test-set"),
+        values.optional(values.choice, one("split"), "--split", SPLITS),
+        one("as_of"),
+    )
+    if wanted_format():
+        ranking = compare(site.database, name, [], choice.selection, choice.as_of, None, None)
+        return download_result("compare", ranking)
+    with site.reports.turn((name, choice)), site.read() as reader:
+        now = Snapshot(reader, Looks(reader))
+        # As of today, a new entry anywhere moves the moment that the page is of.
+        until = reader.last_entry_at(choice.as_of)
+        work = partial(_report, reader, name, choice, until)
+        view = site.reports.get(now, name, work, (choice, until))
+    answer = site.answer(
+        site.command("compare", name, **choice._asdict()),
+        experiment_address(name, choice._asdict()),
+        "The command and the downloads give the ranking. `evallog report` writes a page to keep.",
+    )
+    return site.page("experiment.html", name, answer if view.ranked else None, view=view)
+
+
+def _report(
+    reader: Reader, name: str, choice: Choice, until: int | None
+) -> tuple[ReportView, list[SizedSet]]:
+    report = ReportData(Experiment(reader, name, until), choice.selection)
+    sheet, board = outline(report), report.board
+    controls = markup(
+        "choice.html",
+        name=name,
+        name_in_path=name_in_path(name),
+        choice=choice,
+        sets=_sets(report.now),
+        runs=len(report.now.standing),
+    )
+    parts = [*sheet.summary, *(part for section in sheet.sections for part in section.parts)]
+    charts = any(isinstance(part, Figure) for part in parts)
+    view = ReportView(body_html(sheet, run_address, controls), board is not None, charts)
+    return view, [SizedSet.of(run) for run in board.first.runs] if board else []
+
+
+def _sets(experiment: Experiment) -> dict[str, dict[str, str]]:
+    """For each split, newest first: what --test-set calls each set, and its label."""
+    found: dict[str, dict[str, str]] = {"test": {}, "validation": {}}
+    for run in reversed(experiment.standing):
+        fingerprint, _ = experiment.sets.of(run)
+        unnamed = f"{fingerprint[:8]}, {counted(run.measurement.rows, 'row')}"
+        found[run.split].setdefault(run.data.name or fingerprint, run.data.name or unnamed)
+    return found

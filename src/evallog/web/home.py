@@ -1,0 +1,38 @@
+"""`/`: what `status` says."""
+
+from functools import partial
+
+from flask import Response
+
+from evallog.datasets.identity import SizedSet
+from evallog.operations.status import Overview, in_order
+from evallog.report.registry_view import status_cells
+from evallog.results import Status
+from evallog.results.shapes import StatusRow
+from evallog.web.addresses import allow_only
+from evallog.web.cache import Snapshot
+from evallog.web.site import Site, download_result, wanted_format
+
+
+def page(site: Site) -> Response:
+    allow_only()
+    as_file, status = wanted_format(), _status(site)
+    if as_file:
+        return download_result("status", status)
+    if not status.experiments:
+        return site.page("begin.html", "No experiments yet", message="")
+    rows = [(row, status_cells(row)) for row in status.experiments]
+    return site.page("home.html", "Status", site.answer(site.command("status"), "/"), rows=rows)
+
+
+def _status(site: Site) -> Status:
+    with site.rows.turn("all"), site.read() as reader:
+        overview = Overview(reader)
+        now = Snapshot(reader, overview.looks)
+        names = reader.experiments()
+        return in_order([site.rows.get(now, e, partial(_row, overview, e)) for e in names])
+
+
+def _row(overview: Overview, name: str) -> tuple[StatusRow, list[SizedSet]]:
+    row, current = overview.row(name), overview.current_sets.get(name)
+    return row, [current] if current else []

@@ -1,0 +1,123 @@
+"""`/runs`: what `list` says, a page at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from flask import Response
+
+from evallog import values
+from evallog.errors import InputError
+from evallog.operations.query import run_rows
+from evallog.report import views
+from evallog.report.render import flattened
+from evallog.results.shapes import RunRow
+from evallog.store.listing import Listing, list_runs, run_row
+from evallog.store.reader import Reader
+from evallog.store.where import FIELDS, field_name
+from evallog.web.addresses import address, allow_only, one, several
+from evallog.web.site import Site, download, status_code, wanted_format
+from evallog.wording import amount, metric_name, percent, quoted, rate, suggestion
+
+PAGE_SIZE = 50
+_MOST_PAGES = 10**7
+
+
+class Column(NamedTuple):
+    # What --sort calls it.
+    key: str
+    title: str
+    cells: Sequence[str]
+    words: bool = False
+
+
+def page(site: Site) -> Response:
+    options: dict[str, Any] = {key: one(key) for key in ("experiment", "model", "split")}
+    options |= {"where": several("where"), "sort": one("sort"), "as_of": one("as_of")}
+    options["retracted"] = values.boolean(one("retracted"), "--retracted")
+    allow_only(*options, "page")
+    if wanted_format():
+        rows = run_rows(site.database, Listing(**options))
+        table = (flattened(run) for run in rows)
+        return download("runs", lambda: rows, lambda: list(table), () if rows else FIELDS)
+    number = values.whole(one("page") or 1, "The page", 1, _MOST_PAGES)
+    with site.read() as reader:
+        form: dict[str, Any] = {"options": options, "experiments": reader.experiments()}
+        try:
+            listing = Listing(**options).checked()
+            runs, more = _one_page(reader, listing, number)
+            hint = "" if runs else _why_empty(reader, listing)
+        except InputError as error:
+            # The form stays, so that the mistake can be mended.
+            return site.page("runs.html", "Runs", None, status_code(error), error=error, **form)
+    sorted_by = listing.sort and field_name(listing.sort.removeprefix("-"), "--sort")
+    flags = {key: value for key, value in options.items() if key != "experiment"}
+    answer = site.answer(
+        site.command("list", *values.several(listing.experiment), **flags),
+        address("/runs", options),
+        "The command and the downloads give every run that matches, from all pages.",
+    )
+    return site.page(
+        "runs.html",
+        "Runs",
+        answer,
+        error=None,
+        runs=runs,
+        marks=[list(views.marks(run).values()) for run in runs],
+        columns=list(_columns(runs, sorted_by, listing.experiment is None)),
+        sorted_by=sorted_by,
+        reverse=bool(listing.sort and listing.sort.startswith("-")),
+        number=number,
+        first=(number - 1) * PAGE_SIZE + 1,
+        more=more,
+        hint=hint,
+        **form,
+    )
+
+
+def _one_page(reader: Reader, listing: Listing, number: int) -> tuple[list[RunRow], bool]:
+    """Also whether another follows. Counting them all would cost more than the page."""
+    end = number * PAGE_SIZE
+    stored = list_runs(reader, replace(listing, limit=end + 1))
+    rows = zip(*(cells[end - PAGE_SIZE : end] for cells in stored.values()), strict=True)
+    return [run_row(dict(zip(stored, row, strict=True))) for row in rows], len(stored["id"]) > end
+
+
+def _why_empty(reader: Reader, listing: Listing) -> str:
+    if listing.experiment is not None:
+        reader.require_plans(listing.experiment)
+        if listing.model and listing.model not in (known := reader.models(listing.experiment)):
+            return f"There is no model {quoted(listing.model)}.{suggestion(listing.model, known)}"
+    return ""
+
+
+def _split(run: RunRow) -> str:
+    return "cross-validation" if run["split"] == "validation" and run["folds"] else run["split"]
+
+
+def _columns(runs: Sequence[RunRow], sorted_by: str | None, of_all: bool) -> Iterator[Column]:
+    names = [metric_name("fbeta", run["beta"]) for run in runs]
+    mixed = len(set(names)) != 1
+    fbeta = [
+        f"{name} " * mixed + rate(run["metrics"]["fbeta"])
+        for name, run in zip(names, runs, strict=True)
+    ]
+    experiments = [Column("experiment", "experiment", [r["experiment"] for r in runs], True)]
+    columns = [
+        Column("id", "run", [run["id"][:8] for run in runs], True),
+        *experiments * of_all,
+        Column("model", "model", list(views.model_cells(runs)), True),
+        Column("fbeta", "F-beta" if mixed else names[0], fbeta),
+        Column("precision", "precision", [rate(run["metrics"]["precision"]) for run in runs]),
+        Column("recall", "recall", [rate(run["metrics"]["recall"]) for run in runs]),
+        Column("alerts", "alerts", [amount(run["alerts"]) for run in runs]),
+        Column("support", "support", [amount(run["support"]) for run in runs]),
+        Column("prevalence", "prevalence", [percent(run["prevalence"]) for run in runs]),
+        Column("seed", "seed", ["" if run["seed"] is None else str(run["seed"]) for run in runs]),
+        Column("split", "split", [_split(run) for run in runs], True),
+        Column("recorded_at", "recorded, UTC", [views.when(r["recorded_at"])[:-4] for r in runs]),
+    ]
+    yield from columns
+    if sorted_by and sorted_by not in [column.key for column in columns]:
+        cells = [views.cell_text(sorted_by, flattened(run).get(sorted_by)) for run in runs]
+        yield Column(sorted_by, sorted_by, cells)

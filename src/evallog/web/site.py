@@ -1,0 +1,129 @@
+"""What every page shares: the log, what is kept of it, the frame, and the downloads."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from flask import Response, request
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from evallog import values
+from evallog.errors import DatabaseError, Error
+from evallog.report.render import csv_text
+from evallog.results import Result
+from evallog.results.shapes import StatusRow
+from evallog.store.database import Database
+from evallog.store.reader import Reader
+from evallog.web import addresses
+from evallog.web.cache import Cache
+from evallog.wording import counted, json_text, visible
+
+# A report of a large sweep is some hundred kilobytes.
+_MOST_REPORTS = 64
+
+
+class Answer(NamedTuple):
+    """The other ways to what a page shows."""
+
+    command: str
+    csv: str
+    json: str
+    remark: str
+
+
+class ReportView(NamedTuple):
+    body: Markup
+    ranked: bool
+    has_charts: bool
+
+
+class Site:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.rows: Cache[StatusRow] = Cache()
+        self.reports: Cache[ReportView] = Cache(_MOST_REPORTS)
+        # Tells a log that was lost from one that is yet to be made.
+        self.had_log = False
+
+    @contextmanager
+    def read(self) -> Iterator[Reader]:
+        with self.database.read() as reader:
+            self.had_log = True
+            yield reader
+
+    def command(self, name: str, *arguments: str, **options: Any) -> str:
+        return addresses.command(name, arguments, options | {"db": str(self.database.location)})
+
+    def answer(self, command: str, address: str, remark: str = "") -> Answer:
+        start = f"{address}{'&' if '?' in address else '?'}format="
+        return Answer(command, f"{start}csv", f"{start}json", remark)
+
+    def page(
+        self,
+        template: str,
+        title: str,
+        answer: Answer | None = None,
+        status: int = 200,
+        **shown: Any,
+    ) -> Response:
+        text = markup(template, site=self, title=title, answer=answer, at=request.path, **shown)
+        return Response(text, status)
+
+
+def status_code(error: Error) -> int:
+    return 503 if isinstance(error, DatabaseError) else 404 if error.code == "not-found" else 400
+
+
+def wanted_format() -> str | None:
+    return values.optional(values.choice, addresses.one("format"), "The format", ("csv", "json"))
+
+
+def download(
+    name: str,
+    data: Callable[[], Any],
+    table: Callable[[], Sequence[Mapping[str, Any]]],
+    columns: Sequence[str] = (),
+) -> Response:
+    """What the command prints with --json or --csv."""
+    form = wanted_format()
+    if form == "json":
+        response = Response(json_text(data()), mimetype="application/json")
+    else:
+        response = Response(csv_text(table(), columns), mimetype="text/csv")
+    response.headers["Content-Disposition"] = f"attachment; filename={name}.{form}"
+    return response
+
+
+def download_result(name: str, result: Result) -> Response:
+    return download(name, result.to_dict, result.table)
+
+
+def markup(template: str, **shown: Any) -> Markup:
+    return Markup(_TEMPLATES.get_template(template).render(shown))
+
+
+def _without_control_codes(value: Any) -> Any:
+    return value if isinstance(value, Markup) else visible(str(value))
+
+
+def _as_typed(value: str | None) -> Markup:
+    """For a field, whose value must come back as it went out."""
+    return Markup.escape(value or "").replace("\r", Markup("&#13;"))
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("evallog.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_without_control_codes,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters |= {"as_typed": _as_typed, "counted": counted}
+_TEMPLATES.globals |= {
+    "address": addresses.address,
+    "experiment_address": addresses.experiment_address,
+    "run_address": addresses.run_address,
+}
