@@ -174,6 +174,7 @@ def test_the_rules_that_need_no_labels(log):
     validation, test = pair()
     scores = test.drop(columns="label")
     leaks = [validation, pd.concat([validation[:100], test]), validation.assign(id=test.id)]
+    leaks += [pd.concat([validation[:300], test[300:]]).assign(id=list(test.id))]
     for leaked in leaks:
         with refused("splits-overlap"):
             submit(log, validation=validation, test=leaked.drop(columns="label"))
@@ -186,7 +187,7 @@ def test_the_rules_that_need_no_labels(log):
     with refused("threshold-retried"):
         log.record("faults", model="gbm", validation=validation[:300], test=test)
     assert submit(log, validation=None, test=scores, threshold=0.5, threshold_source="fixed").blind
-    assert [row["kind"] for row in log.history_rows()].count("refusal") == 6
+    assert [row["kind"] for row in log.history_rows()].count("refusal") == 7
 
 
 def test_what_only_the_labels_show_is_an_error_and_hides_nothing(log):

@@ -61,6 +61,8 @@ def fits(value, kind):
         return any(fits(value, each) for each in arguments)
     if origin is typing.Literal:
         return value in arguments
+    if origin is tuple:
+        return isinstance(value, tuple)
     if origin is list:
         return isinstance(value, list) and all(fits(each, arguments[0]) for each in value)
     if origin is dict:

@@ -51,6 +51,9 @@ def fill(log):
     log.retract(other, reason=REASON)
     late = log.record("faults", model="cheat", **COUNTS)
     log.waive(late, "refused-earlier", reason=REASON)
+    log.attach(best, artifact="s3://models/gbm", artifact_sha256="ab" * 32)
+    scores = simulated(3).drop(columns="label")
+    log.submit("faults", model="gbm", test=scores, test_set="q2", threshold_from=best)
     log.prune("faults", split="validation")
     return best
 

@@ -11,19 +11,21 @@ from evallog.evaluation.overlap import OverlapCheck, is_refused
 from evallog.terms import ABSTAINED
 from evallog.wording import counted
 
-_BY_SCORES = ("copy", "scores", "alike")
-
 
 def check_overlap(validation: Predictions, test: Predictions, cut: float | None) -> None:
     """Refuses what ids and scores alone can prove. `reveal` looks again, with the labels."""
     if validation.row_scores is None or test.row_scores is None:
         return
-    # Decisions stand in for labels, so that healthy machines with a steady score are no overlap.
+    # Decisions stand in for the labels.
     sides = [replace(each, labels=each.decide(cut).clip(0)) for each in (validation, test)]
     check = OverlapCheck(*sides)
     if not (found := check.run()) or not is_refused(found):
         return
-    if found.evidence == "ids" or (found.evidence in _BY_SCORES and check.scores_tell):
+    # Healthy machines may keep their scores from one period to the next, but not those that fail.
+    rare = validation.labels != np.bincount(validation.labels).argmax()
+    recurring = np.isin(validation.row_scores, test.row_scores)
+    shared = found.evidence == "scores" and recurring[rare].mean() > recurring.mean() / 2
+    if found.evidence == "ids" or ((shared or found.evidence == "copy") and check.scores_tell):
         raise refusals.splits_overlap(
             f"By ids and scores, validation and test share about {counted(found.rows, 'row')}."
         )
