@@ -6,6 +6,7 @@ import pytest
 import report_cases as cases
 from helpers import COUNTS, REASON, record_verified, simulated
 from report_cases import Page
+from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import precision_recall_curve
 
 import evallog
@@ -120,6 +121,22 @@ def test_only_validation_curves_carry_thresholds(log):
         after = page_of(other).charts
     assert "curves-test" in before and "threshold" not in str(before["curves-test"])
     assert str(after).replace(twin.id, run.id) == str(before)
+
+
+def test_calibration_has_the_figures_of_test_and_the_curve_of_validation(log):
+    data = cases.splits(0)
+    run = log.record("faults", model="gbm", **data)
+    page, test, validation = page_of(log), data["test"], data["validation"]
+    ends = span(run.calibration["observed_expected"]["interval"])
+    assert f"{rate(test.label.sum() / test.score.sum())} {ends}" in page.sections["calibration"]
+    curve = traces(page.charts["reliability"], "lines")[-1]
+    fitted = IsotonicRegression().fit(validation.score, validation.label)
+    nearest = [validation.score[(validation.score - x).abs().idxmin()] for x in curve["x"]]
+    assert curve["y"] == pytest.approx(fitted.predict(nearest), abs=1e-4)
+
+    log.prune("faults")
+    pruned = page_of(log)
+    assert ends in pruned.sections["calibration"] and "reliability" not in pruned.charts
 
 
 def test_the_shaded_region_is_what_the_floors_allow_in_deployment(full):
