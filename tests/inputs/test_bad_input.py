@@ -144,7 +144,7 @@ def test_the_message_is_all_that_comes_of_it(log, cli, words, expected):
         ((LABELS, [[0.1, 0.9]] * 7 + [[1]]), "not a table of numbers"),
         ((LABELS, np.zeros((8, 2, 2))), "not a table of numbers"),
         ((LABELS, SCORES, SCORES), "a pair"),
-        (sample().assign(score=[[0.1, 0.9]] * 8), "one number or word a row"),
+        (sample().assign(score=[[0.1, 0.9]] * 7 + [[1]]), "several numbers a row"),
         (pl.from_pandas(sample()).lazy(), "LazyFrame"),
         (pd.DataFrame(), "no columns"),
         ("nul\x00.csv", "Cannot read"),

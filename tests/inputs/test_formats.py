@@ -23,9 +23,7 @@ from input_helpers import (
     SCORES,
     as_csv,
     assert_is_sample,
-    by_class,
     by_score,
-    notes,
     rejection,
     sample,
     saved,
@@ -123,17 +121,6 @@ def test_warehouse_types_in_parquet(log):
         pq.write_table(pa.table({"ID": column, **typed}), "t.parquet")
         assert by_score(log, "t.parquet").id == as_text.id
     assert_is_sample(by_score(log, {"id": [b"\xff" + bytes([at]) for at in range(8)], **typed}))
-
-
-def test_spark_vectors_are_left_aside_with_a_note(log):
-    vectors = [{"type": 1, "values": [1 - each, each]} for each in SCORES]
-    decided = [float(each >= 0.5) for each in SCORES]
-    table = pa.table({"label": LABELS, "probability": vectors, "prediction": decided})
-    pq.write_table(table, "t.parquet")
-    table.to_pandas().to_json("t.jsonl", orient="records", lines=True)
-    for name in ("t.parquet", "t.jsonl"):
-        run = by_class(log, name, model=name)
-        assert run.confusion == CONFUSION and "'probability' has several numbers" in notes(run)
 
 
 def test_ids_that_are_objects(log):

@@ -107,5 +107,6 @@ def test_the_columns_used_are_named():
     assert used(sample(id=1, p=0.5), class_score={0: "p", 1: "score"}) == {
         "label": "label",
         "class_score": {"0": "p", "1": "score"},
+        "difference": ["score", "p"],
     }
     assert used((LABELS, SCORES)) == {}

@@ -24,6 +24,8 @@ _WHOLE = re.compile(
 )
 _FIRST_ROWS = 100_000
 DROP_ADVICE = "or leave such rows out with --drop-missing"
+# The rows that a model fails on are seldom its easy ones.
+SCORE_ADVICE = "Give such a row the score that it would get in service"
 
 
 def is_number(data: Any) -> bool:
@@ -37,8 +39,11 @@ def as_text(column: Column) -> Any:
     if not pa.types.is_nested(column.data.type):
         with suppress(pa.ArrowException):
             return column.data.cast(pa.large_string())
+    kind = column.data.type
+    if pa.types.is_fixed_size_list(kind):
+        kind = f"an array of shape ({len(column.data)}, {kind.list_size})"
     raise InputError(
-        f"{column.source}: column {quoted(column.name)} holds {column.data.type}, "
+        f"{column.source}: column {quoted(column.name)} holds {kind}, "
         "where evallog needs one number or word a row."
     )
 
@@ -69,14 +74,22 @@ def empty_rows(column: Column, words: Collection[str] = ()) -> Mask:
 
 def reject_missing(column: Column, absent: Mask, what: str) -> None:
     if absent.any():
+        advice = f"Fill it in, {DROP_ADVICE}."
+        if what == "score":
+            advice = f"{SCORE_ADVICE}: --drop-missing could flatter the model."
         raise InputError(
             f"{column.at(int(absent.argmax()))}: the {what} is empty or missing "
-            f"({counted(int(absent.sum()), 'such row')}). Fill it in, {DROP_ADVICE}."
+            f"({counted(int(absent.sum()), 'such row')}). {advice}"
         )
 
 
-def categories(column: Column, tokens: Collection[str], most: int, what: str) -> Categories:
-    """Sorted values. An empty cell, or one that is a `--missing` token, is the value ""."""
+def categories(
+    column: Column, tokens: Collection[str], most: int, what: str, *, texts: bool = True
+) -> Categories:
+    """Sorted values. An empty cell, or one that is a `--missing` token, is the value "".
+
+    With `texts`, each must be one that the log can keep.
+    """
     data = column.data if is_number(column.data) else as_text(column)
     # Spellings may merge, so the limit is checked loosely before and exactly after.
     _check_variety(column, len(pc.unique(data[:_FIRST_ROWS])) // 10, most, what)
@@ -90,7 +103,7 @@ def categories(column: Column, tokens: Collection[str], most: int, what: str) ->
     code_of = {name: code for code, name in enumerate(names)}
     recode = np.array([code_of[each] for each in spelled], np.int16)
     codes = recode[to_numpy(pa.chunked_array([chunk.indices for chunk in encoded.chunks]))]
-    for code, name in enumerate(names):
+    for code, name in enumerate(names if texts else ()):
         if "\x00" in name or len(name) > limits.TEXT:
             values.text(name, column.at(int((codes == code).argmax())))
     return Categories(tuple(names), codes)

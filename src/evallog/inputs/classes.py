@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from evallog import limits
-from evallog.datasets.predictions import Categories, Codes
+from evallog.datasets.predictions import Categories, Codes, Mask
 from evallog.errors import InputError
 from evallog.inputs.cells import canonical_label, natural_order, near_twins, spelling_key
-from evallog.inputs.table import Column
+from evallog.inputs.table import DESCRIBING_ROWS, Column
+from evallog.terms import ABSTAINED
 from evallog.values import as_number
 from evallog.wording import counted, listed, quoted, suggestion
 
@@ -21,7 +22,7 @@ _LOOK_MISSING = ("na", "nan", "null", "none", "#na", "?", "-", "<na>")
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """A column of true or predicted classes."""
+    """A column of true or predicted classes. Where there is no answer, the code is ABSTAINED."""
 
     column: Column
     found: Categories
@@ -30,30 +31,40 @@ class Labels:
     def values(self) -> tuple[str, ...]:
         return self.found.values
 
+    def rows_of(self, value: str) -> Mask:
+        if value not in self.values:
+            return np.zeros(len(self.found.codes), bool)
+        rows: Mask = self.found.codes == self.values.index(value)
+        return rows
+
     def describe(self, value: str) -> str:
         """The value, how many rows have it, and where it first occurs."""
-        rows = self.found.codes == self.values.index(value)
+        rows = self.rows_of(value)
         place = self.column.at(int(rows.argmax()))
         return f"{quoted(value)} ({counted(int(rows.sum()), 'row')}, first at {place})"
 
-    def renamed(self, names: Sequence[str]) -> "Labels":
-        """With these names for its values, of which several may become one."""
-        merged = sorted(set(names), key=natural_order)
-        code_of = {name: code for code, name in enumerate(merged)}
+    def renamed(self, names: Sequence[str | None]) -> "Labels":
+        """With these names for its values, of which several may become one. None is no answer."""
+        if tuple(names) == self.values:
+            return self
+        merged = sorted({name for name in names if name is not None}, key=natural_order)
+        code_of = {None: ABSTAINED} | {name: code for code, name in enumerate(merged)}
         codes = np.array([code_of[name] for name in names], np.int16)[self.found.codes]
         return Labels(self.column, Categories(tuple(merged), codes))
 
     def spelled_as(self, classes: Collection[str]) -> "Labels":
-        return self.renamed([_class_of(value, classes) for value in self.values])
+        return self.renamed([class_of(value, classes) for value in self.values])
 
     def coded(self, classes: Sequence[str]) -> Codes:
         code_of = {name: code for code, name in enumerate(classes)}
-        recode = [code_of[_class_of(value, code_of)] for value in self.values]
+        recode = [code_of[class_of(value, code_of)] for value in self.values]
+        # ABSTAINED, being -1, picks the last. With two classes it is no alert.
+        recode.append(0 if len(classes) == 2 else ABSTAINED)
         codes: Codes = np.array(recode, np.int16)[self.found.codes]
         return codes
 
 
-def _class_of(value: str, classes: Collection[str]) -> str:
+def class_of(value: str, classes: Collection[str]) -> str:
     """True and 1 are one class where the other column has only the one spelling."""
     synonym = _BOOLEAN_SYNONYMS.get(value, value)
     return synonym if value not in classes and synonym in classes and len(classes) == 2 else value
@@ -67,7 +78,7 @@ def _union(columns: Sequence[Labels], known: Iterable[str] = ()) -> list[str]:
     names = list(known)
     for column in columns:
         seen = set(names)
-        names += [value for value in column.values if _class_of(value, seen) not in seen]
+        names += [value for value in column.values if class_of(value, seen) not in seen]
     return names
 
 
@@ -84,23 +95,76 @@ def _reject_near_duplicates(names: Sequence[str], columns: Sequence[Labels]) -> 
         raise InputError(
             f"Two labels differ only in case or punctuation: {_describe(twins[0], columns)} and "
             f"{_describe(twins[1], columns)}. Spell them alike, or rename one if they are two "
-            "classes."
+            "classes. For a predicted class there is also --map-class THEIRS=OURS."
         )
 
 
-def _third_label(
-    names: Sequence[str], columns: Sequence[Labels], why: str, otherwise: str
-) -> InputError:
-    def size(name: str) -> int:
-        holding = [each for each in columns if name in each.values]
-        return sum(int((each.found.codes == each.values.index(name)).sum()) for each in holding)
+def _other_coding(true: Sequence[Labels], predicted: Sequence[Labels]) -> InputError | None:
+    """Two columns with two values each, and not the same two."""
+    first, *others = true
+    for other in (*others, *predicted) if len(first.values) == 2 else ():
+        strays = _union([other], first.values)[2:]
+        if strays and len(other.values) <= 2:
+            way_on = "Write the labels alike."
+            if other in predicted:
+                way_on = (
+                    "Say which label each predicted class means with --map-class THEIRS=OURS; for "
+                    "one that is no answer there is --abstain."
+                )
+            return InputError(
+                f"The codings differ: {quoted(other.column.name)} has "
+                f"{listed(map(quoted, other.values))}, where the labels in {first.column.source} "
+                f"are {listed(map(quoted, first.values))}. That makes a third label: "
+                f"{other.describe(strays[0])}. {way_on}"
+            )
+    return None
 
-    pair = _usual_pair(names) or sorted(names[:50], key=size)[-2:]
+
+def _describing_rows(labels: Labels) -> bool:
+    """Whether the first two rows have values of their own, as where they give types and roles."""
+    codes = labels.found.codes
+    return len(codes) >= 10 and codes[0] != codes[1] and not np.isin(codes[2:], codes[:2]).any()
+
+
+def _stray_advice(stray: str, true: Sequence[Labels]) -> str:
+    """Dropping rows is offered only for a label that is unknown, never for one that is hard."""
+    holding = [each for each in true if stray in each.values]
+    if not holding:
+        return (
+            f"If it is no answer, pass --abstain {quoted(stray)}; if it means a label, say which "
+            "with --map-class THEIRS=OURS."
+        )
+    if _describing_rows(holding[0]):
+        return DESCRIBING_ROWS
+    if _looks_missing(stray) or spelling_key(stray) in ("unknown", "unlabeled", "unlabelled"):
+        return f"Correct it, or pass --missing {quoted(stray)} --drop-missing."
+    return "Correct it or, if it marks a label that is not known, declare it with --missing."
+
+
+def _third_label(
+    names: Sequence[str],
+    true: Sequence[Labels],
+    predicted: Sequence[Labels],
+    why: str,
+    otherwise: str,
+) -> InputError:
+    if true and (error := _other_coding(true, predicted)):
+        return error
+    columns, occurring = [*true, *predicted], _union(true)
+
+    def size(name: str) -> int:
+        return sum(int(each.rows_of(name).sum()) for each in columns)
+
+    pair = (
+        occurring
+        if len(occurring) == 2
+        else _usual_pair(names) or sorted(names[:50], key=size)[-2:]
+    )
     stray = next(name for name in names if name not in pair)
     return InputError(
         f"A two-class run ({why}) has a third label: {_describe(stray, columns)}. The values are "
-        f"{listed(map(quoted, names))}. Correct it, or pass --missing {quoted(stray)} "
-        f"--drop-missing. If there are many classes, {otherwise}."
+        f"{listed(map(quoted, names))}. {_stray_advice(stray, true)} If there are many classes, "
+        f"{otherwise}."
     )
 
 
@@ -126,12 +190,18 @@ def resolve_classes(
         return _ordered_pair(names, positive, true[0].column.source)
     if by_score:
         advice = "give --prediction-col or --class-score"
-        raise _third_label(names, columns, "one score a row", advice)
+        raise _third_label(names, true, predicted, "one score a row", advice)
     if positive is not None:
-        raise _third_label(names, columns, "--positive is given", "leave --positive out")
-    _reject_stray_labels(names, occurring, columns, scored)
+        raise _third_label(names, true, predicted, "--positive is given", "leave --positive out")
+    _reject_stray_labels(names, occurring, true, predicted, scored)
     if only_predicted := seen[len(occurring) :]:
-        notes.append(f"Predicted, but never a label: {listed(map(quoted, only_predicted))}.")
+        notes.append(
+            f"Predicted, but never a label: {listed(map(quoted, only_predicted))}. Each counts as "
+            "a class, which lowers the macro averages. If it is no answer, pass --abstain "
+            f"{quoted(only_predicted[0] if len(only_predicted) == 1 else '*')}."
+        )
+    if len(occurring) == 4 and _usual_pair(occurring) and _describing_rows(true[0]):
+        notes.append(f"Two of the classes occur only in the first two rows. {DESCRIBING_ROWS}")
     if len(names) == 3 and not scored and len(predictions := _union(predicted)) == 2:
         # Words have no usual pair by which a mistyped label could be told from a rare class.
         third = next(name for name in names if name not in predictions)
@@ -139,7 +209,7 @@ def resolve_classes(
             f"The label {_describe(third, columns)} is never predicted, and makes this a run of "
             "three classes. If there are two, correct it."
         )
-    if odd := [name for name in names if _looks_missing(name)]:
+    if odd := [name for name in occurring if _looks_missing(name)]:
         notes.append(
             f"Taken as classes: {listed(map(quoted, odd))}. If they stand for missing values, "
             "pass --missing and --drop-missing."
@@ -156,7 +226,7 @@ def unlabelled_classes(
     _reject_near_duplicates(names, predicted)
     if len(names) > 2:
         if positive is not None:
-            raise _third_label(names, predicted, "--positive is given", "leave --positive out")
+            raise _third_label(names, [], predicted, "--positive is given", "leave --positive out")
         return tuple(names)
     if len(names) < 2 and positive is not None:
         names = list(dict.fromkeys([*names, canonical_label(positive)]))
@@ -172,10 +242,14 @@ def _looks_missing(name: str) -> bool:
 
 
 def _reject_stray_labels(
-    names: list[str], occurring: list[str], columns: Sequence[Labels], scored: Sequence[str]
+    names: list[str],
+    occurring: list[str],
+    true: Sequence[Labels],
+    predicted: Sequence[Labels],
+    scored: Sequence[str],
 ) -> None:
     """Catches what would turn two classes into many, or predictions into classes of their own."""
-    pair = _usual_pair(occurring)
+    pair, columns = _usual_pair(occurring), [*true, *predicted]
     others = [name for name in names if name not in (pair or ())]
     if pair and len(others) <= 2 and not set(others) <= set(scored):
         words = pair[1] in ("1", "true") and all(as_number(name) is None for name in others)
@@ -183,14 +257,14 @@ def _reject_stray_labels(
         everywhere = all(name in column.values for name in others for column in columns)
         if len(occurring) == 2 or (words and not everywhere) or all(map(_looks_missing, others)):
             why = f"the labels are {pair[0]} and {pair[1]}"
-            raise _third_label(names, columns, why, "give a --class-score for each")
+            raise _third_label(names, true, predicted, why, "give a --class-score for each")
     for column in columns:
-        if not set(column.values) & set(occurring):
+        if column.values and not set(column.values) & set(occurring):
             raise InputError(
                 f"{column.column.source}: no value of {quoted(column.column.name)} "
                 f"({listed(map(quoted, column.values), 4)}) is among the labels "
-                f"({listed(map(quoted, occurring), 4)}). Write both in the same terms; a column of "
-                "scores goes with --score-col."
+                f"({listed(map(quoted, occurring), 4)}). Say which label each means with "
+                "--map-class THEIRS=OURS; a column of scores goes with --score-col."
             )
 
 
@@ -208,7 +282,7 @@ def _ordered_pair(names: list[str], positive: Any, source: str) -> tuple[str, st
         raise InputError(
             f"The labels in {source} are {shown}. Say which is the positive class with --positive."
         )
-    wanted = _class_of(canonical_label(positive), names)
+    wanted = class_of(canonical_label(positive), names)
     matching = [name for name in names if name.casefold() == wanted.casefold()]
     if not matching:
         raise InputError(
@@ -218,11 +292,14 @@ def _ordered_pair(names: list[str], positive: Any, source: str) -> tuple[str, st
     return names[1 - names.index(matching[0])], matching[0]
 
 
-def known_classes(columns: Sequence[Labels], classes: Sequence[str]) -> tuple[str, ...]:
+def known_classes(
+    true: Sequence[Labels], predicted: Sequence[Labels], classes: Sequence[str]
+) -> tuple[str, ...]:
     """For a later batch, which may lack some of its run's classes but can bring no new one."""
+    columns = [*true, *predicted]
     if strays := _union(columns, classes)[len(classes) :]:
         raise InputError(
             f"The label {_describe(strays[0], columns)} is not one of the run's classes, "
-            f"{listed(map(quoted, classes))}."
+            f"{listed(map(quoted, classes))}. {_stray_advice(strays[0], true)}"
         )
     return tuple(classes)

@@ -11,15 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pcsv
 
-from evallog import progress
+from evallog import limits, progress
 from evallog.arrays import to_numpy
 from evallog.errors import InputError
 from evallog.inputs import text_rows
 from evallog.inputs.files import BLOCK, File
-from evallog.inputs.table import Place, Table, header_names
+from evallog.inputs.table import Place, Table, header_names, name_key
 from evallog.inputs.text_rows import HEAD_ROWS, Row, best_header, header_fit, is_blank, to_columns
+from evallog.wording import counted
 
 _SEPARATORS = ",;\t|"
+# For a file of one column.
+_NO_SEPARATOR = "\x1f"
 _COMMENT = re.compile(r"^# +(?=\w)")
 
 
@@ -29,16 +32,16 @@ def _private_csv_module() -> Any:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     # A column of long text that we do not even read must not stop us.
-    module.field_size_limit(2**31 - 1)
+    module.field_size_limit(2 * limits.LINE + 2)
     return module
 
 
 csv = _private_csv_module()
 
 
-def delimited_table(file: File, wanted: Collection[str]) -> Table:
-    with file.text() as text:
-        head = list(islice(text, 10 * HEAD_ROWS))
+def delimited_table(file: File, wanted: Collection[str], header: Sequence[str] = ()) -> Table:
+    """`header` names the columns if the file does not."""
+    head = file.head(10 * HEAD_ROWS)
     if not "".join(head).strip():
         raise InputError(f"{file.name} is empty.")
     bare = ["" if _COMMENT.match(line) else line for line in head]
@@ -47,11 +50,49 @@ def delimited_table(file: File, wanted: Collection[str]) -> Table:
         # numpy's savetxt writes its header as a comment.
         uncommented = [_COMMENT.sub("", line) for line in head]
         separator, (header_line, cells) = _find_header(uncommented, wanted)
+    if len(cells) > limits.COLUMNS:
+        raise limits.exceeded(f"{file.name} is over the limit of {limits.COLUMNS:,} columns.")
     if "".join(cells).count("\x00") > len(cells):
         raise InputError(f"{file.name} is not UTF-8 text. If it is UTF-16, pass --encoding.")
-    row_names = _has_row_names(head[header_line - 1 :], separator)
-    names = header_names(["", *cells] if row_names else cells)
-    return Table(file.name, names, _Body(file, separator, header_line, names).fetch)
+    headed = not header or _is_header(head, separator, (header_line, cells), wanted)
+    if headed:
+        row_names = _has_row_names(head[header_line - 1 :], separator)
+        names = header_names(["", *cells] if row_names else cells)
+    else:
+        header_line = next((at for at, line in enumerate(bare) if line.strip()), 0)
+        separator, names = _separator_for(head[header_line:], header, file), header_names(header)
+    below = [row for _, row in _first_rows(head[header_line:], separator) if len(row) == len(names)]
+    fetch = _Body(file, separator, header_line, names).fetch
+    return Table(file.name, names, fetch, text_rows.peek_at(below), names_from_line=headed)
+
+
+def _is_header(head: list[str], separator: str, row: Row, wanted: Collection[str]) -> bool:
+    """A label may be called y or target too, but then it recurs, or has rows above it."""
+    line, cells = row
+    others = [each for at, each in _first_rows(head, separator) if at != line]
+    values = {cell.strip() for each in others for cell in each}
+    named = [cell for cell in cells if name_key(cell) in wanted and cell.strip() not in values]
+    return len(named) > 1 or (bool(named) and not _first_rows(head[: line - 1], separator))
+
+
+def _separator_for(lines: list[str], header: Sequence[str], file: File) -> str:
+    def width(separator: str) -> int:
+        widths = [len(cells) for _, cells in _first_rows(lines, separator)]
+        return max(widths, key=widths.count, default=1)
+
+    # Spaces are part of a label, where there is only one column.
+    widths = {each: width(each) for each in _SEPARATORS + " " * (len(header) > 1)}
+    if (widest := max(widths.values())) == len(header) == 1:
+        return _NO_SEPARATOR
+    # A comma may be a decimal one, and so is tried after the others.
+    for separator in ";\t|, ":
+        if widths.get(separator) == len(header) > 1:
+            return separator
+    raise InputError(
+        f"{file.name} has no header with a known name, and {counted(widest, 'field')} a line where "
+        f"{counted(len(header), 'name')} would fit ({', '.join(header)}). Name each column, in a "
+        "first line or with --header."
+    )
 
 
 def _find_header(head: list[str], wanted: Collection[str]) -> tuple[str, Row]:
@@ -151,6 +192,8 @@ class _Body:
                     yield line, cells
                     line = self.header_line + reader.line_num + 1
             except csv.Error as error:
+                if "field limit" in str(error):
+                    limits.check_line(csv.field_size_limit(), self.file.name)
                 raise InputError(
                     f"{self.file.name}, line {line}: a quote is not closed, or text follows a "
                     f"closing quote ({error}). Write a quote inside a field twice."
@@ -163,6 +206,10 @@ class _Body:
         advice = "Is the line cut short, or is it a note below the table?"
         if len(cells) > width:
             advice = "Quote fields that hold the separator, decimal commas included."
+        if self.separator == " ":
+            advice = (
+                "Between spaces, an empty cell or a space in a cell cannot be told. Save as CSV."
+            )
         raise InputError(
             f"{self.file.name}, line {line} has {len(cells)} fields where the header has {width}: "
             f"{self.separator.join(cells)[:80]!r}. {advice}"

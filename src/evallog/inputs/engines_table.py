@@ -1,7 +1,7 @@
 """A table that lives in Spark, DuckDB or a lazy Polars query."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from evallog import limits, progress
 from evallog.errors import Error, InputError
-from evallog.inputs.memory import nth_row
-from evallog.inputs.table import Place, Table, header_names
+from evallog.inputs.table import PEEK, Place, Table, first_cells, header_names, nth_row
 
 Frame = nw.LazyFrame[Any]
 
@@ -77,7 +76,13 @@ class EngineTable:
             progress.report(f"Fetching {self.source}")
             return self._columns(wanted, splits * limits.ROWS + 1), nth_row
 
-        return Table(self.source, self.names, fetch)
+        def peek(wanted: list[int]) -> list[list[str]]:
+            # A column that is not used may be of a type that cannot leave the engine.
+            with suppress(InputError):
+                return [first_cells(each) for each in self._columns(wanted, PEEK)]
+            return [[] for _ in wanted]
+
+        return Table(self.source, self.names, fetch, peek)
 
     def without_rows(self) -> Table:
         """The names and types, over one empty row, in which to find the columns."""

@@ -5,6 +5,7 @@ import gzip
 import io
 import os
 import sys
+import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,12 +16,30 @@ import numpy as np
 import pyarrow as pa
 
 from evallog import limits, progress
-from evallog.errors import InputError
+from evallog.errors import Error, InputError
 
 BLOCK = 4 * 2**20
 _TAIL = 2**16
 # Titles and blank lines, which do not count towards the limit on rows.
 _SPARE_LINES = 600
+
+
+def _breaks(block: bytes) -> int:
+    feeds = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+    return feeds or block.count(b"\r")
+
+
+@contextmanager
+def read_as(kind: str, source: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            # openpyxl remarks on styles and extensions, which hold no values.
+            warnings.simplefilter("ignore")
+            yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:  # A damaged file fails in whichever layer first meets the damage.
+        raise InputError(f"{source} cannot be read as {kind}: {error}.") from None
 
 
 class File:
@@ -57,29 +76,52 @@ class File:
         progress.report(f"Reading {self.name}")
         while block := pipe.read(BLOCK):
             held.write(block)
-            breaks += block.count(b"\n")
+            breaks += _breaks(block)
             progress.report(f"Reading {self.name}", held.tell())
             limits.check_rows(breaks - _SPARE_LINES, self.name, self.splits)
         return held.getvalue()
 
-    def count_lines(self) -> tuple[int, list[bytes]]:
-        """Lines up to the last that is not blank, and the last of them. Too many are refused."""
-        breaks, done, tail = 0, 0, b""
+    def blocks(self) -> Iterator[bytes]:
+        done, packed = 0, self.packed_size
         with self.open() as stream:
             while block := stream.read(BLOCK):
-                breaks += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
                 done += len(block)
-                tail = (tail + block[-_TAIL:])[-_TAIL:]
-                progress.report(f"Reading {self.name}", done, self.size)
-                limits.check_rows(breaks - _SPARE_LINES, self.name, self.splits)
+                progress.report(f"Reading {self.name}", done, None if self._gzipped else packed)
+                limits.check_unpacked(done, packed, self.name)
+                yield block
+
+    def count_lines(self) -> tuple[int, list[bytes]]:
+        """Lines up to the last that is not blank, and the last of them. Too many are refused."""
+        breaks, unbroken, tail = 0, 0, b""
+        for block in self.blocks():
+            found = _breaks(block)
+            breaks, unbroken = breaks + found, 0 if found else unbroken + len(block)
+            tail = (tail + block[-_TAIL:])[-_TAIL:]
+            limits.check_rows(breaks - _SPARE_LINES, self.name, self.splits)
+            limits.check_line(unbroken, self.name)
         filled = tail.rstrip(b"\r\n")
         return breaks - tail[len(filled) :].count(b"\n") + 1, filled.split(b"\n")[1:]
 
+    def head(self, most: int) -> list[str]:
+        """The first lines; fewer where they are very long."""
+        lines: list[str] = []
+        size = 0
+        with self.text() as text:
+            while len(lines) < most and size <= limits.LINE:
+                if not (line := text.readline(limits.LINE + 1)):
+                    break
+                limits.check_line(len(line), self.name)
+                lines.append(line)
+                size += len(line)
+        return lines
+
+    def check_size(self) -> None:
+        """For a format that is not read line by line."""
+        for _ in self.blocks() if self._gzipped else ():
+            pass
+
     @property
-    def size(self) -> int | None:
-        """The number of bytes that `open` gives, where that is known beforehand."""
-        if self._gzipped:
-            return None
+    def packed_size(self) -> int:
         return self.path.stat().st_size if self._piped is None else len(self._piped)
 
     def _raw(self) -> IO[bytes]:

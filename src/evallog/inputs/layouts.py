@@ -1,4 +1,4 @@
-"""From the tables given to one set of columns a split: pairs, one file for both, a truth file."""
+"""From the tables given to one set of columns a split: pairs of arrays, or one file for both."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,7 @@ from evallog import limits
 from evallog.datasets.predictions import Categories, Mask
 from evallog.errors import InputError
 from evallog.inputs import cells, ids
-from evallog.inputs.memory import is_pair, length, memory_table, named_columns
+from evallog.inputs.memory import from_tensors, is_pair, length, memory_table, named_columns
 from evallog.inputs.options import FileOptions
 from evallog.inputs.roles import Columns, Finder, open_with
 from evallog.inputs.table import Column
@@ -17,7 +17,7 @@ from evallog.split_names import SPLIT_OF
 from evallog.values import as_number
 from evallog.wording import counted, flag, listed, quoted
 
-_SHARED_ROLES = ("group", "weight", "count", "cluster")
+SHARED_ROLES = ("group", "weight", "count", "cluster")
 
 
 def find_columns(
@@ -37,7 +37,7 @@ def find_columns(
     finder = Finder(open_with(given, role, options, 2 if both else 1), options)
     joined = options.truth is not None
     finder.named("score", "prediction", "class_score", "id", "split")
-    finder.named(*_SHARED_ROLES, optional=joined or blind)
+    finder.named(*SHARED_ROLES, optional=joined or blind)
     if role in ("validation", "predictions"):
         finder.named("fold", "repeat")
     if not joined:
@@ -46,7 +46,7 @@ def find_columns(
             finder.require("label")
         finder.guess("label", insist=True)
     finder.outputs()
-    for each, needed in (("id", joined or blind), ("split", both)):
+    for each, needed in (("id", (joined and not options.by_line) or blind), ("split", both)):
         (finder.require if needed else finder.guess)(each)
     finder.mention_unused()
     return finder.read()
@@ -58,7 +58,7 @@ def _pair_columns(pair: Any, role: str, options: FileOptions) -> Columns:
             f"{flag(named[0])} needs a table, but {role} is a pair of arrays. Pass a DataFrame, or "
             "a dict of arrays."
         )
-    labels, outputs = pair
+    labels, outputs = map(from_tensors, pair)
     by_class = _scores_by_class(outputs, role)
     data = {f"scores of {name}": each for name, each in by_class.items()} or {"scores": outputs}
     table = memory_table({"labels": labels, **data}, role, 1)
@@ -172,7 +172,7 @@ def without_labels(splits: dict[str, Columns], options: FileOptions) -> dict[str
     if validation := splits.get("validation"):
         if validation.one("label") is None:
             raise InputError(f"{validation.source} has no labels. Name them with --label-col.")
-        for role, name in _lacking_shared(validation, options):
+        for role, name in lacking_shared(validation, options):
             raise InputError(f"{validation.source} has no column {quoted(name)} (--{role}-col).")
     if (test := splits.get("test")) is None:
         return splits
@@ -187,7 +187,7 @@ def without_labels(splits: dict[str, Columns], options: FileOptions) -> dict[str
     kept = {
         role: column
         for role, column in test.without("label").by_role.items()
-        if role[0] not in _SHARED_ROLES or not cells.empty_rows(column, options.missing).all()
+        if role[0] not in SHARED_ROLES or not cells.empty_rows(column, options.missing).all()
     }
     return splits | {"test": replace(test, by_role=kept, guessed=test.guessed - {"id"})}
 
@@ -209,12 +209,12 @@ def unique_hashes(columns: Columns) -> ids.Hashes:
         raise InputError(
             f"{columns.source} has {counted(repeated, 'repeated id')} in "
             f"{listed(quoted(column.name) for column in id_columns)}, such as "
-            f"{_shown(columns, rows[0])} ({listed(map(id_columns[0].place, rows))}). {way_on}"
+            f"{shown_id(columns, rows[0])} ({listed(map(id_columns[0].place, rows))}). {way_on}"
         )
     return hashes
 
 
-def _shown(columns: Columns, row: int) -> str:
+def shown_id(columns: Columns, row: int) -> str:
     parts = (ids.id_text(column, row, 1)[0].as_py() for column in columns.all("id").values())
     return quoted(", ".join(parts))
 
@@ -226,71 +226,12 @@ def lacking_ids(columns: Columns, options: FileOptions) -> Mask:
     return everywhere
 
 
-def _identified(columns: Columns, options: FileOptions) -> Columns:
-    return columns.drop(lacking_ids(columns, options)) if options.drop_missing else columns
-
-
-def truth_finder(given: Any, options: FileOptions, splits: int) -> Finder:
-    finder = Finder(open_with(given, "truth", options, splits), options)
-    finder.named("label", "id")
-    finder.named(*_SHARED_ROLES, optional=True)
-    finder.require("label")
-    finder.require("id")
-    return finder
-
-
-def join_truth(splits: dict[str, Columns], options: FileOptions) -> dict[str, Columns]:
-    """Adds the truth file's labels, and any groups or weights that only it has."""
-    training = splits.pop("train", None)
-    finder = truth_finder(options.truth, options, len(splits))
-    truth = _identified(finder.read(), options)
-    known = unique_hashes(truth)
-    used = np.zeros(len(known), bool)
-    if training is not None:
-        used = np.isin(known, ids.hash_ids(list(training.all("id").values()))[0])
-    order = np.argsort(known)
-    known = known[order]
-    joined = {}
-    for name in list(splits):
-        columns = _identified(splits.pop(name), options)
-        hashes = unique_hashes(columns)
-        places = np.minimum(np.searchsorted(known, hashes), len(known) - 1)
-        unmatched = known[places] != hashes
-        _reject_unmatched(columns, unmatched, f"no label in {truth.source}", options)
-        rows = order[places[~unmatched]]
-        used[rows] = True
-        kept = columns.drop(unmatched)
-        joined[name] = replace(kept, by_role=truth.without("id").take(rows).by_role | kept.by_role)
-        _require_shared(joined[name], finder)
-    _reject_unmatched(truth, ~used, "no prediction", options)
-    # Labels without a prediction belong to no split; they count against the one that is reported.
-    last = "test" if "test" in joined else next(iter(joined))
-    unused = truth.dropped + int((~used).sum())
-    joined[last] = replace(joined[last], dropped=joined[last].dropped + unused)
-    return joined
-
-
-def _require_shared(joined: Columns, finder: Finder) -> None:
-    for role, name in _lacking_shared(joined, finder.options):
-        finder.table.require(name, f"--{role}-col; nor has {joined.source}")
-
-
-def _lacking_shared(columns: Columns, options: FileOptions) -> list[tuple[str, str]]:
+def lacking_shared(columns: Columns, options: FileOptions) -> list[tuple[str, str]]:
     """The role and name of each group, weight, count or cluster column that is named in vain."""
     wanted: list[tuple[str, str | None, str | None]] = [
         ("group", name, name) for name in options.group_col
     ]
-    wanted += [(role, None, getattr(options, f"{role}_col")) for role in _SHARED_ROLES[1:]]
+    wanted += [(role, None, getattr(options, f"{role}_col")) for role in SHARED_ROLES[1:]]
     return [
         (r, name) for r, key, name in wanted if name is not None and (r, key) not in columns.by_role
     ]
-
-
-def _reject_unmatched(columns: Columns, unmatched: Mask, lack: str, options: FileOptions) -> None:
-    if unmatched.any() and (not options.drop_missing or unmatched.all()):
-        row = int(unmatched.argmax())
-        raise InputError(
-            f"{columns.source} has {counted(int(unmatched.sum()), 'unmatched id')} with {lack}, "
-            f"such as {_shown(columns, row)} ({columns.all('id')[0].place(row)}). Complete the "
-            "files, or leave such rows out with --drop-missing."
-        )

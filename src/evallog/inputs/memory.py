@@ -8,14 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from evallog import limits
-from evallog.arrays import text_array
+from evallog.arrays import text_array, to_arrow
 from evallog.errors import InputError
-from evallog.inputs.table import Place, Table, header_names
+from evallog.inputs.table import PEEK, Place, Table, first_cells, header_names, nth_row
 from evallog.wording import listed, quoted
-
-
-def nth_row(row: int) -> str:
-    return f"row {row + 1}"
 
 
 def is_pair(given: object) -> bool:
@@ -59,16 +55,18 @@ def length(values: Any) -> int | None:
 
 
 def memory_table(given: Any, role: str, splits: int) -> Table:
-    source = f"the {role} data"
     columns = named_columns(given)
     if columns is None:
         raise InputError(
             f"{role} must be a path, a DataFrame, or a pair (labels, scores), "
             f"not {quoted(type(given).__name__)}."
         )
+    return columns_table(columns + _index_levels(given), f"the {role} data", splits)
+
+
+def columns_table(columns: list[tuple[Any, Any]], source: str, splits: int) -> Table:
     if not columns:
-        raise InputError(f"The {role} data has no columns.")
-    columns += _index_levels(given)
+        raise InputError(f"There are no columns in {source}.")
     for name, values in columns:
         if (rows := length(values)) is None:
             raise InputError(f"In {source}, {quoted(name)} is not a list or an array.")
@@ -82,7 +80,39 @@ def memory_table(given: Any, role: str, splits: int) -> Table:
         _reject_misaligned(chosen, source)
         return [_as_arrow(name, values, source) for name, values in chosen], nth_row
 
-    return Table(source, header_names(name for name, _ in columns), fetch)
+    def peek(wanted: list[int]) -> list[list[str]]:
+        return [_first_cells(*columns[at]) for at in wanted]
+
+    return Table(source, header_names(name for name, _ in columns), fetch, peek)
+
+
+def _first_cells(name: Any, values: Any) -> list[str]:
+    try:
+        first = getattr(values, "iloc", values)[:PEEK] if hasattr(values, "__getitem__") else values
+        return first_cells(_as_arrow(name, first, ""))
+    except (InputError, TypeError, ValueError, KeyError):
+        # A column that is not used may hold anything.
+        return []
+
+
+def _is_tensor(values: Any) -> bool:
+    """Of PyTorch, TensorFlow or JAX."""
+    kind = type(values)
+    return hasattr(kind, "__dlpack__") and hasattr(kind, "ndim") and kind is not np.ndarray
+
+
+def from_tensors(values: Any) -> Any:
+    """A tensor, or a list of a tensor for each row, as numpy. Anything else is left as it is."""
+    if hasattr(type(values), "detach"):
+        # numpy has no bfloat16, and takes nothing from a GPU or with a gradient.
+        values = values.detach().cpu()
+        return (values.double() if values.is_floating_point() else values).numpy()
+    if getattr(getattr(values, "dtype", None), "name", None) == "bfloat16":
+        return np.asarray(values).astype(float)
+    listlike = isinstance(values, list | tuple) or str(getattr(values, "dtype", "")) == "object"
+    if listlike and length(values) and _is_tensor(next(iter(values))):
+        return [np.asarray(from_tensors(each)).tolist() for each in values]
+    return values
 
 
 def _reject_misaligned(columns: list[tuple[Any, Any]], source: str) -> None:
@@ -99,12 +129,15 @@ def _reject_misaligned(columns: list[tuple[Any, Any]], source: str) -> None:
 
 
 def _as_arrow(name: Any, values: Any, source: str) -> Any:
-    if (inner := named_columns(values)) is not None:
+    inner = named_columns(values)
+    # A list of dicts is a column of Spark's vectors as much as it is a table.
+    if inner is not None and not (isinstance(values, list) and len(inner) > 1):
         if len(inner) != 1:
             raise InputError(
                 f"In {source}, {quoted(name)} has {len(inner)} columns; it needs one value a row."
             )
         values = inner[0][1]
+    values = from_tensors(values)
     if hasattr(type(values), "to_arrow"):
         try:
             values = values.to_arrow()
@@ -125,12 +158,19 @@ def _flat(values: Any, where: str) -> Any:
         array = np.asanyarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{where} cannot be read as an array: {error}") from None
+    if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "fiub":
+        # A score for each class, or a mistake that the column's role will show.
+        return pa.FixedSizeListArray.from_arrays(
+            to_arrow(array.astype(float).ravel()), array.shape[1]
+        )
     if array.shape[1:] not in ((), (1,)):
         raise InputError(f"{where} has shape {array.shape}; it needs one value a row.")
     return np.ravel(array)
 
 
 def _convert(values: Any) -> Any:
+    if isinstance(values, pa.Array):
+        return values
     import pandas as pd
 
     try:

@@ -13,8 +13,15 @@ from evallog import limits, numerals
 from evallog.arrays import to_arrow, to_numpy
 from evallog.datasets.predictions import Floats, Mask
 from evallog.errors import InputError
-from evallog.inputs.cells import DROP_ADVICE, as_text, empty_rows, is_number, reject_missing
-from evallog.inputs.table import Column, is_text
+from evallog.inputs.cells import (
+    DROP_ADVICE,
+    SCORE_ADVICE,
+    as_text,
+    empty_rows,
+    is_number,
+    reject_missing,
+)
+from evallog.inputs.table import DESCRIBING_ROWS, Column, is_text
 from evallog.numerals import as_number
 from evallog.wording import counted, quoted
 
@@ -115,6 +122,12 @@ def _not_a_number(column: Column, bad: Mask, what: str) -> NoReturn:
     advice = f"If it stands for a missing value, pass --missing {quoted(shown)} --drop-missing."
     if not shown.startswith("#") and (any(map(str.isdigit, shown)) or "inf" in shown.lower()):
         advice = "Write it as one plain number."
+    elif what == "score" and len(bad) > 5 and not bad[3:].any() and bad[0] and bad[1]:
+        advice = DESCRIBING_ROWS
+    elif what == "score":
+        advice = (
+            f"{SCORE_ADVICE}: --missing {quoted(shown)} --drop-missing could flatter the model."
+        )
     elif shown.lower() == "nan":
         advice = f"Correct it, {DROP_ADVICE}."
     raise InputError(

@@ -38,7 +38,7 @@ class FileKeywords(TypedDict, total=False):
     prediction_col: Annotated[
         str | None, _column("The predicted class; the run then goes by it.", passed_on=False)
     ]
-    class_score: Annotated[ByClass, About(COLUMNS, "CLASS=COLUMN", "A score for each class.")]
+    class_score: Annotated[ByClass, About(COLUMNS, "CLASS=COLUMN", "A score for each class.", True)]
     id_col: Annotated[Names, _column("Identifies a row, alone or with others.")]
     group_col: Annotated[Names, _column("Also measure each of its values.")]
     positive: Annotated[
@@ -58,13 +58,14 @@ class FileKeywords(TypedDict, total=False):
         bool, About(READING, "", "The score is that of the predicted class.")
     ]
     lower_is_positive: Annotated[
-        bool, About(READING, "", "A score at or below the threshold is an alert.")
+        bool, About(READING, "", "A score at or below the threshold is an alert.", True)
     ]
     map_class: Annotated[
         ByClass, About(READING, "THEIRS=OURS", "A predicted class, and the label that it means.")
     ]
     abstain: Annotated[
-        Names, About(READING, "LABEL", "A predicted class that is no answer, such as unsure.")
+        Names,
+        About(READING, "LABEL", "A predicted class that is no answer; * for all but the labels."),
     ]
     header: Annotated[
         Names, About(READING, "A,B", "Column names for text files without any.", True)
@@ -130,6 +131,8 @@ class FileOptions(SimpleNamespace):
             raise InputError("class_score must be a dict from each class to its score column.")
         if not isinstance(given.get("map_class") or {}, Mapping):
             raise InputError("map_class must be a dict from each predicted class to its label.")
+        names = ",".join(several(keywords.get("header")))
+        given["header"] = tuple(name.strip() for name in names.split(",")) if names else ()
         return cls(**_DEFAULTS | given)
 
     @property
@@ -151,10 +154,12 @@ class FileOptions(SimpleNamespace):
 
 def passed_on(keywords: Mapping[str, Any]) -> list[str]:
     """The flags and values that a suggested command needs, to read the same file."""
-    return [
-        word
-        for name, (_, about) in DECLARED.items()
-        if about.passed_on
-        for value in several(keywords.get(name))
-        for word in (flag(name), value)
-    ]
+    words: list[str] = []
+    for name, (kind, about) in DECLARED.items():
+        given = keywords.get(name) if about.passed_on else None
+        if kind is bool:
+            words += [flag(name)] * bool(given)
+        else:
+            values = [f"{k}={v}" for k, v in given.items()] if isinstance(given, Mapping) else given
+            words += [word for value in several(values) for word in (flag(name), value)]
+    return words

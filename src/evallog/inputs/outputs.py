@@ -1,21 +1,23 @@
 """The model's side of a table: whether a run goes by scores or by predicted classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from evallog import limits
 from evallog.datasets.predictions import Codes, Floats, Outputs
 from evallog.datasets.scores import hide_a_threshold
 from evallog.errors import InputError
-from evallog.inputs import cells, numbers
+from evallog.inputs import cells, numbers, vectors
 from evallog.inputs.classes import Labels
+from evallog.inputs.doubts import ALMOST_ONE
 from evallog.inputs.options import FileOptions
 from evallog.inputs.roles import Columns
 from evallog.inputs.table import Column, is_text
+from evallog.terms import ABSTAINED
 from evallog.values import as_number
 from evallog.wording import listed, quoted
 
@@ -45,13 +47,23 @@ class Purpose:
     lower_is_positive: bool = False
     # The declared or borrowed threshold, in the user's scale.
     threshold: float | None = None
+    # Nothing says where a threshold came from, so predicted classes alone will not do.
+    unsourced: bool = False
+    # Whether two scores a row become their difference. None leaves it to the scores.
+    by_difference: bool | None = None
 
 
-def read_labels(column: Column, options: FileOptions, what: str) -> Labels:
-    found = cells.categories(column, options.missing, limits.CLASSES, "classes")
-    if "" in found.values:
-        cells.reject_missing(column, found.codes == found.values.index(""), what)
-    return Labels(column, found)
+def takes_difference(columns: Mapping[str, Any] | None) -> bool | None:
+    """`Purpose.by_difference` for the threshold of a run that used these columns."""
+    if columns and "score" in columns:
+        return None
+    return "difference" in (columns or ())
+
+
+def read_labels(column: Column, options: FileOptions) -> Labels:
+    labels = Labels(column, cells.categories(column, options.missing, limits.CLASSES, "classes"))
+    cells.reject_missing(column, labels.rows_of(""), "label")
+    return labels
 
 
 def _sample(column: Column, options: FileOptions) -> set[str]:
@@ -60,29 +72,51 @@ def _sample(column: Column, options: FileOptions) -> set[str]:
     found = set(data[:_SAMPLE].to_pylist())
     if len(found) < 10 and len(data) > _SAMPLE:
         found = set(pc.unique(data)[:_SAMPLE].to_pylist())
-    return set(map(cells.canonical_label, found)) - {"", *options.missing}
+    return set(map(cells.canonical_label, found)) - {"", *options.missing, *options.abstain}
+
+
+def _classes_so_far(columns: Columns, options: FileOptions, purpose: Purpose) -> set[str]:
+    if purpose.classes or (label := columns.one("label")) is None:
+        return set(purpose.classes or ())
+    return set(cells.categories(label, options.missing, limits.CLASSES, "classes").values) - {""}
+
+
+def _from_vectors(columns: Columns, options: FileOptions, purpose: Purpose) -> Columns:
+    score, prediction = columns.by_role["score", None], columns.one("prediction")
+    by_class = vectors.by_class(score, _classes_so_far(columns, options, purpose))
+    if by_class is None or (options.score_is_confidence and len(by_class) > 1):
+        problem = (
+            f"The column {quoted(score.name)} has several numbers a row, which are read only if "
+            "every row has one for each of the classes 0, 1, ..."
+        )
+        way_on = "Put the positive class's score in a column of its own."
+        if prediction is None or "score" not in columns.guessed or options.score_is_confidence:
+            raise InputError(f"{columns.source}: {problem} {way_on}")
+        columns.notes.append(f"{problem} So it is not used. {way_on}")
+        return columns.without("score")
+    if len(by_class) == 1:
+        return replace(columns, by_role=columns.by_role | {("score", None): by_class["0"]})
+    deciding = purpose.unsourced or (purpose.thresholded and len(by_class) == 2)
+    kept = columns.without("score", *["prediction"] * (deciding and not options.prediction_col))
+    scores = {("class_score", name): each for name, each in by_class.items()}
+    return replace(kept, by_role=kept.by_role | scores)
 
 
 def settle(columns: Columns, options: FileOptions, purpose: Purpose) -> Columns:
     """Keeps the output columns that the run will use, under the roles that they really have."""
+    if (score := columns.one("score")) and vectors.is_vector(score):
+        columns = _from_vectors(columns, options, purpose)
     prediction, label, score = map(columns.one, ("prediction", "label", "score"))
     if options.score_is_confidence and not (prediction and score):
         raise InputError(
             "--score-is-confidence needs both the predicted class and its score: name them with "
             "--prediction-col and --score-col."
         )
-    if prediction is None:
+    if prediction is None or columns.all("class_score"):
         return columns
-    if score and "score" in columns.guessed and pa.types.is_nested(score.data.type):
-        columns.notes.append(
-            f"The column {quoted(score.name)} has several numbers a row, so it is not used. For "
-            "a threshold, put the positive class's score in a column of its own."
-        )
-        columns, score = columns.without("score"), None
     classes = set(purpose.classes or ())
     if label is not None and not classes and (score or options.prediction_col is None):
-        found = cells.categories(label, options.missing, limits.CLASSES, "classes")
-        classes = set(found.values) - {""}
+        classes = _classes_so_far(columns, options, purpose)
     elif score and not classes:
         # Without labels, only the predicted classes tell how many classes there are.
         classes = _sample(prediction, options)
@@ -96,8 +130,9 @@ def settle(columns: Columns, options: FileOptions, purpose: Purpose) -> Columns:
     if score:
         _warn_of_confidences(columns, score, prediction, options)
         return columns.without("prediction")
-    if not _holds_scores(_sample(prediction, options), classes, "pair" in columns.guessed, purpose):
-        if "prediction" in columns.guessed and not columns.all("class_score"):
+    answers, pair = options.map_class or options.abstain, "pair" in columns.guessed
+    if answers or not _holds_scores(_sample(prediction, options), classes, pair, purpose):
+        if "prediction" in columns.guessed:
             _mention_unused_scores(columns, prediction, classes, purpose)
         return columns
     by_role = columns.without("prediction").by_role | {("score", None): numbers.compact(prediction)}
@@ -125,6 +160,7 @@ def _mention_unused_scores(
         columns.notes.append(
             f"No score column was found, so the classes in {quoted(prediction.name)} are taken as "
             "predicted at the threshold. To apply it to scores, name them with --score-col."
+            + columns.score_hint
         )
 
 
@@ -142,20 +178,24 @@ def _warn_of_confidences(
     columns: Columns, score: Column, prediction: Column, options: FileOptions
 ) -> None:
     """Predicted classes give confidences away where their range alone does not."""
-    if len(_sample(prediction, options)) != 2 or pa.types.is_nested(score.data.type):
+    if len(_sample(prediction, options)) != 2:
         return
     first = np.arange(min(len(columns), _FIRST_ROWS))
     scores, absent = numbers.with_gaps(score.take(first), options.missing, "score")
     found = cells.categories(prediction.take(first), options.missing, limits.CLASSES, "classes")
     sides = [scores[(found.codes == at) & ~absent] for at, name in enumerate(found.values) if name]
-    probabilities = all(len(side) and side.min() >= 0 and side.max() <= 1 for side in sides)
+    top = 100 if scores.max() > 50 else 1
+    sides = [side / top for side in sides]
+    probabilities = all(
+        len(side) and side.min() >= 0 and side.max() <= ALMOST_ONE for side in sides
+    )
     if len(sides) != 2 or not probabilities:
         return
     lowest = [float(side.min()) for side in sides]
     if min(lowest) >= 0.5:
         # With more rows the range is enough, and `model_outputs` sees that.
         if len(columns) < 20:
-            columns.notes.append(_confidence_note(score))
+            columns.notes.append(_confidence_note(score, top))
     # Cut at t, one class's confidences start at t and the other's at 1 - t, give or take rounding.
     elif max(lowest) < min(side.max() for side in sides) and sum(lowest) >= 0.999:
         columns.notes.append(
@@ -164,8 +204,9 @@ def _warn_of_confidences(
         )
 
 
-def _confidence_note(score: Column) -> str:
-    return f"Every score in {quoted(score.name)} lies between 0.5 and 1, {_CONFIDENCE_ADVICE}"
+def _confidence_note(score: Column, top: int = 1) -> str:
+    note = f"Every score in {quoted(score.name)} lies between {top / 2:g} and {top}, "
+    return note + _CONFIDENCE_ADVICE + " Divide it by 100 first." * (top > 1)
 
 
 def model_outputs(
@@ -175,50 +216,77 @@ def model_outputs(
     options: FileOptions,
     purpose: Purpose,
 ) -> Outputs:
-    outputs = _as_given(columns, predicted, classes, options, purpose)
-    if outputs.scores is None or not (options.lower_is_positive or purpose.lower_is_positive):
-        return outputs
-    return replace(outputs, scores=0.0 - outputs.scores, lower_is_positive=True)
-
-
-def _as_given(
-    columns: Columns,
-    predicted: Labels | None,
-    classes: tuple[str, ...],
-    options: FileOptions,
-    purpose: Purpose,
-) -> Outputs:
+    lower = options.lower_is_positive or purpose.lower_is_positive
     decided = predicted.coded(classes) if predicted else None
     if by_class := columns.all("class_score"):
         table = _class_scores(by_class, classes, options)
+        ranked = 0.0 - table if lower else table
         argmax = decided is None and not (purpose.thresholded and len(classes) == 2)
         if argmax:
-            decided = _argmax(table, [classes.index(name) for name in by_class])
-        if len(classes) == 2:
-            cut = argmax and hide_a_threshold(*table.T)
-            return Outputs(table[:, 1].copy(), decided, argmax=argmax, cut_given=cut)
-        return Outputs(None, decided, table, argmax)
+            decided = _argmax(ranked, [classes.index(name) for name in by_class])
+        if len(classes) > 2:
+            return Outputs(None, decided, ranked, argmax, lower_is_positive=lower)
+        scores = ranked[:, 1] - ranked[:, 0] if purpose.by_difference else ranked[:, 1].copy()
+        if not np.isfinite(scores).all():
+            raise InputError(
+                f"In {columns.source} two scores of a row are too far apart to subtract."
+            )
+        cut = argmax and hide_a_threshold(*table.T)
+        return Outputs(scores, decided, argmax=argmax, cut_given=cut, lower_is_positive=lower)
     column = columns.one("score")
     if column is None or len(classes) > 2:
+        if options.lower_is_positive:
+            raise InputError(
+                f"No score is used in {columns.source}, so --lower-is-positive has none to turn."
+            )
         return Outputs(predicted=decided)
     scores = numbers.finite(column, options.missing, "score")
     if options.score_is_confidence:
-        outside = (scores < 0) | (scores > 1)
-        if outside.any():
-            raise InputError(f"{column.at(int(outside.argmax()))}: a confidence lies from 0 to 1.")
-        scores = np.where(decided == 1, scores, 1 - scores)
+        assert predicted and decided is not None
+        if lower:
+            raise InputError(
+                "A confidence rises with its class, so it cannot be lower for positives."
+            )
+        scores = np.where(decided == 1, confidence := _confidences(column, scores), 1 - confidence)
+        scores[predicted.found.codes == ABSTAINED] = 0
         return Outputs(scores, None if purpose.thresholded else decided)
+    if lower:
+        return Outputs(0.0 - scores, decided, lower_is_positive=True)
     if _look_like_confidences(scores, decided):
         columns.notes.append(_confidence_note(column))
+    elif scores.max() > ALMOST_ONE and _look_like_confidences(scores / 100, decided):
+        columns.notes.append(_confidence_note(column, 100))
     return Outputs(scores, decided)
 
 
+def _confidences(column: Column, scores: Floats) -> Floats:
+    if (outside := (scores < 0) | (scores > ALMOST_ONE)).any():
+        raise InputError(
+            f"{column.at(int(outside.argmax()))}: a confidence lies from 0 to 1. Divide a "
+            "percentage by 100, and undo a logarithm."
+        )
+    return np.minimum(scores, 1)
+
+
 def _look_like_confidences(scores: Floats, decided: Codes | None) -> bool:
-    if scores.min() < 0.5 or scores.max() > 1:
+    if scores.min() < 0.5 or scores.max() > ALMOST_ONE:
         return False
     if decided is None or decided.min() == decided.max():
         return len(scores) >= 20
     return bool(scores[decided == 0].max() > scores[decided == 1].min())
+
+
+def one_score_tells(columns: Columns, classes: tuple[str, ...], options: FileOptions) -> bool:
+    """Whether one of two classes' scores gives the other, as with probabilities."""
+    table = _class_scores(columns.all("class_score"), classes, options)
+    with np.errstate(all="ignore"):
+        # Probabilities, their percentages and their logarithms, give or take rounding.
+        for each in (table, table / 100, np.exp(table)):
+            if each.min() >= 0 and np.abs(each.sum(1) - 1).max() <= 0.011:
+                return True
+        # Votes and opposite logits have one total too, but so has a single row of anything.
+        spread = np.ptp(table[:, 1])
+        return bool(spread and np.ptp(table.sum(1)) <= 1e-5 * spread)
 
 
 def name_class_scores(columns: Columns, true: Sequence[Labels], known: Sequence[str]) -> Columns:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from evallog import limits
 from evallog.errors import InputError
+from evallog.inputs import doubts
 from evallog.inputs.cells import canonical_label
 from evallog.inputs.formats import open_table
 from evallog.inputs.numbers import compact, decimal_mark
@@ -26,12 +27,14 @@ USUAL_NAMES = {
     "id": "id row_id sample_id event_id record_id case_id transaction_id uuid",
     "split": "split set subset partition",
 }
+_USUAL = {name_key(name) for names in USUAL_NAMES.values() for name in names.split()}
 # What tidymodels, mlr3, PyCaret and others put before a class to name its score. H2O has p1.
 _BEFORE_A_CLASS = ("pred_", "prob_", "proba_", "probability_", "prediction_score_")
 _ONLY_BY_FLAG = {
     "count": ["count", "count(*)", "count(1)", "cnt", "n", "n_rows"],
     "weight": ["weight", "weights", "sample_weight"],
 }
+_ROW_NUMBERS = ["row", "row_ids", "row_index", "row_number", "row_num", "index", "idx", "inst#"]
 # A column may have these roles beside another.
 _MAY_SHARE = ("group", "id", "cluster", "fold")
 
@@ -48,6 +51,10 @@ class Columns:
     dropped: int = 0
     notes: list[str] = field(default_factory=list)
     header: Sequence[str] = ()
+    # Where no score was found, a sentence on the columns that may hold it.
+    score_hint: str = ""
+    # By role, what speaks against the guess of its column.
+    doubts: dict[str, list[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(next(iter(self.by_role.values())).data)
@@ -105,10 +112,19 @@ def _positive_score_names(options: FileOptions) -> list[str]:
 
 
 def open_with(given: Any, role: str, options: FileOptions, splits: int = 1) -> Table:
+    header = options.header
+    if role == "truth":
+        header = [options.label_col or "label"] if options.by_line else []
     wanted = " ".join(USUAL_NAMES.values()).split() + _positive_score_names(options)
     wanted += options.named_columns
     return open_table(
-        given, role, wanted, encoding=options.encoding, sheet=options.sheet, splits=splits
+        given,
+        role,
+        wanted,
+        encoding=options.encoding,
+        sheet=options.sheet,
+        splits=splits,
+        header=header,
     )
 
 
@@ -119,7 +135,7 @@ class Finder:
         self.table, self.options = table, options
         self.found: dict[Role, int] = {}
         self._guessed: set[str] = set()
-        self._notes: list[str] = []
+        self._notes = list(table.notes)
 
     def named(self, *roles: str, optional: bool = False) -> None:
         for role in roles:
@@ -136,11 +152,18 @@ class Finder:
             else:
                 names = {} if given is None else {None: given}
             for key, name in names.items():
-                if not optional or self.table.find(name) is not None:
+                lacking = self.table.find(name) is None
+                if lacking and not optional and (error := doubts.no_header(self.table)):
+                    raise error
+                if not (lacking and optional):
                     self.found[role, key] = self.table.require(name, flag(option))
 
     def has(self, role: str) -> bool:
         return any(kind == role for kind, _ in self.found)
+
+    @property
+    def _free(self) -> list[int]:
+        return [at for at in range(len(self.table.names)) if at not in self.found.values()]
 
     def _with_names(self, names: list[str]) -> list[int]:
         keys = set(map(name_key, names))
@@ -160,6 +183,11 @@ class Finder:
         if len(fitting) == 1:
             self.found[role, 0 if role == "id" else None] = fitting[0]
             self._guessed.add(role)
+        elif fitting and insist and role == "prediction":
+            hint = doubts.score_hint(self.table, self._free)
+            raise InputError(
+                f"No score column was found.{hint} {problem} Choose one with --prediction-col."
+            )
         elif fitting and insist:
             raise InputError(f"{problem} Choose one with --{role}-col.")
         elif fitting and role == "id":
@@ -169,7 +197,7 @@ class Finder:
         self.guess(role, insist=True)
         if not self.has(role):
             usual = ", ".join(USUAL_NAMES[role].split()[:4])
-            raise InputError(
+            raise doubts.no_header(self.table) or InputError(
                 f"{self.table.source} has no {role} column with a usual name ({usual}, ...). "
                 f"Name it with --{role}-col. {self.table.contents}"
             )
@@ -183,10 +211,11 @@ class Finder:
         self.guess("score", insist=not self.has("prediction"))
         self.guess("prediction", insist=not self.has("score"))
         if not self.has("score") and not self.has("prediction"):
-            raise InputError(
+            raise doubts.no_header(self.table) or InputError(
                 f"{self.table.source} has no score column with a usual name (score, y_score, "
                 "probability, ...). Name it with --score-col, or give --prediction-col or a "
                 f"--class-score for each class. {self.table.contents}"
+                + doubts.score_hint(self.table, self._free)
             )
 
     def mention_unused(self) -> None:
@@ -196,6 +225,24 @@ class Finder:
                     f"The column {quoted(self.table.names[unused[0]])} is not used. If it is each "
                     f"row's {role}, pass --{role}-col."
                 )
+
+    def _rivals(self) -> dict[str, list[str]]:
+        found = {}
+        if "label" in self._guessed:
+            found["label"] = doubts.rival_labels(self.table, self.found["label", None], self._free)
+        if "score" in self._guessed:
+            at = self.found["score", None]
+            weak = name_key(self.table.names[at]) not in _USUAL and not self.options.prediction_col
+            found["score"] = doubts.rival_scores(self.table, at, self._free, weak=weak)
+        return found
+
+    def _row_numbers(self) -> list[int]:
+        """Columns that should tell the rows apart, unless an option says how they repeat."""
+        if self.has("repeat") or (self.has("id") and "id" not in self._guessed):
+            return []
+        found = [at for (role, _), at in self.found.items() if role == "id"]
+        others = {at for (role, _), at in self.found.items() if role != "id"}
+        return [at for at in found + self._with_names(_ROW_NUMBERS)[:1] if at not in others]
 
     def read(self) -> Columns:
         role_of: dict[int, str] = {}
@@ -207,7 +254,13 @@ class Finder:
                 )
             if role not in _MAY_SHARE:
                 role_of[at] = role
-        columns = self.table.read(self.found.values())
+        table, free, numbering = self.table, self._free, self._row_numbers()
+        notes = self._notes + doubts.header_notes(table, list(self.found.values()), _USUAL)
+        rivals = self._rivals()
+        columns = table.read([*self.found.values(), *numbering])
+        for at in numbering:
+            others = [each for each in free if each != at]
+            notes += doubts.copies(table, at, columns[at], self.found.get(("split", None)), others)
         by_role = {role: columns[at] for role, at in self.found.items()}
         scores = {r: compact(c) for r, c in by_role.items() if r[0] in ("score", "class_score")}
         mark = decimal_mark(list(scores.values()))
@@ -216,5 +269,13 @@ class Finder:
             for role, column in by_role.items()
             if role[0] in ("weight", "count")
         }
-        guessed, header = frozenset(self._guessed), self.table.names
-        return Columns(self.table.source, by_role, guessed, notes=self._notes, header=header)
+        unscored = self.has("prediction") and not scores
+        return Columns(
+            table.source,
+            by_role,
+            frozenset(self._guessed),
+            notes=notes,
+            header=table.names,
+            score_hint=doubts.score_hint(table, free) if unscored else "",
+            doubts=rivals,
+        )

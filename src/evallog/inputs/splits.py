@@ -1,6 +1,6 @@
 """Reads the splits of one run together, so that they agree on the classes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +12,7 @@ import pyarrow as pa
 from evallog import limits, progress
 from evallog.datasets.predictions import Categories, Floats, Mask, Predictions
 from evallog.errors import InputError
-from evallog.inputs import cells, folds, ids, layouts, numbers
+from evallog.inputs import answers, assumptions, cells, folds, ids, layouts, numbers, truth_join
 from evallog.inputs.classes import (
     Labels,
     known_classes,
@@ -21,7 +21,14 @@ from evallog.inputs.classes import (
     unlabelled_classes,
 )
 from evallog.inputs.options import FileOptions
-from evallog.inputs.outputs import Purpose, model_outputs, name_class_scores, read_labels, settle
+from evallog.inputs.outputs import (
+    Purpose,
+    model_outputs,
+    name_class_scores,
+    one_score_tells,
+    read_labels,
+    settle,
+)
 from evallog.inputs.roles import Columns
 from evallog.inputs.table import Column
 from evallog.numerals import as_number
@@ -73,7 +80,15 @@ def read_splits(
     for name, part in parts.items():
         named = name_class_scores(part.columns, true, purpose.classes or ())
         parts[name] = replace(part, columns=named)
-    classes = _classes(list(parts.values()), options, purpose, notes)
+    try:
+        classes = _classes(list(parts.values()), options, purpose, notes)
+    except InputError as error:
+        doubts = dict.fromkeys(
+            each for part in parts.values() for each in part.columns.doubts.get("label", ())
+        )
+        raise InputError(" ".join([error.message, *doubts]), error.code) from None
+    if len(classes) == 2:
+        purpose = _with_scale([part.columns for part in parts.values()], classes, options, purpose)
     splits = {}
     for name in list(parts):
         part = parts.pop(name)
@@ -81,7 +96,39 @@ def read_splits(
         notes += part.columns.notes
     del part, true
     pa.default_memory_pool().release_unused()
+    if options.positive is None and purpose.positive is None and not purpose.classes:
+        notes += assumptions.positive_is_majority(next(iter(splits.values())))
+    notes += assumptions.threshold_off_scale([*splits.values()][-1], purpose.threshold)
     return splits, list(dict.fromkeys(notes))
+
+
+def _with_scale(
+    parts: list[Columns], classes: tuple[str, ...], options: FileOptions, purpose: Purpose
+) -> Purpose:
+    """Settles, for all splits at once, what one score a row is made of."""
+    paired = [each for each in parts if each.all("class_score")]
+    if purpose.unsourced and not paired and not any(each.one("score") for each in parts):
+        raise InputError(
+            f"No score column was found in {parts[0].source}, so there is no threshold to choose."
+            f"{parts[0].score_hint or ' Name one with --score-col.'} To record the predicted "
+            "classes as they are, say where their threshold came from with --threshold-source: "
+            "validation, fixed (a default, chosen without data) or external."
+        )
+    apart = not all(one_score_tells(each, classes, options) for each in paired)
+    if purpose.by_difference is None:
+        purpose = replace(purpose, by_difference=apart)
+    if paired and purpose.thresholded and apart != purpose.by_difference:
+        taken = "the difference of two scores" if purpose.by_difference else "one score alone"
+        paired[0].notes.append(
+            f"The threshold was chosen on {taken}, and is applied so here, where the two scores "
+            f"are {'not ' * apart}probabilities. Are they of the same kind as they were then?"
+        )
+    elif apart and purpose.thresholded:
+        paired[0].notes.append(
+            "The two scores of a row are not probabilities, so the threshold applies to the "
+            "positive class's minus the other's. For logits, 0 there is 0.5 after softmax."
+        )
+    return purpose
 
 
 def _arrange(
@@ -93,6 +140,8 @@ def _arrange(
         blind = purpose.unlabelled_test and role != "validation"
         labelled = purpose.unlabelled_test or not purpose.classes
         columns = layouts.find_columns(given[role], role, options, labelled=labelled, blind=blind)
+        if options.by_line:
+            columns = truth_join.by_line(columns, options, 2 if role == "predictions" else 1)
         if role == "predictions":
             splits = layouts.divide(columns)
         else:
@@ -100,8 +149,13 @@ def _arrange(
         return layouts.without_labels(splits, options) if blind else splits
 
     batches: Iterable[dict[str, Columns]] = map(read, sorted(given, key="validation".__ne__))
-    if options.truth is not None:
-        batches = [layouts.join_truth({k: v for each in batches for k, v in each.items()}, options)]
+    if options.by_line and (options.truth is None or len(given) > 1):
+        raise InputError(
+            "--by-line pairs one file of predictions with --truth FILE. For two splits, put both "
+            "in one file with a split column, and pass it as --predictions."
+        )
+    if options.truth is not None and not options.by_line:
+        batches = [truth_join.by_id({k: v for each in batches for k, v in each.items()}, options)]
     for splits in batches:
         splits.pop("train", None)
         for name in list(splits):
@@ -111,7 +165,9 @@ def _arrange(
 def prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> Split:
     limits.check_rows(len(columns), columns.source)
     progress.report(f"Checking {columns.source}")
-    columns = settle(columns, options, purpose)
+    columns, known = settle(columns, options, purpose), purpose.classes or ()
+    answers.require_answers(columns, options)
+    columns = answers.with_lowest_scores(columns, options, known)
     cluster, guessed_id = (
         columns.one("cluster"),
         "id" in columns.guessed and columns.all("id").get(0),
@@ -121,7 +177,7 @@ def prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> Split:
     all_ids = list(folds.first_repeat(columns, options).all("id").values())
     positional = ids.are_positions(all_ids)
     if options.drop_missing:
-        columns = _without_incomplete(columns, options)
+        columns = _without_incomplete(columns, options, known)
     if columns.dropped:
         columns.notes.append(
             f"Dropped {counted(columns.dropped, 'row')} with missing values from {columns.source}."
@@ -135,8 +191,8 @@ def prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> Split:
     used = ["cluster"] if hashes is None else ["id", "cluster"]
     return Split(
         columns.without("id", "cluster"),
-        read_labels(label, options, "label") if label else None,
-        read_labels(prediction, options, "predicted class") if prediction else None,
+        read_labels(label, options) if label else None,
+        answers.read_answers(columns, options, known) if prediction else None,
         hashes,
         positional and hashes is not None,
         former := [] if hashes is None or columns.one("fold") else _former_ids(columns),
@@ -179,21 +235,30 @@ def _former_ids(columns: Columns) -> list[Callable[[], ids.Hashes | None]]:
     return [*ids.former_hashes(id_columns)]
 
 
-def _without_incomplete(columns: Columns, options: FileOptions) -> Columns:
+def _without_incomplete(columns: Columns, options: FileOptions, known: Sequence[str]) -> Columns:
     incomplete, stand_for = np.zeros(len(columns), bool), np.ones(len(columns))
+    unanswered = incomplete.copy()
     for (role, _), column in columns.by_role.items():
-        if role in ("label", "prediction"):
+        if role == "label":
             found = cells.categories(column, options.missing, limits.CLASSES, "classes")
-            incomplete |= np.array([not value for value in found.values])[found.codes]
+            incomplete |= Labels(column, found).rows_of("")
+        elif role == "prediction":
+            unanswered |= answers.lacking(columns, options, known)
         elif role in ("cluster", "fold", "repeat"):
             incomplete |= _lacking(column, options)
         elif role in _NUMERIC_ROLES:
             values, absent = numbers.with_gaps(column, options.missing, _NUMERIC_ROLES[role])
-            incomplete |= absent
+            (unanswered if role.endswith("score") else incomplete)[absent] = True
             if role == "count":
                 stand_for = np.where(absent | ~((values >= 0) & (values < limits.COUNT)), 1, values)
     if columns.all("id") and "id" not in columns.guessed:
         incomplete |= layouts.lacking_ids(columns, options)
+    if columns.one("label") and (failed := unanswered & ~incomplete).any():
+        columns.notes.append(
+            f"The model gave nothing for {counted(int(stand_for[failed].sum()), 'labelled row')} "
+            f"of {columns.source}. Leaving them out may flatter it."
+        )
+    incomplete |= unanswered
     if columns.one("repeat") and incomplete.any():
         incomplete = folds.in_any_repeat(incomplete, columns, options)
     return columns.drop(incomplete, int(stand_for[incomplete].sum()))
@@ -240,7 +305,7 @@ def _classes(
     if purpose.classes:
         if strays := [name for name in scored if name not in purpose.classes]:
             raise InputError(f"The run has no class {listed(map(quoted, strays))} (--class-score).")
-        return known_classes([*true, *predicted], purpose.classes)
+        return known_classes(true, predicted, purpose.classes)
     by_score = any(not part.predicted and not part.columns.all("class_score") for part in parts)
     positive = purpose.positive if options.positive is None else options.positive
     if not true:
@@ -268,9 +333,10 @@ def build(
         recurring=part.recurring,
         positions=None if part.hashes is None else np.arange(len(columns), dtype=np.int32),
         positional=part.positional,
-        columns=(columns.without("score") if len(classes) > 2 else columns).names() | part.names,
+        columns=_names(part, classes, purpose),
         **vars(model_outputs(columns, part.predicted, classes, options, purpose)),
     )
+    columns.notes.extend(e for role in split.columns for e in columns.doubts.get(role, ()))
     present = np.flatnonzero(np.bincount(split.labels, split.mass))
     if not len(present):
         raise InputError(f"In {columns.source} every weight or count is 0.")
@@ -280,6 +346,14 @@ def build(
         split = folds.by_repeat(split, columns, options)
     former = [partial(_with_ids, split, each, part.formerly_positional) for each in part.former_ids]
     return replace(_in_canonical_order(split), former=former)
+
+
+def _names(part: Split, classes: tuple[str, ...], purpose: Purpose) -> dict[str, Any]:
+    names = (part.columns.without("score") if len(classes) > 2 else part.columns).names()
+    if purpose.by_difference and (by_class := part.columns.all("class_score")):
+        # Whoever borrows the threshold must make the same score.
+        names["difference"] = [by_class[name].name for name in classes[::-1] if name in by_class]
+    return names | part.names
 
 
 def _with_ids(

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -20,6 +20,16 @@ _DASHES = re.compile(r":?-{2,}:?")
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 
 Place = Callable[[int], str]
+# How many rows are looked at in a column that is not used.
+PEEK = 200
+DESCRIBING_ROWS = (
+    "If the rows under the header describe the columns, delete them, or save as CSV with one "
+    "header line."
+)
+
+
+def nth_row(row: int) -> str:
+    return f"row {row + 1}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +58,25 @@ class Table:
     source: str
     names: list[str]
     fetch: Callable[[list[int]], tuple[list[Any], Place]]
+    # The first cells of these columns as text, for a look at columns that are not read.
+    peek: Callable[[list[int]], list[list[str]]] = lambda wanted: [[] for _ in wanted]
     implied: Collection[int] = ()
+    # The names were a line of text, which could as well be a row of data.
+    names_from_line: bool = False
+    # The number of rows, if the file states it.
+    rows: int = 0
+    notes: Sequence[str] = ()
 
     def read(self, indices: Iterable[int]) -> dict[int, Column]:
         wanted = sorted(set(indices))
         data, place = self.fetch(wanted)
         columns = {
             index: Column(
-                self.names[index], self.source, _plain(each), place, implied=index in self.implied
+                self.names[index],
+                self.source,
+                plain(each, f"{self.source}, column {quoted(self.names[index])},"),
+                place,
+                implied=index in self.implied,
             )
             for index, each in zip(wanted, data, strict=True)
         }
@@ -147,9 +168,33 @@ def _rows_holding(data: Any, names: set[str]) -> NDArray[np.intp]:
     return np.flatnonzero(to_numpy(pc.is_in(data, text_array(naming).cast(data.type))))
 
 
-def _plain(data: Any) -> Any:
+def first_cells(data: Any) -> list[str]:
+    """Nothing for what is neither numbers nor words."""
+    try:
+        text = data[:PEEK].cast(pa.large_string())
+    except pa.ArrowException:
+        return []
+    return [cell or "" for cell in text.to_pylist()]
+
+
+def _check_repeated_text(data: Any, where: str) -> None:
+    """A dictionary holds a text once, however long it is and however many rows have it."""
+    size = sum(
+        pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
+        for chunk in data.chunks
+    )
+    if size > max(limits.UNPACKED, 64 * len(data)):
+        raise limits.exceeded(
+            f"{where} repeats long texts, which written out are over the limit of "
+            f"{limits.UNPACKED >> 20} MB. Is it the right column? If so, shorten its values."
+        )
+
+
+def plain(data: Any, where: str) -> Any:
     if pa.types.is_dictionary(data.type):
         data = data.cast(pa.dictionary(pa.int32(), _plain_type(data.type.value_type)))
+        if str(data.type.value_type).endswith(("string", "binary")):
+            _check_repeated_text(data, where)
         return data.cast(data.type.value_type)
     return data.cast(_plain_type(data.type))
 

@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -30,12 +30,16 @@ def is_blank(cells: Sequence[str]) -> bool:
 
 def header_fit(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, int]:
     """The header names most of our columns; where no row names any, it is the fullest."""
-    named = len({name_key(cell) for cell in cells} & set(wanted))
+    named = len({name_key(cell) for cell in set(cells)} & set(wanted))
     return named, sum(bool(cell.strip()) for cell in cells) if not named else 0
 
 
 def best_header(rows: Sequence[Row], wanted: Collection[str]) -> Row:
     return max(rows, key=lambda row: header_fit(row[1], wanted))
+
+
+def peek_at(rows: Sequence[Sequence[str]]) -> Callable[[list[int]], list[list[str]]]:
+    return lambda wanted: [[row[at] if at < len(row) else "" for row in rows] for at in wanted]
 
 
 def reject_totals(last_rows: Sequence[Row], source: str, unit: str) -> None:

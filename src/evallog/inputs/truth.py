@@ -6,9 +6,9 @@ from typing import Any
 
 from evallog.datasets.predictions import Predictions
 from evallog.errors import InputError
-from evallog.inputs import layouts, splits
+from evallog.inputs import splits, truth_join
 from evallog.inputs.classes import resolve_classes
-from evallog.inputs.options import FileOptions
+from evallog.inputs.options import ABOUT_SCORES, FileOptions
 from evallog.inputs.outputs import Purpose
 
 
@@ -21,8 +21,8 @@ def read_truth(
             "These labels are matched to predictions by id, so --count-col and --by-line do not "
             "apply."
         )
-    columns = layouts.truth_finder(given, options, 1).read()
-    options = FileOptions(**vars(options) | {"score_is_confidence": False})
+    columns = truth_join.truth_finder(given, options, 1).read()
+    options = FileOptions.of({k: v for k, v in vars(options).items() if k not in ABOUT_SCORES})
     part = splits.prepare(replace(columns, guessed=columns.guessed - {"id"}), options, Purpose())
     assert part.true is not None
     part = replace(part, true=(true := part.true.spelled_as(known_classes)))

@@ -9,7 +9,7 @@ from evallog.datasets.predictions import Predictions
 from evallog.errors import InputError
 from evallog.events import ObservedCounts, RunRecord, own_scale
 from evallog.inputs.options import FileOptions
-from evallog.inputs.outputs import Purpose
+from evallog.inputs.outputs import Purpose, takes_difference
 from evallog.inputs.splits import read_splits
 from evallog.metrics.measure import decided, measure_decided
 from evallog.metrics.tally import Tally
@@ -35,6 +35,7 @@ def count(
         classes=None if unnamed else run.classes,
         lower_is_positive=run.lower_is_positive,
         threshold=run.threshold,
+        by_difference=takes_difference(run.columns),
     )
     rows = read_splits({"batch": batch}, options, purpose)[0]["batch"]
     if rows.predicted is None and (run.threshold is None or not run.binary):

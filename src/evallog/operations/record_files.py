@@ -20,7 +20,7 @@ from evallog.evaluation.runs import Draft, run_record
 from evallog.evaluation.threshold_rules import BorrowedThreshold, Splits, rule_for
 from evallog.events import DataSet, Overlap, PlanVersion, RunRecord
 from evallog.inputs.formats import is_engine, is_path
-from evallog.inputs.outputs import Purpose
+from evallog.inputs.outputs import Purpose, takes_difference
 from evallog.inputs.splits import read_splits
 from evallog.store.database import Database, NoLogYet
 from evallog.store.prediction_files import Loader as Loader
@@ -120,10 +120,16 @@ def _purpose(info: RunInfo, files: Files, borrowed: BorrowedThreshold | None) ->
             positive=lender.classes[1] if named else None,
             lower_is_positive=lender.lower_is_positive,
             threshold=lender.threshold,
+            by_difference=None if lender.threshold is None else takes_difference(lender.columns),
         )
     choosing = files.by_role.keys() != {"test"} and info.source in (None, "validation")
     stated = info.threshold is not None
-    return Purpose(choosing or stated, choosing and not stated, threshold=info.threshold)
+    return Purpose(
+        choosing or stated,
+        choosing and not stated,
+        threshold=info.threshold,
+        unsourced=info.source is None,
+    )
 
 
 def _sets_on_record(database: Database) -> list[DataSet]:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -16,6 +17,10 @@ Target = str | os.PathLike[str] | URL | None
 _SECRET_KEY = re.compile("pass(word|wd)|pwd|secret|token", re.I)
 # A connection string without its "://", which must not be taken for a path and then printed.
 _NO_PATH = re.compile(r"\bpassword\s*=|^\s*postgres(ql)?(\+\w+)?:|^[^/\\:]+:[^/\\]*@", re.I)
+_HOSTS = re.compile(
+    r"(postgres(?:ql)?(?:\+\w+)?://(?:[^@]*@)?)([^/?@]*[,%][^/?@]*)([/?][^@]*)?", re.I
+)
+_HOST = re.compile(r"(?:\[(.+)\]|([^:]*))(?::([0-9]*))?")
 _FORMS = "Give a file's path, or a URL such as postgresql://USER:PASSWORD@HOST/DATABASE."
 
 
@@ -72,6 +77,22 @@ def _check_hosts(url: URL) -> None:
                 raise InputError(f"The host in --db is not a valid name. {_FORMS}") from None
 
 
+def _url_of(text: str) -> URL:
+    """libpq takes several hosts, and a socket's encoded path, where SQLAlchemy takes one name."""
+    if not (found := _HOSTS.fullmatch(text)):
+        return make_url(text)
+    hosts, ports = [], []
+    for each in found[2].split(","):
+        if not (parts := _HOST.fullmatch(each)):
+            raise ValueError
+        hosts.append(unquote(parts[1] or parts[2]))
+        ports.append(parts[3] or "")
+    url = make_url(found[1] + (found[3] or ""))
+    # As in libpq, the query has the last word.
+    query = {"host": ",".join(hosts)} | ({"port": ",".join(ports)} if any(ports) else {})
+    return url.update_query_dict({k: v for k, v in query.items() if k not in url.query})
+
+
 def _parse(text: str) -> URL:
     if not text.strip():
         raise InputError(f"--db is empty. {_FORMS}")
@@ -86,7 +107,7 @@ def _parse(text: str) -> URL:
             raise unreadable
         return URL.create("sqlite", database=text)
     try:
-        url = make_url(text.strip())
+        url = _url_of(text.strip())
         text.encode()
     except (ArgumentError, ValueError):
         raise unreadable from None
