@@ -17,7 +17,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import REASON, refused, simulated, unavailable
+from helpers import REASON, blocks, refused, simulated, unavailable
 from input_helpers import by_class, by_score, notes, rejection
 from sklearn import metrics
 
@@ -122,6 +122,14 @@ def test_the_manuals_way_with_the_vectors_of_spark(log, spark, past):
     assert "one score a row" in rejection(by_score, log, table)
     table = table.withColumn("p", vector_to_array("probability")[1])
     assert by_score(log, table, score_col="p", threshold=0.3).confusion == confusion(TEST, 0.3)
+
+
+def test_the_manuals_example(log):
+    both_splits(validation=VALIDATION, test=TEST).to_parquet("scores.parquet")
+    code = next(code for _, code in blocks("docs/stack.md") if "import duckdb" in code)
+    log.plan("disk-faults", beta=2, rationale=REASON)
+    exec(code, names := {"log": log})
+    assert names["run"].confusion == confusion(TEST, names["run"].threshold)
 
 
 def test_labels_and_batches_may_be_in_an_engine_too(log, engine):

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 import scipy.sparse
 import sklearn
-from helpers import REASON
+from helpers import REASON, blocks
 from sklearn import metrics
 from sklearn import model_selection as selection
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -306,3 +306,17 @@ def test_scikit_learn_is_optional(log, monkeypatch):
     monkeypatch.delitem(vars(evallog.operations), "cross_validate", raising=False)
     with pytest.raises(evallog.InputError, match="pip install scikit-learn"):
         log.cross_validate("faults", GaussianNB(), X, Y)
+
+
+@pytest.mark.heavy
+def test_the_manuals_sweep_ends_in_a_champion():
+    first, recipe = [code for language, code in blocks("docs/stack.md") if language == "python"][:2]
+    exec(first + recipe, names := {})
+    with names["log"] as log:
+        champion, best = log.show("disk-faults@champion"), names["best"]
+        assert champion.evidence == "verified" and champion.threshold == best.threshold
+        assert best.metrics["fbeta"] == names["study"].best_value
+        assert champion.params == best.params and list(log.runs().split).count("test") == 1
+        alerts = names["scores"] >= best.threshold
+        expected = metrics.fbeta_score(names["y_test"], alerts, beta=2)
+        assert champion.metrics["fbeta"] == pytest.approx(expected)
