@@ -70,3 +70,18 @@ def process(*words):
 
 def duration(value):
     return f"{value:.2f} s" if value >= 1 else f"{1000 * value:.3g} ms"
+
+
+def large_sweep(log, runs=1_600, rows=10_000, seeds=5):
+    """Half the runs choose a threshold on validation rows, and half test it. All have 8 groups."""
+    log.plan("speed", min_recall=0.5, **PLAN)
+    site = pa.array([f"site-{row % 8}" for row in range(rows)])
+    for number in range(runs // 2):
+        validation, test = (
+            predictions(rows, split, number).append_column("site", site)
+            for split in ("validation", "test")
+        )
+        params = sweep_point(number // seeds)[0]
+        about = {"model": "gbm", "params": params, "seed": number % seeds, "group_col": "site"}
+        chosen = log.record("speed", validation=validation, **about)
+        log.record("speed", test=test, threshold_from=chosen.id, **about)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from evallog.comparison.candidates import CandidateSet, NothingToCompare, Selection, select
@@ -14,11 +15,20 @@ from evallog.terms import Severity, Terms
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
 
+_FEW_QUESTIONS = 20
+
 
 class Found(NamedTuple):
     severity: Severity
     # What was seen, with its numbers.
     detail: str
+
+
+def _grouped(events: Iterable[E], key: Callable[[E], object]) -> dict[object, list[E]]:
+    groups = defaultdict(list)
+    for event in events:
+        groups[key(event)].append(event)
+    return groups
 
 
 class AuditContext:
@@ -27,6 +37,7 @@ class AuditContext:
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, self.reader = experiment, experiment.reader
         self._remembered: dict[Hashable, Any] = {("experiment", experiment.name): experiment}
+        self._questions = 0
 
     def once(self, key: Hashable, work: Callable[[], T]) -> T:
         if key not in self._remembered:
@@ -41,10 +52,7 @@ class AuditContext:
 
     def events_with(self, kind: type[E], field: str, value: object) -> list[E]:
         def grouped() -> dict[object, list[E]]:
-            groups = defaultdict(list)
-            for event in self.experiment.events(kind):
-                groups[getattr(event, field)].append(event)
-            return groups
+            return _grouped(self.experiment.events(kind), attrgetter(field))
 
         return self.once((kind.__name__, field), grouped).get(value, [])
 
@@ -58,7 +66,38 @@ class AuditContext:
 
     def runs_with_scores(self, digest: str) -> list[RunRecord]:
         """In any experiment."""
+
+        def every() -> dict[object, list[RunRecord]]:
+            found = self.reader.runs_with_scores_of(self.experiment.name)
+            return _grouped(found, lambda run: run.tested and run.tested.scores)
+
+        if self._in_bulk() and (found := self.once("scores", every).get(digest)):
+            return found
         return self.once(("scores", digest), lambda: self.reader.runs_with_scores(digest))
+
+    def run(self, run_id: str) -> RunRecord | None:
+        if self._in_bulk() and (found := self.events_with(RunRecord, "id", run_id)):
+            return found[0]
+        return self.once(("run", run_id), lambda: self.reader.run(run_id))
+
+    def runs_of_model(self, model: str) -> list[RunRecord]:
+        if self._in_bulk():
+            return self.events_with(RunRecord, "model", model)
+        return self.reader.runs_of_model(self.experiment.name, model)
+
+    def runs_validated_on(self, fingerprint: str) -> list[RunRecord]:
+        def every() -> dict[object, list[RunRecord]]:
+            runs = self.experiment.runs
+            return _grouped(runs, lambda run: run.validation and run.validation.fingerprint)
+
+        if self._in_bulk():
+            return self.once("validated", every).get(fingerprint, [])
+        return self.reader.runs_validated_on(self.experiment.name, fingerprint)
+
+    def _in_bulk(self) -> bool:
+        """A few runs are audited by asking the log; for more, the experiment is read whole."""
+        self._questions += 1
+        return self._questions > _FEW_QUESTIONS or self.reader.has_read_runs(self.experiment.name)
 
     def seen_under(self, versions: Iterable[int]) -> SeenSets:
         wanted, name = tuple(versions), self.experiment.name

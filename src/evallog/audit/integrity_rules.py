@@ -92,10 +92,7 @@ def splits_share_rows(context: AuditContext, run: RunRecord) -> Iterator[Found]:
         alike = run.overlap.evidence == "alike" or is_refused(run.overlap)
         yield Found("error" if alike else "warning", describe_overlap(run.overlap))
     elif (test := run.test) and not test.summary:
-        name, key = run.experiment, test.fingerprint
-        found = context.once(
-            ("validated", key), lambda: context.reader.runs_validated_on(name, key)
-        )
+        found = context.runs_validated_on(test.fingerprint)
         if (earlier := first_validated_on(test, found)) and earlier.entry < run.decided:
             yield Found("warning", f"These test rows were the validation rows of run {earlier.id}.")
 
@@ -164,7 +161,7 @@ def _floor_shopping(
 
 def threshold_unverified(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if run.evidence == "verified":
-        lender = context.reader.run(run.threshold_from) if run.threshold_from else None
+        lender = context.run(run.threshold_from) if run.threshold_from else None
         # Earlier versions took the next two for verified.
         severity: Severity = "error" if context.terms(run).require_verified else "warning"
         if run.choice and run.choice["hard_scores"]:

@@ -213,7 +213,7 @@ def _totals_retried(context: AuditContext, run: RunRecord) -> Iterator[Found]:
 
     def by_key() -> dict[Hashable, dict[float, RunRecord]]:
         firsts: dict[Hashable, dict[float, RunRecord]] = defaultdict(dict)
-        for each in context.reader.runs_of_model(run.experiment, run.model):
+        for each in context.runs_of_model(run.model):
             if each.threshold is not None:
                 firsts[key(each)].setdefault(each.threshold, each)
         return firsts

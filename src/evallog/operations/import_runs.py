@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -73,7 +74,8 @@ class Import:
         past.sort(key=lambda each: each.origin["at"] or "")
         with self._database.read() if self._dry_run else self._database.write() as log:
             importer = _Importer(Experiment(log, self._name))
-            done = {id(each): importer.add(each) for each in progress.tracked(past, "Importing")}
+            with log.batched() if isinstance(log, Writer) else nullcontext():
+                done = {id(e): importer.add(e) for e in progress.tracked(past, "Importing")}
         rows = [done[id(each)] if isinstance(each, PastRun) else each for each in read]
         tally = Counter(row["outcome"] for row in rows)
         return Imported(
@@ -142,6 +144,11 @@ class _Importer:
             for run in standing
             if run.origin and run.origin["id"]
         }
+        # By identity: the first run that has it, and whether that is retracted.
+        self._present = {
+            run.identity: (run.id, run.id in experiment.retractions)
+            for run in reversed(experiment.runs)
+        }
         self._lookalikes: dict[str, dict[str, int]] = defaultdict(dict)
         self._seen: dict[str, str] = {}
         self._remarks: dict[str, list[str]] = defaultdict(list)
@@ -165,9 +172,9 @@ class _Importer:
         )
         earlier = self._by_their_id.get((origin["id"] or "", run.split))
         # Asked first, so that a later amendment does not refuse what is already on record.
-        if identity not in self._seen and (twins := self._log.twins(identity)):
+        if identity not in self._seen and identity in self._present:
             self._seen[identity] = place
-            run_id, retracted = next(iter(twins.items()))
+            run_id, retracted = self._present[identity]
             reason = "It stays retracted." if retracted else None
             return {**row, "outcome": "present", "run": run_id, "reason": reason}
         refusal = self._refusal(past)

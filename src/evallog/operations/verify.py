@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from evallog import values
+from evallog import progress, values
 from evallog.codec import Entry
 from evallog.errors import DatabaseError, InputError
 from evallog.events import PlanVersion, RunRecord
@@ -31,7 +31,7 @@ def verify(database: Database, head: str | None, recompute: bool) -> Verificatio
         for entries, wrong in chain.pages():
             found_head = found_head or any(each.digest.startswith(wanted) for each in entries)
             if replayer:
-                wrong += [found for entry in entries for found in replayer.check(entry)]
+                wrong += replayer.check(entries)
             count += len(wrong)
             problems += wrong[: _MOST_PROBLEMS - len(problems)]
         unguarded = unguarded_tables(reader)
@@ -62,8 +62,17 @@ class _Replayer:
         self._reader, self._replay, self._load = reader, replay, Loader(reader)
         self._plans: dict[tuple[str, int], PlanVersion] = {}
         self._from_rows: Counter[bool] = Counter()
+        self._entries = head.number if (head := reader.head()) else None
 
-    def check(self, entry: Entry) -> Iterator[Problem]:
+    def check(self, page: list[Entry]) -> Iterator[Problem]:
+        runs = [each.event for each in page if isinstance(each.event, RunRecord)]
+        self._load.expect(data for run in runs for data in (run.validation, run.test))
+        kept = self._reader.kept_among({digest for run in runs for digest in run.kept})
+        for entry in page:
+            progress.report("Recomputing", entry.number, self._entries)
+            yield from self._check(entry, kept)
+
+    def _check(self, entry: Entry, kept: set[str]) -> Iterator[Problem]:
         run = entry.event
         if isinstance(run, PlanVersion):
             self._plans[run.experiment, run.version] = run
@@ -75,7 +84,7 @@ class _Replayer:
         except (DatabaseError, KeyError):
             # The chain check reports damaged predictions and lost plans itself.
             return
-        self._from_rows[bool(run.kept) and all(map(self._reader.is_kept, run.kept))] += 1
+        self._from_rows[bool(run.kept) and kept.issuperset(run.kept)] += 1
         for name, recorded, again in differences:
             found = f"is {quoted(recorded)}, but recomputes to {quoted(again)}"
             message = f"runs.{name} of run {run.id} {found}."

@@ -1,7 +1,7 @@
 """Checks the hash chain, every typed row and every kept prediction against the entries."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -149,37 +149,42 @@ def _in_pages(reader: Reader, digests: Select[Any]) -> Iterator[str]:
         query = first.where(digest > page[-1])
 
 
-def needed_files(reader: Reader, task: str) -> Iterator[str]:
+def needed_files(reader: Reader) -> Iterator[str]:
     """The digests of the predictions that should be kept, in order."""
+    return _in_pages(reader, NEEDED_FILES)
+
+
+def needed_parts(reader: Reader, task: str) -> Iterator[tuple[str, list[bytes]]]:
     total = reader.connection.scalar(select(func.count()).select_from(NEEDED_FILES.subquery()))
-    for done, digest in enumerate(_in_pages(reader, NEEDED_FILES)):
+    for done, file in enumerate(reader.files(needed_files(reader))):
         progress.report(task, done, total)
-        yield digest
+        yield file
 
 
-def is_needed(reader: Reader, digest: str) -> bool:
-    query = NEEDED_FILES.where(schema.prediction_uses.c.digest == digest)
-    return reader.connection.execute(query).first() is not None
+def needed_among(reader: Reader, digests: Collection[str]) -> set[str]:
+    query = NEEDED_FILES.where(schema.prediction_uses.c.digest.in_(digests))
+    return set(reader.connection.execute(query).scalars())
 
 
-def file_problem(reader: Reader, digest: str) -> Problem | None:
-    """What is wrong with a needed file, naming the first run that uses it."""
-    from evallog.store.prediction_files import is_whole
+def file_problem(reader: Reader, digest: str, parts: Sequence[bytes]) -> Problem | None:
+    """What is wrong with a needed file, naming the first entry that uses it."""
+    from evallog.store.prediction_files import whole_file
 
-    if is_whole(reader, digest):
+    if whole_file(digest, parts):
         return None
     uses, runs = schema.prediction_uses, schema.runs
-    users = select(runs.c.entry, runs.c.id).join(uses, uses.c.entry == runs.c.entry)
-    first = users.where(uses.c.digest == digest).order_by(runs.c.entry).limit(1)
+    # A submission keeps files too, and is no run.
+    users = select(uses.c.entry, runs.c.id).outerjoin_from(uses, runs, uses.c.entry == runs.c.entry)
+    first = users.where(uses.c.digest == digest, ~uses.c.pruned).order_by(uses.c.entry).limit(1)
     entry, run = reader.connection.execute(first).first() or (None, None)
-    change: Change = "changed" if reader.is_kept(digest) else "removed"
+    change: Change = "changed" if parts else "removed"
     message = f"predictions: the kept file {digest!s:.12}{_of(run)} was {change}."
     return problem("predictions", change, message, entry, run, "data")
 
 
 def _check_predictions(reader: Reader) -> Iterator[Problem]:
-    for digest in needed_files(reader, "Verifying predictions"):
-        if found := file_problem(reader, digest):
+    for digest, parts in needed_parts(reader, "Verifying predictions"):
+        if found := file_problem(reader, digest, parts):
             yield found
     kept = schema.predictions.c.digest
     needed = NEEDED_FILES.where(schema.prediction_uses.c.digest == kept).exists()

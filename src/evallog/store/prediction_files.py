@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -137,24 +137,15 @@ def _unpack(shared: PredictionFile, own: PredictionFile) -> Predictions:
     )
 
 
+def whole_file(digest: str, parts: Sequence[bytes]) -> PredictionFile | None:
+    """None where the pieces are missing or damaged."""
+    if parts and all(isinstance(part, bytes) for part in parts):
+        return PredictionFile.decode(b"".join(parts), digest)
+    return None
+
+
 def is_whole(reader: Reader, digest: str) -> bool:
-    try:
-        return _fetch(reader, digest) is not None
-    except DatabaseError:
-        return False
-
-
-def _fetch(reader: Reader, digest: str) -> PredictionFile | None:
-    parts = list(reader.parts(digest))
-    if not parts:
-        return None
-    if all(isinstance(part, bytes) for part in parts) and (
-        kept := PredictionFile.decode(b"".join(parts), digest)
-    ):
-        return kept
-    raise DatabaseError(
-        f"The kept predictions {digest[:12]} are damaged. Run `evallog verify`.", "database-damaged"
-    )
+    return whole_file(digest, list(reader.parts(digest))) is not None
 
 
 class Loader:
@@ -163,6 +154,15 @@ class Loader:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._shared: dict[str, PredictionFile | None] = {}
+        # The batch that each expected file travels in, and the last batch that was read.
+        self._batches: dict[str, list[str]] = {}
+        self._held: dict[str, list[bytes]] = {}
+
+    def expect(self, sets: Iterable[DataSet | None]) -> None:
+        """Says which splits may be loaded next, in order, so that they are read in batches."""
+        digests = dict.fromkeys(digest for each in sets if each for digest in each.kept)
+        batches = self._reader.batches(digests)
+        self._batches = {digest: batch for batch in batches for digest in batch}
 
     def __call__(self, data: DataSet | None) -> Predictions | None:
         """None where the run never had predictions, or they were pruned."""
@@ -171,17 +171,37 @@ class Loader:
         if data.rows not in self._shared:
             # Two are enough for a validation set and its test set.
             self._shared = dict(list(self._shared.items())[-1:])
-            self._shared[data.rows] = _fetch(self._reader, data.rows)
+            self._shared[data.rows] = self._fetch(data.rows)
         shared = self._shared[data.rows]
-        own = shared and _fetch(self._reader, data.outputs)
+        own = shared and self._fetch(data.outputs)
         return _unpack(shared, own) if shared and own else None
 
     def rows(self, data: DataSet) -> Rows | None:
         """Only the ids and labels."""
-        kept = _fetch(self._reader, data.rows) if data.rows else None
+        kept = self._fetch(data.rows) if data.rows else None
         if kept is None:
             return None
         about, ids = kept.about, kept.columns.get("id")
         return Rows(
             about["classes"], kept.columns["label"], ids=ids, positional=about["positional"]
         )
+
+    def _fetch(self, digest: str) -> PredictionFile | None:
+        if digest in self._held:
+            parts = self._held[digest]
+        elif batch := self._batches.get(digest):
+            # A file that is wanted again later is read alone.
+            for each in batch:
+                del self._batches[each]
+            self._held.clear()
+            self._held = self._reader.parts_of(batch)
+            parts = self._held[digest]
+        else:
+            parts = list(self._reader.parts(digest))
+        kept = whole_file(digest, parts)
+        if parts and not kept:
+            raise DatabaseError(
+                f"The kept predictions {digest[:12]} are damaged. Run `evallog verify`.",
+                "database-damaged",
+            )
+        return kept

@@ -1,8 +1,9 @@
 """Questions that the rest of evallog asks of the log."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Select, bindparam, exists, func, or_, select
@@ -18,10 +19,20 @@ from evallog.terms import Terms
 from evallog.wording import listed, quoted, suggestion
 
 E = TypeVar("E", bound=Event)
+T = TypeVar("T")
 
+# Also the most values in one statement: old SQLite takes 999.
 _PAGE = 500
+# Kept files travel together up to this size, since a server may be far away.
+BATCH_BYTES = 16 * 2**20
 _ENTRIES = select(entries.c.number, entries.c.body, entries.c.digest)
 _RUNS = _ENTRIES.join(runs, runs.c.entry == entries.c.number).order_by(runs.c.entry)
+_SIZES = select(predictions.c.digest, func.sum(func.length(predictions.c.data))).group_by(
+    predictions.c.digest
+)
+_DIGESTS = predictions.c.digest.in_(bindparam("digests", expanding=True))
+_PARTS = select(predictions.c.digest, predictions.c.part, predictions.c.data).where(_DIGESTS)
+_KEPT = select(predictions.c.digest).where(_DIGESTS)
 _IS_RETRACTED = exists().where(schema.retractions.c.run_id == runs.c.id)
 # Built once, because recording in a loop runs them for every run.
 _PLANS = (
@@ -40,6 +51,12 @@ _LAST_USES = select(prediction_uses.c.digest).where(
 )
 NEEDED_FILES = _LAST_USES.where(~prediction_uses.c.pruned)
 PRUNED_FILES = _LAST_USES.where(prediction_uses.c.pruned)
+
+
+def in_pages(items: Iterable[T], size: int = _PAGE) -> Iterator[list[T]]:
+    rest = iter(items)
+    while page := list(islice(rest, size)):
+        yield page
 
 
 def newer_evallog(entry: Entry, unknown: UnknownFact) -> DatabaseError:
@@ -72,12 +89,28 @@ def _plan(entry: Entry) -> PlanVersion:
 class Reader:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self._plans: dict[str, list[PlanVersion]] = {}
+        # The experiment whose runs were last read whole, and those runs by entry.
+        self._whole: str | None = None
+        self._known: dict[int, Any] = {}
 
     def _entries(self, query: Select[Any, Any, Any], **parameters: Any) -> list[Entry]:
         return [Entry(*row) for row in self.connection.execute(query, parameters)]
 
     def _runs(self, *conditions: Any) -> list[RunRecord]:
-        return [_decoded(entry, RunRecord) for entry in self._entries(_RUNS.where(*conditions))]
+        if not self._known:
+            return [_decoded(each, RunRecord) for each in self._entries(_RUNS.where(*conditions))]
+        query = select(runs.c.entry).where(*conditions).order_by(runs.c.entry)
+        numbers = self.connection.execute(query).scalars().all()
+        others = {
+            entry.number: _decoded(entry, RunRecord)
+            for page in in_pages(each for each in numbers if each not in self._known)
+            for entry in self._entries(_ENTRIES.where(entries.c.number.in_(page)))
+        }
+        return [self._known.get(each) or others[each] for each in numbers]
+
+    def has_read_runs(self, experiment: str) -> bool:
+        return self._whole == experiment
 
     def head(self) -> Entry | None:
         return next(iter(self._entries(_ENTRIES.order_by(entries.c.number.desc()).limit(1))), None)
@@ -95,7 +128,12 @@ class Reader:
     def events(self, experiment: str, kind: type[E]) -> list[E]:
         """Oldest first."""
         query = _ENTRIES.where(entries.c.experiment == experiment, entries.c.kind == KIND_OF[kind])
-        return [_decoded(entry, kind) for entry in self._entries(query.order_by(entries.c.number))]
+        rows = self.connection.execute(query.order_by(entries.c.number))
+        # One at a time, so that an entry's parsed JSON is let go as soon as it is decoded.
+        found = [_decoded(Entry(*row), kind) for row in rows]
+        if kind is RunRecord:
+            self._whole, self._known = experiment, {each.entry: each for each in found}
+        return found
 
     def other_events(self, experiment: str) -> list[Event]:
         """All but the plans and runs, oldest first."""
@@ -122,7 +160,9 @@ class Reader:
         return sorted(self.connection.execute(query).scalars())
 
     def plans(self, experiment: str) -> list[PlanVersion]:
-        return list(map(_plan, self._entries(_PLANS, experiment=experiment)))
+        if experiment not in self._plans:
+            self._plans[experiment] = list(map(_plan, self._entries(_PLANS, experiment=experiment)))
+        return list(self._plans[experiment])
 
     def require_plans(self, experiment: str) -> list[PlanVersion]:
         if found := self.plans(experiment):
@@ -141,6 +181,12 @@ class Reader:
 
     def runs_with_scores(self, digest: str) -> list[RunRecord]:
         return self._runs(runs.c.scores_digest == digest)
+
+    def runs_with_scores_of(self, experiment: str) -> list[RunRecord]:
+        """In any experiment, those whose test scores a run of this one has."""
+        ours = runs.alias()
+        digests = select(ours.c.scores_digest).where(ours.c.experiment == experiment)
+        return self._runs(runs.c.scores_digest.in_(digests))
 
     def runs_validated_on(self, experiment: str, fingerprint: str) -> list[RunRecord]:
         return self._runs(runs.c.experiment == experiment, runs.c.validation_set == fingerprint)
@@ -240,9 +286,7 @@ class Reader:
         return set(self.connection.execute(NEEDED_FILES).scalars())
 
     def kept_sizes(self) -> dict[str, int]:
-        size = func.sum(func.length(predictions.c.data))
-        query = select(predictions.c.digest, size).group_by(predictions.c.digest)
-        return {digest: int(total) for digest, total in self.connection.execute(query)}
+        return {digest: int(total) for digest, total in self.connection.execute(_SIZES)}
 
     def uses(self) -> list[tuple[str, str]]:
         """(run id, digest) for the predictions of every run, in any experiment."""
@@ -256,13 +300,39 @@ class Reader:
         return {run_id for each in prunes for run_id in each.runs}
 
     def is_kept(self, digest: str) -> bool:
-        query = select(exists().where(predictions.c.digest == digest))
-        return bool(self.connection.execute(query).scalar())
+        return bool(self.kept_among([digest]))
+
+    def kept_among(self, digests: Iterable[str]) -> set[str]:
+        pages = (self.connection.execute(_KEPT, {"digests": page}) for page in in_pages(digests))
+        return {digest for page in pages for digest in page.scalars()}
 
     def parts(self, digest: str) -> Iterator[bytes]:
         """The pieces of one kept Parquet file; none if it is pruned."""
-        ours = predictions.c.digest == digest
-        numbers = select(predictions.c.part).where(ours).order_by(predictions.c.part)
-        for part in self.connection.execute(numbers).scalars().all():
-            query = select(predictions.c.data).where(ours, predictions.c.part == part)
-            yield self.connection.execute(query).scalar_one()
+        return iter(self.parts_of([digest])[digest])
+
+    def parts_of(self, digests: list[str]) -> dict[str, list[bytes]]:
+        """Of one batch, in its order."""
+        found: dict[str, list[bytes]] = {digest: [] for digest in digests}
+        rows = self.connection.execute(_PARTS, {"digests": digests})
+        # Sorted here, or the database would copy every file once more. SQLite takes any part.
+        for digest, _, data in sorted(rows, key=lambda row: (len(str(row[1])), str(row[1]))):
+            found[digest].append(data)
+        return found
+
+    def batches(self, digests: Iterable[str]) -> Iterator[list[str]]:
+        """The digests in their order, as many at a time as fit in memory together."""
+        for page in in_pages(digests):
+            rows = self.connection.execute(_SIZES.where(_DIGESTS), {"digests": page})
+            sizes = {digest: int(size or 0) for digest, size in rows}
+            start = held = 0
+            for at, digest in enumerate(page):
+                if held and held + sizes.get(digest, 0) > BATCH_BYTES:
+                    yield page[start:at]
+                    start, held = at, 0
+                held += sizes.get(digest, 0)
+            yield page[start:]
+
+    def files(self, digests: Iterable[str]) -> Iterator[tuple[str, list[bytes]]]:
+        """Each digest with the pieces of its file."""
+        for batch in self.batches(digests):
+            yield from self.parts_of(batch).items()

@@ -1,16 +1,18 @@
 """Transactions on Postgres, in the schema that holds the log."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from sqlalchemy import Connection, create_engine
+from sqlalchemy import Connection, Table, create_engine
 from sqlalchemy.exc import ArgumentError
 
 from evallog.errors import DatabaseError, InputError
 from evallog.store.engines import lock_timeout
 from evallog.store.location import Location
 from evallog.store.schema import VERSION_TABLE
+from evallog.values import Json
 
 _ADVISORY_LOCK = int.from_bytes(b"evallog")
 # A server's or a role's own defaults could round floats, or print times that psycopg cannot read.
@@ -77,6 +79,19 @@ class Server:
         with self._engine.begin() as connection:
             connection.exec_driver_sql(f"{begin}; {_LOG_FIRST}")
             yield connection
+
+
+def insert_together(connection: Connection, rows: Mapping[Table, list[Json]]) -> None:
+    """Rows for several tables in one statement. Foreign keys are checked at its end."""
+    inserts = []
+    for table in rows:
+        names = ", ".join(f'"{column.name}"' for column in table.columns)
+        inserts.append(
+            f"new_{table.name} AS (INSERT INTO {table.name} ({names}) "
+            f"SELECT {names} FROM json_populate_recordset(NULL::{table.name}, %s::json))"
+        )
+    batches = tuple(json.dumps(batch, ensure_ascii=False) for batch in rows.values())
+    connection.exec_driver_sql(f"WITH {', '.join(inserts)} SELECT 1", batches)
 
 
 def log_elsewhere(connection: Connection) -> tuple[str, bool]:

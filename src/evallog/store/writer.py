@@ -3,11 +3,12 @@
 import getpass
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import cast
+from typing import Any, cast
 
-from sqlalchemy import Table, delete, select
+from sqlalchemy import Connection, Table, delete, select
 from sqlalchemy.exc import DataError, IntegrityError, StatementError
 
 from evallog import values
@@ -16,12 +17,15 @@ from evallog.errors import InputError
 from evallog.store import schema
 from evallog.store.derive import derive
 from evallog.store.engines import error_code, error_detail
-from evallog.store.reader import PRUNED_FILES, E, Reader
+from evallog.store.reader import BATCH_BYTES, PRUNED_FILES, E, Reader, T
+from evallog.store.server import insert_together
 from evallog.values import Json
 
 GENESIS = "0" * 64
 # Predictions are stored in pieces, which keeps every value far below the databases' limits.
 PART_BYTES = 4 * 2**20
+# In one statement. Each part is three values, and old SQLite takes 999.
+_MOST_ITEMS = 300
 
 _INSERTS = {table: table.insert() for table in schema.metadata.tables.values()}
 _LAST = (
@@ -44,19 +48,58 @@ def current_user() -> str:
     return values.name(user, "EVALLOG_USER")
 
 
+def by_size(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    """In batches that fit in memory, and in one statement."""
+    batch: list[T] = []
+    held = 0
+    for item in items:
+        batch.append(item)
+        held += size(item)
+        if held >= BATCH_BYTES or len(batch) == _MOST_ITEMS:
+            yield batch
+            batch, held = [], 0
+    if batch:
+        yield batch
+
+
 class Writer(Reader):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        # The last entry's number, digest and time. Nobody else appends while the lock is held.
+        self._last: Sequence[Any] | None = None
+        self._waiting: list[Entry] | None = None
+
+    @contextmanager
+    def batched(self) -> Iterator[None]:
+        """Appends go out hundreds at a time, so until the block ends a read may not see them."""
+        self._waiting = []
+        try:
+            yield
+            self._insert(self._waiting)
+        finally:
+            self._waiting = self._last = None
+
     def append(self, event: E) -> E:
         """Returns the event as it now reads from the log, with its entry, time and user."""
-        number, previous, last_at = self.connection.execute(_LAST).first() or (0, GENESIS, "")
+        last = self._last or self.connection.execute(_LAST).first()
+        number, previous, last_at = last or (0, GENESIS, "")
         # Times never run backwards, so that "as of" a time is a prefix of the log.
         at = max(values.timestamp(datetime.now(UTC)), last_at)
         body = values.canonical(encode(event, at, current_user()))
         entry = Entry(number + 1, body, link(previous, body))
-        self._insert([entry])
+        if self._waiting is None:
+            self._insert([entry])
+        else:
+            self._waiting.append(entry)
+            if len(self._waiting) == _MOST_ITEMS:
+                self._insert(self._waiting)
+                self._waiting.clear()
+        self._last = entry.number, entry.digest, at
         return cast(E, entry.event)
 
     def adopt(self, entries: Sequence[Entry]) -> None:
         """Add entries that another log wrote. The caller has checked that they extend the chain."""
+        self._last = None
         try:
             self._insert(entries)
         except UnknownFact as unknown:
@@ -79,19 +122,35 @@ class Writer(Reader):
         for entry in entries:
             for table, row in derive(entry):
                 rows[table].append(row)
-        for table, batch in rows.items():
-            if batch:
+        if rows[schema.plans]:
+            self._plans.clear()
+        filled = {table: batch for table, batch in rows.items() if batch}
+        if filled and self.connection.dialect.name == "postgresql":
+            insert_together(self.connection, filled)
+        else:
+            for table, batch in filled.items():
                 self.connection.execute(_INSERTS[table], batch)
         if any(use["pruned"] for use in rows[schema.prediction_uses]):
             files = schema.predictions
             self.connection.execute(delete(files).where(files.c.digest.in_(PRUNED_FILES)))
 
     def keep(self, digest: str, data: bytes) -> None:
-        if self.is_kept(digest):
-            return
-        for part, start in enumerate(range(0, len(data), PART_BYTES)):
-            self.keep_part(digest, part, data[start : start + PART_BYTES])
+        self.keep_all({digest: data})
+
+    def keep_all(self, files: Mapping[str, bytes], also: Iterable[str] = ()) -> set[str]:
+        """Returns the digests that are now kept, of these files and of `also`."""
+        kept = self.kept_among({*files, *also})
+        self.keep_parts(
+            (digest, part, data[start : start + PART_BYTES])
+            for digest, data in files.items()
+            if digest not in kept
+            for part, start in enumerate(range(0, len(data), PART_BYTES))
+        )
+        return kept | files.keys()
 
     def keep_part(self, digest: str, part: int, data: bytes) -> None:
-        row = {"digest": digest, "part": part, "data": data}
-        self.connection.execute(_INSERTS[schema.predictions], row)
+        self.keep_parts([(digest, part, data)])
+
+    def keep_parts(self, parts: Iterable[tuple[str, int, bytes]]) -> None:
+        for batch in by_size(parts, lambda part: len(part[2])):
+            self.connection.execute(_INSERTS[schema.predictions].values(batch))

@@ -18,9 +18,9 @@ from evallog import progress
 from evallog.codec import Entry
 from evallog.errors import DatabaseError, InputError
 from evallog.results import Exported, ImportedLog
-from evallog.store.integrity import file_problem, is_needed, needed_files
-from evallog.store.reader import Reader
-from evallog.store.writer import GENESIS, Writer, link
+from evallog.store.integrity import file_problem, needed_among, needed_files, needed_parts
+from evallog.store.reader import Reader, in_pages
+from evallog.store.writer import GENESIS, Writer, by_size, link
 from evallog.transfer.output import replacing
 from evallog.values import canonical
 
@@ -65,15 +65,15 @@ def _records(reader: Reader, totals: _Totals) -> Iterator[dict[str, str | int]]:
                     "database-damaged",
                 )
             yield {"entry": entry.number, "digest": entry.digest, "body": entry.body}
-    for digest in needed_files(reader, "Exporting predictions"):
-        if problem := file_problem(reader, digest):
+    for digest, parts in needed_parts(reader, "Exporting predictions"):
+        if problem := file_problem(reader, digest, parts):
             raise DatabaseError(
                 f"The export could not be imported, because of this: {problem['message']} Restore "
                 "it from a backup, or give it up with `evallog prune`.",
                 "database-damaged",
             )
         totals.predictions += 1
-        for part, data in enumerate(reader.parts(digest)):
+        for part, data in enumerate(parts):
             yield {"predictions": digest, "part": part, "data": base64.b64encode(data).decode()}
 
 
@@ -200,24 +200,28 @@ def import_archive(writer: Writer, archive: Archive) -> ImportedLog:
             if new := batch[len(shared) :]:
                 writer.adopt(new)
     if count > known:
-        for digest in needed_files(writer, "Checking predictions"):
-            if not writer.is_kept(digest):
-                raise _bad_predictions(archive, digest)
+        for page in in_pages(needed_files(writer)):
+            if missing := set(page) - writer.kept_among(page):
+                raise _bad_predictions(archive, min(missing))
     head = last.digest if last and count < known else head
     return ImportedLog(entries=max(count, known), added=max(count - known, 0), head=head)
 
 
 def _keep_needed(writer: Writer, archive: Archive, parts: Iterator[Part]) -> None:
     """An older export holds files that the log has since pruned; those stay pruned."""
-    for digest, pieces in groupby(parts, lambda part: part.digest):
-        if writer.is_kept(digest) or not is_needed(writer, digest):
-            continue
-        for expected, part in enumerate(pieces):
-            if part.number != expected:
+    files = ((digest, list(pieces)) for digest, pieces in groupby(parts, lambda part: part.digest))
+    for batch in by_size(files, lambda file: sum(len(part.data) for part in file[1])):
+        digests = [digest for digest, _ in batch]
+        wanted, new = needed_among(writer, digests) - writer.kept_among(digests), []
+        for digest, pieces in batch:
+            if digest not in wanted:
+                continue
+            in_order = [part.number for part in pieces] == list(range(len(pieces)))
+            if not in_order or file_problem(writer, digest, [part.data for part in pieces]):
                 raise _bad_predictions(archive, digest)
-            writer.keep_part(*part)
-        if file_problem(writer, digest):
-            raise _bad_predictions(archive, digest)
+            wanted.remove(digest)
+            new += pieces
+        writer.keep_parts(new)
 
 
 def _bad_predictions(archive: Archive, digest: str) -> InputError:
