@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 import evallog
+from benchmarks.workloads import REASON
 from evallog.datasets.scores import distinct
 from evallog.metrics.curves import Curve
 
-REASON = "A missed failure loses data; a false alarm costs ten minutes of review."
 SIZES = ((500, 0.1), (1_000, 0.02), (2_000, 0.3), (4_000, 0.03), (20_000, 0.01))
 # How a model's scores come out, from the chance that a row is positive.
 SCORES = {

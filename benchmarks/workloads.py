@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from benchmarks.workflows import REASON
-
+REASON = "A missed failure loses data; a false alarm costs ten minutes of review."
 PROGRAMS = Path(sys.executable).parent
 PLAN = {"beta": 2, "rationale": REASON}
 

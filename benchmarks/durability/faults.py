@@ -37,7 +37,8 @@ _COUNTS = "record faults --model late --tp 7 --fp 4 --fn 3 --tn 486 --threshold-
 RECORD = _COUNTS.split()
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
 # A record of counts inserts an entry and a run, and commits.
-_STEPS = 3
+# On Postgres a run's rows go in one statement, which the commit follows.
+_STEPS = 2
 
 
 def log_with_runs(site, db=None):

@@ -108,7 +108,7 @@ def on_write_steps(action):
     @sqlalchemy.event.listens_for(sqlalchemy.Engine, "before_cursor_execute")
     def statement(connection, cursor, text, *_):
         nonlocal writing
-        if text.lstrip().upper().startswith(("INSERT", "CREATE", "DELETE")):
+        if text.lstrip().upper().startswith(("INSERT", "WITH NEW_", "CREATE", "DELETE")):
             writing = True
             action(next(steps))
 

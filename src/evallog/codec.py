@@ -44,9 +44,10 @@ class _Form:
         return facts | {k: form.encode(facts[k]) for k, form in self.inner.items() if facts.get(k)}
 
     def decode(self, facts: Json, **stamps: Any) -> Any:
-        if unknown := facts.keys() - self.fields.keys():
-            raise UnknownFact(f"the fact `{min(unknown)}`")
-        facts = facts | {k: form.decode(facts[k]) for k, form in self.inner.items() if facts.get(k)}
+        if not facts.keys() <= self.fields.keys():
+            raise UnknownFact(f"the fact `{min(facts.keys() - self.fields.keys())}`")
+        if inner := [key for key in self.inner if facts.get(key)]:
+            facts = facts | {key: self.inner[key].decode(facts[key]) for key in inner}
         if self.renamed:
             facts = {self.fields[key]: value for key, value in facts.items()}
         return self.build(**facts, **stamps)

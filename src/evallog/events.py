@@ -281,7 +281,7 @@ class RunRecord(Event):
         sets = [each for each in (self.test, self.validation) if each]
         return sorted({digest for each in sets for digest in each.kept})
 
-    @property
+    @cached_property
     def weighted(self) -> bool:
         if self.basis == "rates":
             # Their cells may be unknown.

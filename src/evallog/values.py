@@ -214,6 +214,8 @@ def moment(value: Moment, what: str, *, end_of_day: bool = False) -> str:
 
 def setting_text(value: Any) -> str:
     """A param's or tag's value as it is queried: text as it is, anything else as JSON."""
+    if type(value) is int:
+        return str(value)
     return value if isinstance(value, str) else canonical(plain(value))
 
 

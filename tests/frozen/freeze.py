@@ -94,12 +94,12 @@ def record_payments(log):
     months = [simulated(5 + at, 0, 300, 0.15, 3) for at in range(4)]
     validation, *tests = (each.assign(score=1 - each.score) for each in months)
     first = {"validation": validation, "model_version": "1", "lower_is_positive": True}
-    for name, test in zip(("march", "april", "may"), tests, strict=True):
-        how = first if name == "march" else {"threshold_from": "payments@champion"}
+    for name, test in zip(("february", "april", "may"), tests, strict=True):
+        how = first if name == "february" else {"threshold_from": "payments@champion"}
         log.submit("payments", model="knn", test=test.drop(columns="label"), test_set=name, **how)
         if name != "may":
             (run,) = log.reveal("payments", test_set=name, truth=test[["id", "label"]]).runs
-        if name == "march":
+        if name == "february":
             log.attach(run, artifact="s3://models/knn/1", artifact_sha256="ab" * 32)
             log.promote(run, reason="The first.")
     counts = {"events": 5000, "alerts": 700, "confirmed": 500}

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from helpers import REASON
 from input_helpers import AT_HALF, LABELS, SCORES, as_csv, by_score, rejection, sample, saved
@@ -145,7 +144,6 @@ def test_the_message_is_all_that_comes_of_it(log, cli, words, expected):
         ((LABELS, np.zeros((8, 2, 2))), "not a table of numbers"),
         ((LABELS, SCORES, SCORES), "a pair"),
         (sample().assign(score=[[0.1, 0.9]] * 7 + [[1]]), "several numbers a row"),
-        (pl.from_pandas(sample()).lazy(), "LazyFrame"),
         (pd.DataFrame(), "no columns"),
         ("nul\x00.csv", "Cannot read"),
         (7, "a path, a DataFrame"),

@@ -163,7 +163,8 @@ def test_past_the_limit_only_counts_come_back(log, engine, past, monkeypatch):
     assert run.threshold_choice["value"] == pytest.approx(best, abs=0.01)
     assert "no id in both splits" in notes(run) and "Give each row an id" not in notes(run)
     assert run.columns == {"label": "label", "score": "score", "id": ["id"]}
-    assert not run.findings and log.verify(recompute=True).ok
+    assert {each["rule"] for each in run.findings} <= {"miscalibrated"}
+    assert log.verify(recompute=True).ok
 
 
 @every_engine

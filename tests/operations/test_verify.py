@@ -33,7 +33,7 @@ def test_an_untouched_log_is_whole_and_recomputes(filled, db, cli):
     result = cli("verify", "--recompute", "--json", "--db", db).json
     assert (result["ok"], result["problems"], result["entries"]) == (True, [], 21)
     assert result["notes"] == [
-        "Recomputed 5 runs from kept predictions, and 3 from their counts alone."
+        "Recomputed 6 runs from kept predictions, and 3 from their counts alone."
     ]
 
 

@@ -78,7 +78,8 @@ def test_a_collapse_has_one_set_of_numbers_from_a_named_seed(log):
         page = prose(log.report("faults", file).file)
         for section in ("findings", "groups"):
             assert re.findall(r"recall is (\S+) where site", page[section]) == [recall]
-            assert set(re.findall(r"seed (\d), run", page[section])) == {str(median.seed)}
+            told = page[section].split("miscalibrated")[0]
+            assert set(re.findall(r"seed (\d), run", told)) == {str(median.seed)}
         assert re.search(rf"south gbm \d+ \S+ \[.*?\] {recall}", page["groups"])
     assert f"south {recall}" in tips(Page("report.html").charts["groups-1-recall"])[0]
 

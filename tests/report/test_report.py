@@ -13,8 +13,8 @@ import evallog
 from evallog.wording import rate, span
 
 EVERY_SECTION = [
-    *("plan", "findings", "ranking", "beta", "curves", "accuracy", "classes", "groups"),
-    *("deployment", "observations", "history", "digest"),
+    *("plan", "findings", "ranking", "beta", "curves", "calibration", "accuracy", "classes"),
+    *("groups", "deployment", "observations", "history", "digest"),
 ]
 
 
@@ -202,7 +202,7 @@ def test_pruned_predictions_take_only_the_curves_with_them(log):
     record_verified(log)
     before = set(page_of(log).charts)
     log.prune("faults")
-    assert before - set(page_of(log).charts) == {"curves-validation", "curves-test"}
+    assert before - set(page_of(log).charts) == {"curves-validation", "curves-test", "reliability"}
 
 
 def test_a_ranking_on_validation_says_that_it_is_optimistic(log):

@@ -21,7 +21,7 @@ def test_every_released_entry_is_written_again_as_it_was():
     lines = gzip.decompress((ROOT / "tests/frozen/0001/export.jsonl.gz").read_bytes()).splitlines()
     records = [each for each in map(json.loads, lines) if "body" in each]
     entries = [Entry(each["entry"], each["body"], each["digest"]) for each in records]
-    assert {each.facts["kind"] for each in entries} == set(KINDS)
+    assert {each.facts["kind"] for each in entries} == set(KINDS) - {"attachment", "submission"}
     for entry in entries:
         same = without_nulls if entry.facts["kind"] == "refusal" else dict
         assert same(encode(entry.event, entry.event.at, entry.event.by)) == same(entry.facts)
@@ -56,8 +56,8 @@ def test_an_unknown_fact_is_from_a_newer_evallog(any_log, db, change):
 
 def test_an_unknown_kind_is_from_a_newer_evallog(log):
     log.record("faults", model="m", **COUNTS)
-    rewrite_last(log, "evallog.db", lambda facts: facts.update(kind="submission"))
-    with pytest.raises(evallog.DatabaseError, match=r"newer evallog.*submission"):
+    rewrite_last(log, "evallog.db", lambda facts: facts.update(kind="appeal"))
+    with pytest.raises(evallog.DatabaseError, match=r"newer evallog.*appeal"):
         log.verify()
 
 

@@ -87,7 +87,7 @@ def test_each_entry_is_canonical_json_chained_to_the_one_before(full_log):
 def test_a_write_that_fails_leaves_nothing(any_log, db):
     head, database = any_log.verify().head, Database(db)
     with pytest.raises(ZeroDivisionError), database.write() as writer:
-        writer.keep("a" * 64, b"data")
+        writer.keep({"a" * 64: b"data"})
         writer.append(Refusal(experiment="faults", action="record", code="x", message="x"))
         raise ZeroDivisionError
     assert (any_log.verify().head, kept_bytes(any_log)) == (head, 0)
@@ -237,7 +237,7 @@ def test_a_large_file_is_kept_in_parts_and_once(any_log, db):
     data, database = np.random.default_rng(0).bytes(2 * PART_BYTES + 1), Database(db)
     for _ in range(2):
         with database.write() as writer:
-            writer.keep("a" * 64, data)
+            writer.keep({"a" * 64: data})
     with database.read() as reader:
         parts = list(reader.parts("a" * 64))
     assert len(parts) == 3 and b"".join(parts) == data

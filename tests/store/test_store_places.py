@@ -184,7 +184,7 @@ def test_the_journal_follows_a_file_that_is_moved_and_linked_to(log):
     os.rename("evallog.db", "moved/evallog.db")
     os.symlink("moved/evallog.db", "evallog.db")
     with database.write() as writer:
-        writer.keep("0" * 64, b"rows")
+        writer.keep({"0" * 64: b"rows"})
         assert list(Path().rglob("*-journal")) == [Path("moved/evallog.db-journal")]
 
 

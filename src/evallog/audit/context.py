@@ -4,13 +4,19 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from evallog.comparison.candidates import CandidateSet, NothingToCompare, Selection, select
+from evallog.comparison.ranking import Ranking
+from evallog.comparison.resampling import Draws, draw_candidates
 from evallog.datasets.identity import SeenSets
 from evallog.events import Event, RunRecord, last_change
+from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.store.experiment import Experiment
 from evallog.terms import Severity, Terms
+
+if TYPE_CHECKING:
+    from evallog.store.prediction_files import Loader
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
@@ -36,7 +42,7 @@ class AuditContext:
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, self.reader = experiment, experiment.reader
-        self._remembered: dict[Hashable, Any] = {("experiment", experiment.name): experiment}
+        self._remembered: dict[Hashable, Any] = {}
         self._questions = 0
 
     def once(self, key: Hashable, work: Callable[[], T]) -> T:
@@ -48,6 +54,8 @@ class AuditContext:
     def terms(self, run: RunRecord) -> Terms:
         """The run may be of another experiment."""
         name = run.experiment
+        if name == self.experiment.name:
+            return self.experiment.terms_of(run)
         return self.once(("experiment", name), lambda: Experiment(self.reader, name)).terms_of(run)
 
     def events_with(self, kind: type[E], field: str, value: object) -> list[E]:
@@ -63,6 +71,22 @@ class AuditContext:
             return select(self.experiment, Selection())
         except NothingToCompare:
             return None
+
+    @cached_property
+    def load(self) -> "Loader":
+        # Arrow loads only for an audit that needs the predictions.
+        from evallog.store.prediction_files import Loader
+
+        return Loader(self.reader)
+
+    def ranking(self, chosen: CandidateSet) -> Ranking:
+        """The draws are kept, since a report ranks what its audit has just ranked."""
+
+        def drawn() -> list[Draws]:
+            return draw_candidates(chosen.candidates, self.load.expect(chosen.data), DEFAULT_DRAWS)
+
+        runs = tuple(tuple(run.id for run in each.runs) for each in chosen.candidates)
+        return Ranking(chosen, self.once(("draws", runs), drawn))
 
     def runs_with_scores(self, digest: str) -> list[RunRecord]:
         """In any experiment."""

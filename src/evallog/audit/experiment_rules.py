@@ -9,7 +9,6 @@ import numpy as np
 from evallog.audit.context import AuditContext, Found
 from evallog.audit.run_rules import RIVAL_METRICS
 from evallog.comparison.candidates import Candidate, candidates, leader
-from evallog.comparison.ranking import Ranking
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import effective_support
 from evallog.terms import Metric
@@ -67,16 +66,15 @@ def reused_test_set(context: AuditContext) -> Iterator[Found]:
     if count < _MANY_CANDIDATES:
         return
     metric, noise = best.terms.metric, _noise(best, best.terms.metric)
-    ranked = candidates([run for run in tried if context.terms(run) == best.terms], best.terms)
+    ranked = context.ranked.candidates
+    alike = [run for run in tried if context.terms(run) == best.terms]
+    if len(alike) != sum(len(each.runs) for each in ranked):
+        ranked = candidates(alike, best.terms)
     close = [each for each in ranked if each.merit > best.merit - 3 * noise]
     if len(close) < 3:
         return
-    # Arrow loads only for an audit that needs the predictions.
-    from evallog.store.prediction_files import Loader
-
     # The figure of `compare`, but that those far behind in a long sweep are spared.
-    nearest = replace(context.ranked, candidates=ranked[:_MOST_RIVALS])
-    ranking = Ranking.of(nearest, Loader(context.reader))
+    ranking = context.ranking(replace(context.ranked, candidates=ranked[:_MOST_RIVALS]))
     detail = (
         f"{count} candidates were tried on this test set, {len(close)} of them within noise of "
         "the leader."

@@ -10,6 +10,7 @@ from evallog.comparison.deployment import compare_observation, run_cells
 from evallog.comparison.groups import collapses
 from evallog.events import ObservedCounts, RunRecord
 from evallog.metrics.cells import holds
+from evallog.metrics.draws import plain_counts
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import Tally, effective_support
 from evallog.results.shapes import Rate
@@ -34,6 +35,15 @@ def _positives(run: RunRecord) -> float:
     return effective_support(run.measurement, len(run.classes), run.focus)
 
 
+def _far_from_floor(run: RunRecord, floor: str, margin: float) -> bool:
+    """Spares the draws: a 95% interval of a rate in n rows reaches no further than 1.5 / √n."""
+    counts = plain_counts(run.measurement, len(run.classes))
+    if counts is None or floor not in _CLASS_RATES:
+        return False
+    rows = counts.support if floor == "min_recall" else counts.tn + counts.fp
+    return bool(margin * math.sqrt(rows) > 1.5)
+
+
 def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
     uncertainty = Uncertainty(run.measurement, len(run.classes))
     missed, crossed = [], []
@@ -50,6 +60,8 @@ def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
         elif run.split == "validation" and not run.cross_validated:
             # Its threshold was set right at the floor, so its interval always crosses it.
             continue
+        elif _far_from_floor(run, floor, abs(value - bound)):
+            continue
         elif (ends := uncertainty.floor(floor, terms, run.focus)) and not all(
             holds(floor, bound, end) for end in ends
         ):
@@ -63,6 +75,8 @@ def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
 def accuracy_illusion(run: RunRecord, terms: Terms) -> Iterator[Found]:
     accuracy = run.metrics["accuracy"]
     if accuracy is None or accuracy < 0.8:
+        return
+    if run.binary and min(run.metrics["recall"] or 0, run.metrics["specificity"] or 0) >= 0.5:
         return
     tally = Tally.of(run.measurement, len(run.classes))
     worst = int(np.nanargmin(tally.recalls))

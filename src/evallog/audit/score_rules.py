@@ -16,11 +16,7 @@ _MOST_LOADED = 50
 def quality_of(context: AuditContext, run: RunRecord) -> ScoreQuality | None:
     if not lacks_score_quality(run):
         return run.score_quality
-    # Arrow loads only for an audit that needs the predictions.
-    from evallog.store.prediction_files import Loader
-
-    load = context.once("loader", lambda: Loader(context.reader))
-    return context.once(("quality", run.id), lambda: score_quality(run, load))
+    return context.once(("quality", run.id), lambda: score_quality(run, context.load))
 
 
 def spare_older_runs(context: AuditContext) -> None:
@@ -28,6 +24,9 @@ def spare_older_runs(context: AuditContext) -> None:
     older = list(filter(lacks_score_quality, context.experiment.standing))[:-_MOST_LOADED]
     spared = context.once("spared", set[str])
     spared.update({run.id for run in older} - context.experiment.alias_holders)
+    wanted = filter(lacks_score_quality, context.experiment.standing)
+    if sets := [run.data for run in wanted if run.id not in spared]:
+        context.load.expect(sets)
 
 
 def miscalibrated(context: AuditContext, run: RunRecord) -> Iterator[Found]:

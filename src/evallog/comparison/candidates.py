@@ -10,7 +10,7 @@ from typing import Any
 
 from evallog.comparison.labels import candidate_names, runs_named
 from evallog.errors import InputError
-from evallog.events import PlanVersion, RunRecord
+from evallog.events import DataSet, PlanVersion, RunRecord
 from evallog.metrics.cells import holds
 from evallog.metrics.tally import Tally
 from evallog.results.shapes import LeftOut
@@ -38,7 +38,16 @@ class Candidate:
     def tallies(self) -> list[Tally]:
         return [Tally.of(run.measurement, len(run.classes)) for run in self.runs]
 
+    @cached_property
+    def by_seed(self) -> Tally | None:
+        """With two classes, all its tallies as one that broadcasts against a row of βs."""
+        if not self.runs[0].binary:
+            return None
+        return Tally(*(part[:, None] for part in Tally.stack(self.tallies).parts))
+
     def metric(self, name: Metric) -> float | None:
+        if len(self.runs) == 1:
+            return self.runs[0].metrics[name]
         return mean(run.metrics[name] for run in self.runs)
 
     @cached_property
@@ -105,8 +114,15 @@ class CandidateSet:
     notes: list[str] = field(default_factory=list)
     aliases_by_run: Mapping[str, list[str]] = field(default_factory=dict)
 
+    @property
+    def data(self) -> list[DataSet]:
+        """In the order in which a ranking loads them."""
+        return [run.data for each in self.candidates for run in each.runs]
+
     def aliases_of(self, candidate: Candidate) -> list[str]:
         """A rescoring stands for the run that it measures again."""
+        if not self.aliases_by_run:
+            return []
         ids = (each for run in candidate.recorded for each in (run.id, run.rescores) if each)
         return sorted({alias for each in ids for alias in self.aliases_by_run.get(each, ())})
 
@@ -148,7 +164,8 @@ def select(experiment: Experiment, asked: Selection) -> CandidateSet:
         if experiment.ranking_key(run) != key or run not in eligible:
             reason = _why_apart(experiment, run, anchor)[0] if run is not anchor else "not as asked"
             raise InputError(f"Run {run.id} cannot be ranked here: it is {reason}.")
-    chosen = [run for run in eligible if experiment.ranking_key(run) == key]
+    keys = list(map(experiment.ranking_key, eligible))
+    chosen = [run for run, own in zip(eligible, keys, strict=True) if own == key]
     terms = experiment.terms_of(anchor)
     ranked = candidates(chosen, terms)
     if len(ranked) == 1 and len(asked.runs) > 1:
@@ -159,11 +176,7 @@ def select(experiment: Experiment, asked: Selection) -> CandidateSet:
         plan, anchor.split, experiment.sets.of(anchor)[0], names[-1] if names else None, ranked
     )
     notes = notes_on(experiment, result, asked)
-    others = {
-        experiment.sets.of(run)[0]
-        for run in eligible
-        if experiment.ranking_key(run)[:-1] == key[:-1]
-    }
+    others = {own[-1][0] for own in keys if own[:-1] == key[:-1]}
     if len(others) > 1:
         split = " --split validation" * (anchor.split == "validation")
         notes.append(

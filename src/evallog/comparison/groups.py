@@ -9,7 +9,7 @@ from evallog.datasets.predictions import Floats
 from evallog.events import RunRecord
 from evallog.metrics.cells import ratio
 from evallog.metrics.intervals import FOLD_WIDENING, Uncertainty
-from evallog.metrics.tally import Tally
+from evallog.metrics.tally import tally_each
 from evallog.results.shapes import Collapse, Reversal
 from evallog.tails import fisher_lower
 from evallog.terms import direction
@@ -34,10 +34,7 @@ def collapses(run: RunRecord) -> list[Collapse]:
 
 def _in_column(run: RunRecord, column: str, classes: list[int], level: float) -> Iterator[Collapse]:
     names, size = list(run.groups[column]), len(run.classes)
-    weights, squares = (
-        Tally.stack([Tally.of(each, size, squares=squared) for each in run.groups[column].values()])
-        for squared in (False, True)
-    )
+    weights, squares = tally_each(list(run.groups[column].values()), size)
     for metric, base in (("recall", "support"), ("precision", "predicted")):
         own = [
             each[:, classes]

@@ -12,13 +12,26 @@ _LEAST_DIGITS = 3
 
 
 def differing_params(param_sets: Sequence[Json]) -> list[str]:
-    keys = sorted({key for params in param_sets for key in params})
-    texts = {key: {(key in p, setting_text(p.get(key))) for p in param_sets} for key in keys}
-    return [key for key in keys if len(texts[key]) > 1]
+    same = {key for params in param_sets for key in params}
+    keys = sorted(same)
+    for each in param_sets[1:]:
+        same = {key for key in same if not _differ(key, param_sets[0], each)}
+    return [key for key in keys if key not in same]
+
+
+def _differ(key: str, first: Json, second: Json) -> bool:
+    if key not in first or key not in second:
+        return key in first or key in second
+    ours, theirs = first[key], second[key]
+    if type(ours) is type(theirs) and isinstance(ours, str | int | float):
+        return bool(ours != theirs)
+    return setting_text(ours) != setting_text(theirs)
 
 
 def short_text(value: Any, digits: int = _LEAST_DIGITS) -> str:
     """A number that someone typed stays whole; one that a sweep drew is rounded."""
+    if isinstance(value, str):
+        return value
     whole = setting_text(value)
     return f"{value:.{digits}g}" if isinstance(value, float) and len(whole) > digits + 6 else whole
 
@@ -29,14 +42,18 @@ def label(model: str, params: Json, keys: Sequence[str], digits: int = 17) -> st
 
 def _labels(model: str, param_sets: Sequence[Json]) -> list[str]:
     keys = differing_params(param_sets)
-    most = len({label(model, params, keys) for params in param_sets})
-    # Of many params, those with the most values tell the most.
-    by_variety = sorted(keys, key=lambda k: -len({setting_text(p.get(k)) for p in param_sets}))
+    most = len(param_sets)
     for digits in (_LEAST_DIGITS, 4, 6, 17):
         names = [label(model, params, keys, digits) for params in param_sets]
+        if len(set(names)) < most and digits == _LEAST_DIGITS:
+            most = len({label(model, params, keys) for params in param_sets})
         if len(set(names)) == most:
             break
-    for shown in range(2, len(keys)) if max(map(len, names)) > _LONGEST else ():
+    if max(map(len, names)) <= _LONGEST:
+        return names
+    # Of many params, those with the most values tell the most.
+    by_variety = sorted(keys, key=lambda k: -len({setting_text(p.get(k)) for p in param_sets}))
+    for shown in range(2, len(keys)):
         fewer = [label(model, params, sorted(by_variety[:shown]), digits) for params in param_sets]
         if len(set(fewer)) == most:
             return fewer

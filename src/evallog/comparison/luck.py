@@ -26,12 +26,19 @@ def corrected_leader(eligible: Sequence[tuple[Candidate, Draws]]) -> Selection |
     (leader, own), rng = eligible[0], np.random.default_rng(SEED + 2)
     sign = direction(leader.terms.metric)
     best, scored = np.full(len(own.rows), -np.inf), np.zeros(len(own.rows))
+    lowest = -np.inf
     for candidate, draws in eligible:
         by_seeds = (seed_spread(candidate) or 0) / len(candidate.runs) ** 0.5
-        noise = draws.luck + by_seeds * rng.standard_normal(len(best))
+        noise = draws.luck
+        if by_seeds:
+            noise = noise + by_seeds * rng.standard_normal(len(noise))
+        if sign * draws.value + noise.max() <= lowest:
+            continue
+        noise = np.resize(noise, len(best))
         picked = sign * draws.value + noise > best
         best = np.where(picked, sign * draws.value + noise, best)
         scored = np.where(picked, sign * draws.value - _FURTHER * noise, scored)
+        lowest = best.min()
     correction = max(sign * own.value - float(scored.mean()), 0)
     bound = float(np.nanquantile(sign * own.both, 0.05))
     values = sign * (np.array([sign * own.value, min(bound, sign * own.value)]) - correction)

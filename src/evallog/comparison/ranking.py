@@ -1,7 +1,7 @@
 """`compare`: which model, how sure, and what it will cost."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import chain, combinations
 from typing import Self, cast
 
@@ -21,6 +21,7 @@ from evallog.metrics.tally import effective_support
 from evallog.results.shapes import (
     Clusters,
     Deployment,
+    Interval,
     ModelRow,
     Pair,
     SavedRanking,
@@ -44,6 +45,7 @@ class Ranking:
         self.sign = direction(self.terms.metric)
         self.metric = metric_name(self.terms.metric, self.terms.beta)
         self.draws = dict(zip(self.ranked, draws, strict=True))
+        self._gaps: dict[tuple[Candidate, Candidate], tuple[float, Interval | None]] = {}
         self.leader = leader(self.ranked)
         self.rivals = [
             each
@@ -76,14 +78,17 @@ class Ranking:
         """The difference of two candidates' values, and its interval."""
         if first.value is None or second.value is None:
             return None, None
-        low, high = metric_range(self.terms.metric)
-        difference = first.value - second.value
-        by_rows, by_seeds = self._gap_draws(first, second)
-        return difference, interval(by_rows + by_seeds, difference, (low - high, high - low))
+        if (first, second) not in self._gaps:
+            low, high = metric_range(self.terms.metric)
+            difference = first.value - second.value
+            by_rows, by_seeds = self._gap_draws(first, second)
+            ends = interval(by_rows + by_seeds, difference, (low - high, high - low))
+            self._gaps[first, second] = difference, ends
+        return self._gaps[first, second]
 
     def _gap_draws(self, first: Candidate, second: Candidate) -> tuple[Floats, Floats]:
         by_rows = self.draws[first].minus(self.draws[second])
-        return by_rows, seed_noise([first, second], len(by_rows), np.random.default_rng(SEED + 1))
+        return by_rows, seed_noise([first, second], len(by_rows), SEED + 1)
 
     def beats(self, first: Candidate, second: Candidate) -> bool:
         return self._is_clear(self.gap(first, second)[1])
@@ -133,7 +138,7 @@ class Ranking:
             "leader": self.leader.name if self.leader else None,
             "verdict": verdict + self._dependence() + self._never_true(),
             "cause": cause,
-            "models": [self._model(each, p) for each, p in self._p_best(self.ranked).items()],
+            "models": [self._model(each, p) for each, p in self._p_best_of_all.items()],
             "pairs": [self._pair(*pair) for pair in self._pairs()],
             "reversals": [
                 each for pair in self._pairs_by_group() for each in groups.reversals(*pair)
@@ -153,20 +158,29 @@ class Ranking:
 
     @cached_property
     def _p_best_eligible(self) -> dict[Candidate, float | None]:
+        if len(self.rivals) + 1 == len(self.ranked) and self.leader:
+            return self._p_best_of_all
         return self._p_best([self.leader, *self.rivals]) if self.leader else {}
 
-    def _p_best(self, among: Sequence[Candidate]) -> dict[Candidate, float | None]:
-        def merit(candidate: Candidate) -> Floats:
-            drawn = self.sign * self.draws[candidate].joint
-            return np.where(np.isnan(drawn) | (candidate.value is None), -np.inf, drawn)
+    @cached_property
+    def _p_best_of_all(self) -> dict[Candidate, float | None]:
+        return self._p_best(self.ranked)
 
+    def _p_best(self, among: Sequence[Candidate]) -> dict[Candidate, float | None]:
+        valued = [each for each in among if each.value is not None]
+        size = max(len(self.draws[each].rows) for each in among)
         # One candidate at a time: a table of all their draws could take a gigabyte.
-        top = reduce(np.maximum, map(merit, among))
-        sharing = sum(merit(each) == top for each in among)
-        return {
-            each: None if each.value is None else float(((merit(each) == top) / sharing).mean())
-            for each in among
-        }
+        top, lowest, contenders = np.full(size, -np.inf), -np.inf, {}
+        for each in valued:
+            merit = np.fmax(self.sign * self.draws[each].joint, -np.inf)
+            if merit.max() >= lowest:
+                contenders[each] = merit
+                top = np.maximum(top, np.resize(merit, size))
+                lowest = top.min()
+        best = {each: np.resize(merit, size) == top for each, merit in contenders.items()}
+        sharing = sum(best.values())
+        chances = {each: float((when / sharing).mean()) for each, when in best.items()}
+        return dict.fromkeys(among) | dict.fromkeys(valued, 0.0) | chances
 
     def _model(self, candidate: Candidate, p_best: float | None) -> ModelRow:
         runs, metric = candidate.runs, self.terms.metric
@@ -299,8 +313,9 @@ class Ranking:
         """An answer such as "unsure" counts as one more class, which lowers a macro average."""
         answers: dict[str, list[str]] = {}
         for each in self.ranked:
-            for run, tally in zip(each.runs, each.tallies, strict=True):
+            for at, run in enumerate(each.runs):
                 if not run.binary:
+                    tally = each.tallies[at]
                     for code in np.flatnonzero((tally.support == 0) & (tally.predicted > 0)):
                         answers.setdefault(run.classes[code], []).append(each.name)
         if not answers:

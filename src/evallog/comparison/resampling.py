@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain
+from functools import cache, partial
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,14 @@ from evallog.metrics.clusters import (
     widening,
     without_each,
 )
-from evallog.metrics.draws import PatternDraws, added, affordable, draw_measurement
+from evallog.metrics.draws import (
+    PatternDraws,
+    added,
+    affordable,
+    draw_counts,
+    draw_measurement,
+    plain_counts,
+)
 from evallog.metrics.intervals import FOLD_WIDENING, SEED, Uncertainty, inflated, metric_draws
 from evallog.metrics.measure import decided
 from evallog.metrics.tally import Tally
@@ -36,6 +43,8 @@ Load = Callable[[DataSet], Predictions | None]
 # The Jeffreys prior gets extra variance in a gap; `benchmarks/ranking.py` sets the factor.
 _GAP_PRIOR_FACTOR = 0.7
 _MOST_SOURCES = 2_048
+# Further down the ranking, an unpaired candidate gets an eighth of the draws, and 500 at least.
+_FULLY_DRAWN = 200
 
 
 class Jackknife(NamedTuple):
@@ -89,14 +98,18 @@ class Draws:
         """What these particular rows may have added to the value."""
         if self.jackknife:
             return self.jackknife.noise
-        centred: Floats = np.nan_to_num(self.rows - np.nanmean(self.rows)) / self.widened
-        return centred
+        mean = self.rows.sum() / len(self.rows)
+        centred: Floats = self.rows - mean
+        if not np.isfinite(mean):
+            centred = np.nan_to_num(self.rows - np.nanmean(self.rows))
+        return centred / self.widened
 
     def minus(self, other: "Draws") -> Floats:
         """The gap, as the rows vary."""
-        ours, theirs, prior = self.jackknife, other.jackknife, self.gap_noise - other.gap_noise
+        ours, theirs, size = self.jackknife, other.jackknife, min(len(self.rows), len(other.rows))
+        prior = self.gap_noise[:size] - other.gap_noise[:size]
         if ours is None or theirs is None:
-            return self.rows - other.rows + prior
+            return self.rows[:size] - other.rows[:size] + prior
         freedom = freedom_of(ours.influence - theirs.influence, ours.clusters)
         wider = SKEW_WIDENING * widening(freedom) * self.widened
         noise = wider * (ours.noise - theirs.noise)
@@ -114,6 +127,8 @@ def count_patterns(labels: NDArray[Any], decisions: Sequence[NDArray[Any]], clas
     for each in decisions:
         if size * answers >= 2**62:
             codes, size = _renumbered(codes, size)
+            if size == len(codes):
+                return codes
         codes *= answers
         codes += each - ABSTAINED if silent else each
         size *= answers
@@ -188,13 +203,13 @@ class _ByRows:
         self._patterns = PatternDraws(
             true, weights[used], squares[used], shared.classes, draws, rng
         )
+        self._tallies = self._patterns.tallies(list(chain(*shared.decided.values())))
         self._decided, self._draws, self._rng = shared.decided, draws, rng
 
     def __call__(self, candidate: Candidate) -> Draws:
-        repeats = (self._decided[run.id] for run in candidate.runs)
-        tallies = [
-            Tally.mean([self._patterns.tally(d.astype(np.intp)) for d in each]) for each in repeats
-        ]
+        """Candidates must come in the order in which they were loaded."""
+        repeats = (len(self._decided[run.id]) for run in candidate.runs)
+        tallies = [Tally.mean(list(islice(self._tallies, each))) for each in repeats]
         rows, noise = _paired(candidate, tallies, self._patterns.prior(self._rng))
         wider = _fold_widening(candidate)
         rows = rows if wider == 1 else np.nanmedian(rows) + wider * (rows - np.nanmedian(rows))
@@ -300,18 +315,21 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
         return inflated(run.measurement._replace(spread=None), effect)
 
     drawn = []
+    eligible = 0
     for candidate in progress.tracked(candidates, "Resampling"):
         if paired and candidate.runs[0].id in shared.decided:
             drawn.append(paired(candidate))
         else:
-            rows = _unpaired(candidate, draws, rng, as_clustered)
-            seeds, wider = seed_noise([candidate], draws, rng), _fold_widening(candidate)
-            drawn.append(
-                Draws(candidate.value or 0, rows, seeds, False, _zeros(draws), None, wider)
-            )
+            leads = eligible < _FULLY_DRAWN and not candidate.missed_floors
+            size = draws if leads or len(drawn) < _FULLY_DRAWN else max(draws // 8, min(draws, 500))
+            rows = _unpaired(candidate, size, rng, as_clustered)
+            seeds, wider = seed_noise([candidate], size, rng), _fold_widening(candidate)
+            drawn.append(Draws(candidate.value or 0, rows, seeds, False, _zeros(size), None, wider))
+        eligible += not candidate.missed_floors
     return drawn
 
 
+@cache
 def _zeros(draws: int) -> Floats:
     """They take no memory, which counts in a sweep of thousands."""
     return np.broadcast_to(0.0, draws)
@@ -337,15 +355,19 @@ def _unpaired(
 ) -> Floats:
     """Seeds share their test rows, so their luck is taken to move together, not to average out."""
     terms, by_seed = candidate.terms, []
-    for run, point in zip(candidate.runs, candidate.tallies, strict=True):
-        uncertainty = Uncertainty(adjusted(run), len(run.classes), draws, rng)
-        values = uncertainty.draws(terms.metric, terms)
+    for run in candidate.runs:
+        measurement, classes = adjusted(run), len(run.classes)
+        if counts := plain_counts(measurement, classes):
+            by_seed.append(draw_counts(counts, draws, rng).metric(terms.metric, terms))
+            continue
+        uncertainty = Uncertainty(measurement, classes, draws, rng)
+        values, point = uncertainty.draws(terms.metric, terms), uncertainty.point
         # Rates with no hits leave cells unknown, but not F-beta.
-        by_seed.append(
-            np.sort(np.where(np.isnan(values), point.metric(terms.metric, terms), values))
-        )
-    averaged: Floats = np.mean(by_seed, axis=0)
-    rng.shuffle(averaged)
+        by_seed.append(np.where(np.isnan(values), point.metric(terms.metric, terms), values))
+    averaged: Floats = by_seed[0]
+    if len(by_seed) > 1 or not counts:
+        averaged = np.sort(by_seed).mean(0)
+        rng.shuffle(averaged)
     return averaged
 
 
@@ -356,7 +378,7 @@ def seed_spread(candidate: Candidate) -> float | None:
     return float(by_seed.std(ddof=1))
 
 
-def seed_noise(candidates: Sequence[Candidate], draws: int, rng: Generator) -> Floats:
+def seed_noise(candidates: Sequence[Candidate], draws: int, rng: Generator | int) -> Floats:
     """What other seeds might have added to one candidate's mean, or to the gap between two.
 
     Student's t, since a few seeds also leave their own spread uncertain.
@@ -369,5 +391,5 @@ def seed_noise(candidates: Sequence[Candidate], draws: int, rng: Generator) -> F
     welch = 1 / ((variances / variances.sum()) ** 2 / (seeds - 1)).sum()
     # Welch's degrees of freedom alone crown equals too often where few seeds differ in noise.
     freedom = (welch + seeds.min() - 1) / 2
-    noise: Floats = rng.standard_t(freedom, draws) * np.sqrt(variances.sum())
+    noise: Floats = np.random.default_rng(rng).standard_t(freedom, draws) * np.sqrt(variances.sum())
     return noise

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, Self
@@ -10,6 +11,7 @@ from evallog.events import DataSet, RunRecord, Submission
 from evallog.wording import listed, quoted
 
 SKETCH_SIZE = 128
+_ITEM = re.compile(b"(?s).{6}")
 _KNOWN_BY = ("ids", "order", "row numbers", "totals")
 _MISORDERED_PAIRS = 100
 
@@ -18,8 +20,7 @@ SetKey = tuple[str, str | None]
 
 
 def sketch_items(sketch: str) -> list[bytes]:
-    raw = base64.b64decode(sketch)
-    return [raw[start : start + 6] for start in range(0, len(raw), 6)]
+    return _ITEM.findall(base64.b64decode(sketch))
 
 
 def _mostly_within(ours: str, theirs: str) -> bool:
@@ -97,7 +98,9 @@ class RankedSets:
         )
 
     def _fitting(self, run: RunRecord) -> list[SetKey]:
-        known = self._known.get(_name_and_size(run)[0], {}) if run.data.summary else {}
+        if not self._known or not run.data.summary:
+            return []
+        known = self._known.get(_name_and_size(run)[0], {})
         # Counts do not say whether they are sums of weights, so their name alone must do.
         unsaid = run.basis in ("counts", "rates")
         return [key for key, weighted in known.items() if unsaid or weighted == run.weighted]
@@ -117,12 +120,31 @@ def _name_and_size(run: RunRecord) -> list[Hashable]:
     return [(run.split, run.data.name), size] if run.data.name else [size]
 
 
+class _SketchIndex:
+    """Most hashes are in one sketch only, and a list for each would busy the garbage collector."""
+
+    def __init__(self) -> None:
+        self._last: dict[bytes, str] = {}
+        self._earlier: dict[bytes, list[str]] = defaultdict(list)
+
+    def add(self, sketch: str) -> None:
+        items = dict.fromkeys(sketch_items(sketch), sketch)
+        for item in items.keys() & self._last.keys():
+            self._earlier[item].append(self._last[item])
+        self._last |= items
+
+    def near(self, sketch: str) -> set[str]:
+        # A set that holds most of ours all but surely holds one of our first few hashes.
+        known = self._last.keys() & sketch_items(sketch)[:24]
+        return {each for item in known for each in (self._last[item], *self._earlier.get(item, ()))}
+
+
 class SeenSets:
     """The loose sense: whether some run has seen a set, be it renamed, trimmed or counted."""
 
     def __init__(self, runs: Iterable[RunRecord]) -> None:
         self._first: dict[Hashable, RunRecord] = {}
-        self._sketches: dict[tuple[str, bytes], list[str]] = defaultdict(list)
+        self._sketches = {"ids": _SketchIndex(), "scores": _SketchIndex()}
         self._by_ranking: dict[Hashable, list[RunRecord]] = defaultdict(list)
         self._outlined: dict[Hashable, list[RunRecord]] = defaultdict(list)
         for run in runs:
@@ -143,18 +165,15 @@ class SeenSets:
         if key in self._first:
             return
         self._first[key] = run
-        if key[0] in ("ids", "scores"):
-            for item in sketch_items(key[1]):
-                self._sketches[key[0], item].append(key[1])
+        if key[0] in self._sketches:
+            self._sketches[key[0]].add(key[1])
 
     def sharing(self, data: DataSet, kind: str) -> list[RunRecord]:
         """The runs whose ids, or scores, include most of this set's."""
         ours = data.sketches.get(kind)
-        if not ours or not self._sketches:
+        if not ours or not self._first:
             return []
-        # A set that holds most of ours all but surely holds one of our first few hashes.
-        first_few = sketch_items(ours)[:24]
-        near = {each for item in first_few for each in self._sketches.get((kind, item), ())}
+        near = self._sketches[kind].near(ours)
         found = [self._first[kind, each] for each in near if _mostly_within(ours, each)]
         return sorted(found, key=lambda run: run.entry)
 

@@ -50,6 +50,8 @@ def labels_held(ours: Submitting, known: LabelledSet, theirs: Rows | None) -> st
     else:
         same = data.fingerprint == ours.sized.data.fingerprint
         found = same or bool(known.tested and one_test_set(ours.sized, known.tested))
+        if found and not same and data.name and data.name == ours.sized.name:
+            return f"a set of this name and size, in {known.where}"
     return f"some or all of these rows, in {known.where}" if found else None
 
 

@@ -23,7 +23,10 @@ def ratio(top: Value, bottom: Value) -> Value:
 
 def fbeta(hits: Value, misses: Value, false_alarms: Value, beta: Value) -> Value:
     square = np.minimum(np.maximum(beta, 1e-100), 1e100) ** 2
-    value = ratio((1 + square) * hits, (1 + square) * hits + square * misses + false_alarms)
+    weighed = (1 + square) * hits
+    value = ratio(weighed, weighed + square * misses + false_alarms)
+    if np.count_nonzero(hits) == np.size(hits):
+        return value
     # With no hits it is 0, also where the number of false alarms is unknown.
     return np.where((hits == 0) & (misses > 0), 0.0, value)
 

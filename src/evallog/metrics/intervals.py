@@ -1,5 +1,6 @@
 """95% intervals. They are seeded, so the same run always gets the same ones."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -30,11 +31,12 @@ def interval(
     draws: Floats, estimate: Value, bounds: tuple[float, float] = (-np.inf, np.inf)
 ) -> Interval | None:
     """The middle 95% of the draws, stretched to hold the estimate."""
-    ordered = np.sort(draws[np.isfinite(draws)])
-    if estimate is None or not np.isfinite(estimate) or not len(ordered):
+    ordered = draws[np.isfinite(draws)]
+    ordered.sort()
+    if estimate is None or not math.isfinite(estimate) or not len(ordered):
         return None
     tail = int(0.025 * len(ordered))
-    low, high = np.clip([ordered[tail], ordered[-1 - tail]], *bounds)
+    low, high = (min(max(ordered[at], bounds[0]), bounds[1]) for at in (tail, -1 - tail))
     return [float(min(low, estimate)), float(max(high, estimate))]
 
 

@@ -37,6 +37,15 @@ class Tally:
 
     @classmethod
     def of(cls, measurement: Measurement, classes: int, *, squares: bool = False) -> Self:
+        if classes == 2:
+            # An audit makes several for each run, and four cells are quicker without numpy.
+            table = [[0.0, 0.0], [0.0, 0.0]]
+            for cell in measurement.cells:
+                table[cell[0]][cell[1]] += (
+                    np.nan if cell[2 + squares] is None else cell[2 + squares]
+                )
+            (tn, fp), (fn, tp) = table
+            return cls(np.array([tn, tp]), np.array([fp, fn]), np.array([fn, fp]))
         true, predicted, weights, squared = cell_columns(measurement)
         mass, right = squared if squares else weights, true == predicted
         alarms = ~right & (predicted != ABSTAINED)
@@ -175,6 +184,27 @@ class Tally:
         return np.clip(ratio(agreement - by_chance, np.where(scale > 0, scale, np.nan)), -1, 1)
 
 
+def tally_each(measurements: Sequence[Measurement], classes: int) -> tuple[Tally, Tally]:
+    """A tally for each measurement: of its weights, and of their squares."""
+    cells = [cell for each in measurements for cell in each.cells]
+    true, predicted, *masses = cell_columns(Measurement(0, cells))
+    size, right = len(measurements) * classes, true == predicted
+    starts = np.repeat(np.arange(0, size, classes), [len(each.cells) for each in measurements])
+    alarms = ~right & (predicted != ABSTAINED)
+    parts = [((starts + true)[right], right), ((starts + true)[~right], ~right)]
+    parts.append(((starts + predicted)[alarms], alarms))
+    weights, squares = (
+        Tally(
+            *(
+                np.bincount(at, mass[of], size).reshape(-1, classes).astype(float)
+                for at, of in parts
+            )
+        )
+        for mass in masses
+    )
+    return weights, squares
+
+
 def all_metrics(tally: Tally, measurement: Measurement, terms: Terms) -> Metrics:
     table = tally.against_rest(1) if tally.binary else tally
     return {
@@ -204,6 +234,6 @@ def summarize(
 
 def effective_support(measurement: Measurement, classes: int, focus: int) -> float:
     """How many unweighted rows would tell as much as this class's weighted ones (Kish)."""
-    weight = Tally.of(measurement, classes).support[focus]
-    square = Tally.of(measurement, classes, squares=True).support[focus]
+    cells = [cell for cell in measurement.cells if cell[0] == focus]
+    weight, square = (sum(np.nan if c[at] is None else c[at] for c in cells) for at in (2, 3))
     return float(weight * (weight / square)) if square > 0 else 0.0

@@ -48,7 +48,8 @@ def compare(
         if asked.across:
             ranking = Ranking(*pool_sets(experiment, asked, partial(share_rows, load), draws))
         else:
-            ranking = Ranking.of(select(experiment, asked), load, draws)
+            chosen = select(experiment, asked)
+            ranking = Ranking.of(chosen, load.expect(chosen.data), draws)
         result = ranking.to_dict()
         measured = ranking.ranked[0].runs[-1]
         counted = measured.tested and as_of is None and not asked.across

@@ -173,9 +173,8 @@ def keep_files(
     writer: Writer, files: Mapping[str, bytes], validation: DataSet | None
 ) -> DataSet | None:
     """Returns the validation set, without its rows if they were a lender's and just got pruned."""
-    for digest, data in files.items():
-        writer.keep(digest, data)
-    if validation and not all(each in files or writer.is_kept(each) for each in validation.kept):
+    kept = writer.keep(files, also=validation.kept if validation else ())
+    if validation and not kept.issuperset(validation.kept):
         return replace(validation, rows=None, outputs=None)
     return validation
 

@@ -268,8 +268,7 @@ def _commit(
     writer: Writer, runs: list[RunRecord], files: dict[str, bytes]
 ) -> list[tuple[RunRecord, Terms, bool]]:
     experiment = Experiment(writer, runs[0].experiment)
-    for digest, data in files.items():
-        writer.keep(digest, data)
+    writer.keep(files)
     written = [
         writer.append(replace(run, id=run_id_of(run.identity, len(writer.twins(run.identity)))))
         for run in runs

@@ -1,6 +1,6 @@
 """What the methods of `Log` return. Each JSON key is an attribute, declared here in order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from evallog.results import shapes
@@ -205,7 +205,7 @@ class Observation(Result):
     missed_estimate: shapes.MissedEstimate | None = None
     # What the estimate assumes, or why there is none.
     missed_note: str | None = None
-    floors_breached: Sequence[shapes.Breach] = ()
+    floors_breached: list[shapes.Breach]
 
 
 class Status(Result):

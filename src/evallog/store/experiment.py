@@ -1,10 +1,9 @@
 """One view of an experiment, which the audit, comparisons, the gate and the report share."""
 
-from collections.abc import Hashable
 from functools import cached_property
 from typing import Any, TypeVar
 
-from evallog.datasets.identity import RankedSets
+from evallog.datasets.identity import RankedSets, SetKey
 from evallog.errors import InputError
 from evallog.events import (
     Demotion,
@@ -17,7 +16,7 @@ from evallog.events import (
 )
 from evallog.results.shapes import AliasRow
 from evallog.store.reader import Reader
-from evallog.terms import Terms
+from evallog.terms import Split, Terms
 from evallog.wording import quoted
 
 E = TypeVar("E", bound=Event)
@@ -87,6 +86,6 @@ class Experiment:
     def terms_of(self, run: RunRecord | Submission) -> Terms:
         return self.plan_of(run).terms
 
-    def ranking_key(self, run: RunRecord) -> tuple[Hashable, ...]:
+    def ranking_key(self, run: RunRecord) -> tuple[Split, bool, Terms, SetKey]:
         """Equal for runs that may be ranked together. Its last item is the set."""
         return run.split, run.cross_validated, self.terms_of(run), self.sets.of(run)

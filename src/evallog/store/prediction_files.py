@@ -158,11 +158,12 @@ class Loader:
         self._batches: dict[str, list[str]] = {}
         self._held: dict[str, list[bytes]] = {}
 
-    def expect(self, sets: Iterable[DataSet | None]) -> None:
+    def expect(self, sets: Iterable[DataSet | None]) -> Self:
         """Says which splits may be loaded next, in order, so that they are read in batches."""
         digests = dict.fromkeys(digest for each in sets if each for digest in each.kept)
         batches = self._reader.batches(digests)
         self._batches = {digest: batch for batch in batches for digest in batch}
+        return self
 
     def __call__(self, data: DataSet | None) -> Predictions | None:
         """None where the run never had predictions, or they were pruned."""

@@ -8,12 +8,11 @@ from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Select, bindparam, exists, func, or_, select
 
-from evallog import values
+from evallog import progress, values
 from evallog.codec import KIND_OF, Entry, UnknownFact
 from evallog.errors import DatabaseError, InputError
 from evallog.events import DataSet, Event, PlanVersion, Prune, RunRecord
 from evallog.results.shapes import AliasRow
-from evallog.store import schema
 from evallog.store.schema import entries, plans, prediction_uses, predictions, promotions, runs
 from evallog.terms import Terms
 from evallog.wording import listed, quoted, suggestion
@@ -33,14 +32,12 @@ _SIZES = select(predictions.c.digest, func.sum(func.length(predictions.c.data)))
 _DIGESTS = predictions.c.digest.in_(bindparam("digests", expanding=True))
 _PARTS = select(predictions.c.digest, predictions.c.part, predictions.c.data).where(_DIGESTS)
 _KEPT = select(predictions.c.digest).where(_DIGESTS)
-_IS_RETRACTED = exists().where(schema.retractions.c.run_id == runs.c.id)
 # Built once, because recording in a loop runs them for every run.
 _PLANS = (
     _ENTRIES.join(plans, plans.c.entry == entries.c.number)
     .where(plans.c.experiment == bindparam("experiment"))
     .order_by(plans.c.version)
 )
-_TWINS = select(runs.c.id, _IS_RETRACTED).where(runs.c.identity == bindparam("identity"))
 _BY_ID = _RUNS.where(runs.c.id == bindparam("id"))
 # The last entry that names a file of predictions says whether it is needed or pruned.
 _LATER = prediction_uses.alias()
@@ -130,7 +127,10 @@ class Reader:
         query = _ENTRIES.where(entries.c.experiment == experiment, entries.c.kind == KIND_OF[kind])
         rows = self.connection.execute(query.order_by(entries.c.number))
         # One at a time, so that an entry's parsed JSON is let go as soon as it is decoded.
-        found = [_decoded(Entry(*row), kind) for row in rows]
+        found: list[E] = []
+        for page in rows.partitions(_PAGE):
+            progress.report(f"Reading {experiment}", len(found))
+            found += (_decoded(Entry(*row), kind) for row in page)
         if kind is RunRecord:
             self._whole, self._known = experiment, {each.entry: each for each in found}
         return found
@@ -215,11 +215,6 @@ class Reader:
         anywhere = self.connection.execute(select(exists().where(other))).scalar()
         return self._first_sightings(other) if anywhere else []
 
-    def twins(self, identity: str) -> dict[str, bool]:
-        """The runs with this identity, and whether each is retracted."""
-        found = self.connection.execute(_TWINS, {"identity": identity})
-        return {run_id: bool(retracted) for run_id, retracted in found}
-
     def run(self, run_id: str) -> RunRecord | None:
         found = self._entries(_BY_ID, id=run_id)
         return _decoded(found[0], RunRecord) if found else None
@@ -228,7 +223,9 @@ class Reader:
         """By id, a unique prefix of one, or EXPERIMENT@ALIAS."""
         prefix = self.holder(reference) if "@" in reference else reference.lower()
         found = []
-        if re.fullmatch("[0-9a-f]+", prefix):
+        if re.fullmatch("[0-9a-f]{12}", prefix):
+            found = [prefix]
+        elif re.fullmatch("[0-9a-f]+", prefix):
             query = select(runs.c.id).where(runs.c.id.between(prefix, prefix.ljust(64, "f")))
             if self.connection.dialect.name == "postgresql":
                 # A range would depend on the server's collation.
@@ -298,9 +295,6 @@ class Reader:
     def pruned_runs(self) -> set[str]:
         prunes = (each for name in self.experiments() for each in self.events(name, Prune))
         return {run_id for each in prunes for run_id in each.runs}
-
-    def is_kept(self, digest: str) -> bool:
-        return bool(self.kept_among([digest]))
 
     def kept_among(self, digests: Iterable[str]) -> set[str]:
         pages = (self.connection.execute(_KEPT, {"digests": page}) for page in in_pages(digests))

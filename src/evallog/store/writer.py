@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, cast
 
-from sqlalchemy import Connection, Table, delete, select
+from sqlalchemy import Connection, Table, bindparam, delete, exists, select
 from sqlalchemy.exc import DataError, IntegrityError, StatementError
 
 from evallog import values
@@ -33,6 +33,10 @@ _LAST = (
     .order_by(schema.entries.c.number.desc())
     .limit(1)
 )
+_RUNS, _END = schema.runs, _LAST.subquery()
+_LAST_AND_TWINS = select(
+    _END, _RUNS.c.id, exists().where(schema.retractions.c.run_id == _RUNS.c.id)
+).outerjoin_from(_END, _RUNS, _RUNS.c.identity == bindparam("identity"))
 
 
 def link(previous: str, body: str) -> str:
@@ -78,6 +82,16 @@ class Writer(Reader):
             self._insert(self._waiting)
         finally:
             self._waiting = self._last = None
+
+    def twins(self, identity: str) -> dict[str, bool]:
+        """The runs with this identity, and whether each is retracted.
+
+        An append follows, so the same statement fetches the end of the chain.
+        """
+        found = self.connection.execute(_LAST_AND_TWINS, {"identity": identity}).all()
+        if found and self._last is None:
+            self._last = found[0][:3]
+        return {run_id: bool(retracted) for *_, run_id, retracted in found if run_id}
 
     def append(self, event: E) -> E:
         """Returns the event as it now reads from the log, with its entry, time and user."""
@@ -134,10 +148,7 @@ class Writer(Reader):
             files = schema.predictions
             self.connection.execute(delete(files).where(files.c.digest.in_(PRUNED_FILES)))
 
-    def keep(self, digest: str, data: bytes) -> None:
-        self.keep_all({digest: data})
-
-    def keep_all(self, files: Mapping[str, bytes], also: Iterable[str] = ()) -> set[str]:
+    def keep(self, files: Mapping[str, bytes], also: Iterable[str] = ()) -> set[str]:
         """Returns the digests that are now kept, of these files and of `also`."""
         kept = self.kept_among({*files, *also})
         self.keep_parts(
@@ -147,9 +158,6 @@ class Writer(Reader):
             for part, start in enumerate(range(0, len(data), PART_BYTES))
         )
         return kept | files.keys()
-
-    def keep_part(self, digest: str, part: int, data: bytes) -> None:
-        self.keep_parts([(digest, part, data)])
 
     def keep_parts(self, parts: Iterable[tuple[str, int, bytes]]) -> None:
         for batch in by_size(parts, lambda part: len(part[2])):

@@ -12,7 +12,6 @@ from evallog.codec import Entry
 from evallog.comparison.across import pool_sets
 from evallog.comparison.candidates import (
     Candidate,
-    CandidateSet,
     NothingToCompare,
     Selection,
     leader,
@@ -68,12 +67,10 @@ class Featured:
 class Leaderboard:
     """What `compare` says, with the few candidates that charts can tell apart."""
 
-    def __init__(
-        self, ranked: CandidateSet, load: Loader, artifacts: Mapping[str, Artifact]
-    ) -> None:
-        self.ranked, self.load, self.artifacts = ranked, load, artifacts
+    def __init__(self, ranking: Ranking, load: Loader, artifacts: Mapping[str, Artifact]) -> None:
+        ranked = ranking.chosen
+        self.ranking, self.ranked, self.load, self.artifacts = ranking, ranked, load, artifacts
         self.terms: Terms = ranked.plan.terms
-        self.ranking = Ranking.of(ranked, load)
         self.comparison = Comparison(**self.ranking.to_dict())
         self.first = leader(ranked.candidates) or ranked.candidates[0]
         self.binary = self.first.runs[-1].binary
@@ -152,7 +149,8 @@ class ReportData:
         last = experiment.last_entry
         self.as_of = reader.entry(int(last)) if last < head.number else None
         self.now = Experiment(reader, experiment.name) if self.as_of else experiment
-        self.findings = experiment_findings(AuditContext(self.now))
+        context = AuditContext(self.now)
+        self.findings = experiment_findings(context)
         self.open_findings = [each for each in self.findings if not each["waived"]]
         self.board: Leaderboard | None = None
         with suppress(NothingToCompare):
@@ -160,7 +158,7 @@ class ReportData:
             # Later versions with these terms only reword. The runs began under this one.
             first = min(run.plan_version for each in ranked.candidates for run in each.runs)
             ranked = replace(ranked, plan=experiment.plans[first - 1])
-            self.board = Leaderboard(ranked, Loader(reader), self.artifacts)
+            self.board = Leaderboard(context.ranking(ranked), context.load, self.artifacts)
 
     @cached_property
     def pooled(self) -> Comparison | None:

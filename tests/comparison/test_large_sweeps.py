@@ -1,0 +1,92 @@
+"""The short cuts that a large sweep takes, against the long way or brute force."""
+
+import numpy as np
+import pytest
+from helpers import simulated
+from scipy import optimize, stats
+from sklearn.metrics import fbeta_score
+
+from benchmarks.workloads import PLAN, sweep, sweep_point
+from evallog.comparison import resampling
+from evallog.metrics import draws
+from evallog.metrics.draws import PatternDraws
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("patterns", [300, 6_000])
+def test_runs_drawn_together_have_their_own_means_and_covariances(classes, patterns, monkeypatch):
+    monkeypatch.setattr(draws, "_MOST_VALUES", 3 * classes * 4_000 * 2)
+    rng = np.random.default_rng(0)
+    true, weights = rng.integers(classes, size=patterns), rng.integers(1, 4, patterns) * 1.0
+    wrong = rng.random((5, patterns)) < [[0.1], [0.3], [0.0], [1.0], [0.5]]
+    decisions = (true + wrong) % classes
+    table = PatternDraws(true, weights, weights, classes, 4_000, rng)
+    tallies = list(table.tallies(decisions))
+    for said, tally in zip(decisions, tallies, strict=True):
+        for part, of, chosen in zip(
+            tally.parts, (true, true, said), (said == true, said != true, said != true), strict=True
+        ):
+            expected = np.bincount(of[chosen], weights[chosen], classes)
+            assert part.mean(0) == pytest.approx(expected, rel=0.02, abs=0)
+            assert part.var(0) == pytest.approx(expected, rel=0.15, abs=0)
+    apart = weights[(true == 0) & (wrong[0] != wrong[1])].sum()
+    assert (tallies[0].hits - tallies[1].hits)[:, 0].var() == pytest.approx(apart, rel=0.15)
+
+
+def test_candidates_far_down_get_the_same_answers_from_fewer_draws(log, monkeypatch):
+    log.plan("speed", **PLAN)
+    sweep(log, range(60))
+    whole = log.compare("speed")
+    monkeypatch.setattr(resampling, "_FULLY_DRAWN", 2)
+    short = log.compare("speed")
+    assert (short.winner, short.leader) == (whole.winner, whole.leader)
+    assert sum(each["p_best"] for each in short.models) == pytest.approx(1)
+    assert short.selection["corrected"] == pytest.approx(whole.selection["corrected"], abs=0.002)
+    for ours, theirs in zip(short.models + short.pairs, whole.models + whole.pairs, strict=True):
+        assert ours["interval"] == pytest.approx(theirs["interval"], abs=0.008)
+        assert ours.get("p_best") == pytest.approx(theirs.get("p_best"), abs=0.05)
+
+
+def test_an_interval_from_counts_is_jeffreys(log):
+    log.plan("recall", metric="balanced_accuracy", rationale=PLAN["rationale"])
+    log.record("recall", model="m", tp=7, fn=3, fp=0, tn=10**9, threshold_source="external")
+    expected = (stats.beta(7.5, 3.5).ppf([0.025, 0.975]) + 1) / 2
+    assert log.compare("recall").models[0]["interval"] == pytest.approx(expected, abs=0.01)
+
+
+def test_crossovers_and_other_betas_of_single_runs(log):
+    log.plan("speed", **PLAN)
+    sweep(log, range(8))
+    compared = log.compare("speed")
+    counts = {e["candidate"]: sweep_point(e["params"]["trial"])[1] for e in compared.models}
+
+    def fbeta(name, beta):
+        weights = list(counts[name].values())
+        return fbeta_score([1, 0, 1, 0], [1, 1, 0, 0], beta=beta, sample_weight=weights)
+
+    for each in compared.models:
+        assert each["by_beta"]["0.5"] == pytest.approx(fbeta(each["candidate"], 0.5))
+    for pair in compared.pairs[:12]:
+
+        def gap(beta, pair=pair):
+            return fbeta(pair["a"], beta) - fbeta(pair["b"], beta)
+
+        crosses = gap(1e-3) * gap(1e3) < 0
+        expected = optimize.brentq(gap, 1e-3, 1e3, xtol=1e-7) if crosses else 0
+        assert (pair["crossover_beta"] or 0) == pytest.approx(expected, rel=1e-5)
+    assert {pair["crossover_beta"] is None for pair in compared.pairs[:12]} == {True, False}
+
+
+def test_no_interval_of_a_rate_reaches_past_the_audits_short_cut():
+    for rows in (1, 2, 5, 30, 1000):
+        hits = np.arange(rows + 1)
+        ends = stats.beta(hits + 0.5, rows - hits + 0.5).ppf([[0.01], [0.99]])
+        assert (np.abs(ends - hits / rows) * rows**0.5 < 1.5).all()
+
+
+def test_a_report_ranks_as_compare_does_after_its_audit_has(log):
+    for at in range(12):
+        splits = {"validation": simulated(1, at, 600), "test": simulated(2, at, 600)}
+        log.record("faults", model=f"m{at}", **splits)
+    assert "test-reuse" in {each["rule"] for each in log.audit().findings}
+    assert log.report("faults", "report.md").verdict == log.compare("faults").verdict
