@@ -1,14 +1,13 @@
 """The report in headless Chromium."""
 
 import re
-import shutil
 from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
 import pytest
 import report_cases as cases
-from helpers import unavailable
+from browsers import chromium
 
 import evallog
 
@@ -42,13 +41,8 @@ _MEASURE_CHARTS = """charts => charts.map(chart => {
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium")
-    if program is None:
-        unavailable("Chromium is not installed")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+    with chromium() as opened:
+        yield opened
 
 
 @pytest.fixture(scope="module")
