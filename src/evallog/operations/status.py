@@ -80,6 +80,7 @@ class Overview:
             champion_blind=champion.blind if champion else None,
             leader=best.name if best else None,
             leader_is_champion=bool(best and champion and _is_champion(best, champion)),
+            leader_blind=all(run.blind for run in best.runs) if best else None,
             errors=severities["error"],
             warnings=severities["warning"],
             test_set=(data.name or data.fingerprint) if data else None,

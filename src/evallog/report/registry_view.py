@@ -43,10 +43,11 @@ def status_cells(row: StatusRow) -> list[str]:
         rates = {"recall": seen["recall"], "precision": seen["precision"]}
         told = [f"{name} {rate(value)}" for name, value in rates.items() if value is not None]
         observed = f"{seen['at'][:10]}: {', '.join([counted(seen['alerts'], 'alert'), *told])}"
+    leader = (row["leader"] or "none") + " (blind)" * bool(row["leader_blind"])
     return [
         row["experiment"],
         champion,
-        "the champion" if row["leader_is_champion"] else row["leader"] or "none",
+        "the champion" if row["leader_is_champion"] else leader,
         f"{row['looks']}{budget}{by}",
         observed,
     ]

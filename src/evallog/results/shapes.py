@@ -440,6 +440,7 @@ class StatusRow(TypedDict):
     champion_blind: bool | None
     leader: str | None
     leader_is_champion: bool
+    leader_blind: bool | None
     # Those of the champion that are not waived.
     errors: int
     warnings: int

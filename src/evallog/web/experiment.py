@@ -53,7 +53,7 @@ def page(site: Site, name: str | None = None) -> Response:
     answer = site.answer(
         site.command("compare", name, **choice._asdict()),
         experiment_address(name, choice._asdict()),
-        "The command and the downloads give the ranking. `evallog report` writes a page to keep.",
+        "That and the downloads give the ranking. For a page to keep, run evallog report.",
     )
     return site.page("experiment.html", name, answer if view.ranked else None, view=view)
 

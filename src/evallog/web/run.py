@@ -8,8 +8,9 @@ from markupsafe import Markup
 
 from evallog import operations, values
 from evallog.errors import InputError
-from evallog.report.blocks import Block
+from evallog.report.blocks import Block, Grid
 from evallog.report.page.as_html import parts_html
+from evallog.report.page.parts import Part, Tile, Tiles
 from evallog.results import Run
 from evallog.store.listing import row_of
 from evallog.store.reader import Reader
@@ -32,10 +33,27 @@ def page(site: Site, reference: str) -> Response:
     # The page has a heading of its own.
     _, *blocks = run.blocks()
     with site.read() as reader:
-        body, aliases = _linked(reader, blocks), reader.aliases(run.experiment)
+        body, aliases = _linked(reader, _with_tiles(blocks)), reader.aliases(run.experiment)
     answer = site.answer(site.command("show", run.id), run_address(run.id))
     others = [each for each in aliases if each["run"] != run.id]
     return site.page("run.html", f"Run {run.id}", answer, run=run, body=body, others=others)
+
+
+def _with_tiles(blocks: Sequence[Block]) -> list[Part]:
+    """A terminal's rows of scores would scroll on a phone, with recall out of sight."""
+    parts: list[Part] = []
+    for block in blocks:
+        if (
+            isinstance(block, Grid)
+            and len(block.rows) == 1
+            and len(block.words) == len(block.header)
+        ):
+            cells = (cell.partition(" ")[::2] for cell in block.rows[0])
+            tiles = [Tile(name, *cell) for name, cell in zip(block.header, cells, strict=True)]
+            parts.append(Tiles("", tiles))
+        else:
+            parts.append(block)
+    return parts
 
 
 def ticked(site: Site) -> Response:
@@ -61,7 +79,7 @@ def diff(site: Site, a: str, b: str) -> Response:
     return site.page("diff.html", f"From {a[:8]} to {b[:8]}", answer, runs=runs, body=body)
 
 
-def _linked(reader: Reader, blocks: Sequence[Block]) -> Markup:
+def _linked(reader: Reader, blocks: Sequence[Part]) -> Markup:
     """Only what is in fact the id of a run becomes a link."""
     like_ids = sorted(set(re.findall(r"[0-9a-f]{12}\b", str(blocks))))[:_MOST_LINKS]
     return parts_html(blocks, run_address, runs_by_id(reader, like_ids))
