@@ -12,11 +12,13 @@ from pathlib import Path
 
 import evallog
 from benchmarks.tables import print_table
+from benchmarks.ui import fill_evallog
 from benchmarks.workloads import (
     PLAN,
     PROGRAMS,
     duration,
     predictions,
+    process,
     record_words,
     side_by_side,
     split_files,
@@ -78,6 +80,15 @@ def growth(unit, recorder, folder, size):
         print_table(header, map(row, works[0]))
 
 
+def status(folder, runs):
+    path = folder / "status.db"
+    fill_evallog(path, 50, runs // 50)
+    with evallog.connect(path) as log:
+        works = log.status, process(PROGRAMS / "evallog", "status", "--db", path)
+        inner, whole = map(duration, side_by_side(*works, repeats=REPEATS))
+    print(f"`status` of {runs:,} runs in 50 experiments takes {inner}; as a process, {whole}.\n")
+
+
 def bytes_a_row(folder, rows):
     path = folder / f"rows-{rows}.db"
     before = path.stat().st_size
@@ -107,6 +118,7 @@ def main():
         os.chdir(folder := Path(name))
         growth("rows", by_rows, folder, asked.rows)
         growth("runs", by_runs, folder, asked.runs)
+        status(folder, asked.runs)
         print_table(["Whole process", "Peak memory"], memory(folder, asked.rows, asked.runs))
         print(f"Another run adds {bytes_a_row(folder, asked.rows):.1f} bytes a row.")
 

@@ -179,6 +179,8 @@ def test_no_header(run, sep):
     assert_usual(run(f"--test {path} {HALF} --header label,score"))
     assert "2 fields" in run(f"--test {path} {HALF} --header id,label,score", expect=2)
     assert_usual(run(f"--test {table(score=P, label=Y)} {HALF} --header label,score"))
+    trailing = saved(as_csv(rows.assign(nothing=""), header=False, sep=sep), "trailing.csv")
+    assert_usual(run(f"--test {trailing} {HALF} --header label,score"))
 
 
 def test_headers_that_only_look_like_data(log):

@@ -120,7 +120,7 @@ def _run_row(run: RunRecord, experiment: Experiment) -> HistoryRow:
 
 def _event_row(event: Event, runs: dict[str, RunRecord]) -> HistoryRow:
     run = runs.get(getattr(event, "run_id", None) or getattr(event, "previous_run_id", ""))
-    what, reason = _what_and_why(event, f"{run.model} ({run.id})" if run else "the experiment")
+    what, reason = _what_and_why(event, f"{run.model_name} ({run.id})" if run else "the experiment")
     row = _row(event, f"{what}: {reason}" if reason else f"{what}.", reason or None, run)
     if isinstance(event, events.SavedComparison | events.Promotion):
         row["comparison"] = event.comparison

@@ -60,7 +60,8 @@ def delimited_table(file: File, wanted: Collection[str], header: Sequence[str] =
         names = header_names(["", *cells] if row_names else cells)
     else:
         header_line = next((at for at, line in enumerate(bare) if line.strip()), 0)
-        separator, names = _separator_for(head[header_line:], header, file), header_names(header)
+        separator, given = _separator_for(head[header_line:], header, file)
+        names = header_names(given)
     below = [row for _, row in _first_rows(head[header_line:], separator) if len(row) == len(names)]
     fetch = _Body(file, separator, header_line, names).fetch
     return Table(file.name, names, fetch, text_rows.peek_at(below), names_from_line=headed)
@@ -75,7 +76,9 @@ def _is_header(head: list[str], separator: str, row: Row, wanted: Collection[str
     return len(named) > 1 or (bool(named) and not _first_rows(head[: line - 1], separator))
 
 
-def _separator_for(lines: list[str], header: Sequence[str], file: File) -> str:
+def _separator_for(lines: list[str], header: Sequence[str], file: File) -> tuple[str, list[str]]:
+    """Also the names, with an empty one where every line ends in the separator."""
+
     def width(separator: str) -> int:
         widths = [len(cells) for _, cells in _first_rows(lines, separator)]
         return max(widths, key=widths.count, default=1)
@@ -83,11 +86,15 @@ def _separator_for(lines: list[str], header: Sequence[str], file: File) -> str:
     # Spaces are part of a label, where there is only one column.
     widths = {each: width(each) for each in _SEPARATORS + " " * (len(header) > 1)}
     if (widest := max(widths.values())) == len(header) == 1:
-        return _NO_SEPARATOR
+        return _NO_SEPARATOR, [*header]
     # A comma may be a decimal one, and so is tried after the others.
     for separator in ";\t|, ":
         if widths.get(separator) == len(header) > 1:
-            return separator
+            return separator, [*header]
+    for separator in _SEPARATORS:
+        rows = (cells for _, cells in _first_rows(lines, separator))
+        if widths[separator] == len(header) + 1 and not any(cells[-1].strip() for cells in rows):
+            return separator, [*header, ""]
     raise InputError(
         f"{file.name} has no header with a known name, and {counted(widest, 'field')} a line where "
         f"{counted(len(header), 'name')} would fit ({', '.join(header)}). Name each column, in a "
