@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import uuid
 from dataclasses import dataclass
@@ -10,6 +11,11 @@ from logs import fill
 import evallog
 from benchmarks.postgres import Postgres, server_programs
 from evallog.cli.app import run
+
+
+def pytest_configure():
+    # Workers, which start later, would otherwise each spin a thread on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from evallog.metrics.draws import PatternDraws
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("patterns", [300, 6_000])
 def test_runs_drawn_together_have_their_own_means_and_covariances(classes, patterns, monkeypatch):
-    monkeypatch.setattr(draws, "_MOST_VALUES", 3 * classes * 4_000 * 2)
+    monkeypatch.setattr(draws, "_MOST_VALUES", classes * 4_000 * 2)
     rng = np.random.default_rng(0)
     true, weights = rng.integers(classes, size=patterns), rng.integers(1, 4, patterns) * 1.0
     wrong = rng.random((5, patterns)) < [[0.1], [0.3], [0.0], [1.0], [0.5]]

@@ -90,7 +90,7 @@ class PatternDraws:
 
         Many runs share one matrix product, since going through the noise is most of the work.
         """
-        step = max(_MOST_VALUES // (3 * self._classes * len(self._noise)), 1)
+        step = max(_MOST_VALUES // (self._classes * len(self._noise)), 1)
         for start in range(0, len(decisions), step):
             by_run = [list(self._parts(each)) for each in decisions[start : start + step]]
             drawn = iter(self._drawn([part for each in by_run for part in each]))
@@ -133,7 +133,11 @@ class PatternDraws:
     def prior(self, rng: np.random.Generator) -> Tally:
         """The half rows to add, each as heavy as a typical row of its class."""
         size, draws, scale = self._classes, len(self._noise), self._typical_weight
-        hits, misses = rng.standard_gamma(_PRIOR, (2, draws, size)) * scale
+        if self._exact:
+            hits, misses = rng.standard_gamma(_PRIOR, (2, draws, size)) * scale
+        else:
+            # The same gamma, in a quarter of the time.
+            hits, misses = rng.standard_normal((2, draws, size)) ** 2 * (scale / 2)
         if size == 2:
             return Tally(hits, misses, misses[:, ::-1])
         others = max(np.count_nonzero(scale) - 1, 1)
