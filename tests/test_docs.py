@@ -46,12 +46,14 @@ def test_the_example_files_are_what_their_script_writes(tmp_path):
         assert (tmp_path / name).read_text() == page(f"examples/{name}")
 
 
+@pytest.mark.heavy
 def test_the_tutorial_ends_in_a_champion():
     printed = "".join(execute(*block) for block in blocks("docs/tutorial.md"))
     assert "forest wins" in printed and "Refused with exit code 3" in printed
     assert evallog.connect().show("disk-faults@champion").model == "forest"
 
 
+@pytest.mark.heavy
 def test_the_release_gate_promotes_a_better_model_and_can_be_retried():
     log = evallog.connect()
     log.plan("disk-faults", beta=2, rationale=REASON, require_verified=True)

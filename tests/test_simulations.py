@@ -16,6 +16,8 @@ from benchmarks import (
     workflows,
 )
 
+pytestmark = pytest.mark.heavy
+
 INTERVAL_CASES = list(intervals.cases(np.random.default_rng(1)))
 # A few digits may leave no evidence, and nor may scores that were edited.
 UNSEEN = {
@@ -92,7 +94,6 @@ def test_a_reviewers_labels_close_the_unseen_cheats(name):
     assert not integrity.total(found, "passed")
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("name", workflows.HONEST_VERIFIED | blind.HONEST)
 def test_honest_submissions_are_not_refused(name):
     kind = blind.BlindTrial if name in blind.HONEST else blind.Submitting

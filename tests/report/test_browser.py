@@ -11,6 +11,8 @@ from browsers import chromium
 
 import evallog
 
+pytestmark = pytest.mark.heavy
+
 PHONE, DESK = 390, 1280
 # A4 less the page's margins, in CSS pixels.
 PAPER = 672

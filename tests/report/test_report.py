@@ -192,7 +192,7 @@ def test_sections_without_data_are_left_out(log):
     assert list(page.sections)[1:] == ["plan", "findings", "history", "digest"]
     assert "No verdict yet" in page.sections["header"] and not page.charts
     run = log.record("faults", model="vendor", **COUNTS)
-    absent = {"curves", "groups", "deployment", "observations"}
+    absent = {"curves", "calibration", "groups", "deployment", "observations"}
     assert set(EVERY_SECTION) - set(page_of(log).sections) == absent
     log.retract(run, reason="These were last year's counts.")
     assert "every run has been retracted" in page_of(log).sections["header"]

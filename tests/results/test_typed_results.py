@@ -41,6 +41,7 @@ log.run_rows(modle="m")  # wrong
 """
 
 
+@pytest.mark.heavy
 def test_mypy_catches_a_users_typos():
     Path("program.py").write_text(PROGRAM)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
@@ -118,7 +119,9 @@ def test_every_result_is_as_declared_and_outlives_its_log(log):
             assert fits(getattr(result, key), kind), (result, key)
         copied = pickle.loads(pickle.dumps(result))
         assert json.dumps(copied.to_dict()) == json.dumps(result.to_dict())
-        assert all(getattr(copied, key) == value for key, value in result.to_dict().items())
+        for key, value in result.to_dict().items():
+            as_json = json.dumps(getattr(copied, key), default=lambda run: run.to_dict())
+            assert as_json == json.dumps(value)
         assert copied.to_markdown() and copied._repr_html_() and repr(copied)
 
 

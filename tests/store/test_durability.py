@@ -10,6 +10,8 @@ from benchmarks.durability import faults, files, kills, races
 from benchmarks.durability.harness import Site, warm_up
 from benchmarks.postgres import Postgres
 
+pytestmark = pytest.mark.heavy
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the scenarios are for Linux")
 
 

@@ -230,6 +230,7 @@ def test_where_an_export_may_go(log, cli):
     assert REASON in Path("private").read_text()
 
 
+@pytest.mark.heavy
 def test_memory_does_not_grow_with_the_log(log):
     log.record("faults", model="m", **COUNTS)
     log.export("one")
