@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from helpers import REASON, ROOT
 
+pytestmark = pytest.mark.heavy
+
 
 def call(*words, cwd=None):
     done = subprocess.run(list(map(str, words)), cwd=cwd, capture_output=True, text=True)

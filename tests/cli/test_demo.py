@@ -11,6 +11,8 @@ from report_cases import Page
 
 import evallog
 
+pytestmark = pytest.mark.heavy
+
 EXPERIMENT = "simulated-disk-faults"
 
 

@@ -2,10 +2,14 @@
 
 from pathlib import Path
 
+import pytest
+
 import evallog
 from benchmarks.distant import ROWS, commands, statements
 from benchmarks.workloads import large_sweep
 from evallog.store import reader
+
+pytestmark = pytest.mark.heavy
 
 
 def sent_by_command(postgres, runs):

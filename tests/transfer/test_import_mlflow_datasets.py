@@ -9,7 +9,7 @@ from helpers import REASON, unavailable
 
 import evallog
 
-pytestmark = pytest.mark.filterwarnings("ignore:::mlflow")
+pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore:::mlflow")]
 
 TEST = {"tp": 17, "fp": 20, "fn": 9, "tn": 154}
 TRAIN = {"tp": 57, "fp": 2, "fn": 1, "tn": 340}
