@@ -120,8 +120,10 @@ def test_every_result_is_as_declared_and_outlives_its_log(log):
         copied = pickle.loads(pickle.dumps(result))
         assert json.dumps(copied.to_dict()) == json.dumps(result.to_dict())
         for key, value in result.to_dict().items():
-            as_json = json.dumps(getattr(copied, key), default=lambda run: run.to_dict())
-            assert as_json == json.dumps(value)
+            held = getattr(copied, key)
+            if isinstance(result, evallog.Revealed) and key == "runs":
+                held = [run.to_dict() for run in held]
+            assert held == value
         assert copied.to_markdown() and copied._repr_html_() and repr(copied)
 
 

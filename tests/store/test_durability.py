@@ -10,9 +10,10 @@ from benchmarks.durability import faults, files, kills, races
 from benchmarks.durability.harness import Site, warm_up
 from benchmarks.postgres import Postgres
 
-pytestmark = pytest.mark.heavy
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the scenarios are for Linux")
+pytestmark = [
+    pytest.mark.heavy,
+    pytest.mark.skipif(sys.platform != "linux", reason="the scenarios are for Linux"),
+]
 
 
 def name_of(scenario):
