@@ -136,7 +136,7 @@ class PatternDraws:
         if self._exact:
             hits, misses = rng.standard_gamma(_PRIOR, (2, draws, size)) * scale
         else:
-            # The same gamma, in a quarter of the time.
+            # Half a squared normal is a gamma of shape 0.5, in a quarter of the time.
             hits, misses = rng.standard_normal((2, draws, size)) ** 2 * (scale / 2)
         if size == 2:
             return Tally(hits, misses, misses[:, ::-1])
