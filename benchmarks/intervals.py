@@ -7,12 +7,12 @@ import numpy as np
 
 from benchmarks.tables import print_table, share
 from evallog.datasets.predictions import Predictions
+from evallog.entries.terms import Terms
 from evallog.evaluation.thresholds import choose_threshold
 from evallog.metrics.curves import Curve
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.measure import measure
 from evallog.metrics.tally import Tally
-from evallog.terms import Terms
 
 TERMS = Terms(beta=2)
 METRICS = ("fbeta", "balanced_accuracy", "gmean", "mcc")

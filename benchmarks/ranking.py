@@ -16,15 +16,15 @@ from benchmarks.tables import print_table, share
 from evallog.comparison.candidates import CandidateSet, candidates
 from evallog.comparison.ranking import Ranking
 from evallog.datasets.predictions import Predictions
+from evallog.entries.events import DataSet, PlanVersion
+from evallog.entries.terms import Terms
 from evallog.evaluation.evaluate import Evaluation
 from evallog.evaluation.requests import RunInfo
 from evallog.evaluation.runs import run_record
 from evallog.evaluation.threshold_rules import OperatingPoint
-from evallog.events import DataSet, PlanVersion
 from evallog.metrics.cells import from_rates
 from evallog.metrics.intervals import interval
 from evallog.metrics.measure import measure
-from evallog.terms import Terms
 
 PLAN = PlanVersion(experiment="simulated", version=1, terms=Terms(beta=2), rationale="Simulated.")
 PREVALENCE, THRESHOLD, SKILL, GAP, SHARED = 0.1, 1.7, 2.2, 0.4, 0.7

@@ -9,9 +9,10 @@ from typing import is_typeddict
 
 import evallog
 import evallog.cli.app
-from evallog import terms, values
+from evallog.basics import values
 from evallog.cli.command import COMMANDS, OUTPUT
 from evallog.cli.parsing import GROUPS
+from evallog.entries import terms
 from evallog.inputs import options
 from evallog.results import shapes
 

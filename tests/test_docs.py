@@ -13,7 +13,7 @@ from helpers import REASON, ROOT, blocks, page, record_verified, simulated
 
 import evallog
 from evallog.audit.rules import RULES
-from evallog.terms import METRICS
+from evallog.entries.terms import METRICS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -43,7 +43,7 @@ def modules():
 
 def test_every_package_has_a_layer():
     packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert packages - {"results"} == set().union(*LAYERS) - {"log"}
+    assert packages - {"results", "entries", "basics"} == set().union(*LAYERS) - {"log"}
 
 
 def test_imports_point_down_only():

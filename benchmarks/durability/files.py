@@ -257,7 +257,7 @@ def fork_within_a_write(site, runs):
 import os, sys, evallog
 from evallog.store.database import Database
 with Database({db!r}).write() as writer:
-    from evallog.events import Retraction
+    from evallog.entries.events import Retraction
     writer.append(Retraction(experiment="faults", run_id={ids[0]!r}, reason={REASON!r}))
     if not os.fork():
         try:

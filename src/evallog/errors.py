@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evallog.messages import for_caller
+from evallog.basics.messages import for_caller
 
 
 class Error(Exception):

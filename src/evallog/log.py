@@ -4,12 +4,16 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from weakref import WeakSet
 
-from evallog import artifacts, operations, results, values
+from evallog import operations, results
+from evallog.basics import values
+from evallog.basics.values import Json, Moment, PathLike
+from evallog.entries.events import RunRecord
+from evallog.entries.terms import PlanMetric, PromoteOn, Source, Split, Terms
 from evallog.evaluation.planning import PlanRequest
 from evallog.evaluation.requests import Files, RunInfo
-from evallog.events import RunRecord
-from evallog.git import GitState
 from evallog.inputs.options import FileKeywords, FileOptions, Names
+from evallog.operations import artifact_files
+from evallog.operations.git_state import GitState
 from evallog.results import Run
 from evallog.results.shapes import (
     ALIAS_COLUMNS,
@@ -22,8 +26,6 @@ from evallog.results.shapes import (
 from evallog.store.database import Database
 from evallog.store.listing import Listing, row_of
 from evallog.store.location import Target
-from evallog.terms import PlanMetric, PromoteOn, Source, Split, Terms
-from evallog.values import Json, Moment, PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -198,7 +200,7 @@ class Log:
             source=threshold_source,
             threshold_from=values.optional(_reference, threshold_from),
             model_version=model_version,
-            artifact=artifacts.describe(artifact, artifact_sha256),
+            artifact=artifact_files.describe(artifact, artifact_sha256),
         ).checked()
         counts = {"tp": tp, "fp": fp, "fn": fn, "tn": tn, "support": support}
         numbers = {**counts, "precision": precision, "recall": recall, "prevalence": prevalence}
@@ -249,7 +251,7 @@ class Log:
             source=threshold_source,
             threshold_from=values.optional(_reference, threshold_from),
             model_version=model_version,
-            artifact=artifacts.describe(artifact, artifact_sha256),
+            artifact=artifact_files.describe(artifact, artifact_sha256),
         ).checked()
         plan = PlanRequest.of(experiment, {"beta": beta}, rationale)
         return operations.submit.submit(self._database, info, files, plan, self._git())

@@ -22,10 +22,10 @@ from input_helpers import by_class, by_score, notes, rejection
 from sklearn import metrics
 
 import evallog
-from evallog import limits
-from evallog.inputs import engines_counts
-from evallog.inputs.engines_grid import count_by_step, round_scores
-from evallog.inputs.engines_table import EngineTable, collect
+from evallog.basics import limits
+from evallog.inputs.engines import counts as engines_counts
+from evallog.inputs.engines.grid import count_by_step, round_scores
+from evallog.inputs.engines.table import EngineTable, collect
 
 LIMIT = 1_500
 VALIDATION, TEST = simulated(1, rows=4000), simulated(2, rows=4000)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from input_helpers import as_csv, assert_is_sample, by_score, notes, rejection, sample
 
-from evallog import limits
+from evallog.basics import limits
 
 WRITERS = {
     "csv": lambda rows: as_csv(rows).encode(),

@@ -29,7 +29,7 @@ from input_helpers import (
     saved,
 )
 
-from evallog.inputs.ids import hash_ids
+from evallog.inputs.columns.ids import hash_ids
 from evallog.inputs.table import Column
 
 WRITERS = {

@@ -106,7 +106,7 @@ def test_a_retry_on_a_set_from_the_first_release_adds_nothing(old_log):
 def test_a_retry_adds_nothing_where_ids_only_now_number_the_rows(log, monkeypatch):
     padded = rows([f"{n + 1}.00" for n in range(SIZE)])
     with monkeypatch.context() as first_release:
-        first_release.setattr("evallog.inputs.ids._without_padding", lambda text: text)
+        first_release.setattr("evallog.inputs.columns.ids._without_padding", lambda text: text)
         before = record(log, "faults", padded)
     assert record(log, "faults", padded).id == before.id
 

@@ -21,7 +21,7 @@ from input_helpers import (
     saved,
 )
 
-from evallog.inputs.roles import USUAL_NAMES
+from evallog.inputs.columns.roles import USUAL_NAMES
 
 
 def test_the_manual_lists_the_usual_names():

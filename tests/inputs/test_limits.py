@@ -15,7 +15,7 @@ import pytest
 from input_helpers import AT_HALF, as_csv, by_class, by_score, sample, saved
 
 import evallog
-from evallog import limits, progress
+from evallog.basics import limits, progress
 
 
 def over_the_limit(record, *arguments, **options):

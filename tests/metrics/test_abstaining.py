@@ -10,11 +10,11 @@ from evallog.comparison.across import _recoded
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.resampling import draw_candidates
 from evallog.datasets.predictions import Predictions
-from evallog.events import DataSet, RunRecord
+from evallog.entries.events import DataSet, RunRecord
+from evallog.entries.terms import ABSTAINED, Terms
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.measure import measure, measure_decided
 from evallog.metrics.tally import Tally, summarize
-from evallog.terms import ABSTAINED, Terms
 
 TERMS = Terms(2)
 ORACLES = {

@@ -8,15 +8,15 @@ from helpers import REASON
 from scipy import stats
 from sklearn import metrics as sk
 
-from evallog import tails
+from evallog.basics import tails
 from evallog.datasets.predictions import Predictions
+from evallog.entries.events import Measurement
+from evallog.entries.terms import METRICS, PLAN_METRICS, Terms
 from evallog.evaluation.thresholds import choose_threshold
-from evallog.events import Measurement
 from evallog.metrics.curves import Curve
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.measure import measure
 from evallog.metrics.tally import Tally, all_metrics
-from evallog.terms import METRICS, PLAN_METRICS, Terms
 
 ORACLES = {
     "fbeta": lambda y, p, s: sk.fbeta_score(y, p, beta=1.7),

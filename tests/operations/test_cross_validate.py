@@ -26,7 +26,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import evallog
-from evallog.operations.estimator_params import describe
+from evallog.operations.estimators.estimator_params import describe
 
 ROWS = 400
 X, Y = make_classification(ROWS, 6, n_informative=3, weights=[0.8], flip_y=0.1, random_state=0)

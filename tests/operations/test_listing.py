@@ -10,9 +10,9 @@ import pytest
 from helpers import COUNTS, REASON, execute, simulated
 
 import evallog
+from evallog.entries.terms import METRICS
 from evallog.report.render import flattened
 from evallog.store.where import FIELDS
-from evallog.terms import METRICS
 
 MODELS = ["gbm", "GBM", "a_b", "a-c", "forest 2", "Émile", "숲", "it's", "50%"]
 DEPTHS = [2, 2.0, "2", 10, 9, 0.5, -1, 1e-3, "auto", "Auto", None, True, [1, 2]]

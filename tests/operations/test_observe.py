@@ -6,7 +6,7 @@ from helpers import REASON, WHY, counted, record_counts, record_verified, simula
 from scipy import stats
 
 import evallog
-from evallog.tails import exact_count, exact_share
+from evallog.basics.tails import exact_count, exact_share
 
 BIG = {"rows": 20_000, "prevalence": 0.05, "ids": False}
 WEEK = {"events": 100_000, "alerts": 2000, "confirmed": 1400}

@@ -8,7 +8,7 @@ import pytest
 from helpers import COUNTS, REASON, record_counts, record_verified, simulated
 from report_cases import prose
 
-from evallog.wording import amount, rate
+from evallog.basics.wording import amount, rate
 
 REWORDED = "On reflection, recall was always what mattered most to us."
 

@@ -12,9 +12,9 @@ from report_cases import Page, prose
 from rich.cells import cell_len
 from sklearn.metrics import recall_score
 
+from evallog.basics.wording import rate
 from evallog.report.page.drawing import hover
 from evallog.report.page.labels import short_labels
-from evallog.wording import rate
 
 
 def page_of(log, experiment="faults"):

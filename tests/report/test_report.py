@@ -10,7 +10,7 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import precision_recall_curve
 
 import evallog
-from evallog.wording import rate, span
+from evallog.basics.wording import rate, span
 
 EVERY_SECTION = [
     *("plan", "findings", "ranking", "beta", "curves", "calibration", "accuracy", "classes"),

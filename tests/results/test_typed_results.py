@@ -17,9 +17,9 @@ import pytest
 from helpers import COUNTS, REASON, record_verified, simulated, unavailable
 
 import evallog
-from evallog import messages
+from evallog.basics import messages
+from evallog.basics.messages import for_caller
 from evallog.inputs.options import DECLARED
-from evallog.messages import for_caller
 from evallog.metrics import intervals
 
 PROGRAM = """\

@@ -8,7 +8,7 @@ import pytest
 from helpers import COUNTS, ROOT
 
 import evallog
-from evallog.codec import KINDS, Entry, encode
+from evallog.entries.codec import KINDS, Entry, encode
 from evallog.store.writer import link
 
 

@@ -9,7 +9,7 @@ from helpers import COUNTS, ROOT, execute, simulated
 from sqlalchemy.exc import DBAPIError
 
 import evallog
-from evallog.codec import KINDS
+from evallog.entries.codec import KINDS
 from evallog.store.schema import REVISIONS
 
 

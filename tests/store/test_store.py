@@ -16,14 +16,14 @@ from sqlalchemy.exc import IntegrityError
 
 import evallog
 from benchmarks.postgres import database_name
-from evallog import values
-from evallog.codec import KINDS, Entry
-from evallog.events import Refusal, Retraction, RunRecord
+from evallog.basics import values
+from evallog.entries.codec import KINDS, Entry
+from evallog.entries.events import Refusal, Retraction, RunRecord
+from evallog.entries.terms import METRICS
 from evallog.store import schema
 from evallog.store.database import Database
 from evallog.store.prediction_files import Loader
 from evallog.store.writer import PART_BYTES, link
-from evallog.terms import METRICS
 
 TABLES = schema.metadata.tables
 

@@ -12,7 +12,7 @@ from sqlalchemy.exc import ProgrammingError
 
 import evallog
 from benchmarks.postgres import server_programs
-from evallog.codec import KINDS
+from evallog.entries.codec import KINDS
 from evallog.store import schema
 
 

@@ -13,7 +13,7 @@ from helpers import COUNTS, PLAN, REASON, execute, record_verified
 import evallog
 from benchmarks.durability.files import into_wal_mode
 from benchmarks.postgres import database_name
-from evallog.events import Prune
+from evallog.entries.events import Prune
 from evallog.store.database import Database
 from evallog.store.places import hazard, mount_of
 

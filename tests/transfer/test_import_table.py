@@ -9,7 +9,7 @@ from helpers import COUNTS, REASON, ROOT
 from sklearn.metrics import fbeta_score
 
 import evallog
-from evallog.messages import for_caller
+from evallog.basics.messages import for_caller
 from evallog.transfer.names import FIELDS, Naming
 
 SHEET = """\

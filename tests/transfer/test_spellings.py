@@ -5,7 +5,7 @@ import csv
 import pytest
 from input_helpers import as_csv, assert_is_sample, by_score, notes, sample, saved
 
-from evallog.split_names import SPELLINGS
+from evallog.inputs.split_names import SPELLINGS
 
 
 def imported(log, **cells):

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from evallog.audit.context import AuditContext, Found
-from evallog.events import RunRecord
-from evallog.terms import Terms, direction
-from evallog.wording import counted, listed
+from evallog.basics.wording import counted, listed
+from evallog.entries.events import RunRecord
+from evallog.entries.terms import Terms, direction
 
 
 def rows_withheld(run: RunRecord, terms: Terms) -> Iterator[Found]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from evallog.audit.context import Found
-from evallog.events import RunRecord
-from evallog.terms import Terms
-from evallog.wording import counted, quoted
+from evallog.basics.wording import counted, quoted
+from evallog.entries.events import RunRecord
+from evallog.entries.terms import Terms
 
 _ENOUGH_CLUSTERS = 10
 

@@ -10,10 +10,10 @@ from evallog.comparison.candidates import CandidateSet, NothingToCompare, Select
 from evallog.comparison.ranking import Ranking
 from evallog.comparison.resampling import Draws, draw_candidates
 from evallog.datasets.identity import SeenSets
-from evallog.events import Event, RunRecord, last_change
+from evallog.entries.events import Event, RunRecord, last_change
+from evallog.entries.terms import Severity, Terms
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.store.experiment import Experiment
-from evallog.terms import Severity, Terms
 
 if TYPE_CHECKING:
     from evallog.store.prediction_files import Loader

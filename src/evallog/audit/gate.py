@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import audit_run
+from evallog.basics.values import setting_text, several
+from evallog.basics.wording import listed
 from evallog.comparison.candidates import Candidate, Selection, candidates, select
 from evallog.comparison.ranking import Ranking
+from evallog.entries.events import RunRecord
+from evallog.entries.terms import direction
 from evallog.errors import Refused
 from evallog.evaluation.planning import describe_changes
-from evallog.events import RunRecord
 from evallog.metrics.tally import Tally
 from evallog.results.shapes import Finding, SavedRanking
 from evallog.store.experiment import Experiment
 from evallog.store.prediction_files import Loader
-from evallog.terms import direction
-from evallog.values import setting_text, several
-from evallog.wording import listed
 
 
 def _refused(run: RunRecord, why: str) -> Refused:

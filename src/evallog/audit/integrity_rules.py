@@ -9,16 +9,16 @@ import numpy as np
 
 from evallog.audit.context import AuditContext, Found
 from evallog.audit.retries import is_default
+from evallog.basics.wording import counted, listed, metric_name, percent, quoted
 from evallog.comparison.candidates import candidates, leader
 from evallog.datasets.identity import first_validated_on, shares_most
+from evallog.entries.events import DataSet, Optimum, PlanVersion, Refusal, RunRecord, last_change
+from evallog.entries.terms import DEFAULT_THRESHOLD, Severity
 from evallog.evaluation.optimum import ENOUGH_TO_CHOOSE
 from evallog.evaluation.overlap import describe_overlap, is_refused
 from evallog.evaluation.planning import describe_changes
 from evallog.evaluation.refusals import TUNING_CODES
-from evallog.events import DataSet, Optimum, PlanVersion, Refusal, RunRecord, last_change
 from evallog.metrics.tally import summarize
-from evallog.terms import DEFAULT_THRESHOLD, Severity
-from evallog.wording import counted, listed, metric_name, percent, quoted
 
 _EXPLAINED_BY_CHANCE = 0.12
 

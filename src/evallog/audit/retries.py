@@ -6,12 +6,12 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from evallog.audit.context import AuditContext, Found
+from evallog.basics.wording import quoted
 from evallog.datasets.identity import SeenSets, ranking_of, shares_most
 from evallog.datasets.outlines import Outlines
+from evallog.entries.events import RunRecord
+from evallog.entries.terms import DEFAULT_THRESHOLD
 from evallog.evaluation.refusals import clusters_named_since
-from evallog.events import RunRecord
-from evallog.terms import DEFAULT_THRESHOLD
-from evallog.wording import quoted
 
 # Shares of the scores' range. Within the first, scores are the same. Within the second they may be
 # a nearly identical model's, which is held to the same validation set.

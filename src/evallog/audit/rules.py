@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evallog import progress
 from evallog.audit import blind_rules, cluster_rules, retries, score_rules, service_rules
 from evallog.audit import experiment_rules as whole
 from evallog.audit import integrity_rules as order
 from evallog.audit import run_rules as single
 from evallog.audit.context import AuditContext, Found
-from evallog.events import Retraction, RunRecord, Waiver, last_change
+from evallog.basics import progress
+from evallog.basics.wording import counted
+from evallog.entries.events import Retraction, RunRecord, Waiver, last_change
+from evallog.entries.terms import SEVERITIES, Severity, Terms
 from evallog.results.shapes import Finding, Signed
-from evallog.terms import SEVERITIES, Severity, Terms
-from evallog.wording import counted
 
 _VERIFY = "Record it with --validation and --test, so that evallog chooses the threshold."
 

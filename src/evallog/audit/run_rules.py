@@ -6,17 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from evallog.audit.context import AuditContext, Found
+from evallog.basics.values import defined
+from evallog.basics.wording import amount, listed, metric_name, percent, quoted, rate
 from evallog.comparison.deployment import compare_observation, run_cells
 from evallog.comparison.groups import collapses
-from evallog.events import ObservedCounts, RunRecord
+from evallog.entries.events import ObservedCounts, RunRecord
+from evallog.entries.terms import Metric, Terms
 from evallog.metrics.cells import holds
 from evallog.metrics.draws import plain_counts
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import Tally, effective_support
 from evallog.results.shapes import Rate
-from evallog.terms import Metric, Terms
-from evallog.values import defined
-from evallog.wording import amount, listed, metric_name, percent, quoted, rate
 
 RIVAL_METRICS: tuple[Metric, ...] = ("fbeta", "balanced_accuracy", "mcc", "average_precision")
 _ENOUGH_POSITIVES = 30

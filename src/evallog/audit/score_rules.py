@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from evallog.audit.context import AuditContext, Found
+from evallog.basics.wording import estimate
 from evallog.comparison.details import lacks_score_quality, score_quality
-from evallog.events import RunRecord, ScoreQuality
+from evallog.entries.events import RunRecord, ScoreQuality
 from evallog.results.shapes import Estimate
-from evallog.wording import estimate
 
 # A figure that is within this factor of 1 changes few decisions, however sure it is.
 _MATTERS = 1.25

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evallog.audit.context import AuditContext, Found
 from evallog.comparison.floors import breach_text, is_best_case, is_breached, judged_floors
-from evallog.events import ObservedCounts, RunRecord
+from evallog.entries.events import ObservedCounts, RunRecord
 from evallog.metrics.cells import holds
 from evallog.results.shapes import Breach
 

@@ -1,8 +1,8 @@
 """Whether two sets may be pooled as independent."""
 
 from evallog.datasets.identity import may_share_rows, same_rows
+from evallog.entries.events import RunRecord
 from evallog.evaluation.overlap import REFUSED_SHARE, OverlapCheck
-from evallog.events import RunRecord
 from evallog.store.prediction_files import Loader
 
 

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from contextvars import copy_context
 
+from evallog.basics.messages import on_command_line
+
 # Importing these declares their commands.
 from evallog.cli import maintaining, querying, recording, registry, reviewing, serving  # noqa: F401
 from evallog.cli.command import Call
@@ -13,7 +15,6 @@ from evallog.cli.messages import say
 from evallog.cli.output import report_error
 from evallog.cli.parsing import parse
 from evallog.errors import Error, InputError
-from evallog.messages import on_command_line
 
 _INTERRUPTED = 130
 _CLOSED_PIPE = 141

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from evallog.basics.wording import flag
 from evallog.cli.command import Call, Option
 from evallog.errors import InputError
 from evallog.inputs.options import COLUMNS, DECLARED, READING, ByClass, Names
-from evallog.wording import flag
 
 
 def section(title: str) -> list[Option]:

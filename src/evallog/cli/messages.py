@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from evallog import progress
-from evallog.wording import visible
+from evallog.basics import progress
+from evallog.basics.wording import visible
 
 _QUIET_SECONDS = 1.0
 

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from evallog.basics.wording import json_text
 from evallog.cli.messages import clear_progress, say
 from evallog.errors import Error, InputError, Refused
-from evallog.wording import json_text
 
 if TYPE_CHECKING:
     from evallog.report.blocks import Block

@@ -7,9 +7,9 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from evallog import __version__
+from evallog.basics.wording import suggestion
 from evallog.cli.command import COMMANDS, Command
 from evallog.errors import InputError
-from evallog.wording import suggestion
 
 GROUPS = ("Record", "Query", "Registry", "Review", "Data")
 _ABOUT = """An evaluation log and registry for classifiers on imbalanced data.

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evallog.basics.values import typed_param
 from evallog.cli.command import ARTIFACT, EXPERIMENT, REASON, RUN, Call, Option, command
 from evallog.cli.file_options import FILE_SECTIONS, file_keywords, section
 from evallog.cli.messages import say
 from evallog.inputs.options import ABOUT_SCORES, BOTH_SPLITS
 from evallog.report.blocks import Text
-from evallog.values import typed_param
 
 _PLAN = {
     "Objective": [

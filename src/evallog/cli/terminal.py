@@ -10,8 +10,8 @@ from typing import Any
 
 import typer
 
+from evallog.basics.wording import visible
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
-from evallog.wording import visible
 
 _WIDEST_PROSE = 100
 _NARROWEST_COLUMN = 6

@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evallog.basics.values import plain
+from evallog.basics.wording import counted, listed, quoted
 from evallog.comparison import candidates
 from evallog.comparison.candidates import Candidate, CandidateSet, Selection
 from evallog.comparison.resampling import ByClusters, Draws
+from evallog.entries.events import Measurement, RunRecord
+from evallog.entries.terms import ABSTAINED, Terms
 from evallog.errors import InputError
-from evallog.events import Measurement, RunRecord
 from evallog.metrics.draws import affordable
 from evallog.metrics.intervals import SEED
 from evallog.metrics.measure import pooled
 from evallog.metrics.tally import Tally, summarize
 from evallog.results.shapes import LeftOut, SetRow
 from evallog.store.experiment import Experiment
-from evallog.terms import ABSTAINED, Terms
-from evallog.values import plain
-from evallog.wording import counted, listed, quoted
 
 # Given a run on each of two sets: whether they share rows, and anything to say of them.
 SharesRows = Callable[[RunRecord, RunRecord], tuple[bool, str | None]]

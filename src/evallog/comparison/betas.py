@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evallog.basics.values import defined
 from evallog.comparison.candidates import Candidate
 from evallog.datasets.predictions import Floats
-from evallog.values import defined
 
 SIDE_BY_SIDE = (0.5, 1.0, 2.0)
 _GRID = np.geomspace(1e-3, 1e3, 241)

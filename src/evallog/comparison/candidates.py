@@ -8,16 +8,16 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from evallog.basics.values import mean
+from evallog.basics.wording import by_weight, counted, listed, quoted, suggestion
 from evallog.comparison.labels import candidate_names, runs_named
+from evallog.entries.events import DataSet, PlanVersion, RunRecord
+from evallog.entries.terms import Metric, Split, Terms, direction
 from evallog.errors import InputError
-from evallog.events import DataSet, PlanVersion, RunRecord
 from evallog.metrics.cells import holds
 from evallog.metrics.tally import Tally
 from evallog.results.shapes import LeftOut
 from evallog.store.experiment import Experiment
-from evallog.terms import Metric, Split, Terms, direction
-from evallog.values import mean
-from evallog.wording import by_weight, counted, listed, quoted, suggestion
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,17 +5,17 @@ from typing import get_args
 
 import numpy as np
 
+from evallog.basics.tails import binomial_at_least, fisher_lower
+from evallog.basics.values import defined
 from evallog.comparison.floors import is_breached, judged_floors
 from evallog.comparison.missed import estimated_misses
-from evallog.events import Measurement, ObservedCounts, RunRecord
+from evallog.entries.events import Measurement, ObservedCounts, RunRecord
+from evallog.entries.terms import Terms
 from evallog.metrics.cells import Cells, from_rates
 from evallog.metrics.intervals import Uncertainty, by_class_effects
 from evallog.metrics.tally import Tally, effective_support
 from evallog.results import Observation
 from evallog.results.shapes import Cause, ClassLost, Deployment, Rate
-from evallog.tails import binomial_at_least, fisher_lower
-from evallog.terms import Terms
-from evallog.values import defined
 
 _NOTABLE_LOSS = 0.05
 _CHANCE = 0.01

@@ -2,15 +2,15 @@
 
 from collections import Counter
 
+from evallog.basics.values import Json, defined, plain
 from evallog.comparison.deployment import deployment
 from evallog.comparison.resampling import Load
-from evallog.events import Measurement, RunRecord, ScoreQuality, own_scale
+from evallog.entries.events import Measurement, RunRecord, ScoreQuality, own_scale
+from evallog.entries.terms import Terms
 from evallog.metrics import quality
 from evallog.metrics.intervals import Uncertainty, interval
 from evallog.metrics.tally import Tally, all_metrics, totals
 from evallog.results.shapes import ClassRow, CrossValidation, FoldRow, GroupRow, ThresholdChoice
-from evallog.terms import Terms
-from evallog.values import Json, defined, plain
 
 # Fewer for each group, since a column may have a thousand.
 _GROUP_DRAWS = 2_000

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from evallog.basics.values import Json, plain
 from evallog.comparison.resampling import Load
 from evallog.datasets.predictions import Predictions
-from evallog.events import PlanVersion, RunRecord
+from evallog.entries.events import PlanVersion, RunRecord
+from evallog.entries.terms import Metric, Terms
 from evallog.metrics.measure import decided
 from evallog.metrics.tally import Tally, all_metrics, totals
 from evallog.results.shapes import Artifact, GroupChange, RowChanges
-from evallog.terms import Metric, Terms
-from evallog.values import Json, plain
 
 _GROUP_METRICS: tuple[Metric, ...] = ("fbeta", "precision", "recall")
 

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evallog.basics.tails import exact_count, exact_share
+from evallog.basics.wording import amount, rate
 from evallog.comparison.missed import from_audit
-from evallog.events import Measurement, ObservedCounts, RunRecord
+from evallog.entries.events import Measurement, ObservedCounts, RunRecord
+from evallog.entries.terms import Terms
 from evallog.metrics.cells import holds
 from evallog.metrics.intervals import Uncertainty, by_class_effects
 from evallog.metrics.tally import Tally, effective_support
 from evallog.results.shapes import Breach
-from evallog.tails import exact_count, exact_share
-from evallog.terms import Terms
-from evallog.wording import amount, rate
 
 _NAMES = {
     "min_recall": "recall",

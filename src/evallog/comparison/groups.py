@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from evallog.basics.tails import fisher_lower
+from evallog.basics.values import defined, mean
 from evallog.comparison.candidates import Candidate
 from evallog.datasets.predictions import Floats
-from evallog.events import RunRecord
+from evallog.entries.events import RunRecord
+from evallog.entries.terms import direction
 from evallog.metrics.cells import ratio
 from evallog.metrics.intervals import FOLD_WIDENING, Uncertainty
 from evallog.metrics.tally import tally_each
 from evallog.results.shapes import Collapse, Reversal
-from evallog.tails import fisher_lower
-from evallog.terms import direction
-from evallog.values import defined, mean
 
 # For one run, over all its groups, classes and both rates.
 _FALSE_ALARM_CHANCE = 0.005

@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 
-from evallog import events
-from evallog.codec import KIND_OF
+from evallog.basics.values import plain
+from evallog.basics.wording import amount, by_weight, counted, listed, metric_name, rate
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.labels import candidate_names
-from evallog.events import Event, PlanVersion, RunRecord
+from evallog.entries import events
+from evallog.entries.codec import KIND_OF
+from evallog.entries.events import Event, PlanVersion, RunRecord
+from evallog.entries.terms import stated_terms
 from evallog.results.shapes import HistoryRow
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
-from evallog.terms import stated_terms
-from evallog.values import plain
-from evallog.wording import amount, by_weight, counted, listed, metric_name, rate
 
 _FOLD_FROM = 3
 

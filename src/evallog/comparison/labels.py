@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from evallog.events import RunRecord
-from evallog.values import Json, setting_text
+from evallog.basics.values import Json, setting_text
+from evallog.entries.events import RunRecord
 
 _LONGEST = 60
 _LEAST_DIGITS = 3

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
 from functools import cached_property
 
+from evallog.basics.values import one_spelling
 from evallog.datasets.identity import SizedSet, one_test_set
-from evallog.events import DataSet, RunRecord, Submission
+from evallog.entries.events import DataSet, RunRecord, Submission
 from evallog.results.shapes import Look
 from evallog.store import registry
 from evallog.store.reader import Reader
 from evallog.store.registry import Trial
-from evallog.values import one_spelling
 
 
 class Looks:

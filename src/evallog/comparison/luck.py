@@ -6,9 +6,9 @@ import numpy as np
 
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.resampling import Draws, seed_spread
+from evallog.entries.terms import direction
 from evallog.metrics.intervals import SEED, metric_range
 from evallog.results.shapes import Selection
-from evallog.terms import direction
 
 MANY = 5
 # A lucky candidate's draws understate its noise; `benchmarks/dependence.py` sets the factor.

@@ -5,13 +5,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from evallog.basics.tails import exact_share
 from evallog.datasets.predictions import Floats, Mask, Predictions
-from evallog.events import ObservedCounts
+from evallog.entries.events import ObservedCounts
 from evallog.metrics.curves import Curve
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.metrics.intervals import SEED, interval
 from evallog.results.shapes import MissedEstimate
-from evallog.tails import exact_share
 
 # Chi-squared at 95%, by degrees of freedom.
 _CHI_SQUARED = {1: 3.841, 2: 5.991, 3: 7.815, 4: 9.488, 5: 11.070}

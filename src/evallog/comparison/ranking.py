@@ -7,6 +7,8 @@ from typing import Self, cast
 
 import numpy as np
 
+from evallog.basics.values import Json, mean, plain
+from evallog.basics.wording import amount, counted, listed, metric_name, quoted, rate, span
 from evallog.comparison import betas, groups
 from evallog.comparison.candidates import Candidate, CandidateSet, leader
 from evallog.comparison.deployment import deployment
@@ -14,7 +16,8 @@ from evallog.comparison.labels import differing_params
 from evallog.comparison.luck import corrected_leader
 from evallog.comparison.resampling import Draws, Load, draw_candidates, seed_noise, seed_spread
 from evallog.datasets.predictions import Floats
-from evallog.events import RunRecord
+from evallog.entries.events import RunRecord
+from evallog.entries.terms import direction
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.metrics.intervals import SEED, interval, metric_range
 from evallog.metrics.tally import effective_support
@@ -28,9 +31,6 @@ from evallog.results.shapes import (
     Selection,
     SetRow,
 )
-from evallog.terms import direction
-from evallog.values import Json, mean, plain
-from evallog.wording import amount, counted, listed, metric_name, quoted, rate, span
 
 _ALL_PAIRS_UP_TO = 10
 _CLUSTERS_FOR_A_WINNER = 5

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from evallog import progress
+from evallog.basics import progress
 from evallog.comparison.candidates import Candidate
 from evallog.datasets.predictions import Floats, Predictions
-from evallog.events import ClusterSpread, DataSet, Measurement, RunRecord
+from evallog.entries.events import ClusterSpread, DataSet, Measurement, RunRecord
+from evallog.entries.terms import ABSTAINED
 from evallog.metrics.cells import Value, ratio
 from evallog.metrics.clusters import (
     SKEW_WIDENING,
@@ -36,7 +37,6 @@ from evallog.metrics.draws import (
 from evallog.metrics.intervals import FOLD_WIDENING, SEED, Uncertainty, inflated, metric_draws
 from evallog.metrics.measure import decided
 from evallog.metrics.tally import Tally
-from evallog.terms import ABSTAINED
 
 Load = Callable[[DataSet], Predictions | None]
 

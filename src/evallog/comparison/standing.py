@@ -6,15 +6,15 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
+from evallog.basics.values import Json, one_spelling
 from evallog.comparison.candidates import Candidate, candidates, leader, recency
 from evallog.comparison.labels import candidate_names
 from evallog.datasets.identity import RankedSets
-from evallog.events import RunRecord
+from evallog.entries.events import RunRecord
+from evallog.entries.terms import direction
 from evallog.store import registry
 from evallog.store.experiment import Experiment
 from evallog.store.overview import RunLine
-from evallog.terms import direction
-from evallog.values import Json, one_spelling
 
 
 class Standing(NamedTuple):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evallog import values
+from evallog.basics import values
 from evallog.datasets.identity import SKETCH_SIZE, sketch_items
 from evallog.datasets.outlines import outline
 from evallog.datasets.predictions import Floats, Predictions, Rows
 from evallog.datasets.scores import like_ranks, occur_once
-from evallog.events import DataSet
+from evallog.entries.events import DataSet
 
 _DIGITS = 16
 _STRETCH = 50

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, Self
 
-from evallog.events import DataSet, RunRecord, Submission
-from evallog.wording import listed, quoted
+from evallog.basics.wording import listed, quoted
+from evallog.entries.events import DataSet, RunRecord, Submission
 
 SKETCH_SIZE = 128
 _ITEM = re.compile(b"(?s).{6}")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evallog.datasets.predictions import Floats, Predictions
-from evallog.events import DataSet
+from evallog.entries.events import DataSet
 
 # Kept outlines depend on it, so it can never change.
 _PER_CLASS = 16

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from evallog.basics.tails import binomial_at_least
 from evallog.datasets.predictions import Floats, Mask
-from evallog.tails import binomial_at_least
 
 
 def distinct(ascending: Floats) -> Floats:

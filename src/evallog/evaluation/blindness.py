@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from evallog.datasets.identity import SizedSet, one_test_set, sketch_items
 from evallog.datasets.predictions import Codes, Rows
-from evallog.events import DataSet
+from evallog.entries.events import DataSet
 
 # Correlations of two sets' labels over the ids that they share.
 _RELATED, _ALL_BUT_EQUAL = 0.5, 0.9

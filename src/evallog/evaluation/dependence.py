@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from evallog.basics.tails import poisson_at_most
 from evallog.datasets.predictions import Codes, Mask, Predictions
-from evallog.events import Dependence
-from evallog.tails import poisson_at_most
+from evallog.entries.events import Dependence
 
 _BEYOND_CHANCE = 4.0
 # Lag-one correlations. Rows that are merely grouped by site or by month stay well under them.

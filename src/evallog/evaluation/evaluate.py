@@ -4,8 +4,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from evallog import progress
+from evallog.basics import progress
 from evallog.datasets.predictions import Predictions
+from evallog.entries.events import (
+    Basis,
+    Dependence,
+    Measurement,
+    Optimum,
+    Overlap,
+    ScoreQuality,
+    own_scale,
+)
+from evallog.entries.terms import DEFAULT_THRESHOLD, Split, Terms
 from evallog.evaluation import refusals
 from evallog.evaluation.dependence import find_dependence
 from evallog.evaluation.folds import clusters_in_several_folds
@@ -24,13 +34,11 @@ from evallog.evaluation.threshold_rules import (
     operating_point,
     validation_behind,
 )
-from evallog.events import Basis, Dependence, Measurement, Optimum, Overlap, ScoreQuality, own_scale
 from evallog.metrics.clusters import describe_clusters
 from evallog.metrics.measure import decided, measure_decided, measure_groups
 from evallog.metrics.quality import score_quality
 from evallog.metrics.tally import Tally
 from evallog.results.shapes import Clusters
-from evallog.terms import DEFAULT_THRESHOLD, Split, Terms
 
 TOO_COARSE = (
     "These scores are too coarse to show whether validation and test share some rows. Give each "

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from evallog.basics.wording import quoted
 from evallog.datasets.predictions import Predictions
+from evallog.entries.events import Fold
+from evallog.entries.terms import Terms
 from evallog.errors import InputError
 from evallog.evaluation.thresholds import choose_threshold
-from evallog.events import Fold
 from evallog.metrics.curves import Curve
 from evallog.metrics.measure import measure, rows_by_value
-from evallog.terms import Terms
-from evallog.wording import quoted
 
 
 def cross_fit(rows: Predictions, terms: Terms) -> list[Fold]:

@@ -6,14 +6,14 @@ from decimal import Decimal
 
 import numpy as np
 
+from evallog.basics.wording import metric_name
 from evallog.datasets.predictions import Floats, Mask, Predictions
 from evallog.datasets.scores import distinct, like_ranks, occur_once
+from evallog.entries.terms import Terms
 from evallog.evaluation.thresholds import Floors, best_places, effective_rows, plan_merit
 from evallog.metrics.cells import Cells
 from evallog.metrics.curves import Curve
 from evallog.results.shapes import ThresholdChoice
-from evallog.terms import Terms
-from evallog.wording import metric_name
 
 REFUSED_CHANCE = 1e-4
 # Rows of each class in validation.

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from evallog.basics.tails import binomial_at_least, fisher_lower, poisson_at_most
+from evallog.basics.wording import counted, percent
 from evallog.datasets.fingerprints import order_tells
 from evallog.datasets.predictions import Codes, Floats, Predictions
 from evallog.datasets.scores import like_ranks, occur_once
+from evallog.entries.events import Overlap
 from evallog.evaluation.closeness import Sample, closeness, is_smooth
-from evallog.events import Overlap
-from evallog.tails import binomial_at_least, fisher_lower, poisson_at_most
-from evallog.wording import counted, percent
 
 REFUSED_SHARE = 0.05
 _BEYOND_CHANCE = 1e-9

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, get_args
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.wording import flag, listed, quoted
+from evallog.entries.events import PlanVersion
+from evallog.entries.terms import PLAN_METRICS, TERMS, UNSET, PromoteOn, Terms
 from evallog.errors import InputError, Refused
-from evallog.events import PlanVersion
-from evallog.terms import PLAN_METRICS, TERMS, UNSET, PromoteOn, Terms
-from evallog.wording import flag, listed, quoted
 
 _LEAST_LETTERS = 12
 _LEAST_DIFFERENT = 5

@@ -5,11 +5,11 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
+from evallog.basics.wording import counted, listed, quoted
+from evallog.entries.events import RunRecord, Submission
+from evallog.entries.terms import DEFAULT_THRESHOLD, Terms
 from evallog.errors import Refused
-from evallog.events import RunRecord, Submission
 from evallog.results.shapes import Look
-from evallog.terms import DEFAULT_THRESHOLD, Terms
-from evallog.wording import counted, listed, quoted
 
 # Each of their messages leads up to the command that records the run properly.
 TUNING_CODES = ("tuned-on-test", "threshold-is-test-optimum", "threshold-retried", "splits-overlap")

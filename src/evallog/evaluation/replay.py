@@ -6,12 +6,19 @@ from dataclasses import replace
 from typing import Any
 
 from evallog.datasets.predictions import Predictions
+from evallog.entries.events import (
+    DataSet,
+    Measurement,
+    PlanVersion,
+    RunRecord,
+    ScoreQuality,
+    own_scale,
+)
 from evallog.errors import InputError
 from evallog.evaluation.folds import cross_fit, measure_folds
 from evallog.evaluation.requests import Rates, RunInfo
 from evallog.evaluation.runs import reported_run, summarize_run
 from evallog.evaluation.thresholds import choose_threshold
-from evallog.events import DataSet, Measurement, PlanVersion, RunRecord, ScoreQuality, own_scale
 from evallog.metrics.clusters import describe_clusters
 from evallog.metrics.curves import Curve
 from evallog.metrics.measure import decided, measure_decided, measure_groups

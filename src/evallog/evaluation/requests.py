@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from evallog import limits, values
+from evallog.basics import limits, values
+from evallog.basics.values import optional
+from evallog.basics.wording import amount, flag, listed
+from evallog.entries.events import Measurement
+from evallog.entries.terms import SOURCES, SPLITS, Split
 from evallog.errors import InputError
-from evallog.events import Measurement
 from evallog.inputs.options import FileOptions
 from evallog.results.shapes import Artifact, Origin
-from evallog.terms import SOURCES, SPLITS, Split
-from evallog.values import optional
-from evallog.wording import amount, flag, listed
 
 _PLACES = {"tn": (0, 0), "fp": (0, 1), "fn": (1, 0), "tp": (1, 1)}
 

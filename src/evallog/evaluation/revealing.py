@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from evallog.basics.wording import counted
 from evallog.datasets.predictions import Codes, Predictions, Rows
+from evallog.entries.terms import ABSTAINED
 from evallog.evaluation import refusals
 from evallog.evaluation.blindness import shared_places
 from evallog.evaluation.overlap import OverlapCheck, is_refused
-from evallog.terms import ABSTAINED
-from evallog.wording import counted
 
 
 def check_overlap(validation: Predictions, test: Predictions, cut: float | None) -> None:

@@ -4,17 +4,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.values import mean
 from evallog.datasets.fingerprints import summary_set
+from evallog.entries.events import (
+    Basis,
+    Fold,
+    Measurement,
+    PlanVersion,
+    RunRecord,
+    Totals,
+    own_scale,
+)
+from evallog.entries.terms import Terms
 from evallog.evaluation.evaluate import Evaluation
 from evallog.evaluation.requests import Counts, Rates, RunInfo, required_source
 from evallog.evaluation.threshold_rules import OperatingPoint
-from evallog.events import Basis, Fold, Measurement, PlanVersion, RunRecord, Totals, own_scale
 from evallog.metrics.measure import pooled
 from evallog.metrics.tally import COUNT_METRICS, summarize
 from evallog.results.shapes import Metrics
-from evallog.terms import Terms
-from evallog.values import mean
 
 
 class Draft(NamedTuple):

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evallog.basics.wording import counted, listed, quoted
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.scores import are_hard
+from evallog.entries.events import Fold, RunRecord, own_scale
+from evallog.entries.terms import Evidence, Terms
 from evallog.errors import InputError
 from evallog.evaluation.folds import cross_fit, measure_folds
 from evallog.evaluation.requests import RunInfo, required_source
 from evallog.evaluation.thresholds import choose_threshold
-from evallog.events import Fold, RunRecord, own_scale
 from evallog.metrics.curves import Curve
 from evallog.results.shapes import ThresholdChoice
-from evallog.terms import Evidence, Terms
-from evallog.wording import counted, listed, quoted
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evallog.basics.tails import positives_needed, positives_to_catch
+from evallog.basics.values import defined, plain
+from evallog.basics.wording import counted, percent
 from evallog.datasets.predictions import Floats, Mask, Predictions, Rows
 from evallog.datasets.scores import are_hard, distinct
+from evallog.entries.terms import Terms, direction
 from evallog.metrics.cells import Cells, Value, holds
 from evallog.metrics.clusters import rate_effects
 from evallog.metrics.curves import Curve
 from evallog.results.shapes import FeasibleRange, ThresholdChoice
-from evallog.tails import positives_needed, positives_to_catch
-from evallog.terms import Terms, direction
-from evallog.values import defined, plain
-from evallog.wording import counted, percent
 
 _SLICE = 1_000_000
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from evallog.basics.wording import percent, quoted
 from evallog.datasets.predictions import Predictions
-from evallog.wording import percent, quoted
 
 # A balanced set may lean this far by chance.
 _MAJORITY = 0.55

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evallog import limits
+from evallog.basics import limits
+from evallog.basics.wording import quoted
 from evallog.datasets.predictions import Categories, Mask, Predictions
 from evallog.errors import InputError
-from evallog.inputs import cells, ids
+from evallog.inputs.columns import cells, ids
+from evallog.inputs.columns.roles import Columns
 from evallog.inputs.options import FileOptions
-from evallog.inputs.roles import Columns
-from evallog.wording import quoted
 
 
 def _values(columns: Columns, role: str, options: FileOptions) -> Categories:

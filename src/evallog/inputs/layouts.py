@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from evallog import limits
+from evallog.basics import limits
+from evallog.basics.values import as_number
+from evallog.basics.wording import counted, flag, listed, quoted
 from evallog.datasets.predictions import Categories, Mask
 from evallog.errors import InputError
-from evallog.inputs import cells, ids
-from evallog.inputs.memory import from_tensors, is_pair, length, memory_table, named_columns
+from evallog.inputs.columns import cells, ids
+from evallog.inputs.columns.roles import Columns, Finder, open_with
+from evallog.inputs.formats.memory import from_tensors, is_pair, length, memory_table, named_columns
 from evallog.inputs.options import FileOptions
-from evallog.inputs.roles import Columns, Finder, open_with
+from evallog.inputs.split_names import SPLIT_OF
 from evallog.inputs.table import Column
-from evallog.split_names import SPLIT_OF
-from evallog.values import as_number
-from evallog.wording import counted, flag, listed, quoted
 
 SHARED_ROLES = ("group", "weight", "count", "cluster")
 

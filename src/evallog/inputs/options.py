@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple, Self, TypedDict, get_args, get_type_hints
 
+from evallog.basics.values import boolean, several
+from evallog.basics.wording import flag, quoted, suggestion
 from evallog.errors import InputError
-from evallog.values import boolean, several
-from evallog.wording import flag, quoted, suggestion
 
 COLUMNS = "Columns (found by their usual names if not given)"
 READING = "Reading files"

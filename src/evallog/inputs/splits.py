@@ -9,19 +9,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evallog import limits, progress
+from evallog.basics import limits, progress
+from evallog.basics.numerals import as_number
+from evallog.basics.values import name as checked_name
+from evallog.basics.wording import counted, flag, listed, quoted
 from evallog.datasets.predictions import Categories, Floats, Mask, Predictions
 from evallog.errors import InputError
-from evallog.inputs import answers, assumptions, cells, folds, ids, layouts, numbers, truth_join
-from evallog.inputs.classes import (
+from evallog.inputs import assumptions, folds, layouts, truth_join
+from evallog.inputs.columns import answers, cells, ids, numbers
+from evallog.inputs.columns.classes import (
     Labels,
     known_classes,
     one_class,
     resolve_classes,
     unlabelled_classes,
 )
-from evallog.inputs.options import FileOptions
-from evallog.inputs.outputs import (
+from evallog.inputs.columns.outputs import (
     Purpose,
     model_outputs,
     name_class_scores,
@@ -29,11 +32,9 @@ from evallog.inputs.outputs import (
     read_labels,
     settle,
 )
-from evallog.inputs.roles import Columns
+from evallog.inputs.columns.roles import Columns
+from evallog.inputs.options import FileOptions
 from evallog.inputs.table import Column
-from evallog.numerals import as_number
-from evallog.values import name as checked_name
-from evallog.wording import counted, flag, listed, quoted
 
 _NUMERIC_ROLES = {"score": "score", "class_score": "score", "weight": "weight", "count": "count"}
 

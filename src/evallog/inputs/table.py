@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from evallog import limits
-from evallog.arrays import text_array, to_arrow, to_numpy
+from evallog.basics import limits
+from evallog.basics.wording import listed, quoted, suggestion
+from evallog.datasets.arrays import text_array, to_arrow, to_numpy
 from evallog.errors import InputError
-from evallog.wording import listed, quoted, suggestion
 
 _DASHES = re.compile(r":?-{2,}:?")
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")

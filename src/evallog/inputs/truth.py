@@ -7,9 +7,9 @@ from typing import Any
 from evallog.datasets.predictions import Predictions
 from evallog.errors import InputError
 from evallog.inputs import splits, truth_join
-from evallog.inputs.classes import resolve_classes
+from evallog.inputs.columns.classes import resolve_classes
+from evallog.inputs.columns.outputs import Purpose
 from evallog.inputs.options import ABOUT_SCORES, FileOptions
-from evallog.inputs.outputs import Purpose
 
 
 def read_truth(

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from evallog.basics.wording import counted
 from evallog.datasets.predictions import Mask
 from evallog.errors import InputError
-from evallog.inputs import ids
+from evallog.inputs.columns import ids
+from evallog.inputs.columns.roles import Columns, Finder, open_with
 from evallog.inputs.layouts import (
     SHARED_ROLES,
     lacking_ids,
@@ -16,9 +18,7 @@ from evallog.inputs.layouts import (
     unique_hashes,
 )
 from evallog.inputs.options import FileOptions
-from evallog.inputs.roles import Columns, Finder, open_with
 from evallog.inputs.table import Column
-from evallog.wording import counted
 
 
 def _identified(columns: Columns, options: FileOptions) -> Columns:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evallog.terms import Terms
+from evallog.entries.terms import Terms
 
 # A float, or an array of them with one for each threshold or draw.
 Value = Any

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog.datasets.predictions import Floats, Rows
-from evallog.events import ClusterSpread, Measurement
+from evallog.entries.events import ClusterSpread, Measurement
+from evallog.entries.terms import Terms
 from evallog.metrics.cells import Value, ratio
 from evallog.metrics.tally import COUNT_METRICS, Tally
 from evallog.results.shapes import Clusters
-from evallog.terms import Terms
 
 _MOST_VALUES = 4_000_000
 # The weight, in clusters, of the belief that a cluster's rows all go the same way.

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog.datasets.predictions import Floats
-from evallog.events import Measurement
+from evallog.entries.events import Measurement
+from evallog.entries.terms import ABSTAINED
 from evallog.metrics.cells import Cells, ratio
 from evallog.metrics.tally import Tally, cell_columns
-from evallog.terms import ABSTAINED
 
 DEFAULT_DRAWS = 4_000
 # Jeffreys' prior: half a hit and half a miss for each class.

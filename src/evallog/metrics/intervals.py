@@ -8,13 +8,13 @@ import numpy as np
 from numpy.random import Generator
 
 from evallog.datasets.predictions import Floats
-from evallog.events import Measurement
+from evallog.entries.events import Measurement
+from evallog.entries.terms import Metric, Terms
 from evallog.metrics.cells import Value
 from evallog.metrics.clusters import design_effect
 from evallog.metrics.draws import DEFAULT_DRAWS, draw_measurement
 from evallog.metrics.tally import COUNT_METRICS, Tally
 from evallog.results.shapes import Interval
-from evallog.terms import Metric, Terms
 
 SEED = 20_260_101
 # Small classes understate their own spread, and among many classes no prior makes up for it.

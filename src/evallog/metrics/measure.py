@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evallog.basics.values import defined, mean, plain
 from evallog.datasets.predictions import Categories, Predictions
-from evallog.events import Fold, Measurement
+from evallog.entries.events import Fold, Measurement
+from evallog.entries.terms import ABSTAINED, Terms
 from evallog.metrics.clusters import cluster_spread, tally_clusters
 from evallog.metrics.curves import Curve
-from evallog.terms import ABSTAINED, Terms
-from evallog.values import defined, mean, plain
 
 
 def measure(split: Predictions, threshold: float | None, curve: Curve | None = None) -> Measurement:

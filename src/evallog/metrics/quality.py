@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evallog.basics.tails import Z, wilson
 from evallog.datasets.predictions import Floats, Predictions
-from evallog.events import ScoreQuality
+from evallog.entries.events import ScoreQuality
 from evallog.metrics.areas import Areas
 from evallog.metrics.calibration import Figures, are_probabilities
 from evallog.metrics.clusters import design_effect, freedom_of, widening
 from evallog.metrics.curves import BLOCK, Curve
 from evallog.metrics.intervals import FOLD_WIDENING
 from evallog.results.shapes import Calibration, Estimate, Interval
-from evallog.tails import Z, wilson
 
 # The weight, in rows, of the belief that a row counts either wholly or not at all. It stands in
 # for the rare bad case that a small sample lacks.

@@ -7,12 +7,12 @@ from typing import Any, Self, cast
 
 import numpy as np
 
+from evallog.basics.values import defined, plain
 from evallog.datasets.predictions import Floats
-from evallog.events import Measurement, Totals
+from evallog.entries.events import Measurement, Totals
+from evallog.entries.terms import ABSTAINED, METRICS, Metric, Terms
 from evallog.metrics.cells import Cells, Value, fbeta, holds, ratio
 from evallog.results.shapes import Metrics
-from evallog.terms import ABSTAINED, METRICS, Metric, Terms
-from evallog.values import defined, plain
 
 SCORE_METRICS: tuple[Metric, ...] = ("average_precision", "roc_auc")
 COUNT_METRICS = tuple(name for name in METRICS if name not in SCORE_METRICS)

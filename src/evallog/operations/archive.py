@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+from evallog.basics.values import PathLike
 from evallog.results import Exported, ImportedLog
 from evallog.store.database import Database
 from evallog.transfer import archive
 from evallog.transfer.output import output_path
-from evallog.values import PathLike
 
 
 def export(database: Database, file: PathLike) -> Exported:

@@ -2,10 +2,11 @@
 
 import os
 
-from evallog import artifacts, values
+from evallog.basics import values
+from evallog.basics.messages import inform
+from evallog.entries.events import Attachment, RunRecord
 from evallog.errors import InputError
-from evallog.events import Attachment, RunRecord
-from evallog.messages import inform
+from evallog.operations import artifact_files
 from evallog.results import ArtifactCheck, Attached
 from evallog.results.shapes import Artifact
 from evallog.store import registry
@@ -21,7 +22,7 @@ def artifact_of(reader: Reader, run: RunRecord) -> Artifact | None:
 def attach(
     database: Database, reference: str, location: values.PathLike, sha256: str | None
 ) -> Attached:
-    artifact = artifacts.describe(location, sha256)
+    artifact = artifact_files.describe(location, sha256)
     if artifact is None:
         raise InputError("Name the model's file, folder or URI with --artifact.")
     with database.write() as writer:
@@ -52,11 +53,13 @@ def check(database: Database, reference: str, given: values.PathLike | None) -> 
         artifact = artifact_of(reader, run)
     location = os.fspath(given) if given is not None else artifact and artifact["uri"]
     path = (
-        artifacts.local_path(values.filled(location, "The path")) if location is not None else None
+        artifact_files.local_path(values.filled(location, "The path"))
+        if location is not None
+        else None
     )
     if artifact and path is None:
         raise InputError("evallog never fetches a URI. Give the path of a local copy to check.")
-    found = artifacts.digest_of(path) if artifact and path and os.path.exists(path) else None
+    found = artifact_files.digest_of(path) if artifact and path and os.path.exists(path) else None
     return ArtifactCheck(
         ok=artifact is not None and found == artifact["sha256"],
         run=run.id,

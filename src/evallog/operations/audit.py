@@ -2,17 +2,17 @@
 
 from collections import Counter
 
-from evallog import values
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import RULES, audit_run, experiment_findings
+from evallog.basics import values
+from evallog.basics.messages import inform
+from evallog.basics.wording import listed, quoted
+from evallog.entries.events import Waiver
+from evallog.entries.terms import SEVERITIES
 from evallog.errors import InputError
-from evallog.events import Waiver
-from evallog.messages import inform
 from evallog.results import Audit, Run, Waived
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
-from evallog.terms import SEVERITIES
-from evallog.wording import listed, quoted
 
 
 def audit(database: Database, experiment: str | None, fail_on: str) -> Audit:

@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 from evallog import operations
+from evallog.basics.wording import quoted
+from evallog.entries.events import Promotion, RunRecord
+from evallog.entries.terms import Terms
 from evallog.errors import InputError
 from evallog.evaluation.planning import describe_changes
 from evallog.evaluation.requests import RunInfo
 from evallog.evaluation.threshold_rules import BorrowedThreshold
-from evallog.events import Promotion, RunRecord
 from evallog.operations.artifact import artifact_of
 from evallog.store import registry
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
-from evallog.terms import Terms
-from evallog.wording import quoted
 
 
 def borrow(reader: Reader, info: RunInfo, terms: Terms) -> tuple[BorrowedThreshold, RunInfo]:

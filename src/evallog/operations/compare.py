@@ -4,24 +4,24 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from evallog import limits, values
 from evallog.audit.gate import doubts_about
 from evallog.audit.shared_rows import share_rows
+from evallog.basics import limits, values
+from evallog.basics.messages import inform
+from evallog.basics.values import optional
 from evallog.comparison.across import pool_sets
 from evallog.comparison.candidates import Selection as Selection
 from evallog.comparison.candidates import select
 from evallog.comparison.looks import Looks
 from evallog.comparison.ranking import Ranking
+from evallog.entries.events import RunRecord, SavedComparison
+from evallog.entries.terms import SPLITS
 from evallog.errors import InputError
-from evallog.events import RunRecord, SavedComparison
-from evallog.messages import inform
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.results import Comparison, Run
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.store.prediction_files import Loader
-from evallog.terms import SPLITS
-from evallog.values import optional
 
 
 def compare(

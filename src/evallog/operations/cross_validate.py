@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evallog import artifacts, progress, values
+from evallog.basics import progress, values
+from evallog.basics.messages import warn
+from evallog.basics.wording import counted, quoted
 from evallog.errors import InputError
 from evallog.evaluation.requests import Files, RunInfo, required_source
-from evallog.inputs.memory import length
+from evallog.inputs.formats.memory import length
 from evallog.inputs.options import FileOptions
-from evallog.messages import warn
-from evallog.operations.estimator_params import describe
-from evallog.operations.fold_table import FoldTable, Output
-from evallog.operations.held_out import HeldOut, arrange
-from evallog.wording import counted, quoted
+from evallog.operations import artifact_files
+from evallog.operations.estimators.estimator_params import describe
+from evallog.operations.estimators.fold_table import FoldTable, Output
+from evallog.operations.estimators.held_out import HeldOut, arrange
 
 try:
     from sklearn import model_selection
@@ -87,7 +88,7 @@ def _check_the_rest(about: Mapping[str, Any], keywords: Mapping[str, Any]) -> No
     Files("out-of-fold", keywords.get("test"), None, FileOptions.of({})).check(info)
     if info.threshold is not None:
         required_source(info.source)
-    artifacts.describe(keywords.get("artifact"), keywords.get("artifact_sha256"))
+    artifact_files.describe(keywords.get("artifact"), keywords.get("artifact_sha256"))
 
 
 def _no_classifier(estimator: Any) -> InputError:

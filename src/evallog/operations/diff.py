@@ -1,15 +1,15 @@
 """`diff`."""
 
 from evallog.audit.gate import measurements_of
+from evallog.basics.wording import quoted
 from evallog.comparison import differences
-from evallog.events import RunRecord
+from evallog.entries.events import RunRecord
+from evallog.entries.terms import METRICS
 from evallog.operations.artifact import artifact_of
 from evallog.results import Diff
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.store.prediction_files import Loader
-from evallog.terms import METRICS
-from evallog.wording import quoted
 
 
 def diff(database: Database, first: str, second: str) -> Diff:

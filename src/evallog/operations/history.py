@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple, get_args
 
-from evallog import values
+from evallog.basics import values
 from evallog.comparison.history import history as whole_history
+from evallog.entries.events import Promotion
 from evallog.errors import InputError
-from evallog.events import Promotion
 from evallog.results.shapes import HistoryRow, Kind
 from evallog.store.database import Database
 from evallog.store.reader import Reader

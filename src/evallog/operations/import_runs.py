@@ -6,10 +6,11 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from evallog import progress, values
+from evallog.basics import progress, values
+from evallog.basics.wording import counted
+from evallog.entries.events import Refusal, RunRecord
 from evallog.errors import InputError, Refused
 from evallog.evaluation.runs import identity_of, reported_run, run_id_of
-from evallog.events import Refusal, RunRecord
 from evallog.operations.record import keep_refusal
 from evallog.results import Imported
 from evallog.results.shapes import ImportedRow, Origin
@@ -20,7 +21,6 @@ from evallog.transfer.mlflow_runs import read_mlflow
 from evallog.transfer.names import Naming
 from evallog.transfer.row_parser import PastRun, Row, RowParser
 from evallog.transfer.spreadsheet import read_table
-from evallog.wording import counted
 
 _REMARKS = {
     "disagreeing": "Counts and other numbers disagree in {runs}, first in {first}.",

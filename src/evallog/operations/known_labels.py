@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable, Iterator
 
-from evallog import progress
+from evallog.basics import progress
 from evallog.datasets.identity import SizedSet, shares_most
+from evallog.entries.events import DataSet
 from evallog.evaluation.blindness import LabelledSet, Submitting, labels_held
-from evallog.events import DataSet
 from evallog.store import registry
 from evallog.store.prediction_files import Loader
 from evallog.store.reader import Reader

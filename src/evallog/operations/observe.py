@@ -3,17 +3,18 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from evallog import limits, operations, values
+from evallog import operations
+from evallog.basics import limits, values
+from evallog.basics.messages import inform
+from evallog.basics.values import optional
+from evallog.basics.wording import amount, flag
 from evallog.comparison.deployment import compare_observation
+from evallog.entries.events import ObservedCounts, RunRecord
 from evallog.errors import InputError
-from evallog.events import ObservedCounts, RunRecord
 from evallog.inputs.options import FileOptions
-from evallog.messages import inform
 from evallog.results import Observation
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
-from evallog.values import optional
-from evallog.wording import amount, flag
 
 
 class StatedCounts(NamedTuple):

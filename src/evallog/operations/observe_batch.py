@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from evallog import values
+from evallog.basics import values
 from evallog.comparison.missed import adjusted_count
 from evallog.datasets.fingerprints import id_sketch
 from evallog.datasets.predictions import Predictions
+from evallog.entries.events import ObservedCounts, RunRecord, own_scale
+from evallog.entries.terms import Terms
 from evallog.errors import InputError
-from evallog.events import ObservedCounts, RunRecord, own_scale
+from evallog.inputs.columns.outputs import Purpose, takes_difference
 from evallog.inputs.options import FileOptions
-from evallog.inputs.outputs import Purpose, takes_difference
 from evallog.inputs.splits import read_splits
 from evallog.metrics.measure import decided, measure_decided
 from evallog.metrics.tally import Tally
 from evallog.results.shapes import MissedEstimate
 from evallog.store.database import Database
 from evallog.store.prediction_files import Loader, pack
-from evallog.terms import Terms
 
 
 def count(

@@ -2,11 +2,11 @@
 
 from typing import cast
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.messages import inform, warn
+from evallog.entries.events import PlanVersion, Refusal
 from evallog.errors import Refused
 from evallog.evaluation.planning import PlanRequest
-from evallog.events import PlanVersion, Refusal
-from evallog.messages import inform, warn
 from evallog.results import Plan
 from evallog.results.shapes import PlanRow
 from evallog.store.database import Database

@@ -1,16 +1,16 @@
 """`promote`. The gate is passed under the write lock, so nothing can change in between."""
 
-from evallog import values
 from evallog.audit.gate import pass_gate, superseded
+from evallog.basics import values
+from evallog.basics.messages import inform, warn
+from evallog.basics.wording import quoted
+from evallog.entries.events import Promotion, Refusal, RunRecord
 from evallog.errors import InputError, Refused
-from evallog.events import Promotion, Refusal, RunRecord
-from evallog.messages import inform, warn
 from evallog.operations.registry import alias_change
 from evallog.results import Promoted
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.store.writer import Writer
-from evallog.wording import quoted
 
 
 def promote(

@@ -1,13 +1,13 @@
 """`prune`: a file goes once every run that uses it, anywhere, is pruned and serves no alias."""
 
-from evallog import values
-from evallog.events import Prune
+from evallog.basics import values
+from evallog.entries.events import Prune
+from evallog.entries.terms import SPLITS
 from evallog.results import Pruned
 from evallog.store import registry
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
-from evallog.terms import SPLITS
 
 
 def prune(database: Database, name: str, split: str | None, before: values.Moment | None) -> Pruned:

@@ -6,19 +6,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from evallog import values
-from evallog.events import Refusal
+from evallog.basics import values
+from evallog.basics.messages import warn
+from evallog.basics.values import Json
+from evallog.basics.wording import quoted, suggestion
+from evallog.entries.events import Refusal
+from evallog.entries.terms import METRICS
 from evallog.inputs.options import Names
-from evallog.messages import warn
 from evallog.results.shapes import RunRow
 from evallog.store.adhoc import run_query
 from evallog.store.database import Database, NoLogYet
 from evallog.store.listing import Columns, Listing, list_runs, run_row
 from evallog.store.reader import Reader
 from evallog.store.where import FIELDS, column_list
-from evallog.terms import METRICS
-from evallog.values import Json
-from evallog.wording import quoted, suggestion
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,17 +9,19 @@ from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 from evallog import operations
+from evallog.basics.messages import inform, warn
+from evallog.basics.wording import quoted
 from evallog.comparison.looks import Looks, count_looks, trial_of
 from evallog.datasets.identity import SizedSet, same_submitted_scores
+from evallog.entries.events import DataSet, PlanVersion, Refusal, RunRecord, last_change
+from evallog.entries.terms import Terms
 from evallog.errors import InputError, Refused
 from evallog.evaluation import refusals
 from evallog.evaluation.planning import PlanRequest
 from evallog.evaluation.requests import Files, Request, RunInfo, request_of
 from evallog.evaluation.runs import Draft, identity_of, reported_run, run_id_of
 from evallog.evaluation.threshold_rules import BorrowedThreshold
-from evallog.events import DataSet, PlanVersion, Refusal, RunRecord, last_change
 from evallog.inputs.options import FileOptions, passed_on
-from evallog.messages import inform, warn
 from evallog.operations.plan import mention_wording
 from evallog.results.shapes import Git
 from evallog.store import registry
@@ -27,8 +29,6 @@ from evallog.store.database import Database, NoLogYet
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
 from evallog.store.writer import Writer
-from evallog.terms import Terms
-from evallog.wording import quoted
 
 Action = Literal["record", "submit"]
 D = TypeVar("D")

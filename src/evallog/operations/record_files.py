@@ -7,10 +7,11 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from evallog import progress
+from evallog.basics import progress
 from evallog.datasets import fingerprints
 from evallog.datasets.identity import same_rows, shares_most
 from evallog.datasets.predictions import Predictions
+from evallog.entries.events import DataSet, Overlap, PlanVersion, RunRecord
 from evallog.errors import InputError
 from evallog.evaluation import refusals
 from evallog.evaluation.evaluate import TOO_COARSE, evaluate
@@ -18,16 +19,15 @@ from evallog.evaluation.overlap import describe_overlap, is_refused
 from evallog.evaluation.requests import Files, RunInfo
 from evallog.evaluation.runs import Draft, run_record
 from evallog.evaluation.threshold_rules import BorrowedThreshold, Splits, rule_for
-from evallog.events import DataSet, Overlap, PlanVersion, RunRecord
-from evallog.inputs.formats import is_engine, is_path
-from evallog.inputs.outputs import Purpose, takes_difference
+from evallog.inputs.columns.outputs import Purpose, takes_difference
+from evallog.inputs.formats.opening import is_engine, is_path
 from evallog.inputs.splits import read_splits
 from evallog.store.database import Database, NoLogYet
 from evallog.store.prediction_files import Loader as Loader
 from evallog.store.prediction_files import pack
 
 if TYPE_CHECKING:
-    from evallog.inputs.engines import Counted
+    from evallog.inputs.engines.reducing import Counted
 
 
 class Loaded(NamedTuple):
@@ -56,7 +56,7 @@ def load(
     given: Mapping[str, Any] = files.by_role
     options, notes, counted = files.options, list[str](), None
     if any(map(is_engine, given.values())):
-        from evallog.inputs.engines import bring
+        from evallog.inputs.engines.reducing import bring
 
         given, options, notes, counted = bring(
             given, options, purpose.threshold, borrowing=borrowed is not None

@@ -1,16 +1,16 @@
 """`retract`, `demote` and `aliases`."""
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.messages import inform
+from evallog.basics.wording import listed
+from evallog.entries.events import Demotion, Promotion, Retraction, RunRecord
+from evallog.entries.terms import Terms
 from evallog.errors import InputError
-from evallog.events import Demotion, Promotion, Retraction, RunRecord
-from evallog.messages import inform
 from evallog.results import AliasChange
 from evallog.results.shapes import AliasRow
 from evallog.store import registry
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
-from evallog.terms import Terms
-from evallog.wording import listed
 
 
 def retract(database: Database, reference: str, reason: str) -> tuple[RunRecord, Terms]:

@@ -1,6 +1,6 @@
 """`report`."""
 
-from evallog import values
+from evallog.basics import values
 from evallog.report.page.as_html import page_html
 from evallog.report.page.as_markdown import page_markdown
 from evallog.report.page.data import ReportData

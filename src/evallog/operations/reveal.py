@@ -6,18 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evallog import progress, values
+from evallog.basics import progress, values
+from evallog.basics.messages import inform, warn
+from evallog.basics.wording import counted, flag, listed, quoted, suggestion
 from evallog.datasets import fingerprints
 from evallog.datasets.identity import SizedSet, same_rows
 from evallog.datasets.predictions import Predictions, Rows
-from evallog.errors import DatabaseError, InputError
-from evallog.evaluation.blindness import Submitting, shared_places
-from evallog.evaluation.evaluate import evaluate
-from evallog.evaluation.requests import RunInfo
-from evallog.evaluation.revealing import with_labels
-from evallog.evaluation.runs import identity_of, run_id_of, run_record
-from evallog.evaluation.threshold_rules import FrozenThreshold, OperatingPoint, Splits
-from evallog.events import (
+from evallog.entries.events import (
     Overlap,
     PlanVersion,
     RunRecord,
@@ -26,10 +21,17 @@ from evallog.events import (
     last_change,
     own_scale,
 )
-from evallog.inputs.cells import natural_order
+from evallog.entries.terms import Terms
+from evallog.errors import DatabaseError, InputError
+from evallog.evaluation.blindness import Submitting, shared_places
+from evallog.evaluation.evaluate import evaluate
+from evallog.evaluation.requests import RunInfo
+from evallog.evaluation.revealing import with_labels
+from evallog.evaluation.runs import identity_of, run_id_of, run_record
+from evallog.evaluation.threshold_rules import FrozenThreshold, OperatingPoint, Splits
+from evallog.inputs.columns.cells import natural_order
 from evallog.inputs.options import ABOUT_SCORES, FileOptions
 from evallog.inputs.truth import read_truth
-from evallog.messages import inform, warn
 from evallog.operations.known_labels import Compared, first_labels, labelled_sets
 from evallog.operations.record_files import keep
 from evallog.store import registry
@@ -38,8 +40,6 @@ from evallog.store.experiment import Experiment
 from evallog.store.prediction_files import Loader
 from evallog.store.reader import Reader
 from evallog.store.writer import Writer
-from evallog.terms import Terms
-from evallog.wording import counted, flag, listed, quoted, suggestion
 
 # By option, the rows' field that it fills.
 _FROM_EITHER_FILE = {"weight_col": "weights", "cluster_col": "clusters"}

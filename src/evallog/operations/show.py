@@ -9,12 +9,12 @@ from evallog.audit.context import AuditContext
 from evallog.audit.rules import RunAudit, audit_run, signed
 from evallog.audit.score_rules import quality_of
 from evallog.comparison.details import lacks_score_quality, run_details
+from evallog.entries.events import Attachment, RunRecord, ScoreQuality
+from evallog.entries.terms import Terms
 from evallog.errors import DatabaseError
-from evallog.events import Attachment, RunRecord, ScoreQuality
 from evallog.results.shapes import Artifact, Signed
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
-from evallog.terms import Terms
 
 
 def find(database: Database, reference: str) -> tuple[RunRecord, Terms, bool]:

@@ -3,22 +3,22 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from evallog import progress, values
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import audit_run
+from evallog.basics import progress, values
+from evallog.basics.wording import counted, listed
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.looks import Looks
 from evallog.comparison.standing import standing
 from evallog.datasets.identity import SeenSets, SizedSet
-from evallog.events import ObservedCounts, RunRecord
+from evallog.entries.events import ObservedCounts, RunRecord
+from evallog.entries.terms import Terms
 from evallog.results import Status
 from evallog.results.shapes import Finding, LastObservation, StatusRow
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.store.overview import run_lines
 from evallog.store.reader import Reader
-from evallog.terms import Terms
-from evallog.wording import counted, listed
 
 
 def status(database: Database, experiment: str | None) -> Status:

@@ -4,11 +4,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.messages import inform, warn
+from evallog.basics.values import Json
+from evallog.basics.wording import counted, listed, quoted
 from evallog.comparison.looks import Looks
 from evallog.datasets import fingerprints
 from evallog.datasets.identity import SizedSet, one_test_set, same_submitted_scores, shares_most
 from evallog.datasets.predictions import Predictions
+from evallog.entries.events import PlanVersion, Submission, last_change, own_scale
+from evallog.entries.terms import Terms
 from evallog.errors import InputError
 from evallog.evaluation import refusals
 from evallog.evaluation.blindness import LabelledSet, Submitting, labels_held
@@ -21,9 +26,7 @@ from evallog.evaluation.threshold_rules import (
     rule_for,
     validation_behind,
 )
-from evallog.events import PlanVersion, Submission, last_change, own_scale
 from evallog.inputs.options import FileOptions
-from evallog.messages import inform, warn
 from evallog.operations import borrowing, record, record_files
 from evallog.operations.known_labels import first_labels, labelled_sets
 from evallog.operations.plan import mention_wording
@@ -33,9 +36,6 @@ from evallog.store import registry
 from evallog.store.database import Database, NoLogYet
 from evallog.store.experiment import Experiment
 from evallog.store.writer import Writer
-from evallog.terms import Terms
-from evallog.values import Json
-from evallog.wording import counted, listed, quoted
 
 _SECOND_ID = (
     "If the ids are machines, customers or row numbers that recur in a later period, add the "

@@ -4,17 +4,17 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from evallog import progress, values
-from evallog.codec import Entry
+from evallog.basics import progress, values
+from evallog.basics.wording import counted, listed, quoted
+from evallog.entries.codec import Entry
+from evallog.entries.events import PlanVersion, RunRecord
 from evallog.errors import DatabaseError, InputError
-from evallog.events import PlanVersion, RunRecord
 from evallog.results import Verification
 from evallog.results.shapes import Problem
 from evallog.store.database import Database
 from evallog.store.integrity import ChainCheck, problem, unguarded_tables
 from evallog.store.reader import Reader
 from evallog.store.writer import GENESIS
-from evallog.wording import counted, listed, quoted
 
 _MOST_PROBLEMS = 1_000
 

@@ -5,11 +5,7 @@ from collections.abc import Iterator
 from itertools import compress
 from typing import Literal
 
-from evallog.report.blocks import Block, Grid, Heading, Text
-from evallog.report.views import ASSUMPTION, cell_text, clusters_text, looks_text, per_day
-from evallog.results import Comparison
-from evallog.results.shapes import LeftOut, ModelRow, Pair
-from evallog.wording import (
+from evallog.basics.wording import (
     UNDEFINED,
     amount,
     by_weight,
@@ -21,6 +17,10 @@ from evallog.wording import (
     rate,
     span,
 )
+from evallog.report.blocks import Block, Grid, Heading, Text
+from evallog.report.views import ASSUMPTION, cell_text, clusters_text, looks_text, per_day
+from evallog.results import Comparison
+from evallog.results.shapes import LeftOut, ModelRow, Pair
 
 _MOST_MODELS = 20
 _MOST_PAIRS = 10

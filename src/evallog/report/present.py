@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from evallog import results
+from evallog.basics.values import Json
+from evallog.basics.wording import counted, listed, quoted
 from evallog.report import registry_view, views
 from evallog.report.audit_view import audit_table_blocks
 from evallog.report.blocks import Block, Text
@@ -12,8 +14,6 @@ from evallog.report.observation_view import observation_blocks
 from evallog.report.render import flattened, notebook_html
 from evallog.report.render import markdown as markdown
 from evallog.report.run_view import run_blocks
-from evallog.values import Json
-from evallog.wording import counted, listed, quoted
 
 _MAIN_TABLES = {
     results.Plan: "versions",

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from evallog.basics.values import Json, as_number, canonical
+from evallog.basics.wording import visible
 from evallog.report.blocks import Block, Facts, Grid, Heading
-from evallog.values import Json, as_number, canonical
-from evallog.wording import visible
 
 _MARKDOWN = re.compile(r"[\\`*|~$\[\]]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?!\d)|#$")
 _NUMBERED_ITEM = re.compile(r"^(\d+)(?=[.)](?: |$))")

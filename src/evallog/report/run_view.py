@@ -2,6 +2,20 @@
 
 from collections.abc import Iterator
 
+from evallog.basics.values import Json, plain, several
+from evallog.basics.wording import (
+    amount,
+    by_weight,
+    counted,
+    estimate,
+    listed,
+    metric_name,
+    percent,
+    quoted,
+    rate,
+    span,
+)
+from evallog.entries.terms import NO_ANSWER, Metric
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
 from evallog.report.views import (
     ASSUMPTION,
@@ -15,20 +29,6 @@ from evallog.report.views import (
 )
 from evallog.results import Run
 from evallog.results.shapes import CrossValidation, GroupRow
-from evallog.terms import NO_ANSWER, Metric
-from evallog.values import Json, plain, several
-from evallog.wording import (
-    amount,
-    by_weight,
-    counted,
-    estimate,
-    listed,
-    metric_name,
-    percent,
-    quoted,
-    rate,
-    span,
-)
 
 _MOST_ROWS = 20
 _WIDEST_MATRIX = 8

@@ -4,7 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from evallog.basics.values import Json, plain, setting_text
+from evallog.basics.wording import UNDEFINED, amount, counted, listed, metric_name, percent, rate
 from evallog.comparison.labels import short_text
+from evallog.entries.terms import METRICS, stated_terms
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
 from evallog.results import Audit, Imported, Plan, Verification
 from evallog.results.shapes import (
@@ -16,9 +19,6 @@ from evallog.results.shapes import (
     HistoryRow,
     RunRow,
 )
-from evallog.terms import METRICS, stated_terms
-from evallog.values import Json, plain, setting_text
-from evallog.wording import UNDEFINED, amount, counted, listed, metric_name, percent, rate
 
 ASSUMPTION = "This assumes that only the class ratio moves."
 _MOST_ALIKE = 3

@@ -1,6 +1,7 @@
 """What all results share."""
 
 import copy
+import inspect
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, dataclass_transform
 
@@ -20,9 +21,7 @@ class Result:
 
     @classmethod
     def _keys(cls) -> list[str]:
-        return [
-            key for each in reversed(cls.__mro__) for key in vars(each).get("__annotations__", ())
-        ]
+        return [key for base in reversed(cls.__mro__) for key in inspect.get_annotations(base)]
 
     def to_dict(self) -> dict[str, Any]:
         return copy.deepcopy({key: getattr(self, key) for key in self._keys()})

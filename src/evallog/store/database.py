@@ -11,15 +11,15 @@ from weakref import finalize
 
 from sqlalchemy import Connection
 
+from evallog.basics.messages import inform, warn
+from evallog.basics.wording import listed
 from evallog.errors import DatabaseError
-from evallog.messages import inform, warn
 from evallog.store import engines, schema
 from evallog.store.location import Target, locate
 from evallog.store.reader import Reader
 from evallog.store.server import Server, log_elsewhere
 from evallog.store.sqlite_file import SqliteFile
 from evallog.store.writer import Writer
-from evallog.wording import listed
 
 if TYPE_CHECKING:
     from alembic.config import Config

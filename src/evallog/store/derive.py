@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from sqlalchemy import Table
 
-from evallog.codec import Entry
-from evallog.events import Attachment, PlanVersion, Prune, RunRecord, Submission
+from evallog.basics.values import Json, as_number, canonical, setting_text
+from evallog.entries.codec import Entry
+from evallog.entries.events import Attachment, PlanVersion, Prune, RunRecord, Submission
 from evallog.store import schema
-from evallog.values import Json, as_number, canonical, setting_text
 
 Rows = Iterator[tuple[Table, Json]]
 

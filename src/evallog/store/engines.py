@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from sqlalchemy.exc import DBAPIError
 
-from evallog import values
+from evallog.basics import values
 from evallog.errors import DatabaseError
 from evallog.store.location import Location
 from evallog.store.sqlite_file import BUSY

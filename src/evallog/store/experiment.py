@@ -3,9 +3,9 @@
 from functools import cached_property
 from typing import Any, TypeVar
 
+from evallog.basics.wording import quoted
 from evallog.datasets.identity import RankedSets, SetKey
-from evallog.errors import InputError
-from evallog.events import (
+from evallog.entries.events import (
     Demotion,
     Event,
     PlanVersion,
@@ -14,10 +14,10 @@ from evallog.events import (
     RunRecord,
     Submission,
 )
+from evallog.entries.terms import Split, Terms
+from evallog.errors import InputError
 from evallog.results.shapes import AliasRow
 from evallog.store.reader import Reader
-from evallog.terms import Split, Terms
-from evallog.wording import quoted
 
 E = TypeVar("E", bound=Event)
 

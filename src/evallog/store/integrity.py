@@ -7,15 +7,15 @@ from typing import Any
 
 from sqlalchemy import Boolean, Integer, Select, Table, func, inspect, select, type_coerce
 
-from evallog import progress
-from evallog.codec import Entry, UnknownFact
+from evallog.basics import progress
+from evallog.basics.values import Json
+from evallog.basics.wording import quoted
+from evallog.entries.codec import Entry, UnknownFact
 from evallog.results.shapes import Change, Problem
 from evallog.store import schema
 from evallog.store.derive import derive
 from evallog.store.reader import NEEDED_FILES, Reader, newer_evallog
 from evallog.store.writer import GENESIS, link
-from evallog.values import Json
-from evallog.wording import quoted
 
 _PAGE = 500
 # The triggers in force, and the endings of the names of those that each table should have.

@@ -8,15 +8,15 @@ from typing import Any, Self, cast
 
 from sqlalchemy import Select, func, select
 
-from evallog import limits, values
-from evallog.events import RunRecord
+from evallog.basics import limits, values
+from evallog.basics.values import Json, plain, text
+from evallog.entries.events import RunRecord
+from evallog.entries.terms import METRICS, SPLITS, direction
 from evallog.results.shapes import RunRow
 from evallog.store import where
 from evallog.store.derive import run_columns
 from evallog.store.reader import Reader
 from evallog.store.schema import runs
-from evallog.terms import METRICS, SPLITS, direction
-from evallog.values import Json, plain, text
 
 Columns = dict[str, list[Any]]
 

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from evallog.arrays import to_arrow, to_numpy
+from evallog.basics.values import Json, canonical
+from evallog.datasets.arrays import to_arrow, to_numpy
 from evallog.datasets.predictions import Categories, Outputs, Predictions, Rows
+from evallog.entries.events import DataSet
 from evallog.errors import DatabaseError
-from evallog.events import DataSet
 from evallog.store.reader import Reader
-from evallog.values import Json, canonical
 
 _ROW_COLUMNS = {
     "label": "labels",

@@ -8,14 +8,14 @@ from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Select, bindparam, exists, func, or_, select
 
-from evallog import progress, values
-from evallog.codec import KIND_OF, Entry, UnknownFact
+from evallog.basics import progress, values
+from evallog.basics.wording import listed, quoted, suggestion
+from evallog.entries.codec import KIND_OF, Entry, UnknownFact
+from evallog.entries.events import DataSet, Event, PlanVersion, Prune, RunRecord
+from evallog.entries.terms import Terms
 from evallog.errors import DatabaseError, InputError
-from evallog.events import DataSet, Event, PlanVersion, Prune, RunRecord
 from evallog.results.shapes import AliasRow
 from evallog.store.schema import entries, plans, prediction_uses, predictions, promotions, runs
-from evallog.terms import Terms
-from evallog.wording import listed, quoted, suggestion
 
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Select, exists, func, or_, select
 
-from evallog.codec import Entry
-from evallog.events import ObservedCounts, RunRecord, Submission
+from evallog.entries.codec import Entry
+from evallog.entries.events import ObservedCounts, RunRecord, Submission
 from evallog.results.shapes import Artifact
 from evallog.store import schema
 from evallog.store.reader import E, Reader, _decoded

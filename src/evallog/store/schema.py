@@ -26,8 +26,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.types import TypeEngine
 
-from evallog.terms import METRICS
-from evallog.values import timestamp
+from evallog.basics.values import timestamp
+from evallog.entries.terms import METRICS
 
 VERSION_TABLE = "evallog_version"
 # Oldest first. A test holds this to migrations/, so that Alembic is imported only to migrate.

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from sqlalchemy import Connection, Table, create_engine
 from sqlalchemy.exc import ArgumentError
 
+from evallog.basics.values import Json
 from evallog.errors import DatabaseError, InputError
 from evallog.store.engines import lock_timeout
 from evallog.store.location import Location
 from evallog.store.schema import VERSION_TABLE
-from evallog.values import Json
 
 _ADVISORY_LOCK = int.from_bytes(b"evallog")
 # A server's or a role's own defaults could round floats, or print times that psycopg cannot read.

@@ -8,10 +8,10 @@ from typing import Any
 from sqlalchemy import Boolean, ColumnElement, Table, and_, exists, false, literal, not_, or_
 from sqlalchemy.types import Text
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.wording import quoted, suggestion
 from evallog.errors import InputError
 from evallog.store.schema import Timestamp, retractions, run_params, run_tags, runs
-from evallog.wording import quoted, suggestion
 
 Condition = ColumnElement[bool]
 

@@ -11,15 +11,15 @@ from typing import Any, cast
 from sqlalchemy import Connection, Table, bindparam, delete, exists, select
 from sqlalchemy.exc import DataError, IntegrityError, StatementError
 
-from evallog import values
-from evallog.codec import Entry, UnknownFact, encode
+from evallog.basics import values
+from evallog.basics.values import Json
+from evallog.entries.codec import Entry, UnknownFact, encode
 from evallog.errors import InputError
 from evallog.store import schema
 from evallog.store.derive import derive
 from evallog.store.engines import error_code, error_detail
 from evallog.store.reader import BATCH_BYTES, PRUNED_FILES, E, Reader, T
 from evallog.store.server import insert_together
-from evallog.values import Json
 
 GENESIS = "0" * 64
 # Predictions are stored in pieces, which keeps every value far below the databases' limits.

@@ -14,15 +14,15 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from evallog import progress
-from evallog.codec import Entry
+from evallog.basics import progress
+from evallog.basics.values import canonical
+from evallog.entries.codec import Entry
 from evallog.errors import DatabaseError, InputError
 from evallog.results import Exported, ImportedLog
 from evallog.store.integrity import file_problem, needed_among, needed_files, needed_parts
 from evallog.store.reader import Reader, in_pages
 from evallog.store.writer import GENESIS, Writer, by_size, link
 from evallog.transfer.output import replacing
-from evallog.values import canonical
 
 FORMAT = "evallog-export"
 VERSION = 1

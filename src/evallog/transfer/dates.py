@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.wording import quoted
 from evallog.errors import InputError
-from evallog.wording import quoted
 
 _YEAR_FIRST = re.compile(r"(\d{4}) ?[-/.년年] ?(\d\d?) ?[-/.월月] ?(\d\d?)[.일日]?(?:[T ,]+(.+))?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4})(?:[T ,]+(.+))?")

@@ -15,12 +15,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.wording import counted, listed, quoted
 from evallog.errors import InputError
 from evallog.evaluation.requests import COUNTS
 from evallog.transfer import spelling
 from evallog.transfer.names import OUTCOMES
-from evallog.wording import counted, listed, quoted
 
 _AREAS = ("roc_auc", "average_precision")
 # Splits at camelCase, digits and punctuation.

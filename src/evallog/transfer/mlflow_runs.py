@@ -7,14 +7,14 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
 
-from evallog import progress
+from evallog.basics import progress
+from evallog.basics.wording import listed, quoted, suggestion
 from evallog.errors import InputError
 from evallog.results.shapes import Git
 from evallog.transfer.mlflow_datasets import AmbiguousDataset, Histories, choose, inputs
 from evallog.transfer.mlflow_store import MlflowStore
 from evallog.transfer.names import MEASURED, OUTCOMES, Layout, Naming, by_our_name
 from evallog.transfer.row_parser import NEEDED, Row, Source
-from evallog.wording import listed, quoted, suggestion
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

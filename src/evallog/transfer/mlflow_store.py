@@ -16,8 +16,8 @@ from typing import Any
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
 from urllib.request import url2pathname
 
+from evallog.basics.wording import visible
 from evallog.errors import Error, InputError
-from evallog.wording import visible
 
 _URI_FORMS = (
     "Give an mlruns folder, an mlflow.db file or sqlite:///mlflow.db, a postgresql:// URL, or a "

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.wording import listed, quoted, suggestion
 from evallog.errors import InputError
 from evallog.evaluation.requests import COUNTS
+from evallog.inputs.split_names import SPLIT_OF
 from evallog.inputs.table import name_key
-from evallog.split_names import SPLIT_OF
-from evallog.wording import listed, quoted, suggestion
 
 # Where several names fit, the earliest is taken.
 _METADATA = {

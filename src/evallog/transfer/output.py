@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from evallog.basics.values import PathLike
 from evallog.errors import InputError
 from evallog.store.database import Database
 from evallog.store.places import SIDE_FILES, database_behind
-from evallog.values import PathLike
 
 _OTHER_FORMATS = (".csv", ".docx", ".parquet", ".pdf", ".png", ".pptx", ".tsv", ".xlsx", ".zip")
 

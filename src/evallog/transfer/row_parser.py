@@ -7,16 +7,16 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, TypeVar
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.values import Json
+from evallog.basics.wording import listed, quoted, rate
+from evallog.entries.terms import SPLITS
 from evallog.errors import InputError
 from evallog.evaluation.requests import COUNTS, RATES, Counts, Rates, RunInfo
 from evallog.results.shapes import Git, Origin
-from evallog.terms import SPLITS
 from evallog.transfer import spelling
 from evallog.transfer.dates import DateParser
 from evallog.transfer.names import OUTCOMES, RATE_FIELDS, Layout, Naming, by_our_name, is_seed
-from evallog.values import Json
-from evallog.wording import listed, quoted, rate
 
 T = TypeVar("T")
 

@@ -4,11 +4,11 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from evallog import numerals, values
+from evallog.basics import numerals, values
+from evallog.basics.numerals import normalized
+from evallog.basics.wording import listed, quoted
 from evallog.errors import InputError
-from evallog.numerals import normalized
-from evallog.split_names import SPELLINGS
-from evallog.wording import listed, quoted
+from evallog.inputs.split_names import SPELLINGS
 
 _ABSENT = {"", "-", "--", "–", "—", "?", "na", "n/a", "#n/a", "nan", "none", "null", "nat", "<na>"}
 _FILLER = {"set", "split", "data", "tuned", "chosen", "on", "from", "the"}

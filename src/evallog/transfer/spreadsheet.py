@@ -4,14 +4,14 @@ import os
 from collections import Counter
 from typing import Any
 
+from evallog.basics.wording import quoted, visible
 from evallog.errors import InputError
-from evallog.inputs.cells import as_text
-from evallog.inputs.formats import is_path, open_table
+from evallog.inputs.columns.cells import as_text
+from evallog.inputs.formats.opening import is_path, open_table
 from evallog.inputs.table import Column, Table, tidy
 from evallog.transfer import spelling
 from evallog.transfer.names import HEADER_WORDS, OUTCOMES, RATE_FIELDS, Layout, Naming, says_percent
 from evallog.transfer.row_parser import NEEDED, Row, Source
-from evallog.wording import quoted, visible
 
 
 def read_table(file: Any, naming: Naming, encoding: str | None, sheet: str | None) -> Source:

@@ -6,8 +6,8 @@ from urllib.parse import quote, urlencode
 
 from flask import request
 
+from evallog.basics.wording import flag, listed, quoted, suggestion
 from evallog.errors import InputError
-from evallog.wording import flag, listed, quoted, suggestion
 
 Options = Mapping[str, str | bool | Sequence[str] | None]
 

@@ -12,13 +12,13 @@ from flask import Flask, Response, abort, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 from werkzeug.routing import BaseConverter
 
+from evallog.basics.messages import on_command_line
+from evallog.basics.wording import json_text
 from evallog.errors import DatabaseError, Error
-from evallog.messages import on_command_line
 from evallog.report.page import as_html
 from evallog.store.database import Database, NoLogYet
 from evallog.web import experiment, home, run, runs
 from evallog.web.site import Site, status_code
-from evallog.wording import json_text
 
 LOCAL_NAMES = ("127.0.0.1", "localhost", "::1")
 _HEADERS = {

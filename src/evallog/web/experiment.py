@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from flask import Response
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.wording import counted
 from evallog.comparison.candidates import Selection
 from evallog.comparison.looks import Looks
 from evallog.datasets.identity import SizedSet
+from evallog.entries.terms import SPLITS, Split
 from evallog.operations.compare import compare
 from evallog.report.page.as_html import body_html
 from evallog.report.page.data import ReportData
@@ -16,11 +18,9 @@ from evallog.report.page.outline import outline
 from evallog.report.page.parts import Figure
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
-from evallog.terms import SPLITS, Split
 from evallog.web.addresses import allow_only, experiment_address, name_in_path, one, run_address
 from evallog.web.cache import Snapshot
 from evallog.web.site import ReportView, Site, download_result, markup, wanted_format
-from evallog.wording import counted
 
 
 class Choice(NamedTuple):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from flask import Response
 from markupsafe import Markup
 
-from evallog import operations, values
+from evallog import operations
+from evallog.basics import values
 from evallog.errors import InputError
 from evallog.report.blocks import Block, Grid
 from evallog.report.page.as_html import parts_html

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from flask import Response
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.wording import amount, metric_name, percent, quoted, rate, suggestion
 from evallog.errors import InputError
 from evallog.operations.query import run_rows
 from evallog.report import views
@@ -17,7 +18,6 @@ from evallog.store.reader import Reader
 from evallog.store.where import FIELDS, field_name
 from evallog.web.addresses import address, allow_only, one, several
 from evallog.web.site import Site, download, status_code, wanted_format
-from evallog.wording import amount, metric_name, percent, quoted, rate, suggestion
 
 PAGE_SIZE = 50
 _MOST_PAGES = 10**7

@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 from waitress import create_server
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.messages import inform, warn
+from evallog.basics.wording import quoted
 from evallog.errors import InputError
-from evallog.messages import inform, warn
 from evallog.store.database import Database
 from evallog.web.app import LOCAL_NAMES, create_app, is_wildcard
-from evallog.wording import quoted
 
 DEFAULT_PORT = 8642
 # A large experiment's first view takes a while, and other pages must not wait for it.

@@ -8,7 +8,8 @@ from flask import Response, request
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from evallog import values
+from evallog.basics import values
+from evallog.basics.wording import counted, json_text, visible
 from evallog.errors import DatabaseError, Error
 from evallog.report.render import csv_text
 from evallog.results import Result
@@ -17,7 +18,6 @@ from evallog.store.database import Database
 from evallog.store.reader import Reader
 from evallog.web import addresses
 from evallog.web.cache import Cache
-from evallog.wording import counted, json_text, visible
 
 # A report of a large sweep is some hundred kilobytes.
 _MOST_REPORTS = 64

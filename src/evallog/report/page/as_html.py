@@ -30,9 +30,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
+from evallog.basics.wording import visible
 from evallog.report.page.drawing import clipped
 from evallog.report.page.parts import Page, Part
-from evallog.wording import visible
 
 RunLink = Callable[[str], str]
 

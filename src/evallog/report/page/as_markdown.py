@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from evallog.basics.wording import visible
 from evallog.report.blocks import Block, Facts, Grid, Heading, Text
 from evallog.report.page import parts
 from evallog.report.page.parts import Matrices, Page, Part, Tiles, Timeline
 from evallog.report.render import markdown, markdown_text
-from evallog.wording import visible
 
 
 def page_markdown(page: Page) -> str:

@@ -5,6 +5,8 @@ from itertools import compress
 
 import numpy as np
 
+from evallog.basics.values import Json
+from evallog.basics.wording import counted, listed, rate
 from evallog.comparison.betas import fbeta_curve
 from evallog.comparison.candidates import Candidate
 from evallog.datasets.predictions import Floats
@@ -14,8 +16,6 @@ from evallog.report.page import drawing as draw
 from evallog.report.page.data import Leaderboard
 from evallog.report.page.parts import Chart, Details, Figure, Part, Style
 from evallog.results.shapes import ModelRow
-from evallog.values import Json
-from evallog.wording import counted, listed, rate
 
 _MOST_LISTED = 12
 _MOST_LINES = 60

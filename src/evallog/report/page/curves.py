@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evallog import progress
+from evallog.basics import progress
+from evallog.basics.values import Json, defined
+from evallog.basics.wording import estimate, quoted, rate
 from evallog.comparison.deployment import run_cells
 from evallog.datasets.predictions import Floats
-from evallog.events import RunRecord
+from evallog.entries.events import RunRecord
+from evallog.entries.terms import SPLITS, Terms
 from evallog.metrics.cells import Cells, holds
 from evallog.metrics.curves import Curve
 from evallog.metrics.tally import SCORE_METRICS
@@ -17,9 +20,6 @@ from evallog.report.page import drawing as draw
 from evallog.report.page.data import Featured, Leaderboard
 from evallog.report.page.parts import Chart, Details, Figure, Part
 from evallog.report.views import threshold_text
-from evallog.terms import SPLITS, Terms
-from evallog.values import Json, defined
-from evallog.wording import estimate, quoted, rate
 
 _POINTS = 300
 

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import experiment_findings
 from evallog.audit.shared_rows import share_rows
-from evallog.codec import Entry
+from evallog.basics.wording import metric_name
 from evallog.comparison.across import pool_sets
 from evallog.comparison.candidates import (
     Candidate,
@@ -21,8 +21,10 @@ from evallog.comparison.details import class_rows, score_quality
 from evallog.comparison.groups import collapses
 from evallog.comparison.labels import candidate_names
 from evallog.comparison.ranking import Ranking
+from evallog.entries.codec import Entry
+from evallog.entries.events import Attachment, Promotion, RunRecord, ScoreQuality
+from evallog.entries.terms import Terms
 from evallog.errors import InputError
-from evallog.events import Attachment, Promotion, RunRecord, ScoreQuality
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.metrics.intervals import Uncertainty
 from evallog.report.page.drawing import OTHERS, STYLES
@@ -31,8 +33,6 @@ from evallog.results import Comparison
 from evallog.results.shapes import Artifact, ClassRow, Collapse
 from evallog.store.experiment import Experiment
 from evallog.store.prediction_files import Loader
-from evallog.terms import Terms
-from evallog.wording import metric_name
 
 
 def run_name(run: RunRecord) -> str:

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from evallog.basics.values import Json
+from evallog.basics.wording import amount, counted, listed, percent, quoted, rate
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.deployment import compare_observation, run_cells
 from evallog.datasets.predictions import Floats
-from evallog.events import ObservedCounts
+from evallog.entries.events import ObservedCounts
 from evallog.metrics.cells import Cells, Value
 from evallog.report.blocks import Grid, Heading, Text
 from evallog.report.comparison_view import deployment_blocks
@@ -18,8 +20,6 @@ from evallog.report.page.data import Leaderboard, ReportData
 from evallog.report.page.parts import Chart, Details, Figure, Part
 from evallog.report.views import ASSUMPTION
 from evallog.results import Observation
-from evallog.values import Json
-from evallog.wording import amount, counted, listed, percent, quoted, rate
 
 _MOST_CANDIDATES = 12
 _IN_FULL = 2

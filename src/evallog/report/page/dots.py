@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from evallog.basics.values import Json
+from evallog.basics.wording import estimate
 from evallog.report.page import drawing as draw
 from evallog.report.page.data import Featured
-from evallog.values import Json
-from evallog.wording import estimate
 
 MOST_ROWS = 12
 # More marks than this in one row run together.

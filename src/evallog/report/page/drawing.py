@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from evallog.basics.values import Json
+from evallog.basics.wording import visible
 from evallog.report.page.labels import short_labels, wrapped
 from evallog.report.page.parts import Style
-from evallog.values import Json
-from evallog.wording import visible
 
 # Every colour is a variable of colours.css, which has a value for each scheme.
 INK, QUIET, GRID, PAPER = "var(--ink)", "var(--quiet)", "var(--grid)", "var(--paper)"

@@ -3,7 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from evallog.basics.values import defined
+from evallog.basics.wording import amount, by_weight, counted, estimate, listed, quoted, rate
 from evallog.comparison.details import group_row
+from evallog.entries.terms import Metric
 from evallog.metrics.tally import Tally
 from evallog.report.blocks import Grid, Heading, Text
 from evallog.report.comparison_view import group_blocks
@@ -12,9 +15,6 @@ from evallog.report.page.data import Featured, Leaderboard, run_name
 from evallog.report.page.dots import MOST_IN_A_ROW, MOST_ROWS, Estimate, dots
 from evallog.report.page.parts import Chart, Details, Figure, Part
 from evallog.results.shapes import Collapse, GroupRow
-from evallog.terms import Metric
-from evallog.values import defined
-from evallog.wording import amount, by_weight, counted, estimate, listed, quoted, rate
 
 _RATES: tuple[Metric, ...] = ("recall", "precision")
 _MOST_FURTHER = 2 * MOST_IN_A_ROW

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from evallog import __version__
+from evallog.basics.wording import counted
 from evallog.comparison.history import folded, story
 from evallog.report.blocks import Text
 from evallog.report.page.data import ReportData
@@ -10,7 +11,6 @@ from evallog.report.page.drawing import clipped
 from evallog.report.page.parts import Code, Event, Part, Timeline
 from evallog.report.views import when
 from evallog.results.shapes import HistoryRow
-from evallog.wording import counted
 
 _MOST_EVENTS = 100
 _ROUTINE = ("run", "leader", "observation", "submission")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len, chop_cells
 
-from evallog.wording import visible
+from evallog.basics.wording import visible
 
 _PARAM = re.compile(r"(?<= )[^\s=]+_[^\s=]+(?==)")
 

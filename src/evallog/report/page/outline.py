@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from evallog import progress
+from evallog.basics import progress
 from evallog.report.page import (
     beta,
     calibration,

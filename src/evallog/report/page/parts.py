@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from evallog.basics.values import Json
 from evallog.report.blocks import Block
-from evallog.values import Json
 
 
 class Style(NamedTuple):

@@ -1,0 +1,200 @@
+"""Events to and from the JSON of the log's entries.
+
+The stored keys are spelled out here, so that renaming a field cannot change the format: write
+`key:field` instead. A fact that is added later goes under `optional`. It is then left out
+while it is None or False, so that a run without it is stored as it always was.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from evallog.basics.values import Json
+from evallog.entries import events
+from evallog.entries.terms import PLAN_METRICS, PromoteOn, Terms
+from evallog.results import shapes
+
+
+class UnknownFact(Exception):
+    """Something that only a newer evallog writes. Its text names it."""
+
+
+def _absent(value: Any) -> bool:
+    return value is None or value is False
+
+
+class _Form:
+    """One type's stored keys, and the forms of those that hold other types."""
+
+    def __init__(
+        self, build: Callable[..., Any], keys: str, optional: str = "", **inner: Any
+    ) -> None:
+        pairs = [word.partition(":") for word in f"{keys} {optional}".split()]
+        self.build, self.inner = build, inner
+        self.fields = {key: field or key for key, _, field in pairs}
+        self.optional = {word.partition(":")[0] for word in optional.split()}
+        self.renamed = any(field for _, _, field in pairs)
+
+    def encode(self, value: Any) -> Json:
+        get = value.get if isinstance(value, dict) else value.__getattribute__
+        facts = {key: get(field) for key, field in self.fields.items()}
+        facts = {k: v for k, v in facts.items() if k not in self.optional or not _absent(v)}
+        return facts | {k: form.encode(facts[k]) for k, form in self.inner.items() if facts.get(k)}
+
+    def decode(self, facts: Json, **stamps: Any) -> Any:
+        if not facts.keys() <= self.fields.keys():
+            raise UnknownFact(f"the fact `{min(facts.keys() - self.fields.keys())}`")
+        if inner := [key for key in self.inner if facts.get(key)]:
+            facts = facts | {key: self.inner[key].decode(facts[key]) for key in inner}
+        if self.renamed:
+            facts = {self.fields[key]: value for key, value in facts.items()}
+        return self.build(**facts, **stamps)
+
+
+class _ByName(NamedTuple):
+    form: Any
+
+    def encode(self, values: Json) -> Json:
+        return {name: self.form.encode(each) for name, each in values.items()}
+
+    def decode(self, facts: Json) -> Json:
+        return {name: self.form.decode(each) for name, each in facts.items()}
+
+
+class _Each(NamedTuple):
+    form: _Form
+
+    def encode(self, values: list[Any]) -> list[Json]:
+        return list(map(self.form.encode, values))
+
+    def decode(self, facts: list[Json]) -> list[Any]:
+        return list(map(self.form.decode, facts))
+
+
+def _terms(**facts: Any) -> Terms:
+    if facts["metric"] not in PLAN_METRICS:
+        raise UnknownFact(f"the metric `{facts['metric']}`")
+    promote_on: PromoteOn = "cross-validation" if facts.pop("promote_on_folds", False) else "test"
+    return Terms(**facts, promote_on=promote_on)
+
+
+_TERMS = _Form(
+    _terms,
+    "beta metric min_recall recall_confidence min_precision max_alerts_per_day events_per_day "
+    "deploy_prevalence cost_fn cost_fp require_verified",
+    "min_specificity promote_on_folds max_test_looks require_blind",
+)
+_MEASUREMENT = _Form(
+    events.Measurement,
+    "rows cells average_precision roc_auc",
+    "spread out_of_fold",
+    spread=_Form(events.ClusterSpread, "errors size recall_effects precision_effects"),
+)
+_DATA_SET = _Form(
+    events.DataSet,
+    "fingerprint name prevalence rows outputs scores weights pairable summary sketches dropped",
+)
+_ORIGIN = _Form(shapes.Origin, "source id at by", "key identity")
+_ARTIFACT = _Form(shapes.Artifact, "uri sha256")
+_GIT = _Form(shapes.Git, "commit branch dirty")
+_FOLDS = _Each(_Form(events.Fold, "repeat name threshold measurement", measurement=_MEASUREMENT))
+_CHOICE = _Form(
+    shapes.ThresholdChoice,
+    "rows support value precision recall floors_feasible hard_scores recall_required "
+    "feasible_range",
+    "smaller_class distinct_scores declined",
+)
+_RUN = _Form(
+    events.RunRecord,
+    "id identity model split plan_version beta beta_rationale basis threshold threshold_source "
+    "evidence classes measurement totals metrics floors_met test validation groups threshold_from "
+    "choice overlap optimum reported origin seed params tags note notes git",
+    "clusters shared_clusters split_clusters dependence folds stands_for_test model_version "
+    "artifact rescores columns lower_is_positive score_quality submitted blind",
+    artifact=_ARTIFACT,
+    score_quality=_Form(events.ScoreQuality, "intervals", "calibration"),
+    submitted=_Form(events.Submitted, "id entry at by truth withheld", "labelled_by"),
+    clusters=_Form(shapes.Clusters, "count with_positives effective caught"),
+    dependence=_Form(events.Dependence, "column length"),
+    folds=_FOLDS,
+    measurement=_MEASUREMENT,
+    totals=_Form(events.Totals, "support prevalence alerts", "minority_class"),
+    test=_DATA_SET,
+    validation=_DATA_SET,
+    groups=_ByName(_ByName(_MEASUREMENT)),
+    choice=_CHOICE,
+    overlap=_Form(events.Overlap, "evidence rows share certain"),
+    optimum=_Form(events.Optimum, "objective chance", "refused"),
+    origin=_ORIGIN,
+    git=_GIT,
+)
+_FORMS = {
+    "plan": _Form(events.PlanVersion, "version terms rationale amendment", terms=_TERMS),
+    "run": _RUN,
+    "refusal": _Form(
+        events.Refusal,
+        "action code message beta",
+        "model seed params origin threshold_source run_id",
+        origin=_ORIGIN,
+    ),
+    "retraction": _Form(events.Retraction, "run_id reason"),
+    "comparison": _Form(events.SavedComparison, "note comparison winner verdict"),
+    "promotion": _Form(events.Promotion, "alias run_id previous_run_id reason comparison"),
+    "demotion": _Form(events.Demotion, "alias run_id previous_run_id reason"),
+    "observation": _Form(
+        events.ObservedCounts,
+        "run_id events alerts confirmed missed days note batch",
+        "measurement audited audit_found missed_estimate no_estimate labelled_ids",
+        measurement=_MEASUREMENT,
+    ),
+    "waiver": _Form(events.Waiver, "run_id rule reason findings"),
+    "prune": _Form(events.Prune, "runs digests bytes"),
+    "attachment": _Form(events.Attachment, "run_id artifact", artifact=_ARTIFACT),
+    "submission": _Form(
+        events.Submission,
+        "id model plan_version threshold threshold_source evidence classes rows alerts test "
+        "params tags notes",
+        "validation threshold_from choice folds doubt seed note git model_version artifact "
+        "rescores columns lower_is_positive labelled_by named classes_known",
+        test=_DATA_SET,
+        validation=_DATA_SET,
+        choice=_CHOICE,
+        folds=_FOLDS,
+        git=_GIT,
+        artifact=_ARTIFACT,
+    ),
+}
+KINDS = tuple(_FORMS)
+KIND_OF: dict[object, Any] = {form.build: kind for kind, form in _FORMS.items()}
+
+
+def encode(event: events.Event, at: str, by: str) -> Json:
+    kind = KIND_OF[type(event)]
+    stamps = {"kind": kind, "experiment": event.experiment, "at": at, "by": by}
+    return _FORMS[kind].encode(event) | stamps
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One link of the chain. `body` is the canonical JSON text that `digest` covers."""
+
+    number: int
+    body: str
+    digest: str
+
+    @cached_property
+    def facts(self) -> Json:
+        facts: Json = json.loads(self.body)
+        return facts
+
+    @cached_property
+    def event(self) -> events.Event:
+        facts = self.facts.copy()
+        kind = facts.pop("kind")
+        stamps = {key: facts.pop(key) for key in ("experiment", "at", "by")}
+        if kind not in _FORMS:
+            raise UnknownFact(f"the kind `{kind}`")
+        event: events.Event = _FORMS[kind].decode(facts, entry=self.number, **stamps)
+        return event

@@ -1,0 +1,166 @@
+"""A path or standard input, as bytes that can be read more than once."""
+
+import codecs
+import gzip
+import io
+import os
+import sys
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from evallog.basics import limits, progress
+from evallog.errors import Error, InputError
+
+BLOCK = 4 * 2**20
+_TAIL = 2**16
+# Titles and blank lines, which do not count towards the limit on rows.
+_SPARE_LINES = 600
+
+
+def _breaks(block: bytes) -> int:
+    feeds = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+    return feeds or block.count(b"\r")
+
+
+@contextmanager
+def read_as(kind: str, source: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            # openpyxl remarks on styles and extensions, which hold no values.
+            warnings.simplefilter("ignore")
+            yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:  # A damaged file fails in whichever layer first meets the damage.
+        raise InputError(f"{source} cannot be read as {kind}: {error}.") from None
+
+
+class File:
+    def __init__(self, path: str | os.PathLike[str], encoding: str, splits: int = 1) -> None:
+        self.splits = splits
+        self.name = "standard input" if path == "-" else os.fspath(path)
+        self.path = Path(os.path.expanduser(path))
+        try:
+            "".encode(encoding)
+            self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
+        except (LookupError, TypeError, ValueError):
+            raise InputError(
+                f"--encoding {encoding!r} is not known. Try utf-8, utf-16, cp949 or cp1252."
+            ) from None
+        if "\x00" in self.name:
+            raise InputError(f"Cannot read {self.name!r}: a file's name cannot hold a NUL.")
+        self._piped: bytes | None = None
+        with self.reading():
+            if path == "-":
+                if sys.stdin is None or sys.stdin.isatty():
+                    raise InputError("`-` reads standard input, but nothing is piped in.")
+                self._piped = self._drain(sys.stdin.buffer)
+            elif not self.path.is_file():
+                # A pipe can be read only once.
+                with self.path.open("rb") as pipe:
+                    self._piped = self._drain(pipe)
+            with self._raw() as raw:
+                self._gzipped = raw.read(2) == b"\x1f\x8b"
+            with self.open() as stream:
+                self.start: bytes = stream.read(4096)
+
+    def _drain(self, pipe: IO[bytes]) -> bytes:
+        held, breaks = io.BytesIO(), 0
+        progress.report(f"Reading {self.name}")
+        while block := pipe.read(BLOCK):
+            held.write(block)
+            breaks += _breaks(block)
+            progress.report(f"Reading {self.name}", held.tell())
+            limits.check_rows(breaks - _SPARE_LINES, self.name, self.splits)
+        return held.getvalue()
+
+    def blocks(self) -> Iterator[bytes]:
+        done, packed = 0, self.packed_size
+        with self.open() as stream:
+            while block := stream.read(BLOCK):
+                done += len(block)
+                progress.report(f"Reading {self.name}", done, None if self._gzipped else packed)
+                limits.check_unpacked(done, packed, self.name)
+                yield block
+
+    def count_lines(self) -> tuple[int, list[bytes]]:
+        """Lines up to the last that is not blank, and the last of them. Too many are refused."""
+        breaks, unbroken, tail = 0, 0, b""
+        for block in self.blocks():
+            found = _breaks(block)
+            breaks, unbroken = breaks + found, 0 if found else unbroken + len(block)
+            tail = (tail + block[-_TAIL:])[-_TAIL:]
+            limits.check_rows(breaks - _SPARE_LINES, self.name, self.splits)
+            limits.check_line(unbroken, self.name)
+        filled = tail.rstrip(b"\r\n")
+        return breaks - tail[len(filled) :].count(b"\n") + 1, filled.split(b"\n")[1:]
+
+    def head(self, most: int) -> list[str]:
+        """The first lines; fewer where they are very long."""
+        lines: list[str] = []
+        size = 0
+        with self.text() as text:
+            while len(lines) < most and size <= limits.LINE:
+                if not (line := text.readline(limits.LINE + 1)):
+                    break
+                limits.check_line(len(line), self.name)
+                lines.append(line)
+                size += len(line)
+        return lines
+
+    def check_size(self) -> None:
+        """For a format that is not read line by line."""
+        for _ in self.blocks() if self._gzipped else ():
+            pass
+
+    @property
+    def packed_size(self) -> int:
+        return self.path.stat().st_size if self._piped is None else len(self._piped)
+
+    def _raw(self) -> IO[bytes]:
+        return self.path.open("rb") if self._piped is None else io.BytesIO(self._piped)
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        with self.reading(), self._raw() as raw:
+            yield gzip.GzipFile(fileobj=raw) if self._gzipped else raw
+
+    @contextmanager
+    def open_for_arrow(self) -> Iterator[Any]:
+        """With no Python object in it: one that Arrow's thread frees at exit aborts the process."""
+        with self.reading():
+            if self._piped is None:
+                raw = pa.OSFile(os.fsencode(self.path))
+            else:
+                copy = pa.BufferOutputStream()
+                copy.write(self._piped)
+                raw = pa.BufferReader(copy.getvalue())
+            with raw:
+                yield pa.CompressedInputStream(raw, "gzip") if self._gzipped else raw
+
+    @contextmanager
+    def text(self) -> Iterator[IO[str]]:
+        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
+        with self.open() as stream, io.TextIOWrapper(stream, encoding, newline="") as text:
+            yield text
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.name} is not {self.encoding} text ({getattr(error, 'reason', error)}). "
+                "Name its encoding with --encoding: Korean Excel writes cp949, Western Excel "
+                'cp1252, and Excel\'s "Unicode Text" utf-16.'
+            ) from None
+        except (OSError, EOFError, zlib.error) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise InputError(f"Cannot read {self.name}: {reason}.") from None
