@@ -25,8 +25,11 @@ def find_columns(
 ) -> Columns:
     """`role` is validation, test, batch, or predictions for a table that holds both splits.
 
-    A `blind` table has test rows whose labels come later.
+    A `blind` table has test rows whose labels come later. `cross_validate` and the engines hand
+    over `Columns` whose roles are known already, and no option that names a column applies to them.
     """
+    if isinstance(given, Columns):
+        return replace(given, notes=list(given.notes))
     if is_pair(given):
         if blind:
             raise InputError(

@@ -55,6 +55,8 @@ class Columns:
     score_hint: str = ""
     # By role, what speaks against the guess of its column.
     doubts: dict[str, list[str]] = field(default_factory=dict)
+    # The roles whose values came as bare arrays. Messages can name them, but no table has them.
+    unnamed: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(next(iter(self.by_role.values())).data)
@@ -77,7 +79,7 @@ class Columns:
     def names(self) -> dict[str, Any]:
         """By role: a name, a list for ids and groups, and a dict for class scores."""
         names: dict[str, Any] = {}
-        for (role, key), column in self.by_role.items():
+        for (role, key), column in self.without(*self.unnamed).by_role.items():
             if role in ("id", "group"):
                 names.setdefault(role, []).append(column.name)
             elif role == "class_score":
