@@ -68,7 +68,7 @@ def test_metrics_are_scikit_learns_over_the_real_classes(classes, weighted):
     weights = np.random.default_rng(5).uniform(0.1, 3, 900) if weighted else None
     rows = answers(classes, classes, weights=weights)
     run = as_run("a", rows)
-    assert ABSTAINED in {cell[1] for cell in run.measurement.cells}
+    assert ABSTAINED in {cell.predicted for cell in run.measurement.cells}
     for name, oracle in ORACLES.items():
         theirs = oracle(rows.labels, rows.predicted, sample_weight=weights)
         assert run.metrics[name] == pytest.approx(theirs, abs=1e-12), name

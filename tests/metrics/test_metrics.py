@@ -10,7 +10,7 @@ from sklearn import metrics as sk
 
 from evallog.basics import tails
 from evallog.datasets.predictions import Predictions
-from evallog.entries.events import Measurement
+from evallog.entries.events import Cell, Measurement
 from evallog.entries.terms import METRICS, PLAN_METRICS, Terms
 from evallog.evaluation.thresholds import choose_threshold
 from evallog.metrics.curves import Curve
@@ -180,8 +180,8 @@ def test_tails_agree_with_scipy():
 
 
 def counts(tp, fp, fn, tn):
-    cells = [[1, 1, tp, tp], [0, 1, fp, fp], [1, 0, fn, fn], [0, 0, tn, tn]]
-    return Measurement(tp + fp + fn + tn, [cell for cell in cells if cell[2]])
+    cells = [Cell(1, 1, tp, tp), Cell(0, 1, fp, fp), Cell(1, 0, fn, fn), Cell(0, 0, tn, tn)]
+    return Measurement(tp + fp + fn + tn, [cell for cell in cells if cell.weight])
 
 
 def test_the_interval_of_a_rate_is_jeffreys():

@@ -12,7 +12,15 @@ from evallog.audit.retries import is_default
 from evallog.basics.wording import counted, listed, metric_name, percent, quoted
 from evallog.comparison.candidates import candidates, leader
 from evallog.datasets.identity import first_validated_on, shares_most
-from evallog.entries.events import DataSet, Optimum, PlanVersion, Refusal, RunRecord, last_change
+from evallog.entries.events import (
+    DataSet,
+    Optimum,
+    PlanVersion,
+    Refusal,
+    RunRecord,
+    accepted_choice,
+    last_change,
+)
 from evallog.entries.terms import DEFAULT_THRESHOLD, Severity
 from evallog.evaluation.optimum import ENOUGH_TO_CHOOSE
 from evallog.evaluation.overlap import describe_overlap, is_refused
@@ -207,7 +215,7 @@ def _at_optimum(optimum: Optimum, kind: str = "") -> str:
 
 
 def _chosen(run: RunRecord) -> bool:
-    return bool(run.choice and "declined" not in run.choice)
+    return accepted_choice(run.choice) is not None
 
 
 def _too_small(run: RunRecord) -> int | None:

@@ -98,7 +98,7 @@ def metric_conflict(run: RunRecord, terms: Terms) -> Iterator[Found]:
     given = {name: value for name in RIVAL_METRICS if (value := run.metrics[name]) is not None}
     skill = dict(given)
     if "balanced_accuracy" in skill:
-        chance = 1 / len({cell[0] for cell in run.measurement.cells})
+        chance = 1 / len({cell.true for cell in run.measurement.cells})
         skill["balanced_accuracy"] = (skill["balanced_accuracy"] - chance) / (1 - chance)
     worst, best = max(min(skill.values()), 0), max(skill.values())
     if worst < 0.3 and best - worst >= 0.5:

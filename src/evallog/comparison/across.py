@@ -179,7 +179,9 @@ def _left_out(dropped: list[Candidate], reason: str, experiment: str, where: _Se
 
 def _classes(runs: Sequence[RunRecord]) -> list[str]:
     for run in runs:
-        if run.binary != runs[0].binary or any(cell[2] is None for cell in run.measurement.cells):
+        if run.binary != runs[0].binary or any(
+            cell.weight is None for cell in run.measurement.cells
+        ):
             why = (
                 "has another number of classes"
                 if run.binary != runs[0].binary
@@ -196,7 +198,10 @@ def _classes(runs: Sequence[RunRecord]) -> list[str]:
 def _recoded(run: RunRecord, classes: list[str]) -> Measurement:
     code = dict(enumerate([0, 1] if run.binary else map(classes.index, run.classes)))
     code[ABSTAINED] = ABSTAINED
-    cells = [[code[true], code[said], *sums] for true, said, *sums in run.measurement.cells]
+    cells = [
+        cell._replace(true=code[cell.true], predicted=code[cell.predicted])
+        for cell in run.measurement.cells
+    ]
     return run.measurement._replace(cells=cells)
 
 

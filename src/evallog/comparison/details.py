@@ -5,7 +5,7 @@ from collections import Counter
 from evallog.basics.values import Json, defined, plain
 from evallog.comparison.deployment import deployment
 from evallog.comparison.resampling import Load
-from evallog.entries.events import Measurement, RunRecord, ScoreQuality, own_scale
+from evallog.entries.events import Measurement, RunRecord, ScoreQuality, own_scale, was_declined
 from evallog.entries.terms import Terms
 from evallog.metrics import quality
 from evallog.metrics.intervals import Uncertainty, interval
@@ -90,7 +90,7 @@ def _choice(run: RunRecord) -> ThresholdChoice | None:
     choice: ThresholdChoice = {**run.choice, "weighted": _chosen_by_weight(run)}
     if run.lower_is_positive and (ends := choice["feasible_range"]):
         choice["feasible_range"] = {**ends, "low": 0.0 - ends["high"], "high": 0.0 - ends["low"]}
-    if run.lower_is_positive and "declined" in choice:
+    if run.lower_is_positive and was_declined(choice):
         choice["declined"] = 0.0 - choice["declined"]
     return choice
 

@@ -112,7 +112,7 @@ def _own_set(run: RunRecord) -> SetKey:
 
 def _total_weight(run: RunRecord) -> str | None:
     """All that tells the weights of counted rows apart, since they have no digest."""
-    return f"{sum(cell[2] for cell in run.measurement.cells):.9g}" if run.weighted else None
+    return f"{run.measurement.total_weight:.9g}" if run.weighted else None
 
 
 def _name_and_size(run: RunRecord) -> list[Hashable]:

@@ -73,6 +73,16 @@ class _Each(NamedTuple):
         return list(map(self.form.decode, facts))
 
 
+class _Cells:
+    """Stores each cell of a confusion matrix as a list of its four fields."""
+
+    def encode(self, cells: list[events.Cell]) -> list[list[Any]]:
+        return [[cell.true, cell.predicted, cell.weight, cell.squared_weight] for cell in cells]
+
+    def decode(self, facts: list[list[Any]]) -> list[events.Cell]:
+        return list(map(events.Cell._make, facts))
+
+
 def _terms(**facts: Any) -> Terms:
     if facts["metric"] not in PLAN_METRICS:
         raise UnknownFact(f"the metric `{facts['metric']}`")
@@ -90,6 +100,7 @@ _MEASUREMENT = _Form(
     events.Measurement,
     "rows cells average_precision roc_auc",
     "spread out_of_fold",
+    cells=_Cells(),
     spread=_Form(events.ClusterSpread, "errors size recall_effects precision_effects"),
 )
 _DATA_SET = _Form(

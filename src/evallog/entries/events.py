@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from evallog.basics.values import Json, canonical, plain
 from evallog.entries.terms import ABSTAINED, NO_ANSWER, Evidence, Metric, Split, Terms
@@ -62,21 +62,47 @@ class ClusterSpread(NamedTuple):
     precision_effects: list[float]
 
 
+class Cell(NamedTuple):
+    """One cell of a confusion matrix: the rows of one true class that got one prediction."""
+
+    # Positions in the run's classes. `predicted` is ABSTAINED for rows that got no answer.
+    true: int
+    predicted: int
+    # The sums of the rows' weights and of their squares. Both count the rows where there are no
+    # weights, and both are None where reported rates leave the cell unknown.
+    weight: float | None
+    squared_weight: float | None
+
+
+def was_declined(choice: ThresholdChoice | None) -> bool:
+    """Return whether the user stated another threshold than evallog chose on validation."""
+    return choice is not None and choice.get("declined") is not None
+
+
+def accepted_choice(choice: ThresholdChoice | None) -> ThresholdChoice | None:
+    """Return what validation gave if the threshold in use was chosen there, and else None."""
+    return None if was_declined(choice) else choice
+
+
 class Measurement(NamedTuple):
     """A confusion matrix, and the two metrics that need the scores."""
 
     rows: float
-    # (true class, predicted class, sum of weights, sum of squared weights). Empty cells are left
-    # out. The sums are None where reported rates leave a cell unknown.
-    cells: list[list[Any]]
+    # Empty cells are left out.
+    cells: list[Cell]
     average_precision: float | None = None
     roc_auc: float | None = None
     spread: ClusterSpread | None = None
     # The cells are of out-of-fold rows, and a mean over the repeats.
     out_of_fold: bool = False
 
+    @property
+    def total_weight(self) -> float:
+        """Return the sum of the weights in the cells that are known."""
+        return sum(cell.weight or 0 for cell in self.cells)
+
     def confusion(self, classes: Sequence[str]) -> Confusion:
-        weights = {(true, predicted): plain(weight) for true, predicted, weight, _ in self.cells}
+        weights = {(cell.true, cell.predicted): plain(cell.weight) for cell in self.cells}
         if len(classes) == 2:
             places = {"tp": (1, 1), "fp": (0, 1), "fn": (1, 0), "tn": (0, 0)}
             return {name: weights.get(place, 0) for name, place in places.items()}
@@ -287,8 +313,9 @@ class RunRecord(Event):
             # Their cells may be unknown.
             return False
         # Only weights that are all 1 add up to the number of rows both as they are and squared.
-        cells, rows = self.measurement.cells, self.measurement.rows
-        return any(abs(sum(cell[at] for cell in cells) / rows - 1) > 1e-12 for at in (2, 3))
+        squares = sum(cell.squared_weight or 0 for cell in self.measurement.cells)
+        sums = (self.measurement.total_weight, squares)
+        return any(abs(total / self.measurement.rows - 1) > 1e-12 for total in sums)
 
     @property
     def made_at(self) -> str:

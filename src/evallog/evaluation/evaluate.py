@@ -13,7 +13,9 @@ from evallog.entries.events import (
     Optimum,
     Overlap,
     ScoreQuality,
+    accepted_choice,
     own_scale,
+    was_declined,
 )
 from evallog.entries.terms import DEFAULT_THRESHOLD, Split, Terms
 from evallog.evaluation import refusals
@@ -126,12 +128,12 @@ def _optimum(
     validation: Predictions | None, splits: Splits, point: OperatingPoint, terms: Terms
 ) -> Optimum | None:
     rows = splits.test
-    if not rows and terms.promote_on_folds and point.folds and "declined" in (point.choice or ()):
+    if not rows and terms.promote_on_folds and point.folds and was_declined(point.choice):
         # Out-of-fold rows stand for test here, and a stated threshold is judged on all of them.
         rows, validation = validation, None
     if not rows or not splits.curve or (rows.argmax and not point.doubt):
         return None
-    chosen = point.choice if point.choice and "declined" not in point.choice else None
+    chosen = accepted_choice(point.choice)
     size = chosen.get("smaller_class") if chosen else None
     found = find_coincidence(rows, splits.curve, point.threshold, terms, size)
     if found is None:

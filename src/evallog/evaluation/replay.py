@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from evallog.basics.values import plain
 from evallog.datasets.predictions import Predictions
 from evallog.entries.events import (
     DataSet,
@@ -12,6 +13,7 @@ from evallog.entries.events import (
     PlanVersion,
     RunRecord,
     ScoreQuality,
+    accepted_choice,
     own_scale,
 )
 from evallog.errors import InputError
@@ -35,7 +37,7 @@ def replay(run: RunRecord, plan: PlanVersion, load: Load) -> Iterator[tuple[str,
         recorded, recomputed = _numbers(run), _numbers(again)
     except (InputError, ArithmeticError, AssertionError, LookupError, TypeError, ValueError):
         # Only an entry that evallog did not write can fail to be worked out at all.
-        yield "confusion", run.measurement.cells, "nothing that is possible"
+        yield "confusion", plain(run.measurement.cells), "nothing that is possible"
         return
     for name in recomputed | recorded:
         # The slope is fitted, and another processor may stop a step sooner.
@@ -59,7 +61,7 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
     if validation := load(run.validation) if chosen or folds else None:
         if chosen:
             threshold = choose_threshold(validation, Curve.of(validation), plan.terms).threshold
-        if folds and run.choice and "declined" not in run.choice:
+        if folds and accepted_choice(run.choice):
             folds = cross_fit(validation, plan.terms)
         elif folds:
             folds = measure_folds(validation, lambda *_: threshold)
@@ -96,7 +98,7 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
 
 def _numbers(run: RunRecord) -> dict[Any, Any]:
     groups = {
-        f"groups.{column}.{value}": [each.cells, _spread(each)]
+        f"groups.{column}.{value}": [plain(each.cells), _spread(each)]
         for column, by_value in run.groups.items()
         for value, each in by_value.items()
     }
@@ -105,14 +107,14 @@ def _numbers(run: RunRecord) -> dict[Any, Any]:
         "evidence": run.evidence,
         "beta": run.beta,
         "rows": run.measurement.rows,
-        "confusion": run.measurement.cells,
+        "confusion": plain(run.measurement.cells),
         "floors_met": run.floors_met,
         **run.totals._asdict(),
         **run.metrics,
         **groups,
         "clusters": run.clusters and [value for _, value in sorted(run.clusters.items())],
         "spread": _spread(run.measurement),
-        "folds": [[each.threshold, each.measurement.cells] for each in run.folds or ()],
+        "folds": [[each.threshold, plain(each.measurement.cells)] for each in run.folds or ()],
         **_of_scores(run.score_quality),
     }
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from evallog.basics import limits, values
 from evallog.basics.values import optional
 from evallog.basics.wording import amount, flag, listed
-from evallog.entries.events import Measurement
+from evallog.entries.events import Cell, Measurement
 from evallog.entries.terms import SOURCES, SPLITS, Split
 from evallog.errors import InputError
 from evallog.inputs.options import FileOptions
@@ -73,9 +73,9 @@ def required_source(source: str | None) -> str:
     return source
 
 
-def _cells(**by_name: float | None) -> list[list[Any]]:
+def _cells(**by_name: float | None) -> list[Cell]:
     cells = [(place, values.plain(by_name[name])) for name, place in _PLACES.items()]
-    return [[*place, size, size] for place, size in cells if size != 0]
+    return [Cell(*place, size, size) for place, size in cells if size != 0]
 
 
 class Counts(NamedTuple):

@@ -65,16 +65,11 @@ def inflated(measurement: Measurement, effects: float | Sequence[float]) -> Meas
     folds = FOLD_WIDENING**2 if measurement.out_of_fold else 1
     if folds == 1 and effects == 1:
         return measurement
-    cells = [
-        [
-            true,
-            said,
-            weight,
-            square
-            and square * folds * (effects[true] if isinstance(effects, Sequence) else effects),
-        ]
-        for true, said, weight, square in measurement.cells
-    ]
+    cells = []
+    for cell in measurement.cells:
+        effect = effects[cell.true] if isinstance(effects, Sequence) else effects
+        squares = cell.squared_weight
+        cells.append(cell._replace(squared_weight=squares * folds * effect) if squares else cell)
     return Measurement(measurement.rows, cells)
 
 

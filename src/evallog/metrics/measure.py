@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from evallog.basics.values import defined, mean, plain
 from evallog.datasets.predictions import Categories, Predictions
-from evallog.entries.events import Fold, Measurement
+from evallog.entries.events import Cell, Fold, Measurement
 from evallog.entries.terms import ABSTAINED, Terms
 from evallog.metrics.clusters import cluster_spread, tally_clusters
 from evallog.metrics.curves import Curve
@@ -28,7 +28,7 @@ def measure(split: Predictions, threshold: float | None, curve: Curve | None = N
     weights = np.bincount(places, split.mass, len(used))
     squares = weights if split.weights is None else np.bincount(places, split.squares, len(used))
     cells = [
-        [true, said + ABSTAINED, plain(float(weights[at])), plain(float(squares[at]))]
+        Cell(true, said + ABSTAINED, plain(float(weights[at])), plain(float(squares[at])))
         for at in np.flatnonzero(weights)
         for true, said in [divmod(int(used[at]), size)]
     ]
@@ -56,7 +56,7 @@ def pooled(parts: Sequence[Measurement], over: int = 1) -> Measurement:
     sums: dict[tuple[int, int], Any] = defaultdict(float)
     for true, predicted, *both in chain.from_iterable(each.cells for each in parts):
         sums[true, predicted] += np.array(both, float)
-    cells = [[*place, *(plain(float(x)) for x in sums[place] / over)] for place in sorted(sums)]
+    cells = [Cell(*place, *plain((sums[place] / over).tolist())) for place in sorted(sums)]
     areas = zip(*((each.average_precision, each.roc_auc) for each in parts), strict=True)
     precision, area = map(mean, areas)
     return Measurement(plain(sum(each.rows for each in parts) / over), cells, precision, area)

@@ -41,9 +41,8 @@ class Tally:
             # An audit makes several for each run, and four cells are quicker without numpy.
             table = [[0.0, 0.0], [0.0, 0.0]]
             for cell in measurement.cells:
-                table[cell[0]][cell[1]] += (
-                    np.nan if cell[2 + squares] is None else cell[2 + squares]
-                )
+                value = cell.squared_weight if squares else cell.weight
+                table[cell.true][cell.predicted] += np.nan if value is None else value
             (tn, fp), (fn, tp) = table
             return cls(np.array([tn, tp]), np.array([fp, fn]), np.array([fn, fp]))
         true, predicted, weights, squared = cell_columns(measurement)
@@ -234,6 +233,7 @@ def summarize(
 
 def effective_support(measurement: Measurement, classes: int, focus: int) -> float:
     """How many unweighted rows would tell as much as this class's weighted ones (Kish)."""
-    cells = [cell for cell in measurement.cells if cell[0] == focus]
-    weight, square = (sum(np.nan if c[at] is None else c[at] for c in cells) for at in (2, 3))
+    cells = [cell for cell in measurement.cells if cell.true == focus]
+    weight = sum(np.nan if cell.weight is None else cell.weight for cell in cells)
+    square = sum(cell.squared_weight or 0 for cell in cells)
     return float(weight * (weight / square)) if square > 0 else 0.0

@@ -107,10 +107,10 @@ def _heatmap(each: Featured) -> Iterator[Part]:
 
 def _most_confused(each: Featured) -> Iterator[Part]:
     names, by_class = each.run.classes, each.classes
-    errors = (cell for cell in each.run.measurement.cells if cell[0] != cell[1])
+    errors = (cell for cell in each.run.measurement.cells if cell.true != cell.predicted)
     rows = []
-    for true, predicted, count, _ in heapq.nlargest(8, errors, key=lambda cell: cell[2]):
-        share = count / (by_class[names[true]]["support"] or 1)
+    for true, predicted, count, _ in heapq.nlargest(8, errors, key=lambda cell: cell.weight or 0):
+        share = (count or 0) / (by_class[names[true]]["support"] or 1)
         said = NO_ANSWER if predicted == ABSTAINED else names[predicted]
         rows.append([names[true], said, amount(count), percent(share)])
     if rows:
