@@ -1,5 +1,10 @@
-"""How much of each thing evallog takes."""
+"""Sets the largest inputs that evallog accepts, and words the errors for larger ones.
 
+Unless a comment says otherwise, a limit is a judgement: far above real use, and below the size
+at which a wrong file would exhaust memory.
+"""
+
+from evallog.basics.messages import option
 from evallog.errors import InputError
 
 ROWS = 20_000_000
@@ -15,8 +20,11 @@ COUNT = 2**53
 # The bytes of a line of text, or of one row's cell.
 LINE = 16 * 2**20
 COLUMNS = 100_000
+# Excel's own limit.
 SHEET_ROWS = 2**20
-# Tables shrink to a third or a tenth. What shrank over a hundredfold may grow to this many bytes.
+# Real tables compress to a third or a tenth. Data that shrank more than this is suspect, and may
+# unpack only to UNPACKED bytes.
+_SUSPECT_COMPRESSION = 100
 UNPACKED = 512 * 2**20
 
 
@@ -27,8 +35,9 @@ def exceeded(message: str) -> InputError:
 def check_rows(rows: int, source: str, splits: int = 1) -> None:
     if rows > ROWS * splits:
         raise exceeded(
-            f"{source} is over the limit of {ROWS:,} rows a split. GROUP BY label and rounded "
-            "score in Spark or the warehouse, and pass --count-col and --test-set."
+            f"{source} is over the limit of {ROWS:,} rows a split. Count its rows by label and "
+            "rounded score with a GROUP BY in Spark or the warehouse, and pass "
+            f"{option('count_col')} and {option('test_set')}."
         )
 
 
@@ -42,13 +51,17 @@ def check_line(size: int, source: str) -> None:
 
 def check_unpacked(size: int, packed: int, source: str, most: int | None = None) -> None:
     most = most or UNPACKED
-    if size > max(most, 100 * packed):
+    if size > max(most, _SUSPECT_COMPRESSION * packed):
         raise exceeded(
-            f"{source} unpacks to over 100 times its size, and over the limit of {most >> 20} MB "
-            "for such data. Save it as plain CSV, or count equal rows and pass --count-col."
+            f"{source} unpacks to over {_SUSPECT_COMPRESSION} times its size, and over the limit "
+            f"of {most >> 20} MB for such data. Save it as plain CSV, or count equal rows and pass "
+            f"{option('count_col')}."
         )
 
 
 def check_classes(classes: int) -> None:
     if classes > CLASSES:
-        raise exceeded(f"{classes:,} classes are over the limit of {CLASSES:,}.")
+        raise exceeded(
+            f"{classes:,} classes are over the limit of {CLASSES:,}. Check that the label column "
+            "holds classes, and not ids or measurements."
+        )

@@ -8,10 +8,12 @@ import json
 import logging
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
+_as_fields: ContextVar[bool] = ContextVar("as_fields", default=False)
 
 # A repeatable flag is singular where its keyword is plural.
 _SINGULAR_FLAGS = {"params": "param", "tags": "tag"}
@@ -36,6 +38,8 @@ def option(keyword: str, value: OptionValue | None = None) -> str:
     True for a switch. Call this while the message is built, never when a module is imported,
     because the caller is not known before then.
     """
+    if _as_fields.get():
+        return keyword if value is None or value is True else f"{keyword} {value}"
     if on_command_line.get():
         return _as_flag(keyword, value)
     if value is None:
@@ -50,6 +54,16 @@ def options(**values: OptionValue) -> str:
     """Spell several options with their values, as the present caller would write them in a row."""
     separator = " " if on_command_line.get() else ", "
     return separator.join(option(keyword, value) for keyword, value in values.items())
+
+
+@contextmanager
+def naming_fields() -> Iterator[None]:
+    """Spell options as plain field names, for values that came from a file or a form."""
+    token = _as_fields.set(True)
+    try:
+        yield
+    finally:
+        _as_fields.reset(token)
 
 
 def _as_flag(keyword: str, value: OptionValue | None) -> str:
@@ -112,8 +126,10 @@ def _as_keyword(found: re.Match[str]) -> str:
 
 
 def inform(message: str) -> None:
+    """Tell the caller something harmless, through the logger named evallog."""
     logging.getLogger("evallog").info("%s", for_caller(message))
 
 
 def warn(message: str) -> None:
+    """Warn the caller, through the logger named evallog."""
     logging.getLogger("evallog").warning("%s", for_caller(message))

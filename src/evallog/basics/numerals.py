@@ -1,4 +1,4 @@
-"""How numbers are written. Options, single cells and whole columns are all read by these rules.
+"""Defines how a number may be written, for options, single cells and whole columns alike.
 
 The patterns suit both Python's `re` and Arrow's RE2.
 """
@@ -12,7 +12,10 @@ _SPACERS = " '’"
 
 
 def pattern(decimal: str, *, formatted: bool = True) -> str:
-    """A number with this decimal mark. A formatted one may have thousands groups and a % sign."""
+    """Return a regular expression for a number with the given decimal mark.
+
+    With `formatted`, the number may also group its thousands and end in a % sign.
+    """
     digits, ending = "[0-9]+", "[eE][+-]?[0-9]+"
     if formatted:
         digits += f"|[1-9][0-9]{{0,2}}({separators(decimal)}[0-9]{{3}})+"
@@ -21,12 +24,12 @@ def pattern(decimal: str, *, formatted: bool = True) -> str:
 
 
 def separators(decimal: str) -> str:
-    """What may stand between thousands."""
+    """Return a regular expression for the characters that may separate thousands."""
     return f"[{MARKS.replace(decimal, '')}{_SPACERS}]"
 
 
 def rewrites(decimal: str) -> list[tuple[str, str]]:
-    """The substitutions that turn a formatted number into one that `float` reads."""
+    """Return the substitutions that turn a formatted number into one that `float` reads."""
     return [(separators(decimal), ""), (f"[{decimal}]", "."), ("%", "e-2")]
 
 
@@ -34,7 +37,7 @@ _PLAIN = re.compile(pattern(".", formatted=False))
 
 
 def as_number(value: object) -> float | None:
-    """The finite number that a value is or plainly spells, if any."""
+    """Return a number or its plain text as a finite float, or None for anything else."""
     spelled = str(value).strip()
     if _PLAIN.fullmatch(spelled) and math.isfinite(number := float(spelled)):
         return number + 0.0
@@ -42,12 +45,15 @@ def as_number(value: object) -> float | None:
 
 
 def normalized(text: str) -> str:
-    """With ASCII for full-width digits, odd spaces and the typographic minus."""
+    """Replace full-width digits, unusual spaces and the typographic minus by their ASCII forms."""
     return unicodedata.normalize("NFKC", text).replace("\u2212", "-").strip()
 
 
 def readings(text: str, *, formatted: bool = True) -> dict[str, str]:
-    """By each decimal mark that fits, the number in plain form with all its digits."""
+    """Return each way to read a number's text, by the decimal mark that the reading assumes.
+
+    "1,234" gives 1234 under a decimal point and 1.234 under a decimal comma. No digit is lost.
+    """
     found = {}
     for mark in MARKS:
         plain = normalized(text)

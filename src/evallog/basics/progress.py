@@ -1,4 +1,4 @@
-"""Lets long work say how far it is, without knowing who is watching."""
+"""Lets long work report its progress, without knowing whether a progress bar shows it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar

@@ -1,4 +1,7 @@
-"""Checks on the single values that users pass, and the forms in which they are kept."""
+"""Checks the single values that users pass, and gives them the form in which they are stored.
+
+Each check takes the value and `what`: the words that name the value in an error message.
+"""
 
 import hashlib
 import json
@@ -26,6 +29,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][+-]?\d{1,2})?", re.ASCII)
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+# A judgement: deeper than any real params, and it stops a value that contains itself.
 _DEEPEST = 20
 _CANONICAL = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
@@ -33,7 +37,7 @@ _CANONICAL = json.JSONEncoder(
 
 
 def canonical(value: object) -> str:
-    """The one JSON text for a value: sorted keys, no spaces, floats that read back the same."""
+    """Return a value as JSON text that is always the same: keys sorted, and no spaces."""
     return _CANONICAL.encode(value)
 
 
@@ -42,28 +46,33 @@ def digest(value: object) -> str:
 
 
 def plain(value: Any) -> Any:
-    """The value with whole floats as integers, at any depth, so that 2.0 and 2 are one."""
+    """Turn whole floats into integers at any depth, so that 2.0 and 2 are stored alike."""
     if isinstance(value, float):
         return int(value) if value.is_integer() and abs(value) <= limits.COUNT else value
     if isinstance(value, dict):
-        return {key: plain(each) for key, each in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(each) for each in value]
+        return [plain(item) for item in value]
     return value
 
 
 def defined(value: Any) -> float | None:
-    """A float for JSON: None where it is not finite, and never -0.0."""
-    return None if value is None or not math.isfinite(value) else float(value) + 0.0
+    """Return a number as a float that JSON can hold, or None if it is NaN or infinite."""
+    return None if value is None or not math.isfinite(value) else float(value) + 0.0  # No -0.0.
 
 
 def text(value: object, what: str, limit: int = limits.TEXT) -> str:
     if not isinstance(value, str):
         raise InputError(f"{what} must be text, not {quoted(value)}.")
     if len(value) > limit:
-        raise limits.exceeded(f"{what} has {len(value):,} characters; the limit is {limit:,}.")
+        raise limits.exceeded(
+            f"{what} has {len(value):,} characters; the limit is {limit:,}. Shorten it."
+        )
     if _UNSTORABLE.search(value):
-        raise InputError(f"{what} has a NUL or a byte that is not UTF-8: {quoted(value)}.")
+        raise InputError(
+            f"{what} has a NUL or a byte that is not UTF-8, which cannot be stored: "
+            f"{quoted(value)}. Type it again without that character."
+        )
     return unicodedata.normalize("NFC", value)
 
 
@@ -97,7 +106,7 @@ def choice(value: object, what: str, allowed: Sequence[Word]) -> Word:
 
 
 def boolean(value: object, what: str) -> bool:
-    """Text is read, since bool("false") is true. None is an option left out, and so false."""
+    """Read a switch from a boolean, or from text such as "false". None counts as false."""
     word = "false" if value is None else str(value).strip().lower()
     if word not in _BOOLEANS:
         raise InputError(f"{what} must be true or false (or yes, no, 1, 0), not {quoted(value)}.")
@@ -112,7 +121,7 @@ def number(
     *,
     ends: bool = True,
 ) -> float:
-    """A finite number from low to high; without `ends`, strictly between them."""
+    """Return a finite number from `low` to `high`, or raise. `ends` allows the bounds too."""
     found = as_number(value)
     if found is not None and (low <= found <= high if ends else low < found < high):
         return found
@@ -138,7 +147,7 @@ def whole(value: object, what: str, low: int = 0, high: int = limits.COUNT) -> i
 
 
 def several(value: str | Iterable[str] | None) -> tuple[str, ...]:
-    """A repeatable option, which Python callers may give as one value."""
+    """Return the values of a repeatable option, which Python callers may give as one value."""
     if value is None:
         return ()
     if isinstance(value, str) or not isinstance(value, Iterable):
@@ -147,7 +156,7 @@ def several(value: str | Iterable[str] | None) -> tuple[str, ...]:
 
 
 def typed_param(spelled: str) -> Any:
-    """A param that spells a number, true, false or null is one. 007 stays text."""
+    """Turn a param's text into the number, boolean or None that it spells. 007 stays text."""
     if _JSON_NUMBER.fullmatch(spelled):
         return json.loads(spelled)
     # A lower-case "none" is an option of its own in many libraries.
@@ -155,18 +164,21 @@ def typed_param(spelled: str) -> Any:
 
 
 def settings(given: Mapping[str, Any] | None, what: str) -> dict[str, Any]:
-    """Params or tags as JSON values."""
+    """Check a run's params or tags, and return them as JSON values."""
     if given is None:
         return {}
     if not isinstance(given, Mapping):
         raise InputError(f"{what}s must be a dict, not {quoted(given)}.")
     if len(given) > limits.PARAMS:
-        raise limits.exceeded(f"{len(given):,} {what}s are over the limit of {limits.PARAMS}.")
+        raise limits.exceeded(
+            f"{len(given):,} {what}s are over the limit of {limits.PARAMS}. Keep only those that "
+            "tell runs apart."
+        )
     kept = {}
     for key, value in given.items():
         clean = name(str(key), f"A {what}'s name")
         if clean in kept:
-            raise InputError(f"The {what} {quoted(clean)} is given twice.")
+            raise InputError(f"The {what} {quoted(clean)} is given twice. Give it once.")
         label = f"The {what} {quoted(clean)}"
         kept[clean] = _json_value(value, label, 0)
         if isinstance(kept[clean], dict | list):
@@ -176,7 +188,7 @@ def settings(given: Mapping[str, Any] | None, what: str) -> dict[str, Any]:
 
 def _json_value(value: Any, what: str, depth: int) -> Any:
     if depth > _DEEPEST:
-        raise InputError(f"{what} is nested more than {_DEEPEST} deep.")
+        raise InputError(f"{what} is nested more than {_DEEPEST} deep. Flatten it.")
     if hasattr(value, "tolist") and not isinstance(value, type):
         value = value.tolist()
     if value is None or isinstance(value, int):
@@ -186,21 +198,22 @@ def _json_value(value: Any, what: str, depth: int) -> Any:
     if isinstance(value, Mapping):
         return {text(str(k), what): _json_value(v, what, depth + 1) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return [_json_value(each, what, depth + 1) for each in value]
+        return [_json_value(item, what, depth + 1) for item in value]
     return text(str(value), what)
 
 
 def timestamp(moment: datetime) -> str:
-    """UTC to the microsecond, in a form that sorts as text."""
+    """Format a time in UTC to the microsecond, in a form that sorts correctly as text."""
     utc = moment.astimezone(UTC) if moment.tzinfo else moment
     return utc.replace(tzinfo=None).isoformat(timespec="microseconds") + "Z"
 
 
 def moment(value: Moment, what: str, *, end_of_day: bool = False) -> str:
-    """A timestamp from an ISO date or time. Without a zone it is UTC."""
+    """Turn a date, a time or their ISO text into a timestamp. Without a zone it is UTC."""
     try:
         if isinstance(value, str):
-            parse = date.fromisoformat if len(value.strip()) <= 10 else datetime.fromisoformat
+            is_date = len(value.strip()) <= len("2026-03-01")
+            parse = date.fromisoformat if is_date else datetime.fromisoformat
             value = parse(value.strip())
         if not isinstance(value, datetime):
             value = datetime.combine(value, time.max if end_of_day else time.min)
@@ -213,18 +226,18 @@ def moment(value: Moment, what: str, *, end_of_day: bool = False) -> str:
 
 
 def setting_text(value: Any) -> str:
-    """A param's or tag's value as it is queried: text as it is, anything else as JSON."""
+    """Return a param's or tag's value as queries see it: text unchanged, all else as JSON."""
     if type(value) is int:
         return str(value)
     return value if isinstance(value, str) else canonical(plain(value))
 
 
 def mean(values: Iterable[float | None]) -> float | None:
-    """Undefined if any value is."""
+    """Return the mean of some numbers, or None if any of them is None."""
     found = list(values)
-    return None if None in found else math.fsum(each or 0 for each in found) / len(found)
+    return None if None in found else math.fsum(value or 0 for value in found) / len(found)
 
 
 def one_spelling(settings: str) -> str:
-    """Stored params with whole floats as integers, so that equal ones are equal text."""
+    """Rewrite stored params with whole floats as integers, so that equal params are equal text."""
     return canonical(plain(json.loads(settings))) if re.search(r"\.0[,}\]]", settings) else settings

@@ -1,17 +1,22 @@
-"""How numbers and users' text are put into sentences."""
+"""Formats numbers and users' text for messages, tables and pages."""
 
 import json
 import re
 from collections.abc import Iterable, Sequence
 
 UNDEFINED = "n/a"
+# A rate below this would print as 0.000, and a share from this one up as 100%.
+_ROUNDS_TO_ZERO, _ROUNDS_TO_ALL = 0.0005, 0.999
+# Judgements of what reads well: amounts from 100 up need no decimals, and a quote fits a line.
+_LARGE_AMOUNT = 100
+_LONGEST_QUOTE = 60
 
 # Control codes, and the marks that reorder a line, would let text pose as something else.
 _HIDDEN = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def visible(text: str) -> str:
-    """The text with its control codes spelled out. Line feeds stay."""
+    """Return text with its control codes spelled out, except for line feeds."""
     return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -25,20 +30,22 @@ def json_text(value: object) -> str:
 def rate(value: float | None) -> str:
     if value is None:
         return UNDEFINED
-    return f"{value:.2g}" if 0 < abs(value) < 0.0005 else f"{value:.3f}"
+    return f"{value:.2g}" if 0 < abs(value) < _ROUNDS_TO_ZERO else f"{value:.3f}"
 
 
 def percent(value: float | None) -> str:
     if value is None:
         return UNDEFINED
-    return f"{100 * value:.3g}%" if value < 0.999 else f"{100 * value:.6g}%"
+    return f"{100 * value:.3g}%" if value < _ROUNDS_TO_ALL else f"{100 * value:.6g}%"
 
 
 def amount(value: float | None) -> str:
-    """A count, a weight or a cost: whole where it is whole or large."""
+    """Format a count, a weight or a cost, with decimals only if it is small and not whole."""
     if value is None:
         return UNDEFINED
-    return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:.3g}"
+    if abs(value) >= _LARGE_AMOUNT or value == int(value):
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
 
 
 def span(interval: Sequence[float] | None) -> str:
@@ -54,13 +61,15 @@ def counted(number: float, noun: str, plural: str | None = None) -> str:
 
 
 def by_weight(weighted: bool) -> str:
-    """What follows a count that is a sum of weights."""
+    """Return the words " by weight" for a count that is a sum of weights, or else nothing."""
     return " by weight" if weighted else ""
 
 
 def quoted(value: object) -> str:
     text = str(value)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    if len(text) > _LONGEST_QUOTE:
+        text = text[: _LONGEST_QUOTE - len("...")] + "..."
+    return repr(text)
 
 
 def listed(items: Iterable[str], most: int = 8) -> str:
@@ -75,10 +84,10 @@ def flag(keyword: str) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence, with a leading space, that offers the nearest known name; or nothing."""
+    """Return " Did you mean ...?" with the closest known name, or nothing if none is close."""
     from difflib import get_close_matches
 
-    by_folded = {each.casefold(): each for each in known}
+    by_folded = {word.casefold(): word for word in known}
     near = get_close_matches(name.casefold(), by_folded, n=1)
     return f" Did you mean {quoted(by_folded[near[0]])}?" if near else ""
 
