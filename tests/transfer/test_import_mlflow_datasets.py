@@ -118,6 +118,18 @@ def write_runs(mlflow):
         mlflow.set_tag("mlflow.datasets", entries)
         mlflow.log_metrics(TEST, timestamp=1)
         mlflow.log_metrics(TWIN, timestamp=2)
+    with run("one millisecond"):
+        mlflow.log_metrics(TWIN, timestamp=1)
+        mlflow.log_metrics(TEST, timestamp=1)
+    with run("one millisecond, equal hits"):
+        mlflow.log_metrics(TEST | {"fp": 30, "tn": 144}, timestamp=1)
+        mlflow.log_metrics(TEST, timestamp=1)
+    with run("one millisecond, one data set"):
+        measure(TWIN, "test", timestamp=1)
+        mlflow.log_metrics(TEST, timestamp=1, dataset=data(TWIN, "test"))
+    with run("one millisecond, and then later"):
+        for rates, time in ((OTHER_RATES, 1), (RATES, 1), (RATES, 2)):
+            mlflow.log_metrics(rates | SIZE, timestamp=time)
     with run("damaged tag"):
         mlflow.set_tag("mlflow.datasets", '[{"name":')
         mlflow.log_metrics(TEST)
@@ -187,6 +199,7 @@ def imported(store, tmp_path_factory):
         "no inputs, one size": ("test", TEST),
         "tagged in order": ("test", TEST),
         "damaged tag": ("test", TEST),
+        "one millisecond, and then later": ("test", RATES),
     }.items(),
 )
 def test_the_numbers_are_those_of_one_data_set(imported, name, expected):
@@ -201,6 +214,9 @@ def test_the_numbers_are_those_of_one_data_set(imported, name, expected):
         "unnamed beside validation": "unclear which is the test set",
         "two test sets": "'test-april'",
         "halves": "evallog record",
+        "one millisecond": "in the same millisecond",
+        "one millisecond, equal hits": "in the same millisecond",
+        "one millisecond, one data set": "in the same millisecond",
         "no inputs, two sizes": "unnamed data (200 rows) and unnamed data (400 rows)",
     }.items(),
 )

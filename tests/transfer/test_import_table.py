@@ -6,10 +6,10 @@ import openpyxl
 import pandas as pd
 import pytest
 from helpers import COUNTS, REASON, ROOT
+from sklearn import metrics
 from sklearn.metrics import fbeta_score
 
 import evallog
-from evallog.basics.messages import for_caller
 from evallog.transfer.names import FIELDS, Naming
 
 SHEET = """\
@@ -87,20 +87,18 @@ def test_a_repeat_adds_nothing_however_the_sheet_was_saved(log, cli):
 def test_a_dry_run_foretells_the_import_and_writes_nothing(log, cli):
     dry = cli("import-table", "faults", sheet(), "--dry-run", "--json", expect=3).json
     assert entries(log) == 1
-    real = log.import_table("faults", "runs.csv").to_dict()
-    for row in dry["rows"]:
-        row["reason"] = row["reason"] and for_caller(row["reason"])
+    real = cli("import-table", "faults", "runs.csv", "--json", expect=3).json
     assert dry == real | {"dry_run": True, "rows": [row | {"run": None} for row in real["rows"]]}
 
 
 def test_rows_that_look_alike(log):
     rows = [CELLS | {"lr": "0.1"}, CELLS | {"lr": "0.2"}, CELLS | {"lr": "0.1"}]
     result = log.import_table("faults", table(*rows), dry_run=True)
-    assert (result.added, result.rows[2]["reason"]) == (2, "It repeats line 2.")
-    assert "line 3 after line 2" in result.notes[0] and "--map params.K" in result.notes[0]
+    assert (result.added, result.rows[2]["reason"]) == (2, "The row repeats line 2.")
+    assert "line 3 after line 2" in result.notes[0] and 'map={"params.K"' in result.notes[0]
     result = log.import_table("faults", "runs.csv", map={"params.rate": "lr"})
     assert [run.params for run in shown(log, result)] == [{"rate": 0.1}, {"rate": 0.2}]
-    assert not any("--map params.K" in note for note in result.notes)
+    assert not any('map={"params.K"' in note for note in result.notes)
 
 
 def test_a_corrected_row_comes_in_beside_the_old_run(log):
@@ -269,7 +267,7 @@ def test_malformed_rows_can_be_skipped(log, cli):
 @pytest.mark.parametrize(
     ("text", "options", "words"),
     [
-        (SHEET, {"map": {"Method": "model"}}, "Ours goes on the left"),
+        (SHEET, {"map": {"Method": "model"}}, "Put evallog's name first"),
         (SHEET, {"map": {"model": "modle"}}, "Did you mean 'model'"),
         (SHEET, {"map": ["model=x"]}, "must be a dict"),
         (SHEET, {"default": {"seed": "x"}}, "default seed"),
@@ -299,3 +297,24 @@ def test_the_manual_lists_every_field_and_only_names_that_work():
             found = Naming(None).layout([name, "TP"]).fields
             assert any(name in found.get(field, ()) for field in ours), name
     assert fields == set(FIELDS)
+
+
+@pytest.mark.parametrize("from_mlflow", [True, False])
+def test_counts_that_mlflow_2_logs_for_the_other_class_are_turned_round(log, from_mlflow):
+    labels = [0] * 26 + [1] * 174
+    predicted = [0] * 12 + [1] * 14 + [0] * 9 + [1] * 165
+    # As `evaluate` does under pos_label=0: only the rates know which class is positive.
+    tn, fp, fn, tp = metrics.confusion_matrix(labels, predicted).ravel()
+    names = ["true_positives", "false_positives", "false_negatives", "true_negatives"]
+    row = dict(
+        zip(names if from_mlflow else ["tp", "fp", "fn", "tn"], [tp, fp, fn, tn], strict=True)
+    )
+    row["precision_score"] = metrics.precision_score(labels, predicted, pos_label=0)
+    row["recall_score"] = metrics.recall_score(labels, predicted, pos_label=0)
+    row |= {"model": "gbm", "precision_recall_auc": 0.07}
+    run = log.show(log.import_table("faults", pd.DataFrame([row])).rows[0]["run"])
+    positive = 0 if from_mlflow else 1
+    expected = metrics.fbeta_score(labels, predicted, beta=2, pos_label=positive)
+    assert run.metrics["fbeta"] == pytest.approx(expected)
+    assert run.metrics["average_precision"] == (None if from_mlflow else 0.07)
+    assert "the other class" in run.notes[0]

@@ -1,12 +1,16 @@
-"""Past runs into the log: all are read first, then checked, then written in one transaction."""
+"""Imports past runs from a spreadsheet or MLflow.
+
+All runs are read first, then checked against the plan, and then written in one transaction.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, get_args
 
 from evallog.basics import progress, values
+from evallog.basics.messages import option
 from evallog.basics.wording import counted
 from evallog.entries.events import Refusal, RunRecord
 from evallog.errors import InputError, Refused
@@ -22,19 +26,31 @@ from evallog.transfer.names import Naming
 from evallog.transfer.row_parser import PastRun, Row, RowParser
 from evallog.transfer.spreadsheet import read_table
 
-_REMARKS = {
-    "disagreeing": "Counts and other numbers disagree in {runs}, first in {first}.",
-    "changed": "{runs} came in before with other values, first {first}. Runs are never edited: "
-    "retract those that are superseded.",
-    "displacing": "Model, params, seed and data repeat in {runs}, first in {first}, and `compare` "
-    "counts only the later. If something else tells them apart, give --map params.K=THEIRS.",
-    "unfinished": "{runs} failed or never ended, first {first}. The tag mlflow_status says which.",
-    "unknown": "No threshold source is stated for {runs}, so it is `unknown`. If you know it, "
-    "give --map threshold_source=THEIRS or --default threshold_source=SOURCE.",
-}
+_Remark = Literal["disagreeing", "changed", "displacing", "unfinished", "unknown"]
+
+
+def _remark(kind: _Remark, places: list[str]) -> str:
+    """Word one note on an import, for all the rows that it applies to."""
+    runs, first = counted(len(places), "run"), places[0]
+    sentences: dict[_Remark, str] = {
+        "disagreeing": f"Counts and other numbers disagree in {runs}, first in {first}.",
+        "changed": f"{runs} came in before with other values, first {first}. Runs are never "
+        "edited: retract those that are superseded.",
+        "displacing": f"Model, params, seed and data repeat in {runs}, first in {first}, and "
+        "`compare` counts only the later. If another column tells them apart, make it a param "
+        f"with {option('map', {'params.K': 'NAME'})}.",
+        "unfinished": f"{runs} failed or never ended in MLflow, first {first}. The tag "
+        "mlflow_status says which.",
+        "unknown": f"No threshold source is stated for {runs}, so it is `unknown`. If you know "
+        f"it, give {option('map', {'threshold_source': 'NAME'})} or "
+        f"{option('default', {'threshold_source': 'SOURCE'})}.",
+    }
+    return sentences[kind]
 
 
 class Import:
+    """One call of `import-table` or `import-mlflow`, with the options that both share."""
+
     def __init__(
         self,
         database: Database,
@@ -44,15 +60,15 @@ class Import:
         dry_run: bool,
         skip_malformed: bool,
     ) -> None:
-        self._dry_run = values.boolean(dry_run, "--dry-run")
-        self._skip_malformed = values.boolean(skip_malformed, "--skip-malformed")
-        # Asked before a source is read, which can take a while.
+        self._dry_run = values.boolean(dry_run, option("dry_run"))
+        self._skip_malformed = values.boolean(skip_malformed, option("skip_malformed"))
+        # The plan is looked up before the source is read, which can take a while.
         try:
             with database.read() as reader:
                 self._name = Experiment(reader, values.experiment(experiment)).name
         except NoLogYet as error:
             raise InputError(
-                f"Past runs come in under a plan. {error.message}", "not-found"
+                f"Past runs can only be imported under a plan. {error.message}", "not-found"
             ) from None
         self._database, self._naming, self._default = database, Naming(mapping), default
 
@@ -62,21 +78,21 @@ class Import:
         source = read_table(file, self._naming, encoding, sheet)
         return self._run(RowParser(self._name, source, self._naming, self._default, date_format))
 
-    def mlflow(self, uri: values.PathLike, theirs: str | None) -> Imported:
-        theirs = values.optional(str, theirs)
-        source = read_mlflow(uri, self._naming, self._name, theirs, self._default)
+    def mlflow(self, uri: values.PathLike, from_experiment: str | None) -> Imported:
+        from_experiment = values.optional(str, from_experiment)
+        source = read_mlflow(uri, self._naming, self._name, from_experiment, self._default)
         return self._run(RowParser(self._name, source, self._naming, self._default))
 
     def _run(self, parser: RowParser) -> Imported:
         read = _read_all(parser, self._skip_malformed)
-        past = [each for each in read if isinstance(each, PastRun)]
+        past = [item for item in read if isinstance(item, PastRun)]
         # Oldest first where the dates tell, since of two runs with one seed the later counts.
-        past.sort(key=lambda each: each.origin["at"] or "")
+        past.sort(key=lambda run: run.origin["at"] or "")
         with self._database.read() if self._dry_run else self._database.write() as log:
             importer = _Importer(Experiment(log, self._name))
             with log.batched() if isinstance(log, Writer) else nullcontext():
-                done = {id(e): importer.add(e) for e in progress.tracked(past, "Importing")}
-        rows = [done[id(each)] if isinstance(each, PastRun) else each for each in read]
+                done = {id(run): importer.add(run) for run in progress.tracked(past, "Importing")}
+        rows = [done[id(item)] if isinstance(item, PastRun) else item for item in read]
         tally = Counter(row["outcome"] for row in rows)
         return Imported(
             experiment=self._name,
@@ -86,7 +102,7 @@ class Import:
             present=tally["present"],
             refused=tally["refused"],
             skipped=tally["skipped"],
-            names=_names_used([each.row for each in past]),
+            names=_names_used([run.row for run in past]),
             rows=rows,
             notes=list(importer.notes()),
         )
@@ -109,10 +125,10 @@ def _read_all(parser: RowParser, skip_malformed: bool) -> list[PastRun | Importe
             errors.append(error)
             reason = error.message.removeprefix(f"{parser.source.name}, ")
             read.append(_skipped(row, reason, "malformed"))
-    any_valid = any(isinstance(each, PastRun) for each in read)
+    any_valid = any(isinstance(item, PastRun) for item in read)
     if errors and not (skip_malformed and any_valid):
         more = f" In all, {len(errors):,} runs are malformed." if len(errors) > 1 else ""
-        advice = " --skip-malformed brings in the rest." if any_valid else ""
+        advice = f" {option('skip_malformed', True)} brings in the rest." if any_valid else ""
         raise InputError(f"{errors[0].message}{more} Nothing was imported.{advice}", errors[0].code)
     return read
 
@@ -121,13 +137,13 @@ def _names_used(rows: list[Row]) -> dict[str, list[str]]:
     used: dict[str, dict[str, None]] = defaultdict(dict)
     for layout in {id(row.layout): row.layout for row in rows}.values():
         settings = {"params": layout.params.values(), "tags": layout.tags.values()}
-        for ours, theirs in (layout.fields | settings).items():
-            used[ours] |= dict.fromkeys(theirs)
-    return {ours: list(theirs) for ours, theirs in used.items() if theirs}
+        for field, names in (layout.fields | settings).items():
+            used[field] |= dict.fromkeys(names)
+    return {field: list(names) for field, names in used.items() if names}
 
 
 def _slot(run: RunRecord) -> Hashable:
-    """Of the runs in one slot, `compare` counts only the last."""
+    """Return a key that is equal for runs of which `compare` counts only the last."""
     return run.candidate, run.seed, run.split, run.data.fingerprint
 
 
@@ -137,9 +153,11 @@ class _Importer:
     def __init__(self, experiment: Experiment) -> None:
         self._log, self._plan = experiment.reader, experiment.plans[-1]
         refusals, standing = experiment.events(Refusal), experiment.standing
-        self._refused = {(r.code, r.origin.get("identity")) for r in refusals if r.origin}
+        self._refused = {
+            (refusal.code, refusal.origin.get("identity")) for refusal in refusals if refusal.origin
+        }
         self._slots = {_slot(run): f"run {run.id}" for run in standing}
-        self._by_their_id = {
+        self._by_source_id = {
             (run.origin["id"], run.split): run.id
             for run in standing
             if run.origin and run.origin["id"]
@@ -151,9 +169,10 @@ class _Importer:
         }
         self._lookalikes: dict[str, dict[str, int]] = defaultdict(dict)
         self._seen: dict[str, str] = {}
-        self._remarks: dict[str, list[str]] = defaultdict(list)
+        self._remarks: dict[_Remark, list[str]] = defaultdict(list)
 
     def add(self, past: PastRun) -> ImportedRow:
+        """Import one past run, unless it is on record or refused, and say what became of it."""
         run = reported_run(past.info, self._plan, past.numbers)
         # A row that gains a threshold source is a new statement, and comes in as a new run.
         key = f"{past.origin['id'] or self._ordinal(past, run)}/{past.info.source}"
@@ -170,16 +189,24 @@ class _Importer:
         row = ImportedRow(
             place=place, outcome="added", model=run.model, run=None, code=None, reason=None
         )
-        earlier = self._by_their_id.get((origin["id"] or "", run.split))
+        earlier = self._by_source_id.get((origin["id"] or "", run.split))
         # Asked first, so that a later amendment does not refuse what is already on record.
         if identity not in self._seen and identity in self._present:
             self._seen[identity] = place
             run_id, retracted = self._present[identity]
-            reason = "It stays retracted." if retracted else None
+            reason = (
+                "The run came in before and was retracted. It stays retracted."
+                if retracted
+                else None
+            )
             return {**row, "outcome": "present", "run": run_id, "reason": reason}
         refusal = self._refusal(past)
         if not refusal and identity in self._seen:
-            return {**row, "outcome": "skipped", "reason": f"It repeats {self._seen[identity]}."}
+            return {
+                **row,
+                "outcome": "skipped",
+                "reason": f"The row repeats {self._seen[identity]}.",
+            }
         if earlier:
             self._remarks["changed"].append(f"{place} as run {earlier}")
         if refusal:
@@ -196,9 +223,9 @@ class _Importer:
         return row
 
     def _ordinal(self, past: PastRun, run: RunRecord) -> int:
-        """Tells apart rows that differ only in what is no part of a run's identity.
+        """Number the rows that have the same identity but another date, user, tag or note.
 
-        Unlike a line number, it survives sorting the sheet, adding rows and editing notes.
+        Unlike a line number, this number survives sorting the sheet and adding other rows.
         """
         alike = self._lookalikes[identity_of(run, run.threshold_source)]
         rest = values.canonical([past.origin["at"], past.origin["by"], run.tags, run.note])
@@ -208,19 +235,22 @@ class _Importer:
         terms = self._plan.terms
         if past.info.source == "test":
             return Refused(
-                "Its threshold was tuned on test. Record it again with --validation and --test.",
+                "The run's threshold was tuned on test, which makes its scores look too good. "
+                f"Record its predictions with {option('validation')} and {option('test')} instead.",
                 "tuned-on-test",
             )
         if past.beta not in (None, terms.beta):
             return Refused(
-                f"It states β {past.beta:g}, and the plan has β {terms.beta:g}. Import it under a "
-                "plan with that β. If its beta is not F-beta's, give --map beta= with nothing "
-                "after it.",
+                f"The run states β {past.beta:g}, and the plan has β {terms.beta:g}. Import it "
+                "under a plan with that β. If its beta is something else, such as an optimiser's, "
+                f"give {option('map', {'beta': ''})}, which reads no β.",
                 "plan-conflict",
             )
         if terms.require_verified:
             return Refused(
-                "The plan has --require-verified, and an imported threshold is only declared.",
+                f"The plan has {option('require_verified', True)}, and evallog cannot verify the "
+                "threshold of an imported run. Record its predictions with "
+                f"{option('validation')} and {option('test')}, or import it under another plan.",
                 "unverified",
             )
         return None
@@ -238,6 +268,6 @@ class _Importer:
             self._remarks["unknown"].append(place)
 
     def notes(self) -> Iterator[str]:
-        for kind, sentence in _REMARKS.items():
-            if found := self._remarks.get(kind):
-                yield sentence.format(runs=counted(len(found), "run"), first=found[0])
+        for kind in get_args(_Remark):
+            if places := self._remarks.get(kind):
+                yield _remark(kind, places)

@@ -1,1 +1,1 @@
-"""The whole log to and from one file, and other tools' runs into it."""
+"""Moves data in and out: exports of the whole log, and past runs from spreadsheets or MLflow."""

@@ -1,4 +1,7 @@
-"""The export file: JSON Lines with a header, the entries, kept predictions and a closing line."""
+"""Writes the whole log to an export file, and reads such a file back.
+
+The file is JSON Lines: a header, the entries, the kept predictions and a closing line.
+"""
 
 import base64
 import gzip
@@ -15,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from evallog.basics import progress
+from evallog.basics.messages import option
 from evallog.basics.values import canonical
 from evallog.entries.codec import Entry
 from evallog.errors import DatabaseError, InputError
@@ -26,12 +30,15 @@ from evallog.transfer.output import replacing
 
 FORMAT = "evallog-export"
 VERSION = 1
-_BATCH = 500
+# Judgements: few statements without much memory, a smooth progress bar, and quick compression.
+_ENTRIES_PER_BATCH = 500
+_LINES_PER_PROGRESS_REPORT = 200
+_GZIP_LEVEL = 3
 _DIGEST = re.compile("[0-9a-f]{64}")
 
 
 class Part(NamedTuple):
-    """A piece of one file of kept predictions."""
+    """One numbered piece of a file of kept predictions, as a line of an export holds it."""
 
     digest: str
     number: int
@@ -40,14 +47,14 @@ class Part(NamedTuple):
 
 @dataclass
 class _Totals:
-    """What a file has held so far. Its closing line states the same."""
+    """Running totals of an export's lines, which its closing line must match."""
 
     entries: int = 0
     head: str = GENESIS
     predictions: int = 0
 
     def extend_chain(self, entry: Entry) -> bool:
-        """False if the entry does not follow from those before it."""
+        """Add an entry to the totals, and return whether its number and hash continue the chain."""
         self.entries, self.head = self.entries + 1, link(self.head, entry.body)
         return (entry.number, entry.digest) == (self.entries, self.head)
 
@@ -60,16 +67,16 @@ def _records(reader: Reader, totals: _Totals) -> Iterator[dict[str, str | int]]:
         for entry in page:
             if not totals.extend_chain(entry):
                 raise DatabaseError(
-                    f"The chain is broken at entry {entry.number}, so the export could not be "
-                    "imported. Run `evallog verify`.",
+                    f"The log's hash chain is broken at entry {entry.number}, so an export of it "
+                    "could not be imported again. Run `evallog verify` to see what was changed.",
                     "database-damaged",
                 )
             yield {"entry": entry.number, "digest": entry.digest, "body": entry.body}
     for digest, parts in needed_parts(reader, "Exporting predictions"):
         if problem := file_problem(reader, digest, parts):
             raise DatabaseError(
-                f"The export could not be imported, because of this: {problem['message']} Restore "
-                "it from a backup, or give it up with `evallog prune`.",
+                f"An export of this log could not be imported again. {problem['message']} Restore "
+                "those predictions from a backup, or give them up with `evallog prune`.",
                 "database-damaged",
             )
         totals.predictions += 1
@@ -81,7 +88,8 @@ def export(reader: Reader, path: Path) -> Exported:
     totals, checksum = _Totals(), hashlib.sha256()
     with replacing(path) as file:
         zipped = path.suffix.lower() == ".gz"
-        with gzip.GzipFile("", "wb", 3, file, mtime=0) if zipped else nullcontext(file) as out:
+        stream = gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) if zipped else None
+        with stream or nullcontext(file) as out:
             for record in _records(reader, totals):
                 line = canonical(record).encode()
                 checksum.update(line)
@@ -100,14 +108,17 @@ class Archive:
         self.is_pipe = os.path.exists(path) and not (path.is_file() or path.is_dir())
 
     def damaged(self, problem: str) -> InputError:
-        return InputError(f"{self.path} is damaged: {problem}. Nothing was imported.", "bad-export")
+        return InputError(
+            f"{self.path} is damaged: {problem}. Nothing was imported. Export the log again.",
+            "bad-export",
+        )
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
         try:
             with self.path.open("rb") as raw:
                 zipped = raw.peek(2)[:2] == b"\x1f\x8b"
                 for number, line in enumerate(gzip.GzipFile(fileobj=raw) if zipped else raw, 1):
-                    if number % 200 == 0 and raw.seekable():
+                    if number % _LINES_PER_PROGRESS_REPORT == 0 and raw.seekable():
                         progress.report("Importing", raw.tell(), self.path.stat().st_size)
                     # An editor or git may have added a BOM or changed the line ends.
                     if content := line.removeprefix(b"\xef\xbb\xbf").strip():
@@ -121,10 +132,10 @@ class Archive:
     def _check_header(self, line: bytes) -> None:
         try:
             header = json.loads(line)
-            ours, version = header["format"] == FORMAT, header["version"]
+            is_export, version = header["format"] == FORMAT, header["version"]
         except (ValueError, LookupError, TypeError, RecursionError):
-            ours, version = False, None
-        if not ours or not isinstance(version, int):
+            is_export, version = False, None
+        if not is_export or not isinstance(version, int):
             raise InputError(
                 f"{self.path} is not a file that `evallog export` wrote. For a spreadsheet "
                 "of runs, use `evallog import-table`.",
@@ -159,7 +170,8 @@ class Archive:
                 else:
                     in_order = item.number == 0 or (item.digest, item.number) == next_part
                     next_part = item.digest, item.number + 1
-                    totals.predictions += item.number == 0
+                    if item.number == 0:
+                        totals.predictions += 1
                 if not in_order:
                     raise self.damaged(f"line {number} does not follow from the lines before it")
             except (ValueError, LookupError, TypeError, RecursionError):
@@ -180,21 +192,21 @@ def _entry_or_part(record: object) -> Entry | Part:
 
 
 def import_archive(writer: Writer, archive: Archive) -> ImportedLog:
-    """Within the caller's transaction, which any error here rolls back."""
+    """Add an export's new entries and predictions to the log, in the caller's transaction."""
     last = writer.head()
     known, count, head = last.number if last else 0, 0, GENESIS
     for are_entries, items in groupby(archive, lambda item: isinstance(item, Entry)):
         if not are_entries:
             _keep_needed(writer, archive, cast(Iterator[Part], items))
             continue
-        while batch := list(islice(cast(Iterator[Entry], items), _BATCH)):
+        while batch := list(islice(cast(Iterator[Entry], items), _ENTRIES_PER_BATCH)):
             count, head = batch[-1].number, batch[-1].digest
             shared = [entry for entry in batch if entry.number <= known]
             # A digest covers all that came before it, so the last one speaks for the rest.
             if shared and writer.entry(shared[-1].number) != shared[-1]:
                 raise InputError(
                     f"{archive.path} does not continue this log: their entries differ. Import it "
-                    "into an empty database with --db. Nothing was imported.",
+                    f"into an empty database with {option('db')}. Nothing was imported.",
                     "logs-diverge",
                 )
             if new := batch[len(shared) :]:
@@ -208,7 +220,7 @@ def import_archive(writer: Writer, archive: Archive) -> ImportedLog:
 
 
 def _keep_needed(writer: Writer, archive: Archive, parts: Iterator[Part]) -> None:
-    """An older export holds files that the log has since pruned; those stay pruned."""
+    """Store an export's kept predictions, except those that the log has since pruned."""
     files = ((digest, list(pieces)) for digest, pieces in groupby(parts, lambda part: part.digest))
     for batch in by_size(files, lambda file: sum(len(part.data) for part in file[1])):
         digests = [digest for digest, _ in batch]

@@ -1,4 +1,4 @@
-"""The dates of past runs. Whether the day or the month comes first is never guessed."""
+"""Reads the dates of past runs. Whether the day or the month comes first is never guessed."""
 
 import re
 import unicodedata
@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from evallog.basics import values
+from evallog.basics.messages import option
 from evallog.basics.wording import quoted
 from evallog.errors import InputError
 
@@ -14,17 +15,25 @@ _YEAR_FIRST = re.compile(r"(\d{4}) ?[-/.년年] ?(\d\d?) ?[-/.월月] ?(\d\d?)[.
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4})(?:[T ,]+(.+))?")
 _CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([AP]M)? ?(Z|UTC|[+-][\d:]+)?", re.I)
 _NAMED_MONTH = re.compile(r"(\w+)[-., ]+(\w+)[-., ]+(\d{4})(?:[ ,]+(.+))?")
+# Excel counts days. These five-digit numbers are the years from 1954 to 2119.
+_EXCEL_DAYS = re.compile(r"[2-7]\d{4}([.,]\d+)?")
+# Seconds or milliseconds since 1970.
+_UNIX_TIME = re.compile(r"\d{10}(\d{3})?")
+_MONTHS = 12
 _EXCEL_DAY_ZERO = datetime(1899, 12, 30)
 
 
 class DateParser:
-    """Reads one source's dates. A 25/03/2025 among them settles what 01/02/2025 is."""
+    """Reads all dates of one spreadsheet or store in the same way.
+
+    A date such as 25/03/2025 shows that the day comes first, and so settles what 01/02/2025 means.
+    """
 
     def __init__(self, all_dates: Iterable[str], pattern: str | None) -> None:
         self._pattern = pattern
-        found = [each for each in map(_YEAR_LAST.fullmatch, map(_normalized, all_dates)) if each]
-        self._day_first = any(int(each[1]) > 12 for each in found)
-        self._month_first = any(int(each[3]) > 12 for each in found)
+        matches = list(filter(None, map(_YEAR_LAST.fullmatch, map(_normalized, all_dates))))
+        self._day_first = any(int(match[1]) > _MONTHS for match in matches)
+        self._month_first = any(int(match[3]) > _MONTHS for match in matches)
 
     def read(self, text: str, what: str) -> str:
         if self._pattern:
@@ -36,14 +45,14 @@ class DateParser:
         except (ValueError, OverflowError):
             raise InputError(
                 f"{what}: {quoted(text)} is not a date that evallog can read. Write it like "
-                "2025-03-31, or describe it with --date-format, such as %d/%m/%y."
+                f"2025-03-31, or describe it with {option('date_format')}, such as %d/%m/%y."
             ) from None
 
     def _moment(self, text: str, what: str) -> datetime:
-        if re.fullmatch(r"[2-7]\d{4}([.,]\d+)?", text):
+        if _EXCEL_DAYS.fullmatch(text):
             days = float(text.replace(",", "."))
             return _EXCEL_DAY_ZERO + timedelta(seconds=round(days * 86_400))
-        if re.fullmatch(r"\d{10}(\d{3})?", text):
+        if _UNIX_TIME.fullmatch(text):
             return datetime.fromtimestamp(int(text) / 10 ** (len(text) - 10), UTC)
         if found := _YEAR_FIRST.fullmatch(text):
             return _from_parts(found[1], found[2], found[3], found[4])
@@ -66,7 +75,7 @@ class DateParser:
             return True
         raise InputError(
             f"{what}: the dates do not show whether {quoted(text)} has the day or the month "
-            f"first. Say which with --date-format, such as %d{mark}%m{mark}%Y."
+            f"first. Say which with {option('date_format')}, such as %d{mark}%m{mark}%Y."
         )
 
 
@@ -80,6 +89,6 @@ def _from_parts(year: str, month: str, day: str, clock: str | None) -> datetime:
         raise ValueError(clock)
     hour, rest, half, zone = int(found[1]), found[2], found[3], found[4] or ""
     if half:
-        hour = hour % 12 + 12 * (half.upper() == "PM")
+        hour = hour % 12 + (12 if half.upper() == "PM" else 0)
     zone = "" if zone.isalpha() else zone
     return datetime.fromisoformat(f"{year}-{int(month):02}-{int(day):02}T{hour:02}{rest}{zone}")

@@ -1,4 +1,4 @@
-"""Opens an MLflow store to read it, and nothing more.
+"""Opens an MLflow store for reading, without changing the store or calling anyone else.
 
 Left to itself, MLflow's client creates a store wherever it is pointed, migrates an older one,
 and reports its use to its makers.
@@ -32,6 +32,8 @@ _FORCED = {
 }
 # With MLflow's own settings, a mistyped address is retried for minutes.
 _DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
+# A judgement: enough of a driver's error to show the cause, without its whole SQL statement.
+_LONGEST_DETAIL = 400
 _SECRET = re.compile("pass|pwd|token|secret|key", re.I)
 _OTHER_SCHEMA = re.compile(
     "read-only transaction|out-of-date database schema|locate revision|no such (table|column)"
@@ -39,6 +41,8 @@ _OTHER_SCHEMA = re.compile(
 
 
 class MlflowStore:
+    """A folder, database or tracking server of MLflow. Its `name` holds no password."""
+
     def __init__(self, uri: str | os.PathLike[str]) -> None:
         text = os.fspath(uri).strip()
         self._url = _parse(text)
@@ -50,6 +54,7 @@ class MlflowStore:
 
     @contextmanager
     def client(self) -> Iterator[Any]:
+        """Give an MLflow client for the store, and turn its failures into `InputError`."""
         with ExitStack() as stack:
             try:
                 uri, settings = self._prepare(stack)
@@ -64,6 +69,7 @@ class MlflowStore:
                 raise InputError(self._explain(error), "mlflow-unreadable") from None
 
     def _prepare(self, stack: ExitStack) -> tuple[str, dict[str, str]]:
+        """Return the URI to hand to MLflow's client, and the environment variables it needs."""
         settings = _FORCED | {name: os.environ.get(name, text) for name, text in _DEFAULTS.items()}
         if self._path:
             return self._local_uri(self._path, stack), settings
@@ -89,7 +95,7 @@ class MlflowStore:
         if path.is_dir() and any(path.glob("*/meta.yaml")):
             return path.absolute().as_uri()
         if not path.is_file() or not _is_sqlite(path):
-            inside = [each for each in (path / "mlflow.db", path / "mlruns") if each.exists()]
+            inside = [store for store in (path / "mlflow.db", path / "mlruns") if store.exists()]
             advice = f"Did you mean {inside[0]}?" if inside else _URI_FORMS
             raise InputError(f"There is no MLflow store at {path}. {advice}", "not-found")
         # The client works on a copy, which it may migrate as it likes.
@@ -111,7 +117,8 @@ class MlflowStore:
                 "client. It was left untouched. Install the version that wrote it, or run "
                 "`mlflow db upgrade` on a copy."
             )
-        return f"Cannot read {self.name}: {detail[:400].rstrip('.')}. Check the URI and its rights."
+        cause = detail[:_LONGEST_DETAIL].rstrip(".")
+        return f"Cannot read {self.name}: {cause}. Check the address, and that you may read it."
 
 
 def _parse(text: str) -> SplitResult:
@@ -162,12 +169,16 @@ def _client_class() -> Any:
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """Word of migrating the copy would read as if the user's own store were being changed."""
+    """Return whether a log message of MLflow's should reach the user.
+
+    Messages about migrating the temporary copy are dropped, since they would read as if the user's
+    own store were being changed.
+    """
     return record.levelno >= logging.WARNING and not str(record.msg).startswith("Migrating")
 
 
 def _set_environment(settings: Mapping[str, str], stack: ExitStack) -> None:
-    """Until the stack closes. MLflow takes these settings only from the environment."""
+    """Set environment variables until the stack closes. MLflow reads its settings only there."""
     for name, value in settings.items():
         if name in os.environ:
             stack.callback(os.environ.update, {name: os.environ[name]})

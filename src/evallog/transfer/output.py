@@ -1,4 +1,4 @@
-"""Writing a file that the user named, without harm to the log or to what was there."""
+"""Writes a file that the user named, without harm to a database or to the file's old content."""
 
 import os
 import shutil
@@ -17,10 +17,15 @@ _OTHER_FORMATS = (".csv", ".docx", ".parquet", ".pdf", ".png", ".pptx", ".tsv", 
 
 
 def output_path(file: PathLike, database: Database, written_as: str) -> Path:
-    path, own = Path(os.path.expanduser(file)), database.location.path
-    ours = [f"{os.path.realpath(own)}{ending}" for ending in ("", *SIDE_FILES)] if own else []
-    if os.path.realpath(path) in ours:
-        raise InputError(f"{path} is the log itself. Name another file.")
+    """Return the path to write to, or raise if writing there would harm a database or mislead.
+
+    `written_as` is a sentence that says which format is written, for a name that suggests another.
+    """
+    path, log_path = Path(os.path.expanduser(file)), database.location.path
+    if log_path:
+        log_files = [f"{os.path.realpath(log_path)}{ending}" for ending in ("", *SIDE_FILES)]
+        if os.path.realpath(path) in log_files:
+            raise InputError(f"{path} is the log itself, and would be lost. Name another file.")
     try:
         other = database_behind(path)
     except OSError as error:
@@ -39,7 +44,7 @@ def output_path(file: PathLike, database: Database, written_as: str) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Any]:
-    """A binary file that takes the path's place only once it is whole."""
+    """Open a temporary binary file that replaces the given path only once it is fully written."""
     # A device or a pipe is written to, never replaced.
     direct = os.path.exists(path) and not os.path.isfile(path)
     # A link stays a link.
@@ -58,7 +63,9 @@ def replacing(path: Path) -> Iterator[Any]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Mend that, or name another file."
+        ) from None
     finally:
         if not direct and os.path.exists(target):
             target.unlink()

@@ -1,13 +1,14 @@
-"""A row of a spreadsheet or a run of a tracker, turned into a request to record."""
+"""Turns a row of a spreadsheet, or a run of MLflow, into a request to record a past run."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from evallog.basics import values
+from evallog.basics.messages import naming_fields, option
 from evallog.basics.values import Json
 from evallog.basics.wording import listed, quoted, rate
 from evallog.entries.terms import SPLITS
@@ -16,31 +17,43 @@ from evallog.evaluation.requests import COUNTS, RATES, Counts, Rates, RunInfo
 from evallog.results.shapes import Git, Origin
 from evallog.transfer import spelling
 from evallog.transfer.dates import DateParser
-from evallog.transfer.names import OUTCOMES, RATE_FIELDS, Layout, Naming, by_our_name, is_seed
+from evallog.transfer.names import (
+    AREAS,
+    OUTCOMES,
+    RATE_FIELDS,
+    Layout,
+    Naming,
+    by_evallog_name,
+    is_seed,
+)
 
 T = TypeVar("T")
 
 NEEDED = "A run needs tp, fp, fn and tn; or precision, recall, support and prevalence (or rows)."
 # "None" is a fair name for a model or a test set, and "-" a fair note.
 _FREE_TEXT = ("model", "test_set", "note")
+# A judgement: how far a rate that went through 32-bit floats may be from the exact value.
+_FLOAT_ERROR = 1e-6
+_OTHER_CLASS = {"tp": "tn", "fp": "fn", "fn": "fp", "tn": "tp"}
 
 
 @dataclass(frozen=True)
 class Row:
-    """One past run as its source holds it: text, under the source's own names."""
+    """One past run as a spreadsheet or MLflow holds it: text, under that source's own names."""
 
     place: str
     cells: dict[str, str]
     layout: Layout
     git: Git | None = None
-    # Why the source itself rules it out.
+    # Why the run is skipped, if the source itself shows that it cannot be imported.
     left_out: str | None = None
     # A run that failed or never ended, and so may have logged only part of its numbers.
     unfinished: bool = False
 
-    def stated(self, ours: str) -> dict[str, str]:
-        found = {name: self.cells[name] for name in self.layout.fields.get(ours, ())}
-        if ours in _FREE_TEXT:
+    def stated(self, field: str) -> dict[str, str]:
+        """Return the filled cells that state a field of evallog, by the source's names."""
+        found = {name: self.cells[name] for name in self.layout.fields.get(field, ())}
+        if field in _FREE_TEXT:
             return {name: text for name, text in found.items() if text}
         return {name: text for name, text in found.items() if not spelling.is_absent(text)}
 
@@ -51,15 +64,19 @@ class Row:
 
 @dataclass(frozen=True)
 class Source:
-    # Without any password: it is printed and kept.
+    """A spreadsheet or an MLflow experiment, read into one row for each past run."""
+
+    # It is printed and kept in the log, so it holds no password.
     name: str
     rows: Sequence[Row]
-    # What a message calls one of its values.
+    # The word that a message puts before the name of a value, such as "column ".
     cell: str
 
 
 @dataclass(frozen=True)
 class PastRun:
+    """An imported run that has been parsed and checked, and is ready to be recorded."""
+
     row: Row
     info: RunInfo
     numbers: Counts | Rates
@@ -75,10 +92,31 @@ class PastRun:
 
 
 class TooFewNumbers(InputError):
-    """A run with too few numbers to work out the rest."""
+    """Raised for an imported run that has neither all four counts nor all four rates."""
+
+
+class _Statement(NamedTuple):
+    """One cell that gives a field of a past run, or the user's default for that field."""
+
+    # The source's name for the cell. It is empty for a default.
+    name: str
+    text: str
+    # Where the cell is, in the words of an error message.
+    place: str
+
+
+class _Numbers(NamedTuple):
+    """The counts or the rates of a past run, with notes on anything odd about them."""
+
+    values: Json
+    notes: list[str]
+    # Whether the source's counts were those of the other class, and were turned round.
+    classes_swapped: bool = False
 
 
 class RowParser:
+    """Parses the rows of one source, with one reading of its dates and its decimal mark."""
+
     def __init__(
         self,
         experiment: str,
@@ -88,36 +126,38 @@ class RowParser:
         date_format: str | None = None,
     ) -> None:
         self.experiment, self.source, self.naming = experiment, source, naming
-        self.defaults = {k: v for k, v in by_our_name(default, "--default").items() if v}
+        self.defaults = {
+            field: text for field, text in by_evallog_name(default, "default").items() if text
+        }
         dates = (text for row in source.rows for text in row.stated("date").values())
         self._dates = DateParser(dates, date_format)
         decimal_comma = any(
             spelling.has_decimal_comma(text)
             for row in source.rows
-            for ours in ("threshold", *RATE_FIELDS)
-            for text in row.stated(ours).values()
+            for field in ("threshold", *RATE_FIELDS)
+            for text in row.stated(field).values()
         )
         self._whole = partial(spelling.whole, decimal_comma=decimal_comma)
         self._param = partial(spelling.param, decimal_comma=decimal_comma)
 
     def read(self, row: Row) -> PastRun | str:
-        """The run, or why the row is not one. A malformed row is an error."""
+        """Return the run in a row, or the reason for skipping the row. Raise if it is malformed."""
         if row.left_out:
             return row.left_out
         split = self._split(row)
         if split == "training":
-            return "It was measured on the training data."
+            return "The run is skipped, as it was measured on the training data."
         try:
-            numbers, notes = self._numbers(row)
+            numbers = self._numbers(row)
         except TooFewNumbers:
             if row.unfinished:
-                return "It did not finish, and logged only part of its numbers."
+                return "The run did not finish, and logged only part of its numbers."
             raise
         seed = self._value(row, "seed", partial(self._whole, signed=True))
         info = RunInfo(
             self.experiment,
             self._model(row),
-            split=values.optional(values.choice, split, "--split", SPLITS),
+            split=values.optional(values.choice, split, "The split", SPLITS),
             threshold=self._value(row, "threshold", spelling.number),
             source=self._value(row, "threshold_source", spelling.source) or "unknown",
             test_set=self._value(row, "test_set", values.name),
@@ -132,50 +172,54 @@ class RowParser:
                 "by": self._value(row, "user", values.name),
             },
         )
-        reported = self._checked(row, lambda: _reported(numbers))
-        areas = {name: self._rate(row, name) for name in ("roc_auc", "average_precision")}
+        reported = self._checked(row, lambda: _reported(numbers.values))
+        areas = {name: self._rate(row, name) for name in AREAS}
+        if numbers.classes_swapped:
+            # MLflow 2 worked it out from the scores of the other class. ROC AUC is symmetric.
+            areas["average_precision"] = None
         stated_areas = {name: float(area) for name, area in areas.items() if area is not None}
         info = self._checked(row, info.checked)
-        return PastRun(row, info, reported, self._value(row, "beta", _beta), stated_areas, notes)
+        beta = self._value(row, "beta", _beta)
+        return PastRun(row, info, reported, beta, stated_areas, numbers.notes)
 
-    def _at(self, row: Row) -> str:
+    def _place(self, row: Row) -> str:
         return f"{self.source.name}, {row.place}"
 
     def _checked(self, row: Row, check: Callable[[], T]) -> T:
-        """The checks of `record`, which speak of its flags, in the words of a row."""
+        """Run a check of `record`, so that an error names the row and its fields, not options."""
         try:
-            return check()
+            with naming_fields():
+                return check()
         except InputError as error:
             message = re.sub(r"(?<!\S)--(?=[a-z])", "", error.message)
-            raise InputError(f"{self._at(row)}: {message}", error.code) from None
+            raise InputError(f"{self._place(row)}: {message}", error.code) from None
 
-    def _texts(self, row: Row, ours: str) -> list[tuple[str, str, str]]:
-        """Each statement of a field: their name, the text, and the words for where it stands."""
+    def _statements(self, row: Row, field: str) -> list[_Statement]:
         found = [
-            (name, text, f"{self._at(row)}, {self.source.cell}{quoted(name)}")
-            for name, text in row.stated(ours).items()
+            _Statement(name, text, f"{self._place(row)}, {self.source.cell}{quoted(name)}")
+            for name, text in row.stated(field).items()
         ]
-        if not found and ours in self.defaults:
-            return [("", self.defaults[ours], f"--default {ours}")]
+        if not found and field in self.defaults:
+            return [_Statement("", self.defaults[field], f"The default {field}")]
         return found
 
-    def _value(self, row: Row, ours: str, parse: Callable[[str, str], T]) -> T | None:
-        found = {name: parse(text, what) for name, text, what in self._texts(row, ours)}
-        return self._only_value(row, ours, found)
+    def _value(self, row: Row, field: str, parse: Callable[[str, str], T]) -> T | None:
+        found = {name: parse(text, what) for name, text, what in self._statements(row, field)}
+        return self._only_value(row, field, found)
 
-    def _rate(self, row: Row, ours: str) -> str | None:
+    def _rate(self, row: Row, field: str) -> str | None:
         found = {
-            name: spelling.rate(text, what, percent=self.naming.in_percent(ours, name))
-            for name, text, what in self._texts(row, ours)
+            name: spelling.rate(text, what, percent=self.naming.in_percent(field, name))
+            for name, text, what in self._statements(row, field)
         }
-        self._only_value(row, ours, {name: float(share) for name, share in found.items()})
+        self._only_value(row, field, {name: float(share) for name, share in found.items()})
         return next(iter(found.values()), None)
 
-    def _only_value(self, row: Row, ours: str, found: dict[str, T]) -> T | None:
+    def _only_value(self, row: Row, field: str, found: dict[str, T]) -> T | None:
         if len(set(found.values())) > 1:
             raise InputError(
-                f"{self._at(row)}: {listed(map(quoted, found))} could each be the {ours}, and they "
-                f"differ. Choose one with --map {ours}=NAME."
+                f"{self._place(row)}: {listed(map(quoted, found))} could each be the {field}, "
+                f"and they differ. Choose one with {option('map', {field: 'NAME'})}."
             )
         return next(iter(found.values()), None)
 
@@ -183,8 +227,8 @@ class RowParser:
         if model := self._value(row, "model", values.name):
             return model
         raise InputError(
-            f"{self._at(row)} names no model. Fill it in, or give --map model=NAME or "
-            "--default model=MODEL."
+            f"{self._place(row)} names no model. Fill it in, or give "
+            f"{option('map', {'model': 'NAME'})} or {option('default', {'model': 'MODEL'})}."
         )
 
     def _split(self, row: Row) -> str:
@@ -194,37 +238,42 @@ class RowParser:
         stated = self._value(row, "split", spelling.split)
         if by_names not in (None, stated):
             raise InputError(
-                f"{self._at(row)}: its split is {stated}, but its numbers are named for "
-                f"{by_names}. To go by their names, give --map split= with nothing after it."
+                f"{self._place(row)}: its split is {stated}, but its numbers are named for "
+                f"{by_names}. To go by their names, give {option('map', {'split': ''})}, which "
+                "reads no split."
             )
         return stated or "test"
 
-    def _numbers(self, row: Row) -> tuple[Json, list[str]]:
-        """Counts where they are whole; else rates."""
+    def _numbers(self, row: Row) -> _Numbers:
+        """Return a row's four counts if it has them all, or else its four rates."""
         rates = {name: self._rate(row, name) for name in ("precision", "recall", "prevalence")}
         sizes = {name: self._value(row, name, self._whole) for name in (*COUNTS, "support", "rows")}
         stated: Json = {name: value for name, value in (rates | sizes).items() if value is not None}
         known = dict(stated)
         _derive_from_rows(known)
         if known.get("tn", 0) < 0:
-            raise InputError(f"{self._at(row)}: tp, fp and fn add up to more than its rows.")
+            raise InputError(
+                f"{self._place(row)}: tp, fp and fn add up to more than its rows. Correct one of "
+                "those numbers."
+            )
         if known.keys() >= set(COUNTS):
             counts = {name: known[name] for name in COUNTS}
-            return counts, _disagreements(counts, stated)
+            return _for_the_positive_class(counts, stated, row.layout)
         if known.keys() >= set(RATES):
             prevalence = stated.get("prevalence")
             if prevalence and not _rounds_to(float(known["prevalence"]), prevalence):
                 raise InputError(
-                    f"{self._at(row)}: a support of {known['support']:,} in {known['rows']:,} rows "
-                    f"is not a prevalence of {prevalence}. Correct one of the three."
+                    f"{self._place(row)}: a support of {known['support']:,} in {known['rows']:,} "
+                    f"rows is not a prevalence of {prevalence}. Correct one of the three."
                 )
-            return {name: known[name] for name in RATES}, []
+            return _Numbers({name: known[name] for name in RATES}, [])
         way = COUNTS if known.keys() & set(COUNTS) else RATES
         lacking = listed(name for name in way if name not in known)
         problem = f"has {listed(stated)}, but lacks {lacking}" if stated else "has no numbers"
         raise TooFewNumbers(
-            f"{self._at(row)} {problem}. {NEEDED} Name them with --map OURS=THEIRS, or fill a gap "
-            "with --default OURS=VALUE."
+            f"{self._place(row)} {problem}. {NEEDED} Say where they are with "
+            f"{option('map', {'FIELD': 'NAME'})}, or fill a gap with "
+            f"{option('default', {'FIELD': 'VALUE'})}."
         )
 
     def _settings(self, row: Row, kind: str) -> dict[str, str]:
@@ -236,7 +285,7 @@ class RowParser:
     def _params(self, row: Row, seed: int | None) -> Json:
         params = {key: self._param(text) for key, text in self._settings(row, "params").items()}
         # Left among the params, a second name for the seed would make each seed a candidate.
-        return {key: each for key, each in params.items() if not (is_seed(key) and each == seed)}
+        return {key: item for key, item in params.items() if not (is_seed(key) and item == seed)}
 
 
 def _beta(text: str, what: str) -> float:
@@ -251,7 +300,7 @@ def _reported(numbers: Json) -> Counts | Rates:
 
 
 def _derive_from_rows(known: Json) -> None:
-    """Adds what follows exactly from the number of rows."""
+    """Add the tn, prevalence or support that follows exactly from a run's number of rows."""
     rows = known.get("rows")
     if not rows:
         return
@@ -262,18 +311,47 @@ def _derive_from_rows(known: Json) -> None:
         known["prevalence"] = repr(known["support"] / rows)
     elif "prevalence" in known:
         support = float(known["prevalence"]) * rows
-        if abs(support - round(support)) < 1e-6:
+        if abs(support - round(support)) < _FLOAT_ERROR:
             known["support"] = round(support)
 
 
 def _rounds_to(exact: float, typed: str) -> bool:
-    """Or is cut off to it."""
+    """Return whether an exact rate, rounded or cut off to the typed digits, gives that text."""
     last_digit = 10.0 ** min(int(Decimal(typed).as_tuple().exponent), -1)
-    return abs(float(typed) - exact) <= max(last_digit, 1e-6)
+    return abs(float(typed) - exact) <= max(last_digit, _FLOAT_ERROR)
+
+
+def _for_the_positive_class(counts: Json, stated: Json, layout: Layout) -> _Numbers:
+    """Check a run's counts against its stated rates, and mend MLflow 2's choice of class.
+
+    MLflow 2's `evaluate` takes its four counts without regard to `pos_label`, though its precision
+    and recall honour it. Where those rates fit only the other class, the counts are turned round.
+    Elsewhere either the counts or the rates may be at fault, so the run only gets a note.
+    """
+    disagreements = _disagreements(counts, stated)
+    if not disagreements:
+        return _Numbers(counts, [])
+    swapped = {name: counts[_OTHER_CLASS[name]] for name in COUNTS}
+    rates_fit_other_class = stated.keys() >= {"precision", "recall"} and not _disagreements(
+        swapped, stated
+    )
+    if rates_fit_other_class and layout.is_from_mlflow_evaluate:
+        note = (
+            "MLflow logged the four counts for the other class than its precision and recall, as "
+            "its version 2 does under `pos_label`. The counts were turned round to match."
+        )
+        return _Numbers(swapped, [note], classes_swapped=True)
+    note = f"The source states {listed(disagreements)}. The run goes by the counts."
+    if rates_fit_other_class:
+        note += " The stated rates fit the other class, so check which class is the positive one."
+    return _Numbers(counts, [note])
 
 
 def _disagreements(counts: Json, stated: Json) -> list[str]:
-    """Swapped columns, weighted averages and another positive class all show up here."""
+    """Describe each stated rate or total that a run's four counts contradict.
+
+    Swapped columns, weighted averages and another positive class all show up in this way.
+    """
     tp, fp, fn, _ = counts.values()
     rows = sum(counts.values())
     shares = {"precision": (tp, tp + fp), "recall": (tp, tp + fn), "prevalence": (tp + fn, rows)}
@@ -285,4 +363,4 @@ def _disagreements(counts: Json, stated: Json) -> list[str]:
     for name, (part, total) in shares.items():
         if name in stated and total and not _rounds_to(part / total, stated[name]):
             found.append(f"{name} {stated[name]} where the counts give {rate(part / total)}")
-    return [f"The source states {listed(found)}. The run goes by the counts."] if found else []
+    return found

@@ -1,10 +1,14 @@
-"""Single values as people type them into spreadsheets. `what` names the cell in a message."""
+"""Parses single values as people type them into spreadsheets.
+
+Each parser takes the cell's text, and `what`: the words that name the cell in an error message.
+"""
 
 import re
 from decimal import Decimal
 from typing import Any
 
 from evallog.basics import numerals, values
+from evallog.basics.messages import option
 from evallog.basics.numerals import normalized
 from evallog.basics.wording import listed, quoted
 from evallog.errors import InputError
@@ -33,7 +37,7 @@ def _not_a_number(text: str, what: str) -> InputError:
 
 
 def _plain_decimal(text: str, what: str) -> str:
-    """The number before any % sign, where a mark can only be for decimals."""
+    """Return a number's digits without any % sign. A comma or a point is the decimal mark."""
     digits = normalized(text).removesuffix("%")
     for plain in numerals.readings(digits, formatted=False).values():
         return plain
@@ -55,7 +59,7 @@ def number(text: str, what: str) -> float:
 
 
 def whole(text: str, what: str, *, decimal_comma: bool, signed: bool = False) -> int:
-    """The source's decimal mark says which other mark may group thousands."""
+    """Parse a whole number, whose thousands may be grouped by the mark not used for decimals."""
     mark = "," if decimal_comma else "."
     _reject_ambiguous(normalized(text), mark, what)
     # Python groups digits with underscores, and nobody groups them before an exponent.
@@ -73,13 +77,13 @@ def has_decimal_comma(text: str) -> bool:
 
 
 def _as_share(percentage: str) -> str:
-    """As a share, with the same digits: they tell the audit how far it was rounded."""
+    """Turn a percentage into a share of 1, keeping the digits that show how it was rounded."""
     digits, _, exponent = percentage.lower().partition("e")
     return str(Decimal(f"{digits}e{int(exponent or 0) - 2}"))
 
 
 def is_over_one(text: str) -> bool:
-    return any(float(each) > 1 for each in numerals.readings(text, formatted=False).values())
+    return any(float(plain) > 1 for plain in numerals.readings(text, formatted=False).values())
 
 
 def has_percent_sign(text: str) -> bool:
@@ -87,24 +91,25 @@ def has_percent_sign(text: str) -> bool:
 
 
 def rate(text: str, what: str, *, percent: bool) -> str:
-    """A share from 0 to 1, as text that keeps its digits."""
+    """Parse a rate into a share from 0 to 1, returned as text so that it keeps its digits."""
     share = _plain_decimal(text, what)
     percent = percent or has_percent_sign(text)
     if not 0 <= float(share) <= (100 if percent else 1):
         hint = ""
         if 1 < float(share) <= 100:
-            hint = " If these are percentages, end their name in --map with %: recall=Recall%."
+            example = option("map", {"recall": "Recall%"})
+            hint = f" If these are percentages, map their column with a final %, as in {example}."
         raise InputError(f"{what}: {quoted(text)} is not a rate from 0 to 1 (0% to 100%).{hint}")
     return _as_share(share) if percent else share
 
 
 def _one_of(text: str, what: str, meanings: dict[str, tuple[str, ...]]) -> str:
     words = re.findall(r"[^\W_]+", normalized(text).casefold())
-    said = "".join(word for word in words if word not in _FILLER).removesuffix("set")
+    phrase = "".join(word for word in words if word not in _FILLER).removesuffix("set")
     for meaning, spellings in meanings.items():
-        if said in spellings:
+        if phrase in spellings:
             return meaning
-    raise InputError(f"{what}: {quoted(text)} is none of {listed(meanings)}.")
+    raise InputError(f"{what}: {quoted(text)} is none of {listed(meanings)}. Write one of those.")
 
 
 def split(text: str, what: str) -> str:
@@ -116,7 +121,7 @@ def source(text: str, what: str) -> str:
 
 
 def param(text: str, *, decimal_comma: bool) -> Any:
-    """Typed as `record --param` types it, so that the runs are of one candidate."""
+    """Parse a param as `record --param` does, so that imported and recorded runs can match."""
     plain = normalized(text).replace(",", ".") if decimal_comma else normalized(text)
     typed = values.typed_param(plain)
     return text if isinstance(typed, str) else typed

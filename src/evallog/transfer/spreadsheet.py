@@ -1,9 +1,10 @@
-"""`import-table`: one past run a row."""
+"""Reads a spreadsheet that has one past run in each row, for `import-table`."""
 
 import os
 from collections import Counter
 from typing import Any
 
+from evallog.basics.messages import option
 from evallog.basics.wording import quoted, visible
 from evallog.errors import InputError
 from evallog.inputs.columns.cells import as_text
@@ -20,12 +21,12 @@ def read_table(file: Any, naming: Naming, encoding: str | None, sheet: str | Non
     layout = _layout(table, naming)
     used = {name for names in layout.fields.values() for name in names}
     used |= {*layout.params.values(), *layout.tags.values()}
-    columns = table.read(at for at, name in enumerate(table.names) if name in used).values()
+    columns = table.read(index for index, name in enumerate(table.names) if name in used).values()
     texts = {column.name: _texts(column) for column in columns}
     place = next(iter(columns)).place
     rows = [
-        Row(place(at), dict(zip(texts, cells, strict=True)), layout)
-        for at, cells in enumerate(zip(*texts.values(), strict=True))
+        Row(place(index), dict(zip(texts, cells, strict=True)), layout)
+        for index, cells in enumerate(zip(*texts.values(), strict=True))
         if any(cells)
     ]
     name = visible(table.source)
@@ -49,7 +50,7 @@ def _layout(table: Table, naming: Naming) -> Layout:
     if not layout.fields.keys() & set(OUTCOMES):
         raise InputError(
             f"{table.source} has no counts or rates under a usual name. {NEEDED} Name the columns "
-            f"with --map, such as --map recall=Hits. {table.contents}"
+            f"with {option('map')}, such as {option('map', {'recall': 'Hits'})}. {table.contents}"
         )
     return layout
 
@@ -59,7 +60,10 @@ def _texts(column: Column) -> list[str]:
 
 
 def _check_percentages(source: str, field: str, rows: list[Row]) -> None:
-    """Under "Recall (%)", 0.73 may be 0.73%, or a cell that Excel shows as 73%."""
+    """Raise if a column whose name ends in % could hold either percentages or shares of 1.
+
+    Under "Recall (%)", 0.73 may be 0.73%, or a cell that Excel shows as 73%.
+    """
     bare = [
         (row, name, text)
         for row in rows
@@ -70,6 +74,6 @@ def _check_percentages(source: str, field: str, rows: list[Row]) -> None:
         row, name, text = bare[0]
         raise InputError(
             f"{source}, {row.place}, column {quoted(name)}: {quoted(text)} could be a percentage "
-            f"or a share of 1. For percentages give --map {quoted(f'{field}={name}')}; for shares, "
+            f"or a share of 1. For percentages give {option('map', {field: name})}; for shares, "
             "take the % out of the column's name."
         )
