@@ -280,6 +280,7 @@ class Log:
         groups: Any = None,
         model: str | None = None,
         params: Mapping[str, Any] | None = None,
+        fit_params: Mapping[str, Any] | None = None,
         **more: Any,
     ) -> Run:
         """Fit a scikit-learn `estimator` to `X` and `y` fold by fold, and record the result.
@@ -287,13 +288,25 @@ class Log:
         - `cv`: a number of stratified folds, any splitter, or the splits themselves.
         - `groups`: each row's cluster. No cluster then spans two folds.
         - `model`, `params`: by default the estimator's class, and what differs from its defaults.
+          Your own `params` are added to the log, and change nothing in the estimator.
+        - `fit_params`: arguments for the estimator's `fit`, such as `sample_weight`.
         - `more`: any other keyword of `record`.
         """
         operations.record.check_before_fits(self._database, experiment, more, Log.record)
         keywords = operations.cross_validate.out_of_fold(
-            estimator, X, y, cv=cv, groups=groups, model=model, params=params, keywords=more
+            estimator,
+            X,
+            y,
+            cv=cv,
+            groups=groups,
+            model=model,
+            params=params,
+            fit_params=fit_params,
+            keywords=more,
         )
-        return self.record(experiment, **keywords)
+        run = self.record(experiment, **keywords)
+        operations.cross_validate.warn_of_replacement(self._database, run.id)
+        return run
 
     def attach(
         self, run: Run | str, *, artifact: PathLike, artifact_sha256: str | None = None

@@ -1,6 +1,7 @@
 """`cross_validate`, held to scikit-learn's own out-of-fold scores."""
 
 import io
+import re
 import sys
 
 import numpy as np
@@ -16,10 +17,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
+from sklearn.ensemble import VotingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
@@ -33,6 +37,10 @@ X, Y = make_classification(ROWS, 6, n_informative=3, weights=[0.8], flip_y=0.1, 
 X3, Y3 = make_classification(ROWS, 6, n_informative=4, n_classes=3, random_state=0)
 PATIENTS = np.random.default_rng(0).integers(60, size=ROWS)
 FRAME = pd.DataFrame(X, columns=list("abcdef"))
+FROZEN = FrozenEstimator(GaussianNB().fit(X, Y))
+WEIGHTS = 1.0 + 9 * (X[:, 0] > 0)
+# The positive class, "fault", sorts first.
+WORDS = np.array(["ok", "fault"])[Y]
 
 
 def by_fold(run, metric="roc_auc"):
@@ -92,6 +100,7 @@ def test_the_positive_class_is_found_wherever_it_sorts(log, estimator, names, po
     "cv",
     [
         3,
+        None,
         selection.KFold(4, shuffle=True, random_state=1),
         selection.RepeatedStratifiedKFold(n_splits=3, n_repeats=2, random_state=1),
         selection.TimeSeriesSplit(3),
@@ -169,11 +178,12 @@ def test_any_features_that_the_estimator_takes(log, estimator, features):
     [
         (GaussianNB(), np.array(["10", "9", "b"])[Y3]),
         (RidgeClassifier(), Y3),
+        (KNeighborsClassifier(2), 2 - Y3),
         (SVC(decision_function_shape="ovo"), Y3),
         (OutputCodeClassifier(GaussianNB(), code_size=4, random_state=0), Y3),
         (OutputCodeClassifier(GaussianNB(), code_size=4, random_state=0), Y3 % 2),
     ],
-    ids=["proba", "margin", "pairs", "classes", "two-classes"],
+    ids=["proba", "margin", "ties", "pairs", "classes", "two-classes"],
 )
 def test_many_classes_and_no_scores_go_by_the_predicted_class(log, estimator, labels):
     run = log.cross_validate("faults", estimator, X3, labels)
@@ -204,6 +214,170 @@ def test_the_threshold_goes_on_to_test(log, form):
     assert run.threshold == log.cross_validate(*given, positive="fault").threshold
     expected = metrics.fbeta_score(Y[300:], both[:, 0] >= run.threshold, beta=2)
     assert run.split == "test" and run.metrics["fbeta"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("form", ["pair", "table"])
+@pytest.mark.parametrize("scored", ["fault", "ok"])
+@pytest.mark.parametrize("estimator", [GaussianNB(), RidgeClassifier()], ids=["proba", "margin"])
+def test_one_column_of_test_scores_may_be_either_classes(log, estimator, scored, form):
+    fitted = sklearn.clone(estimator).fit(X[:300], WORDS[:300])
+    if hasattr(fitted, "predict_proba"):
+        by_class = dict(zip(fitted.classes_, fitted.predict_proba(X[300:]).T, strict=True))
+    else:
+        margins = fitted.decision_function(X[300:])
+        by_class = {"ok": margins, "fault": -margins}
+    test = WORDS[300:], by_class[scored]
+    if form == "table":
+        test = pd.DataFrame({"label": WORDS[300:], "score": by_class[scored]})
+    run = log.cross_validate("faults", estimator, X[:300], WORDS[:300], positive="fault", test=test)
+    expected = metrics.fbeta_score(Y[300:], by_class["fault"] >= run.threshold, beta=2)
+    assert run.metrics["fbeta"] == pytest.approx(expected)
+    area = metrics.roc_auc_score(Y[300:], by_class["fault"])
+    assert run.metrics["roc_auc"] == pytest.approx(area) and area > 0.5
+    assert any("taken to be those of 'ok'" in note for note in run.notes) == (scored == "ok")
+
+
+def test_a_model_that_fails_on_test_is_not_turned_into_a_good_one(log):
+    margins = RidgeClassifier().fit(X[:300], WORDS[:300]).decision_function(X[300:])
+    wrong = np.where(margins > np.quantile(margins, 0.8), "fault", "ok")
+    given = "faults", RidgeClassifier(), X[:300], WORDS[:300]
+    run = log.cross_validate(*given, positive="fault", test=(wrong, margins))
+    assert run.metrics["roc_auc"] == 0
+
+
+def test_many_classes_go_on_to_test(log):
+    fitted = GaussianNB().fit(X3[:300], Y3[:300])
+    test = Y3[300:], fitted.predict_proba(X3[300:])
+    run = log.cross_validate("faults", GaussianNB(), X3[:300], Y3[:300], test=test)
+    assert run.metrics["accuracy"] == pytest.approx(fitted.score(X3[300:], Y3[300:]))
+
+
+def test_fit_params_reach_the_fits_and_make_another_candidate(log):
+    estimator = make_pipeline(StandardScaler(), LogisticRegression())
+    weights = {"logisticregression__sample_weight": WEIGHTS}
+    plain = log.cross_validate("faults", estimator, X, Y)
+    run = log.cross_validate("faults", estimator, X, Y, fit_params=weights)
+    assert by_fold(run) == areas(estimator, params=weights) and by_fold(run) != by_fold(plain)
+    assert run.support == Y.sum() and len(log.compare("faults").models) == 2
+    assert log.cross_validate("faults", estimator, X, Y, fit_params=weights).id == run.id
+
+
+def test_params_may_repeat_or_describe_the_estimator(log):
+    estimator = make_pipeline(StandardScaler(), LogisticRegression(C=0.1))
+    params = {"C": np.float32(0.1), "standardscaler": "z-scores", "sample_weight": "by cost"}
+    weights = {"logisticregression__sample_weight": WEIGHTS}
+    run = log.cross_validate("faults", estimator, X, Y, params=params, fit_params=weights)
+    assert run.params["sample_weight"] == "by cost"
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_a_nested_search_gets_the_groups(log, in_pipeline, weighted):
+    estimator = selection.GridSearchCV(
+        RidgeClassifier(), {"alpha": [1, 300, 3000]}, cv=selection.GroupKFold(3)
+    )
+    prefix = ""
+    if in_pipeline:
+        estimator, prefix = make_pipeline(StandardScaler(), estimator), "gridsearchcv__"
+    weights = {f"{prefix}sample_weight": WEIGHTS} if weighted else {}
+    run = log.cross_validate("faults", estimator, X, Y, cv=3, groups=PATIENTS, fit_params=weights)
+    outer = {"cv": selection.StratifiedGroupKFold(3), "groups": PATIENTS}
+    params = weights | {f"{prefix}groups": PATIENTS}
+    assert by_fold(run) == areas(estimator, params=params, **outer)
+
+
+def test_a_run_that_replaces_another_says_so_and_how_to_keep_both(log, caplog):
+    first = log.cross_validate("faults", GaussianNB(), X, Y)
+    log.cross_validate("faults", GaussianNB(), X, Y)
+    log.cross_validate("faults", GaussianNB(), X[:300], Y[:300])
+    assert "replaces" not in caplog.text
+    fewer = log.cross_validate("faults", GaussianNB(), X[:, :2], Y)
+    assert re.search(f"Run {fewer.id} .* replaces run {first.id}", caplog.text)
+    assert f'log.retract("{fewer.id}"' in caplog.text
+    caplog.clear()
+    log.retract(fewer.id, reason="Recorded again with its features.")
+    again = log.cross_validate("faults", GaussianNB(), X[:, :2], Y, params={"features": "fewer"})
+    values = [candidate["value"] for candidate in log.compare("faults").models]
+    assert sorted(values) == sorted(run.metrics["fbeta"] for run in (first, again))
+    assert "replaces" not in caplog.text
+
+
+def fixed_at(threshold, **more):
+    return selection.FixedThresholdClassifier(LogisticRegression(), threshold=threshold, **more)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "labels", "threshold"),
+    [
+        (fixed_at(0.1), Y, 0.1),
+        (fixed_at("auto"), Y, 0.5),
+        (make_pipeline(StandardScaler(), fixed_at(0.6)), Y, 0.6),
+        (fixed_at(-1, response_method="decision_function"), Y, -1),
+        (fixed_at(0.1, pos_label="fault"), WORDS, 0.1),
+        (fixed_at(0.9), WORDS, None),
+        (selection.TunedThresholdClassifierCV(GaussianNB(), cv=2, thresholds=20), Y, None),
+    ],
+    ids=["fixed", "auto", "pipeline", "margins", "named", "on the other class", "tuned"],
+)
+def test_a_threshold_wrapper_is_measured_as_it_predicts(log, estimator, labels, threshold):
+    positive = labels[Y == 1][0]
+    run = log.cross_validate("faults", estimator, X, labels, positive=positive)
+    alerts = selection.cross_val_predict(estimator, X, labels) == positive
+    assert run.metrics["fbeta"] == pytest.approx(metrics.fbeta_score(Y, alerts, beta=2))
+    assert (run.threshold, run.evidence) == (threshold, "declared")
+    assert by_fold(run) == areas(estimator, labels=labels) and "its wrapper" in run.notes[0]
+
+
+def test_a_fixed_threshold_goes_on_to_test(log):
+    fitted = fixed_at(0.1).fit(X[:300], Y[:300])
+    test = Y[300:], fitted.predict_proba(X[300:])
+    run = log.cross_validate("faults", fixed_at(0.1), X[:300], Y[:300], test=test)
+    expected = metrics.fbeta_score(Y[300:], fitted.predict(X[300:]), beta=2)
+    assert run.metrics["fbeta"] == pytest.approx(expected)
+
+
+class RawScores(LogisticRegression):
+    """Gives one margin a row from predict_proba, as LightGBM does under a custom objective."""
+
+    def predict_proba(self, X):
+        return self.decision_function(X)
+
+
+@pytest.mark.parametrize(("labels", "positive"), [(Y, None), (WORDS, "fault")])
+def test_raw_scores_from_predict_proba_are_margins(log, labels, positive):
+    run = log.cross_validate("faults", RawScores(), X, labels, positive=positive)
+    assert by_fold(run) == areas(LogisticRegression())
+
+
+SITE, SHIFT = np.arange(ROWS) % 2, np.arange(ROWS) % 3
+
+
+@pytest.mark.parametrize(
+    ("group_col", "names"),
+    [
+        ([SITE, SHIFT], ["group", "group2"]),
+        (np.column_stack([SITE, SHIFT]), ["group", "group2"]),
+        ([pd.Series(SITE, name="site"), list(SHIFT)], ["site", "group"]),
+        ({"site": SITE, "shift": SHIFT}, ["site", "shift"]),
+        (pd.DataFrame({"site": SITE, "shift": SHIFT}), ["site", "shift"]),
+        (["site", SHIFT], ["site", "group"]),
+        (list(SITE), ["group"]),
+    ],
+)
+def test_groups_may_be_several_arrays(log, group_col, names):
+    run = log.cross_validate(
+        "faults", GaussianNB(), FRAME.assign(site=SITE), Y, group_col=group_col
+    )
+    assert sorted(run.groups) == sorted(names)
+    for name, values in zip(names, (SITE, SHIFT), strict=False):
+        assert run.groups[name]["1"]["support"] == Y[values == 1].sum()
+
+
+def test_only_real_columns_are_named_in_the_run(log):
+    assert log.cross_validate("faults", GaussianNB(), X, Y, weight_col=WEIGHTS).columns is None
+    table = FRAME.assign(label=PATIENTS)
+    run = log.cross_validate("faults", GaussianNB(), table, Y, groups="label")
+    assert run.columns == {"cluster": "label"}
 
 
 def test_runs_on_other_folds_are_paired_even_with_sorted_labels(log):
@@ -250,6 +424,30 @@ def test_pipelines_that_differ_have_other_params_and_equal_ones_the_same():
         ({"experiment": "fualts"}, "no experiment"),
         ({"estimator": LogisticRegression}, "must be a scikit-learn classifier"),
         ({"estimator": LinearRegression()}, "no classifier"),
+        ({"estimator": FROZEN}, "FrozenEstimator"),
+        ({"estimator": make_pipeline(StandardScaler(), FROZEN)}, "FrozenEstimator"),
+        ({"estimator": CalibratedClassifierCV(FROZEN)}, "FrozenEstimator"),
+        ({"estimator": VotingClassifier([("a", GaussianNB()), ("b", FROZEN)])}, "Frozen"),
+        (
+            {"estimator": selection.GridSearchCV(fixed_at(0.5), {"estimator": [FROZEN]})},
+            "FrozenEstimator",
+        ),
+        ({"params": {"sample_weight": WEIGHTS}}, "fit_params"),
+        ({"params": {"clf__sample_weight": "balanced"}}, "fit_params"),
+        ({"params": {"groups": PATIENTS}}, "fit_params"),
+        ({"estimator": LogisticRegression(), "params": {"C": 1e-6}}, "has C=1.0"),
+        ({"estimator": make_pipeline(SVC()), "params": {"C": 1e-6}}, "has svc__C=1.0"),
+        ({"estimator": SVC(), "params": {"class_weight": {0: 1, 1: 9}}}, "class_weight=None"),
+        ({"fit_params": WEIGHTS}, "must be a dict"),
+        ({"estimator": fixed_at(0.1), "threshold": 0.5}, "another threshold"),
+        (
+            {
+                "estimator": selection.TunedThresholdClassifierCV(NeverFitted()),
+                "test": (Y, X[:, 0]),
+            },
+            "no single threshold",
+        ),
+        ({"group_col": [SITE, SHIFT[1:]]}, "group_col needs one value"),
         ({"y": Y[1:]}, "It has 399, and X has 400"),
         ({"y": np.column_stack([Y, Y])}, "one class for each row"),
         ({"y": np.array(["ok", "fault"])[Y]}, "positive"),

@@ -1,34 +1,37 @@
-"""From a scikit-learn estimator to the keywords of a cross-validated `record`."""
+"""The `cross_validate` operation, which turns a scikit-learn estimator into a run's rows."""
 
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from evallog.basics import progress, values
+from evallog.basics import values
 from evallog.basics.messages import warn
-from evallog.basics.wording import counted, quoted
+from evallog.basics.wording import quoted
 from evallog.errors import InputError
 from evallog.evaluation.requests import Files, RunInfo, required_source
 from evallog.inputs.formats.memory import length
 from evallog.inputs.options import FileOptions
 from evallog.operations import artifact_files
-from evallog.operations.estimators.estimator_params import describe
-from evallog.operations.estimators.fold_table import FoldTable, Output
-from evallog.operations.estimators.held_out import HeldOut, arrange
 
 try:
     from sklearn import model_selection
-    from sklearn.base import is_regressor
     from sklearn.utils import column_or_1d
 except ImportError:
-    raise InputError("cross_validate needs scikit-learn: pip install scikit-learn") from None
+    raise InputError(
+        "cross_validate needs scikit-learn, which is not installed: pip install scikit-learn"
+    ) from None
 
-_BAR = 30
+from evallog.operations.estimators.estimator_checks import check_estimator, check_params
+from evallog.operations.estimators.estimator_params import describe, describe_fit_params
+from evallog.operations.estimators.fitting import fit_folds, threshold_wrapper
+from evallog.operations.estimators.fold_table import FoldTable
+from evallog.operations.estimators.held_out import arrange
+from evallog.operations.estimators.replaced_runs import warn_of_replacement as warn_of_replacement
+
+# What `cv=None` means to scikit-learn.
+_DEFAULT_FOLDS = 5
 
 
 def out_of_fold(
@@ -40,145 +43,109 @@ def out_of_fold(
     groups: Any,
     model: str | None,
     params: Mapping[str, Any] | None,
+    fit_params: Mapping[str, Any] | None,
     keywords: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Whatever can be checked is checked before the fits, which may take hours."""
+    """Fit the estimator fold by fold, and return the keywords with which `record` logs the result.
+
+    The fits may take hours, so every argument that can be checked is checked before them.
+    """
     keywords = {name: value for name, value in keywords.items() if value is not None}
-    about = _about(estimator, model, params, keywords)
+    check_estimator(estimator)
+    params, fit_params = _as_dict(params, "params"), _as_dict(fit_params, "fit_params")
     table = FoldTable(X, y, _labels(y), groups, keywords)
-    _check_the_rest(about, keywords)
-    splits = _splits(cv, X, table)
-    folds, notes = arrange(splits, len(table.labels))
-    table.check(folds)
-    with _progress(f"Fitting {about['model']}", len(folds)) as tick:
-        outputs = _fit(estimator, X, table, folds, tick)
+    check_params(estimator, params, fit_params, len(table.labels))
+    description = _run_description(estimator, model, params, fit_params, keywords)
+    wrapper = threshold_wrapper(estimator)
+    _check_record_keywords(description, keywords, needs_source=wrapper is None)
+    folds, notes = arrange(_splits(cv, X, table), len(table.labels))
+    table.check(folds, wrapper)
+
+    outputs = fit_folds(
+        estimator,
+        X,
+        table.labels,
+        folds,
+        clusters=table.clusters,
+        fit_params=fit_params,
+        model=description["model"],
+    )
     for note in notes:
         warn(note)
     if notes:
-        about["note"] = " ".join(filter(None, [keywords.get("note"), *notes]))
-    return {**keywords, **about, **table.keywords(folds, outputs)}
+        description["note"] = " ".join(filter(None, [keywords.get("note"), *notes]))
+    return table.record_keywords(folds, outputs) | description
 
 
-def _about(
-    estimator: Any, model: str | None, params: Mapping[str, Any] | None, keywords: Mapping[str, Any]
+def _as_dict(given: Mapping[str, Any] | None, argument: str) -> Mapping[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"{argument} must be a dict, not {quoted(given)}.")
+    return given or {}
+
+
+def _run_description(
+    estimator: Any,
+    model: str | None,
+    params: Mapping[str, Any],
+    fit_params: Mapping[str, Any],
+    keywords: Mapping[str, Any],
 ) -> dict[str, Any]:
-    if isinstance(estimator, type) or not all(hasattr(estimator, m) for m in ("fit", "get_params")):
-        raise InputError(
-            "The estimator must be a scikit-learn classifier or pipeline, such as "
-            f"LogisticRegression(), not {quoted(estimator)}."
-        )
+    """Return the run's model, params, seed and tags: the estimator's, with the user's on top."""
     found = describe(estimator)
-    tagged = hasattr(estimator, "_estimator_type") or hasattr(estimator, "__sklearn_tags__")
-    if tagged and is_regressor(estimator):
-        raise _no_classifier(estimator)
-    about: dict[str, Any] = {
+    seed = keywords.get("seed", found.seed)
+    seed_tags = dict(found.other_seeds)
+    if found.seed not in (None, seed):
+        seed_tags = {"random_state": found.seed} | seed_tags
+    return {
         "model": found.model if model is None else model,
-        "params": found.params | values.settings(params, "param"),
-        "seed": keywords.get("seed", found.seed),
+        "params": found.params | describe_fit_params(fit_params) | values.settings(params, "param"),
+        "seed": seed,
+        "tags": seed_tags | values.settings(keywords.get("tags"), "tag"),
     }
-    seeds = {"random_state": found.seed} if found.seed not in (None, about["seed"]) else {}
-    about["tags"] = seeds | found.other_seeds | values.settings(keywords.get("tags"), "tag")
-    return about
 
 
-def _check_the_rest(about: Mapping[str, Any], keywords: Mapping[str, Any]) -> None:
+def _check_record_keywords(
+    description: Mapping[str, Any], keywords: Mapping[str, Any], *, needs_source: bool
+) -> None:
+    """Raise the errors that `record` would raise for the keywords that pass through to it."""
     names = ("note", "split", "test_set", "threshold", "model_version")
     stated: dict[str, Any] = {name: keywords.get(name) for name in names}
-    info = RunInfo("any", source=keywords.get("threshold_source"), **stated, **about).checked()
+    source = keywords.get("threshold_source")
+    info = RunInfo("any", source=source, **stated, **description).checked()
     Files("out-of-fold", keywords.get("test"), None, FileOptions.of({})).check(info)
-    if info.threshold is not None:
+    if info.threshold is not None and needs_source:
         required_source(info.source)
     artifact_files.describe(keywords.get("artifact"), keywords.get("artifact_sha256"))
-
-
-def _no_classifier(estimator: Any) -> InputError:
-    return InputError(
-        f"{describe(estimator).model} is no classifier: it has no classes_ to say what its scores "
-        "mean. Make the out-of-fold scores yourself, and pass them to `record` with --fold-col."
-    )
 
 
 def _labels(y: Any) -> NDArray[Any]:
     try:
         labels: NDArray[Any] = column_or_1d(y)
     except (TypeError, ValueError):
-        raise InputError("y needs one class for each row of X.") from None
+        raise InputError(
+            "y needs one class for each row of X. Pass a flat list, an array or a Series."
+        ) from None
     return labels
 
 
 def _splits(cv: Any, X: Any, table: FoldTable) -> Iterator[Any]:
-    """A number means what it does to scikit-learn, but that clusters stay whole."""
+    """Yield the (train, test) positions of `cv`. A number of folds keeps each cluster whole."""
+    if cv is None:
+        cv = _DEFAULT_FOLDS
     if not (isinstance(cv, Integral) or length(cv) or isinstance(cv, Iterator) or _is_splitter(cv)):
-        raise InputError(f"cv must be a number of folds, a splitter or splits, not {quoted(cv)}.")
+        raise InputError(
+            "cv must be a number of folds, a splitter such as KFold(), or a list of (train, test) "
+            f"positions, not {quoted(cv)}."
+        )
     try:
-        if isinstance(cv, Integral):
-            kind = "StratifiedKFold" if table.groups is None else "StratifiedGroupKFold"
-            cv = getattr(model_selection, kind)(cv)
-        yield from cv.split(X, table.labels, table.groups) if _is_splitter(cv) else cv
+        if isinstance(cv, Integral) and table.clusters is None:
+            cv = model_selection.StratifiedKFold(cv)
+        elif isinstance(cv, Integral):
+            cv = model_selection.StratifiedGroupKFold(cv)
+        yield from cv.split(X, table.labels, table.clusters) if _is_splitter(cv) else cv
     except ValueError as error:
-        raise InputError(f"cv cannot split these rows: {error}") from error
+        raise InputError(f"cv cannot split these rows. scikit-learn says: {error}") from error
 
 
 def _is_splitter(cv: Any) -> bool:
     return hasattr(cv, "split") and not isinstance(cv, str | type)
-
-
-def _fit(
-    estimator: Any, X: Any, table: FoldTable, folds: Sequence[HeldOut], tick: Callable[[], None]
-) -> list[Output]:
-    outputs = []
-
-    def keep(fitted: Any, held_out: Any, _: Any) -> float:
-        outputs.append(_output(fitted, held_out))
-        tick()
-        return 0.0
-
-    # scikit-learn clones, and slices frames, sparse matrices and kernels. Its scorer is our way in.
-    splits = [(each.train, each.test) for each in folds]
-    model_selection.cross_validate(
-        estimator, X, table.labels, cv=splits, scoring=keep, error_score="raise", n_jobs=1
-    )
-    return outputs
-
-
-def _output(fitted: Any, held_out: Any) -> Output:
-    if not hasattr(fitted, "classes_"):
-        raise _no_classifier(fitted)
-    classes = list(fitted.classes_)
-    if hasattr(fitted, "predict_proba"):
-        return Output("probabilities", classes, np.asarray(fitted.predict_proba(held_out)))
-    # One against one, the columns are pairs of classes, and three classes have three pairs.
-    pairs = len(classes) > 2 and any(
-        name.endswith("decision_function_shape") and value == "ovo"
-        for name, value in fitted.get_params().items()
-    )
-    if hasattr(fitted, "decision_function") and not pairs:
-        return Output("margins", classes, np.asarray(fitted.decision_function(held_out)))
-    return Output("classes", classes, np.asarray(fitted.predict(held_out)))
-
-
-@contextmanager
-def _progress(task: str, total: int) -> Iterator[Callable[[], None]]:
-    """One line that rewrites itself, which a terminal and a notebook both can show."""
-    stream, done = sys.stderr, 0
-    watched = stream and (stream.isatty() or type(stream).__module__.startswith("ipykernel"))
-
-    def line() -> str:
-        bar = ("#" * (_BAR * done // total)).ljust(_BAR, "-")
-        return f"{task[:25]} [{bar}] {done} of {counted(total, 'fit')}"
-
-    def write(text: str) -> None:
-        progress.report(task, done, total)
-        if watched and not progress.watcher.get():
-            print(f"\r{text}", end="", file=stream, flush=True)
-
-    def tick() -> None:
-        nonlocal done
-        done += 1
-        write(line())
-
-    write(line())
-    try:
-        yield tick
-    finally:
-        write(" " * len(line()) + "\r")

@@ -121,7 +121,8 @@ def settle(columns: Columns, options: FileOptions, purpose: Purpose) -> Columns:
         # Without labels, only the predicted classes tell how many classes there are.
         classes = _sample(prediction, options)
         classes = set() if _holds_scores(classes, set(), False, Purpose()) else classes
-    by_prediction = options.prediction_col is not None or options.score_is_confidence
+    asked_for = options.prediction_col is not None or "prediction" in columns.unnamed
+    by_prediction = asked_for or options.score_is_confidence
     if len(classes) > 2 and (by_prediction or not (options.score_col or purpose.thresholded)):
         # One score a row says nothing about many classes.
         columns, score = columns.without("score"), None

@@ -1,224 +1,281 @@
-"""An estimator's out-of-fold outputs, as the table that `record` reads."""
+"""Puts an estimator's out-of-fold outputs beside the labels, as the rows that `record` takes."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from evallog.basics.values import several
-from evallog.basics.wording import flag, quoted
-from evallog.datasets.arrays import to_arrow
+from evallog.basics.messages import option, options
+from evallog.basics.wording import quoted
+from evallog.datasets.predictions import Floats
 from evallog.errors import InputError
 from evallog.inputs.columns.cells import canonical_label
 from evallog.inputs.columns.outputs import Purpose
-from evallog.inputs.formats.memory import is_pair, length, memory_table, named_columns
-from evallog.inputs.formats.opening import is_path
+from evallog.inputs.columns.roles import Columns, Role
+from evallog.inputs.formats.memory import is_pair, named_columns
+from evallog.inputs.formats.opening import is_engine, is_path
 from evallog.inputs.options import DECLARED, FileOptions
 from evallog.inputs.splits import read_splits
-from evallog.inputs.table import name_key
+from evallog.inputs.table import Column
+from evallog.operations.estimators import row_columns
+from evallog.operations.estimators.fitting import FoldOutput, Scale, fixed_threshold
 from evallog.operations.estimators.held_out import HeldOut
+from evallog.operations.estimators.row_columns import as_column
+from evallog.operations.estimators.score_direction import for_positive_class
 
-# These name columns of X, or are the values themselves.
-_BESIDE = ("id_col", "group_col", "weight_col", "cluster_col")
+_ABOUT_TEST_TABLE = ("label_col", "score_col", "class_score", "encoding", "sheet")
 # The other options for files would change what the estimator's own outputs mean.
-_FILE_OPTIONS = (*_BESIDE, "positive", "label_col", "score_col", "class_score", "encoding", "sheet")
-_OTHER_WAYS = (
-    "validation predictions threshold_from tp fp fn tn precision recall support prevalence"
+_FILE_OPTIONS = ("positive", *_ABOUT_TEST_TABLE, *(f"{role}_col" for role in row_columns.ROLES))
+_OTHER_WAYS_TO_RECORD = (
+    *("validation", "predictions", "threshold_from"),
+    *("tp", "fp", "fn", "tn", "precision", "recall", "support", "prevalence"),
 )
 
 
-class Output(NamedTuple):
-    """What one fitted estimator said about its held-out rows."""
-
-    kind: Literal["probabilities", "margins", "classes"]
-    classes: list[Any]
-    values: NDArray[Any]
-
-
 class FoldTable:
+    """The rows of X as evallog sees them: checked before the fits, and given scores afterwards."""
+
     def __init__(
         self, X: Any, y: Any, labels: NDArray[Any], groups: Any, keywords: Mapping[str, Any]
     ) -> None:
-        for name in keywords:
-            if name in _OTHER_WAYS.split() or (name in DECLARED and name not in _FILE_OPTIONS):
+        _reject_other_predictions(keywords)
+        row_columns.require_aligned(X, "y", y)
+        described = row_columns.row_columns(X, groups, keywords)
+        self.labels, self.clusters = labels, described.clusters()
+        self._keywords = {k: v for k, v in keywords.items() if k not in _FILE_OPTIONS}
+        self._test = keywords.get("test")
+        self._classes = _class_names(labels)
+        self._file_options = _file_options(keywords, described, self._classes)
+
+        by_role = {("label", None): as_column("y", labels), **described.by_role}
+        unnamed = {"label", "score", "class_score", "prediction", "fold", "repeat"}
+        if not described.names("id"):
+            # Row numbers let runs be paired row by row, even where the labels are sorted.
+            by_role["id", 0] = as_column("row number", np.arange(len(labels)))
+            unnamed.add("id")
+        self._rows = Columns(
+            row_columns.SOURCE, by_role, unnamed=frozenset(unnamed | described.from_arrays)
+        )
+
+    def check(self, folds: Sequence[HeldOut], wrapper: Any | None) -> None:
+        """Raise the errors that `record` would raise for these rows, before any fit is spent.
+
+        `wrapper` is the part of the estimator that applies a threshold of its own, if any does.
+        """
+        placeholders = self._score_columns(np.zeros((len(self.labels), max(len(self._classes), 2))))
+        given = {"validation": replace(self._rows, by_role=self._rows.by_role | placeholders)}
+        test = self._test
+        # Standard input can be read only once, and an engine's query may be costly.
+        if (is_path(test) and test != "-") or is_pair(test) or named_columns(test):
+            given["test"] = test
+        purpose = Purpose(thresholded=True, choosing=True)
+        splits = read_splits(given, FileOptions.of(self._file_options), purpose)[0]
+        self._classes = splits["validation"].classes
+        for number, fold in enumerate(folds, 1):
+            if (self.labels[fold.train] == self.labels[fold.train[0]]).all():
                 raise InputError(
-                    f"cross_validate makes the predictions itself, so it takes no {flag(name)}. "
-                    "Use `record` for predictions from elsewhere."
+                    f"Split {number} of cv trains on one class only, from which no classifier can "
+                    "learn. Use stratified folds, or fewer folds."
                 )
-        self.labels, self._test = labels, keywords.get("test")
-        self._options = {name: keywords[name] for name in _FILE_OPTIONS if name in keywords}
-        self._columns: dict[str, Any] = {}
-        self._classes: tuple[str, ...] = ()
-        _require_aligned(X, "y", y)
-        if groups is not None and "cluster_col" in keywords and _are_values(groups):
-            # Then cluster_col only says what the column is called, in a test table too.
-            self._columns[str(keywords["cluster_col"])] = _values(X, "groups", groups)
-        elif groups is not None:
-            self._options["cluster_col"] = groups
-        for option in [each for each in _BESIDE if each in self._options]:
-            self._options[option] = self._take_from(X, option, self._options[option])
-        cluster = self._options.get("cluster_col")
-        self.groups = None if cluster is None else _as_groups(self._columns[cluster])
-        self._add_own("label_col", "label", _values(X, "y", labels))
-        if "id_col" not in self._options:
-            # Row numbers, so that runs pair even where the labels are sorted.
-            self._add_own("id_col", "id", to_arrow(np.arange(len(labels))))
+        if wrapper is not None:
+            self._check_own_threshold(fixed_threshold(wrapper))
 
-    def _take_from(self, X: Any, option: str, given: Any) -> str | tuple[str, ...]:
-        if _are_values(given) or (option in _BESIDE[2:] and not isinstance(given, str | int)):
-            name = self._free(getattr(given, "name", None) or option.removesuffix("_col"))
-            self._columns[name] = _values(X, "groups" if option == "cluster_col" else option, given)
-            return name
-        for name in several(given):
-            if name in self._columns:
-                continue
-            if named_columns(X) is None:
-                raise InputError(
-                    f"X has no named columns, so {quoted(name)} is not one ({flag(option)}). Pass "
-                    "the values themselves, as an array."
-                )
-            table = memory_table(X, "X", 1)
-            at = table.require(name, flag(option))
-            self._columns[name] = table.fetch([at])[0][0]
-        return several(given) if option in _BESIDE[:2] else str(given)
+    def _check_own_threshold(self, threshold: float | None) -> None:
+        """Raise an error for arguments that conflict with a threshold inside the estimator.
 
-    def _free(self, wanted: object) -> str:
-        name = str(wanted)
-        while name_key(name) in map(name_key, self._columns):
-            name += "2"
-        return name
-
-    def _add_own(self, option: str, usual: str, data: Any) -> None:
-        self._columns[self._name_own(option, usual)] = data
-
-    def _name_own(self, option: str, usual: str) -> str:
-        """A test table may have other usual names, so beside one ours are left to be found."""
-        name = str(self._options.get(option) or self._free(usual))
-        if name in self._columns:
-            raise InputError(f"{quoted(name)} cannot be {flag(option)} and another column too.")
-        if self._test is None or name != usual:
-            self._options[option] = name
-        return name
-
-    def check(self, folds: Sequence[HeldOut]) -> None:
-        """Reads the rows with made-up scores, so that bad input costs no fit."""
-        found = dict.fromkeys(map(canonical_label, dict.fromkeys(self.labels.tolist())))
-        zeros, names = np.zeros(len(self.labels)), [name for name in found if name]
-        if len(names) > 2:
-            by_class = {name: self._free(f"score {name}") for name in names}
-            given = self._options.get("class_score", by_class)
-            self._options["class_score"] = {canonical_label(k): v for k, v in given.items()}
-            scores = dict.fromkeys(given.values(), zeros)
-        elif "class_score" in self._options:
-            raise InputError("With two classes, name the test table's score with --score-col.")
-        else:
-            scores = {self._name_own("score_col", "score"): zeros}
-        self._scores = list(scores)
-        if is_pair(self._test):
-            self._test = self._as_table(self._test)
-        tables: dict[str, Any] = {"validation": self._columns | scores}
-        if (is_path(self._test) and self._test != "-") or named_columns(self._test):
-            tables["test"] = self._test
-        options = FileOptions.of(self._options)
-        self._classes = read_splits(tables, options, Purpose(True, True))[0]["validation"].classes
-        for number, each in enumerate(folds, 1):
-            if (self.labels[each.train] == self.labels[each.train[0]]).all():
-                raise InputError(
-                    f"Split {number} of cv trains on one class only. Use stratified folds, or "
-                    "fewer."
-                )
-
-    def _as_table(self, pair: Any) -> dict[str, Any]:
-        """A pair of arrays, in the columns of the out-of-fold rows."""
-        if len(getattr(pair[0], "shape", ())) > 1 and pair[0].shape[1] > 1:
+        `threshold` is None where the estimator has no single threshold on the positive class.
+        """
+        way_on = "Pass the classifier without its threshold wrapper, and evallog chooses one."
+        stated = self._keywords.get("threshold")
+        if stated is not None and (threshold is None or not math.isclose(float(stated), threshold)):
             raise InputError(
-                "test takes the labels and scores of the refitted estimator, not its features: "
-                "test=(y_test, estimator.fit(X, y).predict_proba(X_test))."
+                f"{options(threshold=float(stated))} is given, but the estimator applies another "
+                f"threshold of its own. Leave out {option('threshold')} to measure the estimator "
+                "as it is, or pass the classifier without its threshold wrapper."
             )
-        if named := [name for each in _BESIDE for name in several(self._options.get(each))]:
+        if threshold is None and self._test is not None:
             raise InputError(
-                f"test is a pair of arrays, so it lacks {quoted(named[0])}. Pass a DataFrame or a "
-                "dict with that column, the label and the score."
+                "The estimator decides by a rule of its own, so there is no single threshold to "
+                f"apply to the scores in {option('test')}. {way_on}"
             )
-        options = FileOptions.of({"positive": self._options.get("positive")})
-        rows = read_splits({"test": pair}, options, Purpose(True, True))[0]["test"]
-        table = {self._options.get("label_col", "label"): np.array(rows.classes)[rows.labels]}
-        if rows.scores is not None and len(self._scores) == 1:
-            return table | {self._scores[0]: rows.scores}
-        by_class = self._options.get("class_score", {})
-        if rows.class_scores is None or set(rows.classes) != set(by_class):
-            raise InputError("test needs a score for each class of y, as predict_proba gives.")
-        return table | {by_class[c]: rows.class_scores[:, at] for at, c in enumerate(rows.classes)}
 
-    def keywords(self, folds: Sequence[HeldOut], outputs: Sequence[Output]) -> dict[str, Any]:
-        rows = to_arrow(np.concatenate([each.test for each in folds]))
-        table = {name: column.take(rows) for name, column in self._columns.items()}
-        options, sizes = dict(self._options), [len(each.test) for each in folds]
-        for role in ("fold", "repeat"):
-            if any(numbers := [getattr(each, role) for each in folds]):
-                options[f"{role}_col"] = name = self._free(role)
-                table[name] = np.repeat(numbers, sizes)
-        if any(each.kind == "classes" for each in outputs):
-            return self._without_scores(table, options, outputs)
-        scores = np.concatenate([self._scores_of(each) for each in outputs])
-        if len(self._classes) > 2:
-            by_class = options["class_score"]
-            table |= {by_class[name]: scores[:, at] for at, name in enumerate(self._classes)}
-        else:
-            table[self._scores[0]] = scores[:, 1]
-        return {**options, "validation": table, "test": self._test}
+    def record_keywords(
+        self, folds: Sequence[HeldOut], outputs: Sequence[FoldOutput]
+    ) -> dict[str, Any]:
+        """Return the keywords with which `record` makes the cross-validated run."""
+        rows = self._rows.take(np.concatenate([fold.test for fold in folds]))
+        added = _fold_columns(folds)
+        keywords = self._keywords | self._file_options
+        if any(output.scores is None for output in outputs):
+            if self._test is not None or any(output.predicted is None for output in outputs):
+                raise InputError(
+                    "The estimator gives predicted classes but no scores, so there is no threshold "
+                    f"to apply to test. Leave out {option('test')}, and give the predicted classes "
+                    "of the test rows to `record`."
+                )
+            added |= _prediction_column(outputs)
+            keywords["threshold_source"] = "fixed"
+            return keywords | {"validation": replace(rows, by_role=rows.by_role | added)}
 
-    def _scores_of(self, output: Output) -> NDArray[np.float64]:
-        """A column for each class. One that training lacked has probability 0."""
-        given = output.values.astype(float)
-        if output.kind == "margins" and given.size == len(given):
-            given = np.column_stack([-given, given])
-        lacking = len(output.classes) < len(self._classes)
-        if given.shape[1:] != (len(output.classes),) or (lacking and output.kind == "margins"):
+        are_margins = any(output.scale == "margins" for output in outputs)
+        scale: Scale = "margins" if are_margins else "probabilities"
+        scores = np.concatenate([self._score_matrix(output, scale) for output in outputs])
+        added |= self._score_columns(scores)
+        notes = []
+        if all(output.predicted is not None for output in outputs):
+            threshold = self._common_threshold(outputs, scores[:, 1])
+            self._check_own_threshold(threshold)
+            tuned = len({output.fixed_threshold for output in outputs} - {None}) != 1
+            keywords.setdefault("threshold_source", "external" if tuned else "fixed")
+            keywords["threshold"] = threshold
+            if threshold is None:
+                added |= _prediction_column(outputs)
+            notes.append(
+                "The run goes by the threshold in the estimator's wrapper. To leave that threshold "
+                "out and have evallog choose one, pass the classifier without its wrapper."
+            )
+        if self._test is not None and len(self._classes) == 2:
+            keywords["test"] = self._test_for_positive_class(folds, outputs, scores[:, 1], scale)
+        return keywords | {"validation": replace(rows, by_role=rows.by_role | added, notes=notes)}
+
+    def _score_columns(self, scores: Floats) -> dict[Role, Column]:
+        """Return the positive class's column of a score matrix or, with many classes, each one."""
+        if len(self._classes) <= 2:
+            return {("score", None): as_column("the estimator's score", scores[:, 1])}
+        # Of equal scores the first wins, so the order is scikit-learn's, as in `predict`.
+        return {
+            ("class_score", name): as_column(
+                f"the estimator's score for {name}", scores[:, self._classes.index(name)]
+            )
+            for name in _class_names(self.labels)
+        }
+
+    def _score_matrix(self, output: FoldOutput, scale: Scale) -> Floats:
+        """Return a fold's scores with a column for each class, in evallog's order of classes.
+
+        A class that the fold's training rows lacked has the probability 0.
+        """
+        given = output.scores
+        assert given is not None
+        if given.size == len(given) and len(output.classes) == 2:
+            # A single score a row is that of the class that sorts last.
+            given = np.column_stack([-given if scale == "margins" else 1 - given, given])
+        if given.shape[1:] != (len(output.classes),):
             raise InputError(
-                f"The estimator did not give a score for each of the {len(self._classes)} classes. "
-                "If a class is too rare to be in every training set, use fewer folds."
+                f"The estimator gave scores of shape {given.shape} for {len(output.classes)} "
+                "classes, so they cannot be matched to the classes. Make the out-of-fold scores "
+                f"yourself, and pass them to `record` with {option('fold_col')}."
+            )
+        known = [canonical_label(name) for name in output.classes]
+        lacking = [name for name in self._classes if name not in known]
+        if lacking and scale == "margins":
+            raise InputError(
+                f"The training rows of one fold lack the class {quoted(lacking[0])}, so the "
+                "estimator gave no score for it. Use stratified folds, or merge that class with "
+                "another."
             )
         scores = np.zeros((len(given), len(self._classes)))
-        scores[:, [self._classes.index(canonical_label(c)) for c in output.classes]] = given
+        scores[:, [self._classes.index(name) for name in known]] = given
         return scores
 
-    def _without_scores(
-        self, table: dict[str, Any], options: dict[str, Any], outputs: Sequence[Output]
-    ) -> dict[str, Any]:
-        if self._test is not None or any(each.kind != "classes" for each in outputs):
-            raise InputError("The estimator gives no scores, so record its test run on its own.")
-        name = self._free("prediction")
-        table[name] = np.concatenate([each.values for each in outputs])
-        options |= {"prediction_col": name, "score_col": None, "class_score": None}
-        return {**options, "validation": table, "threshold_source": "fixed"}
+    def _common_threshold(self, outputs: Sequence[FoldOutput], scores: Floats) -> float | None:
+        """Return the fixed threshold at which the scores give all the predictions, or None."""
+        threshold, *others = {output.fixed_threshold for output in outputs}
+        if threshold is None or others:
+            return None
+        predicted = np.concatenate([np.asarray(output.predicted) for output in outputs])
+        alerts = predicted == self._positive_label(outputs)
+        return threshold if np.array_equal(scores >= threshold, alerts) else None
+
+    def _positive_label(self, outputs: Sequence[FoldOutput]) -> Any:
+        """Return the positive class as it is spelled in y."""
+        labels = outputs[0].classes
+        return next(label for label in labels if canonical_label(label) == self._classes[1])
+
+    def _test_for_positive_class(
+        self, folds: Sequence[HeldOut], outputs: Sequence[FoldOutput], scores: Floats, scale: Scale
+    ) -> Any:
+        positive = self._positive_label(outputs)
+        if positive == outputs[0].classes[-1]:
+            return self._test
+        negative_rows = np.concatenate([self.labels[fold.test] for fold in folds]) != positive
+        file_options = FileOptions.of(self._file_options)
+        try:
+            return for_positive_class(self._test, file_options, scale, scores[negative_rows])
+        except InputError as error:
+            if error.code == "limit-exceeded" and is_engine(self._test):
+                # Only counts of such a table leave its engine, so its scores stay as they are.
+                return self._test
+            raise
 
 
-def _are_values(given: Any) -> bool:
-    return bool(getattr(given, "shape", ())) or isinstance(given, pa.Array | pa.ChunkedArray)
+def _reject_other_predictions(keywords: Mapping[str, Any]) -> None:
+    for name in keywords:
+        if name in _OTHER_WAYS_TO_RECORD or (name in DECLARED and name not in _FILE_OPTIONS):
+            raise InputError(
+                f"cross_validate makes the predictions itself, so it takes no {option(name)}. "
+                "Use `record` for predictions from elsewhere."
+            )
 
 
-def _values(X: Any, what: str, given: Any) -> Any:
-    _require_aligned(X, what, given)
-    return memory_table({what: given}, "given", 1).fetch([0])[0][0]
+def _class_names(labels: NDArray[Any]) -> tuple[str, ...]:
+    """Return the names of the classes in y, sorted as scikit-learn sorts them."""
+    distinct = [label for label in dict.fromkeys(labels.tolist()) if canonical_label(label)]
+    comparable = len({isinstance(label, str) for label in distinct}) == 1
+    return tuple(dict.fromkeys(map(canonical_label, sorted(distinct) if comparable else distinct)))
 
 
-def _require_aligned(X: Any, what: str, given: Any) -> None:
-    rows = X.shape[0] if getattr(X, "shape", ()) else length(X)
-    if rows is None or length(given) != rows:
+def _file_options(
+    keywords: Mapping[str, Any], described: row_columns.RowColumns, classes: Sequence[str]
+) -> dict[str, Any]:
+    """Return the options for `record`: the positive class, and how to read the test rows."""
+    found, test = {"positive": keywords.get("positive")}, keywords.get("test")
+    if len(classes) <= 2 and "class_score" in keywords:
         raise InputError(
-            f"{what} needs one value for each row of X. It has {length(given) or 0:,}, and X has "
-            f"{rows or 0:,}."
+            f"{option('class_score')} is for more than two classes. Name the test table's score "
+            f"with {option('score_col')}."
         )
-    if hasattr(X, "iloc") and hasattr(given, "iloc") and not X.index.equals(given.index):
-        # Reading them as one table rejects the same index in another order.
-        memory_table({"X": X.index.to_series().isna(), what: given}, "given", 1).fetch([0, 1])
+    if is_pair(test):
+        _check_test_pair(test, described)
+    elif test is not None:
+        found |= {name: keywords.get(name) for name in _ABOUT_TEST_TABLE}
+        if len(classes) > 2 and "class_score" not in keywords:
+            found["class_score"] = {name: f"score {name}" for name in classes}
+        for role in row_columns.ROLES:
+            if names := described.names(role):
+                found[f"{role}_col"] = names if role in ("id", "group") else names[0]
+    return found
 
 
-def _as_groups(column: Any) -> Any:
-    """The values as scikit-learn's splitters take them."""
-    if column.null_count:
-        raise InputError(f"groups has no value in {column.null_count:,} of its rows.")
-    return np.array(column.to_pylist())
+def _check_test_pair(pair: Any, described: row_columns.RowColumns) -> None:
+    shape = getattr(pair[0], "shape", ())
+    if len(shape) > 1 and shape[1] > 1:
+        raise InputError(
+            "test takes the labels and scores of the refitted estimator, not its features: "
+            "test=(y_test, estimator.fit(X, y).predict_proba(X_test))."
+        )
+    if described.by_role:
+        name = next(iter(described.by_role.values())).name
+        raise InputError(
+            f"The rows of X have the column {quoted(name)}, which test needs too, but test is a "
+            "pair of arrays. Pass a DataFrame or a dict with that column, the label and the score."
+        )
+
+
+def _fold_columns(folds: Sequence[HeldOut]) -> dict[Role, Column]:
+    """Return each held-out row's fold and repeat, where there are several of them."""
+    sizes = [len(fold.test) for fold in folds]
+    numbers = {"fold": [fold.fold for fold in folds], "repeat": [fold.repeat for fold in folds]}
+    return {
+        (role, None): as_column(role, np.repeat(by_fold, sizes))
+        for role, by_fold in numbers.items()
+        if any(by_fold)
+    }
+
+
+def _prediction_column(outputs: Sequence[FoldOutput]) -> dict[Role, Column]:
+    predicted = np.concatenate([np.asarray(output.predicted) for output in outputs])
+    return {("prediction", None): as_column("the estimator's prediction", predicted)}
