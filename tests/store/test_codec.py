@@ -6,9 +6,10 @@ import json
 import logs
 import pytest
 from helpers import COUNTS, ROOT
+from old_logs import KINDS_IN
 
 import evallog
-from evallog.entries.codec import KINDS, Entry, encode
+from evallog.entries.codec import Entry, encode
 from evallog.store.writer import link
 
 
@@ -17,11 +18,13 @@ def without_nulls(facts):
     return {key: value for key, value in facts.items() if value is not None}
 
 
-def test_every_released_entry_is_written_again_as_it_was():
-    lines = gzip.decompress((ROOT / "tests/frozen/0001/export.jsonl.gz").read_bytes()).splitlines()
+@pytest.mark.parametrize("revision", ["0001", "0002"])
+def test_every_released_entry_is_written_again_as_it_was(revision):
+    export = ROOT / "tests" / "frozen" / revision / "export.jsonl.gz"
+    lines = gzip.decompress(export.read_bytes()).splitlines()
     records = [each for each in map(json.loads, lines) if "body" in each]
     entries = [Entry(each["entry"], each["body"], each["digest"]) for each in records]
-    assert {each.facts["kind"] for each in entries} == set(KINDS) - {"attachment", "submission"}
+    assert {entry.facts["kind"] for entry in entries} == KINDS_IN[revision]
     for entry in entries:
         same = without_nulls if entry.facts["kind"] == "refusal" else dict
         assert same(encode(entry.event, entry.event.at, entry.event.by)) == same(entry.facts)

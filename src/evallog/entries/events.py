@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from evallog.basics.values import Json, canonical, plain
+from evallog.basics.values import Json, canonical, digest, plain
 from evallog.entries.terms import ABSTAINED, NO_ANSWER, Evidence, Metric, Split, Terms
 from evallog.results.shapes import (
     Artifact,
@@ -305,7 +305,7 @@ class RunRecord(Event):
     @property
     def kept(self) -> list[str]:
         sets = [each for each in (self.test, self.validation) if each]
-        return sorted({digest for each in sets for digest in each.kept})
+        return sorted({file for data_set in sets for file in data_set.kept})
 
     @cached_property
     def weighted(self) -> bool:
@@ -483,6 +483,11 @@ class ObservedCounts(Event):
     no_estimate: str | None = field(default=None, compare=False)
     # A sample of the hashes of a labelled batch's ids.
     labelled_ids: str | None = field(default=None, compare=False)
+
+    @property
+    def id(self) -> str:
+        """Return the id of an observation that is on record. An export and import keeps it."""
+        return digest(["observation", self.run_id, self.entry])[:12]
 
     @property
     def counts(self) -> dict[str, float | None]:

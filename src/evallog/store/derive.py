@@ -1,4 +1,4 @@
-"""The one function that turns an entry into typed rows. Writing and `verify` both use it."""
+"""Turns an entry of the log into rows of the typed tables. Writing and `verify` both use it."""
 
 from collections.abc import Iterator
 
@@ -6,77 +6,77 @@ from sqlalchemy import Table
 
 from evallog.basics.values import Json, as_number, canonical, setting_text
 from evallog.entries.codec import Entry
-from evallog.entries.events import Attachment, PlanVersion, Prune, RunRecord, Submission
+from evallog.entries.events import Attachment, Event, PlanVersion, Prune, RunRecord, Submission
 from evallog.store import schema
 
-Rows = Iterator[tuple[Table, Json]]
+TableRows = Iterator[tuple[Table, Json]]
 
-_EVENT_TABLES = {
-    "refusal": schema.refusals,
-    "retraction": schema.retractions,
-    "comparison": schema.comparisons,
-    "promotion": schema.promotions,
-    "demotion": schema.promotions,
-    "observation": schema.observations,
-    "waiver": schema.waivers,
-}
 _COLUMNS = {table: table.columns.keys() for table in (schema.entries, *schema.DERIVED)}
 
 
-def derive(entry: Entry) -> Rows:
+def derive(entry: Entry) -> TableRows:
+    """Yield every row that follows from an entry, each with the table that it belongs in.
+
+    Most kinds of entry need no case here. Their table names the kind in `schema.py`, and each
+    column takes the event's attribute of the same name. A kind that no table names is stored in
+    `entries` alone.
+    """
     facts = entry.facts
-    known = facts | {
+    values = facts | {
         "entry": entry.number,
         "recorded_at": facts["at"],
         "recorded_by": facts["by"],
     }
     link = {"number": entry.number, "digest": entry.digest, "body": entry.body}
-    yield _row(schema.entries, known | link)
+    yield _row(schema.entries, values | link)
     match entry.event:
         case PlanVersion() as plan:
-            yield _row(schema.plans, known | vars(plan.terms))
+            yield _row(schema.plans, values | vars(plan.terms))
         case RunRecord() as run:
-            yield from _run_rows(run, known)
+            yield from _run_rows(run, values)
         case Attachment(artifact=artifact):
-            yield _row(schema.artifacts, known | artifact)
+            yield _row(schema.artifacts, values | artifact)
         case Submission() as submission:
-            yield _row(schema.submissions, known | {"test_set_name": submission.test.name})
-            yield from _uses(entry.number, submission.kept, pruned=False)
+            yield _row(schema.submissions, values | {"test_set_name": submission.test.name})
+            yield from _prediction_uses(entry.number, submission.kept, pruned=False)
         case Prune(digests=digests):
-            yield from _uses(entry.number, digests, pruned=True)
-        case _:
-            yield _row(_EVENT_TABLES[facts["kind"]], known)
+            yield from _prediction_uses(entry.number, digests, pruned=True)
+        case event if facts["kind"] in schema.TABLE_OF_KIND:
+            yield _row_from_attributes(schema.TABLE_OF_KIND[facts["kind"]], event, values)
 
 
-def _row(table: Table, known: Json) -> tuple[Table, Json]:
-    return table, {column: known.get(column) for column in _COLUMNS[table]}
+def _row(table: Table, values: Json) -> tuple[Table, Json]:
+    return table, {column: values.get(column) for column in _COLUMNS[table]}
 
 
-def _uses(entry: int, digests: list[str], *, pruned: bool) -> Rows:
+def _row_from_attributes(table: Table, event: Event, values: Json) -> tuple[Table, Json]:
+    return table, {column: getattr(event, column, values.get(column)) for column in _COLUMNS[table]}
+
+
+def _prediction_uses(entry: int, digests: list[str], *, pruned: bool) -> TableRows:
     for digest in digests:
         yield schema.prediction_uses, {"entry": entry, "digest": digest, "pruned": pruned}
 
 
 def run_columns(run: RunRecord) -> Json:
-    """The values of `runs` that are not facts of the same name."""
+    """Return the columns of a run's row that are not simply copied from its stored JSON."""
     confusion = run.confusion
     return {
         **run.totals._asdict(),
         **{str(name): value for name, value in run.metrics.items()},
         **(confusion if run.binary and confusion else {}),
         "rows": run.measurement.rows,
-        "test_set": run.test and run.test.fingerprint,
-        "test_set_name": run.test and run.test.name,
-        "validation_set": run.validation and run.validation.fingerprint,
-        "scores_digest": run.tested and run.tested.scores,
-        "folds": run.folds
-        and len({fold.name for fold in run.folds if fold.repeat == run.folds[0].repeat}),
-        "submission": run.submitted and run.submitted.id,
+        "test_set": run.test.fingerprint if run.test else None,
+        "test_set_name": run.test.name if run.test else None,
+        "validation_set": run.validation.fingerprint if run.validation else None,
+        "scores_digest": run.tested.scores if run.tested else None,
+        "folds": _folds_per_repeat(run),
+        "submission": run.submitted.id if run.submitted else None,
         "blind": run.blind,
         "lower_is_positive": run.lower_is_positive,
         "dropped_rows": run.data.dropped,
-        "git_commit": run.git and run.git["commit"],
-        "originally_at": run.origin and run.origin["at"],
+        "git_commit": run.git["commit"] if run.git else None,
+        "originally_at": run.origin["at"] if run.origin else None,
         "positive_class": run.classes[1] if run.binary else None,
         "params": canonical(run.params),
         "tags": canonical(run.tags),
@@ -84,12 +84,18 @@ def run_columns(run: RunRecord) -> Json:
     }
 
 
-def _run_rows(run: RunRecord, known: Json) -> Rows:
-    yield _row(schema.runs, known | run_columns(run))
+def _folds_per_repeat(run: RunRecord) -> int | None:
+    if not run.folds:
+        return None
+    return len({fold.name for fold in run.folds if fold.repeat == run.folds[0].repeat})
+
+
+def _run_rows(run: RunRecord, values: Json) -> TableRows:
+    yield _row(schema.runs, values | run_columns(run))
     if run.artifact:
-        yield _row(schema.artifacts, known | run.artifact | {"run_id": run.id})
+        yield _row(schema.artifacts, values | run.artifact | {"run_id": run.id})
     for table, settings in ((schema.run_params, run.params), (schema.run_tags, run.tags)):
         for key, value in settings.items():
             text = setting_text(value)
             yield table, {"entry": run.entry, "key": key, "value": text, "number": as_number(text)}
-    yield from _uses(run.entry, run.kept, pruned=False)
+    yield from _prediction_uses(run.entry, run.kept, pruned=False)

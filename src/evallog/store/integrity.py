@@ -205,7 +205,7 @@ def _run_of(entry: Entry) -> str | None:
 
 
 def _run_in(row: Json) -> str | None:
-    run = row.get("id") or row.get("run_id")
+    run = row.get("run_id") or row.get("id")
     return run if isinstance(run, str) else None
 
 

@@ -1,5 +1,9 @@
-"""The tables as they are today. Only the migrations create them; `alembic check` compares."""
+"""Describes the database's tables as they are today, so that queries can be built on them.
 
+Only the migrations create tables. A test runs `alembic check` to compare the two.
+"""
+
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -30,8 +34,9 @@ from evallog.basics.values import timestamp
 from evallog.entries.terms import METRICS
 
 VERSION_TABLE = "evallog_version"
-# Oldest first. A test holds this to migrations/, so that Alembic is imported only to migrate.
-REVISIONS = ("0001", "0002")
+# The schema versions, oldest first. They are listed here so that Alembic, which is slow to import,
+# is needed only to migrate. A test compares this list with migrations/.
+REVISIONS = ("0001", "0002", "0003")
 
 metadata = MetaData(
     naming_convention={
@@ -43,10 +48,12 @@ metadata = MetaData(
 )
 # In SQLite only a key declared INTEGER is the row's own 64-bit id, and needs no index beside it.
 _ENTRY_NUMBER = BigInteger().with_variant(Integer(), "sqlite")
+# For the simple kinds of entry: the table in which each entry gets one row.
+TABLE_OF_KIND: dict[str, Table] = {}
 
 
 class Timestamp(TypeDecorator[str]):
-    """ISO text in Python and SQLite; a real timestamp in Postgres."""
+    """A column type for times: ISO text in Python and SQLite, and `timestamptz` in Postgres."""
 
     impl = Text
     cache_ok = True
@@ -62,12 +69,12 @@ class Timestamp(TypeDecorator[str]):
         return timestamp(value) if isinstance(value, datetime) else value
 
 
-def _required(kind: Any, *names: str) -> list[Column[Any]]:
-    return [Column(name, kind, nullable=False) for name in names]
+def _required(column_type: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, column_type, nullable=False) for name in names]
 
 
-def _optional(kind: Any, *names: str) -> list[Column[Any]]:
-    return [Column(name, kind) for name in names]
+def _optional(column_type: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, column_type) for name in names]
 
 
 def _switch(name: str) -> Column[bool]:
@@ -84,9 +91,12 @@ def _run(*, nullable: bool = False) -> Column[str]:
     return Column("run_id", Text, ForeignKey("runs.id"), nullable=nullable)
 
 
-def _event(name: str, *items: Any) -> Table:
-    """A table with one row for each entry of a kind."""
-    return Table(
+def _event(name: str, *items: Any, kinds: Sequence[str] = ()) -> Table:
+    """Describe a table with one row for each entry of some kind.
+
+    For the entries of `kinds`, each column is filled from the event's attribute of the same name.
+    """
+    table = Table(
         name,
         metadata,
         _entry(),
@@ -95,6 +105,14 @@ def _event(name: str, *items: Any) -> Table:
         *_required(Timestamp, "recorded_at"),
         *_required(Text, "recorded_by"),
     )
+    TABLE_OF_KIND.update(dict.fromkeys(kinds, table))
+    return table
+
+
+def _append_columns(table: Table, *columns: Column[Any]) -> None:
+    """Add columns at the end of a table, which is where a later migration puts them."""
+    for column in columns:
+        table.append_column(column)
 
 
 def _within(low: int, *names: str) -> list[CheckConstraint]:
@@ -132,10 +150,13 @@ plans = _event(
     *_within(0, "min_recall", "recall_confidence", "min_precision", "deploy_prevalence"),
     *_not_negative("cost_fn", "cost_fp"),
 )
-plans.append_column(Column("min_specificity", Double, *_within(0, "min_specificity")))
-plans.append_column(Column("promote_on", Text, nullable=False, server_default="test"))
-plans.append_column(Column("max_test_looks", BigInteger))
-plans.append_column(_switch("require_blind"))
+_append_columns(
+    plans,
+    Column("min_specificity", Double, *_within(0, "min_specificity")),
+    Column("promote_on", Text, nullable=False, server_default="test"),
+    Column("max_test_looks", BigInteger),
+    _switch("require_blind"),
+)
 
 runs = _event(
     "runs",
@@ -175,13 +196,13 @@ runs = _event(
     Index("ix_runs_experiment_fbeta", "experiment", "split", "fbeta", "entry"),
     Index("ix_runs_fbeta", "split", "fbeta", "entry"),
 )
-for _added in (
+_append_columns(
+    runs,
     Column("folds", BigInteger),
     *_optional(Text, "model_version", "rescores", "submission"),
     _switch("blind"),
     _switch("lower_is_positive"),
-):
-    runs.append_column(_added)
+)
 Index("ix_runs_test_set", runs.c.test_set, runs.c.entry)
 _REVEALED = text("submission IS NOT NULL")
 Index("ix_runs_submission", runs.c.submission, sqlite_where=_REVEALED, postgresql_where=_REVEALED)
@@ -208,22 +229,39 @@ refusals = _event(
     *_optional(Text, "model", "threshold_source"),
     *_optional(Double, "beta"),
     *_required(Text, "message"),
+    kinds=["refusal"],
 )
-retractions = _event("retractions", _run(), *_required(Text, "reason"), UniqueConstraint("run_id"))
-comparisons = _event("comparisons", *_optional(Text, "winner"), *_required(Text, "verdict", "note"))
+retractions = _event(
+    "retractions",
+    _run(),
+    *_required(Text, "reason"),
+    UniqueConstraint("run_id"),
+    kinds=["retraction"],
+)
+comparisons = _event(
+    "comparisons",
+    *_optional(Text, "winner"),
+    *_required(Text, "verdict", "note"),
+    kinds=["comparison"],
+)
 promotions = _event(
     "promotions",
     *_required(Text, "alias"),
     _run(nullable=True),
     *_optional(Text, "previous_run_id"),
     *_required(Text, "reason"),
+    kinds=["promotion", "demotion"],
 )
 observations = _event(
     "observations",
     _run(),
     *_optional(Double, "events", "alerts", "confirmed", "missed", "days"),
+    kinds=["observation"],
 )
-waivers = _event("waivers", _run(nullable=True), *_required(Text, "rule", "reason"))
+_append_columns(observations, *_optional(Text, "id"))
+waivers = _event(
+    "waivers", _run(nullable=True), *_required(Text, "rule", "reason"), kinds=["waiver"]
+)
 artifacts = _event(
     "artifacts", _run(), *_required(Text, "uri", "sha256"), UniqueConstraint("run_id")
 )
@@ -256,19 +294,6 @@ predictions = Table(
     *_required(LargeBinary, "data"),
 )
 
-# Every row of these comes from one entry. They stand in an order that foreign keys allow.
-DERIVED = (
-    plans,
-    runs,
-    run_params,
-    run_tags,
-    refusals,
-    retractions,
-    comparisons,
-    promotions,
-    observations,
-    waivers,
-    artifacts,
-    submissions,
-    prediction_uses,
-)
+# The tables whose every row is derived from one entry. Rows are inserted in the order in which the
+# tables are described above, so a table must come after those that it refers to.
+DERIVED = tuple(table for table in metadata.tables.values() if table not in (entries, predictions))

@@ -1,0 +1,133 @@
+"""Gives each observation an id.
+
+Until this version is released, a new column goes in `new_columns` and a new table in `new_tables`,
+with its twin in src/evallog/store/schema.py. `upgrade` adds the keys, the triggers that keep a
+table append-only, and the grants.
+"""
+
+import hashlib
+import json
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+TIME = sa.Text().with_variant(sa.DateTime(timezone=True), "postgresql")
+ENTRY_NUMBER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def new_columns():
+    """Return the columns to add, by table. Each must be nullable or have a server default."""
+    return {
+        "observations": [sa.Column("id", sa.Text)],
+    }
+
+
+def new_tables():
+    """Return the tables to create, by name, each with the columns that are particular to it.
+
+    Every table also gets `entry`, `experiment`, `recorded_at` and `recorded_by`. A column named
+    `run_id` refers to `runs`.
+    """
+    return {}
+
+
+def upgrade():
+    for table, columns in new_columns().items():
+        for column in columns:
+            op.add_column(table, column)
+    for table, columns in new_tables().items():
+        create_event_table(table, columns)
+    fill_observation_ids()
+
+
+def downgrade():
+    raise RuntimeError("The log only moves forward. Restore a backup to go back.")
+
+
+def on_postgres():
+    return op.get_bind().dialect.name == "postgresql"
+
+
+def fill_observation_ids():
+    """Give the observations on record the ids that evallog derives from their entries."""
+    observations = op.get_bind().exec_driver_sql("SELECT entry, run_id FROM observations")
+    ids = {}
+    for entry, run_id in observations.all():
+        identity = json.dumps(["observation", run_id, entry], separators=(",", ":"))
+        ids[entry] = hashlib.sha256(identity.encode()).hexdigest()[:12]
+    fill_column("observations", "id", ids)
+
+
+def fill_column(table, column, values_by_entry):
+    """Set a new column in existing rows, with the table's guard lifted for that long."""
+    if not values_by_entry:
+        return
+    # IF EXISTS, because the owner may have dropped a guard. It is then put back.
+    if on_postgres():
+        op.execute(f"DROP TRIGGER IF EXISTS {table}_guard ON {table}")
+    else:
+        op.execute(f"DROP TRIGGER IF EXISTS {table}_guard_update")
+    op.get_bind().execute(
+        sa.text(f"UPDATE {table} SET {column} = :value WHERE entry = :entry"),
+        [{"entry": entry, "value": value} for entry, value in values_by_entry.items()],
+    )
+    if on_postgres():
+        guard_postgres(table)
+    else:
+        guard_sqlite(table, "update")
+
+
+def create_event_table(table, columns):
+    """Create an append-only table that has one row for each entry of some kind."""
+    keys = [
+        sa.PrimaryKeyConstraint("entry", name=f"pk_{table}"),
+        sa.ForeignKeyConstraint(["entry"], ["entries.number"], name=f"fk_{table}_entry"),
+    ]
+    if any(column.name == "run_id" for column in columns):
+        keys.append(sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=f"fk_{table}_run_id"))
+    op.create_table(
+        table,
+        sa.Column("entry", ENTRY_NUMBER, nullable=False, autoincrement=False),
+        sa.Column("experiment", sa.Text, nullable=False),
+        *columns,
+        sa.Column("recorded_at", TIME, nullable=False),
+        sa.Column("recorded_by", sa.Text, nullable=False),
+        *keys,
+    )
+    if on_postgres():
+        guard_postgres(table)
+        grant_as_on_runs(table)
+    else:
+        guard_sqlite(table, "update")
+        guard_sqlite(table, "delete")
+        # INSERT OR REPLACE deletes a row without firing the DELETE trigger.
+        guard_sqlite(table, "insert", f"EXISTS (SELECT 1 FROM {table} WHERE entry = NEW.entry)")
+
+
+def guard_sqlite(table, action, condition="TRUE"):
+    op.execute(
+        f"CREATE TRIGGER {table}_guard_{action} BEFORE {action} ON {table} WHEN {condition} "
+        f"BEGIN SELECT RAISE(ABORT, 'evallog: {table} is append-only'); END"
+    )
+
+
+def guard_postgres(table):
+    op.execute(
+        f"CREATE TRIGGER {table}_guard BEFORE UPDATE OR DELETE OR TRUNCATE ON {table} "
+        "FOR EACH STATEMENT EXECUTE FUNCTION evallog_append_only()"
+    )
+
+
+def grant_as_on_runs(table):
+    """Let the roles that can read or add runs do the same in a new table."""
+    op.execute(
+        "DO $$ DECLARE given record; BEGIN FOR given IN SELECT privilege_type, "
+        "CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role "
+        "FROM pg_class, aclexplode(relacl) WHERE oid = 'runs'::regclass "
+        "AND privilege_type IN ('SELECT', 'INSERT') LOOP "
+        f"EXECUTE 'GRANT ' || given.privilege_type || ' ON {table} TO ' || given.role; "
+        "END LOOP; END $$"
+    )
