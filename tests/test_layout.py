@@ -6,7 +6,7 @@ import sys
 from helpers import ROOT
 
 PACKAGE = ROOT / "src" / "evallog"
-# Top to bottom. The other modules directly in the package lie below all of these.
+# Top to bottom.
 LAYERS = [
     {"cli"},
     {"log"},
@@ -17,9 +17,12 @@ LAYERS = [
     {"evaluation", "comparison"},
     {"store", "inputs", "metrics"},
     {"datasets"},
+    {"entries"},
+    {"results"},
+    {"basics"},
 ]
-# A result shows itself, and asks the report how when it is first shown.
-UPWARDS = {("results", "report")}
+# `errors.py` stays at the top of the package for users to find, and is part of the lowest layer.
+PART_OF = {"errors": "basics"}
 
 
 def imports(path):
@@ -32,7 +35,7 @@ def imports(path):
 
 
 def depth(name):
-    return next((at for at, layer in enumerate(LAYERS) if name in layer), len(LAYERS))
+    return next(at for at, layer in enumerate(LAYERS) if name in layer)
 
 
 def modules():
@@ -43,14 +46,16 @@ def modules():
 
 def test_every_package_has_a_layer():
     packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert packages - {"results", "entries", "basics"} == set().union(*LAYERS) - {"log"}
+    assert packages == set().union(*LAYERS) - {"log"}
 
 
 def test_imports_point_down_only():
     for owner, path in modules():
-        for target in {name.split(".")[1] for name in imports(path) if name.startswith("evallog.")}:
-            allowed = target == owner or depth(target) > min(depth(owner), len(LAYERS) - 1)
-            assert allowed or (owner, target) in UPWARDS, f"{path} imports {target}"
+        owner = PART_OF.get(owner, owner)
+        targets = {name.split(".")[1] for name in imports(path) if name.startswith("evallog.")}
+        for target in targets - {"__version__"}:
+            target = PART_OF.get(target, target)
+            assert target == owner or depth(target) > depth(owner), f"{path} imports {target}"
 
 
 def test_the_command_line_has_no_import_circle():
@@ -65,7 +70,8 @@ def test_the_command_line_has_no_import_circle():
 def test_only_the_store_speaks_sql_and_nothing_uses_the_test_oracles():
     for owner, path in modules():
         libraries = {name.split(".")[0] for name in imports(path)}
-        allowed = {"sklearn"} if path.name == "cross_validate.py" else set()
+        fits_estimators = path.name == "cross_validate.py" or path.parent.name == "estimators"
+        allowed = {"sklearn"} if fits_estimators else set()
         assert not libraries & {"scipy", "sklearn"} - allowed, path
         assert owner == "store" or not libraries & {"sqlalchemy", "sqlite3", "psycopg"}, path
 

@@ -11,10 +11,10 @@ import pytest
 from helpers import record_verified
 
 import evallog
+from evallog.basics.blocks import Grid
 from evallog.cli.command import COMMANDS
 from evallog.cli.terminal import terminal_text
 from evallog.inputs.options import FileKeywords
-from evallog.report.blocks import Grid
 
 TABLES = ["list", "show faults@champion", "compare faults", "history faults", "aliases", "audit"]
 

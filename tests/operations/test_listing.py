@@ -10,8 +10,8 @@ import pytest
 from helpers import COUNTS, REASON, execute, simulated
 
 import evallog
-from evallog.entries.terms import METRICS
-from evallog.report.render import flattened
+from evallog.basics.render import flattened
+from evallog.basics.terms import METRICS
 from evallog.store.where import FIELDS
 
 MODELS = ["gbm", "GBM", "a_b", "a-c", "forest 2", "Émile", "숲", "it's", "50%"]

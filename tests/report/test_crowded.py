@@ -13,8 +13,8 @@ from rich.cells import cell_len
 from sklearn.metrics import recall_score
 
 from evallog.basics.wording import rate
-from evallog.report.page.drawing import hover
-from evallog.report.page.labels import short_labels
+from evallog.report.drawing import hover
+from evallog.report.labels import short_labels
 
 
 def page_of(log, experiment="faults"):

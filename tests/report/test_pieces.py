@@ -7,12 +7,12 @@ import pytest
 from helpers import COUNTS, simulated
 from report_cases import HOSTILE, Page
 
+from evallog.basics.blocks import Grid, Text
 from evallog.comparison.candidates import Selection
-from evallog.report import present
-from evallog.report.blocks import Grid, Text
-from evallog.report.page.as_html import body_html, parts_html, style_sheet
-from evallog.report.page.data import ReportData
-from evallog.report.page.outline import outline
+from evallog.report.as_html import body_html, parts_html, style_sheet
+from evallog.report.contents import build_page
+from evallog.report.data import ReportData
+from evallog.results.views import present
 from evallog.store.experiment import Experiment
 
 
@@ -23,7 +23,7 @@ def parsed(markup):
 
 def body(log, asked=None, until=None, run_link=None):
     with log._database.read() as reader:
-        page = outline(ReportData(Experiment(reader, "faults", until), asked))
+        page = build_page(ReportData(Experiment(reader, "faults", until), asked))
     return parsed(body_html(page, run_link))
 
 

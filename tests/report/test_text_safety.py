@@ -15,11 +15,11 @@ from report_cases import HOSTILE, Page
 from rich.cells import cell_len
 
 import evallog
+from evallog.basics.blocks import Facts, Grid, Heading, Text
+from evallog.basics.render import csv_text, markdown
 from evallog.basics.wording import visible
 from evallog.cli.terminal import terminal_text
-from evallog.report.blocks import Facts, Grid, Heading, Text
-from evallog.report.page.drawing import axis_labels, inert
-from evallog.report.render import csv_text, markdown
+from evallog.report.drawing import axis_labels, inert
 
 SHOWN = visible(HOSTILE)
 CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e]")

@@ -241,3 +241,15 @@ def mean(values: Iterable[float | None]) -> float | None:
 def one_spelling(settings: str) -> str:
     """Rewrite stored params with whole floats as integers, so that equal params are equal text."""
     return canonical(plain(json.loads(settings))) if re.search(r"\.0[,}\]]", settings) else settings
+
+
+def short_text(value: Any, digits: int = 3) -> str:
+    """Format a param's value for a label, rounding a long float to `digits` significant digits.
+
+    A float that is not much longer than its rounding was probably typed, and stays whole.
+    """
+    if isinstance(value, str):
+        return value
+    whole = setting_text(value)
+    is_long = isinstance(value, float) and len(whole) > digits + len("0.e-00")
+    return f"{value:.{digits}g}" if is_long else whole

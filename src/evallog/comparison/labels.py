@@ -2,9 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
 
-from evallog.basics.values import Json, setting_text
+from evallog.basics.values import Json, setting_text, short_text
 from evallog.entries.events import RunRecord
 
 _LONGEST = 60
@@ -26,14 +25,6 @@ def _differ(key: str, first: Json, second: Json) -> bool:
     if type(ours) is type(theirs) and isinstance(ours, str | int | float):
         return bool(ours != theirs)
     return setting_text(ours) != setting_text(theirs)
-
-
-def short_text(value: Any, digits: int = _LEAST_DIGITS) -> str:
-    """A number that someone typed stays whole; one that a sweep drew is rounded."""
-    if isinstance(value, str):
-        return value
-    whole = setting_text(value)
-    return f"{value:.{digits}g}" if isinstance(value, float) and len(whole) > digits + 6 else whole
 
 
 def label(model: str, params: Json, keys: Sequence[str], digits: int = 17) -> str:

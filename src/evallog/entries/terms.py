@@ -1,98 +1,47 @@
-"""What a plan commits to, and the words that it and its runs are stated in."""
+"""The former home of `evallog.basics.terms`, from which new code imports these names."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self, get_args
+from evallog.basics.terms import (
+    ABSTAINED,
+    DEFAULT_THRESHOLD,
+    METRICS,
+    NO_ANSWER,
+    PLAN_METRICS,
+    SEVERITIES,
+    SOURCES,
+    SPLITS,
+    TERMS,
+    UNSET,
+    Evidence,
+    Metric,
+    PlanMetric,
+    PromoteOn,
+    Severity,
+    Source,
+    Split,
+    Terms,
+    direction,
+    stated_terms,
+)
 
-PlanMetric = Literal["fbeta", "balanced_accuracy", "gmean", "mcc", "expected_cost"]
-Metric = Literal[
-    "fbeta",
-    "f1",
-    "precision",
-    "recall",
-    "specificity",
-    "accuracy",
-    "balanced_accuracy",
-    "gmean",
-    "mcc",
-    "average_precision",
-    "roc_auc",
-    "expected_cost",
+__all__ = [
+    "ABSTAINED",
+    "DEFAULT_THRESHOLD",
+    "METRICS",
+    "NO_ANSWER",
+    "PLAN_METRICS",
+    "SEVERITIES",
+    "SOURCES",
+    "SPLITS",
+    "TERMS",
+    "UNSET",
+    "Evidence",
+    "Metric",
+    "PlanMetric",
+    "PromoteOn",
+    "Severity",
+    "Source",
+    "Split",
+    "Terms",
+    "direction",
+    "stated_terms",
 ]
-Split = Literal["validation", "test"]
-# An imported run may also have the source `unknown`.
-Source = Literal["validation", "fixed", "external", "test"]
-PromoteOn = Literal["test", "cross-validation"]
-Evidence = Literal["verified", "declared"]
-Severity = Literal["error", "warning", "info"]
-
-METRICS: tuple[Metric, ...] = get_args(Metric)
-PLAN_METRICS: tuple[PlanMetric, ...] = get_args(PlanMetric)
-SPLITS: tuple[Split, ...] = get_args(Split)
-SOURCES: tuple[Source, ...] = get_args(Source)
-SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-DEFAULT_THRESHOLD = 0.5
-# With more than two classes, the predicted class of a row that the model gave no answer for.
-ABSTAINED = -1
-NO_ANSWER = "(no answer)"
-
-
-def direction(metric: str) -> int:
-    """1 where more is better, -1 where less is."""
-    return -1 if metric == "expected_cost" else 1
-
-
-@dataclass(frozen=True)
-class Terms:
-    """Runs are ranked together only under equal terms."""
-
-    beta: float
-    metric: PlanMetric = "fbeta"
-    min_recall: float | None = None
-    recall_confidence: float | None = None
-    min_precision: float | None = None
-    max_alerts_per_day: float | None = None
-    events_per_day: float | None = None
-    deploy_prevalence: float | None = None
-    cost_fn: float | None = None
-    cost_fp: float | None = None
-    require_verified: bool = False
-    min_specificity: float | None = None
-    promote_on: PromoteOn = "test"
-    # These say how test may be used. They move neither a threshold nor a ranking.
-    max_test_looks: int | None = field(default=None, compare=False)
-    require_blind: bool = field(default=False, compare=False)
-
-    @property
-    def floors(self) -> dict[str, float]:
-        names = ("min_recall", "min_precision", "min_specificity", "max_alerts_per_day")
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-
-    @property
-    def promote_on_folds(self) -> bool:
-        return self.promote_on == "cross-validation"
-
-    def changes_from(self, old: Self) -> dict[str, tuple[Any, Any]]:
-        pairs = {name: (getattr(old, name), getattr(self, name)) for name in TERMS}
-        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
-
-    def goals_moved_from(self, old: Self) -> dict[str, tuple[Any, Any]]:
-        return {n: pair for n, pair in self.changes_from(old).items() if n not in _PROCEDURE}
-
-    def loosened_from(self, old: Self) -> bool:
-        """Whether test may now be used in a way that the old terms refused."""
-        looks, before = (each.max_test_looks or float("inf") for each in (self, old))
-        return looks > before or old.require_blind > self.require_blind
-
-    def tune_alike(self, other: Self) -> bool:
-        return self.goals_moved_from(other).keys() <= {"require_verified", "promote_on"}
-
-
-_PROCEDURE = ("max_test_looks", "require_blind")
-TERMS = tuple(each.name for each in fields(Terms))
-# What a term is while the plan says nothing of it.
-UNSET: dict[str, Any] = {each.name: each.default for each in fields(Terms)[2:]}
-
-
-def stated_terms(terms: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: terms[name] for name in TERMS if name not in UNSET or terms[name] != UNSET[name]}

@@ -1,10 +1,10 @@
 """`report`."""
 
 from evallog.basics import values
-from evallog.report.page.as_html import page_html
-from evallog.report.page.as_markdown import page_markdown
-from evallog.report.page.data import ReportData
-from evallog.report.page.outline import outline
+from evallog.report.as_html import page_html
+from evallog.report.as_markdown import page_markdown
+from evallog.report.contents import build_page
+from evallog.report.data import ReportData
 from evallog.results import Report
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
@@ -16,7 +16,7 @@ def report(database: Database, name: str, output: values.PathLike) -> Report:
     path = output_path(output, database, "a report is .html or .md. A browser prints it to PDF.")
     with database.read() as reader:
         data = ReportData(Experiment(reader, name))
-        page = outline(data)
+        page = build_page(data)
     as_markdown = path.suffix.lower() in (".md", ".markdown")
     content = (page_markdown(page) if as_markdown else page_html(page)).encode()
     with replacing(path) as file:

@@ -1,1 +1,1 @@
-"""Results as people read them: blocks of text and tables, and the pages made from them."""
+"""The report: one experiment as a page, in HTML or Markdown."""

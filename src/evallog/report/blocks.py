@@ -1,28 +1,11 @@
-"""A result as blocks of plain text. Each medium escapes them in its own way."""
+"""The former home of `evallog.basics.blocks`, from which new code imports these names."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from evallog.basics.blocks import (
+    Block,
+    Facts,
+    Grid,
+    Heading,
+    Text,
+)
 
-
-class Heading(NamedTuple):
-    text: str
-
-
-class Text(NamedTuple):
-    text: str
-    # strong, quiet, or a finding's severity.
-    tone: str = ""
-
-
-class Facts(NamedTuple):
-    pairs: Sequence[tuple[str, str]]
-
-
-class Grid(NamedTuple):
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    # The columns that hold words: they align left and may wrap. The others hold numbers.
-    words: Sequence[int] = (0,)
-
-
-Block = Heading | Text | Facts | Grid
+__all__ = ["Block", "Facts", "Grid", "Heading", "Text"]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from evallog.entries.terms import Evidence, Metric, PlanMetric, PromoteOn, Severity, Split
+from evallog.basics.terms import Evidence, Metric, PlanMetric, PromoteOn, Severity, Split
 from evallog.results import shapes
 from evallog.results.base import Result as Result
 

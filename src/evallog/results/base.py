@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, dataclass_transform
 if TYPE_CHECKING:
     import pandas as pd
 
-    from evallog.report.blocks import Block
+    from evallog.basics.blocks import Block
 
 
 # Not a real dataclass: making a dozen would slow every command's start.
@@ -55,7 +55,7 @@ class Result:
 
 
 def _present() -> Any:
-    """The one import that points up: a result shows itself, and the report knows how."""
-    from evallog.report import present
+    """Load the views on first use, so that a command which shows no result does not wait."""
+    from evallog.results.views import present
 
     return present

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from evallog.entries.terms import Evidence, Metric, PlanMetric, PromoteOn, Severity, Split
+from evallog.basics.terms import Evidence, Metric, PlanMetric, PromoteOn, Severity, Split
 
 Metrics = dict[Metric, float | None]
 # The low and the high end of a 95% interval.

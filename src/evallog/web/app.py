@@ -15,7 +15,7 @@ from werkzeug.routing import BaseConverter
 from evallog.basics.messages import on_command_line
 from evallog.basics.wording import json_text
 from evallog.errors import DatabaseError, Error
-from evallog.report.page import as_html
+from evallog.report import as_html
 from evallog.store.database import Database, NoLogYet
 from evallog.web import experiment, home, run, runs
 from evallog.web.site import Site, status_code

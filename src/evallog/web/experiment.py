@@ -6,16 +6,16 @@ from typing import NamedTuple
 from flask import Response
 
 from evallog.basics import values
+from evallog.basics.terms import SPLITS, Split
 from evallog.basics.wording import counted
 from evallog.comparison.candidates import Selection
 from evallog.comparison.looks import Looks
 from evallog.datasets.identity import SizedSet
-from evallog.entries.terms import SPLITS, Split
 from evallog.operations.compare import compare
-from evallog.report.page.as_html import body_html
-from evallog.report.page.data import ReportData
-from evallog.report.page.outline import outline
-from evallog.report.page.parts import Figure
+from evallog.report.as_html import body_html
+from evallog.report.contents import build_page
+from evallog.report.data import ReportData
+from evallog.report.parts import Figure
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
 from evallog.web.addresses import allow_only, experiment_address, name_in_path, one, run_address
@@ -62,7 +62,7 @@ def _report(
     reader: Reader, name: str, choice: Choice, until: int | None
 ) -> tuple[ReportView, list[SizedSet]]:
     report = ReportData(Experiment(reader, name, until), choice.selection)
-    sheet, board = outline(report), report.board
+    sheet, board = build_page(report), report.board
     controls = markup(
         "choice.html",
         name=name,

@@ -6,9 +6,9 @@ from flask import Response
 
 from evallog.datasets.identity import SizedSet
 from evallog.operations.status import Overview, in_order
-from evallog.report.registry_view import status_cells
 from evallog.results import Status
 from evallog.results.shapes import StatusRow
+from evallog.results.views.registry import status_cells
 from evallog.web.addresses import allow_only
 from evallog.web.cache import Snapshot
 from evallog.web.site import Site, download_result, wanted_format

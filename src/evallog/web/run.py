@@ -8,10 +8,10 @@ from markupsafe import Markup
 
 from evallog import operations
 from evallog.basics import values
+from evallog.basics.blocks import Block, Grid
 from evallog.errors import InputError
-from evallog.report.blocks import Block, Grid
-from evallog.report.page.as_html import parts_html
-from evallog.report.page.parts import Part, Tile, Tiles
+from evallog.report.as_html import parts_html
+from evallog.report.parts import Part, Tile, Tiles
 from evallog.results import Run
 from evallog.store.listing import row_of
 from evallog.store.reader import Reader

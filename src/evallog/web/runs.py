@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from flask import Response
 
 from evallog.basics import values
+from evallog.basics.render import flattened
 from evallog.basics.wording import amount, metric_name, percent, quoted, rate, suggestion
 from evallog.errors import InputError
 from evallog.operations.query import run_rows
-from evallog.report import views
-from evallog.report.render import flattened
 from evallog.results.shapes import RunRow
+from evallog.results.views import tables as views
 from evallog.store.listing import Listing, list_runs, run_row
 from evallog.store.reader import Reader
 from evallog.store.where import FIELDS, field_name

@@ -9,9 +9,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from evallog.basics import values
+from evallog.basics.render import csv_text
 from evallog.basics.wording import counted, json_text, visible
 from evallog.errors import DatabaseError, Error
-from evallog.report.render import csv_text
 from evallog.results import Result
 from evallog.results.shapes import StatusRow
 from evallog.store.database import Database

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from evallog.basics import progress
-from evallog.report.page import (
+from evallog.report.data import Leaderboard, ReportData
+from evallog.report.parts import Page, Part, Section
+from evallog.report.sections import (
     beta,
     calibration,
     classes,
@@ -17,8 +19,6 @@ from evallog.report.page import (
     resamples,
     verdict,
 )
-from evallog.report.page.data import Leaderboard, ReportData
-from evallog.report.page.parts import Page, Part, Section
 
 SectionWriter = Callable[[ReportData], Iterable[Part]]
 
@@ -46,7 +46,7 @@ _SECTIONS: list[tuple[str, str, SectionWriter]] = [
 ]
 
 
-def outline(report: ReportData) -> Page:
+def build_page(report: ReportData) -> Page:
     sections = [
         Section(name, title, parts)
         for name, title, write in progress.tracked(_SECTIONS, "Writing the report")

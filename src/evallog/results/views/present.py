@@ -4,16 +4,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from evallog import results
+from evallog.basics.blocks import Block, Text
+from evallog.basics.render import flattened, notebook_html
+from evallog.basics.render import markdown as markdown
 from evallog.basics.values import Json
 from evallog.basics.wording import counted, listed, quoted
-from evallog.report import registry_view, views
-from evallog.report.audit_view import audit_table_blocks
-from evallog.report.blocks import Block, Text
-from evallog.report.comparison_view import comparison_blocks
-from evallog.report.observation_view import observation_blocks
-from evallog.report.render import flattened, notebook_html
-from evallog.report.render import markdown as markdown
-from evallog.report.run_view import run_blocks
+from evallog.results.views import registry as registry_view
+from evallog.results.views import tables as views
+from evallog.results.views.audit import audit_table_blocks
+from evallog.results.views.comparison import comparison_blocks
+from evallog.results.views.observation import observation_blocks
+from evallog.results.views.run import run_blocks
 
 _MAIN_TABLES = {
     results.Plan: "versions",

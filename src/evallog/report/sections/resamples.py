@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from evallog.basics.blocks import Text
 from evallog.basics.wording import listed
 from evallog.comparison.details import cross_validation
-from evallog.report.blocks import Text
-from evallog.report.comparison_view import ranking_grid, scope_sentence, sets_grid
-from evallog.report.page.data import Leaderboard, ReportData
-from evallog.report.page.parts import Details, Part
-from evallog.report.run_view import fold_blocks
+from evallog.report.data import Leaderboard, ReportData
+from evallog.report.parts import Details, Part
+from evallog.results.views.comparison import ranking_grid, scope_sentence, sets_grid
+from evallog.results.views.run import fold_blocks
 
 _MOST_ROWS = 12
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from evallog.basics.blocks import Block, Facts, Grid, Heading, Text
+from evallog.basics.terms import NO_ANSWER, Metric
 from evallog.basics.values import Json, plain, several
 from evallog.basics.wording import (
     amount,
@@ -15,9 +17,9 @@ from evallog.basics.wording import (
     rate,
     span,
 )
-from evallog.entries.terms import NO_ANSWER, Metric
-from evallog.report.blocks import Block, Facts, Grid, Heading, Text
-from evallog.report.views import (
+from evallog.results import Run
+from evallog.results.shapes import CrossValidation, GroupRow
+from evallog.results.views.tables import (
     ASSUMPTION,
     artifact_text,
     clusters_text,
@@ -27,8 +29,6 @@ from evallog.report.views import (
     threshold_text,
     when,
 )
-from evallog.results import Run
-from evallog.results.shapes import CrossValidation, GroupRow
 
 _MOST_ROWS = 20
 _WIDEST_MATRIX = 8

@@ -5,11 +5,17 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, cast
 
+from evallog.basics.blocks import Block, Facts, Grid, Heading, Text
 from evallog.basics.wording import UNDEFINED, amount, counted, listed, metric_name, percent, rate
-from evallog.report.blocks import Block, Facts, Grid, Heading, Text
-from evallog.report.views import cell_text, findings_blocks, list_blocks, looks_text, threshold_text
 from evallog.results import ArtifactCheck, Diff, Revealed, Status, Submitted
 from evallog.results.shapes import RunRow, StatusRow
+from evallog.results.views.tables import (
+    cell_text,
+    findings_blocks,
+    list_blocks,
+    looks_text,
+    threshold_text,
+)
 
 _MOST_GROUPS = 20
 

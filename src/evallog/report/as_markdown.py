@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from evallog.basics.blocks import Block, Facts, Grid, Heading, Text
+from evallog.basics.render import markdown, markdown_text
 from evallog.basics.wording import visible
-from evallog.report.blocks import Block, Facts, Grid, Heading, Text
-from evallog.report.page import parts
-from evallog.report.page.parts import Matrices, Page, Part, Tiles, Timeline
-from evallog.report.render import markdown, markdown_text
+from evallog.report import parts
+from evallog.report.parts import Matrices, Page, Part, Tiles, Timeline
 
 
 def page_markdown(page: Page) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
+from evallog.basics.blocks import Block, Grid, Heading, Text
 from evallog.basics.wording import UNDEFINED, amount, metric_name, percent, quoted, rate
-from evallog.comparison.floors import breach_text
-from evallog.report.blocks import Block, Grid, Heading, Text
 from evallog.results import Observation
 from evallog.results.shapes import Rate
+from evallog.results.views.breaches import breach_text
 
 _OBSERVED: dict[Callable[[float | None], str], tuple[Rate, ...]] = {
     amount: ("alerts", "alerts_per_day"),

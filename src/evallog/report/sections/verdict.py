@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from evallog.basics.blocks import Facts, Text
+from evallog.basics.terms import Terms
 from evallog.basics.wording import amount, by_weight, counted, listed, percent, quoted, rate
 from evallog.comparison.looks import looks_at
 from evallog.entries.events import Promotion, RunRecord, Submission
-from evallog.entries.terms import Terms
-from evallog.report.blocks import Facts, Text
-from evallog.report.page.data import Leaderboard, ReportData, run_name
-from evallog.report.page.drawing import clipped
-from evallog.report.page.parts import Part, Tile, Tiles
-from evallog.report.views import artifact_text, clusters_text, threshold_text, when
+from evallog.report.data import Leaderboard, ReportData, run_name
+from evallog.report.drawing import clipped
+from evallog.report.parts import Part, Tile, Tiles
 from evallog.results.shapes import Finding
+from evallog.results.views.tables import artifact_text, clusters_text, threshold_text, when
 
 Fact = tuple[str, str]
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from evallog.basics.blocks import Facts, Grid, Text
+from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, listed, metric_name, percent
 from evallog.entries.events import PlanVersion, last_change
-from evallog.entries.terms import Terms
-from evallog.report.blocks import Facts, Grid, Text
-from evallog.report.page.data import Leaderboard, ReportData
-from evallog.report.page.drawing import clipped
-from evallog.report.page.parts import Part, Quote
-from evallog.report.views import terms_text, when
+from evallog.report.data import Leaderboard, ReportData
+from evallog.report.drawing import clipped
+from evallog.report.parts import Part, Quote
+from evallog.results.views.tables import terms_text, when
 
 _MOST_VERSIONS = 20
 

@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from evallog.audit.rules import place
+from evallog.basics.blocks import Grid
+from evallog.basics.terms import Severity
 from evallog.basics.wording import counted, listed
 from evallog.entries.events import RunRecord
-from evallog.entries.terms import Severity
-from evallog.report.blocks import Grid
-from evallog.report.page.data import ReportData, run_name
-from evallog.report.page.drawing import clipped
-from evallog.report.page.parts import Details, Finding, Part
+from evallog.report.data import ReportData, run_name
+from evallog.report.drawing import clipped
+from evallog.report.parts import Details, Finding, Part
 from evallog.results import shapes
 
 _MOST_DETAILS = 4

@@ -1,6 +1,6 @@
 """A page as HTML: one file with everything inside it, or the pieces for a server's own page.
 
-A server reads a page with `outline(ReportData(experiment, selection))`, and then needs:
+A server reads a page with `build_page(ReportData(experiment, selection))`, and then needs:
 
 - `body_html(page, run_link, controls)`: the header, the contents and the sections, to stand in a
   `<div class="sheet">`. `controls` is the server's own markup, put beneath the experiment's name.
@@ -31,8 +31,8 @@ from jinja2.runtime import Context
 from markupsafe import Markup
 
 from evallog.basics.wording import visible
-from evallog.report.page.drawing import clipped
-from evallog.report.page.parts import Page, Part
+from evallog.report.drawing import clipped
+from evallog.report.parts import Page, Part
 
 RunLink = Callable[[str], str]
 
@@ -101,7 +101,7 @@ def _digest(text: str) -> str:
 
 
 def _asset(name: str) -> str:
-    return (files("evallog.report.page") / "templates" / name).read_text(encoding="utf-8")
+    return (files("evallog.report") / "templates" / name).read_text(encoding="utf-8")
 
 
 def _linker(run_link: RunLink | None, runs: Collection[str]) -> Callable[[str], str]:
@@ -126,7 +126,7 @@ def _render(template: str, **values: Any) -> Markup:
 @cache
 def _templates() -> Environment:
     templates = Environment(
-        loader=PackageLoader("evallog.report.page"),
+        loader=PackageLoader("evallog.report"),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_without_control_codes,

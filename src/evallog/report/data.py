@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import experiment_findings
 from evallog.audit.shared_rows import share_rows
+from evallog.basics.terms import Terms
 from evallog.basics.wording import metric_name
 from evallog.comparison.across import pool_sets
 from evallog.comparison.candidates import (
@@ -23,12 +24,11 @@ from evallog.comparison.labels import candidate_names
 from evallog.comparison.ranking import Ranking
 from evallog.entries.codec import Entry
 from evallog.entries.events import Attachment, Promotion, RunRecord, ScoreQuality
-from evallog.entries.terms import Terms
 from evallog.errors import InputError
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.metrics.intervals import Uncertainty
-from evallog.report.page.drawing import OTHERS, STYLES
-from evallog.report.page.parts import Style
+from evallog.report.drawing import OTHERS, STYLES
+from evallog.report.parts import Style
 from evallog.results import Comparison
 from evallog.results.shapes import Artifact, ClassRow, Collapse
 from evallog.store.experiment import Experiment

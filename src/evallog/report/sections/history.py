@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from evallog import __version__
+from evallog.basics.blocks import Text
 from evallog.basics.wording import counted
 from evallog.comparison.history import folded, story
-from evallog.report.blocks import Text
-from evallog.report.page.data import ReportData
-from evallog.report.page.drawing import clipped
-from evallog.report.page.parts import Code, Event, Part, Timeline
-from evallog.report.views import when
+from evallog.report.data import ReportData
+from evallog.report.drawing import clipped
+from evallog.report.parts import Code, Event, Part, Timeline
 from evallog.results.shapes import HistoryRow
+from evallog.results.views.tables import when
 
 _MOST_EVENTS = 100
 _ROUTINE = ("run", "leader", "observation", "submission")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import compress
 from typing import Literal
 
+from evallog.basics.blocks import Block, Grid, Heading, Text
 from evallog.basics.wording import (
     UNDEFINED,
     amount,
@@ -17,10 +18,9 @@ from evallog.basics.wording import (
     rate,
     span,
 )
-from evallog.report.blocks import Block, Grid, Heading, Text
-from evallog.report.views import ASSUMPTION, cell_text, clusters_text, looks_text, per_day
 from evallog.results import Comparison
 from evallog.results.shapes import LeftOut, ModelRow, Pair
+from evallog.results.views.tables import ASSUMPTION, cell_text, clusters_text, looks_text, per_day
 
 _MOST_MODELS = 20
 _MOST_PAIRS = 10

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from evallog.basics.values import Json
 from evallog.basics.wording import estimate
-from evallog.report.page import drawing as draw
-from evallog.report.page.data import Featured
+from evallog.report import drawing as draw
+from evallog.report.data import Featured
 
 MOST_ROWS = 12
 # More marks than this in one row run together.

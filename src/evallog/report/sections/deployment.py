@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from evallog.basics.blocks import Grid, Heading, Text
 from evallog.basics.values import Json
 from evallog.basics.wording import amount, counted, listed, percent, quoted, rate
 from evallog.comparison.candidates import Candidate
@@ -12,14 +13,13 @@ from evallog.comparison.deployment import compare_observation, run_cells
 from evallog.datasets.predictions import Floats
 from evallog.entries.events import ObservedCounts
 from evallog.metrics.cells import Cells, Value
-from evallog.report.blocks import Grid, Heading, Text
-from evallog.report.comparison_view import deployment_blocks
-from evallog.report.observation_view import observation_blocks
-from evallog.report.page import drawing as draw
-from evallog.report.page.data import Leaderboard, ReportData
-from evallog.report.page.parts import Chart, Details, Figure, Part
-from evallog.report.views import ASSUMPTION
+from evallog.report import drawing as draw
+from evallog.report.data import Leaderboard, ReportData
+from evallog.report.parts import Chart, Details, Figure, Part
 from evallog.results import Observation
+from evallog.results.views.comparison import deployment_blocks
+from evallog.results.views.observation import observation_blocks
+from evallog.results.views.tables import ASSUMPTION
 
 _MOST_CANDIDATES = 12
 _IN_FULL = 2

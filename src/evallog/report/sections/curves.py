@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evallog.basics import progress
+from evallog.basics.blocks import Block, Grid, Text
+from evallog.basics.terms import SPLITS, Terms
 from evallog.basics.values import Json, defined
 from evallog.basics.wording import estimate, quoted, rate
 from evallog.comparison.deployment import run_cells
 from evallog.datasets.predictions import Floats
 from evallog.entries.events import RunRecord
-from evallog.entries.terms import SPLITS, Terms
 from evallog.metrics.cells import Cells, holds
 from evallog.metrics.curves import Curve
 from evallog.metrics.tally import SCORE_METRICS
-from evallog.report.blocks import Block, Grid, Text
-from evallog.report.page import drawing as draw
-from evallog.report.page.data import Featured, Leaderboard
-from evallog.report.page.parts import Chart, Details, Figure, Part
-from evallog.report.views import threshold_text
+from evallog.report import drawing as draw
+from evallog.report.data import Featured, Leaderboard
+from evallog.report.parts import Chart, Details, Figure, Part
+from evallog.results.views.tables import threshold_text
 
 _POINTS = 300
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from evallog.basics.blocks import Block
 from evallog.basics.values import Json
-from evallog.report.blocks import Block
 
 
 class Style(NamedTuple):

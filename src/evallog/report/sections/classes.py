@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
+from evallog.basics.blocks import Grid, Heading
+from evallog.basics.terms import ABSTAINED, NO_ANSWER
 from evallog.basics.wording import amount, estimate, percent, rate
-from evallog.entries.terms import ABSTAINED, NO_ANSWER
-from evallog.report.blocks import Grid, Heading
-from evallog.report.page import drawing as draw
-from evallog.report.page.data import Featured, Leaderboard
-from evallog.report.page.dots import MOST_IN_A_ROW, MOST_ROWS, Estimate, dots
-from evallog.report.page.parts import Chart, Details, Figure, Matrices, Matrix, MatrixRow, Part
+from evallog.report import drawing as draw
+from evallog.report.data import Featured, Leaderboard
+from evallog.report.dots import MOST_IN_A_ROW, MOST_ROWS, Estimate, dots
+from evallog.report.parts import Chart, Details, Figure, Matrices, Matrix, MatrixRow, Part
 from evallog.results.shapes import ClassRow
 
 _WIDEST_TABLE = 8

@@ -7,8 +7,8 @@ from typing import Any
 
 from evallog.basics.values import Json
 from evallog.basics.wording import visible
-from evallog.report.page.labels import short_labels, wrapped
-from evallog.report.page.parts import Style
+from evallog.report.labels import short_labels, wrapped
+from evallog.report.parts import Style
 
 # Every colour is a variable of colours.css, which has a value for each scheme.
 INK, QUIET, GRID, PAPER = "var(--ink)", "var(--quiet)", "var(--grid)", "var(--paper)"

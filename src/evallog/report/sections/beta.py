@@ -5,17 +5,17 @@ from itertools import compress
 
 import numpy as np
 
+from evallog.basics.blocks import Grid, Text
 from evallog.basics.values import Json
 from evallog.basics.wording import counted, listed, rate
 from evallog.comparison.betas import fbeta_curve
 from evallog.comparison.candidates import Candidate
 from evallog.datasets.predictions import Floats
-from evallog.report.blocks import Grid, Text
-from evallog.report.comparison_view import beside_grid
-from evallog.report.page import drawing as draw
-from evallog.report.page.data import Leaderboard
-from evallog.report.page.parts import Chart, Details, Figure, Part, Style
+from evallog.report import drawing as draw
+from evallog.report.data import Leaderboard
+from evallog.report.parts import Chart, Details, Figure, Part, Style
 from evallog.results.shapes import ModelRow
+from evallog.results.views.comparison import beside_grid
 
 _MOST_LISTED = 12
 _MOST_LINES = 60

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from evallog.report.blocks import Block, Grid, Text
-from evallog.report.views import audit_outcome
+from evallog.basics.blocks import Block, Grid, Text
 from evallog.results import Audit
 from evallog.results.shapes import Finding
+from evallog.results.views.tables import audit_outcome
 
 _MOST_FINDINGS = 100
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
+from evallog.basics.blocks import Block, Grid, Text
+from evallog.basics.terms import direction
 from evallog.basics.wording import counted, listed, rate, span
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.details import majority_baseline
 from evallog.entries.events import RunRecord
-from evallog.entries.terms import direction
-from evallog.report.blocks import Block, Grid, Text
-from evallog.report.comparison_view import pairs_grid, ranking_grid, scope_sentence
-from evallog.report.page import drawing as draw
-from evallog.report.page.data import Leaderboard, run_name
-from evallog.report.page.parts import Chart, Code, Details, Figure, Part, Style
-from evallog.report.views import artifact_text, threshold_text
+from evallog.report import drawing as draw
+from evallog.report.data import Leaderboard, run_name
+from evallog.report.parts import Chart, Code, Details, Figure, Part, Style
+from evallog.results.views.comparison import pairs_grid, ranking_grid, scope_sentence
+from evallog.results.views.tables import artifact_text, threshold_text
 
 _MOST_CHARTED = 12
 _MOST_LISTED = 200

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from evallog.basics.blocks import Grid, Heading, Text
+from evallog.basics.terms import Metric
 from evallog.basics.values import defined
 from evallog.basics.wording import amount, by_weight, counted, estimate, listed, quoted, rate
 from evallog.comparison.details import group_row
-from evallog.entries.terms import Metric
 from evallog.metrics.tally import Tally
-from evallog.report.blocks import Grid, Heading, Text
-from evallog.report.comparison_view import group_blocks
-from evallog.report.page import drawing as draw
-from evallog.report.page.data import Featured, Leaderboard, run_name
-from evallog.report.page.dots import MOST_IN_A_ROW, MOST_ROWS, Estimate, dots
-from evallog.report.page.parts import Chart, Details, Figure, Part
+from evallog.report import drawing as draw
+from evallog.report.data import Featured, Leaderboard, run_name
+from evallog.report.dots import MOST_IN_A_ROW, MOST_ROWS, Estimate, dots
+from evallog.report.parts import Chart, Details, Figure, Part
 from evallog.results.shapes import Collapse, GroupRow
+from evallog.results.views.comparison import group_blocks
 
 _RATES: tuple[Metric, ...] = ("recall", "precision")
 _MOST_FURTHER = 2 * MOST_IN_A_ROW

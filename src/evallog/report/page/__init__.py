@@ -1,1 +1,0 @@
-"""The report: one experiment as a page, in HTML or Markdown."""
