@@ -152,7 +152,12 @@ def test_a_missing_trigger_is_noted(filled, db):
     off = "ALTER TABLE runs DISABLE TRIGGER runs_guard"
     execute(db, off if "://" in db else "DROP TRIGGER runs_guard_delete")
     result = filled.verify()
-    assert result.ok and result.notes == ["The append-only triggers are gone from runs."]
+    (note,) = result.notes
+    assert result.ok and note.startswith("The append-only triggers are gone from runs, so")
+    filled.export("all.jsonl")
+    with evallog.connect("new.db") as new:
+        new.import_log("all.jsonl")
+        assert new.verify().notes == []
 
 
 def test_only_a_noted_head_shows_a_shortened_log(filled, db, cli):

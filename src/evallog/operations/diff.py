@@ -1,4 +1,4 @@
-"""`diff`."""
+"""The `diff` operation, which says what changed from one run to another."""
 
 from evallog.audit.gate import measurements_of
 from evallog.basics.wording import quoted
@@ -13,20 +13,25 @@ from evallog.store.prediction_files import Loader
 
 
 def diff(database: Database, first: str, second: str) -> Diff:
+    """Return how two runs differ in settings, metrics, groups and decisions on shared rows."""
     with database.read() as reader:
         runs = a, b = reader.find_run(first), reader.find_run(second)
         experiments = [Experiment(reader, run.experiment) for run in runs]
-        plans = [each.plan_of(run) for each, run in zip(experiments, runs, strict=True)]
+        plans = [experiment.plan_of(run) for experiment, run in zip(experiments, runs, strict=True)]
         facts = [
             differences.described(run, plan, artifact_of(reader, run))
             for run, plan in zip(runs, plans, strict=True)
         ]
         rows = differences.row_changes(a, b, Loader(reader))
+        # Where the rows cannot be compared, `rows` is the sentence that says why.
         notes = [rows] if isinstance(rows, str) else []
         for experiment, run, other in zip(experiments, runs, (b, a), strict=True):
             notes += _cautions(experiment, run, other)
     if a.beta != b.beta:
-        notes.append(f"F-beta is at β {a.beta:g} for the first and {b.beta:g} for the second.")
+        notes.append(
+            f"F-beta is at β {a.beta:g} for the first run and {b.beta:g} for the second, so the "
+            "two values cannot be compared."
+        )
     for rarest in dict.fromkeys(filter(None, (run.totals.minority_class for run in runs))):
         notes.append(
             f"Metrics are macro averages; counts are of the rarest class, {quoted(rarest)}."
@@ -50,15 +55,26 @@ def diff(database: Database, first: str, second: str) -> Diff:
 
 
 def _cautions(experiment: Experiment, run: RunRecord, other: RunRecord) -> list[str]:
-    notes = [f"Run {run.id} is retracted."] * (run.id in experiment.retractions)
+    """Return notes on what makes a run unfit to be compared with another, and on what to do."""
+    notes = []
+    if run.id in experiment.retractions:
+        notes.append(f"Run {run.id} is retracted.")
     if run.split == "validation" and not run.cross_validated:
-        notes.append(f"Run {run.id} is on validation, so its scores are optimistic.")
+        notes.append(
+            f"Run {run.id} was measured on validation rows, not on test, so its metrics are "
+            "optimistic."
+        )
     if run.tested and run.data.fingerprint != other.data.fingerprint:
-        again = measurements_of(experiment, run)
-        notes += [
-            f"Run {each.id} rescores {run.id} on the other's set. To compare like with like:\n"
-            f"  evallog diff {each.id} {other.id}"
-            for each in again
-            if each.data.fingerprint == other.data.fingerprint and each.id != other.id
-        ][-1:]
+        rescorings = [
+            rescoring
+            for rescoring in measurements_of(experiment, run)
+            if rescoring.data.fingerprint == other.data.fingerprint and rescoring.id != other.id
+        ]
+        if rescorings:
+            latest = rescorings[-1]
+            notes.append(
+                f"The two runs are on different sets. Run {latest.id} measures the model of run "
+                f"{run.id} on the set of run {other.id}. To compare like with like:\n"
+                f"  evallog diff {latest.id} {other.id}"
+            )
     return notes

@@ -1,10 +1,11 @@
-"""`history`."""
+"""The `history` operation, which lists what happened in the log, oldest first."""
 
 import re
 from collections.abc import Iterable
 from typing import NamedTuple, get_args
 
 from evallog.basics import values
+from evallog.basics.messages import option
 from evallog.comparison.history import history as whole_history
 from evallog.entries.events import Promotion
 from evallog.errors import InputError
@@ -14,6 +15,8 @@ from evallog.store.reader import Reader
 
 
 class _Start(NamedTuple):
+    """Where a history begins: at a time, or at an entry of one experiment."""
+
     at: str = ""
     entry: int = 0
     experiment: str | None = None
@@ -26,13 +29,14 @@ def history(
     since: values.Moment | None,
     kind: str | Iterable[str] | None,
 ) -> list[HistoryRow]:
-    kinds = [values.choice(each, "--kind", get_args(Kind)) for each in values.several(kind)]
-    model = values.optional(values.name, model, "--model")
+    """Return the history of one experiment or of all, narrowed by model, start and kind."""
+    kinds = [values.choice(word, option("kind"), get_args(Kind)) for word in values.several(kind)]
+    model = values.optional(values.name, model, option("model"))
     with database.read() as reader:
         start = _Start() if since is None else _start(reader, since)
-        name = values.optional(values.experiment, experiment) or start.experiment
-        names = [name] if name else reader.experiments()
-        rows = [row for each in names for row in whole_history(reader, each)]
+        chosen = values.optional(values.experiment, experiment) or start.experiment
+        names = [chosen] if chosen else reader.experiments()
+        rows = [row for name in names for row in whole_history(reader, name)]
     return [
         row
         for row in sorted(rows, key=lambda row: row["entry"])
@@ -44,9 +48,9 @@ def history(
 
 
 def _start(reader: Reader, since: values.Moment) -> _Start:
-    """A moment, a run, or the promotion that gave an alias its holder."""
+    """Return where a history begins, given a time, a run, or an alias for its last promotion."""
     try:
-        return _Start(values.moment(since, "--since"))
+        return _Start(values.moment(since, option("since")))
     except InputError as error:
         reference = str(since).strip()
         # Four digits are more likely a year than the start of an id.
@@ -58,5 +62,6 @@ def _start(reader: Reader, since: values.Moment) -> _Start:
     if "@" not in reference:
         return _Start("", run.submitted.entry if run.submitted else run.entry, run.experiment)
     alias = reference.rpartition("@")[2]
-    given = [each for each in reader.events(run.experiment, Promotion) if each.alias == alias]
-    return _Start("", given[-1].entry, run.experiment)
+    promotions = reader.events(run.experiment, Promotion)
+    entries = [promotion.entry for promotion in promotions if promotion.alias == alias]
+    return _Start("", entries[-1], run.experiment)

@@ -1,6 +1,11 @@
-"""`prune`: a file goes once every run that uses it, anywhere, is pruned and serves no alias."""
+"""The `prune` operation, which deletes kept predictions to save space. The runs stay on record.
+
+Runs can share a file of predictions. A file is deleted only when every run that uses it, in any
+experiment, is pruned and is not needed by an alias.
+"""
 
 from evallog.basics import values
+from evallog.basics.messages import option
 from evallog.entries.events import Prune
 from evallog.entries.terms import SPLITS
 from evallog.results import Pruned
@@ -11,39 +16,45 @@ from evallog.store.reader import Reader
 
 
 def prune(database: Database, name: str, split: str | None, before: values.Moment | None) -> Pruned:
-    split = values.optional(values.choice, split, "--split", SPLITS)
-    name, cutoff = values.experiment(name), values.optional(values.moment, before, "--before")
+    """Delete the kept predictions of an experiment's runs, optionally by split and by age."""
+    split = values.optional(values.choice, split, option("split"), SPLITS)
+    name = values.experiment(name)
+    cutoff = values.optional(values.moment, before, option("before"))
     with database.write() as writer:
         asked = [
             run
             for run in Experiment(writer, name).runs
             if run.kept and split in (None, run.split) and (not cutoff or run.at < cutoff)
         ]
-        released, protected = writer.pruned_runs(), _runs_behind_aliases(writer)
-        free = [run for run in asked if run.id not in protected]
-        chosen = [run.id for run in free if run.id not in released]
-        released = (released | set(chosen)) - protected
+        pruned, protected = writer.pruned_runs(), _runs_behind_aliases(writer)
+        prunable = [run for run in asked if run.id not in protected]
+        chosen = [run.id for run in prunable if run.id not in pruned]
+        pruned = (pruned | set(chosen)) - protected
         uses = [*writer.uses(), *registry.submitted_files(writer)]
-        still_used = {digest for run_id, digest in uses if run_id not in released}
+        still_used = {digest for run_id, digest in uses if run_id not in pruned}
         # Runs pruned earlier count too: an alias that has moved on may have held their files back.
-        free_ids = {run.id for run in free}
-        ours = {digest for run_id, digest in uses if run_id in free_ids}
-        digests, sizes = sorted(ours & writer.needed_digests() - still_used), writer.kept_sizes()
+        prunable_ids = {run.id for run in prunable}
+        files = {digest for run_id, digest in uses if run_id in prunable_ids}
+        digests = sorted((files & writer.needed_digests()) - still_used)
+        sizes = writer.kept_sizes()
         freed = sum(sizes.get(digest, 0) for digest in digests)
         if chosen or digests:
             writer.append(Prune(experiment=name, runs=chosen, digests=digests, bytes=freed))
     database.give_back_space()
-    held = len(asked) - len(free)
+    held = len(asked) - len(prunable)
     return Pruned(experiment=name, runs=chosen, digests=digests, bytes=freed, kept_for_aliases=held)
 
 
 def _runs_behind_aliases(reader: Reader) -> set[str]:
-    """The holders of aliases with their other seeds, since a challenger is compared with all."""
+    """Return the ids of the runs whose predictions a later promotion may need.
+
+    A challenger is compared with an alias's holder or with that holder's latest rescoring, and with
+    all the seeds of either.
+    """
     protected: set[str] = set()
     for alias in reader.aliases():
         runs = reader.runs_of_model(alias["experiment"], alias["model"])
-        # The gate reads its latest rescoring too.
-        ours = [run for run in runs if alias["run"] in (run.id, run.rescores)]
-        held = {(run.candidate, run.data.fingerprint) for run in (ours[0], ours[-1])}
+        measured = [run for run in runs if alias["run"] in (run.id, run.rescores)]
+        held = {(run.candidate, run.data.fingerprint) for run in (measured[0], measured[-1])}
         protected |= {run.id for run in runs if (run.candidate, run.data.fingerprint) in held}
     return protected

@@ -1,4 +1,4 @@
-"""`list` and `sql`. pandas loads only where a DataFrame is wanted."""
+"""The `list` and `sql` operations. pandas is slow to load, so only a DataFrame loads it."""
 
 import json
 import math
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 
 def _list(database: Database, listing: Listing) -> Columns:
+    """Return the runs that a listing asks for, column by column. A missing log has no runs."""
     try:
         with database.read() as reader:
             stored = list_runs(reader, listing := listing.checked())
@@ -32,27 +33,29 @@ def _list(database: Database, listing: Listing) -> Columns:
                 _explain_emptiness(reader, listing.experiment, listing.model)
             return stored
     except NoLogYet as missing:
-        # A sweep's first writers may be making it at this very moment.
+        # This is no error, since a sweep's first writers may be making the log at this very moment.
         warn(missing.message)
         return {name: [] for name in (*FIELDS, "params", "tags")}
 
 
 def _explain_emptiness(reader: Reader, experiment: str, model: str | None) -> None:
-    """A mistyped experiment is an error, and a mistyped model gets a suggestion."""
+    """Explain an empty list of runs: raise for an unknown experiment, warn for an unknown model."""
     if not reader.plans(experiment) and reader.events(experiment, Refusal):
         return
     reader.require_plans(experiment)
     if model is not None and model not in (known := reader.models(experiment)):
-        warn(f"There is no model {quoted(model)}.{suggestion(model, known)}")
+        warn(f"There is no model {quoted(model)} in this experiment.{suggestion(model, known)}")
 
 
 def run_rows(database: Database, listing: Listing) -> list[RunRow]:
+    """Return the runs that a listing asks for, each as the dict that `list --json` prints."""
     stored = _list(database, listing)
     rows = zip(*stored.values(), strict=True)
     return [run_row(dict(zip(stored, row, strict=True))) for row in rows]
 
 
 def runs_frame(database: Database, listing: Listing, columns: Names) -> "pd.DataFrame":
+    """Return the listed runs as a DataFrame, with a column for each param and each tag."""
     import numpy as np
     import pandas as pd
 
@@ -64,24 +67,28 @@ def runs_frame(database: Database, listing: Listing, columns: Names) -> "pd.Data
     for group in ("params", "tags"):
         settings = json.loads(f"[{','.join(stored[group])}]")
         for key in sorted(set().union(*settings)):
-            table[f"{group}.{key}"] = [each.get(key) for each in settings]
+            table[f"{group}.{key}"] = [of_run.get(key) for of_run in settings]
     return pd.DataFrame(table).reindex(columns=wanted) if wanted else pd.DataFrame(table)
 
 
 def frame(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> "pd.DataFrame":
+    """Return rows as a DataFrame that has the given columns even when there are no rows."""
     import pandas as pd
 
     return pd.DataFrame(list(rows), columns=list(columns))
 
 
 def sql(database: Database, query: str) -> tuple[list[str], list[Json]]:
+    """Run a user's read-only SQL query, and return its column names and its rows as JSON values."""
     with database.read() as reader:
         names, rows = run_query(reader, values.filled(query, "The query", 10**6))
+    # Each row becomes a dict, so a repeated column name gets its position added.
     names = [n if n not in names[:at] else f"{n}_{at + 1}" for at, n in enumerate(names)]
     return names, [dict(zip(names, map(_json_cell, row), strict=True)) for row in rows]
 
 
 def _json_cell(value: Any) -> Any:
+    """Convert a value from the database to one that JSON can hold. NaN and infinity become None."""
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if value is None or isinstance(value, str | int | dict):

@@ -1,10 +1,10 @@
-"""`verify`."""
+"""The `verify` operation, which checks that nothing in the log was changed or removed."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 
 from evallog.basics import progress, values
+from evallog.basics.messages import option
 from evallog.basics.wording import counted, listed, quoted
 from evallog.entries.codec import Entry
 from evallog.entries.events import PlanVersion, RunRecord
@@ -16,20 +16,29 @@ from evallog.store.integrity import ChainCheck, problem, unguarded_tables
 from evallog.store.reader import Reader
 from evallog.store.writer import GENESIS
 
+# Further problems are only counted. A judgement: nobody reads more, and memory stays small.
 _MOST_PROBLEMS = 1_000
 
 
 def verify(database: Database, head: str | None, recompute: bool) -> Verification:
-    recompute = values.boolean(recompute, "--recompute")
+    """Check the log's hash chain and typed tables, and return the problems that are found.
+
+    `head` is a digest noted earlier, which must still be in the chain. With `recompute`, each run's
+    figures are also worked out again from its kept predictions or counts.
+    """
+    recompute = values.boolean(recompute, option("recompute"))
     wanted = "" if head is None else str(head).strip().lower()
     if head is not None and not re.fullmatch("[0-9a-f]{12,64}", wanted):
-        raise InputError(f"--head {quoted(head)} is not a digest: give 12 to 64 hex digits of one.")
+        raise InputError(
+            f"{option('head')} is {quoted(head)}, which is not a digest. Give 12 to 64 hex "
+            "digits of the head that an earlier `verify` or report showed."
+        )
     problems: list[Problem] = []
     count, found_head = 0, GENESIS.startswith(wanted)
     with database.read() as reader:
         chain, replayer = ChainCheck(reader), _Replayer(reader) if recompute else None
         for entries, wrong in chain.pages():
-            found_head = found_head or any(each.digest.startswith(wanted) for each in entries)
+            found_head = found_head or any(entry.digest.startswith(wanted) for entry in entries)
             if replayer:
                 wrong += replayer.check(entries)
             count += len(wrong)
@@ -42,18 +51,28 @@ def verify(database: Database, head: str | None, recompute: bool) -> Verificatio
         )
         problems.append(problem("entries", "removed", message, field="digest"))
         count += 1
-    notes = [f"The append-only triggers are gone from {listed(unguarded)}."] * bool(unguarded)
+    notes = []
+    if unguarded:
+        notes.append(
+            f"The append-only triggers are gone from {listed(unguarded)}, so the database no "
+            "longer stops changes to those tables. Export the log and import it into a new "
+            "database to get them back."
+        )
+    if replayer:
+        notes.append(replayer.note())
     return Verification(
         ok=not count,
         entries=chain.entries,
         head=chain.head,
         problems=problems,
         problem_count=count,
-        notes=[*notes, replayer.note()] if replayer else notes,
+        notes=notes,
     )
 
 
 class _Replayer:
+    """Works out each run's figures again, and reports those that differ from the recorded ones."""
+
     def __init__(self, reader: Reader) -> None:
         # A plain `verify` of counts needs neither numpy nor Arrow.
         from evallog.evaluation.replay import replay
@@ -61,11 +80,12 @@ class _Replayer:
 
         self._reader, self._replay, self._load = reader, replay, Loader(reader)
         self._plans: dict[tuple[str, int], PlanVersion] = {}
-        self._from_rows: Counter[bool] = Counter()
+        self._runs_from_predictions = self._runs_from_counts = 0
         self._entries = head.number if (head := reader.head()) else None
 
     def check(self, page: list[Entry]) -> Iterator[Problem]:
-        runs = [each.event for each in page if isinstance(each.event, RunRecord)]
+        """Yield a problem for each figure in a page of entries that recomputes to another value."""
+        runs = [entry.event for entry in page if isinstance(entry.event, RunRecord)]
         self._load.expect(data for run in runs for data in (run.validation, run.test))
         kept = self._reader.kept_among({digest for run in runs for digest in run.kept})
         for entry in page:
@@ -84,14 +104,18 @@ class _Replayer:
         except (DatabaseError, KeyError):
             # The chain check reports damaged predictions and lost plans itself.
             return
-        self._from_rows[bool(run.kept) and kept.issuperset(run.kept)] += 1
-        for name, recorded, again in differences:
-            found = f"is {quoted(recorded)}, but recomputes to {quoted(again)}"
+        if run.kept and kept.issuperset(run.kept):
+            self._runs_from_predictions += 1
+        else:
+            self._runs_from_counts += 1
+        for name, recorded, recomputed in differences:
+            found = f"is {quoted(recorded)}, but recomputes to {quoted(recomputed)}"
             message = f"runs.{name} of run {run.id} {found}."
             yield problem("runs", "changed", message, entry.number, run.id, name)
 
     def note(self) -> str:
+        """Return a sentence on how many runs were recomputed, and from what."""
         return (
-            f"Recomputed {counted(self._from_rows[True], 'run')} from kept predictions, and "
-            f"{self._from_rows[False]:,} from their counts alone."
+            f"Recomputed {counted(self._runs_from_predictions, 'run')} from kept predictions, and "
+            f"{self._runs_from_counts:,} from their counts alone."
         )
