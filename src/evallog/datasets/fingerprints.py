@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog.basics import values
-from evallog.datasets.identity import SKETCH_SIZE, sketch_items
 from evallog.datasets.outlines import outline
 from evallog.datasets.predictions import Floats, Predictions, Rows
 from evallog.datasets.scores import like_ranks, occur_once
+from evallog.datasets.sketches import SKETCH_SIZE, sketch_items
 from evallog.entries.events import DataSet
 
 _DIGITS = 16
@@ -158,11 +158,13 @@ def id_sketch(rows: Rows) -> str | None:
 
 def _sketches(split: Predictions) -> dict[str, str]:
     sketches = {}
-    if split.ids is not None and (ids := id_sketch(split)):
-        sketches["ids"] = ids
+    if split.ids is not None:
+        # Row numbers have keys of their own, because earlier versions take any "ids" for real ids.
+        key = "numbers" if split.positional else "ids"
+        sketches[key] = _sketch(split.ids)
         if split.labelled:
             rare = split.ids[split.labels != np.bincount(split.labels).argmax()]
-            sketches["rare_ids"] = _sketch(rare)
+            sketches[f"rare_{key}"] = _sketch(rare)
     if split.row_scores is not None and split.counts is None:
         ascending = split.sorted_scores
         single = _telling_scores(ascending)

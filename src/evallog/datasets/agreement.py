@@ -1,0 +1,100 @@
+"""Judges whether the ids that two sets share have the same labels in both.
+
+Most machines are healthy in any two periods, so the share of equal labels says little. What counts
+is whether the *rare* rows, those outside the commonest class, are the same rows in both sets.
+"""
+
+from typing import Literal, NamedTuple
+
+from evallog.datasets.sketches import HASH_RANGE, IdSketches, containment
+
+Labels = Literal["same", "other", "unknown"]
+
+# The values below are judgements, checked by benchmarks/integrity.py and by the table of scenarios
+# in tests/evaluation/test_sets.py.
+# The agreement, from 0 for chance to 1, at which shared ids are the same cases.
+_RELATED = 0.5
+# Row numbers meet by accident, and sorted files agree in part, so they must all but coincide.
+_ALL_BUT_EQUAL = 0.9
+# Fewer labels than this may differ because they were corrected, or agree by luck.
+_FEW_LABELS = 3
+# With so many rare rows among the sampled ids, that sample alone is judged.
+_RARE_ROWS_IN_SAMPLE = 16
+# Where both classes hold over this share, dropping rows can change which class is the commonest.
+_BALANCED = 0.35
+
+
+class LabelCounts(NamedTuple):
+    """Of the ids that two sets share: how many there are, and how many are rare in each or both."""
+
+    shared: float
+    rare_in_first: float
+    rare_in_second: float
+    rare_in_both: float
+    # False where the counts come from sketches.
+    exact: bool = True
+
+    def agreements(self) -> tuple[float, float]:
+        """Return how far each set's rare rows are rare in the other set too, the lower value first.
+
+        Each value is 0 at chance and 1 where all are (Loevinger's H, taken in both directions).
+        """
+
+        def beyond_chance(rare_here: float, rare_there: float) -> float:
+            chance = rare_there / self.shared
+            if not rare_here or chance >= 1:
+                return 0.0
+            return (self.rare_in_both / rare_here - chance) / (1 - chance)
+
+        one_way = beyond_chance(self.rare_in_first, self.rare_in_second)
+        other_way = beyond_chance(self.rare_in_second, self.rare_in_first)
+        return min(one_way, other_way), max(one_way, other_way)
+
+
+def judge_labels(counts: LabelCounts, *, numbered: bool) -> Labels:
+    """Say whether shared ids have the same labels, other labels, or too few rare rows to tell."""
+    rare_shares = [rare / counts.shared for rare in (counts.rare_in_first, counts.rare_in_second)]
+    if min(rare_shares) > _BALANCED and counts.agreements()[1] < 0:
+        counts = counts._replace(
+            rare_in_second=counts.shared - counts.rare_in_second,
+            rare_in_both=counts.rare_in_first - counts.rare_in_both,
+        )
+    lower, higher = counts.agreements()
+    if numbered:
+        least = _ALL_BUT_EQUAL if counts.exact else _RELATED
+        agree = higher >= _ALL_BUT_EQUAL and lower >= least
+    else:
+        agree = higher >= _RELATED
+    if agree and counts.rare_in_both >= _FEW_LABELS:
+        return "same"
+    differing = counts.rare_in_first + counts.rare_in_second - 2 * counts.rare_in_both
+    # With many classes, two sketches may have set apart different classes as the commonest.
+    many_classes = not counts.exact and max(rare_shares) > 1 - _BALANCED
+    return "unknown" if differing < _FEW_LABELS or many_classes else "other"
+
+
+def estimate_label_counts(first: IdSketches, second: IdSketches) -> LabelCounts | None:
+    """Estimate from two sets' sketches how the labels of their shared ids agree.
+
+    Return None if either set has no sketch of its rare rows, or if the sketches share no id.
+    """
+    if first.rare is None or second.rare is None:
+        return None
+    # Every sampled id has a known label, since a rare one is also in the sketch of the rare rows.
+    sample = first.ids.hashes & second.ids.hashes
+    in_first, in_second = sample & first.rare.hashes, sample & second.rare.hashes
+    if max(len(in_first), len(in_second)) >= _RARE_ROWS_IN_SAMPLE:
+        both = len(in_first & in_second)
+        return LabelCounts(len(sample), len(in_first), len(in_second), both, exact=False)
+    both = len(first.rare.hashes & second.rare.hashes)
+    if not sample:
+        return None
+    # The sketches of the rare rows reach further, but do not say which of their ids are shared.
+    limit = min(first.rare.limit, second.rare.limit)
+    first_share = containment(first.ids, second.ids).share
+    second_share = containment(second.ids, first.ids).share
+    rare_in_first = max(both, first.rare.count_up_to(limit) * first_share)
+    rare_in_second = max(both, second.rare.count_up_to(limit) * second_share)
+    shared = first.ids.estimated_size * first_share * limit / HASH_RANGE
+    shared = max(shared, rare_in_first + rare_in_second - both, 1)
+    return LabelCounts(shared, rare_in_first, rare_in_second, both, exact=False)

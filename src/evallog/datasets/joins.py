@@ -1,0 +1,159 @@
+"""Joins two sets on their ids, and sums up how their labels and scores agree on the shared rows.
+
+An `IdJoin` holds only counts. So an engine that never hands over its rows can fill one in as well.
+"""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evallog.basics.tails import fisher_lower, poisson_at_most
+from evallog.datasets.agreement import LabelCounts
+from evallog.datasets.predictions import Floats, Rows
+from evallog.datasets.sketches import HASH_BYTES, IdSketches, Sketch
+
+Places = NDArray[np.intp]
+
+# Keeps the logarithm of a chance finite.
+_LEAST_CHANCE = 1e-300
+
+
+class LabelPair(NamedTuple):
+    """The shared ids that have one label in the first set and one label in the second."""
+
+    first_label: Hashable
+    second_label: Hashable
+    rows: int
+    # How many of these rows have the same score in both sets, but for rounding.
+    same_score: int
+
+
+class ScoreAgreement(NamedTuple):
+    """How two sets' scores move together on the shared ids. The defaults claim nothing."""
+
+    # The chance that unrelated scores agree so well within each class.
+    chance: float = 1.0
+    # Whether the scores have one order within each class, as in two files sorted by score.
+    sorted_alike: bool = False
+    # The chance that the first set's scores would all be met by an unrelated file of such scores.
+    chance_all_equal: float = 1.0
+
+
+@dataclass(frozen=True)
+class IdJoin:
+    """What joining two sets on their ids showed. Both sets must spell their labels alike."""
+
+    pairs: Sequence[LabelPair]
+    # The number of rows in each class of each whole set.
+    first_classes: Mapping[Hashable, int]
+    second_classes: Mapping[Hashable, int]
+    scores: ScoreAgreement
+    # Whether each set's ids only number its rows.
+    first_numbered: bool = False
+    second_numbered: bool = False
+
+    @property
+    def rows(self) -> int:
+        """Return the number of shared rows."""
+        return sum(pair.rows for pair in self.pairs)
+
+    def label_counts(self) -> LabelCounts:
+        """Count the shared rows that lie outside the second set's commonest class."""
+        usual = max(self.second_classes, key=self.second_classes.__getitem__)
+        rare_in_first = [pair for pair in self.pairs if pair.first_label != usual]
+        return LabelCounts(
+            self.rows,
+            sum(pair.rows for pair in rare_in_first),
+            sum(pair.rows for pair in self.pairs if pair.second_label != usual),
+            sum(pair.rows for pair in rare_in_first if pair.second_label != usual),
+        )
+
+
+def shared_places(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> tuple[Places, Places]:
+    """Return where the ids that two sorted arrays have in common stand in each array."""
+    places = np.minimum(np.searchsorted(second, first), len(second) - 1)
+    in_first = np.flatnonzero(second[places] == first)
+    return in_first, places[in_first]
+
+
+def upper_half_agreement(first: Floats, second: Floats) -> tuple[float, float]:
+    """Compare which rows lie above the median in two scorings of the same rows.
+
+    Return the chance that unrelated scores would have so many of those rows in common (Fisher's
+    exact test), and the share that they do have in common.
+    """
+    first_high, second_high = first > np.median(first), second > np.median(second)
+    both = int((first_high & second_high).sum())
+    first_size, second_size = int(first_high.sum()), int(second_high.sum())
+    chance = fisher_lower(second_size - both, len(first) - first_size, both, first_size)
+    return chance, both / max(first_size, second_size, 1)
+
+
+def in_one_order(first: Floats, second: Floats) -> bool:
+    """Return whether two scorings of the same rows never order a pair in opposite ways."""
+    return bool((np.diff(second[np.lexsort((second, first))]) >= 0).all())
+
+
+def score_agreement(labels: NDArray[Any], first: Floats, second: Floats) -> ScoreAgreement:
+    """Measure how two sets' scores agree on their shared rows, or on a random sample of those.
+
+    The classes are tested one by one, because any two useful models agree across classes. The
+    tests are combined by Fisher's method.
+    """
+    if not len(labels):
+        return ScoreAgreement()
+    classes = [labels == label for label in np.unique(labels)]
+    chances = [upper_half_agreement(first[rows], second[rows])[0] for rows in classes]
+    surprise = -sum(math.log(max(chance, _LEAST_CHANCE)) for chance in chances)
+    shares = np.unique(first, return_counts=True)[1] / len(first)
+    return ScoreAgreement(
+        chance=poisson_at_most(len(chances) - 1, surprise),
+        sorted_alike=all(in_one_order(first[rows], second[rows]) for rows in classes),
+        chance_all_equal=float((shares**2).sum()) ** len(first),
+    )
+
+
+def count_shared_labels(first: Rows, second: Rows) -> tuple[int, LabelCounts | None]:
+    """Return how many ids two sets share and, if both have labels, how those labels agree.
+
+    The sets may be of different experiments, and so may code their classes differently.
+    """
+    assert first.ids is not None and second.ids is not None
+    in_first, in_second = shared_places(first.ids, second.ids)
+    if not len(in_first) or not first.labelled or not second.labelled:
+        return len(in_first), None
+    first_labels, second_labels = first.labels[in_first], second.labels[in_second]
+    first_rare = first_labels != np.bincount(first_labels).argmax()
+    second_rare = second_labels != np.bincount(second_labels[~first_rare]).argmax()
+    rare = (int(mask.sum()) for mask in (first_rare, second_rare, first_rare & second_rare))
+    return len(in_first), LabelCounts(len(in_first), *rare)
+
+
+def look_up_sketches(rows: Rows, sketches: IdSketches) -> tuple[bool, LabelCounts | None]:
+    """Look up a pruned set's sampled ids among another set's rows.
+
+    Return whether any id was found and, if both sets have labels, how those labels agree.
+    """
+    assert rows.ids is not None
+    shortened = rows.ids >> np.uint64(64 - 8 * HASH_BYTES)
+
+    def places_of(sketch: Sketch | None) -> Places:
+        hashes = np.array(sorted(sketch.hashes) if sketch else [], np.uint64)
+        return shared_places(hashes, shortened)[1]
+
+    found, found_rare = places_of(sketches.ids), places_of(sketches.rare)
+    if not rows.labelled or sketches.rare is None or not len(found_rare):
+        return bool(len(found) or len(found_rare)), None
+    rare = rows.labels != np.bincount(rows.labels).argmax()
+    both = int(rare[found_rare].sum())
+    # The pruned set's rare rows are known up to a limit. The share of the rows below that limit
+    # which the pruned set has at all is estimated from the sample of all its ids.
+    in_reach = shortened <= sketches.rare.limit
+    share = max(len(found), 1) / max(np.count_nonzero(shortened <= sketches.ids.limit), 1)
+    rare_here = max(both, np.count_nonzero(rare & in_reach) * share)
+    shared = max(np.count_nonzero(in_reach) * share, rare_here + len(found_rare) - both)
+    return True, LabelCounts(shared, rare_here, len(found_rare), both, exact=False)

@@ -1,0 +1,69 @@
+"""What a `Relation` between two sets means for ranking, looks, blindness and the audit.
+
+Each policy takes `relate(new, known)`: the set in question comes first, and the set on record
+second. The policy on validation and test sharing rows is `evaluation.overlap.overlap_by_ids`.
+"""
+
+from evallog.basics.messages import option
+from evallog.datasets.relation import Relation
+
+
+def ranks_together(relation: Relation) -> bool:
+    """Return whether two sets are the same rows in two forms, such as with ids and without."""
+    identical = relation.clue in ("fingerprint", "order", "scores", "name")
+    return identical and relation.same_size and relation.shares_cases
+
+
+def is_part(relation: Relation) -> bool:
+    """Return whether most rows of the first set are cases of the second set."""
+    by_rows = relation.clue not in ("name", "size", "numbering")
+    return relation.shares_cases and relation.first_within and by_rows
+
+
+def shares_looks(relation: Relation) -> bool:
+    """Return whether a look at either of two test sets is also a look at the other."""
+    mostly = relation.first_within or relation.second_within
+    return relation.shares_cases and mostly and relation.clue != "numbering"
+
+
+def was_seen(relation: Relation) -> bool:
+    """Return whether a result on the second set has already shown most of the first set."""
+    # A name is the only way to say that a set of the same size as some bare totals is new.
+    declared_new = relation.clue == "size" and relation.renamed
+    return shares_looks(relation) and relation.first_within and not declared_new
+
+
+def holds_labels(relation: Relation) -> bool:
+    """Return whether the second set has labels for any rows of the first, which ends blindness."""
+    return relation.shares_cases
+
+
+def reuses_rows(relation: Relation) -> bool:
+    """Return whether a validation set and a test set are shown to be mostly the same rows.
+
+    A presumption is not enough here: the splits of one dataset often have one size, and the same
+    machines may be in both.
+    """
+    return relation.match == "same" and (relation.first_within or relation.second_within)
+
+
+def how_to_tell_apart(relation: Relation, known_as: str) -> str:
+    """Return sentences that name a set which is only presumed to match, and say how to part them.
+
+    `known_as` names the set on record, such as "the set 'march' in 'fraud'". The text is empty
+    where the rows are shown to be the same, and otherwise begins with a space.
+    """
+    if relation.match != "presumed":
+        return ""
+    if relation.clue in ("ids", "numbering"):
+        return (
+            f" These rows have the same ids as {known_as}, and no labels show whether they are the "
+            "same cases. If the ids are customers, machines or row numbers that recur in another "
+            f"period or for another target, only a second {option('id_col')}, such as the month, "
+            "can tell the sets apart."
+        )
+    likeness = "name" if relation.clue == "name" else "size"
+    return (
+        f" These rows are taken for {known_as} by their {likeness} alone. If they are other rows, "
+        f"give them a new name with {option('test_set')}."
+    )
