@@ -66,7 +66,7 @@ Tables come back as DataFrames. Any other result has each key of the command's J
 attribute, and `to_dict()`, `to_frame()` and `to_markdown()`. Messages go to the logger `evallog`.
 A keyword that is true or false also takes numpy's booleans, 1 and 0, and the words true, false,
 yes and no in any case. Anything else but `None` is an `InputError`. Errors and messages name
-options as Python spells them (`label_col`); a run's `notes` and `findings` are the command's JSON,
+options as Python spells them (`label_col`); audit findings are for every reader of the log,
 and keep the flags.
 
 Everything is typed, so mypy catches a mistyped attribute, key or choice. The types of the dicts are
@@ -119,7 +119,9 @@ def fields_section(kind):
     fields = [each for each in node.body if isinstance(each, ast.AnnAssign)]
     lines = [f"{each.target.id}: {spelled(each.annotation)}" for each in fields]
     base = kind.__base__.__name__
-    about = [ast.get_docstring(node), f"Also the fields of `{base}`." * (base == "AliasChange")]
+    about = [ast.get_docstring(node)]
+    if base == "AliasChange":
+        about.append(f"Also the fields of `{base}`.")
     block = "```text\n{}\n```".format("\n".join(lines))
     return [f"### `{kind.__name__}`", " ".join(filter(None, about)), block]
 

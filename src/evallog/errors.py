@@ -1,4 +1,4 @@
-"""Every error that evallog raises on purpose."""
+"""Defines the errors that evallog raises on purpose, each with a stable code."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from evallog.basics.messages import for_caller
 
 
 class Error(Exception):
-    """The base of evallog's errors. `code` is stable; the message is for people."""
+    """The base class of evallog's errors. Programs should test `code`, as messages may change."""
 
     code = "error"
     exit_code = 2
@@ -21,20 +21,20 @@ class Error(Exception):
 
 
 class InputError(Error):
-    """Bad usage or input. Nothing was written."""
+    """Raised for a wrong option or unusable input. Nothing was written to the log."""
 
     code = "bad-input"
 
 
 class Refused(Error):
-    """The rules turned the attempt down. The log keeps who tried what."""
+    """Raised when evallog's rules turn an attempt down. The log keeps who tried what."""
 
     code = "refused"
     exit_code = 3
 
 
 class DatabaseError(Error):
-    """The database cannot be used."""
+    """Raised when the database is missing, locked, damaged or of another version."""
 
     code = "database-unusable"
     exit_code = 4

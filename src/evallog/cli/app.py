@@ -16,6 +16,7 @@ from evallog.cli.output import report_error
 from evallog.cli.parsing import parse
 from evallog.errors import Error, InputError
 
+# The shell's exit codes for SIGINT and SIGPIPE.
 _INTERRUPTED = 130
 _CLOSED_PIPE = 141
 
@@ -42,7 +43,7 @@ def _run(words: list[str]) -> int:
         say("Interrupted. A write either landed whole or not at all; repeating it is safe.")
         return _INTERRUPTED
     except OSError as error:
-        # Or Python would try to write the rest at exit, and complain.
+        # Without this, Python would try to write the rest at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return _CLOSED_PIPE
@@ -59,4 +60,8 @@ def _dispatch(words: list[str]) -> int:
         with Call(parsed.args, parsed.options, run) as call:
             return parsed.command.action(call) or 0
     except MemoryError:
-        raise InputError("There is not enough memory for this input.", "limit-exceeded") from None
+        raise InputError(
+            "There is not enough memory for this input. Use a larger machine, or count equal rows "
+            "first and pass --count-col.",
+            "limit-exceeded",
+        ) from None

@@ -1,4 +1,4 @@
-"""How a command is declared, and what it is given when it runs."""
+"""Provides the declaration of a command and its options, and the object that a command runs on."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Argument:
+    """A positional argument of a command, as `--help` describes it."""
+
     # As `--help` shows it: RUN, [RUN] if it is optional, or [RUN]... for any number.
     usage: str
     help: str
@@ -23,7 +25,11 @@ class Argument:
 
 @dataclass(frozen=True)
 class Option:
-    """Its value stays text for `Log` to check, and one that is not given is not passed on."""
+    """A flag of a command.
+
+    A flag's value is passed to `Log` as text, to be checked there. A flag that the user leaves out
+    is not passed at all, so that the default in `Log` holds.
+    """
 
     # As `--help` shows it: "--dry-run", "--seed N" or "-o, --output FILE".
     usage: str
@@ -45,12 +51,17 @@ class Option:
 
     @property
     def description(self) -> str:
-        return self.help + " Repeatable." * self.repeatable + " Required." * self.required
+        sentences = [self.help]
+        if self.repeatable:
+            sentences.append("Repeatable.")
+        if self.required:
+            sentences.append("Required.")
+        return " ".join(sentences)
 
 
-EXPERIMENT = Argument("EXPERIMENT", "One question, such as disk-faults.")
-ANY_EXPERIMENT = Argument("[EXPERIMENT]", "By default, all.")
-RUN = Argument("RUN", "An id, the start of one, or EXPERIMENT@ALIAS.")
+EXPERIMENT = Argument("EXPERIMENT", "The name of the experiment, such as disk-faults.")
+ANY_EXPERIMENT = Argument("[EXPERIMENT]", "One experiment. By default, all of them.")
+RUN = Argument("RUN", "A run's id, the start of its id, or EXPERIMENT@ALIAS.")
 REASON = Option("--reason TEXT", "Why. It stays on the record.", required=True)
 ARTIFACT = [
     Option("--artifact PATH|URI", "The model's file or folder, which is hashed; or its URI."),
@@ -65,7 +76,7 @@ OUTPUT = [
 
 
 class Call(ExitStack):
-    """One use of a command. `args` and `options` are ready for the method of `Log`."""
+    """One call of a command, with its parsed arguments, the open log, and where output goes."""
 
     def __init__(
         self, args: list[str], options: dict[str, Any], run: Callable[[list[str]], int]
@@ -85,24 +96,28 @@ class Call(ExitStack):
         return self.enter_context(connect(self.db))
 
     def pairs(self, keyword: str) -> dict[str, str]:
-        """Takes a repeatable NAME=VALUE option out of `options`."""
+        """Remove a repeatable NAME=VALUE option from a call's options, and return its pairs."""
         found: dict[str, str] = {}
-        for each in self.options.pop(keyword, ()):
-            key, sign, value = each.partition("=")
+        for pair in self.options.pop(keyword, ()):
+            key, sign, value = pair.partition("=")
             key = key.strip()
             if not sign or not key:
-                raise InputError(f"--{keyword} {each!r} must have the form NAME=VALUE.")
+                raise InputError(f"--{keyword} {pair!r} must have the form NAME=VALUE.")
             if found.setdefault(key, value) != value:
-                raise InputError(f"--{keyword} {key} is given twice, with different values.")
+                raise InputError(
+                    f"--{keyword} {key} is given twice, with different values. Give it once."
+                )
         return found
 
 
-# It returns the exit code, unless that is 0.
+# The function behind a command. It returns the exit code, or None for 0.
 Action = Callable[[Call], int | None]
 
 
 @dataclass(frozen=True)
 class Command:
+    """A declared command: the function that runs it, and all that `--help` says of it."""
+
     action: Action
     group: str
     example: str
@@ -125,9 +140,9 @@ def command(
     *takes: Argument | Option,
     sections: Mapping[str, Sequence[Option]] | None = None,
 ) -> Callable[[Action], Action]:
-    """Declares a command. The function's docstring is its description."""
-    arguments = [each for each in takes if isinstance(each, Argument)]
-    options = [each for each in takes if isinstance(each, Option)]
+    """Declare a function as a command. The function's docstring becomes the command's help."""
+    arguments = [item for item in takes if isinstance(item, Argument)]
+    options = [item for item in takes if isinstance(item, Option)]
     titled = {"Options": options, **(sections or {}), "Output": OUTPUT}
     example = f"evallog {name} {example}".strip()
 

@@ -1,4 +1,4 @@
-"""A tour of evallog on simulated data. Every command that it shows, it runs."""
+"""Plays the demo: a tour of evallog on simulated data, which runs every command that it shows."""
 
 import io
 import shlex
@@ -7,23 +7,24 @@ from contextlib import nullcontext, redirect_stdout
 from itertools import count
 from pathlib import Path
 
+from evallog.basics.blocks import Heading, Text
 from evallog.cli.demo_data import MODELS, SEEDS, simulated_week, write_split
 from evallog.cli.terminal import command_text, terminal_text
 from evallog.errors import Error, InputError, Refused
 from evallog.log import connect
-from evallog.report.blocks import Heading, Text
 
 EXPERIMENT, TRIAL = "simulated-disk-faults", "simulated-blind-trial"
 _REASON = "A missed failure loses data; a false alarm costs ten minutes of review."
 
 
 def empty_folder(wanted: Path) -> Path:
-    """The folder itself, or a new one inside it. The demo never replaces or deletes a file."""
+    """Return the wanted folder if it is empty, or else make a new one inside it for the demo."""
     try:
         wanted.mkdir(parents=True, exist_ok=True)
         if not any(wanted.iterdir()):
             return wanted
-        folder = next(each for n in count(2) if not (each := wanted / f"run-{n}").exists())
+        numbered = (wanted / f"run-{number}" for number in count(2))
+        folder = next(path for path in numbered if not path.exists())
         folder.mkdir()
     except OSError as error:
         raise InputError(
@@ -33,6 +34,8 @@ def empty_folder(wanted: Path) -> Path:
 
 
 class Tour:
+    """The chapters of the demo, with the files that they write and the commands that they ran."""
+
     def __init__(self, folder: Path, run: Callable[[list[str]], int], *, narrate: bool) -> None:
         self.database, self.report = folder / "demo.db", folder / "report.html"
         self.validation, self.test = folder / "validation.csv", folder / "test.csv"
@@ -44,7 +47,7 @@ class Tour:
     def _chapter(self, title: str, text: str) -> None:
         number = next(self._chapters)
         if self._narrate:
-            gap = "\n" * (number > 1)
+            gap = "\n" if number > 1 else ""
             print(gap + terminal_text([Heading(f"{number}. {title}"), Text(text)]), end="")
 
     def _run(self, line: str, *more: object, expect: int = 0, quiet: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""The demo's predictions. All of it is simulated: no real disk or model is behind any row."""
+"""Simulates the demo's predictions. No real disk or model is behind any row."""
 
 import csv
 from collections.abc import Mapping
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from evallog.results.shapes import Metrics
 
+# Every number here was chosen so that the demo has a story: the ranking flips with β, and one
+# model fails on one kind of drive.
 SEEDS = range(5)
 _STRENGTH = {"logistic": 3.0, "forest": 4.2, "gbm": 3.7}
 MODELS = tuple(_STRENGTH)
@@ -21,13 +23,20 @@ _BLIND_SPOT = "nvme"
 
 
 def write_split(path: Path, first_id: int, labels: Path | None = None) -> None:
-    """One row a disk, with scores for each model and seed. `labels` takes that column apart."""
+    """Write a simulated CSV with one row for each disk, and a score for each model and seed.
+
+    If `labels` is given, the label column goes to that file instead.
+    """
     # RandomState's stream is frozen, so every NumPy tells the same story.
     random = np.random.RandomState(first_id)
     failed = random.random_sample(_ROWS) < _PREVALENCE
     drive = random.choice(list(_DRIVES), _ROWS, p=list(_DRIVES.values()))
     wear = random.normal(size=_ROWS)
-    columns = {"id": np.arange(first_id, first_id + _ROWS), "drive": drive, "label": failed * 1}
+    columns = {
+        "id": np.arange(first_id, first_id + _ROWS),
+        "drive": drive,
+        "label": failed.astype(int),
+    }
     for model in MODELS:
         # The forest sets failures apart most sharply, but is blind to one drive.
         strength = np.where((model == "forest") & (drive == _BLIND_SPOT), 0.8, _STRENGTH[model])
@@ -44,11 +53,11 @@ def _write(path: Path, columns: Mapping[str, NDArray[Any]]) -> None:
     with path.open("x", newline="", encoding="utf-8") as file:
         out = csv.writer(file, lineterminator="\n")
         out.writerow(columns)
-        out.writerows(zip(*(each.tolist() for each in columns.values()), strict=True))
+        out.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
 
 
 def simulated_week(metrics: Metrics) -> dict[str, int]:
-    """The model does as well as it did on test, but disks fail half as often."""
+    """Simulate a week's counts in which the model does as on test, but half as many disks fail."""
     recall, specificity = metrics["recall"] or 0, metrics["specificity"] or 0
     random, events = np.random.RandomState(0), 140_000
     failed = int(random.binomial(events, _PREVALENCE / 2))

@@ -1,4 +1,4 @@
-"""The commands that move, fill, shrink or upgrade the log."""
+"""Declares the commands that export, import, prune or upgrade the log."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -11,12 +11,14 @@ if TYPE_CHECKING:
 
 _IMPORTING = (
     Option(
-        "--map OURS=THEIRS",
-        "Where to read a field or params.K from. End THEIRS with % for percentages; leave it "
+        "--map FIELD=NAME",
+        "Where to read a field or params.K from. End NAME with % for percentages; leave it "
         "empty to read nothing.",
         repeatable=True,
     ),
-    Option("--default OURS=VALUE", "For runs that state none.", repeatable=True),
+    Option(
+        "--default FIELD=VALUE", "A value for runs that do not state the field.", repeatable=True
+    ),
     Option("--dry-run", "Show what would happen, and write nothing."),
     Option("--skip-malformed", "List malformed runs instead of stopping."),
 )
@@ -35,7 +37,7 @@ def export(call: Call) -> None:
     Argument("FILE", "A file that `export` wrote."),
 )
 def import_log(call: Call) -> None:
-    """Read an export into an empty log, or one it continues."""
+    """Read an export into an empty log, or an older copy."""
     call.out.result(call.log.import_log(*call.args))
 
 
@@ -70,7 +72,7 @@ def import_mlflow(call: Call) -> int:
     EXPERIMENT,
     Argument("FILE", "CSV, xlsx, Parquet or JSON Lines: one run a row."),
     Option("--sheet NAME", "The sheet of a workbook that has several."),
-    Option("--encoding NAME", "Of a text file; by default UTF-8."),
+    Option("--encoding NAME", "The encoding of a text file; by default UTF-8."),
     Option("--date-format PATTERN", "For dates that are ambiguous, such as %d/%m/%Y."),
     *_IMPORTING,
 )
@@ -84,8 +86,8 @@ def import_table(call: Call) -> int:
     "Data",
     "disk-faults --split validation --before 2026-01-01",
     EXPERIMENT,
-    Option("--split SPLIT", "Only of validation runs, or only of test runs."),
-    Option("--before TIME", "Only of runs recorded before this ISO date or time."),
+    Option("--split SPLIT", "Prune only validation runs, or only test runs."),
+    Option("--before TIME", "Prune only runs recorded before this ISO date or time."),
 )
 def prune(call: Call) -> None:
     """Drop kept predictions. Runs and their numbers stay."""

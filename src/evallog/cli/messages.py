@@ -1,4 +1,4 @@
-"""Messages and progress, which go to stderr."""
+"""Prints messages and a progress bar to stderr, so that stdout holds only the result."""
 
 import logging
 import sys
@@ -10,6 +10,7 @@ from typing import Any
 from evallog.basics import progress
 from evallog.basics.wording import visible
 
+# A judgement: quicker work needs no progress bar, and need not pay for loading Rich.
 _QUIET_SECONDS = 1.0
 
 
@@ -68,12 +69,13 @@ def say(message: str) -> None:
 
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"{'Warning: ' * (record.levelno >= logging.WARNING)}{record.getMessage()}")
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        say(prefix + record.getMessage())
 
 
 @contextmanager
 def showing_messages() -> Iterator[None]:
-    """Shows the library's messages and, on a terminal, its progress."""
+    """Print the library's messages to stderr while the block runs, and on a terminal a bar too."""
     logger, handler, bar = logging.getLogger("evallog"), _StderrHandler(), _ProgressBar()
     level = logger.level
     logger.addHandler(handler)

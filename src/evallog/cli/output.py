@@ -1,4 +1,4 @@
-"""Results on stdout, in the form that was asked for."""
+"""Prints a result to stdout, as text for a terminal or as JSON, CSV or Markdown."""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,7 +9,7 @@ from evallog.cli.messages import clear_progress, say
 from evallog.errors import Error, InputError, Refused
 
 if TYPE_CHECKING:
-    from evallog.report.blocks import Block
+    from evallog.basics.blocks import Block
     from evallog.results import Result
 
 
@@ -20,15 +20,18 @@ def _write(text: str) -> None:
 
 
 def report_error(error: Error, *, as_json: bool) -> None:
-    say(f"{f'Refused ({error.code})' if isinstance(error, Refused) else 'Error'}: {error.message}")
+    label = f"Refused ({error.code})" if isinstance(error, Refused) else "Error"
+    say(f"{label}: {error.message}")
     if as_json:
         _write(json_text(error.to_dict()))
 
 
 class Output:
+    """Prints results in the one format that the user chose with --json, --csv or --md."""
+
     def __init__(self, *, json: bool, csv: bool, md: bool) -> None:
         if json + csv + md > 1:
-            raise InputError("Choose one of --json, --csv and --md.")
+            raise InputError("A command prints one format. Choose one of --json, --csv and --md.")
         self.json, self.csv, self.md = json, csv, md
         # These forms have no room for remarks, which then go to stderr.
         self.data_only = json or csv
@@ -43,11 +46,11 @@ class Output:
         table: Callable[[], Sequence[Mapping[str, Any]]],
         columns: Sequence[str] = (),
     ) -> None:
-        """Works out only the form that was asked for."""
+        """Print a result in the chosen format, calling only the function that builds it."""
         if self.json:
             _write(json_text(data()))
         elif self.csv or self.md:
-            from evallog.report.render import csv_text, markdown
+            from evallog.basics.render import csv_text, markdown
 
             _write(csv_text(table(), columns) if self.csv else markdown(blocks()))
         else:

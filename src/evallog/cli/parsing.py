@@ -1,4 +1,4 @@
-"""The declared commands as a Typer application, which parses, prints help and completes."""
+"""Builds a Typer application from the declared commands, for parsing, help and completion."""
 
 import inspect
 from typing import Annotated, Any, NamedTuple
@@ -8,7 +8,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from evallog import __version__
 from evallog.basics.wording import suggestion
-from evallog.cli.command import COMMANDS, Command
+from evallog.cli.command import COMMANDS, Command, Option
 from evallog.errors import InputError
 
 GROUPS = ("Record", "Query", "Registry", "Review", "Data")
@@ -33,9 +33,12 @@ class Parsed(NamedTuple):
 
 
 def parse(words: list[str]) -> Parsed | int:
-    """An exit code if the words ask only for help, the version or completion, which it prints."""
+    """Parse a command line into the command to run, with its arguments and options.
+
+    If it asks only for help, the version or completion, print that and return an exit code.
+    """
     # To start sooner, a command that is named runs as an application of its own.
-    name = next((each for each in COMMANDS if each.split() == words[: len(each.split())]), "")
+    name = next((name for name in COMMANDS if name.split() == words[: len(name.split())]), "")
     app = _register(typer.Typer(add_completion=False, **_SETTINGS), name) if name else _full_app()
     rest = words[len(name.split()) :] if words else ["--help"]
     try:
@@ -58,23 +61,29 @@ def _full_app() -> typer.Typer:
 
 
 def _register(app: typer.Typer, name: str) -> typer.Typer:
-    """Typer learns of a command's options from a function's signature."""
+    """Add a command to a Typer application, through a stand-in function with its options."""
 
     def function() -> None: ...
 
     parameters = [
         inspect.Parameter(
-            each.keyword,
+            option.keyword,
             inspect.Parameter.KEYWORD_ONLY,
-            default=typer.Option(None, *each.flags, help=each.help),
-            annotation=list[str] if each.repeatable else str if each.takes_value else bool,
+            default=typer.Option(None, *option.flags, help=option.help),
+            annotation=_type_of(option),
         )
-        for each in COMMANDS[name].options
+        for option in COMMANDS[name].options
     ]
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     about = COMMANDS[name].action.__doc__
     app.command(name.split()[-1], cls=_Subcommand, help=about, context_settings=_HELP)(function)
     return app
+
+
+def _type_of(option: Option) -> type:
+    if option.repeatable:
+        return list[str]
+    return str if option.takes_value else bool
 
 
 def _print_version(wanted: bool) -> None:
@@ -98,11 +107,12 @@ class _Root(TyperGroup):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
+        longest = max(map(len, COMMANDS))
         for title in GROUPS:
             rows = [
-                (name.ljust(14), str(each.action.__doc__).splitlines()[0])
-                for name, each in COMMANDS.items()
-                if each.group == title
+                (name.ljust(longest), str(command.action.__doc__).splitlines()[0])
+                for name, command in COMMANDS.items()
+                if command.group == title
             ]
             with formatter.section(title):
                 formatter.write_dl(rows)
@@ -110,20 +120,20 @@ class _Root(TyperGroup):
 
 class _Subcommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Takes the values as typed. Typer's conversion would load pydantic, for text to text."""
+        """Parse a command's words, keeping values as text. Converting them would load pydantic."""
         if ctx.resilient_parsing:
             return super().parse_args(ctx, args)
         given, arguments, order = self.make_parser(ctx).parse_args(args)
-        if any("--help" in each.opts for each in order):
+        if any("--help" in parameter.opts for parameter in order):
             typer.echo(ctx.get_help())
             ctx.exit()
         command = _command_of(ctx)
         _check_arguments(ctx, command, arguments)
-        for each in command.options:
-            if each.required and each.keyword not in given:
-                ctx.fail(f"Missing option {' / '.join(map(repr, each.flags))}.")
-            if each.keyword in given and not each.takes_value:
-                given[each.keyword] = True
+        for option in command.options:
+            if option.required and option.keyword not in given:
+                ctx.fail(f"Missing option {' / '.join(map(repr, option.flags))}.")
+            if option.keyword in given and not option.takes_value:
+                given[option.keyword] = True
         ctx.obj = Parsed(command, arguments, given)
         return []
 
@@ -132,11 +142,11 @@ class _Subcommand(TyperCommand):
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         command = _command_of(ctx)
-        sections = {"Arguments": [(each.usage, each.help) for each in command.arguments]}
+        sections = {"Arguments": [(item.usage, item.help) for item in command.arguments]}
         for title, options in command.sections.items():
-            sections[title] = [(each.usage, each.description) for each in options]
+            sections[title] = [(option.usage, option.description) for option in options]
         sections["Output"].append(("-h, --help", "Show this message and exit."))
-        usage = ["[OPTIONS]", *(each.usage for each in command.arguments)]
+        usage = ["[OPTIONS]", *(argument.usage for argument in command.arguments)]
         formatter.write_usage(ctx.command_path, " ".join(usage))
         self.format_help_text(ctx, formatter)
         for title, rows in sections.items():
@@ -151,8 +161,8 @@ def _command_of(ctx: Any) -> Command:
 
 
 def _check_arguments(ctx: Any, command: Command, given: list[str]) -> None:
-    usages = [each.usage for each in command.arguments]
-    if lacking := [each for each in usages[len(given) :] if not each.startswith("[")]:
+    usages = [argument.usage for argument in command.arguments]
+    if lacking := [usage for usage in usages[len(given) :] if not usage.startswith("[")]:
         ctx.fail(f"Missing argument {lacking[0]!r}.")
     if (extra := given[len(usages) :]) and not "".join(usages).endswith("..."):
         ctx.fail(f"Got unexpected extra argument(s) ({' '.join(extra)})")

@@ -1,4 +1,4 @@
-"""The commands that ask the log something."""
+"""Declares the commands that only read the log, such as `list`, `show` and `compare`."""
 
 from typing import Any
 
@@ -38,26 +38,26 @@ _AS_OF = Option("--as-of TIME", "What was known then: an ISO date or time, UTC b
 )
 def list_runs(call: Call) -> None:
     """List runs: filtered, sorted, or as they once stood."""
-    from evallog.report import views
+    from evallog.results.views import tables
     from evallog.store.where import FIELDS, column_list
 
     names = column_list(call.options.pop("columns", None))
     runs = call.log.run_rows(*call.args, **call.options)
 
     def table() -> list[dict[str, Any]]:
-        from evallog.report.render import flattened
+        from evallog.basics.render import flattened
 
         rows = [flattened(run) for run in runs]
         return [{name: row.get(name) for name in names} for row in rows] if names else rows
 
     if names:
-        call.out.show(table, lambda: views.table_blocks(table(), names), table, names)
+        call.out.show(table, lambda: tables.table_blocks(table(), names), table, names)
         return
     sort = call.options.get("sort")
     extra = [key for key in column_list(sort and sort.removeprefix("-")) if key not in _SHOWN]
     call.out.show(
         lambda: runs,
-        lambda: views.list_blocks(runs, extra, table() if extra else ()),
+        lambda: tables.list_blocks(runs, extra, table() if extra else ()),
         table,
         () if runs else FIELDS,
     )
@@ -119,8 +119,8 @@ def compare(call: Call) -> None:
 def history(call: Call) -> None:
     """Tell an experiment's story: who, when and why."""
     from evallog.comparison.history import folded
-    from evallog.report.views import history_blocks
     from evallog.results.shapes import HISTORY_COLUMNS as COLUMNS
+    from evallog.results.views.tables import history_blocks
 
     items = call.log.history_rows(*call.args, **call.options)
     # Asking for a kind is the way to see its lines one by one.
@@ -136,7 +136,7 @@ def history(call: Call) -> None:
 )
 def sql(call: Call) -> None:
     """Run a read-only query."""
-    from evallog.report.views import table_blocks
+    from evallog.results.views.tables import table_blocks
 
     names, rows = call.log.sql_rows(*call.args)
     call.out.show(lambda: rows, lambda: table_blocks(rows, names), lambda: rows, names)

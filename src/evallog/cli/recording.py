@@ -1,14 +1,14 @@
-"""The commands that add to an experiment."""
+"""Declares the commands that add to an experiment, such as `plan`, `record` and `submit`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evallog.basics.blocks import Text
 from evallog.basics.values import typed_param
 from evallog.cli.command import ARTIFACT, EXPERIMENT, REASON, RUN, Call, Option, command
 from evallog.cli.file_options import FILE_SECTIONS, file_keywords, section
 from evallog.cli.messages import say
 from evallog.inputs.options import ABOUT_SCORES, BOTH_SPLITS
-from evallog.report.blocks import Text
 
 _PLAN = {
     "Objective": [
@@ -33,8 +33,8 @@ _PLAN = {
     "Deployment": [
         Option("--events-per-day N", "How many cases are scored a day."),
         Option("--deploy-prevalence RATE", "The share of positives in deployment."),
-        Option("--cost-fn COST", "Of one miss."),
-        Option("--cost-fp COST", "Of one false alarm."),
+        Option("--cost-fn COST", "The cost of one miss."),
+        Option("--cost-fp COST", "The cost of one false alarm."),
     ],
     "Amending": [
         Option("--amend REASON", "Make a new version. Terms that are not named stay."),
@@ -93,8 +93,9 @@ def plan(call: Call) -> None:
     With no options it shows the plan and its versions.
     """
     result = call.log.plan(*call.args, **call.options)
-    for note in result.notes if call.out.data_only else ():
-        say(note)
+    if call.out.data_only:
+        for note in result.notes:
+            say(note)
     call.out.result(result)
 
 
@@ -112,16 +113,20 @@ def _keywords(call: Call) -> dict[str, Any]:
     sections=_RECORD | FILE_SECTIONS,
 )
 def record(call: Call) -> None:
-    """Record a run. One that was tuned on test is refused."""
+    """Record a run. A threshold that was tuned on test is refused."""
     run = call.log.record(*call.args, **_keywords(call))
-    for each in run.findings if call.out.data_only else ():
-        if each["severity"] != "info" and not each["waived"]:
-            say(f"Audit {each['severity']} ({each['rule']}): {each['message']}")
+    if call.out.data_only:
+        for finding in run.findings:
+            if finding["severity"] != "info" and not finding["waived"]:
+                say(f"Audit {finding['severity']} ({finding['rule']}): {finding['message']}")
     call.out.result(run, run.blocks(notes=False))
 
 
 def _without(sections: Mapping[str, Sequence[Option]], *keywords: str) -> dict[str, list[Option]]:
-    kept = {t: [e for e in each if e.keyword not in keywords] for t, each in sections.items()}
+    kept = {
+        title: [option for option in options if option.keyword not in keywords]
+        for title, options in sections.items()
+    }
     return {title: options for title, options in kept.items() if options}
 
 
@@ -136,7 +141,7 @@ _TEST_SET = Option("--test-set NAME", "Names the rows, from submit to reveal.", 
     _TEST_SET,
     sections=_without(
         _RECORD | FILE_SECTIONS,
-        *(each.keyword for each in _RECORD["From counts or rates"]),
+        *(option.keyword for option in _RECORD["From counts or rates"]),
         *("test_set", "truth", "by_line", "count_col"),
     ),
 )

@@ -1,4 +1,4 @@
-"""The commands for aliases, and for what their holders do in deployment."""
+"""Declares the commands that promote runs to aliases, and follow their models in service."""
 
 from dataclasses import replace
 
@@ -18,15 +18,15 @@ from evallog.cli.file_options import FILE_SECTIONS, file_keywords
 @command("aliases", "Registry", "disk-faults", ANY_EXPERIMENT)
 def aliases(call: Call) -> None:
     """List which run holds each alias."""
-    from evallog.report.views import alias_blocks, alias_table
     from evallog.results.shapes import ALIAS_COLUMNS
+    from evallog.results.views.tables import alias_blocks, alias_table
 
     items = call.log.alias_rows(*call.args)
     call.out.show(
         lambda: items,
         lambda: alias_blocks(items),
         lambda: alias_table(items),
-        ALIAS_COLUMNS * (not items),
+        () if items else ALIAS_COLUMNS,
     )
 
 
@@ -38,7 +38,7 @@ def aliases(call: Call) -> None:
     REASON,
 )
 def demote(call: Call) -> None:
-    """Clear an alias."""
+    """Take an alias away from the run that holds it."""
     call.out.result(call.log.demote(*call.args, **call.options))
 
 
@@ -52,7 +52,7 @@ def demote(call: Call) -> None:
     Option("--require-better", "Only if it clearly beats the alias's holder."),
 )
 def promote(call: Call) -> None:
-    """Give a run an alias, if it passes the gate.
+    """Give a run an alias such as champion, if the rules allow it.
 
     To roll back, promote the older run.
     """
@@ -80,7 +80,10 @@ def attach(call: Call) -> None:
     Argument("[PATH]", "The deployed file or folder. By default, where it was recorded."),
 )
 def check_artifact(call: Call) -> int:
-    """Exit with 1 unless this is the model on record."""
+    """Check that a model file is the one recorded with a run.
+
+    The exit code is 1 if it is not.
+    """
     result = call.log.check_artifact(*call.args)
     call.out.result(result)
     return 0 if result.ok else 1
@@ -104,6 +107,6 @@ def check_artifact(call: Call) -> int:
     sections=FILE_SECTIONS,
 )
 def observe(call: Call) -> None:
-    """Attach what a run did in deployment."""
+    """Record how a run's model did in service."""
     call.options.update(file_keywords(call))
     call.out.result(call.log.observe(*call.args, **call.options))

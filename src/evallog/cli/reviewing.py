@@ -1,12 +1,12 @@
-"""The commands for those who approve a model."""
+"""Declares the commands for people who review a model, such as `audit` and `report`."""
 
 import os
 import shlex
 from pathlib import Path
 
+from evallog.basics.blocks import Text
 from evallog.cli.command import ANY_EXPERIMENT, EXPERIMENT, REASON, Argument, Call, Option, command
 from evallog.cli.messages import say
-from evallog.report.blocks import Text
 
 _FOUND_SOMETHING = 1
 
@@ -68,7 +68,7 @@ def audit(call: Call) -> int:
     REASON,
 )
 def waive(call: Call) -> None:
-    """Accept a finding. It stays visible, with who and why."""
+    """Accept an audit finding. It stays visible, with who and why."""
     call.out.result(call.log.waive(*call.args, **call.options))
 
 

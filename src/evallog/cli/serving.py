@@ -1,10 +1,10 @@
-"""The command that serves the log to a browser."""
+"""Declares `ui`, the command that serves the log to a browser."""
 
 from contextlib import closing
 
+from evallog.basics.blocks import Text
 from evallog.cli.command import Call, Option, command
 from evallog.cli.messages import showing_messages
-from evallog.report.blocks import Text
 
 
 @command(

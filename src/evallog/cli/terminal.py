@@ -1,4 +1,7 @@
-"""Blocks as text for a terminal. Nothing is read as markup, and no number is cut or wrapped."""
+"""Lays out a result's paragraphs and tables as text for a terminal.
+
+Users' text is never read as markup, and no number is cut or wrapped.
+"""
 
 import os
 import shlex
@@ -10,10 +13,13 @@ from typing import Any
 
 import typer
 
+from evallog.basics.blocks import Block, Facts, Grid, Heading, Text
 from evallog.basics.wording import visible
-from evallog.report.blocks import Block, Facts, Grid, Heading, Text
 
+# Widths in characters. Each is a judgement of what still reads well.
+_NARROWEST_TERMINAL = 40
 _WIDEST_PROSE = 100
+_COMFORTABLE_COLUMN = 16
 _NARROWEST_COLUMN = 6
 _STYLES: dict[str, dict[str, Any]] = {
     "strong": {"bold": True},
@@ -25,16 +31,17 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 
 def terminal_text(blocks: Iterable[Block]) -> str:
-    width = max(shutil.get_terminal_size().columns, 40)
+    width = max(shutil.get_terminal_size().columns, _NARROWEST_TERMINAL)
     return "\n\n".join("\n".join(_lines(block, width)) for block in blocks) + "\n"
 
 
 def command_text(words: Sequence[str]) -> str:
-    """A command as it would be typed. Its lines break before an option, so that it still runs."""
-    width = min(max(shutil.get_terminal_size().columns, 40), _WIDEST_PROSE)
+    """Format a shell command for the terminal, with line breaks that keep it runnable."""
+    width = min(max(shutil.get_terminal_size().columns, _NARROWEST_TERMINAL), _WIDEST_PROSE)
     phrases = ["$"]
     for word in words:
-        phrases += [""] * word.startswith("-")
+        if word.startswith("-"):
+            phrases.append("")
         phrases[-1] += f" {visible(shlex.quote(word))}"
     lines = phrases[:1]
     for phrase in phrases[1:]:
@@ -75,9 +82,11 @@ def _fill_lines(words: list[str], width: int) -> list[str]:
         if lines[-1] and _width(lines[-1]) + 1 + _width(word) <= width:
             lines[-1] += f" {word}"
             continue
-        lines += [""] * bool(lines[-1])
+        if lines[-1]:
+            lines.append("")
         for character in word:
-            lines += [""] * (_width(lines[-1] + character) > width)
+            if _width(lines[-1] + character) > width:
+                lines.append("")
             lines[-1] += character
     return lines
 
@@ -94,14 +103,17 @@ def _lines(block: Block, width: int) -> list[str]:
         widths = [names, min(width, _WIDEST_PROSE) - names - 2]
         return [line for pair in block.pairs for line in _row(pair, widths, (0, 1), 2)]
     widths, gap = _column_widths(block, width)
-    header = [_styled(x, "strong") for x in _row(block.header, widths, (0, *block.words), gap)]
+    header = [
+        _styled(line, "strong") for line in _row(block.header, widths, (0, *block.words), gap)
+    ]
     return header + [line for row in block.rows for line in _row(row, widths, block.words, gap)]
 
 
 def _column_widths(grid: Grid, width: int) -> tuple[list[int], int]:
-    """Column widths and the gap between them.
+    """Return the widths of a table's columns and the gap between them, to fit the terminal.
 
-    Words give way first, the widest column first, and a word is broken only as a last resort.
+    Columns of text are narrowed before columns of numbers, the widest first. A word is broken
+    only as a last resort.
     """
     columns = list(zip(grid.header, *grid.rows, strict=True))
     widths = [
@@ -110,23 +122,30 @@ def _column_widths(grid: Grid, width: int) -> tuple[list[int], int]:
     ]
     least = [
         min(size, _NARROWEST_COLUMN)
-        if at in grid.words
-        else max(map(_width, columns[at][1:]), default=0)
-        for at, size in enumerate(widths)
+        if index in grid.words
+        else max(map(_width, columns[index][1:]), default=0)
+        for index, size in enumerate(widths)
     ]
     unbroken = [
         min(max(map(_width, visible(" ".join(column)).split()), default=0), width // 2)
         for column in columns
     ]
-    numbers = sum(size for at, size in enumerate(widths) if at not in grid.words)
-    words = sum(min(widths[at], 16) for at in grid.words)
+    numbers = sum(size for index, size in enumerate(widths) if index not in grid.words)
+    words = sum(min(widths[index], _COMFORTABLE_COLUMN) for index in grid.words)
     gap = 2 if numbers + words + 2 * (len(widths) - 1) <= width else 1
     excess = sum(widths) + gap * (len(widths) - 1) - width
     for _ in range(excess):
-        wide = [at for at, size in enumerate(widths) if size > max(least[at], _NARROWEST_COLUMN)]
+        wide = [
+            index
+            for index, size in enumerate(widths)
+            if size > max(least[index], _NARROWEST_COLUMN)
+        ]
         if not wide:
             break
-        chosen = max(wide, key=lambda at: (at in grid.words, widths[at] > unbroken[at], widths[at]))
+        chosen = max(
+            wide,
+            key=lambda index: (index in grid.words, widths[index] > unbroken[index], widths[index]),
+        )
         widths[chosen] -= 1
     return widths, gap
 
@@ -136,8 +155,8 @@ def _row(cells: Sequence[str], widths: Sequence[int], words: Sequence[int], gap:
     lines = []
     for parts in zip_longest(*wrapped, fillvalue=""):
         padded = []
-        for at, part in enumerate(parts):
-            padding = " " * (widths[at] - _width(part))
-            padded.append(part + padding if at in words else padding + part)
+        for index, part in enumerate(parts):
+            padding = " " * (widths[index] - _width(part))
+            padded.append(part + padding if index in words else padding + part)
         lines.append((" " * gap).join(padded).rstrip())
     return lines
