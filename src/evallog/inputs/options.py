@@ -1,11 +1,16 @@
-"""How to read a file of predictions. Each option is declared once, in `FileKeywords`."""
+"""Declares the options that say how to read a file of predictions.
+
+`FileKeywords` lists the options as a caller may write them, with their help texts. `FileOptions`
+holds the same options after they have been checked, each in one type.
+"""
 
 from collections.abc import Iterable, Mapping
-from types import SimpleNamespace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NamedTuple, Self, TypedDict, get_args, get_type_hints
 
-from evallog.basics.values import boolean, several
-from evallog.basics.wording import flag, quoted, suggestion
+from evallog.basics.messages import flag_of, option
+from evallog.basics.values import Json, boolean, several
+from evallog.basics.wording import quoted, suggestion
 from evallog.errors import InputError
 
 COLUMNS = "Columns (found by their usual names if not given)"
@@ -17,12 +22,12 @@ ByClass = Mapping[Any, Any] | None
 
 
 class About(NamedTuple):
-    """An option's entry in `--help`."""
+    """The section, placeholder and help text with which `--help` lists an option."""
 
     section: str
     metavar: str
     text: str
-    # Whether the command that a refusal suggests repeats it.
+    # Whether the option is repeated in the command that a refusal suggests as the way on.
     passed_on: bool = False
 
 
@@ -31,7 +36,7 @@ def _column(text: str, *, passed_on: bool = True) -> About:
 
 
 class FileKeywords(TypedDict, total=False):
-    """The keywords of `record` and `observe`, their flags, and the attributes of `FileOptions`."""
+    """The keywords for reading files that `record`, `submit`, `reveal` and `observe` accept."""
 
     label_col: Annotated[str | None, _column("The true class.")]
     score_col: Annotated[str | None, _column("The positive class's score.")]
@@ -87,11 +92,11 @@ class FileKeywords(TypedDict, total=False):
     ]
 
 
-# By keyword: its type, and its entry in `--help`.
+# The type and the help entry of each keyword.
 DECLARED: dict[str, tuple[Any, About]] = {
     name: get_args(hint) for name, hint in get_type_hints(FileKeywords, include_extras=True).items()
 }
-# Those that mean nothing for a file of labels alone.
+# The options that describe a model's outputs, and so mean nothing for a file of labels alone.
 ABOUT_SCORES = (
     "score_col",
     "prediction_col",
@@ -104,62 +109,143 @@ ABOUT_SCORES = (
     "map_class",
     "abstain",
 )
-_DEFAULTS = {
-    name: {Names: (), ByClass: {}, bool: False}.get(kind) for name, (kind, _) in DECLARED.items()
-} | {"encoding": "utf-8"}
+_MAPPING_FORMS = {
+    "class_score": "each class to its score column",
+    "map_class": "each predicted class to its label",
+}
 
 
-def with_booleans(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The same keywords, with those that are true or false read as such."""
-    flags = [name for name, (kind, _) in DECLARED.items() if kind is bool and name in keywords]
-    return {**keywords, **{name: boolean(keywords[name], flag(name)) for name in flags}}
+@dataclass(frozen=True)
+class FileOptions:
+    """The checked options that say how to read the files of one run or batch.
 
+    The fields are those of `FileKeywords`. Make a value from a caller's keywords with `of`, and a
+    changed copy with `dataclasses.replace`.
+    """
 
-class FileOptions(SimpleNamespace):
-    """Every keyword as an attribute, with defaults filled in and `Names` as tuples."""
+    label_col: str | None = None
+    score_col: str | None = None
+    prediction_col: str | None = None
+    class_score: Mapping[str, str] = field(default_factory=dict)
+    id_col: tuple[str, ...] = ()
+    group_col: tuple[str, ...] = ()
+    positive: str | None = None
+    weight_col: str | None = None
+    count_col: str | None = None
+    cluster_col: str | None = None
+    fold_col: str | None = None
+    repeat_col: str | None = None
+    score_is_confidence: bool = False
+    lower_is_positive: bool = False
+    map_class: Mapping[str, str] = field(default_factory=dict)
+    abstain: tuple[str, ...] = ()
+    header: tuple[str, ...] = ()
+    # A path or a table in memory. Comparing two DataFrames gives no single answer.
+    truth: object = field(default=None, compare=False)
+    by_line: bool = False
+    missing: tuple[str, ...] = ()
+    drop_missing: bool = False
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    split_col: str | None = None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """Check a caller's keywords for reading files, and convert each value to its one type."""
         for name in keywords.keys() - DECLARED.keys():
             raise InputError(f"There is no option {quoted(name)}.{suggestion(name, DECLARED)}")
-        given = {
-            name: tuple(dict.fromkeys(several(value))) if DECLARED[name][0] == Names else value
-            for name, value in with_booleans(keywords).items()
-            if value is not None
-        }
-        if not isinstance(given.get("class_score", {}), Mapping):
-            raise InputError("class_score must be a dict from each class to its score column.")
-        if not isinstance(given.get("map_class") or {}, Mapping):
-            raise InputError("map_class must be a dict from each predicted class to its label.")
-        names = ",".join(several(keywords.get("header")))
-        given["header"] = tuple(name.strip() for name in names.split(",")) if names else ()
-        return cls(**_DEFAULTS | given)
+        given = {name: value for name, value in keywords.items() if value is not None}
+        return cls(**{name: _checked(name, value) for name, value in given.items()})
 
     @property
     def in_use(self) -> list[str]:
-        """The options that differ from their defaults."""
-        # A table has no truth value, and a positive class may be 0.
-        return [
-            name
-            for name, value in vars(self).items()
-            if value is not None
-            and (DECLARED[name][0] is Any or (value and value != _DEFAULTS[name]))
-        ]
+        """Return the names of the options that differ from their defaults."""
+        return [name for name in DECLARED if self._is_given(name)]
+
+    def _is_given(self, name: str) -> bool:
+        if name == "truth":
+            return self.truth is not None
+        return bool(getattr(self, name) != getattr(_DEFAULTS, name))
+
+    def to_json(self) -> Json:
+        """Return the options in use as JSON that `of` reads back. The truth file is left out."""
+        stored: Json = {}
+        for name in self.without("truth").in_use:
+            value = getattr(self, name)
+            stored[name] = list(value) if isinstance(value, tuple) else value
+        return stored
+
+    def without(self, *names: str) -> Self:
+        """Return a copy in which the named options have their default values again."""
+        return replace(self, **{name: getattr(_DEFAULTS, name) for name in names})
+
+    def columns_for(self, role: str) -> tuple[str, ...]:
+        """Return the column names that the options give for a role, such as "label" or "id"."""
+        if role == "class_score":
+            return tuple(self.class_score.values())
+        return several(getattr(self, f"{role}_col"))
 
     @property
     def named_columns(self) -> list[str]:
-        given = [value for name, value in vars(self).items() if name.endswith("_col")]
-        return [name for each in (*given, self.class_score.values()) for name in several(each)]
+        """Return every column name that any of the options gives."""
+        roles = [name.removesuffix("_col") for name in DECLARED if name.endswith("_col")]
+        return [name for role in (*roles, "class_score") for name in self.columns_for(role)]
+
+
+_DEFAULTS = FileOptions()
+
+
+def _checked(name: str, value: Any) -> Any:
+    """Convert the value of one keyword to the type that its field in `FileOptions` has."""
+    kind, _ = DECLARED[name]
+    if name == "truth":
+        return value
+    if name == "header":
+        line = ",".join(several(value))
+        return tuple(column.strip() for column in line.split(",")) if line else ()
+    if kind is bool:
+        return boolean(value, option(name))
+    if kind == Names:
+        return tuple(dict.fromkeys(several(value)))
+    if kind == ByClass:
+        return _checked_mapping(name, value)
+    return str(value)
+
+
+def _checked_mapping(name: str, value: object) -> dict[str, str]:
+    if isinstance(value, list | tuple) and not value:
+        return {}
+    if not isinstance(value, Mapping):
+        raise InputError(f"{name} must be a dict from {_MAPPING_FORMS[name]}.")
+    as_text = {_class_text(key): _class_text(item) for key, item in value.items()}
+    if name == "class_score" and len(as_text) < len(value):
+        raise class_named_twice()
+    return as_text
+
+
+def _class_text(value: object) -> str:
+    """Return a class as text. None and NaN become the empty text, as an empty cell does."""
+    return "" if value is None or value != value else str(value)
+
+
+def class_named_twice() -> InputError:
+    """Return the error for score columns given to two spellings of one class, such as 1 and 1.0."""
+    return InputError(
+        f"{option('class_score')} names one class twice, in two spellings. Give each class once."
+    )
 
 
 def passed_on(keywords: Mapping[str, Any]) -> list[str]:
-    """The flags and values that a suggested command needs, to read the same file."""
+    """Return the flags and values with which a suggested command reads the same file again."""
     words: list[str] = []
     for name, (kind, about) in DECLARED.items():
         given = keywords.get(name) if about.passed_on else None
         if kind is bool:
-            words += [flag(name)] * bool(given)
-        else:
-            values = [f"{k}={v}" for k, v in given.items()] if isinstance(given, Mapping) else given
-            words += [word for value in several(values) for word in (flag(name), value)]
+            if given:
+                words.append(flag_of(name))
+            continue
+        if isinstance(given, Mapping):
+            given = [f"{key}={item}" for key, item in given.items()]
+        for value in several(given):
+            words += [flag_of(name), value]
     return words
