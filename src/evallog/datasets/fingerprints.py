@@ -114,7 +114,7 @@ def of_order(rows: Rows) -> str | None:
         placed = np.full(rows.positions.max() + 1, -1, labels.dtype)
         placed[rows.positions] = labels
         labels = placed[placed >= 0]
-    return _digest(classes, labels) if order_tells(labels) else None
+    return _digest(classes, labels) if order_is_irregular(labels) else None
 
 
 def _fingerprint(split: Rows, name: str | None) -> str:
@@ -138,7 +138,7 @@ def _sorted_by_label(labels: NDArray[Any]) -> bool:
     return bool(changes < np.count_nonzero(np.bincount(labels)))
 
 
-def order_tells(labels: NDArray[Any]) -> bool:
+def order_is_irregular(labels: NDArray[Any]) -> bool:
     """Whether the labels' order is irregular enough that no other set would have it."""
     stretches = np.diff(np.flatnonzero(labels[1:] != labels[:-1]))
     return len(stretches) >= 12 and int(np.count_nonzero(np.bincount(stretches))) >= 5

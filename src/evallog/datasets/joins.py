@@ -55,6 +55,8 @@ class IdJoin:
     # Whether each set's ids only number its rows.
     first_numbered: bool = False
     second_numbered: bool = False
+    # Whether the second set's file lists its rows class by class, or in another regular order.
+    sorted_by_class: bool = False
 
     @property
     def rows(self) -> int:

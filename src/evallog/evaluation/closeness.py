@@ -1,4 +1,4 @@
-"""Whether two samples of scores are closer than independent samples ever are.
+"""Tests whether two samples of scores are closer than independent samples ever are.
 
 Rounding, jitter, counting rows or dropping a few leave the sampling noise of a set in its copy.
 """
@@ -12,35 +12,51 @@ from numpy.typing import NDArray
 from evallog.datasets.predictions import Floats
 from evallog.datasets.scores import distinct
 
+# A judgement: finer bins are thrown by rounding and jitter, which move rows across their edges.
 _MOST_BINS = 100
+# A judgement: so many evenly spaced rows for each bin place the edges of a large sample well.
+_ROWS_PER_EDGE = 200
+# A judgement: with fewer rows in a bin, its count is too rough to show a lack of noise.
+_SMOOTHNESS_BIN_ROWS = 10
+# The variance of rounding to whole rows.
+_ROUNDING_VARIANCE = 1 / 12
+# A second difference of three counts has 1 + 4 + 1 times the variance of one count.
+_BEND_COUNTS, _BEND_VARIANCE = 3, 6
 # The median of |z| is 0.67 for sampling noise, and near 0 for a function of the ranks.
 _SMOOTH = 0.3
 
 
 class Sample(NamedTuple):
+    """Sorted scores, each of which may stand for several rows."""
+
     ascending: Floats
     # How many rows lie below each score, and last how many there are. None for one row each.
     running: Floats | None = None
 
     @property
     def size(self) -> float:
+        """Return the number of rows that the scores stand for."""
         return len(self.ascending) if self.running is None else float(self.running[-1])
 
     def at(self, rows: NDArray[Any]) -> Floats:
+        """Return the scores at the given ranks, counted from 0 at the lowest score."""
         places = rows if self.running is None else np.searchsorted(self.running, rows, "right") - 1
         return self.ascending[places.astype(np.intp)]
 
     def edges(self, bins: int) -> Floats:
-        """The lowest score of each bin of about equal size. Equal scores share a bin."""
+        """Cut the scores into bins of about equal size, and return each bin's lowest score."""
         return distinct(self.at(np.arange(bins) * self.size // bins))
 
     def counts(self, edges: Floats) -> Floats:
+        """Count the rows in each bin of scores, given the lowest score of each bin."""
         places = np.searchsorted(self.ascending, edges)
         below = places if self.running is None else self.running[places]
         return np.diff(below, append=self.size)
 
 
 class Closeness(NamedTuple):
+    """How close two samples of scores are, and about how many shared rows would explain that."""
+
     # The log of a bound on the chance that independent samples are this close.
     log_chance: float
     shared_rows: float
@@ -48,36 +64,38 @@ class Closeness(NamedTuple):
 
 
 def closeness(first: Sample, second: Sample, bin_rows: int) -> Closeness:
-    """The lower tail of the chi-squared test that the two have one distribution."""
+    """Measure how much less two samples of scores differ than sampling noise would make them.
+
+    This is the lower tail of the chi-squared test that they have one distribution, bounded by
+    Chernoff's inequality. `bin_rows` is the least number of rows for a bin of scores.
+    """
     total = first.size + second.size
     bins = int(min(_MOST_BINS, total // bin_rows))
     if bins < 2 or not first.size or not second.size:
         return Closeness(0.0, 0.0, 0)
-    # Of large samples, evenly spaced rows place the edges well enough.
-    step = max(total // (200 * bins), 1)
-    spaced = [each.at(np.arange(0, each.size, step)) for each in (first, second)]
+    step = max(total // (_ROWS_PER_EDGE * bins), 1)
+    spaced = [sample.at(np.arange(0, sample.size, step)) for sample in (first, second)]
     pooled = Sample(np.sort(np.concatenate(spaced)))
     cuts = pooled.edges(bins)[1:]
     # Halfway between scores, so that a row and its jittered copy are seldom cut apart.
     lower = pooled.ascending[np.searchsorted(pooled.ascending, cuts) - 1]
     edges = np.append(-np.inf, lower / 2 + cuts / 2)
-    ours, both = first.counts(edges), first.counts(edges) + second.counts(edges)
-    ours, both, share = ours[both > 0], both[both > 0], first.size / total
+    in_first, both = first.counts(edges), first.counts(edges) + second.counts(edges)
+    in_first, both, share = in_first[both > 0], both[both > 0], first.size / total
     if len(both) < 2:
         return Closeness(0.0, 0.0, 0)
-    # A twelfth is the variance of rounding to whole rows.
-    squares = ((ours - both * share) ** 2 + 1 / 12) / (both * share * (1 - share))
+    squares = ((in_first - both * share) ** 2 + _ROUNDING_VARIANCE) / (both * share * (1 - share))
     ratio = min(float(squares.sum()) / (len(both) - 1), 1.0)
     chernoff = (len(both) - 1) / 2 * (math.log(ratio) + 1 - ratio)
     return Closeness(chernoff, min((1 - ratio) * total / 2, first.size, second.size), len(both))
 
 
 def is_smooth(sample: Sample) -> bool:
-    """Whether scores lack sampling noise, as percentiles and normal scores of ranks do."""
-    edges = sample.edges(int(min(_MOST_BINS, max(sample.size // 10, 1))))
+    """Return whether scores lack sampling noise, as percentiles and normal scores of ranks do."""
+    edges = sample.edges(int(min(_MOST_BINS, max(sample.size // _SMOOTHNESS_BIN_ROWS, 1))))
     counts = sample.counts(edges)[:-1]
-    if len(counts) < 3:
+    if len(counts) < _BEND_COUNTS:
         return False
     with np.errstate(all="ignore"):
-        bends = np.diff(np.log(counts / np.diff(edges)), 2) / np.sqrt(6 / counts[1:-1])
+        bends = np.diff(np.log(counts / np.diff(edges)), 2) / np.sqrt(_BEND_VARIANCE / counts[1:-1])
     return bool(np.median(np.abs(bends)) < _SMOOTH)

@@ -1,39 +1,82 @@
-"""Telling that validation and test share rows. docs/refusals.md gives the reasoning."""
+"""Finds rows that validation and test share, and decides whether that refuses the run.
+
+Shared ids are judged by `overlap_by_ids`, from the same `Relation` whether the rows are here or in
+an engine. `OverlapCheck` adds the tests that need every score. docs/refusals.md gives the reasons.
+
+The tuned values here are judgements. benchmarks/integrity.py measures what they catch, and how much
+honest work they touch.
+"""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 
 import numpy as np
 
+from evallog.basics.messages import option
 from evallog.basics.tails import binomial_at_least, fisher_lower, poisson_at_most
 from evallog.basics.wording import counted, percent
-from evallog.datasets.fingerprints import order_tells
-from evallog.datasets.predictions import Codes, Floats, Predictions
-from evallog.datasets.scores import like_ranks, occur_once
+from evallog.datasets import joins
+from evallog.datasets.fingerprints import of_order, order_is_irregular
+from evallog.datasets.joins import IdJoin, LabelPair
+from evallog.datasets.predictions import Codes, Floats, Mask, Predictions
+from evallog.datasets.relation import Relation, relate_joined
+from evallog.datasets.scores import (
+    equal_but_for_saving,
+    like_ranks,
+    occur_once,
+    saved_precision,
+    saved_with,
+)
 from evallog.entries.events import Overlap
-from evallog.evaluation.closeness import Sample, closeness, is_smooth
+from evallog.evaluation.closeness import closeness, is_smooth
+from evallog.evaluation.score_twins import find_twins, label_disagreements
+from evallog.evaluation.split_rows import SplitRows
 
+# The share of a split's rows, or of its positives, from which an overlap refuses the run.
 REFUSED_SHARE = 0.05
+_FLOAT_SLACK = 1e-12
+
+# Chances that an honest split looks as the given one does. Below the first a run is refused.
 _BEYOND_CHANCE = 1e-9
 _WORTH_A_WARNING = 1e-4
-_LABELS_AGREE = 1e-4
+# Shared ids are already a suspicion, so their labels and their scores each need only this much.
 _SAME_CASES = 1e-6
-_NEIGHBOURS = 50
-_FLOAT32 = 16
-_ALL_DECIMALS = 17
+# Below this chance, twin scores agree in label more often than neighbouring scores do.
+_TWIN_LABELS_AGREE = 1e-4
+# Below this chance, the rare class bears out what all rows show.
+_RARE_CLASS_CONFIRMS = 0.01
+
 # The share of the upper half of the scores that stays there, at a correlation of 0.95.
 _JITTERED = 0.9
 # The share of the rare class whose labels may differ in what are still the same rows.
 _RELABELLED = 0.05
 # With fewer different scores, a split that was stratified by the features is as close as a copy.
 _BINS_TO_REFUSE = 50
+# The least number of rows for a bin of scores: over all rows, and over the rare class.
+_BIN_ROWS, _RARE_BIN_ROWS = 10, 4
+# Where fewer of test's scores than this share are unique, they cannot show a partial overlap.
+_LEAST_UNIQUE_SHARE = 0.1
+# Scores with fewer decimals than this coincide between unrelated rows.
+_DECIMALS_THAT_IDENTIFY = 6
+# The decimals that a comparison which allows for float32 has really compared.
+_DECIMALS_COMPARED = 5
+# The log of the chance that an unrelated ranking has one given change of label, at most.
+_LOG_CHANCE_PER_LABEL_CHANGE = -0.8
+# The rare class's lowest scores lie among the common class, and are left out of its range.
+_RARE_LOW_QUANTILE = 0.2
 
 
 def is_refused(overlap: Overlap) -> bool:
-    return overlap.certain and overlap.share >= REFUSED_SHARE - 1e-12
+    """Return whether validation and test share enough rows, surely enough, to refuse the run."""
+    return overlap.certain and overlap.share >= REFUSED_SHARE - _FLOAT_SLACK
 
 
-def describe_overlap(overlap: Overlap) -> str:
+def describe_overlap(overlap: Overlap, id_option: str | None = None) -> str:
+    """Say in a sentence or two which rows validation and test share.
+
+    `id_option` is how to spell the option for id columns. By default that depends on the caller.
+    """
     if overlap.evidence == "copy":
         return f"Validation and test are the same {counted(overlap.rows, 'row')}."
     if overlap.evidence == "recurring":
@@ -45,7 +88,7 @@ def describe_overlap(overlap: Overlap) -> str:
         return (
             f"Validation and test share {counted(overlap.rows, 'id')}, and with them their labels. "
             "If these are machines or customers seen again in a later period, add the period to "
-            "the id with a second --id-col."
+            f"the id with a second {id_option or option('id_col')}."
         )
     if overlap.evidence == "alike":
         return (
@@ -57,362 +100,366 @@ def describe_overlap(overlap: Overlap) -> str:
             f"Validation and test have the same {overlap.rows:,} labels in the same order, and "
             "scores that rise and fall together: they seem to be the same rows, scored twice."
         )
-    by = "the same id, label and score" if overlap.evidence == "ids" else "the same label and score"
+    share = "share" if overlap.certain else "seem to share"
+    rows = f"about {counted(overlap.rows, 'row')} with the same label and score"
+    if overlap.evidence == "ids":
+        rows = f"{counted(overlap.rows, 'row')} with the same id, label and score"
     return (
-        f"Validation and test {'share' if overlap.certain else 'seem to share'} "
-        f"{'' if overlap.evidence == 'ids' else 'about '}{counted(overlap.rows, 'row')} with {by}: "
+        f"Validation and test {share} {rows}: "
         f"{percent(min(overlap.share, 1))} of the rows or positives of a split."
     )
 
 
-class _Side:
-    """One split, with its labels in the test split's codes."""
+def overlap_by_ids(relation: Relation) -> Overlap | None:
+    """Judge the ids that validation and test share, given `relate_joined` of the two splits.
 
-    def __init__(self, split: Predictions, classes: tuple[str, ...]) -> None:
-        self.split = split
-        code_of = {name: code for code, name in enumerate(dict.fromkeys(classes + split.classes))}
-        recode = np.array([code_of[name] for name in split.classes], np.int16)
-        self.labels: Codes = split.labels if split.binary else recode[split.labels]
-        scores = split.row_scores
-        self.scored = scores is not None
-        if scores is None:
-            decided = split.decide(None)
-            scores = (decided if split.binary else recode[decided]).astype(float)
-        self.values: Floats = scores
-        self.by_class = np.bincount(self.labels, split.counts, len(code_of))
+    Shared ids are the same rows if their labels and scores are equal, or if both agree beyond
+    chance. Ids with other labels only warn. Row numbers meet by accident, and count only where the
+    labels or scores bear them out.
+    """
+    join = relation.join
+    if join is None or not join.rows:
+        return None
+    numbered = join.first_numbered or join.second_numbered
+    share = _share_of_a_split(join, lambda pair: pair.rows)
+    same_label = [pair for pair in join.pairs if pair.first_label == pair.second_label]
+    copied = sum(pair.same_score for pair in same_label)
+    if copied == join.rows and (not numbered or join.scores.chance_all_equal <= _BEYOND_CHANCE):
+        return Overlap("ids", join.rows, share)
+    if _labels_all_but_equal(join):
+        return _overlap_with_same_labels(join, share)
+    if numbered:
+        return None
+    # Machines recur, and a healthy one may keep its score. A failing one seldom does.
+    rare = _rarest(join)
+    copied_rare = sum(pair.same_score for pair in same_label if pair.first_label == rare)
+    if copied_rare > sum(pair.rows for pair in join.pairs if pair.first_label == rare) / 2:
+        share = _share_of_a_split(join, lambda pair: pair.same_score if pair in same_label else 0)
+        return Overlap("scores", copied, share, False)
+    return Overlap("recurring", join.rows, share, False)
 
-    def ascending(self, label: int | None = None) -> Floats:
-        """Scores in order. A counted row stands up to three times: only "twice" matters."""
-        if label is None and self.scored and self.split.counts is None:
-            return self.split.sorted_scores
-        chosen = slice(None) if label is None else self.labels == label
-        scores = self.values[chosen]
-        if self.split.counts is not None:
-            scores = np.repeat(scores, np.minimum(self.split.counts[chosen], 3).astype(np.intp))
-        return np.sort(scores)
 
-    def sample(self, label: int | None = None) -> Sample:
-        """Whole weights count as rows, since a table of counts can be passed as either."""
-        weights = self.split.weights
-        whole = weights is not None and (weights == weights.round()).all()
-        times = self.split.mass if whole else self.split.counts
-        if times is None:
-            return Sample(self.ascending(label))
-        chosen = np.flatnonzero((times > 0) & (label is None or self.labels == label))
-        chosen = chosen[np.argsort(self.values[chosen])]
-        return Sample(self.values[chosen], np.append(0, np.cumsum(times[chosen])))
+def _overlap_with_same_labels(join: IdJoin, share: float) -> Overlap | None:
+    """Judge shared ids whose labels agree, by whether their scores agree too.
 
-    def labels_by_score(self) -> tuple[Floats, Codes]:
-        live = slice(None) if self.split.counts is None else self.split.counts > 0
-        order = np.argsort(self.values[live])
-        return self.values[live][order], self.labels[live][order]
+    Labels alone prove nothing, because files that are numbered per split and sorted by class have
+    the same labels under the same ids.
+    """
+    scores_agree = join.scores.chance < _SAME_CASES
+    if not join.first_numbered and not join.second_numbered:
+        return Overlap("labels", join.rows, share, scores_agree)
+    # Under row numbers, two files that are sorted by score agree as well.
+    scores_agree = scores_agree and not join.scores.sorted_alike
+    if not join.first_numbered or not join.second_numbered:
+        return Overlap("labels", join.rows, share, scores_agree)
+    if join.sorted_by_class or join.scores.sorted_alike:
+        return None
+    if sum(join.first_classes.values()) == sum(join.second_classes.values()):
+        # Two files with the very same numbers may list the same machines in two periods.
+        return Overlap("alike", join.rows, share, False) if scores_agree else None
+    return Overlap("labels", join.rows, share, scores_agree)
+
+
+def _rarest(join: IdJoin) -> Hashable:
+    """Return the label of the test split's smallest class."""
+    present = {label: size for label, size in join.second_classes.items() if size}
+    return min(present, key=present.__getitem__)
+
+
+def _share_of_a_split(join: IdJoin, rows_of: Callable[[LabelPair], int]) -> float:
+    """Return the largest share that some shared rows are of either split's rows or rare rows."""
+    rare, splits = _rarest(join), (join.first_classes, join.second_classes)
+    rows = sum(map(rows_of, join.pairs))
+    rare_rows = sum(rows_of(pair) for pair in join.pairs if pair.first_label == rare)
+    fewest_rows = min(sum(classes.values()) for classes in splits)
+    fewest_rare = max(min(classes.get(rare, 0) for classes in splits), 1)
+    return max(rows / fewest_rows, rare_rows / fewest_rare)
+
+
+def _labels_all_but_equal(join: IdJoin) -> bool:
+    """Return whether nearly all joined rows have one label in both splits, and beyond chance."""
+    counts = join.label_counts()
+    rows, rare, both = join.rows, int(counts.rare_in_first), int(counts.rare_in_both)
+    differing = sum(pair.rows for pair in join.pairs if pair.first_label != pair.second_label)
+    if differing > max(1, _RELABELLED * min(rare, rows - rare)):
+        return False
+    return fisher_lower(int(counts.rare_in_second) - both, rows - rare, both, rare) < _SAME_CASES
 
 
 class OverlapCheck:
-    def __init__(self, validation: Predictions, test: Predictions) -> None:
-        self.sides = _Side(validation, test.classes), _Side(test, test.classes)
-        sizes = self.sides[1].by_class
-        self.rare = 1 if test.binary else int(np.where(sizes > 0, sizes, np.inf).argmin())
-        self.by_ids = all(
-            side.split.ids is not None and not side.split.positional for side in self.sides
+    """The search for rows that two splits share, where both splits' scores are at hand.
+
+    `by_ids` is the splits' relation where an engine has already joined them on their ids.
+    """
+
+    def __init__(
+        self, validation: Predictions, test: Predictions, by_ids: Relation | None = None
+    ) -> None:
+        self._joined = by_ids
+        self._validation = SplitRows(validation, test.classes)
+        self._test = SplitRows(test, test.classes)
+        self._splits = self._validation, self._test
+        sizes = self._test.class_sizes
+        self._rare = 1 if test.binary else int(np.where(sizes > 0, sizes, np.inf).argmin())
+        self._have_ids = all(
+            split.ids is not None and not split.positional for split in (validation, test)
         )
-        self.ascending = [side.ascending() for side in self.sides]
+        if by_ids and by_ids.join:
+            self._have_ids = not (by_ids.join.first_numbered or by_ids.join.second_numbered)
+        self._have_scores = self._validation.has_scores and self._test.has_scores
+        self._ascending = [rows.ascending() for rows in self._splits]
         # A rule on top of ranks may have moved some rows down among the low scores.
-        self.ranks = [like_ranks(x) or like_ranks(x[len(x) // 2 :]) for x in self.ascending]
+        self._are_ranks = [
+            like_ranks(scores) or like_ranks(scores[len(scores) // 2 :])
+            for scores in self._ascending
+        ]
 
     @property
     def could_miss(self) -> bool:
-        """Whether a partial overlap could pass unseen."""
-        fine = self.sides[1].scored and occur_once(self.ascending[1]).mean() >= 0.1
-        return not self.by_ids and (any(self.ranks) or not fine)
+        """Return whether the splits could share some of their rows without this check seeing it."""
+        if self._have_ids:
+            return False
+        unique_share = occur_once(self._ascending[-1]).mean() if self._test.has_scores else 0
+        return any(self._are_ranks) or bool(unique_share < _LEAST_UNIQUE_SHARE)
 
     @property
     def scores_tell(self) -> bool:
-        """Whether equal scores mean equal rows. Ranks and rounded scores coincide anyway."""
-        rounded = min(_precision(side.values) for side in self.sides) < 6
-        return not (rounded or any(self.ranks) or any(is_smooth(s.sample()) for s in self.sides))
+        """Return whether equal scores mean equal rows. Ranks and rounded scores coincide anyway."""
+        if min(saved_precision(rows.scores) for rows in self._splits) < _DECIMALS_THAT_IDENTIFY:
+            return False
+        return not (any(self._are_ranks) or any(is_smooth(rows.sample()) for rows in self._splits))
 
     def run(self) -> Overlap | None:
+        """Try each kind of evidence in turn, and return the gravest overlap that is found."""
         rounded = self._at_one_precision()
         copies = [self._as_copy] if rounded is self else [self._as_copy, rounded._as_copy]
         found = []
-        for method in (self._by_ids, *copies, rounded._by_scores, rounded._by_closeness):
+        for method in (self._by_ids, *copies, rounded._by_twins, rounded._by_closeness):
             if overlap := method():
-                if is_refused(overlap):
+                if is_refused(overlap) or overlap.evidence == "ids":
                     return overlap
                 found.append(overlap)
-                if overlap.evidence == "ids":
-                    return overlap
-        found += filter(None, [self._by_order()])
-        return max(
-            found, key=lambda each: (is_refused(each), each.evidence == "alike"), default=None
-        )
+        if overlap := self._by_order():
+            found.append(overlap)
+        return max(found, key=_gravity, default=None)
 
     def _at_one_precision(self) -> "OverlapCheck":
-        """With the finer split rounded as the coarser one was, so that a row equals its copy."""
-        precisions = {_precision(side.values) for side in self.sides}
-        if len(precisions) == 1 or not all(side.scored for side in self.sides):
+        """Round the finer split as the coarser split was rounded, so that a row equals its copy."""
+        precisions = {saved_precision(rows.scores) for rows in self._splits}
+        if len(precisions) == 1 or not self._have_scores:
             return self
         validation, test = (
-            replace(side.split, scores=_saved_with(side.values, min(precisions)), class_scores=None)
-            for side in self.sides
+            replace(rows.split, scores=saved_with(rows.scores, min(precisions)), class_scores=None)
+            for rows in self._splits
         )
-        rounded = OverlapCheck(validation, test)
-        rounded.ranks = self.ranks
+        rounded = OverlapCheck(validation, test, self._joined)
+        rounded._are_ranks = self._are_ranks
         return rounded
 
-    def _share(self, rows: float, rare_rows: float) -> float:
-        fewest_rare = max(min(side.by_class[self.rare] for side in self.sides), 1)
-        return float(
-            max(rows / min(side.split.rows for side in self.sides), rare_rows / fewest_rare)
-        )
+    def _share(self, shared: float, shared_rare: float) -> float:
+        """Return the largest share that shared rows are of either split's rows or rare rows."""
+        fewest_rows = min(rows.split.rows for rows in self._splits)
+        fewest_rare = max(min(rows.class_sizes[self._rare] for rows in self._splits), 1)
+        return float(max(shared / fewest_rows, shared_rare / fewest_rare))
 
     def _by_ids(self) -> Overlap | None:
-        first, second = self.sides
-        ours, theirs = first.split.ids, second.split.ids
-        if ours is None or theirs is None or (first.split.positional and second.split.positional):
+        """Join the splits on their ids, and judge the rows that both have."""
+        if self._joined:
+            return overlap_by_ids(self._joined)
+        validation, test = self._validation.split, self._test.split
+        if validation.ids is None or test.ids is None:
             return None
-        places = np.minimum(np.searchsorted(theirs, ours), len(theirs) - 1)
-        here = np.flatnonzero(theirs[places] == ours)
-        if not len(here):
+        in_validation, in_test = joins.shared_places(validation.ids, test.ids)
+        if not len(in_validation):
             return None
-        there, labels, values = places[here], first.labels[here], first.values[here]
-        same = (labels == second.labels[there]).all() and _same_scores(values, second.values[there])
-        if not self.by_ids:
-            # Row numbers meet the other file's ids by accident, unless many varied rows agree.
-            _, sizes = np.unique(values, return_counts=True)
-            by_chance = float(((sizes / len(here)) ** 2).sum()) ** len(here)
-            if not same or by_chance > _BEYOND_CHANCE:
-                return None
-        counts = np.ones(len(here)) if first.split.counts is None else first.split.counts[here]
-        share = self._share(counts.sum(), counts[labels == self.rare].sum())
-        if same or self._labels_agree(labels, second.labels[there]):
-            # Files that are numbered per split and sorted by class share ids and labels too.
-            certain = same or _agree_within_classes(labels, values, second.values[there])
-            return Overlap("ids" if same else "labels", int(counts.sum()), share, bool(certain))
-        return Overlap("recurring", int(counts.sum()), share, False)
+        labels, test_labels = self._validation.labels[in_validation], self._test.labels[in_test]
+        scores, test_scores = self._validation.scores[in_validation], self._test.scores[in_test]
+        counts = None if validation.counts is None else validation.counts[in_validation]
+        pairs = _label_pairs(labels, test_labels, equal_but_for_saving(scores, test_scores), counts)
+        join = self._join(pairs)
+        # The scores take sorting, and matter only where the labels agree.
+        if _labels_all_but_equal(join) or np.array_equal(labels, test_labels):
+            agreement = joins.score_agreement(labels, scores, test_scores)
+            if validation.positional and test.positional:
+                # Files that are sorted alike may be equal row by row. `_as_copy` allows for that.
+                agreement = agreement._replace(chance_all_equal=1.0)
+            join = replace(join, scores=agreement, sorted_by_class=of_order(test) is None)
+        return overlap_by_ids(relate_joined(join))
 
-    def _labels_agree(self, ours: Codes, theirs: Codes) -> bool:
-        """Nearly all, and beyond chance. Most machines are healthy in any two periods."""
-        usual = self.sides[1].by_class.argmax() if len(self.sides[1].by_class) > 2 else 0
-        first, second = ours != usual, theirs != usual
-        both, size, other_size = (int(each.sum()) for each in (first & second, first, second))
-        if np.count_nonzero(ours != theirs) > max(1, _RELABELLED * min(size, len(ours) - size)):
-            return False
-        return fisher_lower(other_size - both, len(ours) - size, both, size) < _SAME_CASES
+    def _join(self, pairs: list[LabelPair]) -> IdJoin:
+        """Describe the two splits and the labels of their shared rows, leaving out the scores."""
+        validation_classes, test_classes = (
+            {label: int(size) for label, size in enumerate(rows.class_sizes)}
+            for rows in self._splits
+        )
+        return IdJoin(
+            pairs,
+            validation_classes,
+            test_classes,
+            joins.ScoreAgreement(),
+            self._validation.split.positional,
+            self._test.split.positional,
+        )
 
     def _as_copy(self) -> Overlap | None:
-        first, second = self.sides
-        if first.split.rows != second.split.rows:
+        """Look for splits that hold the very same (label, score) rows, in any order."""
+        validation, test = self._splits
+        if validation.split.rows != test.split.rows:
             return None
-        written_out = first.split.counts is None and second.split.counts is None
-        if written_out and not _same_scores(*self.ascending):
+        written_out = validation.split.counts is None and test.split.counts is None
+        if written_out and not equal_but_for_saving(*self._ascending).all():
             return None
-        cells, other = _cells(first), _cells(second)
-        if not all(np.array_equal(ours, theirs) for ours, theirs in zip(cells, other, strict=True)):
-            if not written_out or not _rounded_copy(first, second):
+        rows = validation.distinct_rows()
+        if not all(map(np.array_equal, rows, test.distinct_rows())):
+            if not written_out or not _is_rounded_copy(validation, test):
                 return None
             # The digits that were not compared are no evidence.
-            cells = _cells(first, min(_precision(first.values), _precision(second.values), 5))
-        sizes, total = cells[2], first.split.rows
-        if all(self.ranks):
+            precisions = map(saved_precision, (validation.scores, test.scores))
+            rows = validation.distinct_rows(min(*precisions, _DECIMALS_COMPARED))
+        total = validation.split.rows
+        if all(self._are_ranks):
             # Ranks always coincide, so only the labels along them can speak.
-            chance = -0.8 * _label_changes(second)
+            labels = test.labels_by_score().labels
+            changes = int(np.count_nonzero(labels[1:] != labels[:-1]))
+            log_chance = _LOG_CHANCE_PER_LABEL_CHANGE * changes
         else:
-            strata = [total] if second.split.binary else second.by_class
-            chance = _log_splits(sizes) - _log_splits(np.array(strata, float))
-            chance = min(chance, self._log_chance_of_same_order(sizes))
-        return Overlap("copy", total, 1.0) if chance < math.log(_BEYOND_CHANCE) else None
+            strata = [total] if test.split.binary else test.class_sizes
+            log_chance = _log_even_splits(rows.sizes) - _log_even_splits(np.array(strata, float))
+            log_chance = min(log_chance, self._log_chance_of_same_order(rows.sizes))
+        return Overlap("copy", total, 1.0) if log_chance < math.log(_BEYOND_CHANCE) else None
 
     def _log_chance_of_same_order(self, sizes: Floats) -> float:
-        """A small file cannot be told from a copy by its rows alone, but it can by their order."""
-        first, second = self.sides
-        unordered = all(s.split.ids is None and s.split.counts is None for s in self.sides)
-        if not unordered or not second.scored or not np.array_equal(first.values, second.values):
-            return 0.0
-        steps = np.sign(np.diff(second.values))
-        steps = steps[steps != 0]
-        if np.count_nonzero(steps[1:] != steps[:-1]) <= 2 * len(second.by_class):
-            return 0.0
-        return _log_factorials(sizes) - _log_factorials(second.by_class.astype(float))
+        """Return the log of the chance that two files list their equal rows in the same order.
 
-    def _by_scores(self) -> Overlap | None:
-        if not all(side.scored for side in self.sides):
+        A small file cannot be told from a copy by its rows alone, but it can by their order. The
+        result is 0 where the orders differ, are not known, or come from sorting.
+        """
+        validation, test = self._splits
+        in_file_order = all(
+            rows.split.ids is None and rows.split.counts is None for rows in self._splits
+        )
+        if not (in_file_order and test.has_scores):
+            return 0.0
+        if not np.array_equal(validation.scores, test.scores):
+            return 0.0
+        steps = np.sign(np.diff(test.scores))
+        steps = steps[steps != 0]
+        if np.count_nonzero(steps[1:] != steps[:-1]) <= 2 * len(test.class_sizes):
+            return 0.0
+        return _log_factorials(sizes) - _log_factorials(test.class_sizes.astype(float))
+
+    def _by_twins(self) -> Overlap | None:
+        """Look for scores that occur once in each split, too often and with the same labels."""
+        if not self._have_scores:
             return None
-        everything = _twins(*self.ascending)
-        rare = _twins(*(side.ascending(self.rare) for side in self.sides))
-        suspects = [each for each in (everything, rare) if each.chance < _WORTH_A_WARNING]
+        all_twins = find_twins(*self._ascending)
+        rare_twins = find_twins(*(rows.ascending(self._rare) for rows in self._splits))
+        suspects = [twins for twins in (all_twins, rare_twins) if twins.chance < _WORTH_A_WARNING]
         if not suspects:
             return None
-        looked_at = everything.scores
-        ordered = [side.labels_by_score() for side in self.sides]
-        if everything not in suspects:
+        judged = all_twins.scores
+        if all_twins.chance >= _WORTH_A_WARNING:
             # Only the rare class stands out, so the labels are judged where its scores lie.
-            looked_at = looked_at[looked_at >= np.quantile(rare.scores, 0.2)]
-        if not len(looked_at):
+            judged = judged[judged >= np.quantile(rare_twins.scores, _RARE_LOW_QUANTILE)]
+        if not len(judged):
             return None
-        disagreeing, expected = _disagreements(looked_at, ordered)
-        if disagreeing and poisson_at_most(disagreeing, expected) >= _LABELS_AGREE:
+        by_score = (rows.labels_by_score() for rows in self._splits)
+        disagreeing, expected = label_disagreements(judged, *by_score)
+        if disagreeing and poisson_at_most(disagreeing, expected) >= _TWIN_LABELS_AGREE:
             return None
-        chance = min(each.chance for each in suspects)
-        if any(self.ranks):
+        chance = min(twins.chance for twins in suspects)
+        if any(self._are_ranks):
             # Ranks straddle the splits anyway, so the labels must carry the case alone.
             chance = max(chance, binomial_at_least(expected, expected + disagreeing, 0.5))
         if chance >= _WORTH_A_WARNING:
             return None
-        rows = max(each.excess for each in suspects)
-        share = self._share(rows, rare.excess)
+        shared = max(twins.excess for twins in suspects)
+        share = self._share(shared, rare_twins.excess)
         # Healthy machines may keep their score from one period to the next, under any id.
-        steady = self.by_ids and rare.chance > 0.01
-        return Overlap("scores", round(rows), share, chance < _BEYOND_CHANCE and not steady)
+        only_healthy = self._have_ids and rare_twins.chance > _RARE_CLASS_CONFIRMS
+        return Overlap("scores", round(shared), share, chance < _BEYOND_CHANCE and not only_healthy)
 
     def _by_closeness(self) -> Overlap | None:
-        if all(self.ranks) or not all(side.scored for side in self.sides):
+        """Look for two distributions of scores that differ by less than sampling noise."""
+        if all(self._are_ranks) or not self._have_scores:
             return None
-        first, second = (side.sample() for side in self.sides)
-        found = closeness(first, second, 10)
-        if found.log_chance >= math.log(_BEYOND_CHANCE) or is_smooth(first) or is_smooth(second):
+        validation, test = (rows.sample() for rows in self._splits)
+        found = closeness(validation, test, _BIN_ROWS)
+        if found.log_chance >= math.log(_BEYOND_CHANCE) or is_smooth(validation) or is_smooth(test):
             return None
         # Healthy machines may score alike from month to month, but those that fail are others.
-        first, second = (side.sample(self.rare) for side in self.sides)
-        rows = round(found.shared_rows)
-        if closeness(first, second, 4).log_chance >= math.log(0.01):
-            return Overlap("scores", rows, self._share(rows, 0), False)
-        return Overlap("alike", rows, self._share(rows, 0), found.bins >= _BINS_TO_REFUSE)
+        validation, test = (rows.sample(self._rare) for rows in self._splits)
+        shared = round(found.shared_rows)
+        if closeness(validation, test, _RARE_BIN_ROWS).log_chance >= math.log(_RARE_CLASS_CONFIRMS):
+            return Overlap("scores", shared, self._share(shared, 0), False)
+        return Overlap("alike", shared, self._share(shared, 0), found.bins >= _BINS_TO_REFUSE)
 
     def _by_order(self) -> Overlap | None:
-        """The same rows under another seed or calibration, where there are no ids to say so."""
-        first, second = self.sides
-        ours, theirs, labels = first.split.ids, second.split.ids, second.labels
-        numbered = first.split.positional and np.array_equal(ours, theirs)  # type: ignore[arg-type]
-        in_file_order = ours is None and theirs is None and order_tells(labels)
-        comparable = first.scored and second.scored and len(first.labels) == len(labels)
-        if not (comparable and (numbered or in_file_order)):
+        """Look for the same rows under another seed or calibration, by their places in the file."""
+        validation, test = self._splits
+        if not self._have_scores or len(validation.labels) != len(test.labels):
             return None
-        if not self._labels_agree(first.labels, labels):
+        validation_ids, test_ids = validation.split.ids, test.split.ids
+        if validation_ids is None or test_ids is None:
+            in_file_order = validation_ids is test_ids and order_is_irregular(test.labels)
+            numbered = False
+        else:
+            in_file_order = False
+            numbered = validation.split.positional and np.array_equal(validation_ids, test_ids)
+        if not numbered and not in_file_order:
             return None
-        commonest = (labels == second.by_class.argmax()) & (first.labels == labels)
-        scores = [side.values[commonest] for side in self.sides]
-        chance, staying = _agreement(*scores)
+        no_equal_scores = np.zeros(len(test.labels), bool)
+        pairs = _label_pairs(validation.labels, test.labels, no_equal_scores, None)
+        if not _labels_all_but_equal(self._join(pairs)):
+            return None
+        commonest = (test.labels == test.class_sizes.argmax()) & (validation.labels == test.labels)
+        scores = validation.scores[commonest], test.scores[commonest]
+        chance, staying = joins.upper_half_agreement(*scores)
         if chance >= _BEYOND_CHANCE:
             return None
         jittered = staying >= _JITTERED
         if in_file_order:
-            return Overlap("order", len(labels), 1.0, jittered)
+            return Overlap("order", len(test.labels), 1.0, jittered)
         # Row numbers hide the file's order, and two files that are sorted alike agree too.
-        sorted_alike = (np.diff(scores[1][np.lexsort(scores[::-1])]) >= 0).all()
-        return Overlap("alike", len(labels), 1.0, False) if jittered and not sorted_alike else None
+        if jittered and not joins.in_one_order(*scores):
+            return Overlap("alike", len(test.labels), 1.0, False)
+        return None
 
 
-def _agreement(ours: Floats, theirs: Floats) -> tuple[float, float]:
-    """The chance that unrelated scores have so much of their upper half in common, and how much."""
-    high, other_high = (each > np.median(each) for each in (ours, theirs))
-    both, size, other_size = (int(each.sum()) for each in (high & other_high, high, other_high))
-    chance = fisher_lower(other_size - both, len(high) - size, both, size)
-    return chance, both / max(size, other_size, 1)
+def _gravity(overlap: Overlap) -> tuple[bool, bool]:
+    """Rank an overlap that refuses the run first, and then one that is an audit error."""
+    return is_refused(overlap), overlap.evidence == "alike"
 
 
-def _agree_within_classes(labels: Codes, ours: Floats, theirs: Floats) -> bool:
-    """Beyond chance, by Fisher's method over the classes."""
-    classes = (labels == label for label in np.flatnonzero(np.bincount(labels)))
-    logs = [math.log(max(_agreement(ours[rows], theirs[rows])[0], 1e-300)) for rows in classes]
-    return poisson_at_most(len(logs) - 1, -sum(logs)) < _SAME_CASES
+def _label_pairs(
+    first: Codes, second: Codes, same_score: Mask, counts: Floats | None
+) -> list[LabelPair]:
+    """Count joined rows by their two labels, and how many in each count have equal scores."""
+    width = int(second.max()) + 1
+    pair_codes = first.astype(np.intp) * width + second
+    rows = np.bincount(pair_codes, counts)
+    equal = np.bincount(pair_codes, same_score if counts is None else same_score * counts)
+    return [
+        LabelPair(*divmod(int(code), width), int(rows[code]), int(equal[code]))
+        for code in np.flatnonzero(rows)
+    ]
 
 
-def _precision(scores: Floats) -> int:
-    """To how many places the scores were rounded; else _FLOAT32 or _ALL_DECIMALS."""
-    some = scores[:: len(scores) // 1000 + 1]
-    forms = [*range(2, 10), _FLOAT32]
-    return next((each for each in forms if (_saved_with(some, each) == some).all()), _ALL_DECIMALS)
-
-
-def _saved_with(scores: Floats, precision: int) -> Floats:
-    with np.errstate(over="ignore", invalid="ignore"):
-        saved = scores.astype(np.float32) if precision == _FLOAT32 else scores.round(precision)
-    return np.where(np.isfinite(saved), saved, scores)
-
-
-def _same_scores(ours: Floats, theirs: Floats) -> bool:
-    """Equal, or so but for one of them being saved as float32 or with fewer digits."""
-    fewer, more = sorted(map(_precision, (ours, theirs)))
-    rounding = 0.51 * 10.0**-fewer if fewer < more else 0.0
-    return bool(np.allclose(ours, theirs, rtol=6e-6, atol=rounding))
-
-
-def _rounded_copy(first: _Side, second: _Side) -> bool:
-    ours, theirs = (side.values[np.lexsort((side.values, side.labels))] for side in (first, second))
-    same_labels = np.array_equal(np.sort(first.labels), np.sort(second.labels))
-    return same_labels and _same_scores(ours, theirs)
-
-
-def _cells(side: _Side, decimals: int | None = None) -> tuple[Floats, Floats, Floats]:
-    """The distinct (label, score) pairs, and how many rows each has."""
-    order = np.lexsort((side.values, side.labels))
-    labels, values = side.labels[order], side.values[order]
-    values = values if decimals is None else values.round(decimals)
-    starts = np.flatnonzero(np.append(True, (np.diff(labels) != 0) | (np.diff(values) != 0)))
-    counts = np.ones(len(order)) if side.split.counts is None else side.split.counts[order]
-    sizes = np.add.reduceat(counts, starts)
-    return labels[starts][sizes > 0].astype(float), values[starts][sizes > 0], sizes[sizes > 0]
+def _is_rounded_copy(first: SplitRows, second: SplitRows) -> bool:
+    """Return whether two splits have the same rows, but for one being saved with fewer digits."""
+    if not np.array_equal(np.sort(first.labels), np.sort(second.labels)):
+        return False
+    by_class = (rows.scores[np.lexsort((rows.scores, rows.labels))] for rows in (first, second))
+    return bool(equal_but_for_saving(*by_class).all())
 
 
 def _log_factorials(sizes: Floats) -> float:
-    different, times = np.unique(sizes, return_counts=True)
-    return float(sum(math.lgamma(n + 1) * each for n, each in zip(different, times, strict=True)))
+    """Return the log of the product of the sizes' factorials."""
+    different, repeats = np.unique(sizes, return_counts=True)
+    pairs = zip(different, repeats, strict=True)
+    return float(sum(math.lgamma(size + 1) * times for size, times in pairs))
 
 
-def _log_splits(sizes: Floats) -> float:
-    """The log of the product of C(2n, n)."""
+def _log_even_splits(sizes: Floats) -> float:
+    """Return the log of the number of ways to halve groups of twice these sizes: ΠC(2n, n)."""
     return _log_factorials(2 * sizes) - 2 * _log_factorials(sizes)
-
-
-def _label_changes(side: _Side) -> int:
-    labels = side.labels_by_score()[1]
-    return int(np.count_nonzero(labels[1:] != labels[:-1]))
-
-
-@dataclass(frozen=True, eq=False)
-class _Twins:
-    """Scores that occur exactly twice in the two splits together, once in each."""
-
-    scores: Floats
-    # The chance of so many in an honest split, and how many more there are than expected.
-    chance: float
-    excess: float
-
-
-def _twins(validation: Floats, test: Floats) -> _Twins:
-    pooled = np.concatenate([validation, test])
-    # The stable sort sees that both halves are in order, and only merges them.
-    pooled.sort(kind="stable")
-    equal = np.concatenate([[False], pooled[1:] == pooled[:-1], [False]])
-    places = np.flatnonzero(equal[1:-1] & ~equal[:-2] & ~equal[2:])
-    if not len(places) or not len(validation) or not len(test):
-        return _Twins(np.empty(0), 1.0, 0.0)
-
-    def between(scores: Floats, low: Floats, high: Floats) -> Floats:
-        return (np.searchsorted(scores, high, "right") - np.searchsorted(scores, low)) * 1.0
-
-    twice = pooled[places]
-    straddling = twice[between(validation, twice, twice) == 1]
-    # Where one split was down-sampled, its share of the rows depends on the score.
-    low = pooled[np.maximum(places - _NEIGHBOURS, 0)]
-    high = pooled[np.minimum(places + _NEIGHBOURS, len(pooled) - 1)]
-    nearby, overall = (
-        between(validation, low, high) / between(pooled, low, high),
-        len(validation) / len(pooled),
-    )
-    honest = max(2 * overall * (1 - overall), float((2 * nearby * (1 - nearby)).mean()))
-    expected = (len(twice) - len(straddling)) * honest / (1 - honest)
-    chance = binomial_at_least(len(straddling), len(twice), honest)
-    return _Twins(straddling, chance, max(len(straddling) - expected, 0.0))
-
-
-def _disagreements(scores: Floats, ordered: list[tuple[Floats, Codes]]) -> tuple[int, int]:
-    """How many validation rows differ in label from their twin in test, and from its neighbour."""
-    places = [np.searchsorted(values, scores) for values, _ in ordered]
-    ours, theirs = (labels[at] for (_, labels), at in zip(ordered, places, strict=True))
-    disagreeing = int(np.count_nonzero(ours != theirs))
-    test_labels = ordered[1][1]
-    neighbours = np.where(places[1] > 0, places[1] - 1, 1)
-    return disagreeing, int(np.count_nonzero(test_labels[neighbours] != ours))
