@@ -192,9 +192,9 @@ def test_evallogs_own_connections_enforce_foreign_keys(any_log, db):
 
 def test_a_new_sqlite_file_has_a_rollback_journal_and_commits_are_flushed(log):
     with Database().write() as writer:
-        pragmas = ("journal_mode", "synchronous")
+        pragmas = ("journal_mode", "synchronous", "fullfsync")
         found = [writer.connection.exec_driver_sql(f"PRAGMA {each}").scalar() for each in pragmas]
-    assert found == ["delete", 3]
+    assert found == ["delete", 3, 1]
 
 
 def test_only_the_needed_columns_are_kept_and_scores_exactly(any_log, db):

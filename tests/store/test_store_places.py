@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import threading
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import pytest
 from helpers import COUNTS, PLAN, REASON, execute, record_verified
@@ -16,6 +16,7 @@ from benchmarks.postgres import database_name
 from evallog.entries.events import Prune
 from evallog.store.database import Database
 from evallog.store.places import hazard, mount_of
+from evallog.store.sqlite_file import file_uri
 
 
 def problem_on(mount):
@@ -60,6 +61,16 @@ def test_a_disk_whose_locks_are_not_shared_is_named(mount, words, monkeypatch):
 )
 def test_a_disk_with_sound_locks_is_accepted(mount):
     assert problem_on(mount) is None and hazard("/a.db", mount_of("/a.db", "absent")) is None
+
+
+def test_a_windows_share_has_no_host_in_its_uri(log, tmp_path):
+    share = PureWindowsPath(r"\\nas\team a\log?.db")
+    assert file_uri(share) == "file:////nas/team%20a/log%3F.db"
+    assert file_uri(PureWindowsPath(r"C:\logs\é.db")) == "file:///C:/logs/%C3%A9.db"
+    # Linux reads //tmp/x as /tmp/x, so SQLite itself can show that it accepts a share's URI.
+    as_share = PureWindowsPath(f"/{tmp_path}/evallog.db")
+    with closing(sqlite3.connect(f"{file_uri(as_share)}?mode=ro", uri=True)) as connection:
+        assert connection.execute("SELECT experiment FROM plans").fetchall() == [("faults",)]
 
 
 def test_a_wal_file_is_changed_only_by_a_write_to_a_log(log, cli):

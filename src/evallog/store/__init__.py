@@ -1,1 +1,4 @@
-"""The only SQL: the chained log, the tables derived from it, and kept predictions."""
+"""Stores the log: its chain of entries, the tables derived from them, and kept predictions.
+
+No other package speaks SQL.
+"""

@@ -1,20 +1,20 @@
-"""Transactions on a database that is known to be ours and of this version."""
+"""Opens transactions on a log, after checking that it is evallog's and has the current schema."""
 
 import os
 import stat
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import finalize
 
 from sqlalchemy import Connection
 
-from evallog.basics.messages import inform, warn
+from evallog.basics.messages import inform, option, warn
 from evallog.basics.wording import listed
 from evallog.errors import DatabaseError
 from evallog.store import engines, schema
+from evallog.store.cleanup import safe_contextmanager
 from evallog.store.location import Target, locate
 from evallog.store.reader import Reader
 from evallog.store.server import Server, log_elsewhere
@@ -29,11 +29,13 @@ _TABLE_NAMES = {
     "postgresql": "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f') "
     "AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())",
 }
-# Alembic keeps the running migration in module globals.
+# Alembic keeps the running migration in module globals, so only one thread may migrate at a time.
 _ALEMBIC = threading.Lock()
 
 
 class NoLogYet(DatabaseError):
+    """The error for a file or database in which no log has been made yet."""
+
     code = "database-missing"
 
 
@@ -61,6 +63,8 @@ def _migrate(connection: Connection, config: "Config") -> None:
 
 
 class Database:
+    """A log's database, SQLite or Postgres, from which transactions are opened."""
+
     def __init__(self, target: Target = None) -> None:
         self.location = locate(target)
         self._backend: SqliteFile | Server
@@ -74,26 +78,29 @@ class Database:
         self._inode: tuple[int, int] | None = None
 
     def __reduce__(self) -> tuple[type["Database"], tuple[Target]]:
-        """Another process gets its own connections."""
+        """Pickle only the database's address, so that another process opens its own connections."""
         return Database, (self.location.url,)
 
     def close(self) -> None:
         self._backend.close()
 
-    @contextmanager
+    @safe_contextmanager
     def read(self) -> Iterator[Reader]:
-        """One consistent view of the log. Never creates anything."""
+        """Give a block one consistent view of the log, without creating anything."""
         self._require_file()
         with self._current(write=False) as connection:
             yield Reader(connection)
 
-    @contextmanager
+    @safe_contextmanager
     def write(self, *, create: bool = False) -> Iterator[Writer]:
-        """One transaction. With `create`, a new log is made within it, so both land or neither."""
+        """Give a block the write lock, and commit what it writes unless it raises.
+
+        With `create`, a missing log is made in the same transaction, so a failure leaves no log.
+        """
         if not create:
             self._require_file()
             if self.location.path and not self._has_tables:
-                # A write changes the file's journal mode, so first make sure that it is ours.
+                # A write changes the file's journal mode, so first make sure that it is a log.
                 self._require_current(self.revision())
         if not create or (self._file_is_there() and (self._has_tables or self.revision())):
             with self._current(write=True) as connection:
@@ -111,19 +118,21 @@ class Database:
         if revision is None:
             inform(f"Created a new log at {self.location}")
 
-    @contextmanager
+    @safe_contextmanager
     def migrating(self) -> Iterator[Connection]:
-        """The write lock on a database that is new, or ours at any version that we know."""
+        """Give a block the write lock on a new database, or on a log of any known schema."""
         path = self.location.path
         if self.revision() is None and path and not os.path.isdir(path.parent):
-            raise DatabaseError(f"Cannot create {path}: there is no folder {path.parent}.")
+            raise DatabaseError(
+                f"Cannot create {path}: there is no folder {path.parent}. Make the folder first."
+            )
         with self._transaction(write=True) as connection:
             if self._revision(connection) is None:
                 self._require_no_other(connection)
             yield connection
 
     def upgrade(self) -> tuple[str | None, str]:
-        """Bring the schema to this version. Returns the revisions before and after."""
+        """Upgrade the log's schema, and return the schema versions before and after."""
         config = _alembic_config()
         with self.migrating() as connection:
             before = self._revision(connection)
@@ -131,27 +140,34 @@ class Database:
         return before, schema.REVISIONS[-1]
 
     def revision(self) -> str | None:
+        """Return the log's schema version, or None if there is no log yet."""
         if not self._file_is_there():
             return None
         with self._transaction(write=False) as connection:
             return self._revision(connection)
 
     def give_back_space(self) -> None:
-        """Postgres reuses freed space by itself; a SQLite file has to be told to shrink."""
+        """Shrink a SQLite file after a prune. Postgres reuses freed space by itself."""
         try:
             if self.location.path:
                 with self._transaction(write=True) as connection:
                     driver: Any = connection.connection.driver_connection
-                    # Only a script runs the pragma to its end. It would first commit, and that
-                    # commit would not wait for readers.
+                    # Only `executescript` runs the pragma to its end. It would first commit the
+                    # open transaction without waiting for readers, hence the rollback.
                     driver.rollback()
                     driver.executescript("BEGIN IMMEDIATE; PRAGMA incremental_vacuum")
         except DatabaseError as error:
             # The prune itself has landed, and later writes reuse the space.
-            warn(f"The file was not shrunk ({error.code}). Repeat `prune` later.")
+            warn(
+                f"The predictions were pruned, but the log's file was not shrunk ({error.code}). "
+                "Repeat `prune` later to give the space back."
+            )
 
     def _file_is_there(self) -> bool:
-        """True also where the log needs no file. Notices one that was deleted or replaced."""
+        """Return whether the log's file exists, or True for a log on a server or in memory.
+
+        Connections to a file that has since been deleted or replaced are closed.
+        """
         if (path := self.location.path) is None:
             return True
         try:
@@ -159,9 +175,14 @@ class Database:
         except (FileNotFoundError, NotADirectoryError):
             found = None
         except OSError as error:
-            raise DatabaseError(f"{path} cannot be opened: {error.strerror}.") from None
+            raise DatabaseError(
+                f"{path} cannot be opened: {error.strerror}. Check the path and your rights."
+            ) from None
         if found and not stat.S_ISREG(found.st_mode):
-            raise DatabaseError(f"{path} is not a file. Give --db a file's path or a URL.")
+            raise DatabaseError(
+                f"{path} is not a file, so it cannot hold a log. Set {option('db')} to a file's "
+                "path or a Postgres URL."
+            )
         inode = (found.st_dev, found.st_ino) if found else None
         if inode != self._inode:
             # Pooled connections would go on writing to the old file.
@@ -173,16 +194,18 @@ class Database:
         if not self._file_is_there():
             self._require_current(None)
 
-    @contextmanager
+    @safe_contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Connection]:
         with engines.explained(self.location), self._backend.transaction(write=write) as connection:
             yield connection
 
-    @contextmanager
+    @safe_contextmanager
     def _current(self, *, write: bool) -> Iterator[Connection]:
+        """Open a transaction, and raise unless the database holds a log of the current schema."""
         with self._transaction(write=write) as connection:
             revision = self._revision(connection)
-            self._require_current(revision, "" if revision else log_elsewhere(connection)[0])
+            other_log = None if revision else log_elsewhere(connection)
+            self._require_current(revision, f" {other_log.advice}" if other_log else "")
             self._has_tables = True
             yield connection
 
@@ -196,42 +219,44 @@ class Database:
         revision: str | None = connection.exec_driver_sql(query).scalar()
         if revision is not None and revision not in schema.REVISIONS:
             raise DatabaseError(
-                f"{self.location} was written by a newer evallog (schema {revision}; this one "
-                f"knows up to {schema.REVISIONS[-1]}). It was left untouched. Upgrade evallog.",
+                f"{self.location} was written by a newer evallog (schema {revision}; this "
+                f"version knows up to {schema.REVISIONS[-1]}). The log was left untouched. "
+                "Upgrade evallog.",
                 "database-newer",
             )
         return revision
 
     def _require_free(self, names: set[str]) -> None:
+        """Raise if another tool's tables have any of the names that evallog's tables need."""
         if taken := sorted(names & set(schema.metadata.tables)):
             raise DatabaseError(
                 f"{self.location} is not an evallog log: another tool has tables there named "
                 f"{listed(taken)}. It was left untouched. Give evallog a database of its own "
-                "with --db.",
+                f"with {option('db')}.",
                 "database-foreign",
             )
 
     def _require_no_other(self, connection: Connection) -> None:
-        """Two logs in one database would each miss the other's runs."""
-        advice, probably_meant = log_elsewhere(connection)
-        if probably_meant:
+        """Raise or warn before a second log is made in one database, as each misses some runs."""
+        if (other_log := log_elsewhere(connection)) is None:
+            return
+        if other_log.probably_meant:
             raise DatabaseError(
-                f"No second log was made at {self.location}.{advice} To make one, name another "
-                "schema in the same way.",
+                f"No second log was made at {self.location}. {other_log.advice} To make a second "
+                "log after all, name another schema in the same way.",
                 "database-ambiguous",
             )
-        if advice:
-            warn(f"This makes a second log in {self.location}.{advice}")
+        warn(f"This makes a second log in {self.location}. {other_log.advice}")
 
     def _require_current(self, revision: str | None, advice: str = "") -> None:
         if revision is None:
             raise NoLogYet(
                 f"There is no log at {self.location} yet. Start one with `evallog plan`, or name "
-                f"another with --db or EVALLOG_DB.{advice}"
+                f"another with {option('db')} or EVALLOG_DB.{advice}"
             )
         if revision != schema.REVISIONS[-1]:
             raise DatabaseError(
-                f"{self.location} has the older schema {revision}. Back it up, then run "
-                "`evallog db upgrade`.",
+                f"{self.location} has the older schema {revision}, which this version of evallog "
+                "cannot use. Back the log up, then run `evallog db upgrade`.",
                 "database-older",
             )

@@ -1,4 +1,4 @@
-"""Where the log is, and how to say so without its password."""
+"""Works out which file or server holds the log, and names that place without its password."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
+from evallog.basics.messages import option
 from evallog.errors import InputError
 
 Target = str | os.PathLike[str] | URL | None
@@ -18,14 +19,18 @@ _SECRET_KEY = re.compile("pass(word|wd)|pwd|secret|token", re.I)
 # A connection string without its "://", which must not be taken for a path and then printed.
 _NO_PATH = re.compile(r"\bpassword\s*=|^\s*postgres(ql)?(\+\w+)?:|^[^/\\:]+:[^/\\]*@", re.I)
 _HOSTS = re.compile(
-    r"(postgres(?:ql)?(?:\+\w+)?://(?:[^@]*@)?)([^/?@]*[,%][^/?@]*)([/?][^@]*)?", re.I
+    r"(?P<start>postgres(?:ql)?(?:\+\w+)?://(?:[^@]*@)?)"
+    r"(?P<hosts>[^/?@]*[,%][^/?@]*)(?P<rest>[/?][^@]*)?",
+    re.I,
 )
-_HOST = re.compile(r"(?:\[(.+)\]|([^:]*))(?::([0-9]*))?")
+_HOST = re.compile(r"(?:\[(?P<ipv6>.+)\]|(?P<name>[^:]*))(?::(?P<port>[0-9]*))?")
 _FORMS = "Give a file's path, or a URL such as postgresql://USER:PASSWORD@HOST/DATABASE."
 
 
 @dataclass(frozen=True, repr=False)
 class Location:
+    """The address of a log's database. Printing the address never shows a password."""
+
     url: URL
 
     @property
@@ -34,7 +39,7 @@ class Location:
 
     @cached_property
     def path(self) -> Path | None:
-        """The file, unless the log is on a server or in memory."""
+        """Return the path of the log's SQLite file, or None for a log on a server or in memory."""
         name = self.url.database
         return Path(name) if self.sqlite and name and name != ":memory:" else None
 
@@ -47,6 +52,7 @@ class Location:
 
 
 def locate(target: Target) -> Location:
+    """Return the address of the log that the user named, or else of the default log."""
     if target is None:
         target = os.environ.get("EVALLOG_DB") or "evallog.db"
     if not isinstance(target, str | os.PathLike | URL):
@@ -67,38 +73,41 @@ def locate(target: Target) -> Location:
 
 
 def _check_hosts(url: URL) -> None:
-    """The driver lets a UnicodeError out for a name such as db..example."""
+    """Raise a clear error for a host name such as db..example, on which the driver would crash."""
     for hosts in (url.host or "", *url.normalized_query.get("host", ())):
         for host in hosts.split(","):
             try:
                 if not host.startswith("/"):
                     host.encode("idna")
             except UnicodeError:
-                raise InputError(f"The host in --db is not a valid name. {_FORMS}") from None
+                raise InputError(
+                    f"The host in {option('db')} is not a valid name. {_FORMS}"
+                ) from None
 
 
 def _url_of(text: str) -> URL:
-    """libpq takes several hosts, and a socket's encoded path, where SQLAlchemy takes one name."""
+    """Parse a database URL, also with several hosts or an encoded socket path, as libpq allows."""
     if not (found := _HOSTS.fullmatch(text)):
         return make_url(text)
     hosts, ports = [], []
-    for each in found[2].split(","):
-        if not (parts := _HOST.fullmatch(each)):
+    for host in found["hosts"].split(","):
+        if not (parts := _HOST.fullmatch(host)):
             raise ValueError
-        hosts.append(unquote(parts[1] or parts[2]))
-        ports.append(parts[3] or "")
-    url = make_url(found[1] + (found[3] or ""))
+        hosts.append(unquote(parts["ipv6"] or parts["name"]))
+        ports.append(parts["port"] or "")
+    url = make_url(found["start"] + (found["rest"] or ""))
     # As in libpq, the query has the last word.
     query = {"host": ",".join(hosts)} | ({"port": ",".join(ports)} if any(ports) else {})
-    return url.update_query_dict({k: v for k, v in query.items() if k not in url.query})
+    return url.update_query_dict({key: query[key] for key in query if key not in url.query})
 
 
 def _parse(text: str) -> URL:
     if not text.strip():
-        raise InputError(f"--db is empty. {_FORMS}")
+        raise InputError(f"{option('db')} is empty, so it names no log. {_FORMS}")
     # The text is never repeated in these messages, since it may hold a password.
     unreadable = InputError(
-        f"--db is not a URL that evallog can read. {_FORMS} Write an @ in a password as %40."
+        f"{option('db')} is not a URL that evallog can read. {_FORMS} Write an @ in a password "
+        "as %40."
     )
     if "\0" in text:
         raise unreadable

@@ -1,4 +1,4 @@
-"""Places where a SQLite file cannot be written safely, and files that must not be replaced."""
+"""Recognises disks where writing a SQLite file is unsafe, and files that belong to a database."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from evallog.basics.messages import option
 from evallog.errors import DatabaseError
 from evallog.store.file_handle import MAGIC, FileHandle
 
@@ -14,14 +15,12 @@ SIDE_FILES = ("-journal", "-wal", "-shm")
 _SHARED_LOCKS = "nfs nfs4 cifs smb3 lustre gpfs ceph glusterfs ceph-fuse gfs2 ocfs2 panfs wekafs"
 _LOCAL_LOCKS = "afs beegfs sshfs s3fs gcsfuse rclone goofys blobfuse blobfuse2 mountpoint-s3"
 _LOCKS_OFF = ("nolock", "local_lock=all", "local_lock=posix", "nobrl", "localflock", "noflock")
-_ELSEWHERE = (
-    "Or give --db another local path or a Postgres URL; `evallog export` and `evallog import` "
-    "move a log. Nothing was written, and reading still works."
-)
 
 
 @dataclass(frozen=True)
 class Mount:
+    """A mounted file system: where it is mounted, its type, and its mount options."""
+
     point: str = "/"
     kind: str = ""
     options: tuple[str, ...] = ()
@@ -32,10 +31,10 @@ class Mount:
 
     @property
     def unshared_locks(self) -> str | None:
-        """The file system in words, if other machines would not see its locks."""
+        """Describe the file system if other machines cannot see its locks, or else return None."""
         if not self.network or os.environ.get("EVALLOG_ONE_MACHINE") == "1":
             return None
-        if off := [each for each in self.options if each in _LOCKS_OFF]:
+        if off := [name for name in self.options if name in _LOCKS_OFF]:
             return f"{self.kind}, mounted with {off[0]}"
         if self.kind == "lustre" and "flock" not in self.options:
             return "lustre, mounted without flock"
@@ -43,7 +42,7 @@ class Mount:
 
 
 def mount_of(path: str, table: str = "/proc/self/mounts") -> Mount:
-    """Only Linux has the table. Elsewhere a disk passes for a local one."""
+    """Return the file system that holds a path. Except on Linux, every disk passes for local."""
     found = Mount()
     with suppress(OSError, ValueError):
         for line in os.fsdecode(Path(table).read_bytes()).split("\n")[:-1]:
@@ -56,7 +55,10 @@ def mount_of(path: str, table: str = "/proc/self/mounts") -> Mount:
 
 
 def hazard(path: str, mount: Mount, *, recovering: bool = False) -> DatabaseError | None:
-    """Why the file must not be written. Undoing a write that was cut off needs only the locks."""
+    """Return an error that says why a SQLite file is unsafe to write, or None if it is safe.
+
+    `recovering` is for undoing a write that was cut off, which needs only working locks.
+    """
     if system := mount.unshared_locks:
         problem = (
             f"is on {mount.point} ({system}), where one machine does not see another's locks, so "
@@ -77,17 +79,23 @@ def hazard(path: str, mount: Mount, *, recovering: bool = False) -> DatabaseErro
         )
     else:
         return None
-    return unsafe(path, problem)
+    return unsafe_error(path, problem)
 
 
-def unsafe(path: str, problem: str) -> DatabaseError:
-    return DatabaseError(f"{path} {problem} {_ELSEWHERE}", "database-unsafe")
+def unsafe_error(path: str, problem: str) -> DatabaseError:
+    return DatabaseError(
+        f"{path} {problem} Or set {option('db')} to another local path or a Postgres URL; "
+        "`evallog export` and `evallog import` move a log. Nothing was written, and reading still "
+        "works.",
+        "database-unsafe",
+    )
 
 
 def database_behind(path: Path) -> str | None:
-    """The SQLite database that this path is, or is a side file of."""
+    """Return the SQLite database that a path names or is a side file of, or else None."""
     real = os.path.realpath(path)
-    for name in (real, *(real.removesuffix(each) for each in SIDE_FILES if real.endswith(each))):
+    owners = [real.removesuffix(ending) for ending in SIDE_FILES if real.endswith(ending)]
+    for name in (real, *owners):
         if os.path.isfile(name):
             with FileHandle(name) as file:
                 if file.header().startswith(MAGIC):

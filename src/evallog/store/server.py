@@ -1,15 +1,18 @@
-"""Transactions on Postgres, in the schema that holds the log."""
+"""Runs transactions on a log that is kept in Postgres, in the schema that holds the log."""
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Table, create_engine
+from sqlalchemy import URL, Connection, Table, create_engine
 from sqlalchemy.exc import ArgumentError
 
 from evallog.basics.values import Json
 from evallog.errors import DatabaseError, InputError
+from evallog.store.cleanup import Cleanup, cleaning_up, safe_contextmanager
 from evallog.store.engines import lock_timeout
 from evallog.store.location import Location
 from evallog.store.schema import VERSION_TABLE
@@ -25,8 +28,8 @@ _LOGS = (
     "FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace "
     f"WHERE relname = '{VERSION_TABLE}' AND relkind = 'r'"
 )
-# The first log on the path goes to its front, so that no other table hides one of the log's, and
-# so that it is found, written and upgraded in one and the same schema.
+# Moves the first schema that holds a log to the front of the search path. No other table can then
+# hide one of the log's, and the log is read, written and upgraded in the same schema.
 _LOG_FIRST = (
     "SELECT set_config('search_path', "
     "quote_ident(nspname) || ', ' || current_setting('search_path'), true) "
@@ -39,20 +42,55 @@ _OTHER_LOGS = (
     f"AND (SELECT source = 'default' FROM pg_settings WHERE name = 'search_path') {_LOGS} "
     "ORDER BY 2 DESC, 1 LIMIT 1"
 )
+# Seconds. A judgement: libpq's default is to wait for ever.
+_CONNECT_TIMEOUT = 10
+# The search path in libpq's `options`, where a backslash escapes the next character.
+_SEARCH_PATH_OPTION = re.compile(r"(?:^|\s)(?:-c\s*|--)search[_-]path=((?:\\.|[^\s\\])*)", re.I)
+
+
+class OtherLog(NamedTuple):
+    """An evallog log in a Postgres schema that the role's search path does not reach."""
+
+    # A sentence for the user on how to reach that log.
+    advice: str
+    # The role can read that log, and nobody has set a search path.
+    probably_meant: bool
+
+
+def _take_search_path(url: URL) -> tuple[URL, str]:
+    """Return a URL without the search path in its `options`, and SQL that sets that path.
+
+    PgBouncer rejects `options`, and shares sessions, so the path is set in each transaction.
+    """
+    options = " ".join(url.normalized_query.get("options", ()))
+    if not (paths := _SEARCH_PATH_OPTION.findall(options)):
+        return url, ""
+    url = url.difference_update_query(["options"])
+    if other_options := _SEARCH_PATH_OPTION.sub("", options).strip():
+        url = url.update_query_dict({"options": other_options})
+    # Several statements in one round trip cannot take parameters, and hex needs no quoting.
+    path = re.sub(r"\\(.)", r"\1", paths[-1]).encode().hex()
+    as_text = f"convert_from(decode('{path}', 'hex'), 'UTF8')"
+    return url, f"SELECT set_config('search_path', {as_text}, true);"
 
 
 class Server:
+    """The source of transactions on one Postgres database."""
+
     def __init__(self, location: Location) -> None:
         self._process = os.getpid()
+        url, self._set_search_path = _take_search_path(location.url)
         # Unprepared statements also work behind a pooler such as PgBouncer.
-        fixed = {"client_encoding": "utf8", "prepare_threshold": None, "autocommit": False}
-        wait = {} if "connect_timeout" in location.url.query else {"connect_timeout": 10}
+        settings = {"client_encoding": "utf8", "prepare_threshold": None, "autocommit": False}
+        timeout = {} if "connect_timeout" in url.query else {"connect_timeout": _CONNECT_TIMEOUT}
         try:
             self._engine = create_engine(
-                location.url, pool_pre_ping=True, max_overflow=-1, connect_args=fixed | wait
+                url, pool_pre_ping=True, max_overflow=-1, connect_args=settings | timeout
             )
         except ArgumentError as error:
-            raise InputError(f"The options of {location} cannot be used: {error}") from None
+            raise InputError(
+                f"The options of {location} cannot be used. Correct the URL: {error}"
+            ) from None
         except ImportError:
             raise DatabaseError(
                 "Postgres needs the psycopg driver. Install evallog with its `postgres` extra: "
@@ -64,9 +102,12 @@ class Server:
         self._engine.dispose(close=self._process == os.getpid())
         self._process = os.getpid()
 
-    @contextmanager
+    @safe_contextmanager
     def transaction(self, *, write: bool) -> Iterator[Connection]:
-        """Readers get one snapshot. Writers queue for one lock, so the chain never forks."""
+        """Give a block a connection in a transaction, and commit unless the block raises.
+
+        A reader sees one snapshot. Writers queue for one lock, so the hash chain never branches.
+        """
         if self._process != os.getpid():
             self.close()
         begin = f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; {_EXACT_VALUES}"
@@ -76,13 +117,34 @@ class Server:
                 f"SET LOCAL lock_timeout = {round(lock_timeout() * 1000)}; "
                 f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK}), {_DURABLE_COMMIT}"
             )
-        with self._engine.begin() as connection:
-            connection.exec_driver_sql(f"{begin}; {_LOG_FIRST}")
+        with cleaning_up() as cleanup:
+            cleanup.add(partial(self._close_if_interrupted, cleanup))
+            connection = self._engine.connect()
+            cleanup.add(connection.close)
+            driver = connection.connection.driver_connection
+            cleanup.add(partial(_end_transaction, connection, driver, cleanup))
+            connection.exec_driver_sql(f"{begin}; {self._set_search_path} {_LOG_FIRST}")
             yield connection
+            connection.commit()
+
+    def _close_if_interrupted(self, cleanup: Cleanup) -> None:
+        """Discard the pool of connections after Ctrl-C, which may have left it half changed."""
+        if cleanup.interrupted:
+            self.close()
+
+
+def _end_transaction(connection: Connection, driver: Any, cleanup: Cleanup) -> None:
+    """Undo whatever a Postgres transaction has not committed, which releases its locks."""
+    if cleanup.interrupted:
+        # Ctrl-C may have left a statement half sent. Hanging up works whatever the state is.
+        driver.close()
+        connection.invalidate()
+    else:
+        connection.rollback()
 
 
 def insert_together(connection: Connection, rows: Mapping[Table, list[Json]]) -> None:
-    """Rows for several tables in one statement. Foreign keys are checked at its end."""
+    """Insert rows into several Postgres tables with one statement, to save round trips."""
     inserts = []
     for table in rows:
         names = ", ".join(f'"{column.name}"' for column in table.columns)
@@ -94,18 +156,15 @@ def insert_together(connection: Connection, rows: Mapping[Table, list[Json]]) ->
     connection.exec_driver_sql(f"WITH {', '.join(inserts)} SELECT 1", batches)
 
 
-def log_elsewhere(connection: Connection) -> tuple[str, bool]:
-    """Where the role's path has no log: advice on one in another schema, if there is one.
-
-    Also whether it is probably the one meant: the role can read it, and nobody set the path.
-    """
-    found = None
-    if connection.dialect.name == "postgresql":
-        found = connection.exec_driver_sql(_OTHER_LOGS).first()
-    if found is None:
-        return "", False
+def log_elsewhere(connection: Connection) -> OtherLog | None:
+    """Look for a log in another Postgres schema, when the role's search path has none."""
+    if connection.dialect.name != "postgresql":
+        return None
+    if (found := connection.exec_driver_sql(_OTHER_LOGS).first()) is None:
+        return None
+    name, probably_meant = found
     advice = (
-        f" The schema {found[0]} has a log, but is not on this role's search_path, or the role "
-        f"lacks USAGE on it. To use it, add options=-csearch_path={found[0]} to the URL's query."
+        f"The schema {name} has a log, but is not on this role's search_path, or the role lacks "
+        f"USAGE on it. To use that log, add options=-csearch_path={name} to the URL's query."
     )
-    return advice, found[1]
+    return OtherLog(advice, probably_meant)

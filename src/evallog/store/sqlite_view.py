@@ -1,126 +1,166 @@
-"""One reader's unchanging view of a SQLite file, which does not keep writers waiting for long.
+"""Gives a reader an unchanging view of a SQLite file, without keeping writers waiting for long.
 
-A reader locks the file against commits. If a writer comes to wait for it, a thread copies the file
-to a private temporary one and lets go, and the reader carries on in the copy.
+A reader locks the file against commits. If a writer starts to wait, a background thread copies
+the file to a private temporary one and releases the lock, and the reader carries on in the copy.
 """
 
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from itertools import islice
 from operator import methodcaller
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from evallog.errors import DatabaseError
 from evallog.store import forks
+from evallog.store.cleanup import Cleanup, raise_hidden_interrupt
 from evallog.store.file_handle import FileHandle
-from evallog.store.forks import OwnConnection
+from evallog.store.forks import ForkSafeConnection
 
-# How often a reader looks for a waiting writer. A shorter read never makes a copy.
+# How often a reader looks for a waiting writer. A judgement: most reads are shorter, and so never
+# make a copy, and a writer hardly notices this wait.
 _POLL_SECONDS = 0.1
-_PAGES_A_STEP = 2000
+# A judgement: about 8 MB, so that a copy which is no longer needed stops within milliseconds.
+_PAGES_PER_STEP = 2000
 
 
 class View:
-    """As much of a driver's connection as SQLAlchemy and `sql` use."""
+    """A stand-in for a SQLite connection, which can move to a copy of the file between queries.
 
-    def __init__(self, source: OwnConnection) -> None:
-        self._source = source
+    It offers only the methods that SQLAlchemy and the `sql` command use.
+    """
+
+    def __init__(self, source: ForkSafeConnection) -> None:
+        self.source = source
         self._configured = source
-        self._settings: list[Callable[[OwnConnection], object]] = []
+        self._settings: list[Callable[[ForkSafeConnection], object]] = []
 
     def __getattr__(self, name: str) -> Callable[..., None]:
+        """Return a method that applies a connection setting now, and again after any move."""
         if name not in ("create_function", "set_authorizer", "set_progress_handler"):
             raise AttributeError(name)
 
         def remember(*arguments: Any, **keywords: Any) -> None:
             self._settings.append(methodcaller(name, *arguments, **keywords))
-            with forks.held_off():
+            with forks.NoFork():
                 self._settings[-1](self._configured)
 
         return remember
 
-    def cursor(self) -> "Cursor":
-        return Cursor(self)
+    def cursor(self) -> "ViewCursor":
+        return ViewCursor(self)
 
     def close(self) -> None:
-        """Whoever made the view ends it."""
+        """Do nothing, because the transaction that opened the real connection also closes it."""
 
     commit = rollback = close
 
     def fetch(self, query: str, parameters: Any) -> tuple[Any, list[Any]]:
-        """A query that was under way when the file was let go is run again, on the copy."""
+        """Run a query, and return the description of its columns and all of its rows.
+
+        If the view moves to a copy of the file meanwhile, the query is run again on the copy.
+        """
         while True:
-            with forks.held_off():
-                source = self._source
+            with forks.NoFork():
+                source = self.source
                 if source.inherited:
-                    raise forks.refusal()
+                    raise forks.forked_error()
                 if source is not self._configured:
                     self._configured = source
                     for setting in self._settings:
                         setting(source)
                 try:
-                    with closing(source.execute(query, parameters)) as cursor:
-                        found = cursor.description, cursor.fetchall()
-                    if source is self._source:
-                        return found
+                    with closing(source.cursor()) as cursor:
+                        cursor.execute(query, parameters)
+                        result = cursor.description, cursor.fetchall()
+                    if source is self.source:
+                        return result
                 except sqlite3.Error:
-                    if source is self._source:
+                    if source is self.source:
                         raise
 
-    @contextmanager
-    def giving_way(self, file: FileHandle, holder: OwnConnection | None) -> Iterator[None]:
-        """`holder` has SQLite's lock on the file. Without one, a change can only be noticed."""
-        first, state, done = self._source, file.state(), threading.Event()
-        watcher = threading.Thread(
-            target=self._watch, args=(file, holder, state, done), daemon=True
-        )
-        # No thread can start while Python exits.
-        with suppress(RuntimeError):
-            watcher.start()
-        try:
-            yield
-        finally:
-            done.set()
-            if watcher.is_alive():
-                watcher.join()
-            if self._source is not first:
-                self._source.close()
-            elif not first.inherited and file.state() != state:
-                raise DatabaseError(
-                    f"{file.path} changed while it was being read, and evallog could not lock it "
-                    "there. Try again.",
-                    "database-locked",
-                )
 
-    def _watch(
-        self, file: FileHandle, holder: OwnConnection | None, state: object, done: threading.Event
-    ) -> None:
-        def stop_if_done(*_: int) -> None:
-            if done.is_set():
+class WriterWatch:
+    """A background thread that moves a reader to a copy of the SQLite file when a writer waits.
+
+    `lock_holder` is the connection that has SQLite's read lock. Where there is none, no thread
+    runs, and a change to the file is only noticed at the end of the read.
+    """
+
+    def __init__(self, view: View, file: FileHandle, lock_holder: ForkSafeConnection | None):
+        self._view, self._file, self._lock_holder = view, file, lock_holder
+        self._original, self._state = view.source, file.state()
+        self._stopped = False
+        # Unlike a threading.Event, a SimpleQueue still works after Ctrl-C has landed inside it.
+        self._wake_up: SimpleQueue[None] = SimpleQueue()
+        self._copying = threading.RLock()
+        self._thread = threading.Thread(target=self._watch, args=[lock_holder], daemon=True)
+
+    def start(self, cleanup: Cleanup) -> None:
+        cleanup.add(self._stop)
+        if self._lock_holder:
+            try:
+                self._thread.start()
+            except RuntimeError as error:
+                # No thread can start while Python exits, and the read goes on without one.
+                raise_hidden_interrupt(error)
+
+    def _stop(self) -> None:
+        """End the watch. Raise if the reader stayed on a file that changed under it."""
+        if self._original.inherited:
+            return
+        self._stopped = True
+        self._wake_up.put(None)
+        forks.release_mutex()
+        with self._copying:
+            moved = self._view.source is not self._original
+        if self._thread.is_alive():
+            # The thread is about to end. The limit is for one whose start was interrupted.
+            self._thread.join(timeout=1)
+        if moved:
+            self._view.source.close()
+        elif self._file.state() != self._state:
+            raise DatabaseError(
+                f"{self._file.path} changed while it was being read, because evallog could not "
+                "lock the file in that place. Repeat the command.",
+                "database-locked",
+            )
+
+    def _watch(self, lock_holder: ForkSafeConnection) -> None:
+        while not self._stopped:
+            with suppress(Empty):
+                self._wake_up.get(timeout=_POLL_SECONDS)
+            with self._copying:
+                if not self._stopped and (self._file.writer_waits() or self._file.has("-journal")):
+                    # With no room for a copy, the writer has to wait for the reader.
+                    with forks.NoFork(urgent=True), suppress(sqlite3.Error, InterruptedError):
+                        self._move_to_copy(lock_holder)
+                    return
+
+    def _move_to_copy(self, lock_holder: ForkSafeConnection) -> None:
+        def give_up_if_stopped(*_: int) -> None:
+            if self._stopped:
                 raise InterruptedError
 
-        while holder and not done.wait(_POLL_SECONDS):
-            if file.writer_waits() or file.has("-journal"):
-                # With no room for a copy, the writer has to wait for the reader.
-                with forks.held_off(urgent=True), suppress(sqlite3.Error, InterruptedError):
-                    copy = forks.connect("", OwnConnection)
-                    try:
-                        holder.backup(copy, pages=_PAGES_A_STEP, progress=stop_if_done)
-                        if file.state() == state:
-                            copy.execute("PRAGMA query_only = ON")
-                            first, self._source = self._source, copy
-                            first.interrupt()
-                            holder.close()
-                            file.unlock()
-                    finally:
-                        if self._source is not copy:
-                            copy.close()
-                return
+        copy = forks.connect("", ForkSafeConnection)
+        try:
+            lock_holder.backup(copy, pages=_PAGES_PER_STEP, progress=give_up_if_stopped)
+            if self._file.state() == self._state:
+                copy.execute("PRAGMA query_only = ON")
+                self._view.source = copy
+                self._original.interrupt()
+                lock_holder.close()
+                self._file.unlock()
+        finally:
+            if self._view.source is not copy:
+                copy.close()
 
 
-class Cursor:
+class ViewCursor:
+    """A database cursor that fetches all rows of a query at once, and then hands them out."""
+
     def __init__(self, view: View) -> None:
         self._view = view
         self._rows: Iterator[Any] = iter(())
