@@ -10,6 +10,7 @@ from logs import fill
 
 import evallog
 from benchmarks.postgres import Postgres, server_programs
+from evallog.basics.messages import on_command_line
 from evallog.cli.app import run
 
 
@@ -25,6 +26,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.delenv("EVALLOG_DB", raising=False)
     monkeypatch.setenv("EVALLOG_USER", "tester")
     monkeypatch.setenv("COLUMNS", "80")
+    # A page that an earlier test served on this thread would leave messages naming flags.
+    on_command_line.set(False)
 
 
 @pytest.fixture(scope="session")
