@@ -69,7 +69,7 @@ def test_the_threshold_and_every_look_at_test_are_told(log, read, monkeypatch):
     record_verified(log, "forest", experiment="aside")
     log.retract(record_verified(log, "linear"), reason="It did not do well.")
     top = read()["header"]
-    assert f"A score of {run.threshold:.6g} or higher raises an alert." in top
+    assert f"A score of {run.threshold!r} or higher raises an alert." in top
     assert "Verified means that evallog chose it itself, on validation rows, without the" in top
     assert "3 looks, by ana (2) and tester (1); 1 in other experiments" in top
 
@@ -82,8 +82,8 @@ def test_a_threshold_is_on_the_users_scale_and_in_its_direction(log, read):
     run = log.record("faults", model="credit", lower_is_positive=True, **splits)
     page = read()
     assert 300 < run.threshold < 900 and "calibration" not in page
-    assert f"A score of {run.threshold:.6g} or lower raises an alert." in page["header"]
-    assert f"{run.threshold:.6g} or lower" in page["curves"]
+    assert f"A score of {run.threshold!r} or lower raises an alert." in page["header"]
+    assert f"{run.threshold!r} or lower" in page["curves"]
 
 
 def test_a_blind_run_and_a_submission_that_waits_are_told(log, read, monkeypatch):

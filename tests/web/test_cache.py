@@ -60,9 +60,11 @@ def test_a_running_server_follows_every_kind_of_change(two):
 
 def test_work_on_other_sets_leaves_an_experiment_as_it_was(two, monkeypatch):
     record_counts(two, "gbm", 800, 100, test_set="ours")
-    worked_out, row, outline = [], Overview.row, experiment.outline
+    worked_out, row, build_page = [], Overview.row, experiment.build_page
     monkeypatch.setattr(Overview, "row", lambda o, name: worked_out.append(name) or row(o, name))
-    monkeypatch.setattr(experiment, "outline", lambda r: worked_out.append("page") or outline(r))
+    monkeypatch.setattr(
+        experiment, "build_page", lambda r: worked_out.append("page") or build_page(r)
+    )
     get = Client()
     for number in range(3):
         record_counts(two, f"m{number}", 700, 100, experiment="other", test_set="theirs")

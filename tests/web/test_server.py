@@ -45,7 +45,7 @@ def test_it_serves_on_loopback_opens_the_browser_and_shows_a_new_run(log, browse
             pages = list(pool.map(fetch, addresses))
         assert "1 run" in pages[0] and run.id in pages[1] and pages == pages[:3] * 4
         port = server.url.split(":")[2].strip("/")
-        assert "Choose another with --port" in cli("ui", "--port", port, expect=2).err
+        assert "Choose another port, or give --port 0" in cli("ui", "--port", port, expect=2).err
         for _ in range(200):
             time.sleep(0 if opened.exists() else 0.05)
         assert opened.read_text() == server.url
@@ -107,14 +107,14 @@ def test_it_takes_only_get_and_every_answer_has_the_policy(log):
 
 def test_a_slow_page_holds_up_no_writer_and_no_other_page(db, monkeypatch):
     monkeypatch.setenv("EVALLOG_LOCK_TIMEOUT", "10")
-    reading, go_on, outline = threading.Event(), threading.Event(), experiment.outline
+    reading, go_on, build_page = threading.Event(), threading.Event(), experiment.build_page
 
     def slowly(report):
         reading.set()
         assert go_on.wait(60)
-        return outline(report)
+        return build_page(report)
 
-    monkeypatch.setattr(experiment, "outline", slowly)
+    monkeypatch.setattr(experiment, "build_page", slowly)
     get = Client(db)
     with evallog.connect(db) as log, ThreadPoolExecutor() as pool:
         log.plan("faults", beta=2, rationale=REASON)

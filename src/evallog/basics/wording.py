@@ -48,6 +48,11 @@ def amount(value: float | None) -> str:
     return f"{value:.3g}"
 
 
+def exact(value: float) -> str:
+    """Format a number with the fewest digits that still read back as the very same float."""
+    return repr(float(value)).removesuffix(".0")
+
+
 def span(interval: Sequence[float] | None) -> str:
     return UNDEFINED if interval is None else f"[{rate(interval[0])}, {rate(interval[1])}]"
 

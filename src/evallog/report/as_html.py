@@ -1,4 +1,4 @@
-"""A page as HTML: one file with everything inside it, or the pieces for a server's own page.
+"""Writes a report as HTML: as one self-contained file, or as pieces for a server's own page.
 
 A server reads a page with `build_page(ReportData(experiment, selection))`, and then needs:
 
@@ -33,36 +33,39 @@ from markupsafe import Markup
 from evallog.basics.wording import visible
 from evallog.report.drawing import clipped
 from evallog.report.parts import Page, Part
+from evallog.results.views.phrases import SHORT_ID
 
 RunLink = Callable[[str], str]
 
-_SHORT_ID = 8
 _WORD_IN_HEX = re.compile(r"\b([0-9a-f]{8,})\b")
 
 
 def page_html(page: Page) -> str:
+    """Write a report as one HTML file that holds its own style, data and scripts."""
     scripts = [plotly_script(), page_script()]
     # A file that is opened from a disk has no origin, so its scripts are known by their digests.
-    own = policy(scripts=" ".join(map(_digest, scripts)), styles=_digest(style_sheet()))
+    file_policy = policy(scripts=" ".join(map(_digest, scripts)), styles=_digest(style_sheet()))
     return _render(
         "page.html",
         page=page,
         body=body_html(page),
         style=style_sheet(),
         scripts=scripts,
-        policy=own,
+        policy=file_policy,
     )
 
 
 def body_html(
     page: Page, run_link: RunLink | None = None, controls: Markup | None = None
 ) -> Markup:
+    """Write the header, contents and sections of a report as HTML, for a server's own page."""
     return _render("body.html", page=page, controls=controls, link=_linker(run_link, page.runs))
 
 
 def parts_html(
     parts: Iterable[Part], run_link: RunLink | None = None, runs: Collection[str] = ()
 ) -> Markup:
+    """Write any parts or blocks as HTML in the report's look, linking the ids of `runs`."""
     return _render("blocks.html", parts=parts, link=_linker(run_link, runs))
 
 
@@ -76,19 +79,24 @@ def page_script() -> str:
 
 @cache
 def plotly_script() -> str:
+    """Return Plotly's JavaScript, prepared to run under the page's content security policy."""
     from plotly.offline import get_plotlyjs
 
     script = str(get_plotlyjs())
-    # Plotly adds the style of its maps, which the policy forbids, unless their id is in the page.
-    taken = "".join(
-        f'document.head.appendChild(document.createElement("meta")).id = "{each}";\n'
-        for each in re.findall(r'getElementById\("([0-9a-f]{64})"\)', script)
+    # Plotly adds style sheets for maps, which the policy forbids. It skips each sheet whose id is
+    # already in the page, so empty elements take those ids first.
+    placeholders = "".join(
+        f'document.head.appendChild(document.createElement("meta")).id = "{style_id}";\n'
+        for style_id in re.findall(r'getElementById\("([0-9a-f]{64})"\)', script)
     )
-    return taken + script
+    return placeholders + script
 
 
 def policy(scripts: str = "'self'", styles: str = "'self'") -> str:
-    """The browser itself then runs no other script, and fetches nothing from elsewhere."""
+    """Return a content security policy that allows only the given scripts and styles.
+
+    Under this policy, a browser fetches nothing from other sites.
+    """
     # Plotly adds an empty style element, and fills it rule by rule.
     return (
         f"default-src 'none'; script-src {scripts}; style-src {styles} {_digest('')}; "
@@ -105,9 +113,10 @@ def _asset(name: str) -> str:
 
 
 def _linker(run_link: RunLink | None, runs: Collection[str]) -> Callable[[str], str]:
+    """Return a function that escapes text and turns each run id in the text into a link."""
     if run_link is None:
         return str
-    known = {form: run for run in runs for form in (run[:_SHORT_ID], run)}
+    known = {form: run for run in runs for form in (run[:SHORT_ID], run)}
 
     def link(text: str) -> Markup:
         anchor = Markup('<a class="run" href="{}">{}</a>')

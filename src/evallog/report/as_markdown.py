@@ -1,4 +1,4 @@
-"""A page as Markdown. Each chart has its numbers in a table, and only the table is kept."""
+"""Writes a report as Markdown. Charts are left out, since each has its numbers in a table too."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -28,10 +28,10 @@ def _pieces(content: Iterable[Part]) -> Iterator[str]:
             case parts.Quote(text, source):
                 yield f"> {markdown_text(text)}\n\n{markdown_text(source)}\n"
             case parts.Code(text):
-                fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+                fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
                 yield f"{fence}\n{visible(text)}\n{fence}\n"
-            case parts.Finding(severity, rule, how_many, details, advice):
-                items = "".join(f"- {markdown_text(each)}\n" for each in details)
+            case parts.FindingCard(severity, rule, how_many, details, advice):
+                items = "".join(f"- {markdown_text(detail)}\n" for detail in details)
                 yield f"**{severity}: {rule}** ({how_many}). {markdown_text(advice)}\n\n{items}"
             case parts.Details(title, blocks):
                 yield markdown([Text(title, "strong"), *blocks])
@@ -42,6 +42,7 @@ def _pieces(content: Iterable[Part]) -> Iterator[str]:
 
 
 def _tabled(part: Tiles | Matrices | Timeline) -> Iterator[Block]:
+    """Yield tiles, confusion matrices or a timeline as plain tables."""
     if isinstance(part, Tiles):
         yield Text(part.title)
         names, *rows = zip(*part.tiles, strict=True)
@@ -51,6 +52,8 @@ def _tabled(part: Tiles | Matrices | Timeline) -> Iterator[Block]:
     else:
         for matrix in part.matrices:
             yield Text(f"{matrix.title}: {matrix.remark}", "strong")
-            counts = [[r.name, *(count for count, _ in r.cells), r.recall] for r in matrix.rows]
+            counts = [
+                [row.name, *(count for count, _ in row.cells), row.recall] for row in matrix.rows
+            ]
             yield Grid(["actual \\ predicted", *matrix.columns, "recall"], counts)
         yield Text(part.caption)

@@ -1,4 +1,4 @@
-"""The sections in their order. One that has nothing to say is left out."""
+"""Lists the sections of the report in their order, and puts the whole page together."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -24,9 +24,11 @@ SectionWriter = Callable[[ReportData], Iterable[Part]]
 
 
 def _if_ranked(write: Callable[[Leaderboard], Iterator[Part]]) -> SectionWriter:
+    """Wrap a section's writer so that the section is empty when no run is ranked."""
     return lambda report: write(report.board) if report.board else ()
 
 
+# Each section has a name for its anchor, a title, and a function that yields its parts.
 _SECTIONS: list[tuple[str, str, SectionWriter]] = [
     ("plan", "The plan", plan.plan),
     ("findings", "Findings", findings.findings),
@@ -47,6 +49,7 @@ _SECTIONS: list[tuple[str, str, SectionWriter]] = [
 
 
 def build_page(report: ReportData) -> Page:
+    """Put a report together from its sections, leaving out each section that has no content."""
     sections = [
         Section(name, title, parts)
         for name, title, write in progress.tracked(_SECTIONS, "Writing the report")

@@ -1,4 +1,4 @@
-"""The style that all charts share, and the pieces of Plotly's figures, as plain JSON."""
+"""The style that all charts share, and the pieces of Plotly's figures, built as plain JSON."""
 
 import math
 import re
@@ -23,43 +23,55 @@ STYLES = (
 OTHERS = Style("var(--faint)", "solid", "circle")
 ALLOWED = Style("var(--allowed)", symbol="area")
 
-# In cells. A phone needs room left for the chart.
+# Widths in character cells of row labels on a phone, of row labels on a wide screen, and of a
+# tooltip. They are judgements from screenshots, and leave a phone room for the chart itself.
 _NARROW, _WIDE, _TIP_WIDTH = 21, 42, 34
+# A judgement: five digits place a point to well within a pixel.
+_DIGITS = 5
+# A judgement: a longer line of a tooltip would cover its chart.
+_LONGEST_TIP = 400
+# A judgement: a reason or a summary is quoted up to about a paragraph.
+LONGEST_QUOTE = 1000
 
 
-def clipped(text: str, most: int) -> str:
+def clipped(text: str, most: int = LONGEST_QUOTE) -> str:
+    """Cut text to at most `most` characters, ending in an ellipsis if anything was cut."""
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def inert(text: str) -> str:
-    """Plotly reads tags, entities, %{templates} and $TeX$ in a label. This leaves it none."""
+    """Escape text for a chart, so that Plotly reads no tags, entities, templates or TeX in it."""
     one_line = visible(text).replace("\n", " ")
     return re.sub("[&<>%$]", lambda found: f"&#{ord(found[0])};", one_line)
 
 
 def hover(*lines: str) -> str:
-    """Whole, in lines that a phone has room for."""
-    whole = (visible(clipped(line, 400)).replace("\n", " ") for line in lines)
+    """Return the text of a tooltip, escaped and broken into lines that fit on a phone."""
+    whole = (visible(clipped(line, _LONGEST_TIP)).replace("\n", " ") for line in lines)
     return "<br>".join(inert(part) for line in whole for part in wrapped(line, _TIP_WIDTH))
 
 
 def axis_labels(
     names: Sequence[str], most_lines: int, places: Sequence[int] = (), width: int = _NARROW
 ) -> list[str]:
+    """Shorten and escape names so that they can label the rows of a chart."""
     labels = short_labels(names, width, most_lines, places)
     return ["<br>".join(map(inert, lines)) for lines in labels]
 
 
-def numbers(values: Iterable[Any], digits: int = 5) -> list[float | None]:
-    """Short enough to embed. What is undefined leaves a gap."""
+def numbers(values: Iterable[Any]) -> list[float | None]:
+    """Round coordinates so that the page stays small. Undefined values become gaps in the chart."""
     return [
-        None if each is None or not math.isfinite(each) else float(f"{each:.{digits}g}")
-        for each in values
+        None if value is None or not math.isfinite(value) else float(f"{value:.{_DIGITS}g}")
+        for value in values
     ]
 
 
 def line(x: Iterable[Any], y: Iterable[Any], style: Style, tip: str, width: float = 2.2) -> Json:
-    """`tip` is a Plotly template: users' text must have been through `hover`."""
+    """Return a Plotly trace that draws a line.
+
+    `tip` is a Plotly template, so any text of a user's in it must have been escaped by `hover`.
+    """
     return {
         "type": "scatter",
         "mode": "lines",
@@ -73,6 +85,7 @@ def line(x: Iterable[Any], y: Iterable[Any], style: Style, tip: str, width: floa
 def marks(
     x: Iterable[Any], y: Iterable[Any], style: Style, tips: Sequence[str], size: float = 11
 ) -> Json:
+    """Return a Plotly trace that draws a symbol at each point, each with its own tooltip."""
     hollow = style.symbol.endswith("-open")
     edge = {"color": style.colour if hollow else PAPER, "width": 1.8 if hollow else 1}
     return {
@@ -88,7 +101,7 @@ def marks(
 
 
 def bars(spans: Iterable[tuple[Sequence[float] | None, float]], colour: str, width: float) -> Json:
-    """Horizontal bars, each from an interval and a height."""
+    """Return a Plotly trace of horizontal bars, each given as an interval and a height."""
     points = [(x, y) for ends, y in spans if ends for x in (*ends, None)]
     return {
         "type": "scatter",
@@ -118,12 +131,15 @@ def rate_axis(title: str) -> Json:
 
 def log_axis(title: str, low: float, high: float, ticks: dict[float, str]) -> Json:
     ends = [math.log10(low), math.log10(high)]
-    labels = [inert(each) for each in ticks.values()]
+    labels = [inert(label) for label in ticks.values()]
     return axis(title, type="log", range=ends, tickvals=list(ticks), ticktext=labels, tickangle=0)
 
 
 def add_rows(drawn: Json, names: Sequence[str], most_lines: int, places: Sequence[int]) -> None:
-    """Rows from the top down. They go by number, or a name such as 2026 would become a date."""
+    """Label the rows of a chart with names, from the top down.
+
+    The rows are placed by number, because Plotly would read a name such as 2026 as a date.
+    """
     drawn["layout"]["yaxis"] = axis(
         "",
         tickvals=list(range(len(names))),
@@ -133,7 +149,7 @@ def add_rows(drawn: Json, names: Sequence[str], most_lines: int, places: Sequenc
         tickfont={"color": INK},
         ticklabelstandoff=8,
     )
-    # The page's script takes these instead where the chart is wide.
+    # The page's script uses these longer labels when the chart is wide.
     drawn["wide_labels"] = axis_labels(names, most_lines, places, _WIDE)
 
 
@@ -164,6 +180,7 @@ def figure(data: Sequence[Json], x: Json, y: Json, height: int = 340) -> Json:
 def rows_figure(
     data: Sequence[Json], x: Json, names: Sequence[str], row_height: int, places: Sequence[int] = ()
 ) -> Json:
+    """Return a Plotly figure with one named row for each name, and every other row shaded."""
     drawn = figure(data, x, {}, 72 + row_height * len(names))
     add_rows(drawn, names, 2, places)
     drawn["layout"]["shapes"] = [
@@ -177,7 +194,7 @@ def rows_figure(
 def add_rule(
     drawn: Json, along: str, value: float, text: str, anchor: str = "center", dash: str = "3px,3px"
 ) -> None:
-    """A named line across the chart, at a value on the axis `along`: x or y."""
+    """Draw a labelled line across a chart, at a value on the axis `along`, which is x or y."""
     layout, across = drawn["layout"], "y" if along == "x" else "x"
     layout["shapes"].append(
         {"type": "line", f"{along}0": value, f"{along}1": value}

@@ -1,4 +1,4 @@
-"""Long names, cut so that they still differ."""
+"""Shortens long names for the axes of charts, in such a way that the names still differ."""
 
 import re
 from collections import Counter
@@ -8,11 +8,15 @@ from rich.cells import cell_len, chop_cells
 
 from evallog.basics.wording import visible
 
+# The name of a param that has several words, within a candidate's name.
 _PARAM = re.compile(r"(?<= )[^\s=]+_[^\s=]+(?==)")
 
 
 def wrapped(text: str, width: int) -> list[str]:
-    """Lines that break after a space where they can. A Korean syllable is two cells wide."""
+    """Break text into lines of at most `width` cells, after a space where possible.
+
+    A wide character, such as a Korean syllable, takes two cells.
+    """
     lines = [""]
     for word in re.findall(r"\S+ *| +", text):
         fits = cell_len(lines[-1] + word.rstrip()) <= width
@@ -26,7 +30,11 @@ def wrapped(text: str, width: int) -> list[str]:
 def short_labels(
     names: Sequence[str], width: int, most_lines: int, numbers: Sequence[int] = ()
 ) -> list[list[str]]:
-    """Each name in a few lines, after its number if it has one. No two are the same."""
+    """Fit each name into a few short lines, so that no two labels are the same.
+
+    Each label begins with its entry in `numbers`, if those are given. Labels that would still be
+    equal are numbered from 1.
+    """
     whole = [" ".join(visible(name).split()) for name in names]
     starts = [f"{number}. " for number in numbers] or [""] * len(names)
     # A wide character may leave the last cell of a line empty.
@@ -43,7 +51,7 @@ def short_labels(
 
 
 def _initials(param: re.Match[str]) -> str:
-    """A sweep's names differ in their values, so learning_rate=0.1 becomes lr=0.1."""
+    """Shorten a param's name to its initials, so that learning_rate=0.1 becomes lr=0.1."""
     return "".join(word[:1] for word in param[0].split("_"))
 
 
@@ -53,7 +61,7 @@ def _in_lines(text: str, width: int, most_lines: int) -> list[str]:
 
 
 def _cut(name: str, others: Sequence[str], room: int) -> str:
-    """Keeps both ends, and each place at which the name parts from another."""
+    """Shorten a name to `room` cells, keeping its ends and the places where other names differ."""
     if cell_len(name) <= room:
         return name
     forks = sorted({_shared_start(name, other) for other in others} - {0, len(name)})
@@ -67,19 +75,24 @@ def _cut(name: str, others: Sequence[str], room: int) -> str:
 
 
 def _shared_start(name: str, other: str) -> int:
+    """Return how many characters two names have in common at their start."""
     differing = (at for at, (a, b) in enumerate(zip(name, other, strict=False)) if a != b)
     return next(differing, min(len(name), len(other)))
 
 
 def _outwards(anchors: Sequence[int], length: int, reach: int) -> Iterator[int]:
+    """Yield the positions in a name in order of their distance from the nearest anchor."""
     for step in range(reach):
         for anchor in anchors:
             yield from (at for at in (anchor + step, anchor - step) if 0 <= at < length)
 
 
 def _only(name: str, kept: set[int]) -> str:
+    """Return the characters of a name at the kept positions, with an ellipsis for each gap."""
     text, after = "", 0
     for place in sorted(kept):
-        text += "…" * (place > after) + name[place]
+        if place > after:
+            text += "…"
+        text += name[place]
         after = place + 1
-    return text + "…" * (after < len(name))
+    return f"{text}…" if after < len(name) else text

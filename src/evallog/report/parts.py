@@ -1,4 +1,7 @@
-"""What a page is made of, besides the blocks that every result has. All text here is plain."""
+"""The parts that a page is made of, besides the blocks that every result has.
+
+All text in these parts is plain. It is escaped only when the page is written as HTML or Markdown.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -8,7 +11,7 @@ from evallog.basics.values import Json
 
 
 class Style(NamedTuple):
-    """How one series is drawn. Dash and symbol say again what the colour says."""
+    """How one series of a chart is drawn. Its dash and symbol tell it apart without colour."""
 
     colour: str
     dash: str = ""
@@ -16,15 +19,17 @@ class Style(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """One Plotly chart. Its name is unique within the page."""
+
     name: str
-    # Also what a screen reader says.
+    # The title is also what a screen reader says for the chart.
     title: str
     # Plotly's `data` and `layout`.
     figure: Json
 
 
 class Figure(NamedTuple):
-    """Charts that stand side by side and share a key."""
+    """One or more charts that stand side by side, with a shared key and caption."""
 
     charts: Sequence[Chart]
     key: Sequence[tuple[str, Style]]
@@ -32,29 +37,37 @@ class Figure(NamedTuple):
 
 
 class Details(NamedTuple):
-    """Closed on a screen; open in print and in Markdown."""
+    """Tables under a title. They are folded away on a screen, and open in print and Markdown."""
 
     title: str
     blocks: Sequence[Block]
 
 
 class Tile(NamedTuple):
+    """One number in large type, with a name above it and a remark beneath it."""
+
     name: str
     value: str
     remark: str
 
 
 class Tiles(NamedTuple):
+    """A row of large numbers, under a title that may be empty."""
+
     title: str
     tiles: Sequence[Tile]
 
 
 class Quote(NamedTuple):
+    """A user's words, with a line that says who wrote them and when."""
+
     text: str
     source: str
 
 
-class Finding(NamedTuple):
+class FindingCard(NamedTuple):
+    """A card that holds the open findings of one audit rule, and that rule's advice."""
+
     severity: str
     rule: str
     how_many: str
@@ -63,13 +76,17 @@ class Finding(NamedTuple):
 
 
 class MatrixRow(NamedTuple):
+    """The row of a confusion matrix for one actual class."""
+
     name: str
-    # Each count, and its share of the row.
+    # Each cell is a formatted count, and that count's share of the row.
     cells: Sequence[tuple[str, float]]
     recall: str
 
 
 class Matrix(NamedTuple):
+    """The confusion matrix of one run, shown as a shaded table."""
+
     title: str
     remark: str
     columns: Sequence[str]
@@ -77,11 +94,15 @@ class Matrix(NamedTuple):
 
 
 class Matrices(NamedTuple):
+    """Several confusion matrices that stand side by side and share a caption."""
+
     matrices: Sequence[Matrix]
     caption: str
 
 
-class Event(NamedTuple):
+class TimelineItem(NamedTuple):
+    """One line of an experiment's history."""
+
     when: str
     by: str
     kind: str
@@ -89,29 +110,38 @@ class Event(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    events: Sequence[Event]
+    """An experiment's history, as a list with the oldest item first."""
+
+    events: Sequence[TimelineItem]
 
 
 class Code(NamedTuple):
+    """A command for the reader to copy."""
+
     text: str
 
 
-Part = Block | Figure | Details | Tiles | Quote | Finding | Matrices | Timeline | Code
+Part = Block | Figure | Details | Tiles | Quote | FindingCard | Matrices | Timeline | Code
 
 
 class Section(NamedTuple):
+    """A titled section of a page. Its name is also its anchor in the page's address."""
+
     name: str
     title: str
     parts: Sequence[Part]
 
 
 class Page(NamedTuple):
+    """A whole report, ready to be written as HTML or Markdown."""
+
     experiment: str
-    # The verdict in plain words, and as `compare` has it.
+    # The main message in plain words.
     headline: str
+    # The verdict as `compare` prints it.
     verdict: str
-    # What stands beneath the headline.
+    # The parts that stand between the headline and the first section.
     summary: Sequence[Part]
     sections: Sequence[Section]
-    # The ids that its text may hold.
+    # The ids of the runs that the page may mention, so that a server can turn them into links.
     runs: Collection[str] = ()

@@ -1,1 +1,1 @@
-"""`ui`: the log in a browser, read-only."""
+"""The pages of `evallog ui`, which show the log in a browser and never write to it."""

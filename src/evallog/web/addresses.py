@@ -1,4 +1,4 @@
-"""A view's address, the options in it, and the command that gives the same answer."""
+"""Builds the addresses of pages, reads their options, and spells the equivalent commands."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ Options = Mapping[str, str | bool | Sequence[str] | None]
 
 
 def address(path: str, options: Options) -> str:
+    """Return a page's address with its options, leaving out those that are empty."""
     given = {name: "true" if value is True else value for name, value in options.items() if value}
     return f"{path}?{urlencode(given, doseq=True)}" if given else path
 
@@ -24,7 +25,10 @@ def experiment_address(name: str, options: Options | None = None) -> str:
 
 
 def name_in_path(name: str) -> bool:
-    """Browsers and proxies rewrite the dots and slashes of a path."""
+    """Return whether an experiment's name can stand in the path of an address.
+
+    Browsers and proxies rewrite slashes and lone dots in a path, so such a name goes in the query.
+    """
     return "/" not in name and name not in (".", "..")
 
 
@@ -33,36 +37,43 @@ def run_address(run_id: str) -> str:
 
 
 def several(name: str) -> list[str]:
-    """A form sends its empty fields too."""
-    return [each.strip() for each in request.args.getlist(name) if each.strip()]
+    """Return every value that the request gives for an option, without a form's empty fields."""
+    return [value.strip() for value in request.args.getlist(name) if value.strip()]
 
 
 def one(name: str) -> str | None:
+    """Return the value that the request gives for an option, or None. Two values are an error."""
     given = set(several(name))
     if len(given) > 1:
-        raise InputError(f"The address gives {name} more than once.")
+        raise InputError(f"The address gives {name} more than once. Keep only one value.")
     return next(iter(given), None)
 
 
 def allow_only(*names: str) -> None:
-    """A mistyped filter that was passed over would give an answer to another question."""
+    """Raise an error if the request has an option that the page does not take.
+
+    If a mistyped filter were ignored, the page would answer a different question without saying so.
+    """
     names = (*names, "format")
     for name in request.args:
         if name not in names:
             raise InputError(
                 f"This page has no option {quoted(name)}.{suggestion(name, names)} "
-                f"It takes {listed(names, 12)}."
+                f"It takes {listed(names, len(names))}."
             )
 
 
 def command(name: str, arguments: Sequence[str], options: Options) -> str:
-    words = []
+    """Return an evallog command with the given arguments and options, quoted for copying."""
+    words: list[str] = []
     for keyword, value in options.items():
-        if isinstance(value, bool):
-            words += [flag(keyword)] * value
+        if value is True:
+            words.append(flag(keyword))
+        elif isinstance(value, str):
+            words += [flag(keyword), value]
         else:
-            for each in [value] if isinstance(value, str) else value or ():
-                words += [flag(keyword), each]
-    like_flags = any(each.startswith("-") for each in arguments)
+            for item in value or ():
+                words += [flag(keyword), item]
+    like_flags = any(argument.startswith("-") for argument in arguments)
     words = [*words, "--", *arguments] if like_flags else [*arguments, *words]
     return shlex.join(["evallog", name, *words])

@@ -1,4 +1,4 @@
-"""The addresses, whom they answer, and a plain page for everything that goes wrong."""
+"""The Flask application: its routes, the hosts that it answers to, and its error pages."""
 
 import hashlib
 from collections.abc import Callable
@@ -37,14 +37,14 @@ _DATABASE_TITLES = {
 
 
 class _AnyText(BaseConverter):
-    """A name may hold slashes and line feeds."""
+    """A route converter that accepts any text, since a name may hold slashes and line feeds."""
 
     regex, part_isolating = r"[\s\S]+", False
 
 
 def create_app(database: Database, host: str = "127.0.0.1") -> Flask:
     app, site = Flask(__name__, static_folder=None), Site(database)
-    # Outside evallog's own logger, which prints no tracebacks.
+    # Flask logs under this name. It must not be evallog's own logger, which prints no tracebacks.
     app.name = "evallog-ui"
     app.url_map.merge_slashes = False
     app.url_map.converters["text"] = _AnyText
@@ -68,6 +68,7 @@ def create_app(database: Database, host: str = "127.0.0.1") -> Flask:
 
 
 def is_wildcard(host: str) -> bool:
+    """Return whether a host, such as 0.0.0.0, stands for every address of this machine."""
     return _is_address(host) and ip_address(host).is_unspecified
 
 
@@ -78,8 +79,12 @@ def _is_address(name: str) -> bool:
         return False
 
 
-def _is_ours(header: str, host: str) -> bool:
-    """Another site could point its own name at this machine, and then read the pages."""
+def _names_this_server(header: str, host: str) -> bool:
+    """Return whether a request's Host header names this server.
+
+    Without this check, another site could point its own name at this machine and read the pages
+    (DNS rebinding).
+    """
     try:
         name = urlsplit(f"//{header}").hostname or ""
     except ValueError:
@@ -89,12 +94,15 @@ def _is_ours(header: str, host: str) -> bool:
 
 
 def _admit(host: str) -> Response | None:
-    # Messages name options as the page's command does.
+    """Turn a request away if it names another host or could write, or else return None."""
+    # Messages then name options as flags, like the command at the foot of each page.
     on_command_line.set(True)
-    if not _is_ours(request.headers.get("Host", ""), host):
-        # No page, since that would say where the log is.
-        told = "This server answers only to its own host names. Use the address that it printed.\n"
-        return Response(told, 400, mimetype="text/plain")
+    if not _names_this_server(request.headers.get("Host", ""), host):
+        # The answer is plain text, because a page would reveal where the log is.
+        message = (
+            "This server answers only to its own host names. Use the address that it printed.\n"
+        )
+        return Response(message, 400, mimetype="text/plain")
     if request.method not in ("GET", "HEAD"):
         raise MethodNotAllowed(["GET", "HEAD"], "These pages only read the log, so they take GET.")
     return None
@@ -131,27 +139,32 @@ def _static(name: str) -> Response:
 
 
 def _explain(site: Site, error: Error) -> Response:
+    """Answer a request that failed with one of evallog's errors, as a page or as JSON."""
     status, message = status_code(error), error.message
+    if isinstance(error, NoLogYet) and site.had_log:
+        message = (
+            f"The log at {site.database.location} is gone. Was it moved or deleted? Put it back "
+            "and reload this page, or start evallog ui again with --db at its new place."
+        )
     if request.args.get("format") == "json":
-        return Response(json_text(error.to_dict()), status, mimetype="application/json")
+        answer = {"error": {"code": error.code, "message": message}}
+        return Response(json_text(answer), status, mimetype="application/json")
     title = "Not found" if status == 404 else "That cannot be shown"
-    if isinstance(error, NoLogYet):
-        if not site.had_log and "format" not in request.args:
-            return site.page("begin.html", "No log yet", message=message)
-        if site.had_log:
-            message = f"The log at {site.database.location} is gone. Was it moved or deleted?"
+    if isinstance(error, NoLogYet) and not site.had_log and "format" not in request.args:
+        return site.page("begin.html", "No log yet", message=message)
     if isinstance(error, DatabaseError):
         title = _DATABASE_TITLES.get(error.code, "The log cannot be read")
     return site.page("problem.html", title, status=status, message=message)
 
 
 def _explain_http(site: Site, error: HTTPException) -> Response:
-    told = {
+    """Answer a request that failed with an HTTP error, such as an unknown address, as a page."""
+    messages = {
         404: "There is no page at this address.",
         500: "This is a fault in evallog. The terminal that runs the server has the details.",
     }
     status = error.code or 500
-    message = told.get(status, error.description)
+    message = messages.get(status, error.description)
     response = site.page("problem.html", error.name.capitalize(), status=status, message=message)
     response.headers.update(error.get_headers())
     return response

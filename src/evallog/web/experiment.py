@@ -1,4 +1,4 @@
-"""`/experiments/NAME`: the report, for any set, split and date."""
+"""The page at /experiments/NAME, which shows an experiment's report for any set, split and date."""
 
 from functools import partial
 from typing import NamedTuple
@@ -23,7 +23,9 @@ from evallog.web.cache import Snapshot
 from evallog.web.site import ReportView, Site, download_result, markup, wanted_format
 
 
-class Choice(NamedTuple):
+class ReportOptions(NamedTuple):
+    """The set, split and date that the address of an experiment's page asks for."""
+
     test_set: str | None
     split: Split | None
     as_of: str | None
@@ -34,9 +36,12 @@ class Choice(NamedTuple):
 
 
 def page(site: Site, name: str | None = None) -> Response:
-    allow_only(*Choice._fields, *["name"] * (name is None))
+    if name is None:
+        allow_only(*ReportOptions._fields, "name")
+    else:
+        allow_only(*ReportOptions._fields)
     name = values.experiment(name or one("name"))
-    choice = Choice(
+    choice = ReportOptions(
         values.optional(values.name, one("test_set"), "--test-set"),
         values.optional(values.choice, one("split"), "--split", SPLITS),
         one("as_of"),
@@ -46,7 +51,7 @@ def page(site: Site, name: str | None = None) -> Response:
         return download_result("compare", ranking)
     with site.reports.turn((name, choice)), site.read() as reader:
         now = Snapshot(reader, Looks(reader))
-        # As of today, a new entry anywhere moves the moment that the page is of.
+        # If the date is today, any new entry moves the end of that day, so it is part of the key.
         until = reader.last_entry_at(choice.as_of)
         work = partial(_report, reader, name, choice, until)
         view = site.reports.get(now, name, work, (choice, until))
@@ -59,8 +64,9 @@ def page(site: Site, name: str | None = None) -> Response:
 
 
 def _report(
-    reader: Reader, name: str, choice: Choice, until: int | None
+    reader: Reader, name: str, choice: ReportOptions, until: int | None
 ) -> tuple[ReportView, list[SizedSet]]:
+    """Build an experiment's report, and return it with the test sets whose looks it counts."""
     report = ReportData(Experiment(reader, name, until), choice.selection)
     sheet, board = build_page(report), report.board
     controls = markup(
@@ -78,7 +84,7 @@ def _report(
 
 
 def _sets(experiment: Experiment) -> dict[str, dict[str, str]]:
-    """For each split, newest first: what --test-set calls each set, and its label."""
+    """Return the sets that the page offers for each split, newest first, as a value and a label."""
     found: dict[str, dict[str, str]] = {"test": {}, "validation": {}}
     for run in reversed(experiment.standing):
         fingerprint, _ = experiment.sets.of(run)

@@ -1,4 +1,4 @@
-"""`/`: what `status` says."""
+"""The home page, which shows what `status` says about every experiment."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from evallog.datasets.identity import SizedSet
 from evallog.operations.status import Overview, in_order
 from evallog.results import Status
 from evallog.results.shapes import StatusRow
-from evallog.results.views.registry import status_cells
+from evallog.results.views.status import status_cells
 from evallog.web.addresses import allow_only
 from evallog.web.cache import Snapshot
 from evallog.web.site import Site, download_result, wanted_format
@@ -30,7 +30,7 @@ def _status(site: Site) -> Status:
         overview = Overview(reader)
         now = Snapshot(reader, overview.looks)
         names = reader.experiments()
-        return in_order([site.rows.get(now, e, partial(_row, overview, e)) for e in names])
+        return in_order([site.rows.get(now, name, partial(_row, overview, name)) for name in names])
 
 
 def _row(overview: Overview, name: str) -> tuple[StatusRow, list[SizedSet]]:

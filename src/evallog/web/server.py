@@ -1,4 +1,4 @@
-"""Listens, says where, and opens the browser."""
+"""Runs the web server: opens its port, announces its address, and starts the browser."""
 
 import errno
 import logging
@@ -10,14 +10,14 @@ from collections.abc import Callable
 from waitress import create_server
 
 from evallog.basics import values
-from evallog.basics.messages import inform, warn
+from evallog.basics.messages import inform, option, warn
 from evallog.basics.wording import quoted
 from evallog.errors import InputError
 from evallog.store.database import Database
 from evallog.web.app import LOCAL_NAMES, create_app, is_wildcard
 
 DEFAULT_PORT = 8642
-# A large experiment's first view takes a while, and other pages must not wait for it.
+# A judgement: enough threads that other pages need not wait for a large experiment's first view.
 _THREADS = 8
 
 
@@ -28,11 +28,11 @@ def serve(
     port: int | None = None,
     no_browser: bool = False,
 ) -> None:
-    """Returns when it is interrupted. `announce` is given the address once that answers."""
-    host = "127.0.0.1" if host is None else values.name(host, "--host").strip("[]").lower()
-    port = DEFAULT_PORT if port is None else values.whole(port, "--port", 0, 65_535)
-    no_browser = values.boolean(no_browser, "--no-browser")
-    # It warns of every request that waits for a thread.
+    """Serve the log's pages until the user interrupts. `announce` is called with their address."""
+    host = "127.0.0.1" if host is None else values.name(host, option("host")).strip("[]").lower()
+    port = DEFAULT_PORT if port is None else values.whole(port, option("port"), 0, 65_535)
+    no_browser = values.boolean(no_browser, option("no_browser"))
+    # Waitress would otherwise warn about every request that has to wait for a thread.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     with _listening(host, port) as listener:
         app = create_app(database, host)
@@ -57,18 +57,22 @@ def serve(
 
 
 def _listening(host: str, port: int) -> socket.socket:
+    """Return a socket that listens on the host and port, or raise an error that says why not."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family)
     except OSError as error:
         if error.errno in (errno.EADDRINUSE, errno.EACCES):
             raise InputError(
-                f"Port {port} is taken, or not yours to use. Choose another with --port; 0 takes "
-                "any free one."
+                f"Port {port} is taken, or not yours to use. Choose another port, or give "
+                f"{option('port', 0)} to take any free one."
             ) from None
     except TypeError:
         pass
-    raise InputError(f"--host {quoted(host)} is not an address of this machine.")
+    raise InputError(
+        f"The host {quoted(host)} is not an address of this machine, so the pages cannot be "
+        f"served there. Leave out {option('host')} to serve them on 127.0.0.1."
+    )
 
 
 def _address(host: str, listener: socket.socket) -> str:

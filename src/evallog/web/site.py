@@ -1,7 +1,7 @@
-"""What every page shares: the log, what is kept of it, the frame, and the downloads."""
+"""What all pages share: the log, the caches, the page frame, and the downloads."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from flask import Response, request
@@ -19,12 +19,12 @@ from evallog.store.reader import Reader
 from evallog.web import addresses
 from evallog.web.cache import Cache
 
-# A report of a large sweep is some hundred kilobytes.
+# A judgement: the report of a large sweep is some hundred kilobytes, so this many fit easily.
 _MOST_REPORTS = 64
 
 
 class Answer(NamedTuple):
-    """The other ways to what a page shows."""
+    """The other ways to get what a page shows: a command, and addresses for CSV and JSON."""
 
     command: str
     csv: str
@@ -33,18 +33,24 @@ class Answer(NamedTuple):
 
 
 class ReportView(NamedTuple):
+    """An experiment's report as finished HTML, which is cached between requests."""
+
     body: Markup
     ranked: bool
     has_charts: bool
 
 
 class Site:
+    """One running server's log and caches, and the helpers that its pages are built with."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self.rows: Cache[StatusRow] = Cache()
         self.reports: Cache[ReportView] = Cache(_MOST_REPORTS)
-        # Tells a log that was lost from one that is yet to be made.
+        # Whether the log was ever there. This tells a lost log from one that is yet to be made.
         self.had_log = False
+        with suppress(Error), self.read():
+            pass
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
@@ -72,10 +78,13 @@ class Site:
 
 
 def status_code(error: Error) -> int:
-    return 503 if isinstance(error, DatabaseError) else 404 if error.code == "not-found" else 400
+    if isinstance(error, DatabaseError):
+        return 503
+    return 404 if error.code == "not-found" else 400
 
 
 def wanted_format() -> str | None:
+    """Return the download format that the request asks for, or None if it asks for the page."""
     return values.optional(values.choice, addresses.one("format"), "The format", ("csv", "json"))
 
 
@@ -85,7 +94,7 @@ def download(
     table: Callable[[], Sequence[Mapping[str, Any]]],
     columns: Sequence[str] = (),
 ) -> Response:
-    """What the command prints with --json or --csv."""
+    """Answer with a file that holds what the matching command prints with --json or --csv."""
     form = wanted_format()
     if form == "json":
         response = Response(json_text(data()), mimetype="application/json")
@@ -108,7 +117,7 @@ def _without_control_codes(value: Any) -> Any:
 
 
 def _as_typed(value: str | None) -> Markup:
-    """For a field, whose value must come back as it went out."""
+    """Escape a value for a form's field, so that the browser sends back exactly the same text."""
     return Markup.escape(value or "").replace("\r", Markup("&#13;"))
 
 

@@ -1,4 +1,4 @@
-"""Whether scores that are probabilities mean what they say."""
+"""The report's section on calibration: whether scores that are probabilities can be believed."""
 
 from collections.abc import Iterator
 
@@ -13,24 +13,32 @@ _PERFECT = Style(draw.OTHERS.colour, "3px,3px")
 
 
 def calibration(board: Leaderboard) -> Iterator[Part]:
-    found = {e: q.calibration for e, q in board.score_quality.items() if q.calibration}
-    if not found:
+    calibrations = {
+        featured: quality.calibration
+        for featured, quality in board.score_quality.items()
+        if quality.calibration
+    }
+    if not calibrations:
         return
     yield Text(
         "Whether a score of 0.2 means a chance of one in five. A threshold that was chosen on "
         "validation does not depend on it, but anyone who reads the scores as chances does."
     )
-    yield from _figure(board, list(found))
+    yield from _figure(board, list(calibrations))
     rows = [
         [
-            each.name,
-            each.run_name,
+            featured.name,
+            featured.run_name,
             *(
-                estimate(one["value"], one["interval"])
-                for one in (own["observed_expected"], own["slope"], own["brier_skill"])
+                estimate(figure["value"], figure["interval"])
+                for figure in (
+                    figures["observed_expected"],
+                    figures["slope"],
+                    figures["brier_skill"],
+                )
             ),
         ]
-        for each, own in found.items()
+        for featured, figures in calibrations.items()
     ]
     yield Grid(["candidate", "run", "observed / expected", "slope", "Brier skill"], rows, (0, 1))
     yield Text(
@@ -43,15 +51,19 @@ def calibration(board: Leaderboard) -> Iterator[Part]:
 
 
 def _figure(board: Leaderboard, shown: list[Featured]) -> Iterator[Part]:
-    """Never of test: the steps of this curve are the best thresholds, for every β at once."""
+    """Yield the reliability curves of the given candidates, drawn on validation.
+
+    They are never drawn on test, because the steps of such a curve are the best thresholds for
+    every β.
+    """
     lines, key = [], []
-    for each in shown:
-        rows = board.load(each.run.validation)
+    for featured in shown:
+        rows = board.load(featured.run.validation)
         if rows is not None and are_probabilities(rows):
-            tip = draw.hover(each.name) + "<br>score %{x:.3f}: %{y:.3f} were positive"
-            lines.append(draw.line(*reliability(rows), each.style, tip, 1.8))
-            key.append((each.name, each.style._replace(symbol="")))
-    why = "One of test would show where the best test threshold lies."
+            tip = draw.hover(featured.name) + "<br>score %{x:.3f}: %{y:.3f} were positive"
+            lines.append(draw.line(*reliability(rows), featured.style, tip, 1.8))
+            key.append((featured.name, featured.style._replace(symbol="")))
+    why = "A curve on test would show where the best test threshold lies."
     if not lines:
         yield Text(
             f"No validation scores are kept, so there is no reliability curve. {why}", "quiet"

@@ -1,4 +1,8 @@
-"""Precision against recall. Only a validation curve carries its thresholds."""
+"""The report's section on precision against recall.
+
+Only curves on validation carry their thresholds, so that the page cannot be used to pick a
+threshold on test.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -19,16 +23,19 @@ from evallog.metrics.tally import SCORE_METRICS
 from evallog.report import drawing as draw
 from evallog.report.data import Featured, Leaderboard
 from evallog.report.parts import Chart, Details, Figure, Part
-from evallog.results.views.tables import threshold_text
+from evallog.results.views.phrases import threshold_text
 
+# A judgement: with this many points a curve looks smooth at the widest that it is drawn.
 _POINTS = 300
+# Twenty halvings find a precision to within a millionth.
+_BISECTIONS = 20
 
 
 class _SampledCurve(NamedTuple):
-    """A curve in a few hundred points, however many rows lie behind it."""
+    """A precision-recall curve reduced to a few hundred points, however many rows it has."""
 
     points: Cells
-    # None on test, so that no later step can put one on the page.
+    # The thresholds are None on test, so that no later step can put one on the page.
     thresholds: Floats | None
     chosen: Cells | None
 
@@ -41,7 +48,7 @@ def precision_recall(board: Leaderboard) -> Iterator[Part]:
     if not first.binary:
         yield Text(f"The rarest class, {quoted(first.classes[first.focus])}, against the rest.")
     floors = _floors(board.terms, first)
-    key = board.key + [("allowed by the floors", draw.ALLOWED)] * bool(floors)
+    key = [*board.key, ("allowed by the floors", draw.ALLOWED)] if floors else board.key
     caption = "One run of each candidate, with a mark at its chosen point."
     if first.binary:
         caption += (
@@ -60,29 +67,31 @@ def precision_recall(board: Leaderboard) -> Iterator[Part]:
 
 
 def _areas(board: Leaderboard) -> Iterator[Block]:
+    """Yield a table of each featured run's average precision and ROC AUC."""
     rows = []
-    for each in board.featured:
-        quality = board.score_quality.get(each)
+    for featured in board.featured:
+        quality = board.score_quality.get(featured)
         ends = quality.intervals if quality else {}
-        areas = (estimate(each.run.metrics[name], ends.get(name)) for name in SCORE_METRICS)
-        rows.append([each.name, each.run_name, *areas])
+        areas = (estimate(featured.run.metrics[name], ends.get(name)) for name in SCORE_METRICS)
+        rows.append([featured.name, featured.run_name, *areas])
     yield Grid(["candidate", "run", "average precision", "ROC AUC"], rows, (0, 1))
     averaged = "" if board.binary else " They are averages over the classes."
-    ranged = ", with 95% intervals" * any(q.intervals for q in board.score_quality.values())
+    has_intervals = any(quality.intervals for quality in board.score_quality.values())
+    ranged = ", with 95% intervals" if has_intervals else ""
     yield Text(f"On {board.split}{ranged}.{averaged}", "quiet")
 
 
 def _points_grid(board: Leaderboard) -> Grid:
     rows = [
         [
-            each.name,
-            each.run_name,
-            threshold_text(each.run.threshold, each.run.lower_is_positive),
-            f"{each.run.threshold_source}, {each.run.evidence}",
-            rate(defined(run_cells(each.run).precision)),
-            rate(defined(run_cells(each.run).recall)),
+            featured.name,
+            featured.run_name,
+            threshold_text(featured.run.threshold, featured.run.lower_is_positive),
+            f"{featured.run.threshold_source}, {featured.run.evidence}",
+            rate(defined(run_cells(featured.run).precision)),
+            rate(defined(run_cells(featured.run).recall)),
         ]
-        for each in board.featured
+        for featured in board.featured
     ]
     measured = [f"{board.split} {name}" for name in ("precision", "recall")]
     return Grid(["candidate", "run", "threshold", "source", *measured], rows, (0, 1, 3))
@@ -90,25 +99,30 @@ def _points_grid(board: Leaderboard) -> Grid:
 
 def _chart(board: Leaderboard, split: str) -> Iterator[Chart]:
     curves = {
-        each: _sampled_curve(board, each.run, split)
-        for each in progress.tracked(board.featured, f"Drawing {split} curves")
+        featured: _sampled_curve(board, featured.run, split)
+        for featured in progress.tracked(board.featured, f"Drawing {split} curves")
     }
-    first, sampled = next(((e, s) for e, s in curves.items() if s), (None, None))
+    first, sampled = next(
+        ((featured, curve) for featured, curve in curves.items() if curve), (None, None)
+    )
     if first is None or sampled is None:
         return
     data = _allowed_region(board.terms, first.run, float(sampled.points.prevalence[0]))
-    data += [_line(each, found) for each, found in reversed(curves.items()) if found]
-    for each, found in reversed(curves.items()):
+    data += [_line(featured, curve) for featured, curve in reversed(curves.items()) if curve]
+    for featured, curve in reversed(curves.items()):
         # A run without scores has no curve, but it still has its point.
-        chosen = run_cells(each.run) if each.run.split == split else found and found.chosen
+        chosen = run_cells(featured.run) if featured.run.split == split else None
+        if chosen is None and curve:
+            chosen = curve.chosen
         if chosen:
-            data.append(_point(each, chosen, split))
+            data.append(_point(featured, chosen, split))
     drawn = draw.figure(data, draw.rate_axis("recall"), draw.rate_axis("precision"), 350)
     drawn["layout"]["margin"]["t"] = 8
     yield Chart(f"curves-{split}", split.title(), drawn)
 
 
 def _sampled_curve(board: Leaderboard, run: RunRecord, split: str) -> _SampledCurve | None:
+    """Return a run's precision-recall curve on one split, or None if no scores are kept for it."""
     rows = board.load(getattr(run, split))
     if rows is None:
         return None
@@ -122,7 +136,7 @@ def _sampled_curve(board: Leaderboard, run: RunRecord, split: str) -> _SampledCu
     scores = curve.positive_scores
     if not len(scores):
         return None
-    # Evenly spaced in recall, which falls as the score rises.
+    # The points are evenly spaced in recall, which falls as the score rises.
     places = np.searchsorted(-curve.at(scores).recall, -np.linspace(1, 0, _POINTS), "right") - 1
     thresholds = scores[np.unique(places.clip(0))]
     chosen = None
@@ -131,39 +145,60 @@ def _sampled_curve(board: Leaderboard, run: RunRecord, split: str) -> _SampledCu
         tn, fp, fn, tp = np.bincount(outcome, rows.mass, 4)
         chosen = Cells(tp, fp, fn, tn)
     # The kept scores are negated where lower is positive.
-    users = -thresholds if run.lower_is_positive else thresholds
-    shown = users if split == "validation" and rows.binary else None
+    on_users_scale = -thresholds if run.lower_is_positive else thresholds
+    shown = on_users_scale if split == "validation" and rows.binary else None
     return _SampledCurve(curve.at(thresholds), shown, chosen)
 
 
-def _line(each: Featured, sampled: _SampledCurve) -> Json:
-    tip = draw.hover(each.name) + "<br>recall %{x:.3f}, precision %{y:.3f}"
+def _line(featured: Featured, sampled: _SampledCurve) -> Json:
+    tip = draw.hover(featured.name) + "<br>recall %{x:.3f}, precision %{y:.3f}"
     if sampled.thresholds is not None:
-        tip += "<br>threshold %{customdata}" + " or lower" * each.run.lower_is_positive
-    trace = draw.line(sampled.points.recall, sampled.points.precision, each.style, tip, 1.8)
-    # Steps, since a straight line between two points promises precision that no threshold has.
+        tip += "<br>threshold %{customdata}"
+        if featured.run.lower_is_positive:
+            tip += " or lower"
+    trace = draw.line(sampled.points.recall, sampled.points.precision, featured.style, tip, 1.8)
+    # The curve is drawn in steps: a sloping line would promise precision that no threshold gives.
     trace["line"]["shape"] = "hv"
     if sampled.thresholds is not None:
-        trace["customdata"] = draw.numbers(sampled.thresholds, 6)
+        # These are not rounded, because a rounded threshold could decide some rows differently.
+        trace["customdata"] = [defined(threshold) for threshold in sampled.thresholds]
     return trace
 
 
-def _point(each: Featured, chosen: Cells, split: str) -> Json:
+def _point(featured: Featured, chosen: Cells, split: str) -> Json:
+    """Return a Plotly trace that marks the precision and recall at a run's chosen threshold."""
     recall, precision = defined(chosen.recall), defined(chosen.precision)
-    lines = [each.name, each.run_name, f"recall {rate(recall)}, precision {rate(precision)}"]
-    if split == "validation" and each.run.threshold is not None:
-        lines.append(f"threshold {threshold_text(each.run.threshold, each.run.lower_is_positive)}")
-    return draw.marks([recall], [precision], each.style, [draw.hover(*lines)], 13)
+    lines = [
+        featured.name,
+        featured.run_name,
+        f"recall {rate(recall)}, precision {rate(precision)}",
+    ]
+    if split == "validation" and featured.run.threshold is not None:
+        lines.append(
+            f"threshold {threshold_text(featured.run.threshold, featured.run.lower_is_positive)}"
+        )
+    return draw.marks([recall], [precision], featured.style, [draw.hover(*lines)], 13)
 
 
 def _floors(terms: Terms, run: RunRecord) -> dict[str, float]:
-    """With many classes two floors are on a macro average, which one curve cannot show."""
+    """Return the floors that a precision-recall chart can show for a run.
+
+    With more than two classes, the floors on precision and specificity apply to an average over the
+    classes, which one class's curve cannot show.
+    """
     on_average = ("min_precision", "min_specificity")
-    return {f: bound for f, bound in terms.floors.items() if run.binary or f not in on_average}
+    return {
+        floor: bound
+        for floor, bound in terms.floors.items()
+        if run.binary or floor not in on_average
+    }
 
 
 def _allowed_region(terms: Terms, run: RunRecord, prevalence: float) -> list[Json]:
-    """At each recall, the least precision that meets the floors, by the test that judges runs."""
+    """Return a Plotly trace that shades the precisions and recalls which meet the plan's floors.
+
+    At each recall, bisection finds the least precision that passes the same check that judges runs.
+    """
     floors = _floors(terms, run)
     if not floors:
         return []
@@ -173,11 +208,17 @@ def _allowed_region(terms: Terms, run: RunRecord, prevalence: float) -> list[Jso
         hits = prevalence * recall
         false_alarms = hits * (1 - precision) / precision
         cells = Cells(hits, false_alarms, prevalence - hits, 1 - prevalence - false_alarms)
-        return np.all([holds(f, b, cells.floor_value(f, terms)) for f, b in floors.items()], 0)
+        return np.all(
+            [
+                holds(floor, bound, cells.floor_value(floor, terms))
+                for floor, bound in floors.items()
+            ],
+            0,
+        )
 
     low, high = np.zeros_like(recall), np.ones_like(recall)
     possible = allowed(high)
-    for _ in range(20):
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         low, high = np.where(allowed(middle), (low, middle), (middle, high))
     if not possible.any():

@@ -1,4 +1,4 @@
-"""The audit's findings: a card for each rule, with its count."""
+"""The report's section on the audit: one card for each rule that has open findings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -10,26 +10,28 @@ from evallog.basics.wording import counted, listed
 from evallog.entries.events import RunRecord
 from evallog.report.data import ReportData, run_name
 from evallog.report.drawing import clipped
-from evallog.report.parts import Details, Finding, Part
+from evallog.report.parts import Details, FindingCard, Part
 from evallog.results import shapes
+from evallog.results.views.phrases import day
 
-_MOST_DETAILS = 4
+# Judgements of how many candidates a card describes in full, and how many more models it names.
+_MOST_DETAILS, _MOST_MODELS = 4, 6
 
 
 def findings(report: ReportData) -> Iterator[Part]:
-    alike: dict[tuple[Severity, str], list[shapes.Finding]] = defaultdict(list)
+    by_rule: dict[tuple[Severity, str], list[shapes.Finding]] = defaultdict(list)
     waived: Counter[tuple[str, str, str]] = Counter()
-    for each in report.findings:
-        if waiver := each["waiver"]:
-            by = f"{waiver['by']}, {waiver['at'][:10]}"
-            waived[each["rule"], by, clipped(waiver["reason"], 1000)] += each["count"]
+    for finding in report.findings:
+        if waiver := finding["waiver"]:
+            by = f"{waiver['by']}, {day(waiver['at'])}"
+            waived[finding["rule"], by, clipped(waiver["reason"])] += finding["count"]
         else:
-            alike[each["severity"], each["rule"]].append(each)
-    for (severity, rule), group in sorted(alike.items(), key=lambda item: place(*item[0])):
+            by_rule[finding["severity"], finding["rule"]].append(finding)
+    for (severity, rule), group in sorted(by_rule.items(), key=lambda item: place(*item[0])):
         count = counted(len(group), "note" if severity == "info" else severity)
-        if (runs := len({run for each in group for run in each["runs"]})) > len(group):
+        if (runs := len({run for finding in group for run in finding["runs"]})) > len(group):
             count += f", about {counted(runs, 'run')}"
-        yield Finding(severity, rule, count, _details(report, group), group[0]["advice"])
+        yield FindingCard(severity, rule, count, _details(report, group), group[0]["advice"])
     if waived:
         rows = [[rule, str(count), by, reason] for (rule, by, reason), count in waived.items()]
         grid = Grid(["rule", "findings", "waived by", "reason"], rows, (0, 2, 3))
@@ -37,7 +39,11 @@ def findings(report: ReportData) -> Iterator[Part]:
 
 
 def _priority(report: ReportData, run: RunRecord, rule: str) -> tuple[float, ...]:
-    """The champion, the leader, then down the ranking; of seeds, the one that the charts show."""
+    """Return a sort key that puts the runs which matter most to a reviewer first.
+
+    Alias holders come first, then the leader, then the rest in ranked order. Among a candidate's
+    seeds, the run that the charts show comes first.
+    """
     board, holds = report.board, run.id in report.now.alias_holders
     candidate = board and board.candidate_of.get(run.id)
     if not board or not candidate:
@@ -52,19 +58,23 @@ def _priority(report: ReportData, run: RunRecord, rule: str) -> tuple[float, ...
 
 
 def _details(report: ReportData, group: Sequence[shapes.Finding]) -> list[str]:
-    """Seeds mostly repeat each other, so one finding speaks for each candidate."""
-    lines = [each["detail"] for each in group if each["run"] is None]
-    of_runs = [(report.runs[each["run"]], each) for each in group if each["run"]]
+    """Return the lines of a rule's card. Each candidate gets one line for all its seeds."""
+    lines = [finding["detail"] for finding in group if finding["run"] is None]
+    of_runs = [finding for finding in group if finding["run"]]
     ranked = report.board.candidate_of if report.board else {}
     by_candidate: dict[Hashable, list[tuple[RunRecord, shapes.Finding]]] = defaultdict(list)
-    for run, each in sorted(of_runs, key=lambda pair: _priority(report, pair[0], pair[1]["rule"])):
-        by_candidate[run.candidate, run.id in ranked].append((run, each))
+    of_runs.sort(
+        key=lambda finding: _priority(report, report.runs[finding["run"] or ""], finding["rule"])
+    )
+    for finding in of_runs:
+        run = report.runs[finding["run"] or ""]
+        by_candidate[run.candidate, run.id in ranked].append((run, finding))
     seeds = list(by_candidate.values())
     for (run, first), *rest in seeds[:_MOST_DETAILS]:
-        apart = " (not ranked here)" * bool(ranked and run.id not in ranked)
+        apart = " (not ranked here)" if ranked and run.id not in ranked else ""
         also = f" Also in {counted(len(rest), 'more run')} of this candidate." if rest else ""
         lines.append(f"{report.name_of(run)}, {run_name(run)}{apart}: {first['detail']}{also}")
-    if others := [run for each in seeds[_MOST_DETAILS:] for run, _ in each]:
-        models = listed(dict.fromkeys(run.model for run in others), 6)
+    if others := [run for pairs in seeds[_MOST_DETAILS:] for run, _ in pairs]:
+        models = listed(dict.fromkeys(run.model for run in others), _MOST_MODELS)
         lines.append(f"Also in {counted(len(others), 'more run')}, of {models}.")
     return lines

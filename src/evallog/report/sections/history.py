@@ -1,4 +1,4 @@
-"""The end of the page: the history, and the digest that ties the page to the log."""
+"""The last two sections of the report: the history, and the digest that ties it to the log."""
 
 from collections.abc import Iterator
 
@@ -8,32 +8,39 @@ from evallog.basics.wording import counted
 from evallog.comparison.history import folded, story
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
-from evallog.report.parts import Code, Event, Part, Timeline
+from evallog.report.parts import Code, Part, Timeline, TimelineItem
 from evallog.results.shapes import HistoryRow
-from evallog.results.views.tables import when
+from evallog.results.views.phrases import when
 
+# A judgement of how long a timeline may be and still be read.
 _MOST_EVENTS = 100
 _ROUTINE = ("run", "leader", "observation", "submission")
 
 
 def history(report: ReportData) -> Iterator[Part]:
+    """Yield the experiment's history as a timeline, dropping old routine items if it is long."""
     experiment = report.experiment
     last = (report.as_of or report.head).number
-    others = [e for e in experiment.reader.other_events(experiment.name) if e.entry <= last]
+    others = [
+        event for event in experiment.reader.other_events(experiment.name) if event.entry <= last
+    ]
     events = list(map(_event, folded(story(experiment, others))))
-    # Where there are too many, decisions stay and the oldest of the routine goes.
-    by_priority = sorted(range(len(events)), key=lambda at: (events[at].kind in _ROUTINE, -at))
-    yield Timeline([events[at] for at in sorted(by_priority[:_MOST_EVENTS])])
+    # If there are too many items, decisions are kept and the oldest routine items are dropped.
+    by_priority = sorted(
+        range(len(events)), key=lambda position: (events[position].kind in _ROUTINE, -position)
+    )
+    yield Timeline([events[position] for position in sorted(by_priority[:_MOST_EVENTS])])
     if len(events) > _MOST_EVENTS:
         hidden = counted(len(events) - _MOST_EVENTS, "older event")
         yield Text(f"Not shown: {hidden}. The command evallog history lists every one.", "quiet")
 
 
-def _event(row: HistoryRow) -> Event:
-    return Event(when(row["at"]), row["by"], row["kind"], clipped(row["summary"], 1000))
+def _event(row: HistoryRow) -> TimelineItem:
+    return TimelineItem(when(row["at"]), row["by"], row["kind"], clipped(row["summary"]))
 
 
 def digest(report: ReportData) -> Iterator[Part]:
+    """Yield the command that checks that the log has not changed since the report was made."""
     head = report.head
     yield Text(
         f"evallog {__version__} made this report from a log of "

@@ -1,4 +1,4 @@
-"""The plan that the ranked runs were measured under, each part signed by whoever wrote it."""
+"""The report's section on the plan that the ranked runs were measured under, and who wrote it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,9 +9,10 @@ from evallog.entries.events import PlanVersion, last_change
 from evallog.report.data import Leaderboard, ReportData
 from evallog.report.drawing import clipped
 from evallog.report.parts import Part, Quote
-from evallog.results.views.tables import terms_text, when
+from evallog.results.views.phrases import day, terms_text, when
 
-_MOST_VERSIONS = 20
+# Judgements: how many versions are listed, and a reason's length such that two fit in one cell.
+_MOST_VERSIONS, _LONGEST_CELL = 20, 450
 
 
 def plan(report: ReportData) -> Iterator[Part]:
@@ -21,20 +22,18 @@ def plan(report: ReportData) -> Iterator[Part]:
     yield Quote(shown.rationale, f"Version {worded.version}, by {worded.by}, {when(worded.at)}")
     facts = [*_terms(shown.terms), *_use_of_test(shown, latest)]
     if (amended := last_change(plans[: shown.version])).version > 1:
-        facts.append(
-            ("Amended", f"In {_signed(amended)}: {clipped(amended.amendment or '', 1000)}")
-        )
+        facts.append(("Amended", f"In {_signed(amended)}: {clipped(amended.amendment or '')}"))
     yield Facts(facts)
     if board and (seen := _tested_before(report, board, worded)):
         runs_then = counted(seen, "run")
         yield Text(f"This reason was written after {runs_then} on the same test set.", "warning")
     if board and shown.rationale != latest.rationale:
         reworded = _last_worded(plans)
-        runs = [run for each in board.rows for run in each.runs]
+        runs = [run for candidate in board.rows for run in candidate.runs]
         before = sum(run.plan_version < reworded.version for run in runs)
         yield Text(
             f"The reason was reworded after {counted(before, 'run')} of this ranking had been "
-            f"measured, in {_signed(reworded)}. It now reads: {clipped(latest.rationale, 1000)}",
+            f"measured, in {_signed(reworded)}. It now reads: {clipped(latest.rationale)}",
             "warning",
         )
     if shown.terms != latest.terms:
@@ -43,12 +42,12 @@ def plan(report: ReportData) -> Iterator[Part]:
             f"The runs below were measured under version {shown.version}. {later}", "warning"
         )
     if len(plans) > 1:
-        rows = [_version_row(plans[: each.version]) for each in plans[-_MOST_VERSIONS:]]
+        rows = [_version_row(plans[: version.version]) for version in plans[-_MOST_VERSIONS:]]
         yield Grid(["version", "by", "terms", "reason"], rows, (1, 2, 3))
 
 
 def _last_worded(plans: Sequence[PlanVersion]) -> PlanVersion:
-    """The version that wrote the last one's reason. An amendment only inherits it."""
+    """Return the plan version that wrote the latest reason, which later amendments only inherit."""
     at = len(plans) - 1
     while at and plans[at - 1].rationale == plans[at].rationale:
         at -= 1
@@ -56,33 +55,43 @@ def _last_worded(plans: Sequence[PlanVersion]) -> PlanVersion:
 
 
 def _tested_before(report: ReportData, board: Leaderboard, version: PlanVersion) -> int:
-    """Runs that are retracted, replaced or under other terms were seen all the same."""
+    """Count the runs on the ranked test set that were recorded before a plan version.
+
+    Runs that were retracted, replaced or measured under other terms count too, because their
+    results were seen.
+    """
     sets = report.experiment.sets
     earlier = [run for run in report.experiment.runs if run.tested and run.entry < version.entry]
     return sum(sets.of(run)[0] == board.ranked.fingerprint for run in earlier)
 
 
 def _signed(version: PlanVersion) -> str:
-    return f"version {version.version}, by {version.by}, on {version.at[:10]}"
+    return f"version {version.version}, by {version.by}, on {day(version.at)}"
 
 
 def _version_row(plans: Sequence[PlanVersion]) -> list[str]:
+    """Return the table row for the last of the given plan versions."""
     last = plans[-1]
-    reason = clipped(last.amendment or last.rationale, 450)
+    reason = clipped(last.amendment or last.rationale, _LONGEST_CELL)
     if last.amendment and _last_worded(plans) is last:
-        reason += f" Reworded to: {clipped(last.rationale, 450)}"
-    return [str(last.version), f"{last.by}, {last.at[:10]}", terms_text(vars(last.terms)), reason]
+        reason += f" Reworded to: {clipped(last.rationale, _LONGEST_CELL)}"
+    return [str(last.version), f"{last.by}, {day(last.at)}", terms_text(vars(last.terms)), reason]
 
 
 def _use_of_test(shown: PlanVersion, latest: PlanVersion) -> Iterator[tuple[str, str]]:
-    """These terms may change without parting the runs of a ranking."""
+    """Yield the plan's limits on the use of test, and say so if a later version changed them.
 
-    def told(terms: Terms) -> str:
+    These terms can change without splitting a ranking, so the two versions may differ in them.
+    """
+
+    def limits(terms: Terms) -> str:
         looks = terms.max_test_looks
         rules = [f"at most {counted(looks, 'look')} at a test set"] if looks else []
-        return listed(rules + ["blind runs only"] * terms.require_blind)
+        if terms.require_blind:
+            rules.append("blind runs only")
+        return listed(rules)
 
-    then, now = told(shown.terms), told(latest.terms)
+    then, now = limits(shown.terms), limits(latest.terms)
     if then != now:
         yield (
             "Use of test",
@@ -93,6 +102,7 @@ def _use_of_test(shown: PlanVersion, latest: PlanVersion) -> Iterator[tuple[str,
 
 
 def _terms(terms: Terms) -> Iterator[tuple[str, str]]:
+    """Yield a plan's terms as named facts, in words that a reviewer can read."""
     beta = f"β = {terms.beta:g}"
     if terms.metric != "fbeta":
         yield "Ranked by", f"{metric_name(terms.metric, terms.beta)}; {beta}"

@@ -1,4 +1,4 @@
-"""The ranking, and what accuracy hides."""
+"""Two sections of the report: the ranking of candidates, and what plain accuracy hides."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,12 +11,19 @@ from evallog.entries.events import RunRecord
 from evallog.report import drawing as draw
 from evallog.report.data import Leaderboard, run_name
 from evallog.report.parts import Chart, Code, Details, Figure, Part, Style
-from evallog.results.views.comparison import pairs_grid, ranking_grid, scope_sentence
-from evallog.results.views.tables import artifact_text, threshold_text
+from evallog.results.views.comparison import (
+    floors_divide,
+    grid_of_columns,
+    pairs_grid,
+    ranking_columns,
+    scope_sentence,
+)
+from evallog.results.views.phrases import FEW_NAMES, artifact_text, day, threshold_text
 
-_MOST_CHARTED = 12
-_MOST_LISTED = 200
-_MOST_SEEDS = 20
+# Judgements of what is still read: candidates in a chart and in the tables, and seeds of each.
+_MOST_CHARTED, _MOST_LISTED, _MOST_SEEDS = 12, 200, 20
+# A judgement from screenshots: the labels "chance" and "baseline" overlap if they are closer.
+_LABEL_GAP = 0.25
 _SEED = Style(draw.INK, symbol="line-ns-open")
 _HOLLOW = Style(draw.INK, symbol="circle-open")
 
@@ -26,65 +33,67 @@ def ranking(board: Leaderboard) -> Iterator[Part]:
     yield from _ranking_figure(board, shown)
     yield _ranking_table(board, shown)
     yield Text(_about_the_table(board), "quiet")
-    if rest := [each for each in board.top(_MOST_LISTED) if each not in shown]:
+    if rest := [candidate for candidate in board.top(_MOST_LISTED) if candidate not in shown]:
         others = len(board.rows) - len(shown)
-        title = counted(len(rest), "more candidate") + f", of {others:,}" * (len(rest) < others)
+        title = counted(len(rest), "more candidate")
+        if len(rest) < others:
+            title += f", of {others:,}"
         yield Details(title, [_ranking_table(board, rest)])
-    names = {each.name for each in shown}
+    names = {candidate.name for candidate in shown}
     if pairs := [pair for pair in result.pairs if {pair["a"], pair["b"]} <= names]:
         yield Details("Differences, pair by pair", [pairs_grid(pairs)])
     yield Details(board.titled("The runs", shown), list(_runs(board, shown)))
     yield from (Text(note, "info") for note in result.notes)
     for item in result.left_out[:_MOST_CHARTED]:
         runs = counted(item["runs"], "run")
-        yield Text(f"Left out: {runs} of {listed(item['models'], 4)}, {item['reason']}.", "quiet")
+        yield Text(
+            f"Left out: {runs} of {listed(item['models'], FEW_NAMES)}, {item['reason']}.", "quiet"
+        )
         yield Code(item["see"])
     if more := result.left_out[_MOST_CHARTED:]:
-        yield Text(f"Also left out: {counted(sum(i['runs'] for i in more), 'run')}.", "quiet")
+        yield Text(f"Also left out: {counted(sum(item['runs'] for item in more), 'run')}.", "quiet")
 
 
 def _ranking_table(board: Leaderboard, shown: Sequence[Candidate]) -> Grid:
-    """Without the columns that would say nothing."""
-    rows = [board.rows[each] for each in shown]
-    grid = ranking_grid(board.comparison, rows)
-    columns = {"rank": [str(board.places[each]) for each in shown]}
-    header = [grid.header[0], board.metric, *grid.header[2:]]
-    columns |= {name: [row[at] for row in grid.rows] for at, name in enumerate(header)}
-    if all(len(each.runs) == 1 for each in board.rows):
+    """Return the table of the ranking, without columns that apply to no candidate."""
+    rows = [board.rows[candidate] for candidate in shown]
+    columns = {"rank": [str(board.places[candidate]) for candidate in shown]}
+    columns |= ranking_columns(board.comparison, rows, board.metric)
+    if all(len(candidate.runs) == 1 for candidate in board.rows):
         del columns["seed SD"]
     if not board.terms.floors:
         del columns["floors"]
-    if any(each.get("blind") for each in board.rows.values()):
-        columns["blind"] = ["yes" if each.get("blind") else "no" for each in rows]
-    return Grid(list(columns), list(zip(*columns.values(), strict=True)), (1,))
+    if any(row.get("blind") for row in board.rows.values()):
+        columns["blind"] = ["yes" if row.get("blind") else "no" for row in rows]
+    return grid_of_columns(columns, (1,))
 
 
 def _about_the_table(board: Leaderboard) -> str:
-    some_miss = len({each["floors_met"] for each in board.rows.values()}) > 1
-    among = " among those that meet the floors" * some_miss
+    among = " among those that meet the floors" if floors_divide(board.comparison) else ""
     return f"{scope_sentence(board.comparison)} P(best) is the chance of being the best{among}."
 
 
 def _runs(board: Leaderboard, shown: Sequence[Candidate]) -> Iterator[Block]:
-    runs = [(each, run) for each in shown for run in each.runs[:_MOST_SEEDS]]
+    """Yield a table of the given candidates' runs, and a table of those runs' artifacts."""
+    runs = [(candidate, run) for candidate in shown for run in candidate.runs[:_MOST_SEEDS]]
     rows = [
         [
-            each.name,
+            candidate.name,
             run_name(run),
             rate(run.metrics[board.terms.metric]),
             threshold_text(run.threshold, run.lower_is_positive),
-            run.evidence + ", blind" * run.blind,
+            f"{run.evidence}, blind" if run.blind else run.evidence,
             _provenance(run),
         ]
-        for each, run in runs
+        for candidate, run in runs
     ]
     header = ["candidate", "run", board.metric, "threshold", "evidence", "recorded"]
     yield Grid(header, rows, (0, 1, 4, 5))
-    if hidden := sum(len(each.runs) for each in shown) - len(runs):
+    if hidden := sum(len(candidate.runs) for candidate in shown) - len(runs):
         yield Text(f"Not shown: {counted(hidden, 'more seed')}.", "quiet")
     files = [
-        [each.name, run_name(run), artifact_text(file)]
-        for each, run in runs
+        [candidate.name, run_name(run), artifact_text(file)]
+        for candidate, run in runs
         if (file := board.artifacts.get(run.id))
     ]
     if files:
@@ -92,14 +101,15 @@ def _runs(board: Leaderboard, shown: Sequence[Candidate]) -> Iterator[Block]:
 
 
 def _provenance(run: RunRecord) -> str:
-    made = f"{run.at[:10]} by {run.by}"
+    made = f"{day(run.at)} by {run.by}"
     if sent := run.submitted:
-        made = f"submitted {sent.at[:10]} by {sent.by}, revealed {made}"
+        made = f"submitted {day(sent.at)} by {sent.by}, revealed {made}"
     return f"{made}; rescores run {run.rescores}" if run.rescores else made
 
 
 def _ranking_figure(board: Leaderboard, shown: Sequence[Candidate]) -> Iterator[Figure]:
-    if all(each.value is None for each in shown):
+    """Yield a chart of each candidate's mean, its 95% interval, and the values of its seeds."""
+    if all(candidate.value is None for candidate in shown):
         return
     data = []
     for at, candidate in enumerate(shown):
@@ -110,7 +120,7 @@ def _ranking_figure(board: Leaderboard, shown: Sequence[Candidate]) -> Iterator[
         by_seed = zip(row["seeds"], seeds, strict=False)
         tips = [draw.hover(f"seed {seed}: {rate(value)}") for seed, value in by_seed]
         tip = draw.hover(candidate.name, f"{rate(row['value'])} {span(row['interval'])}")
-        height = at - 0.1 * bool(seeds)
+        height = at - 0.1 if seeds else at
         data += [
             draw.bars([(row["interval"], height)], style.colour, 2.5),
             draw.marks(seeds, [at + 0.24] * len(seeds), _SEED, tips, 6),
@@ -118,11 +128,17 @@ def _ranking_figure(board: Leaderboard, shown: Sequence[Candidate]) -> Iterator[
         ]
     better = "higher" if direction(board.terms.metric) > 0 else "lower"
     x = draw.axis(f"{board.metric} ({better} is better)", tickangle=0)
-    x["range"] = _padded_range([v for trace in data for v in trace["x"] if v is not None])
-    drawn = draw.rows_figure(data, x, [c.name for c in shown], 42, _places(board, shown))
+    x["range"] = _padded_range(
+        [value for trace in data for value in trace["x"] if value is not None]
+    )
+    drawn = draw.rows_figure(
+        data, x, [candidate.name for candidate in shown], 42, _places(board, shown)
+    )
     key = [("mean, with its 95% interval", Style(draw.INK, "solid", "circle"))]
-    key += [("one seed", _SEED)] * any(len(each.runs) > 1 for each in shown)
-    key += [("hollow: misses a floor", _HOLLOW)] * any(each.missed_floors for each in shown)
+    if any(len(candidate.runs) > 1 for candidate in shown):
+        key.append(("one seed", _SEED))
+    if any(candidate.missed_floors for candidate in shown):
+        key.append(("hollow: misses a floor", _HOLLOW))
     caption = "An interval allows for the luck of the rows and, given several, of the seeds."
     if len(shown) > 1 and board.comparison.paired:
         caption += " Candidates share their rows, so two can differ clearly and yet overlap here."
@@ -131,22 +147,27 @@ def _ranking_figure(board: Leaderboard, shown: Sequence[Candidate]) -> Iterator[
 
 
 def _padded_range(values: Sequence[float]) -> list[float]:
-    """An interval that touched the chart's edge would look cut off."""
+    """Return an axis range with a margin, since an interval at the very edge would look cut off."""
     room = 0.06 * (max(values) - min(values)) or 0.05
     return [min(values) - room, max(values) + room]
 
 
 def _places(board: Leaderboard, shown: Sequence[Candidate]) -> list[int]:
-    return [board.places[each] for each in shown]
+    return [board.places[candidate] for candidate in shown]
 
 
 def accuracy(board: Leaderboard) -> Iterator[Part]:
-    shown = [c for c in board.top(_MOST_CHARTED) if c.metric("accuracy") is not None]
+    """Yield a chart of accuracy beside balanced accuracy and the majority baseline."""
+    shown = [
+        candidate
+        for candidate in board.top(_MOST_CHARTED)
+        if candidate.metric("accuracy") is not None
+    ]
     first = board.featured[0]
     baseline = majority_baseline(first.uncertainty)
     if not shown or baseline is None:
         return
-    chance = 1 / sum(bool(each["support"]) for each in first.classes.values())
+    chance = 1 / sum(bool(row["support"]) for row in first.classes.values())
     yield Text(
         f"Always answering with the commonest class has an accuracy of {rate(baseline)}, and a "
         f"balanced accuracy of {rate(chance)}."
@@ -155,23 +176,34 @@ def accuracy(board: Leaderboard) -> Iterator[Part]:
         "accuracy": Style(draw.QUIET, symbol="square-open"),
         "balanced accuracy": Style(draw.INK, symbol="diamond"),
     }
-    pairs = [[c.metric("accuracy") or 0.0, c.metric("balanced_accuracy") or 0.0] for c in shown]
+    pairs = [
+        [candidate.metric("accuracy") or 0.0, candidate.metric("balanced_accuracy") or 0.0]
+        for candidate in shown
+    ]
     data = [draw.bars(((pair, at) for at, pair in enumerate(pairs)), draw.OTHERS.colour, 1.5)]
     for (name, style), values in zip(styles.items(), zip(*pairs, strict=True), strict=True):
-        tips = [draw.hover(c.name, f"{name} {rate(v)}") for c, v in zip(shown, values, strict=True)]
+        tips = [
+            draw.hover(candidate.name, f"{name} {rate(value)}")
+            for candidate, value in zip(shown, values, strict=True)
+        ]
         data.append(draw.marks(values, range(len(shown)), style, tips, 10))
     low = min(chance, *(value for pair in pairs for value in pair))
     x = draw.axis("", range=[low - 0.03, 1.02], tickangle=0)
-    drawn = draw.rows_figure(data, x, [c.name for c in shown], 36, _places(board, shown))
+    drawn = draw.rows_figure(
+        data, x, [candidate.name for candidate in shown], 36, _places(board, shown)
+    )
     side = "right" if baseline > (1 + low) / 2 else "left"
     draw.add_rule(drawn, "x", baseline, f"baseline {rate(baseline)}", side)
-    if baseline - chance > 0.25:
+    if baseline - chance > _LABEL_GAP:
         draw.add_rule(drawn, "x", chance, "chance", "left")
     caption = (
         "Balanced accuracy is the mean of each class's recall, so a rare class counts in full."
     )
     chart = Chart("accuracy", "Accuracy and balanced accuracy", drawn)
     yield Figure([chart], list(styles.items()), caption + board.shown_note(shown))
-    rows = [[c.name, *map(rate, [*pair, baseline])] for c, pair in zip(shown, pairs, strict=True)]
+    rows = [
+        [candidate.name, *map(rate, [*pair, baseline])]
+        for candidate, pair in zip(shown, pairs, strict=True)
+    ]
     grid = Grid(["candidate", *styles, "baseline"], rows)
     yield Details(board.titled("Accuracy in numbers", rows), [grid])

@@ -1,4 +1,4 @@
-"""How the results vary from fold to fold, and from set to set."""
+"""The report's sections on how results vary from fold to fold, and from test set to test set."""
 
 from collections.abc import Iterator
 
@@ -8,21 +8,25 @@ from evallog.comparison.details import cross_validation
 from evallog.report.data import Leaderboard, ReportData
 from evallog.report.parts import Details, Part
 from evallog.results.views.comparison import ranking_grid, scope_sentence, sets_grid
+from evallog.results.views.phrases import FEW_NAMES
 from evallog.results.views.run import fold_blocks
 
+# A judgement: this matches the number of candidates in the main ranking.
 _MOST_ROWS = 12
 
 
 def folds(board: Leaderboard) -> Iterator[Part]:
-    terms, shown = board.terms, [each for each in board.featured if each.run.folds]
+    """Yield a table of the folds for each featured candidate that was cross-validated."""
+    terms, shown = board.terms, [featured for featured in board.featured if featured.run.folds]
     if shown:
         yield Text("Each fold is judged at a threshold that was chosen without it.")
-    for each in shown:
-        grid = fold_blocks(cross_validation(each.run, terms), terms.metric, terms.beta)
-        yield Details(f"{each.name}, {each.run_name}", list(grid))
+    for featured in shown:
+        grid = fold_blocks(cross_validation(featured.run, terms), terms.metric, terms.beta)
+        yield Details(f"{featured.name}, {featured.run_name}", list(grid))
 
 
 def sets(report: ReportData) -> Iterator[Part]:
+    """Yield the ranking that is pooled over all sets, if there are several sets to pool."""
     if not (result := report.pooled):
         return
     yield Text(result.verdict)
@@ -31,4 +35,6 @@ def sets(report: ReportData) -> Iterator[Part]:
     yield sets_grid(result)
     yield from (Text(note, "info") for note in result.notes)
     for item in result.left_out[:_MOST_ROWS]:
-        yield Text(f"Left out: runs of {listed(item['models'], 4)}, {item['reason']}.", "quiet")
+        yield Text(
+            f"Left out: runs of {listed(item['models'], FEW_NAMES)}, {item['reason']}.", "quiet"
+        )

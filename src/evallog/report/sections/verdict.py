@@ -12,7 +12,7 @@ from evallog.report.data import Leaderboard, ReportData, run_name
 from evallog.report.drawing import clipped
 from evallog.report.parts import Part, Tile, Tiles
 from evallog.results.shapes import Finding
-from evallog.results.views.tables import artifact_text, clusters_text, threshold_text, when
+from evallog.results.views.phrases import artifact_text, clusters_text, day, threshold_text, when
 
 Fact = tuple[str, str]
 
@@ -317,7 +317,7 @@ def _holder(report: ReportData, promotion: Promotion) -> str:
     ids = {run.id} | {each.id for each in report.now.runs if each.rescores == run.id}
     told.append(f"It has {_open_on(report, ids)}.")
     reason = clipped(promotion.reason, 600)
-    return f"{' '.join(told)} Promoted by {promotion.by} on {promotion.at[:10]}: {reason}"
+    return f"{' '.join(told)} Promoted by {promotion.by} on {day(promotion.at)}: {reason}"
 
 
 def _standing(board: Leaderboard, alias: str) -> Iterator[str]:

@@ -43,16 +43,16 @@
   addEventListener("resize", draw);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 
-  // No script runs once the paper is laid out, so the charts take its width beforehand.
+  // No script runs after a printed page is laid out, so the charts are resized for paper first.
   let closed = [];
   addEventListener("beforeprint", () => {
     closed = [...document.querySelectorAll("details:not([open])")];
-    for (const each of closed) each.open = true;
+    for (const details of closed) details.open = true;
     root.classList.add("printing");
     draw();
   });
   addEventListener("afterprint", () => {
-    for (const each of closed) each.open = false;
+    for (const details of closed) details.open = false;
     root.classList.remove("printing");
     draw();
   });

@@ -1,34 +1,89 @@
-"""An audit as a table, for a notebook, which has the width that a terminal lacks."""
+"""Shows an audit and its findings: as paragraphs in a terminal, and as a table in a notebook."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from evallog.basics.blocks import Block, Grid, Text
+from evallog.basics.wording import counted, listed
 from evallog.results import Audit
 from evallog.results.shapes import Finding
-from evallog.results.views.tables import audit_outcome
 
-_MOST_FINDINGS = 100
+# Judgements of what is still read: findings in full for one rule, further runs by their ids, and
+# rows of a notebook's table.
+_MOST_IN_FULL, _MOST_IDS, _MOST_ROWS = 3, 6, 100
+
+
+def audit_blocks(audit: Audit) -> Iterator[Block]:
+    yield from findings_blocks(audit.findings)
+    yield _outcome(audit)
+
+
+def findings_blocks(findings: Sequence[Finding], *, name_runs: bool = True) -> Iterator[Block]:
+    """Yield one paragraph for each audit rule, with its findings and then its advice."""
+    by_rule: dict[tuple[str, str, str, str], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        key = finding["experiment"], finding["severity"], finding["rule"], _waiver_text(finding)
+        by_rule[key].append(finding)
+    several_experiments = len({finding["experiment"] for finding in findings}) > 1
+    for (experiment, severity, rule, waiver), group in by_rule.items():
+        title = f"{severity}: {rule}"
+        if several_experiments:
+            title += f" in {experiment}"
+        lines = [f"{title} (waived)" if waiver else title]
+        for finding in group[:_MOST_IN_FULL]:
+            run = f"{finding['model']} {finding['run']}: " if finding["run"] and name_runs else ""
+            lines.append(f"  {run}{finding['detail']}")
+        if rest := group[_MOST_IN_FULL:]:
+            lines.append(f"  Also {listed((finding['run'] or '' for finding in rest), _MOST_IDS)}.")
+        lines.append(f"  {waiver or group[0]['advice']}")
+        yield Text("\n".join(lines), "info" if waiver else severity)
 
 
 def audit_table_blocks(audit: Audit) -> Iterator[Block]:
-    findings = sorted(audit.findings, key=lambda each: each["waived"])
-    several = len({each["experiment"] for each in findings}) > 1
-    rows = [_row(each, several) for each in findings[:_MOST_FINDINGS]]
+    """Yield an audit as a table with a row for each finding, for a notebook's wider page."""
+    findings = sorted(audit.findings, key=lambda finding: finding["waived"])
+    several_experiments = len({finding["experiment"] for finding in findings}) > 1
+    rows = [_table_row(finding, several_experiments) for finding in findings[:_MOST_ROWS]]
     if rows:
-        yield Grid(["severity", "rule", "about", "finding", "what to do"], rows, range(5))
-    if more := len(findings) - len(rows):
-        yield Text(f"And {more:,} more; to_frame() has them all.", "quiet")
-    yield audit_outcome(audit)
+        header = ["severity", "rule", "about", "finding", "what to do"]
+        yield Grid(header, rows, range(len(header)))
+    if hidden := len(findings) - len(rows):
+        yield Text(f"And {hidden:,} more; to_frame() has them all.", "quiet")
+    yield _outcome(audit)
 
 
-def _row(finding: Finding, several: bool) -> list[str]:
-    waiver, run = finding["waiver"], finding["run"]
-    about = [finding["experiment"]] * (several or not run)
-    about += [f"{finding['model']} {run}"] * bool(run)
+def _table_row(finding: Finding, name_experiment: bool) -> list[str]:
+    about = []
+    if name_experiment or not finding["run"]:
+        about.append(finding["experiment"])
+    if finding["run"]:
+        about.append(f"{finding['model']} {finding['run']}")
+    waiver = _waiver_text(finding)
     return [
-        finding["severity"] + " (waived)" * bool(waiver),
+        f"{finding['severity']} (waived)" if waiver else finding["severity"],
         finding["rule"],
         ": ".join(about),
         finding["detail"],
-        f"Waived by {waiver['by']}: {waiver['reason']}" if waiver else finding["advice"],
+        waiver or finding["advice"],
     ]
+
+
+def _waiver_text(finding: Finding) -> str:
+    waiver = finding["waiver"]
+    return f"Waived by {waiver['by']}: {waiver['reason']}" if waiver else ""
+
+
+def _outcome(audit: Audit) -> Text:
+    """Say whether the audit passes, and count its findings by severity."""
+    counts = audit.counts
+    tallies = [
+        counted(counts["error"], "error"),
+        counted(counts["warning"], "warning"),
+        f"{counts['info']} info",
+    ]
+    if counts["waived"]:
+        tallies.append(f"{counts['waived']} waived")
+    text = f"The audit {'passes' if audit.ok else 'fails'}: {', '.join(tallies)}."
+    if audit.blind_runs:
+        text += f" {counted(len(audit.blind_runs), 'run is', 'runs are')} blind."
+    return Text(text, "strong")

@@ -1,9 +1,7 @@
-"""A comparison as blocks. It ends in the verdict."""
+"""Shows a comparison: the ranking, the differences between candidates, and last the verdict."""
 
 from collections import Counter
-from collections.abc import Iterator
-from itertools import compress
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
 
 from evallog.basics.blocks import Block, Grid, Heading, Text
 from evallog.basics.wording import (
@@ -19,11 +17,18 @@ from evallog.basics.wording import (
     span,
 )
 from evallog.results import Comparison
-from evallog.results.shapes import LeftOut, ModelRow, Pair
-from evallog.results.views.tables import ASSUMPTION, cell_text, clusters_text, looks_text, per_day
+from evallog.results.shapes import Collapse, LeftOut, ModelRow, Pair, Reversal
+from evallog.results.views.phrases import (
+    ASSUMPTION,
+    FEW_NAMES,
+    clusters_text,
+    distinct_settings,
+    group_name,
+    looks_text,
+)
 
-_MOST_MODELS = 20
-_MOST_PAIRS = 10
+# Judgements of how many lines of each kind are still read in a terminal.
+_MOST_MODELS, _MOST_PAIRS, _MOST_GROUP_LINES = 20, 10, 10
 
 
 def comparison_blocks(result: Comparison) -> Iterator[Block]:
@@ -34,28 +39,37 @@ def comparison_blocks(result: Comparison) -> Iterator[Block]:
     if len(result.models) > len(models):
         yield Text(f"And {len(result.models) - len(models):,} more; --csv lists them all.", "quiet")
     yield from _procedure(result)
-    yield beside_grid(models)
+    yield rates_grid(models)
     if result.sets:
         yield sets_grid(result)
     if result.pairs:
-        yield pairs_grid(result.pairs[:_MOST_PAIRS] if len(models) > 10 else result.pairs)
-    yield from _params(result)
-    yield from deployment_blocks(models)
-    yield from group_blocks(result)
+        yield pairs_grid(result.pairs[:_MOST_PAIRS] if len(models) > _MOST_PAIRS else result.pairs)
+    yield from _differing_params(result)
+    if deployment := deployment_grid(models):
+        yield deployment
+    if models[0]["deployment"]:
+        yield Text(ASSUMPTION, "quiet")
+    if result.reversals:
+        yield reversals_grid(result.reversals)
+    yield from (_collapse_warning(collapse) for collapse in result.collapses[:_MOST_GROUP_LINES])
     yield from (Text(note, "info") for note in result.notes)
-    yield from (Text(left_out_sentence(item), "quiet") for item in result.left_out)
+    yield from (Text(_left_out_sentence(left_out), "quiet") for left_out in result.left_out)
     yield Text(result.verdict, "strong")
 
 
 def scope_sentence(result: Comparison) -> str:
+    """Say which set a ranking is on, how large that set is, and which plan version applies."""
     kind = "Cross-validated" if result.cross_validated else result.split.title()
-    where = f"{kind} set {result.test_set_name or result.test_set}"
-    where = f"{len(result.sets)} {kind.lower()} sets, pooled" if result.sets else where
-    pairing = "paired" if result.paired else "unpaired"
-    rarest = result.minority_class
-    of_class = "" if rarest is None else f" for the rarest class, {quoted(rarest)},"
+    if result.sets:
+        where = f"{len(result.sets)} {kind.lower()} sets, pooled"
+    else:
+        where = f"{kind} set {result.test_set_name or result.test_set}"
+    of_class = averages = ""
+    if result.minority_class is not None:
+        of_class = f" for the rarest class, {quoted(result.minority_class)},"
+        averages = " Scores are macro averages; alerts and deployment are that class's."
     weighted = by_weight(result.weighted)
-    averages = of_class and " Scores are macro averages; alerts and deployment are that class's."
+    pairing = "paired" if result.paired else "unpaired"
     return (
         f"{where}: support {amount(result.support)}{weighted}"
         f"{of_class} in {counted(result.rows, 'row')} "
@@ -64,66 +78,87 @@ def scope_sentence(result: Comparison) -> str:
     )
 
 
-def left_out_sentence(item: LeftOut) -> str:
-    models = listed(item["models"], 4)
-    return (
-        f"Left out {counted(item['runs'], 'run')} of {models}, {item['reason']}. See:\n  "
-        f"{item['see']}"
-    )
+def _left_out_sentence(left_out: LeftOut) -> str:
+    runs, models = counted(left_out["runs"], "run"), listed(left_out["models"], FEW_NAMES)
+    return f"Left out {runs} of {models}, {left_out['reason']}. See:\n  {left_out['see']}"
 
 
-def _among_eligible(result: Comparison) -> bool:
-    """Whether P(best) is shown among those that meet the floors, since some do not."""
-    return len({each["floors_met"] for each in result.models}) > 1
+def floors_divide(result: Comparison) -> bool:
+    """Return whether some candidates of a ranking meet the floors while others miss them."""
+    return len({model["floors_met"] for model in result.models}) > 1
 
 
 def _procedure(result: Comparison) -> Iterator[Block]:
-    told = ["P(best) is among those that meet the floors."] * _among_eligible(result)
+    """Yield a remark on what P(best) covers, the looks at the test set, and blind candidates."""
+    sentences = []
+    if floors_divide(result):
+        sentences.append("P(best) is among those that meet the floors.")
     if result.looks:
-        people = dict(Counter(each["by"] for each in result.looks).most_common())
-        told.append(f"This test set has had {looks_text(people)}.")
-    if blind := [each["candidate"] for each in result.models if each.get("blind")]:
-        who = "All" if len(blind) == len(result.models) else f"Only {listed(blind, 4)}"
-        told.append(f"{who}: blind, decided before the log had the labels.")
-    if told:
-        yield Text(" ".join(told), "quiet")
+        looks_by_person = dict(Counter(look["by"] for look in result.looks).most_common())
+        sentences.append(f"This test set has had {looks_text(looks_by_person)}.")
+    if blind := [model["candidate"] for model in result.models if model.get("blind")]:
+        who = "All" if len(blind) == len(result.models) else f"Only {listed(blind, FEW_NAMES)}"
+        sentences.append(f"{who}: blind, decided before the log had the labels.")
+    if sentences:
+        yield Text(" ".join(sentences), "quiet")
 
 
-def ranking_grid(result: Comparison, models: list[ModelRow]) -> Grid:
-    key: Literal["p_best", "p_best_eligible"] = (
-        "p_best_eligible" if _among_eligible(result) else "p_best"
-    )
-    rows = [
-        [
-            each["candidate"] + "".join(f" @{alias}" for alias in each.get("aliases", ())),
-            rate(each["value"]),
-            span(each["interval"]),
-            str(len(each["seeds"])),
-            rate(each["seed_sd"]),
-            UNDEFINED if (chance := each.get(key)) is None else f"{chance:.0%}",
-            ("met" if each["floors_met"] else "MISSED") if result.floors else "none",
-        ]
-        for each in models
-    ]
-    name = metric_name(result.metric, result.beta)
-    return Grid(["candidate", name, "interval", "seeds", "seed SD", "P(best)", "floors"], rows)
+def grid_of_columns(columns: Mapping[str, Sequence[str]], words: Sequence[int] = (0,)) -> Grid:
+    """Build a table from its columns, each given as a title and a list of cells."""
+    return Grid(list(columns), list(zip(*columns.values(), strict=True)), words)
 
 
-def beside_grid(models: list[ModelRow]) -> Grid:
-    rows = [
-        [
-            each["candidate"],
-            rate(each["precision"]),
-            rate(each["recall"]),
-            amount(each["alerts"]),
-            *map(rate, each["by_beta"].values()),
-        ]
-        for each in models
-    ]
-    return Grid(["candidate", "precision", "recall", "alerts", "F0.5", "F1", "F2"], rows)
+def ranking_columns(
+    result: Comparison, models: Sequence[ModelRow], metric: str
+) -> dict[str, list[str]]:
+    """Return the columns of a ranking by their titles. `metric` titles the column of values."""
+    if floors_divide(result):
+        chances = [model.get("p_best_eligible") for model in models]
+    else:
+        chances = [model["p_best"] for model in models]
+    return {
+        "candidate": [
+            " @".join([model["candidate"], *model.get("aliases", ())]) for model in models
+        ],
+        metric: [rate(model["value"]) for model in models],
+        "interval": [span(model["interval"]) for model in models],
+        "seeds": [str(len(model["seeds"])) for model in models],
+        "seed SD": [rate(model["seed_sd"]) for model in models],
+        "P(best)": [UNDEFINED if chance is None else f"{chance:.0%}" for chance in chances],
+        "floors": [_floors_cell(result, model) for model in models],
+    }
 
 
-def pairs_grid(pairs: list[Pair]) -> Grid:
+def _floors_cell(result: Comparison, model: ModelRow) -> str:
+    if not result.floors:
+        return "none"
+    return "met" if model["floors_met"] else "MISSED"
+
+
+def ranking_grid(result: Comparison, models: Sequence[ModelRow]) -> Grid:
+    return grid_of_columns(ranking_columns(result, models, metric_name(result.metric, result.beta)))
+
+
+def rates_grid(models: Sequence[ModelRow], *, macro: bool = False) -> Grid:
+    """Return a table of each candidate's precision, recall, alerts, and F-beta at three βs.
+
+    With `macro`, the rates are titled as averages over the classes, and the alerts are left out
+    because they belong to one class only.
+    """
+    prefix = "macro " if macro else ""
+    columns = {
+        "candidate": [model["candidate"] for model in models],
+        f"{prefix}precision": [rate(model["precision"]) for model in models],
+        f"{prefix}recall": [rate(model["recall"]) for model in models],
+    }
+    if not macro:
+        columns["alerts"] = [amount(model["alerts"]) for model in models]
+    for beta in models[0]["by_beta"]:
+        columns[f"{prefix}F{beta}"] = [rate(model["by_beta"][beta]) for model in models]
+    return grid_of_columns(columns)
+
+
+def pairs_grid(pairs: Sequence[Pair]) -> Grid:
     rows = [
         [
             f"{pair['a']} vs {pair['b']}",
@@ -137,58 +172,71 @@ def pairs_grid(pairs: list[Pair]) -> Grid:
 
 
 def sets_grid(result: Comparison) -> Grid:
-    """The first few candidates' values on each set that was pooled."""
-    names = [each["candidate"] for each in result.models[:4]]
+    """Return a table of the best few candidates' values on each of the sets that were pooled."""
+    names = [model["candidate"] for model in result.models[:FEW_NAMES]]
     rows = [
-        [s["name"] or s["test_set"], amount(s["support"]), *(rate(s["values"][n]) for n in names)]
-        for s in result.sets or ()
+        [
+            one_set["name"] or one_set["test_set"],
+            amount(one_set["support"]),
+            *(rate(one_set["values"][name]) for name in names),
+        ]
+        for one_set in result.sets or ()
     ]
     return Grid(["set", "support", *names], rows)
 
 
-def _params(result: Comparison) -> Iterator[Block]:
+def _differing_params(result: Comparison) -> Iterator[Block]:
+    """Yield a table of the params that differ, if exactly two candidates are compared."""
     if len(result.pairs) == 1 and (pair := result.pairs[0])["params"]:
-        rows = [
-            [key, *(cell_text("", each) for each in both)] for key, both in pair["params"].items()
-        ]
+        rows = [[key, *distinct_settings(*values)] for key, values in pair["params"].items()]
         yield Grid(["param that differs", pair["a"], pair["b"]], rows, (0, 1, 2))
 
 
-def deployment_blocks(models: list[ModelRow]) -> Iterator[Block]:
+def deployment_grid(models: Sequence[ModelRow]) -> Grid | None:
+    """Return a table of what each candidate is forecast to do in service.
+
+    The result is None if the plan states neither deployment figures nor costs.
+    """
     first = models[0]["deployment"]
     if first is None:
-        if models[0]["expected_cost"] is not None:
-            rows = [[each["candidate"], rate(each["expected_cost"])] for each in models]
-            yield Grid(["candidate", "cost an event"], rows)
-        return
-    known = [value is not None for value in per_day(first)]
-    titles = compress(("alerts a day", "misses a day", "cost a day"), known)
+        if models[0]["expected_cost"] is None:
+            return None
+        rows = [[model["candidate"], rate(model["expected_cost"])] for model in models]
+        return Grid(["candidate", "cost an event"], rows)
+    names = [model["candidate"] for model in models if model["deployment"]]
+    forecasts = [model["deployment"] for model in models if model["deployment"]]
+    columns = {
+        f"deployed at {percent(first['prevalence'])}": names,
+        "precision": [rate(forecast["precision"]) for forecast in forecasts],
+    }
+    if first["alerts_per_day"] is not None:
+        columns["alerts a day"] = [amount(forecast["alerts_per_day"]) for forecast in forecasts]
+    if first["missed_per_day"] is not None:
+        columns["misses a day"] = [amount(forecast["missed_per_day"]) for forecast in forecasts]
+    if first["cost_per_day"] is not None:
+        columns["cost a day"] = [amount(forecast["cost_per_day"]) for forecast in forecasts]
+    return grid_of_columns(columns)
+
+
+def reversals_grid(reversals: Sequence[Reversal]) -> Grid:
+    """Return a table of the groups in which two candidates rank in the opposite order."""
     rows = [
-        [each["candidate"], rate(there["precision"]), *map(amount, compress(per_day(there), known))]
-        for each in models
-        if (there := each["deployment"])
-    ]
-    yield Grid([f"deployed at {percent(first['prevalence'])}", "precision", *titles], rows)
-    yield Text(ASSUMPTION, "quiet")
-
-
-def group_blocks(result: Comparison) -> Iterator[Block]:
-    if result.reversals:
-        rows = [
-            [
-                f"{each['column']} = {each['value'] or '(empty)'}",
-                f"{each['b']} {rate(each['b_value'])} over {each['a']} {rate(each['a_value'])}",
-                "yes" if each["clear"] else "no",
-            ]
-            for each in result.reversals[:_MOST_PAIRS]
+        [
+            f"{reversal['column']} = {group_name(reversal['value'])}",
+            f"{reversal['b']} {rate(reversal['b_value'])} over "
+            f"{reversal['a']} {rate(reversal['a_value'])}",
+            "yes" if reversal["clear"] else "no",
         ]
-        yield Grid(["order reverses in", "there", "beyond noise"], rows, (0, 1))
-    for found in result.collapses[:_MOST_PAIRS]:
-        label = "" if found["label"] is None else f" of {quoted(found['label'])}"
-        yield Text(
-            f"The {found['metric']}{label} of {found['candidate']} collapses where "
-            f"{found['column']} is "
-            f"{quoted(found['value'])}: {rate(found['rate'])}, against "
-            f"{rate(found['elsewhere'])} elsewhere.",
-            "warning",
-        )
+        for reversal in reversals[:_MOST_GROUP_LINES]
+    ]
+    return Grid(["order reverses in", "there", "beyond noise"], rows, (0, 1))
+
+
+def _collapse_warning(collapse: Collapse) -> Text:
+    of_class = "" if collapse["label"] is None else f" of {quoted(collapse['label'])}"
+    return Text(
+        f"The {collapse['metric']}{of_class} of {collapse['candidate']} collapses where "
+        f"{collapse['column']} is {quoted(collapse['value'])}: {rate(collapse['rate'])}, against "
+        f"{rate(collapse['elsewhere'])} elsewhere.",
+        "warning",
+    )

@@ -1,4 +1,4 @@
-"""An observation as blocks."""
+"""Shows an observation: what a run did in service, beside what was expected of the run."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,62 +8,81 @@ from evallog.results import Observation
 from evallog.results.shapes import Rate
 from evallog.results.views.breaches import breach_text
 
-_OBSERVED: dict[Callable[[float | None], str], tuple[Rate, ...]] = {
-    amount: ("alerts", "alerts_per_day"),
-    percent: ("alert_rate", "prevalence"),
-    rate: ("fbeta", "precision", "recall", "accuracy"),
+# The quantities in the order in which they are shown, each with the function that formats it.
+_QUANTITIES: dict[Rate, Callable[[float | None], str]] = {
+    "alerts": amount,
+    "alerts_per_day": amount,
+    "alert_rate": percent,
+    "prevalence": percent,
+    "fbeta": rate,
+    "precision": rate,
+    "recall": rate,
+    "accuracy": rate,
 }
+# A judgement of how many warnings about single classes are still read.
+_MOST_CLASSES = 10
 
 
-def observation_blocks(seen: Observation) -> Iterator[Block]:
-    yield Heading(f"Observed for run {seen.run} ({seen.model})")
-    if seen.minority_class is not None:
-        yield Text(f"For the rarest class, {quoted(seen.minority_class)}, against the rest.")
+def observation_blocks(observation: Observation) -> Iterator[Block]:
+    yield Heading(f"Observed for run {observation.run} ({observation.model})")
+    yield from observation_body(observation)
+
+
+def observation_body(observation: Observation) -> Iterator[Block]:
+    """Yield an observation without its heading: its figures, and then any warnings."""
+    if observation.minority_class is not None:
+        yield Text(f"For the rarest class, {quoted(observation.minority_class)}, against the rest.")
+    expected, observed, beta = observation.expected, observation.observed, observation.beta
     rows = [
-        [metric_name(name, seen.beta), form(seen.expected[name]), form(seen.observed[name])]
-        for form, names in _OBSERVED.items()
-        for name in names
-        if seen.observed[name] is not None
+        [metric_name(name, beta), formatted(expected[name]), formatted(observed[name])]
+        for name, formatted in _QUANTITIES.items()
+        if observed[name] is not None
     ]
     yield Grid(["", "expected", "observed"], rows)
-    if seen.change:
+    if observation.change:
         header = ["change in", "from class ratio", "from recall", "from false alarms", "total"]
         rows = [
-            [metric_name(name, seen.beta), *map(_signed, parts.values())]
-            for name, parts in seen.change.items()
+            [metric_name(name, beta), *map(_signed, by_cause.values())]
+            for name, by_cause in observation.change.items()
         ]
         yield Grid(header, rows)
-    yield from _misses(seen)
-    for breach in seen.floors_breached:
+    yield from _misses(observation)
+    yield from _warnings(observation)
+
+
+def _warnings(observation: Observation) -> Iterator[Block]:
+    for breach in observation.floors_breached:
         cause = "more than chance explains" if breach["clear"] else "which chance may explain"
-        told = breach_text(breach, seen.minority_class is not None)
-        yield Text(f"Floor breached: {told}, {cause}.", "warning" if breach["clear"] else "")
-    if seen.recall_lost:
+        text = breach_text(breach, many_classes=observation.minority_class is not None)
+        yield Text(f"Floor breached: {text}, {cause}.", "warning" if breach["clear"] else "")
+    if observation.recall_lost:
         yield Text("Recall has fallen by more than chance explains.", "warning")
-    for each in seen.classes_lost[:10]:
+    for lost in observation.classes_lost[:_MOST_CLASSES]:
         yield Text(
-            f"The recall of {quoted(each['class'])} has fallen from {rate(each['expected'])} to "
-            f"{rate(each['observed'])}, more than chance explains.",
+            f"The recall of {quoted(lost['class'])} has fallen from {rate(lost['expected'])} to "
+            f"{rate(lost['observed'])}, more than chance explains.",
             "warning",
         )
-    if seen.precision_lost:
+    if observation.precision_lost:
         yield Text("Precision has fallen by more than chance explains.", "warning")
-    if seen.alert_rate_left:
+    if observation.alert_rate_left:
         yield Text("The alert rate has left the range that was expected.", "warning")
 
 
-def _misses(seen: Observation) -> Iterator[Block]:
-    if estimate := seen.missed_estimate:
-        value, (low, high) = estimate["value"], map(amount, estimate["interval"])
+def _misses(observation: Observation) -> Iterator[Block]:
+    """Yield the estimate of how many positives were missed in service, and what it rests on."""
+    if estimate := observation.missed_estimate:
+        missed, (low, high) = estimate["value"], map(amount, estimate["interval"])
+        audited, confirmed = observation.audited, observation.confirmed
         source = "the batch's alert rate"
-        if seen.audited:
-            source = f"{amount(seen.audit_found)} found among {amount(seen.audited)} audited"
-        told = f"Missed positives: about {amount(value)} [{low}, {high}], from {source}."
-        if seen.audited and seen.confirmed and value:
-            told += f" That puts recall near {rate(seen.confirmed / (seen.confirmed + value))}."
-        yield Text(told)
-    if seen.missed_note:
-        yield Text(seen.missed_note, "quiet")
+        if audited:
+            source = f"{amount(observation.audit_found)} found among {amount(audited)} audited"
+        text = f"Missed positives: about {amount(missed)} [{low}, {high}], from {source}."
+        if audited and confirmed and missed:
+            text += f" That puts recall near {rate(confirmed / (confirmed + missed))}."
+        yield Text(text)
+    if observation.missed_note:
+        yield Text(observation.missed_note, "quiet")
 
 
 def _signed(change: float | None) -> str:

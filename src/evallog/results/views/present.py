@@ -1,4 +1,4 @@
-"""Each kind of result as one sentence, as blocks and as a table."""
+"""Picks the view for each kind of result, to show it as a sentence, as blocks or as a table."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,14 +8,19 @@ from evallog.basics.blocks import Block, Text
 from evallog.basics.render import flattened, notebook_html
 from evallog.basics.render import markdown as markdown
 from evallog.basics.values import Json
-from evallog.basics.wording import counted, listed, quoted
-from evallog.results.views import registry as registry_view
-from evallog.results.views import tables as views
-from evallog.results.views.audit import audit_table_blocks
+from evallog.basics.wording import counted, quoted
+from evallog.results.views import maintenance
+from evallog.results.views.audit import audit_blocks, audit_table_blocks
 from evallog.results.views.comparison import comparison_blocks
+from evallog.results.views.diff import diff_blocks
 from evallog.results.views.observation import observation_blocks
+from evallog.results.views.phrases import artifact_text
+from evallog.results.views.plan import plan_blocks
 from evallog.results.views.run import run_blocks
+from evallog.results.views.status import status_blocks
+from evallog.results.views.submission import revealed_blocks, submitted_blocks
 
+# The attribute that holds the rows of each result's main table. Any other result is a single row.
 _MAIN_TABLES = {
     results.Plan: "versions",
     results.Comparison: "models",
@@ -27,6 +32,7 @@ _MAIN_TABLES = {
 
 
 def table(result: results.Result) -> list[Json]:
+    """Return the main table of a result as flat rows, for a CSV file or a DataFrame."""
     if isinstance(result, results.Revealed):
         return [flattened(run._flat_row()) for run in result.runs]
     if isinstance(result, results.Diff):
@@ -39,38 +45,41 @@ def table(result: results.Result) -> list[Json]:
 
 
 def html(result: results.Result) -> str:
+    """Return a result as HTML for a notebook."""
     shown = audit_table_blocks(result) if isinstance(result, results.Audit) else blocks(result)
     return notebook_html(shown)
 
 
 def blocks(result: results.Result, *, notes: bool = True) -> Iterable[Block]:
+    """Return the blocks of text in which a result is shown, with or without its notes."""
     match result:
         case results.Plan():
-            return views.plan_blocks(result)
+            return plan_blocks(result)
         case results.Run():
             return run_blocks(result, notes=notes)
         case results.Comparison():
             return comparison_blocks(result)
         case results.Audit():
-            return [*views.findings_blocks(result.findings), views.audit_outcome(result)]
+            return audit_blocks(result)
         case results.Verification():
-            return views.verification_blocks(result)
+            return maintenance.verification_blocks(result)
         case results.Observation():
             return observation_blocks(result)
         case results.Imported():
-            return [*views.import_blocks(result), Text(sentence(result), "strong")]
+            return maintenance.import_blocks(result)
         case results.Status():
-            return registry_view.status_blocks(result)
+            return status_blocks(result)
         case results.Diff():
-            return registry_view.diff_blocks(result)
+            return diff_blocks(result)
         case results.Submitted():
-            return registry_view.submitted_blocks(result, notes=notes)
+            return submitted_blocks(result, notes=notes)
         case results.Revealed():
-            return registry_view.revealed_blocks(result, notes=notes)
+            return revealed_blocks(result, notes=notes)
     return [Text(sentence(result))]
 
 
 def sentence(result: results.Result) -> str:
+    """Return a short summary of a result, which is also all that the simplest results show."""
     match result:
         case results.Plan():
             return f"{result.experiment}, version {result.version}"
@@ -85,23 +94,20 @@ def sentence(result: results.Result) -> str:
         case results.Observation():
             return f"of run {result.run}"
         case results.Status():
-            needing = sum(bool(each["attention"]) for each in result.experiments)
+            needing = sum(bool(row["attention"]) for row in result.experiments)
             return f"{counted(len(result.experiments), 'experiment')}, {needing} needing attention"
         case results.Diff():
             return f"from run {result.a} to run {result.b}"
         case results.Attached():
-            return f"Run {result.run} has the artifact {views.artifact_text(result.artifact)}."
+            return f"Run {result.run} has the artifact {artifact_text(result.artifact)}."
         case results.ArtifactCheck():
-            return registry_view.check_sentence(result)
+            return maintenance.artifact_check_sentence(result)
         case results.Submitted():
             return f"{result.id}, {result.model} on {result.test_set_name} in {result.experiment}"
         case results.Revealed():
             return f"{counted(len(result.runs), 'run')} on {result.test_set_name}"
         case results.Promoted():
-            apart = "The two were measured on different sets or terms."
-            verdict = result.comparison["verdict"] if result.comparison else apart
-            follows = f" It follows run {result.previous}. {verdict}" * bool(result.previous)
-            return f"Run {result.run} holds {result.experiment}@{result.alias}.{follows}"
+            return _promotion_sentence(result)
         case results.AliasChange():
             return f"Cleared {result.experiment}@{result.alias}, which run {result.previous} held."
         case results.Waived():
@@ -117,25 +123,23 @@ def sentence(result: results.Result) -> str:
             added = counted(result.added, "entry", "entries")
             return f"Added {added}; the log has {result.entries:,}.\nHead {result.head}"
         case results.Imported():
-            others = {
-                "already on record": result.present,
-                "refused": result.refused,
-                "skipped": result.skipped,
-            }
-            rest = listed(f"{number:,} {words}" for words, number in others.items() if number)
-            what = f"{counted(result.added, 'run')} to {result.experiment} from {result.source}"
-            what += f"; {rest}" if rest else ""
-            return f"Would add {what}. Nothing was written." if result.dry_run else f"Added {what}."
+            return maintenance.import_sentence(result)
         case results.Pruned():
             return (
                 f"Pruned the predictions of {counted(len(result.runs), 'run')}, freeing "
                 f"{result.bytes / 1e6:,.2f} MB. Kept {counted(result.kept_for_aliases, 'run')} "
                 "for aliases."
             )
-        case results.Upgraded(before=None):
-            return f"Created a new log at {result.database}"
-        case results.Upgraded() if result.before == result.to:
-            return f"{result.database} is up to date (schema {result.to})."
         case results.Upgraded():
-            return f"Upgraded {result.database} from schema {result.before} to {result.to}."
+            return maintenance.upgrade_sentence(result)
     raise TypeError(type(result))
+
+
+def _promotion_sentence(promoted: results.Promoted) -> str:
+    text = f"Run {promoted.run} holds {promoted.experiment}@{promoted.alias}."
+    if not promoted.previous:
+        return text
+    verdict = "The two were measured on different sets or terms."
+    if promoted.comparison:
+        verdict = promoted.comparison["verdict"]
+    return f"{text} It follows run {promoted.previous}. {verdict}"

@@ -1,16 +1,15 @@
-"""A run, in the order in which it should be read: the class ratio first."""
+"""Shows one run, in the order in which it should be read: the class ratio comes first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from evallog.basics.blocks import Block, Facts, Grid, Heading, Text
 from evallog.basics.terms import NO_ANSWER, Metric
-from evallog.basics.values import Json, plain, several
 from evallog.basics.wording import (
     amount,
     by_weight,
     counted,
     estimate,
-    listed,
     metric_name,
     percent,
     quoted,
@@ -18,40 +17,51 @@ from evallog.basics.wording import (
     span,
 )
 from evallog.results import Run
-from evallog.results.shapes import CrossValidation, GroupRow
-from evallog.results.views.tables import (
-    ASSUMPTION,
-    artifact_text,
-    clusters_text,
-    findings_blocks,
-    per_day,
-    settings_text,
-    threshold_text,
-    when,
-)
+from evallog.results.shapes import CrossValidation, GroupRow, Interval
+from evallog.results.views.audit import findings_blocks
+from evallog.results.views.phrases import clusters_text, group_name, model_text, threshold_text
+from evallog.results.views.run_facts import run_facts
 
-_MOST_ROWS = 20
-_WIDEST_MATRIX = 8
-_BESIDE: tuple[Metric, ...] = ("precision", "recall")
+# Judgements of what fits a terminal: rows of a table, classes across, and the commonest mistakes.
+_MOST_ROWS, _WIDEST_MATRIX, _MOST_MISTAKES = 20, 8, 10
 _FURTHER_METRICS: list[list[Metric]] = [
     ["mcc", "gmean"],
     ["average_precision", "roc_auc", "expected_cost"],
 ]
 
 
+class ScoreCell(NamedTuple):
+    """One named figure of a run, already formatted, with its 95% interval if it has one."""
+
+    name: str
+    value: str
+    interval: Interval | None = None
+
+
 def run_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
     seed = "" if run.seed is None else f", seed {run.seed}"
-    model = " ".join(filter(None, [run.model, run.model_version]))
+    model = model_text(run.model, run.model_version)
     yield Heading(f"Run {run.id}: {model}{seed}, in {run.experiment}")
+    yield from opening_blocks(run)
+    yield from (_score_grid(cells) for cells in score_rows(run))
+    yield from detail_blocks(run, notes=notes)
+
+
+def opening_blocks(run: Run) -> Iterator[Block]:
+    """Yield what must be read before a run's scores: any retraction, and the class ratio."""
     if retraction := run.retraction:
         yield Text(f"Retracted by {retraction['by']}: {retraction['reason']}", "error")
     yield Text(_class_ratio(run))
-    yield from _scores(run)
-    yield from _classes(run)
-    yield Facts([*_threshold(run), *_deployment(run), *_provenance(run)])
-    if run.cross_validation and run.split == "test":
-        yield Text("These folds are of the validation rows, not of test.", "quiet")
-    yield from fold_blocks(run.cross_validation, run.metric, run.beta)
+
+
+def detail_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
+    """Yield what follows a run's scores: its mistakes, threshold, folds, groups and findings."""
+    yield from _mistakes(run)
+    yield Facts(list(run_facts(run)))
+    if run.cross_validation:
+        if run.split == "test":
+            yield Text("These folds are of the validation rows, not of test.", "quiet")
+        yield from fold_blocks(run.cross_validation, run.metric, run.beta)
     for column, groups in run.groups.items():
         yield from _groups(run, column, groups)
     if notes:
@@ -62,71 +72,77 @@ def run_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
 
 
 def _class_ratio(run: Run) -> str:
+    """Say how many rows a run was measured on, and how many of them are positive."""
     rows = counted(run.rows, "weighted row" if run.weighted else "row")
     weighted = by_weight(run.weighted)
     if run.minority_class is None:
-        named = "" if run.positive_class == "1" else f" ({quoted(run.positive_class)})"
-        which = f"{counted(run.support, 'positive')}{named}{weighted} in {rows}"
+        label = "" if run.positive_class == "1" else f" ({quoted(run.positive_class)})"
+        sizes = f"{counted(run.support, 'positive')}{label}{weighted} in {rows}"
     else:
-        which = (
+        sizes = (
             f"{len(run.classes)} classes in {rows}; the rarest is "
             f"{quoted(run.minority_class)}, with support {amount(run.support)}{weighted}"
         )
-    split, remark = run.split.title(), ""
-    if run.split == "validation" and (found := run.cross_validation):
-        split = f"Cross-validation in {found['folds']} folds"
-        if found["repeats"] > 1:
-            remark = f" Counts and scores are means of {found['repeats']} repeats."
-    elif run.split == "validation":
-        remark = " Validation scores are optimistic."
-    sums = " Every count is a sum of weights." if run.weighted else ""
-    clusters = clusters_text(run.clusters)
+    folds = run.cross_validation if run.split == "validation" else None
+    split = f"Cross-validation in {folds['folds']} folds" if folds else run.split.title()
+    text = f"{split}: {sizes}, a prevalence of {percent(run.prevalence)}."
     if run.clusters:
-        clusters += f" In {percent(run.clusters['caught'])} of those, at least one was caught."
-    return f"{split}: {which}, a prevalence of {percent(run.prevalence)}.{clusters}{sums}{remark}"
+        text += clusters_text(run.clusters)
+        text += f" In {percent(run.clusters['caught'])} of those, at least one was caught."
+    if run.weighted:
+        text += " Every count is a sum of weights."
+    if folds and folds["repeats"] > 1:
+        text += f" Counts and scores are means of {folds['repeats']} repeats."
+    if run.split == "validation" and not folds:
+        text += " Validation scores are optimistic."
+    return text
 
 
-def _with_interval(run: Run, metric: Metric) -> str:
-    return estimate(run.metrics[metric], run.intervals.get(metric))
+def score_rows(run: Run) -> Iterator[list[ScoreCell]]:
+    """Yield a run's scores in short rows of related figures, the most important row first."""
 
+    def cell(metric: Metric, prefix: str = "") -> ScoreCell:
+        name = prefix + metric_name(metric, run.beta)
+        return ScoreCell(name, rate(run.metrics[metric]), run.intervals.get(metric))
 
-def _scores(run: Run) -> Iterator[Block]:
-    metrics, many = run.metrics, run.minority_class is not None
-    name = ("macro " if many else "") + metric_name("fbeta", run.beta)
-    first = [
-        _with_interval(run, "fbeta"),
-        _with_interval(run, "precision"),
-        _with_interval(run, "recall"),
+    yield [
+        cell("fbeta", "" if run.minority_class is None else "macro "),
+        cell("precision"),
+        cell("recall"),
+        ScoreCell("alerts", amount(run.alerts)),
     ]
-    yield Grid([name, "precision", "recall", "alerts"], [[*first, amount(run.alerts)]], range(4))
-    minority = min(
-        (each for each in run.classes.values() if each["support"]), key=lambda c: c["support"] or 0
-    )
-    second = [
-        rate(metrics["accuracy"]),
-        rate(run.majority_baseline),
-        _with_interval(run, "balanced_accuracy"),
-        rate(minority["recall"]),
+    present = [row for row in run.classes.values() if row["support"]]
+    minority = min(present, key=lambda row: row["support"] or 0)
+    yield [
+        ScoreCell("accuracy", rate(run.metrics["accuracy"])),
+        ScoreCell("majority baseline", rate(run.majority_baseline)),
+        cell("balanced_accuracy"),
+        ScoreCell("minority recall", rate(minority["recall"])),
     ]
-    yield Grid(
-        ["accuracy", "majority baseline", "balanced accuracy", "minority recall"],
-        [second],
-        range(4),
-    )
-    for names in _FURTHER_METRICS:
-        if shown := [name for name in names if metrics[name] is not None or name == "mcc"]:
-            cells = [_with_interval(run, name) for name in shown]
-            yield Grid([metric_name(name, 1) for name in shown], [cells], range(len(shown)))
-    if found := run.calibration:
-        figures = found["observed_expected"], found["slope"], found["brier_skill"]
-        header = ["observed / expected", "calibration slope", "Brier skill"]
-        yield Grid(header, [[estimate(e["value"], e["interval"]) for e in figures]], range(3))
+    for metrics in _FURTHER_METRICS:
+        if shown := [name for name in metrics if run.metrics[name] is not None or name == "mcc"]:
+            yield [cell(metric) for metric in shown]
+    if calibration := run.calibration:
+        figures = {
+            "observed / expected": calibration["observed_expected"],
+            "calibration slope": calibration["slope"],
+            "Brier skill": calibration["brier_skill"],
+        }
+        yield [
+            ScoreCell(name, rate(figure["value"]), figure["interval"])
+            for name, figure in figures.items()
+        ]
 
 
-def confusion_grid(run: Run) -> Grid | None:
-    """None for reported rates, and where there are too many classes to read."""
-    counts, names = run.confusion, run.class_order
-    if counts is None or len(names) > _WIDEST_MATRIX:
+def _score_grid(cells: Sequence[ScoreCell]) -> Grid:
+    row = [f"{cell.value} {span(cell.interval)}" if cell.interval else cell.value for cell in cells]
+    return Grid([cell.name for cell in cells], [row], range(len(cells)))
+
+
+def _confusion_grid(run: Run) -> Grid | None:
+    """Return a run's confusion matrix, or None if it has no counts or too many classes to show."""
+    counts, classes = run.confusion, run.class_order
+    if counts is None or len(classes) > _WIDEST_MATRIX:
         return None
     if run.minority_class is None:
         rows = [
@@ -134,177 +150,98 @@ def confusion_grid(run: Run) -> Grid | None:
             ["negative", amount(counts["fp"]), amount(counts["tn"])],
         ]
         return Grid(["actual", "alert", "no alert"], rows)
-    said = names + [NO_ANSWER] * any(NO_ANSWER in row for row in counts.values())
+    answers = list(classes)
+    if any(NO_ANSWER in row for row in counts.values()):
+        answers.append(NO_ANSWER)
     rows = [
-        [true, *(amount(counts[true].get(n, 0)) for n in said)] for true in names if true in counts
+        [actual, *(amount(counts[actual].get(answer, 0)) for answer in answers)]
+        for actual in classes
+        if actual in counts
     ]
-    return Grid(["actual \\ predicted", *said], rows)
+    return Grid(["actual \\ predicted", *answers], rows)
 
 
-def _classes(run: Run) -> Iterator[Block]:
-    if matrix := confusion_grid(run):
+def _mistakes(run: Run) -> Iterator[Block]:
+    """Yield a run's confusion matrix and, with more than two classes, the rates of each class."""
+    if matrix := _confusion_grid(run):
         yield matrix
     if run.minority_class is None:
         return
     rows = [
         [
             name,
-            amount(each["support"]),
-            rate(each["recall"]),
-            span(each["recall_interval"]),
-            rate(each["precision"]),
+            amount(row["support"]),
+            rate(row["recall"]),
+            span(row["recall_interval"]),
+            rate(row["precision"]),
         ]
-        for name, each in run.classes.items()
+        for name, row in run.classes.items()
     ]
-    yield from _cut(
-        Grid(["class, worst first", "support", "recall", "interval", "precision"], rows)
-    )
+    header = ["class, worst first", "support", "recall", "interval", "precision"]
+    yield from _shortened(Grid(header, rows))
     if matrix is None:
-        errors = [
-            (count, true, predicted)
-            for true, row in (run.confusion or {}).items()
+        mistakes = [
+            (count, actual, predicted)
+            for actual, row in (run.confusion or {}).items()
             for predicted, count in row.items()
-            if count and predicted != true
+            if count and predicted != actual
         ]
         rows = [
-            [true, predicted, amount(count)]
-            for count, true, predicted in sorted(errors, reverse=True)[:10]
+            [actual, predicted, amount(count)]
+            for count, actual, predicted in sorted(mistakes, reverse=True)[:_MOST_MISTAKES]
         ]
         if rows:
             yield Grid(["most confused: actual", "predicted", "rows"], rows, (0, 1))
 
 
-def _cut(grid: Grid) -> Iterator[Block]:
+def _shortened(grid: Grid) -> Iterator[Block]:
+    """Yield the first rows of a table, and then a line that counts any rows left off."""
     yield grid._replace(rows=grid.rows[:_MOST_ROWS])
     if len(grid.rows) > _MOST_ROWS:
         yield Text(f"And {len(grid.rows) - _MOST_ROWS:,} more; --json has them all.", "quiet")
 
 
 def _groups(run: Run, column: str, groups: dict[str, GroupRow]) -> Iterator[Block]:
-    def worst_first(item: tuple[str, GroupRow]) -> tuple[bool, float]:
-        value = item[1]["metrics"]["fbeta"]
-        return value is None or not item[1]["support"], value or 0
+    def worst_first(value: str) -> tuple[bool, float]:
+        fbeta = groups[value]["metrics"]["fbeta"]
+        return fbeta is None or not groups[value]["support"], fbeta or 0
 
+    rows = []
+    for value in sorted(groups, key=worst_first):
+        group = groups[value]
+        rows.append(
+            [
+                group_name(value),
+                amount(group["support"]),
+                percent(group["prevalence"]),
+                estimate(group["metrics"]["fbeta"], group["intervals"]["fbeta"]),
+                rate(group["metrics"]["precision"]),
+                rate(group["metrics"]["recall"]),
+                amount(group["alerts"]),
+            ]
+        )
+    fbeta = metric_name("fbeta", run.beta)
+    header = [column, "support", "prev.", fbeta, "precision", "recall", "alerts"]
+    yield from _shortened(Grid(header, rows))
+
+
+def fold_blocks(folds: CrossValidation | None, metric: Metric, beta: float) -> Iterator[Block]:
+    """Yield a table of the threshold and the scores in each fold of a cross-validation."""
+    if folds is None:
+        return
+    repeated = folds["repeats"] > 1
     rows = [
         [
-            value or "(empty)",
-            amount(group["support"]),
-            percent(group["prevalence"]),
-            estimate(group["metrics"]["fbeta"], group["intervals"]["fbeta"]),
-            rate(group["metrics"]["precision"]),
-            rate(group["metrics"]["recall"]),
-            amount(group["alerts"]),
+            f"{fold['repeat']} / {fold['fold']}" if repeated else fold["fold"],
+            amount(fold["support"]),
+            threshold_text(fold["threshold"]),
+            rate(fold["metrics"][metric]),
+            rate(fold["metrics"]["precision"]),
+            rate(fold["metrics"]["recall"]),
+            amount(fold["alerts"]),
         ]
-        for value, group in sorted(groups.items(), key=worst_first)
+        for fold in folds["by_fold"]
     ]
-    name = metric_name("fbeta", run.beta)
-    yield from _cut(Grid([column, "support", "prev.", name, "precision", "recall", "alerts"], rows))
-
-
-def fold_blocks(found: CrossValidation | None, metric: Metric, beta: float) -> Iterator[Block]:
-    if found is None:
-        return
-    rows = [
-        [
-            f"{each['repeat']} / " * (found["repeats"] > 1) + each["fold"],
-            amount(each["support"]),
-            "none" if each["threshold"] is None else f"{each['threshold']:.4g}",
-            *(rate(each["metrics"][name]) for name in (metric, *_BESIDE)),
-            amount(each["alerts"]),
-        ]
-        for each in found["by_fold"]
-    ]
-    first = "repeat / fold" if found["repeats"] > 1 else "fold"
-    yield from _cut(
-        Grid([first, "support", "threshold", metric_name(metric, beta), *_BESIDE, "alerts"], rows)
-    )
-
-
-def _threshold(run: Run) -> Iterator[tuple[str, str]]:
-    choice, metric = run.threshold_choice, metric_name(run.metric, run.beta)
-    value = threshold_text(run.threshold, run.lower_is_positive)
-    if run.evidence == "declared":
-        how = f"{value}, declared as {run.threshold_source}; evallog has only the user's word"
-    elif choice is None:
-        how = "the class with the highest score, taken by evallog (verified)"
-    else:
-        within = " within the floors" if run.floors and choice["floors_feasible"] else ""
-        how = (
-            f"{value}, chosen on validation (verified): the best {metric}{within}, "
-            f"{rate(choice['value'])} on {counted(choice['support'], 'positive')}"
-            f"{by_weight(choice['weighted'])}"
-        )
-    if run.cross_validation and run.evidence == "verified" and choice:
-        how = (
-            f"{value}, chosen on all out-of-fold scores (verified); each fold is judged at one "
-            "chosen on the other folds"
-        )
-    lent = f"; frozen from run {run.threshold_from}" if run.threshold_from else ""
-    yield "Threshold", how + lent
-    if not run.floors:
-        return
-    floors = ", ".join(f"{name} {plain(bound)}" for name, bound in run.floors.items())
-    status = f"{'met' if run.floors_met else 'MISSED'} on {run.split} ({floors})"
-    if choice and (ends := choice["feasible_range"]):
-        some = "" if ends["unbroken"] else "some "
-        status += (
-            f"; on validation, {some}thresholds from {ends['low']:.6g} to {ends['high']:.6g} "
-            "meet them"
-        )
-    elif choice:
-        status += "; no validation threshold meets them"
-    yield "Floors", status
-
-
-def _deployment(run: Run) -> Iterator[tuple[str, str]]:
-    projected = run.deployment
-    if projected is None:
-        return
-    forms = zip(("{} alerts", "{} misses", "a cost of {}"), per_day(projected), strict=True)
-    daily = [form.format(amount(value)) for form, value in forms if value is not None]
-    a_day = f"; a day, {', '.join(daily)}" if daily else ""
-    at = f"at a prevalence of {percent(projected['prevalence'])}"
-    if run.minority_class is not None:
-        at = f"for {quoted(run.minority_class)} against the rest, {at}"
-    yield "Deployed", f"{at}, precision {rate(projected['precision'])}{a_day}. {ASSUMPTION}"
-
-
-def _columns(columns: Json) -> str:
-    names = {role: several(e.values() if isinstance(e, dict) else e) for role, e in columns.items()}
-    return "; ".join(
-        f"{role.replace('_', ' ')} {listed(map(quoted, each), 4)}" for role, each in names.items()
-    )
-
-
-def _submitted(run: Run) -> str | None:
-    if run.submission is None:
-        return None
-    order = "blind: before the log had" if run.blind else "NOT blind: the log already had"
-    return f"{when(run.submission['at'])} by {run.submission['by']}; {order} these rows' labels"
-
-
-def _provenance(run: Run) -> Iterator[tuple[str, str]]:
-    yield "Plan", f"version {run.plan_version}, β {run.beta:g}: {run.beta_rationale}"
-    git, origin = run.git, run.origin
-    made = f" (made {when(origin['at'])})" if origin and origin["at"] else ""
-    optional = {
-        "Params": settings_text(run.params),
-        "Tags": settings_text(run.tags),
-        "Note": run.note,
-        "Aliases": ", ".join(run.aliases),
-        "Artifact": run.artifact and artifact_text(run.artifact),
-        "Rescores": run.rescores and f"run {run.rescores}, on a later test set",
-        "Test set": " ".join(filter(None, [run.test_set, run.test_set_name])),
-        "Columns": _columns(run.columns or {}),
-        "Submitted": _submitted(run),
-        "Dropped": run.dropped_rows and counted(run.dropped_rows, "incomplete row"),
-        "Imported": origin and f"from {origin['source']}{made}",
-    }
-    yield from ((name, str(value)) for name, value in optional.items() if value)
-    commit = ""
-    if git and git["commit"]:
-        commit = f", at commit {git['commit'][:10]}{' with changes' if git['dirty'] else ''}"
-    yield (
-        "Revealed" if run.submission else "Recorded",
-        f"{when(run.recorded_at)} by {run.recorded_by}{commit}",
-    )
+    header = ["repeat / fold" if repeated else "fold", "support", "threshold"]
+    header += [metric_name(metric, beta), "precision", "recall", "alerts"]
+    yield from _shortened(Grid(header, rows))

@@ -1,0 +1,26 @@
+"""Shows a plan: its terms, its reason and its earlier versions."""
+
+from collections.abc import Iterator
+
+from evallog.basics.blocks import Block, Facts, Grid, Heading, Text
+from evallog.results import Plan
+from evallog.results.views.phrases import day, terms_text, when
+
+
+def plan_blocks(plan: Plan) -> Iterator[Block]:
+    yield Heading(f"Plan for {plan.experiment}, version {plan.version}")
+    made = f"{when(plan.recorded_at)} by {plan.recorded_by}"
+    yield Facts([("Terms", terms_text(vars(plan))), ("Reason", plan.rationale), ("Made", made)])
+    if len(plan.versions) > 1:
+        rows = [
+            [
+                str(version["version"]),
+                day(version["recorded_at"]),
+                version["recorded_by"],
+                terms_text(version),
+                version["amendment"] or version["rationale"],
+            ]
+            for version in plan.versions
+        ]
+        yield Grid(["version", "date", "by", "terms", "reason"], rows, (2, 3, 4))
+    yield from (Text(note, "info") for note in plan.notes)
