@@ -1,4 +1,4 @@
-"""Gives each observation an id.
+"""Gives each observation an id, and marks the runs whose rows have weights.
 
 Until this version is released, a new column goes in `new_columns` and a new table in `new_tables`,
 with its twin in src/evallog/store/schema.py. `upgrade` adds the keys, the triggers that keep a
@@ -7,6 +7,7 @@ table append-only, and the grants.
 
 import hashlib
 import json
+from contextlib import suppress
 
 import sqlalchemy as sa
 from alembic import op
@@ -22,6 +23,7 @@ def new_columns():
     """Return the columns to add, by table. Each must be nullable or have a server default."""
     return {
         "observations": [sa.Column("id", sa.Text)],
+        "runs": [sa.Column("weighted", sa.Boolean, nullable=False, server_default=sa.false())],
     }
 
 
@@ -41,6 +43,7 @@ def upgrade():
     for table, columns in new_tables().items():
         create_event_table(table, columns)
     fill_observation_ids()
+    mark_weighted_runs()
 
 
 def downgrade():
@@ -59,6 +62,27 @@ def fill_observation_ids():
         identity = json.dumps(["observation", run_id, entry], separators=(",", ":"))
         ids[entry] = hashlib.sha256(identity.encode()).hexdigest()[:12]
     fill_column("observations", "id", ids)
+
+
+def mark_weighted_runs():
+    """Set `weighted` for the runs on record whose rows have weights other than 1."""
+    query = sa.text("SELECT number, body FROM entries WHERE kind = 'run'")
+    weighted = {}
+    for entry, body in op.get_bind().execute(query):
+        # A damaged entry must not stop the upgrade, since only an upgraded log can be verified.
+        with suppress(ValueError, LookupError, TypeError, ArithmeticError):
+            if has_weights(json.loads(body)):
+                weighted[entry] = True
+    fill_column("runs", "weighted", weighted)
+
+
+def has_weights(run):
+    if run["basis"] == "rates":
+        return False
+    rows, cells = run["measurement"]["rows"], run["measurement"]["cells"]
+    weights = sum(weight or 0 for _, _, weight, _ in cells)
+    squares = sum(square or 0 for _, _, _, square in cells)
+    return any(abs(total / rows - 1) > 1e-12 for total in (weights, squares))
 
 
 def fill_column(table, column, values_by_entry):

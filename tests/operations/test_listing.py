@@ -195,6 +195,13 @@ def depth_is(*values):
         ("params.depth=True", depth_is(True)),
         ("params.depth=null", depth_is(None)),
         ("params.depth=[1,2]", depth_is([1, 2])),
+        ("params.depth=[1, 2.0]", depth_is([1, 2])),
+        ("params.depth=TRUE", depth_is(True)),
+        ("params.depth>'2'", depth_is(9, 10)),
+        ("params.depth>='auto'", depth_is("auto", True)),
+        ("tags.team=south, east", lambda run: run["tags"].get("team") == "south, east"),
+        ("tags.team>p", lambda run: run["tags"].get("team") == "south, east"),
+        ("model!='a, b=c'", lambda run: True),
         ("params.depth IN (10, auto)", depth_is(10, "auto")),
         ("params.depth!=2", depth_is(10, 9, 0.5, -1, 1e-3, "auto", "Auto", True, [1, 2])),
         ("model=it's", lambda run: run["model"] == "it's"),
@@ -210,6 +217,48 @@ def depth_is(*values):
 def test_ways_to_write_a_condition(cli, everything, condition, holds):
     expected = ids(filter(holds, everything))
     assert ids(cli("list", "--retracted", "--where", condition, "--json").json) == expected != []
+
+
+@pytest.mark.parametrize(
+    ("condition", "advice"),
+    [
+        ("params.depth>4, recall>0.9", "Repeat --where"),
+        ("params.depth>4 recall>0.9", "Repeat --where"),
+        ("params.depth=2 & seed=0", "Repeat --where"),
+        ("params.depth!=2; seed=0", "Repeat --where"),
+        ("params.depth=2 or 9", "Repeat --where"),
+        ("params.depth=(1, 2)", "Repeat --where"),
+        ("params.depth in 2,9, recall>0.9", "Repeat --where"),
+        ("params.depth in (2,9) and seed in (0)", "Repeat --where"),
+        ("model='gbm' or model='GBM'", "Repeat --where"),
+        ("model=gbm,GBM", "model in gbm,rf"),
+        ("model in (gbm, GBM", "model in gbm,rf"),
+        ("model>a, recall>0.9", "Repeat --where"),
+        ("recall>0.9, seed=0", "Repeat --where"),
+        ("params.trial>=1,000", "Write a number plainly"),
+        ("params.trial=1,000", "Write a number plainly"),
+        ("params.trial!=1_000", "Write a number plainly"),
+        ("params.depth<0,5", "Write a number plainly"),
+        ("params.depth<50%", "Write a number plainly"),
+        ("params.trial<1k", "Write a number plainly"),
+        ("support>=1,000", "Write a number plainly"),
+        ("params.trial in 5,1,000", "one number or several"),
+        ("seed in 1,024", "one number or several"),
+        ("params.depth not in 2,9", "use one of the operators"),
+        ("params.depth~=2", "use one of the operators"),
+    ],
+)
+def test_a_condition_that_would_be_misread_is_an_error(filled, cli, condition, advice):
+    assert advice in " ".join(cli("list", "--where", condition, expect=2).err.split())
+
+
+def test_a_value_that_only_looks_like_a_slip_finds_its_run(any_log):
+    params = {"url": "http://x/?a=1&b=2", "n": "1,000", "max depth": 3, "shape": "(2, 3)"}
+    run = any_log.record("faults", model="this and that", params=params, **COUNTS)
+    any_log.record("faults", model="other", params={"n": 1000}, **COUNTS)
+    for condition in ["model=this and that", *(f"params.{k}={v}" for k, v in params.items())]:
+        assert ids(any_log.run_rows(where=condition)) == [run.id], condition
+    assert any_log.run_rows(where="params.url='http://x/?a=2'") == []
 
 
 def test_large_whole_numbers_are_told_apart(any_log):
@@ -241,7 +290,7 @@ def test_a_mangled_condition_gives_one_answer_on_both_databases_or_an_error_of_o
         runs = [run | run["metrics"] | run["confusion"] for run in file.run_rows()]
         rng, kinds = random.Random(2), []
         source = conditions(runs, rng)
-        for _ in range(600):
+        for _ in range(1100):
             text = mangled(next(source)[0], rng)
             found = answer(file, text)
             assert found == answer(server, text), text

@@ -37,6 +37,7 @@ def check(db, folder):
         if "submission" in kinds:
             labels = simulated(8, 0, 300, 0.15, 3)[["id", "label"]]
             assert log.reveal("payments", test_set="may", truth=labels).runs[0].blind
+        assert list(log.runs("faults", where="weighted=yes").model) == ["weighted"]
         assert log.compare("faults", "gbm", "forest").paired and log.audit().ok
         for experiment in ("faults", "parts"):
             log.report(experiment, "report.html")

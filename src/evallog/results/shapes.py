@@ -88,6 +88,8 @@ class RunRow(TypedDict):
     blind: bool
     # An alert is then a score at or under the threshold.
     lower_is_positive: bool
+    # The rows have weights, so the support and every other count is a sum of weights.
+    weighted: bool
 
 
 class Estimate(TypedDict):

@@ -74,6 +74,7 @@ def run_columns(run: RunRecord) -> Json:
         "submission": run.submitted.id if run.submitted else None,
         "blind": run.blind,
         "lower_is_positive": run.lower_is_positive,
+        "weighted": run.weighted,
         "dropped_rows": run.data.dropped,
         "git_commit": run.git["commit"] if run.git else None,
         "originally_at": run.origin["at"] if run.origin else None,

@@ -1,4 +1,4 @@
-"""`list`: runs filtered, sorted and cut by the database, from the typed table alone."""
+"""Lists runs. The database filters, sorts and limits them, using only the `runs` table."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Self, cast
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import Connection, Select, func, select
 
 from evallog.basics import limits, values
+from evallog.basics.messages import option
 from evallog.basics.values import Json, plain, text
 from evallog.entries.events import RunRecord
 from evallog.entries.terms import METRICS, SPLITS, direction
@@ -18,16 +19,21 @@ from evallog.store.derive import run_columns
 from evallog.store.reader import Reader
 from evallog.store.schema import runs
 
+# The listed runs, as one list of values for each column.
 Columns = dict[str, list[Any]]
 
 _CELLS = ("tp", "fp", "fn", "tn")
 _LEAST_FIRST = ("fp", "fn", "alerts", "seed")
-# SQLite limits the depth of an expression.
+# SQLite allows an expression 1,000 levels deep, and a list of 500 values takes half of those.
 _MOST_CONDITIONS = 100
+# With only this many rows alive at once, Python's garbage collector (at 700 objects) stays idle.
+_ROWS_PER_FETCH = 100
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The options that say which runs to list, and in which order."""
+
     experiment: str | None = None
     model: str | None = None
     split: str | None = None
@@ -38,44 +44,44 @@ class Listing:
     retracted: bool = False
 
     def checked(self) -> Self:
+        """Return the options with their values checked and converted, or raise for a bad value."""
         return replace(
             self,
             experiment=values.optional(values.experiment, self.experiment),
-            model=values.optional(values.name, self.model, "--model"),
-            split=values.optional(values.choice, self.split, "--split", SPLITS),
-            limit=values.optional(values.whole, self.limit, "--limit"),
-            retracted=values.boolean(self.retracted, "--retracted"),
+            model=values.optional(values.name, self.model, option("model")),
+            split=values.optional(values.choice, self.split, option("split"), SPLITS),
+            limit=values.optional(values.whole, self.limit, option("limit")),
+            retracted=values.boolean(self.retracted, option("retracted")),
         )
 
 
 def list_runs(reader: Reader, listing: Listing) -> Columns:
-    postgres = reader.connection.dialect.name == "postgresql"
+    """Return the runs that match the options, as one list of values for each column."""
     until = reader.last_entry_at(listing.as_of)
-    query = _filtered(listing, until, postgres)
+    query = _filtered(listing, until, reader.connection)
     names = query.selected_columns.keys()
     cells: list[Any] = []
-    for part in _in_order(query, listing, until, postgres):
+    for part in _in_order(query, listing, until, reader.connection):
         room = None if listing.limit is None else listing.limit - len(cells) // len(names)
         if room == 0:
             break
         found = reader.connection.execute(part.order_by(runs.c.entry.desc()).limit(room))
-        # With few rows alive at once, the garbage collector does not set in.
-        for rows in found.partitions(100):
+        for rows in found.partitions(_ROWS_PER_FETCH):
             cells += chain.from_iterable(rows)
-    return {name: cells[at :: len(names)] for at, name in enumerate(names)}
+    return {name: cells[position :: len(names)] for position, name in enumerate(names)}
 
 
 def _in_order(
-    query: Select[Any], listing: Listing, until: int | None, postgres: bool
+    query: Select[Any], listing: Listing, until: int | None, connection: Connection
 ) -> Iterator[Select[Any]]:
-    """Queries whose rows, one after another, are the sorted list."""
+    """Yield queries whose rows, taken one query after another, make the sorted list of runs."""
     if not listing.sort:
         yield query
         return
-    key = where.field_name(text(listing.sort, "--sort").removeprefix("-"), "--sort")
+    key = where.field_name(text(listing.sort, option("sort")).removeprefix("-"), option("sort"))
     reverse = listing.sort.startswith("-")
     if key not in METRICS:
-        yield _sorted(query, key, reverse, until, postgres)
+        yield _sorted(query, key, reverse, until, connection)
         return
     metric = runs.c[key]
     order = metric.desc() if (direction(key) > 0) != reverse else metric.asc()
@@ -87,10 +93,13 @@ def _in_order(
         yield part.where(metric.is_(None))
 
 
-def _filtered(listing: Listing, until: int | None, postgres: bool) -> Select[Any]:
+def _filtered(listing: Listing, until: int | None, connection: Connection) -> Select[Any]:
     conditions = values.several(listing.where)
     if len(conditions) > _MOST_CONDITIONS:
-        raise limits.exceeded(f"--where can be given at most {_MOST_CONDITIONS} times.")
+        raise limits.exceeded(
+            f"{option('where')} can be given at most {_MOST_CONDITIONS} times. Join conditions on "
+            "one field with `in`."
+        )
     retracted = where.is_retracted(until)
     query: Select[Any] = select(runs, retracted.label("retracted"))
     for name in ("experiment", "model", "split"):
@@ -100,12 +109,13 @@ def _filtered(listing: Listing, until: int | None, postgres: bool) -> Select[Any
         query = query.where(runs.c.entry <= until)
     if not listing.retracted:
         query = query.where(~retracted)
-    return query.where(*(where.parse(each, until, postgres) for each in conditions))
+    return query.where(*(where.parse(condition, until, connection) for condition in conditions))
 
 
 def _sorted(
-    query: Select[Any], key: str, reverse: bool, until: int | None, postgres: bool
+    query: Select[Any], key: str, reverse: bool, until: int | None, connection: Connection
 ) -> Select[Any]:
+    """Order runs by a param, a tag or a field that is no metric, with undefined values last."""
     group, _, setting = key.partition(".")
     if setting:
         table = where.SETTINGS[group].alias()
@@ -119,7 +129,7 @@ def _sorted(
         columns = [(runs.c[key], not is_text and key not in _LEAST_FIRST)]
     nullable = setting or (key in runs.c and runs.c[key].nullable)
     for column, descending in columns:
-        ordered = where.bytewise(column, postgres)
+        ordered = where.bytewise(column, connection)
         # SQLite has NULLS LAST only from 3.30.
         nulls_last = [column.is_(None)] if nullable else []
         query = query.order_by(*nulls_last, ordered.desc() if descending != reverse else ordered)
@@ -127,7 +137,7 @@ def _sorted(
 
 
 def run_row(row: Json) -> RunRow:
-    """From the columns of `runs`."""
+    """Turn a row of the `runs` table into the record of a run that `list` returns."""
     confusion = {name: plain(row.get(name)) for name in _CELLS}
     if row.get("class_confusion"):
         confusion = json.loads(row["class_confusion"])
@@ -140,5 +150,6 @@ def run_row(row: Json) -> RunRow:
 
 
 def row_of(run: RunRecord, *, retracted: bool) -> RunRow:
+    """Return the record that `list` would give for a run, without asking the database."""
     stamps = {"recorded_at": run.at, "recorded_by": run.by, "retracted": retracted}
     return run_row(vars(run) | run_columns(run) | stamps)

@@ -78,6 +78,7 @@ def _optional(column_type: Any, *names: str) -> list[Column[Any]]:
 
 
 def _switch(name: str) -> Column[bool]:
+    """Describe a true-or-false column that is false in rows older than the column."""
     return Column(name, Boolean, nullable=False, server_default=false())
 
 
@@ -202,6 +203,7 @@ _append_columns(
     *_optional(Text, "model_version", "rescores", "submission"),
     _switch("blind"),
     _switch("lower_is_positive"),
+    _switch("weighted"),
 )
 Index("ix_runs_test_set", runs.c.test_set, runs.c.entry)
 _REVEALED = text("submission IS NOT NULL")

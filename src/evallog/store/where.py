@@ -1,17 +1,34 @@
-"""`--where` conditions. Names come from a fixed list and values are bound, never spliced in."""
+"""Turns `where` conditions on runs into SQL.
+
+Field names come from a fixed list, and values are bound as parameters, never spliced into the SQL.
+"""
 
 import operator
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from sqlalchemy import Boolean, ColumnElement, Table, and_, exists, false, literal, not_, or_
+from sqlalchemy import (
+    Boolean,
+    ColumnElement,
+    Connection,
+    Table,
+    and_,
+    exists,
+    false,
+    literal,
+    not_,
+    or_,
+    select,
+)
 from sqlalchemy.types import Text
 
 from evallog.basics import values
+from evallog.basics.messages import option
 from evallog.basics.wording import quoted, suggestion
 from evallog.errors import InputError
 from evallog.store.schema import Timestamp, retractions, run_params, run_tags, runs
+from evallog.store.where_values import Clause, Value, split_condition
 
 Condition = ColumnElement[bool]
 
@@ -28,15 +45,17 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_CONDITION = re.compile(r"([^=!<>]+?)(<=|>=|!=|==|=|<|>|\sin(?=[\s(\[]))(.*)", re.I | re.S)
-_ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]*?)\s*(?:,|\Z)""", re.S)
-_MOST_ITEMS = 500
-_AS_JSON = {"None": "null", "True": "true", "False": "false"}
-_EXAMPLE = 'Write it like "recall>=0.7", "params.depth=6" or "model in gbm,rf".'
+# A param's name that may have swallowed part of an operator, as in "params.depth not in 1,2".
+_DOUBTFUL_KEY = re.compile(r"[\s,;&|~^*]")
+# From here on, a float cannot tell neighbouring whole numbers apart.
+_LARGEST_EXACT_FLOAT = 2**53
 
 
 def field_name(key: str, what: str) -> str:
-    """A run's field, `params.K` or `tags.K`. Metrics may also be written `metrics.recall`."""
+    """Return the standard name of a run's field, param or tag, or raise if runs have no such field.
+
+    `metrics.recall` gives `recall`. `what` names the option, for the error message.
+    """
     group, dot, rest = values.text(key, what).strip().partition(".")
     if dot and rest and group.lower() in SETTINGS:
         return f"{group.lower()}.{rest}"
@@ -44,81 +63,103 @@ def field_name(key: str, what: str) -> str:
     if name not in FIELDS:
         raise InputError(
             f"{what} names {quoted(key.strip())}, which runs do not have.{suggestion(name, FIELDS)}"
-            " Use a field or metric of `list --json`, params.NAME or tags.NAME."
+            " Use a field or metric that `evallog list --json` shows, params.NAME or tags.NAME."
         )
     return name
 
 
 def column_list(columns: str | Iterable[str] | None) -> list[str]:
-    names = [name for each in values.several(columns) for name in each.split(",") if name.strip()]
-    return list(dict.fromkeys(field_name(name, "--columns") for name in names))
+    """Return the standard names of the fields that a user listed, with or without commas."""
+    names = [name for text in values.several(columns) for name in text.split(",") if name.strip()]
+    return list(dict.fromkeys(field_name(name, option("columns")) for name in names))
 
 
 def is_retracted(until: int | None) -> Condition:
+    """Return the SQL condition that a run is retracted, as of entry number `until` if given."""
     found = exists().where(retractions.c.run_id == runs.c.id)
     return found if until is None else found.where(retractions.c.entry <= until)
 
 
-def bytewise(column: Any, postgres: bool) -> Any:
-    """Text in SQLite's order, whatever the server's collation."""
-    return column.collate("C") if postgres and type(column.type) is Text else column
+def bytewise(column: Any, connection: Connection) -> Any:
+    """Make a text column compare by its bytes, as in SQLite, whatever Postgres's collation is."""
+    on_postgres = connection.dialect.name == "postgresql"
+    return column.collate("C") if on_postgres and type(column.type) is Text else column
 
 
-def parse(text: str, until: int | None, postgres: bool) -> Condition:
-    found = _CONDITION.fullmatch(values.text(text, "--where").strip())
-    if not found or not found[3].strip() or found[3].lstrip()[0] in "<>=!":
-        raise InputError(f"--where {quoted(text)} is not a condition. {_EXAMPLE}")
-    name, sign, rest = field_name(found[1], "--where"), found[2].strip().lower(), found[3].strip()
-    if rest[0] not in "'\"([" and re.search(r"\s(and|or)\s.*[=<>]", rest, re.I):
-        raise InputError(f"--where {quoted(text)} has two conditions. Repeat --where for each.")
-    items = _items(rest) if sign == "in" else [rest]
-    sign = "=" if sign == "in" else sign
+def parse(text: str, until: int | None, connection: Connection) -> Condition:
+    """Return the SQL for one condition on runs, or raise if the condition is unclear."""
+    clause = split_condition(text)
+    name = field_name(clause.name, option("where"))
     group, _, key = name.partition(".")
     if key:
         table = SETTINGS[group]
-        matches = _setting(table, sign, items, postgres)
+        matches = _setting_condition(table, key, clause, connection)
         return exists().where(table.c.entry == runs.c.entry, table.c.key == key, matches)
     column = is_retracted(until) if name == "retracted" else runs.c[name]
-    return or_(false(), *(_field(column, name, sign, _unquoted(item), postgres) for item in items))
+    for value in clause.values:
+        if type(column.type) is Text:
+            _reject_doubtful(clause, value, connection, column == value.text)
+        elif value.doubtful and not isinstance(column.type, Timestamp):
+            raise clause.doubt_error(value)
+    matches_each = (
+        _field_condition(column, name, clause, value.text, connection) for value in clause.values
+    )
+    return or_(false(), *matches_each)
 
 
-def _items(text: str) -> list[str]:
-    inner = text[1:-1] if text[0] + text[-1] in ("()", "[]") else text
-    items = [item for item in _ITEM.findall(inner) if item]
-    if not 0 < len(items) <= _MOST_ITEMS:
-        raise InputError(f"`in` takes 1 to {_MOST_ITEMS} values, not {quoted(text)}. {_EXAMPLE}")
-    return items
+def _any_row(connection: Connection, *conditions: Condition) -> bool:
+    return bool(connection.scalar(select(exists().where(*conditions))))
 
 
-def _unquoted(item: str) -> str:
-    return item[1:-1] if len(item) > 1 and item[0] == item[-1] and item[0] in "'\"" else item
+def _reject_doubtful(
+    clause: Clause, value: Value, connection: Connection, *has_value: Condition
+) -> None:
+    """Raise for a value that looks like a slip, unless it is sought exactly and some run has it."""
+    if value.doubtful and (clause.orders or not _any_row(connection, *has_value)):
+        raise clause.doubt_error(value)
 
 
-def _ordered(column: Any, sign: str, value: Any, postgres: bool) -> Condition:
-    column = bytewise(column, postgres) if sign[0] in "<>" else column
-    condition: Condition = _OPERATORS[sign](column, value)
+def _compared(column: Any, clause: Clause, value: Any, connection: Connection) -> Condition:
+    column = bytewise(column, connection) if clause.orders else column
+    condition: Condition = _OPERATORS[clause.sign](column, value)
     return condition
 
 
-def _setting(table: Table, sign: str, items: list[str], postgres: bool) -> Condition:
-    # A null param is undefined, and so matches only a search for null itself.
-    known = table.c.value != "null"
-    if sign[0] not in "<>":
-        equal = _is_one_of(table, items)
-        return and_(known, not_(equal)) if sign == "!=" else equal
-    if (number := values.as_number(items[0])) is not None:
-        return _ordered(table.c.number, sign, number, postgres)
-    return and_(known, _ordered(table.c.value, sign, _unquoted(items[0]), postgres))
+def _setting_condition(table: Table, key: str, clause: Clause, connection: Connection) -> Condition:
+    """Return the SQL condition on the value of one param or tag."""
+    has_key = table.c.key == key
+    if _DOUBTFUL_KEY.search(key) and not _any_row(connection, has_key):
+        raise clause.error(
+            f"names {quoted(key)}, which no run has as a param or tag. Check the name, and use "
+            "one of the operators =, !=, <, <=, >, >= and `in`."
+        )
+    for value in clause.values:
+        _reject_doubtful(clause, value, connection, has_key, table.c.value == value.text)
+    # A param that is null is undefined, so it matches only a search for null itself.
+    is_defined = table.c.value != "null"
+    if not clause.orders:
+        is_equal = _is_one_of(table, clause.values)
+        return and_(is_defined, not_(is_equal)) if clause.sign == "!=" else is_equal
+    (bound,) = clause.values
+    if (number := values.as_number(bound.text)) is not None:
+        return _compared(table.c.number, clause, number, connection)
+    if not bound.in_quotes and _any_row(connection, has_key, table.c.number.is_not(None)):
+        # Compared as text, 900 would count as more than 1k.
+        raise clause.error(
+            f"compares numbers with {quoted(bound.text)}, which is not a number. Write a number "
+            "plainly, like 1000 or 0.5. To compare as text, put quotes around the value."
+        )
+    return and_(is_defined, _compared(table.c.value, clause, bound.text, connection))
 
 
-def _is_one_of(table: Table, items: list[str]) -> Condition:
+def _is_one_of(table: Table, wanted: list[Value]) -> Condition:
+    """Return the SQL condition that a param or tag equals any of some values."""
     spellings: set[str] = set()
     numbers: set[float] = set()
-    for item in items:
-        number = values.as_number(item)
-        # Floats cannot tell large integers apart, so those are compared as text.
-        if number is None or (abs(number) >= 2**53 and item.lstrip("-").isdigit()):
-            spellings |= {_unquoted(item), _AS_JSON.get(item, _unquoted(item))}
+    for value in wanted:
+        number, is_whole = value.number, value.typed.lstrip("-").isdigit()
+        if number is None or (is_whole and abs(number) >= _LARGEST_EXACT_FLOAT):
+            spellings |= value.spellings
         else:
             numbers.add(number)
     as_text = [table.c.value.in_(sorted(spellings))] if spellings else []
@@ -126,21 +167,25 @@ def _is_one_of(table: Table, items: list[str]) -> Condition:
     return or_(*as_text, as_number if numbers else false())
 
 
-def _field(column: Any, name: str, sign: str, item: str, postgres: bool) -> Condition:
-    what = f"The value for {name} in --where"
-    value: Any = item
+def _field_condition(
+    column: Any, name: str, clause: Clause, text: str, connection: Connection
+) -> Condition:
+    """Return the SQL that compares a column of `runs` with a value, read as the column's type."""
+    what = f"The value for {name} in {option('where')}"
+    value: Any = text
     if isinstance(column.type, Boolean):
-        word = values.choice(item, what, ("true", "false", "yes", "no", "1", "0"))
+        word = values.choice(text, what, ("true", "false", "yes", "no", "1", "0"))
         value = literal(word in ("true", "yes", "1"))
     elif isinstance(column.type, Timestamp):
-        first, last = (values.moment(item, what, end_of_day=end) for end in (False, True))
-        if sign[0] not in "<>":
+        # A date alone stands for the whole day.
+        first, last = (values.moment(text, what, end_of_day=end) for end in (False, True))
+        if not clause.orders:
             within: Condition = column.between(first, last)
-            return not_(within) if sign == "!=" else within
-        value = last if sign in (">", "<=") else first
+            return not_(within) if clause.sign == "!=" else within
+        value = last if clause.sign in (">", "<=") else first
     elif not isinstance(column.type, Text):
-        value = values.number(item, what)
-        if name == "seed" and re.fullmatch(r"-?\d{1,19}", item, re.ASCII):
+        value = values.number(text, what)
+        if name == "seed" and re.fullmatch(r"-?\d{1,19}", text, re.ASCII):
             # Floats cannot tell large seeds apart.
-            value = int(item) if -(2**63) <= int(item) < 2**63 else value
-    return _ordered(column, sign, value, postgres)
+            value = int(text) if -(2**63) <= int(text) < 2**63 else value
+    return _compared(column, clause, value, connection)
