@@ -98,8 +98,15 @@ def test_plan_after_test_says_how_to_tell_a_fresh_set_apart(log):
     declare(log, 0.5)
     log.plan("faults", beta=1, amend=WHY)
     later = simulated(3).assign(id=TEST["id"])
-    declare(log, 0.5, later)
-    assert "second --id-col" in found(log, "plan-after-test")[0]["message"]
+    assert severity(declare(log, 0.5, later), "plan-after-test") is None
+    # With one positive in each month, the labels cannot show that these are other cases.
+    months = [simulated(seed, rows=40).assign(id=TEST["id"][:40] + "x") for seed in (5, 6)]
+    months = [rows.assign(label=(rows.index == at) * 1) for at, rows in enumerate(months)]
+    declare(log, 0.5, months[0], test_set="may")
+    log.plan("faults", beta=3, amend=WHY)
+    declare(log, 0.5, months[1])
+    message = found(log, "plan-after-test")[0]["message"]
+    assert "the set 'may'" in message and "second --id-col" in message
     by_month = declare(log, 0.5, simulated(4).assign(id=TEST["id"], m=6), id_col=["id", "m"])
     assert severity(by_month, "plan-after-test") is None
 

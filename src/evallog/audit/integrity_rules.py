@@ -1,19 +1,22 @@
-"""Rules about the order of work: was anything decided after looking at test?"""
+"""Audit rules about the order of work: was anything decided after looking at test?"""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 
 from evallog.audit.context import AuditContext, Found
 from evallog.audit.retries import is_default
+from evallog.basics.messages import flag_of
+from evallog.basics.terms import DEFAULT_THRESHOLD, Severity
 from evallog.basics.wording import counted, listed, metric_name, percent, quoted
 from evallog.comparison.candidates import candidates, leader
-from evallog.datasets.identity import first_validated_on, shares_most
+from evallog.datasets.policies import how_to_tell_apart, reuses_rows
+from evallog.datasets.relation import KnownSet, relate
 from evallog.entries.events import (
-    DataSet,
     Optimum,
     PlanVersion,
     Refusal,
@@ -21,22 +24,34 @@ from evallog.entries.events import (
     accepted_choice,
     last_change,
 )
-from evallog.entries.terms import DEFAULT_THRESHOLD, Severity
 from evallog.evaluation.optimum import ENOUGH_TO_CHOOSE
 from evallog.evaluation.overlap import describe_overlap, is_refused
 from evallog.evaluation.planning import describe_changes
 from evallog.evaluation.refusals import TUNING_CODES
 from evallog.metrics.tally import summarize
 
+# A judgement, checked by benchmarks/integrity.py: where honest thresholds hit the test optimum more
+# often than this, hitting it is only a note.
 _EXPLAINED_BY_CHANCE = 0.12
+# A validation class of so few rows can be made to give any threshold.
+_ROWS_MADE_TO_FIT = 2
+# Typed rates are trusted to 7 decimals at most, as float32 holds them.
+_LEAST_ROUNDING = 1e-7
+_FLOAT_SLACK = 1e-12
+# Stands for a rate of 0, which is divided by.
+_LEAST_RATE = 1e-300
+# Bounds the search for whole counts. Among so many numbers of hits, one fits if any does.
+_MOST_HITS_TRIED = 100_000
 
 
 def _leader_change(context: AuditContext, seen: RunRecord, plan: PlanVersion) -> str:
-    """By the runs made since the amendment, and the older ones scored again under its terms."""
+    """Say in a sentence whether an amendment changed the leader on a test set already seen.
+
+    The older runs are scored again under the new terms, beside the runs that were made since.
+    """
     experiment, old = context.experiment, context.terms(seen)
-    on_set = [
-        r for r in experiment.runs if r.tested and experiment.sets.of(r) == experiment.sets.of(seen)
-    ]
+    seen_set = experiment.sets.of(seen)
+    on_set = [run for run in experiment.runs if run.tested and experiment.sets.of(run) == seen_set]
     earlier = [run for run in on_set if context.terms(run) == old and run.entry < plan.entry]
     rescored = []
     for run in earlier:
@@ -47,10 +62,10 @@ def _leader_change(context: AuditContext, seen: RunRecord, plan: PlanVersion) ->
         leader(candidates(earlier, old)),
         leader(candidates(rescored + since, plan.terms)),
     )
-    names = [each.name if each else "none" for each in (before, after)]
+    old_name, new_name = (best.name if best else "none" for best in (before, after))
     if (before and before.runs[0].candidate) == (after and after.runs[0].candidate):
-        return f"The leader did not change: it is {names[1]}."
-    return f"The leader changed from {names[0]} to {names[1]}."
+        return f"The leader did not change: it is {new_name}."
+    return f"The leader changed from {old_name} to {new_name}."
 
 
 def _amended_after(context: AuditContext, seen: RunRecord, plan: PlanVersion) -> Found:
@@ -66,63 +81,72 @@ def _amended_after(context: AuditContext, seen: RunRecord, plan: PlanVersion) ->
 
 
 def plan_after_test(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    """Report a run whose plan was amended after an earlier run had seen the same test set."""
     if seen := context.seen_before_amendment(run):
         plans = context.experiment.plans[: run.plan_version]
         moved = context.terms(seen) != context.terms(run)
         found = _amended_after(context, seen, last_change(plans) if moved else plans[-1])
-        yield found._replace(detail=found.detail + _how_known(seen.data, run.data))
-
-
-def _how_known(then: DataSet, now: DataSet) -> str:
-    """The way out for a set that is in fact fresh, where the evidence allows that."""
-    if now.summary or then.summary:
-        return "" if now.name else " It is known by its size alone; name a new set with --test-set."
-    if now.fingerprint != then.fingerprint and shares_most(now, then, "ids"):
-        return (
-            " It has most of the same ids; if they are machines or customers seen in a later "
-            "period, give the period as a second --id-col."
-        )
-    return ""
+        relation = relate(KnownSet.of(run), KnownSet.of(seen))
+        known_as = f"the set {quoted(seen.data.name or seen.data.fingerprint)}"
+        yield found._replace(detail=found.detail + how_to_tell_apart(relation, known_as, flag_of))
 
 
 def amendment_awaits_fresh_test(context: AuditContext) -> Iterator[Found]:
+    """Report a plan that was amended after a test, and has had no test run since."""
     tested = [run for run in context.experiment.runs if run.tested]
     latest = last_change(context.experiment.plans)
     # A run that was revealed after the amendment had shown nothing by then.
-    before = [r for r in tested if context.terms(r) != latest.terms and r.entry < latest.entry]
+    shown = (run for run in tested if run.entry < latest.entry)
+    before = [run for run in shown if context.terms(run) != latest.terms]
     since = (run for run in tested if context.terms(run) == latest.terms)
     if before and not any(map(context.made_under_its_plan, since)):
         yield _amended_after(context, before[-1], latest)
 
 
 def splits_share_rows(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    """Report test rows that are also in this run's validation set, or were in an earlier run's."""
     if run.overlap:
         alike = run.overlap.evidence == "alike" or is_refused(run.overlap)
-        yield Found("error" if alike else "warning", describe_overlap(run.overlap))
+        yield Found("error" if alike else "warning", describe_overlap(run.overlap, flag_of))
     elif (test := run.test) and not test.summary:
-        found = context.runs_validated_on(test.fingerprint)
-        if (earlier := first_validated_on(test, found)) and earlier.entry < run.decided:
-            yield Found("warning", f"These test rows were the validation rows of run {earlier.id}.")
+        for earlier in context.runs_validated_on(test.fingerprint):
+            validation = KnownSet.validation_of(earlier)
+            if earlier.entry >= run.decided or validation is None:
+                return
+            if reuses_rows(relate(KnownSet.of(run), validation)):
+                detail = f"These test rows were the validation rows of run {earlier.id}."
+                yield Found("warning", detail)
+                return
 
 
-def _rounds_from(typed: str) -> tuple[float, float]:
-    """The values that a typed rate may have been rounded from."""
-    half = max(0.5 * 10.0 ** int(Decimal(typed).as_tuple().exponent), 1e-7) + 1e-12
-    return max(float(typed) - half, 1e-300), float(typed) + half
+class _Range(NamedTuple):
+    low: float
+    high: float
+
+
+def _rounds_from(typed: str) -> _Range:
+    """Return the lowest and the highest value that a typed rate may have been rounded from."""
+    last_digit = 10.0 ** int(Decimal(typed).as_tuple().exponent)
+    half = max(last_digit / 2, _LEAST_ROUNDING) + _FLOAT_SLACK
+    return _Range(max(float(typed) - half, _LEAST_RATE), float(typed) + half)
 
 
 def impossible_numbers(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    """Report a typed precision, recall and prevalence that no whole counts could have given."""
     if not run.reported or not run.metrics["recall"]:
         return
     support = run.totals.support
     precision, recall, prevalence = (
         _rounds_from(run.reported[name]) for name in ("precision", "recall", "prevalence")
     )
-    least_hits, most_hits = math.ceil(recall[0] * support), min(int(recall[1] * support), support)
-    least_rows, most_rows = math.ceil(support / prevalence[1]), support / prevalence[0]
-    hits = np.arange(least_hits, min(most_hits, least_hits + 100_000) + 1)
-    least_alerts = np.maximum(np.ceil(hits / precision[1]), hits)
-    most_alerts = np.minimum(hits / precision[0], most_rows - support + hits)
+    least_hits, most_hits = (
+        math.ceil(recall.low * support),
+        min(int(recall.high * support), support),
+    )
+    least_rows, most_rows = math.ceil(support / prevalence.high), support / prevalence.low
+    hits = np.arange(least_hits, min(most_hits, least_hits + _MOST_HITS_TRIED) + 1)
+    least_alerts = np.maximum(np.ceil(hits / precision.high), hits)
+    most_alerts = np.minimum(hits / precision.low, most_rows - support + hits)
     if not len(hits):
         culprit = f"a recall of {run.reported['recall']}"
     elif least_rows > most_rows:
@@ -137,11 +161,14 @@ def impossible_numbers(context: AuditContext, run: RunRecord) -> Iterator[Found]
 
 
 def beta_shopping(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    """Report a test set that another experiment has already judged by another metric or floor."""
     terms = context.terms(run)
     seen = run.tested and context.seen_elsewhere(terms).first(run)
     if seen and seen.entry < run.decided:
-        theirs = context.terms(seen)
-        then, now = (f"{metric_name(t.metric, t.beta)} (β {t.beta:g})" for t in (theirs, terms))
+        then, now = (
+            f"{metric_name(goal.metric, goal.beta)} (β {goal.beta:g})"
+            for goal in (context.terms(seen), terms)
+        )
         yield Found(
             "warning",
             f"This test set was seen earlier in {quoted(seen.experiment)} (run {seen.id}) under "
@@ -154,22 +181,25 @@ def beta_shopping(context: AuditContext, run: RunRecord) -> Iterator[Found]:
 def _floor_shopping(
     context: AuditContext, run: RunRecord, same_scores: list[RunRecord]
 ) -> Iterator[Found]:
-    for each in same_scores:
-        if each.entry < run.decided and each.experiment != run.experiment and not each.floors_met:
-            theirs = context.terms(each)
-            if theirs.floors != context.terms(run).floors:
-                changes = describe_changes(context.terms(run).changes_from(theirs))
+    """Report test scores that meet this plan's floors, after missing another experiment's."""
+    for other in same_scores:
+        elsewhere = other.experiment != run.experiment
+        if elsewhere and other.entry < run.decided and not other.floors_met:
+            other_terms = context.terms(other)
+            if other_terms.floors != context.terms(run).floors:
+                changes = describe_changes(context.terms(run).changes_from(other_terms))
                 yield Found(
                     "warning",
-                    f"These test scores missed a floor in {quoted(each.experiment)} (run "
-                    f"{each.id}), and pass under this plan ({changes}).",
+                    f"These test scores missed a floor in {quoted(other.experiment)} (run "
+                    f"{other.id}), and pass under this plan ({changes}).",
                 )
                 return
 
 
 def threshold_unverified(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    """Report a threshold that evallog did not choose, or whose choice no longer vouches for it."""
     if run.evidence == "verified":
-        lender = context.run(run.threshold_from) if run.threshold_from else None
+        source = context.run(run.threshold_from) if run.threshold_from else None
         # Earlier versions took the next two for verified.
         severity: Severity = "error" if context.terms(run).require_verified else "warning"
         if run.choice and run.choice["hard_scores"]:
@@ -178,10 +208,10 @@ def threshold_unverified(context: AuditContext, run: RunRecord) -> Iterator[Foun
                 "The validation scores are all 0 or 1, so the real threshold was applied before "
                 "evallog saw them.",
             )
-        elif lender and run.threshold is not None and (other := lender.other_params(run.params)):
+        elif source and run.threshold is not None and (other := source.other_params(run.params)):
             yield Found(severity, f"The threshold was chosen for other values of {listed(other)}.")
-        elif lender and lender.id in context.experiment.retractions:
-            yield Found("warning", f"The threshold comes from run {lender.id}, since retracted.")
+        elif source and source.id in context.experiment.retractions:
+            yield Found("warning", f"The threshold comes from run {source.id}, since retracted.")
         return
     threshold = (
         "The decision rule" if run.threshold is None else f"The threshold {run.threshold:.6g}"
@@ -194,6 +224,7 @@ def threshold_unverified(context: AuditContext, run: RunRecord) -> Iterator[Foun
 
 
 def threshold_at_test_optimum(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    """Report a threshold that gives the best result possible on its own test set."""
     if run.optimum and _chosen(run):
         if not _too_small(run):
             yield Found("error", _at_optimum(run.optimum))
@@ -219,7 +250,7 @@ def _chosen(run: RunRecord) -> bool:
 
 
 def _too_small(run: RunRecord) -> int | None:
-    """The size of validation's smaller class, if evallog chose a threshold on so few."""
+    """Return the size of validation's smaller class if it is too small to choose on, or None."""
     if not (run.choice and _chosen(run)):
         return None
     rows, support = run.choice["rows"], run.choice["support"]
@@ -230,17 +261,20 @@ def _too_small(run: RunRecord) -> int | None:
 
 
 def validation_too_small(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    """Report a threshold that was chosen on too few validation rows of one class."""
     if size := _too_small(run):
         rows = counted(size, "different row")
         seen = f"Validation's smaller class has only {rows} to choose a threshold on."
         # The smaller the set, the easier it is made to fit, and the less is left to chance.
-        if run.optimum and (size <= 2 or run.optimum.chance < _EXPLAINED_BY_CHANCE / size):
+        explained = _EXPLAINED_BY_CHANCE / size
+        if run.optimum and (size <= _ROWS_MADE_TO_FIT or run.optimum.chance < explained):
             yield Found("error", f"{seen} {_at_optimum(run.optimum)}")
         else:
             yield Found("warning", seen)
 
 
 def refused_earlier(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    """Report a declared threshold of a model that was earlier refused for tuning on test."""
     if run.evidence == "verified" or not run.tested:
         return
     for refusal in context.events_with(Refusal, "model", run.model):

@@ -1,25 +1,26 @@
-"""Whether two sets may be pooled as independent."""
+"""Says whether two runs' sets share rows, in which case `compare --across` must not pool them."""
 
-from evallog.datasets.identity import may_share_rows, same_rows
+from evallog.datasets.relation import KnownSet, relate
+from evallog.datasets.sketches import sketches_meet
 from evallog.entries.events import RunRecord
 from evallog.evaluation.overlap import REFUSED_SHARE, OverlapCheck
 from evallog.store.prediction_files import Loader
 
 
 def share_rows(load: Loader, first: RunRecord, second: RunRecord) -> tuple[bool, str | None]:
-    """Whether the runs' sets share rows, and anything to say of them."""
-    ours, theirs = first.data, second.data
-    if not may_share_rows(ours, theirs):
-        return False, None
-    rows, other = load(ours), load(theirs)
-    if ours.fingerprint == theirs.fingerprint:
+    """Return whether two runs' sets share too many rows to be pooled, and a note on that if any."""
+    relation = relate(KnownSet.of(first), KnownSet.of(second))
+    if first.data.fingerprint == second.data.fingerprint:
         return True, None
-    if not rows or not other:
-        # Without the rows, what looks shared must be taken to be.
+    if relation.match != "same" and not sketches_meet(first.data, second.data):
+        return False, None
+    first_rows, second_rows = load(first.data), load(second.data)
+    if not first_rows or not second_rows:
+        # Without the rows, a small overlap cannot be ruled out, so what looks shared counts.
         return True, "pruned predictions cannot show whether only their ids recur"
-    overlap = OverlapCheck(rows, other).run()
+    overlap = OverlapCheck(first_rows, second_rows).run()
     if overlap and overlap.evidence == "recurring":
         return False, "The same ids recur in several sets, so the intervals say nothing of others."
     if overlap and overlap.share < REFUSED_SHARE:
         return False, "Some sets share a few rows, under 5%."
-    return overlap is not None or same_rows(ours, theirs), None
+    return overlap is not None or relation.match == "same", None

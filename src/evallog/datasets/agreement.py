@@ -17,7 +17,7 @@ _RELATED = 0.5
 # Row numbers meet by accident, and sorted files agree in part, so they must all but coincide.
 _ALL_BUT_EQUAL = 0.9
 # Fewer labels than this may differ because they were corrected, or agree by luck.
-_FEW_LABELS = 3
+FEW_LABELS = 3
 # With so many rare rows among the sampled ids, that sample alone is judged.
 _RARE_ROWS_IN_SAMPLE = 16
 # Where both classes hold over this share, dropping rows can change which class is the commonest.
@@ -65,12 +65,12 @@ def judge_labels(counts: LabelCounts, *, numbered: bool) -> Labels:
         agree = higher >= _ALL_BUT_EQUAL and lower >= least
     else:
         agree = higher >= _RELATED
-    if agree and counts.rare_in_both >= _FEW_LABELS:
+    if agree and counts.rare_in_both >= FEW_LABELS:
         return "same"
     differing = counts.rare_in_first + counts.rare_in_second - 2 * counts.rare_in_both
     # With many classes, two sketches may have set apart different classes as the commonest.
     many_classes = not counts.exact and max(rare_shares) > 1 - _BALANCED
-    return "unknown" if differing < _FEW_LABELS or many_classes else "other"
+    return "unknown" if differing < FEW_LABELS or many_classes else "other"
 
 
 def estimate_label_counts(first: IdSketches, second: IdSketches) -> LabelCounts | None:

@@ -1,4 +1,7 @@
-"""The digests and samples of hashes by which `identity` knows a set of rows again."""
+"""Makes the digests and sketches by which `relate` recognises a set of rows later.
+
+Logs store these values, so the way in which any of them is made can never change.
+"""
 
 import base64
 import hashlib
@@ -9,18 +12,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog.basics import values
-from evallog.datasets.outlines import outline
 from evallog.datasets.predictions import Floats, Predictions, Rows
+from evallog.datasets.profiles import score_profile
 from evallog.datasets.scores import like_ranks, occur_once
-from evallog.datasets.sketches import SKETCH_SIZE, sketch_items
+from evallog.datasets.sketches import HASH_BYTES, PROFILE_KEY, SKETCH_SIZE, sketch_items
 from evallog.entries.events import DataSet
 
-_DIGITS = 16
-_STRETCH = 50
+_DIGEST_DIGITS = 16
+# The values below are judgements, checked by benchmarks/integrity.py.
+# An order of labels is irregular if it has so many stretches of one label, of so many lengths.
+_LEAST_STRETCHES, _LEAST_LENGTHS = 12, 5
+# A score identifies its row if, in its block of so many sorted scores, this share is unique.
+_BLOCK, _UNIQUE_IN_BLOCK = 50, 0.75
+# Scores are sketched if 100 identify their rows. A small set needs two thirds, and at least 20.
+_ENOUGH_SCORES, _ENOUGH_SHARE, _LEAST_SCORES = 100, 2 / 3, 20
 
 
 def scramble(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64's finaliser. Kept hashes depend on it, so it can never change."""
+    """Hash each 64-bit word with the finaliser of SplitMix64 (Steele, Lea and Flood, 2014)."""
     mixed = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed ^= mixed >> np.uint64(27)
     mixed *= np.uint64(0x94D049BB133111EB)
@@ -32,17 +41,20 @@ def _digest(about: object, *arrays: NDArray[Any]) -> str:
     running = hashlib.sha256(values.canonical(about).encode())
     for array in arrays:
         running.update(np.ascontiguousarray(array).data)
-    return running.hexdigest()[:_DIGITS]
+    return running.hexdigest()[:_DIGEST_DIGITS]
 
 
 def summary_set(name: str | None, rows: float, support: float, prevalence: float | None) -> DataSet:
-    """A set of which only totals are known."""
+    """Describe a set of which only totals are known. Its name, or else its size, identifies it."""
     fingerprint = _digest(["name", name] if name else ["size", round(rows), round(support)])
     return DataSet(fingerprint, name, prevalence, summary=True)
 
 
 def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> DataSet:
-    """`rows` and `outputs` are the digests under which the predictions are kept."""
+    """Describe a split by its fingerprint, digests and sketches, which outlast its kept rows.
+
+    `rows` and `outputs` are the digests under which the predictions are kept.
+    """
     by_class = np.bincount(split.labels, split.mass)
     support = by_class[-1] if split.binary else by_class[by_class > 0].min()
     prevalence = float(support / by_class.sum())
@@ -77,17 +89,20 @@ def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> D
 def as_on_record(
     split: Predictions, name: str | None, on_record: Callable[[], list[DataSet]]
 ) -> Predictions:
-    """With its ids spelled as the log already knows them, so that an old set stays one set."""
+    """Return a split with its ids spelled as the log knows them, so that an old set stays one set.
+
+    The first release spelled times and padded decimals otherwise, and so gave them other hashes.
+    """
     if not split.former or not (known := on_record()):
         return split
-    fingerprints = {each.fingerprint for each in known}
-    hashes = {item for each in known for item in sketch_items(each.sketches.get("ids", ""))}
+    fingerprints = {data.fingerprint for data in known}
+    hashes = {item for data in known for item in sketch_items(data.sketches.get("ids", ""))}
 
     best, most = split, 0
     as_given, *others = split.former
     for form in (as_given, lambda: split, *others):
         rows = form()
-        if any(_fingerprint(rows, each) in fingerprints for each in {name, None}):
+        if any(_fingerprint(rows, known_as) in fingerprints for known_as in {name, None}):
             return rows
         shared = (
             0 if rows.ids is None else len(hashes.intersection(sketch_items(_sketch(rows.ids))))
@@ -98,17 +113,18 @@ def as_on_record(
 
 
 def of_ids(rows: Rows) -> str:
-    """The fingerprint of a set whose labels are still to come."""
+    """Return the fingerprint of a set whose labels are still to come."""
     assert rows.ids is not None
     return _digest(["ids"], rows.ids)
 
 
 def of_labels(rows: Rows) -> str:
+    """Return the fingerprint of a labelled set, leaving its name out of account."""
     return _fingerprint(rows, None)
 
 
 def of_order(rows: Rows) -> str | None:
-    """Of the labels as they stood in their file, where no other set would have them so."""
+    """Return a digest of the labels in file order, or None if another set could have that order."""
     labels, classes = _comparable_labels(rows)
     if rows.positions is not None:
         placed = np.full(rows.positions.max() + 1, -1, labels.dtype)
@@ -125,7 +141,10 @@ def _fingerprint(split: Rows, name: str | None) -> str:
 
 
 def _comparable_labels(split: Rows) -> tuple[NDArray[Any], list[str] | None]:
-    """Codes that do not depend on the spelling of two classes, or on classes that do not occur."""
+    """Return label codes and class names that are equal whenever two files hold the same labels.
+
+    The names of two classes are left out, and so are classes that do not occur.
+    """
     if split.binary:
         return split.labels, None
     present = np.bincount(split.labels) > 0
@@ -139,13 +158,14 @@ def _sorted_by_label(labels: NDArray[Any]) -> bool:
 
 
 def order_is_irregular(labels: NDArray[Any]) -> bool:
-    """Whether the labels' order is irregular enough that no other set would have it."""
+    """Return whether the labels' order is irregular enough that no other set would have it."""
     stretches = np.diff(np.flatnonzero(labels[1:] != labels[:-1]))
-    return len(stretches) >= 12 and int(np.count_nonzero(np.bincount(stretches))) >= 5
+    lengths = int(np.count_nonzero(np.bincount(stretches)))
+    return len(stretches) >= _LEAST_STRETCHES and lengths >= _LEAST_LENGTHS
 
 
 def _scores_digest(split: Predictions, labels: NDArray[Any], scores: Floats) -> str:
-    """A sum of hashes, so that neither the order of rows nor counting them changes it."""
+    """Digest the (label, score) pairs by a sum of hashes, which ignores order and counting."""
     hashes = scramble(scramble(scores.view(np.uint64)) + labels.astype(np.uint64) + np.uint64(1))
     if split.counts is not None:
         hashes *= split.counts.astype(np.uint64)
@@ -153,10 +173,12 @@ def _scores_digest(split: Predictions, labels: NDArray[Any], scores: Floats) -> 
 
 
 def id_sketch(rows: Rows) -> str | None:
+    """Return the sketch of a set's ids, or None if it has no ids or only row numbers."""
     return None if rows.ids is None or rows.positional else _sketch(rows.ids)
 
 
 def _sketches(split: Predictions) -> dict[str, str]:
+    """Return the sketches of a split's ids and scores, and its score profile, by stored key."""
     sketches = {}
     if split.ids is not None:
         # Row numbers have keys of their own, because earlier versions take any "ids" for real ids.
@@ -167,30 +189,34 @@ def _sketches(split: Predictions) -> dict[str, str]:
             sketches[f"rare_{key}"] = _sketch(rare)
     if split.row_scores is not None and split.counts is None:
         ascending = split.sorted_scores
-        single = _telling_scores(ascending)
-        if len(single) >= min(100, max(20, len(split) * 2 / 3)) and not like_ranks(ascending):
+        single = _identifying_scores(ascending)
+        enough = min(_ENOUGH_SCORES, max(_LEAST_SCORES, len(split) * _ENOUGH_SHARE))
+        if len(single) >= enough and not like_ranks(ascending):
             sketches["scores"] = _sketch(scramble(single.view(np.uint64)))
     if (
         split.scores is not None
         and split.labelled
         and (split.counts is not None or not like_ranks(split.sorted_scores))
     ):
-        sketches["outline"] = outline(split)
+        sketches[PROFILE_KEY] = score_profile(split)
     return sketches
 
 
-def _telling_scores(ascending: Floats) -> Floats:
-    """Those that occur once, among others that do. Scores that repeat recur in fresh sets too."""
+def _identifying_scores(ascending: Floats) -> Floats:
+    """Return the scores that are unique and lie among unique scores.
+
+    Scores that repeat within one set would recur in a fresh set too, and so identify no row.
+    """
     once = occur_once(ascending)
-    starts = np.arange(0, max(len(once) - _STRETCH, 0) + 1, _STRETCH)
+    starts = np.arange(0, max(len(once) - _BLOCK, 0) + 1, _BLOCK)
     sizes = np.diff(starts, append=len(once))
-    sparse = np.add.reduceat(once, starts, dtype=np.intp) >= 0.75 * sizes
+    sparse = np.add.reduceat(once, starts, dtype=np.intp) >= _UNIQUE_IN_BLOCK * sizes
     return ascending[once & np.repeat(sparse, sizes)]
 
 
 def _sketch(hashes: NDArray[np.uint64]) -> str:
-    """The smallest hashes: a sample that two sets draw alike (a bottom-k sketch)."""
+    """Return the stored form of the smallest hashes, a sample that any two sets draw alike."""
     if len(hashes) > SKETCH_SIZE:
         hashes = np.partition(hashes, SKETCH_SIZE)[:SKETCH_SIZE]
-    top_six_bytes = np.sort(hashes).astype(">u8").view(np.uint8).reshape(-1, 8)[:, :6]
-    return base64.b64encode(top_six_bytes.tobytes()).decode()
+    shortened = np.sort(hashes).astype(">u8").view(np.uint8).reshape(-1, 8)[:, :HASH_BYTES]
+    return base64.b64encode(shortened.tobytes()).decode()

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog.basics.tails import fisher_lower, poisson_at_most
-from evallog.datasets.agreement import LabelCounts
+from evallog.datasets.agreement import FEW_LABELS, LabelCounts
 from evallog.datasets.predictions import Floats, Rows
 from evallog.datasets.sketches import HASH_BYTES, IdSketches, Sketch
 
@@ -148,7 +148,7 @@ def look_up_sketches(rows: Rows, sketches: IdSketches) -> tuple[bool, LabelCount
         return shared_places(hashes, shortened)[1]
 
     found, found_rare = places_of(sketches.ids), places_of(sketches.rare)
-    if not rows.labelled or sketches.rare is None or not len(found_rare):
+    if not rows.labelled or sketches.rare is None or len(found_rare) < FEW_LABELS:
         return bool(len(found) or len(found_rare)), None
     rare = rows.labels != np.bincount(rows.labels).argmax()
     both = int(rare[found_rare].sum())

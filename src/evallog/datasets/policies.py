@@ -4,6 +4,8 @@ Each policy takes `relate(new, known)`: the set in question comes first, and the
 second. The policy on validation and test sharing rows is `evaluation.overlap.overlap_by_ids`.
 """
 
+from collections.abc import Callable
+
 from evallog.basics.messages import option
 from evallog.datasets.relation import Relation
 
@@ -47,11 +49,14 @@ def reuses_rows(relation: Relation) -> bool:
     return relation.match == "same" and (relation.first_within or relation.second_within)
 
 
-def how_to_tell_apart(relation: Relation, known_as: str) -> str:
+def how_to_tell_apart(
+    relation: Relation, known_as: str, spell: Callable[[str], str] = option
+) -> str:
     """Return sentences that name a set which is only presumed to match, and say how to part them.
 
     `known_as` names the set on record, such as "the set 'march' in 'fraud'". The text is empty
-    where the rows are shown to be the same, and otherwise begins with a space.
+    where the rows are shown to be the same, and otherwise begins with a space. `spell` writes an
+    option's name, by default as the caller would.
     """
     if relation.match != "presumed":
         return ""
@@ -59,11 +64,11 @@ def how_to_tell_apart(relation: Relation, known_as: str) -> str:
         return (
             f" These rows have the same ids as {known_as}, and no labels show whether they are the "
             "same cases. If the ids are customers, machines or row numbers that recur in another "
-            f"period or for another target, only a second {option('id_col')}, such as the month, "
+            f"period or for another target, only a second {spell('id_col')}, such as the month, "
             "can tell the sets apart."
         )
     likeness = "name" if relation.clue == "name" else "size"
     return (
         f" These rows are taken for {known_as} by their {likeness} alone. If they are other rows, "
-        f"give them a new name with {option('test_set')}."
+        f"give them a new name with {spell('test_set')}."
     )

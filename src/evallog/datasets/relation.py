@@ -63,6 +63,8 @@ class KnownSet(NamedTuple):
     validation: DataSet | None = None
     # The set's ids and labels, if the caller has them at hand.
     kept: "Rows | None" = None
+    # Digests of the labels' order in other files that had these rows, such as a file of labels.
+    other_orders: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, event: RunRecord | Submission) -> Self:
@@ -174,7 +176,7 @@ def _one_experiment(first: KnownSet, second: KnownSet) -> bool:
 
 def _by_contents(first: KnownSet, second: KnownSet) -> Relation | None:
     """Find the same rows by a digest of their labels or a sketch of their scores, if possible."""
-    sketches, other_sketches = first.data.sketches, second.data.sketches
+    sketches = first.data.sketches
     first_within = scores_within(first.data, second.data)
     second_within = scores_within(second.data, first.data)
     labelled = first.labelled and second.labelled
@@ -185,7 +187,8 @@ def _by_contents(first: KnownSet, second: KnownSet) -> Relation | None:
     same_fingerprint = labelled and first.data.fingerprint == second.data.fingerprint
     if same_fingerprint and ("ids" in sketches or "order" in sketches):
         return whole
-    if "order" in sketches and sketches["order"] == other_sketches.get("order"):
+    orders = {sketches.get("order"), *first.other_orders} - {None}
+    if second.data.sketches.get("order") in orders:
         return replace(whole, clue="order")
     if same_scores:
         return Relation("same", "scores", first_within, second_within, same_scores=True)
@@ -228,7 +231,7 @@ def _by_ids(first: KnownSet, second: KnownSet, load: LoadRows | None) -> Relatio
         # Files that are sorted by class have the same labels under the same row numbers.
         return None
     relation = _judge_shared_ids(shared)
-    if relation and shared.labels is None and _other_target(first, second):
+    if relation and not (first.labelled and second.labelled) and _other_target(first, second):
         return replace(relation, match="recurring")
     return relation
 
@@ -271,14 +274,13 @@ def _shared_ids(first: KnownSet, second: KnownSet) -> _SharedIds | None:
     if first_ids is None or second_ids is None:
         return None
     in_second = containment(first_ids.ids, second_ids.ids)
-    found, labels = bool(in_second.found), estimate_label_counts(first_ids, second_ids)
     if at_hand := first_rows or second_rows:
         from evallog.datasets.joins import look_up_sketches
 
         # A pruned set's sample finds a smaller overlap among rows than among another sample.
-        found, looked_up = look_up_sketches(at_hand, second_ids if first_rows else first_ids)
-        if not in_second.enough or labels is None:
-            labels = looked_up
+        found, labels = look_up_sketches(at_hand, second_ids if first_rows else first_ids)
+    else:
+        found, labels = bool(in_second.found), estimate_label_counts(first_ids, second_ids)
     within = in_second.most, containment(second_ids.ids, first_ids.ids).most
     numbered = first_ids.numbered or second_ids.numbered
     return _SharedIds(*within, None, labels, numbered) if found else None

@@ -91,6 +91,15 @@ def mostly_within(part: str | None, whole: str | None) -> bool:
     return part == whole or containment(decode(part), decode(whole)).most
 
 
+def sketches_meet(first: DataSet, second: DataSet) -> bool:
+    """Return whether two sets' sketches have even one id or one score in common."""
+    for kind in ("ids", "scores"):
+        hashes = decode(first.sketches.get(kind, "")).hashes
+        if not hashes.isdisjoint(decode(second.sketches.get(kind, "")).hashes):
+            return True
+    return False
+
+
 class IdSketches(NamedTuple):
     """The sketches of a set's ids: of all rows, and of the rows outside its commonest class."""
 

@@ -72,10 +72,10 @@ def is_refused(overlap: Overlap) -> bool:
     return overlap.certain and overlap.share >= REFUSED_SHARE - _FLOAT_SLACK
 
 
-def describe_overlap(overlap: Overlap, id_option: str | None = None) -> str:
+def describe_overlap(overlap: Overlap, spell: Callable[[str], str] = option) -> str:
     """Say in a sentence or two which rows validation and test share.
 
-    `id_option` is how to spell the option for id columns. By default that depends on the caller.
+    `spell` writes an option's name, by default as the caller would.
     """
     if overlap.evidence == "copy":
         return f"Validation and test are the same {counted(overlap.rows, 'row')}."
@@ -88,7 +88,7 @@ def describe_overlap(overlap: Overlap, id_option: str | None = None) -> str:
         return (
             f"Validation and test share {counted(overlap.rows, 'id')}, and with them their labels. "
             "If these are machines or customers seen again in a later period, add the period to "
-            f"the id with a second {id_option or option('id_col')}."
+            f"the id with a second {spell('id_col')}."
         )
     if overlap.evidence == "alike":
         return (

@@ -1,53 +1,67 @@
-"""The labels that a log holds, in any experiment, and whether a submission's rows have any."""
+"""Searches every experiment of a log for labels of a submission's rows."""
 
 from collections.abc import Hashable, Iterator
 
 from evallog.basics import progress
-from evallog.datasets.identity import SizedSet, shares_most
+from evallog.basics.wording import quoted
+from evallog.datasets.relation import KnownSet, scores_within
 from evallog.entries.events import DataSet
 from evallog.evaluation.blindness import LabelledSet, Submitting, labels_held
 from evallog.store import registry
 from evallog.store.prediction_files import Loader
 from evallog.store.reader import Reader
 
+# The answers of `labels_held` so far, which the submissions of one reveal share.
 Compared = dict[Hashable, str | None]
 
 
 def labelled_sets(reader: Reader) -> list[LabelledSet]:
-    """Each at the entry that first brought it, oldest first."""
-    firsts: dict[object, LabelledSet] = {}
-    for each in sorted(_all_sets(reader), key=lambda each: each.entry):
-        firsts.setdefault((each.data.fingerprint, each.data.rows, bool(each.tested)), each)
+    """Return every set whose labels the log holds, once each, in the order in which they came."""
+    firsts: dict[Hashable, LabelledSet] = {}
+    for labelled in sorted(_all_sets(reader), key=lambda labelled: labelled.entry):
+        tested_in = labelled.tested and labelled.tested.experiment
+        firsts.setdefault((labelled.data.fingerprint, labelled.data.rows, tested_in), labelled)
     return list(firsts.values())
 
 
 def _all_sets(reader: Reader) -> Iterator[LabelledSet]:
+    """Yield the labelled sets of runs, submissions and observed batches. Some come repeatedly."""
     for run in registry.first_runs_on_sets(reader):
         for split, data in (("validation", run.validation), ("test", run.test)):
             if data:
-                tested = SizedSet.of(run) if data is run.tested else None
-                yield LabelledSet(run.entry, f"the {split} set of run {run.id}", data, tested)
-    for each in registry.all_submissions(reader):
-        if each.validation:
-            where = f"the validation set of submission {each.id}"
-            yield LabelledSet(each.entry, where, each.validation)
-    for seen in registry.observations(reader):
-        if seen.labelled_ids:
-            batch = DataSet(str(seen.batch), sketches={"ids": seen.labelled_ids})
-            yield LabelledSet(seen.entry, f"a batch observed for run {seen.run_id}", batch)
+                name = f" {quoted(data.name)}" if data.name else ""
+                tested = KnownSet.of(run) if data is run.tested else None
+                yield LabelledSet(run.entry, f"the {split} set{name} of run {run.id}", data, tested)
+    for submission in registry.all_submissions(reader):
+        if submission.validation:
+            where = f"the validation set of submission {submission.id}"
+            yield LabelledSet(submission.entry, where, submission.validation)
+    for observed in registry.observations(reader):
+        if observed.labelled_ids:
+            batch = DataSet(str(observed.batch), sketches={"ids": observed.labelled_ids})
+            yield LabelledSet(observed.entry, f"a batch observed for run {observed.run_id}", batch)
 
 
 def first_labels(
-    reader: Reader, ours: Submitting, sets: list[LabelledSet], compared: Compared | None = None
+    reader: Reader,
+    submitting: Submitting,
+    sets: list[LabelledSet],
+    compared: Compared | None = None,
 ) -> str | None:
-    """Where the log first had labels for some of these rows. `compared` saves reading twice."""
-    load, compared = Loader(reader), {} if compared is None else compared
-    for each in progress.tracked(sets, "Looking for these rows in the log"):
-        if shares_most(ours.sized.data, each.data, "scores"):
-            return f"these rows, in {each.where}"
-        key = ours.sized.data.fingerprint, ours.orders, each.where
+    """Return a phrase for where the log first had labels for submitted rows, or None if nowhere.
+
+    Pass one `compared` for all submissions on a set, so that no kept rows are read twice.
+    """
+    load = Loader(reader)
+    compared = {} if compared is None else compared
+    data = submitting.known.data
+    for labelled in progress.tracked(sets, "Looking for these rows in the log"):
+        if scores_within(data, labelled.data) or scores_within(labelled.data, data):
+            # The answer rests on this submission's own scores, and needs no rows.
+            return labels_held(submitting, labelled, None)
+        key = data.fingerprint, submitting.orders, labelled.where
         if key not in compared:
-            compared[key] = labels_held(ours, each, load.rows(each.data))
+            compared[key] = labels_held(submitting, labelled, load.rows(labelled.data))
         if compared[key]:
             return compared[key]
     return None

@@ -1,0 +1,75 @@
+"""Makes and compares score profiles. A profile is a few scores of each class, at fixed ranks.
+
+Unlike hashes, those scores barely move when a file is rounded, jittered, shuffled or counted. So a
+profile shows that two runs have nearly the same scores, also after their rows are pruned.
+"""
+
+import base64
+from collections.abc import Sequence
+
+import numpy as np
+
+from evallog.datasets.predictions import Floats, Predictions
+from evallog.datasets.scores import HALF_A_DIGIT
+from evallog.datasets.sketches import PROFILE_KEY
+from evallog.entries.events import DataSet
+
+# Stored profiles depend on this, so it can never change.
+_SCORES_PER_CLASS = 16
+# Judgements, checked by benchmarks/integrity.py. A profile is distinctive if its scores fall on so
+# many of so many even steps. Where all scores are near 0 or 1, other models have that profile too.
+_LEAST_STEPS_USED, _STEPS = 8, 50
+# The numbers of decimals that scores may have been rounded to, finest first.
+_DECIMALS = range(9, 1, -1)
+
+
+def score_profile(split: Predictions) -> str:
+    """Return the stored profile of a split's scores.
+
+    Most of its ranks are among the worst mistakes, where models differ however large the set is.
+    """
+    assert split.scores is not None
+    picked = []
+    for label, sign in ((0, -1), (1, 1)):
+        in_class = split.labels == label
+        scores = sign * split.scores[in_class]
+        rows = len(scores) if split.counts is None else split.counts[in_class].sum()
+        places = (np.geomspace(1, rows, _SCORES_PER_CLASS) - 0.5).astype(np.int64)
+        if split.counts is not None:
+            running = np.cumsum(split.counts[in_class][np.argsort(scores)])
+            places = np.searchsorted(running, places, "right")
+        picked.append(sign * np.sort(scores)[places])
+    return base64.b64encode(np.concatenate(picked).astype("<f8").tobytes()).decode()
+
+
+class ScoreProfiles:
+    """The score profiles of several sets of one size, in the order in which they are given."""
+
+    def __init__(self, sets: Sequence[DataSet]) -> None:
+        stored = b"".join(base64.b64decode(data.sketches[PROFILE_KEY]) for data in sets)
+        self._scores = scores = np.frombuffer(stored, "<f8").reshape(len(sets), -1)
+        # The size of each profile's last digit, or 0 where its scores were not rounded.
+        self._last_digits = np.zeros(len(sets))
+        with np.errstate(all="ignore"):
+            self._scaled = (scores - scores.min(1)[:, None]) / np.ptp(scores, axis=1)[:, None]
+            for decimals in _DECIMALS:
+                self._last_digits[(scores.round(decimals) == scores).all(1)] = 10.0**-decimals
+
+    def is_distinctive(self, place: int) -> bool:
+        """Return whether a profile is so varied that another model would hardly come near it."""
+        steps = (self._scaled[place] * _STEPS).round()
+        return len(set(steps[np.isfinite(steps)])) >= _LEAST_STEPS_USED
+
+    def distances_to_earlier(self, place: int, *, if_equal: float = 0.0) -> Floats:
+        """Return how far each earlier profile lies from a given profile, as a share of the range.
+
+        The distance is 0 for scores that were only rounded or rescaled linearly, and `if_equal` for
+        a profile that is exactly the same.
+        """
+        with np.errstate(all="ignore"):
+            gaps = np.abs(self._scores[:place] - self._scores[place]).max(1)
+        earlier_digits, digit = self._last_digits[:place], self._last_digits[place]
+        within_rounding = gaps <= HALF_A_DIGIT * np.maximum(earlier_digits, digit)
+        rounded = (earlier_digits != digit) & within_rounding
+        scaled = np.abs(self._scaled[:place] - self._scaled[place]).max(1)
+        return np.select([gaps == 0, rounded], [if_equal, 0.0], scaled)
