@@ -1,4 +1,4 @@
-"""Runs migrations on the connection that evallog hands over, or on one of its own."""
+"""Runs migrations on the connection that evallog hands over, or else on a new connection."""
 
 from alembic import context
 from alembic.util import CommandError
@@ -8,7 +8,7 @@ from evallog.store.database import Database
 from evallog.store.schema import VERSION_TABLE, metadata
 
 
-def ours(name, kind, parents):
+def is_evallogs(name, kind, parents):
     # Other tools' tables may share the database.
     return kind != "table" or name in metadata.tables
 
@@ -18,7 +18,7 @@ def migrate(connection):
         connection=connection,
         target_metadata=metadata,
         version_table=VERSION_TABLE,
-        include_name=ours,
+        include_name=is_evallogs,
         transactional_ddl=True,
     )
     with context.begin_transaction():
@@ -33,8 +33,8 @@ else:
     named = context.get_x_argument(as_dictionary=True).get("db")
     try:
         database = Database(named or context.config.get_main_option("sqlalchemy.url"))
-        with database.migrating() as own:
-            migrate(own)
+        with database.migrating() as connection:
+            migrate(connection)
         database.close()
     except Error as error:
         raise CommandError(error.message) from None

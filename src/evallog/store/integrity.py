@@ -1,4 +1,4 @@
-"""Checks the hash chain, every typed row and every kept prediction against the entries."""
+"""Checks the hash chain, and checks every typed row and kept prediction against the entries."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -17,8 +17,9 @@ from evallog.store.derive import derive
 from evallog.store.reader import NEEDED_FILES, Reader, newer_evallog
 from evallog.store.writer import GENESIS, link
 
+# Digests fetched in one query. Any size works; this one matches the reader's pages.
 _PAGE = 500
-# The triggers in force, and the endings of the names of those that each table should have.
+# For each database: a query for the active triggers, and how the names of a table's triggers end.
 _TRIGGERS = {
     "sqlite": (
         "SELECT name FROM sqlite_master WHERE type = 'trigger'",
@@ -47,7 +48,7 @@ def problem(
 
 @dataclass
 class ChainCheck:
-    """One pass over the log, holding a page of it at a time."""
+    """One pass that verifies the whole log, holding only a page of entries in memory at a time."""
 
     reader: Reader
     entries: int = 0
@@ -55,7 +56,7 @@ class ChainCheck:
     _number: int = 0
 
     def pages(self) -> Iterator[tuple[list[Entry], list[Problem]]]:
-        """Each page's sound entries, and what is wrong in that stretch of the log."""
+        """Yield, for each page of the log, its undamaged entries and the problems found there."""
         if lost := list(_lost_columns(self.reader)):
             # Nothing else can be read with trust.
             yield [], lost
@@ -63,16 +64,17 @@ class ChainCheck:
         last, after = self.reader.head(), None
         for page in self.reader.pages():
             progress.report("Verifying", page[0].number, last.number if last else None)
-            problems = [each for entry in page for each in self._check_link(entry)]
+            problems = [found for entry in page for found in self._check_link(entry)]
             problems += self._check_rows(page, after, page[-1].number, _with_bad_bodies(problems))
             broken = _with_bad_bodies(problems)
             after = page[-1].number
             yield [entry for entry in page if entry.number not in broken], problems
         yield [], self._check_rows([], after, None, set())
-        for each in _check_predictions(self.reader):
-            yield [], [each]
+        for found in _check_predictions(self.reader):
+            yield [], [found]
 
     def _check_link(self, entry: Entry) -> Iterator[Problem]:
+        """Yield a problem if entries are missing before an entry, or its digest is wrong."""
         if entry.number != self._number + 1:
             first, final = self._number + 1, entry.number - 1
             gone = f"entry {first} was" if first == final else f"entries {first} to {final} were"
@@ -80,7 +82,7 @@ class ChainCheck:
         elif link(self.head, entry.body) != entry.digest:
             run = _run_of(entry)
             message = (
-                f"entries: entry {entry.number}{_of(run)} does not match its digest; its body, its "
+                f"entries: entry {entry.number}{_run_note(run)} does not match its digest; its body, its "
                 "digest or the digest before it was changed."
             )
             yield problem("entries", "changed", message, entry.number, run, "body")
@@ -89,12 +91,17 @@ class ChainCheck:
     def _check_rows(
         self, page: list[Entry], after: int | None, last: int | None, edited: set[int | None]
     ) -> list[Problem]:
+        """Compare the stored rows of a page of entries with the rows that the entries imply.
+
+        The rows checked are those of the entries numbered above `after`, up to `last`.
+        """
         expected: dict[Table, dict[Any, Json]] = defaultdict(dict)
         run_of = {entry.number: _run_of(entry) for entry in page}
         problems, unreadable = [], set()
         for entry in page:
             try:
                 rows = [(table, _key(table, row), row) for table, row in derive(entry)]
+                # An edited body could hold a list where a key belongs, which cannot be hashed.
                 hash(tuple(key for _, key, _ in rows))
             except (UnknownFact, *_UNREADABLE) as error:
                 if isinstance(error, UnknownFact) and entry.number not in edited:
@@ -109,14 +116,18 @@ class ChainCheck:
             actual = self._rows(table, after, last)
             for key in sorted(expected[table].keys() | actual.keys(), key=repr):
                 wanted, found = expected[table].get(key), actual.get(key)
-                if wanted != found and key[0] not in unreadable:
+                number, *_ = key
+                if wanted != found and number not in unreadable:
                     problems += _differences(table, key, wanted, found, run_of)
         return problems
 
     def _rows(self, table: Table, after: int | None, last: int | None) -> dict[Any, Json]:
         number, names = table.columns[0], table.columns.keys()
         # Read as they are stored, so that a 2 does not pass for true.
-        stored = (type_coerce(c, Integer) if isinstance(c.type, Boolean) else c for c in table.c)
+        stored = (
+            type_coerce(column, Integer) if isinstance(column.type, Boolean) else column
+            for column in table.c
+        )
         query = select(*stored)
         query = query if after is None else query.where(number > after)
         query = query if last is None else query.where(number <= last)
@@ -125,17 +136,24 @@ class ChainCheck:
 
 
 def _with_bad_bodies(problems: list[Problem]) -> set[int | None]:
-    return {p["entry"] for p in problems if (p["table"], p["field"]) == ("entries", "body")}
+    """Return the numbers of the entries whose own JSON was found to be changed."""
+    return {
+        found["entry"]
+        for found in problems
+        if (found["table"], found["field"]) == ("entries", "body")
+    }
 
 
 def _lost_columns(reader: Reader) -> Iterator[Problem]:
+    """Yield a problem for each table or column that is missing from the database."""
     tables = schema.metadata.tables
     present = inspect(reader.connection).get_multi_columns(filter_names=list(tables))
     for name, table in tables.items():
         columns = {column["name"] for column in present.get((None, name), ())}
         if not columns:
             yield problem(name, "removed", f"{name}: the table was removed.")
-        for column in table.columns.keys() if columns else ():
+            continue
+        for column in table.columns.keys():  # noqa: SIM118
             if column not in columns:
                 message = f"{name}.{column}: the column was removed."
                 yield problem(name, "removed", message, field=column)
@@ -150,11 +168,12 @@ def _in_pages(reader: Reader, digests: Select[Any]) -> Iterator[str]:
 
 
 def needed_files(reader: Reader) -> Iterator[str]:
-    """The digests of the predictions that should be kept, in order."""
+    """Yield the digests of the prediction files that should still be stored, in sorted order."""
     return _in_pages(reader, NEEDED_FILES)
 
 
 def needed_parts(reader: Reader, task: str) -> Iterator[tuple[str, list[bytes]]]:
+    """Yield each prediction file that should be stored, with its pieces, and report progress."""
     total = reader.connection.scalar(select(func.count()).select_from(NEEDED_FILES.subquery()))
     for done, file in enumerate(reader.files(needed_files(reader))):
         progress.report(task, done, total)
@@ -162,12 +181,13 @@ def needed_parts(reader: Reader, task: str) -> Iterator[tuple[str, list[bytes]]]
 
 
 def needed_among(reader: Reader, digests: Collection[str]) -> set[str]:
+    """Return those of the given digests whose prediction files should still be stored."""
     query = NEEDED_FILES.where(schema.prediction_uses.c.digest.in_(digests))
     return set(reader.connection.execute(query).scalars())
 
 
 def file_problem(reader: Reader, digest: str, parts: Sequence[bytes]) -> Problem | None:
-    """What is wrong with a needed file, naming the first entry that uses it."""
+    """Return a problem if a prediction file is missing or changed, with the run that needs it."""
     from evallog.store.prediction_files import whole_file
 
     if whole_file(digest, parts):
@@ -178,11 +198,12 @@ def file_problem(reader: Reader, digest: str, parts: Sequence[bytes]) -> Problem
     first = users.where(uses.c.digest == digest, ~uses.c.pruned).order_by(uses.c.entry).limit(1)
     entry, run = reader.connection.execute(first).first() or (None, None)
     change: Change = "changed" if parts else "removed"
-    message = f"predictions: the kept file {digest!s:.12}{_of(run)} was {change}."
+    message = f"predictions: the kept file {digest!s:.12}{_run_note(run)} was {change}."
     return problem("predictions", change, message, entry, run, "data")
 
 
 def _check_predictions(reader: Reader) -> Iterator[Problem]:
+    """Yield a problem for each prediction file that is missing, changed or not needed."""
     for digest, parts in needed_parts(reader, "Verifying predictions"):
         if found := file_problem(reader, digest, parts):
             yield found
@@ -198,6 +219,7 @@ def _key(table: Table, row: Json) -> tuple[Any, ...]:
 
 
 def _run_of(entry: Entry) -> str | None:
+    """Return the id of the run that an entry is about, or None if that cannot be told."""
     try:
         return _run_in(entry.facts)
     except _UNREADABLE:
@@ -209,7 +231,7 @@ def _run_in(row: Json) -> str | None:
     return run if isinstance(run, str) else None
 
 
-def _of(run: str | None) -> str:
+def _run_note(run: str | None) -> str:
     return f" (run {run})" if run else ""
 
 
@@ -220,16 +242,20 @@ def _differences(
     found: Json | None,
     run_of: dict[int, str | None],
 ) -> Iterator[Problem]:
-    name, run = str(table.name), run_of.get(key[0])
+    """Yield the ways in which a stored row differs from the row that its entry implies."""
+    number, *rest_of_key = key
+    name, run = str(table.name), run_of.get(number)
     # SQLite lets any value into any column.
-    entry = key[0] if isinstance(key[0], int) else None
-    field = str(key[1]) if "key" in table.columns else None
+    entry = number if isinstance(number, int) else None
+    field = str(rest_of_key[0]) if "key" in table.columns else None
     if wanted is None and found:
         run = _run_in(found) or run
-    place = f"entry {key[0]}{_of(run)}{''.join(f' for {quoted(each)}' for each in key[1:])}"
+    place = f"entry {number}{_run_note(run)}" + "".join(
+        f" for {quoted(part)}" for part in rest_of_key
+    )
     if wanted is None or found is None:
         change: Change = "added" if wanted is None else "removed"
-        or_else = "" if key[0] in run_of else ", or its entry was removed"
+        or_else = "" if number in run_of else ", or its entry was removed"
         message = f"{name}: the row of {place} was {change}{or_else}."
         yield problem(name, change, message, entry, run, field)
         return
@@ -243,6 +269,7 @@ def _differences(
 
 
 def unguarded_tables(reader: Reader) -> list[str]:
+    """Return the tables that lack any of the triggers which keep them append-only."""
     query, endings = _TRIGGERS[reader.connection.dialect.name]
     triggers = set(reader.connection.exec_driver_sql(query).scalars())
     return [

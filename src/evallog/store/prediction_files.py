@@ -1,4 +1,8 @@
-"""Kept predictions: two Parquet files for each split, named by a digest of their content."""
+"""Packs a split's predictions into two Parquet files, and loads them again from the log.
+
+One file has what all runs on the set share, such as labels and ids. The other has one run's
+outputs. Each file is named by a digest of its content, so equal files are stored once.
+"""
 
 import hashlib
 import json
@@ -30,35 +34,38 @@ _ROW_COLUMNS = {
 
 @dataclass(frozen=True, eq=False)
 class PredictionFile:
+    """The content of one stored file of predictions: its columns, and JSON that describes them."""
+
     columns: dict[str, NDArray[Any]]
     about: Json
 
     @cached_property
     def digest(self) -> str:
-        """Of the values rather than the file, whose bytes vary with the Arrow version."""
-        layout = [[name, each.dtype.str, len(each)] for name, each in self.columns.items()]
+        """Return a digest of the file's values. Its bytes would vary with Arrow's version."""
+        layout = [[name, column.dtype.str, len(column)] for name, column in self.columns.items()]
         running = hashlib.sha256(canonical([self.about, layout]).encode())
         for column in self.columns.values():
             running.update(np.ascontiguousarray(column).data)
         return running.hexdigest()
 
     def encode(self) -> bytes:
-        arrays = [to_arrow(each) for each in self.columns.values()]
+        arrays = [to_arrow(column) for column in self.columns.values()]
         table = pa.Table.from_arrays(arrays, list(self.columns))
-        small = [name for name, each in self.columns.items() if each.itemsize < 8]
+        # Only codes repeat enough to gain from a dictionary. Scores and hashes take 8 bytes.
+        codes = [name for name, column in self.columns.items() if column.itemsize < 8]
         sink = pa.BufferOutputStream()
         pq.write_table(
             table.replace_schema_metadata({"evallog": canonical(self.about)}),
             sink,
             compression="zstd",
-            use_dictionary=small,
+            use_dictionary=codes,
             write_statistics=False,
         )
         return bytes(sink.getvalue())
 
     @classmethod
     def decode(cls, data: bytes, digest: str) -> Self | None:
-        """None unless the file is whole and holds what the digest says."""
+        """Read a Parquet file, or return None if it is damaged or does not match the digest."""
         try:
             table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
             columns = {name: to_numpy(table[name]) for name in table.column_names}
@@ -69,20 +76,24 @@ class PredictionFile:
 
 
 def pack(split: Predictions, *, submitted: bool = False) -> tuple[PredictionFile, PredictionFile]:
-    """What every run on these rows shares, and what is this run's own."""
+    """Return two files for a split: the rows that all runs on it share, and this run's outputs."""
     shared = {name: getattr(split, field) for name, field in _ROW_COLUMNS.items()}
     shared |= {f"group:{name}": split.groups[name].codes for name in sorted(split.groups)}
     if submitted:
         # `reveal` needs these, to notice rows that depend on each other.
         shared["position"] = split.positions
-        shared |= {f"recurring:{name}": each for name, each in split.recurring.items()}
-    own = _output_columns(split)
-    own_about: Json = {"classes": split.classes, "argmax": split.argmax}
+        shared |= {f"recurring:{name}": ids for name, ids in split.recurring.items()}
+    outputs = _output_columns(split)
+    outputs_about: Json = {"classes": split.classes, "argmax": split.argmax}
     if split.repeats:
-        repeats = enumerate(split.repeats.values())
-        own = {f"{at}/{k}": v for at, each in repeats for k, v in _output_columns(each).items()}
-        own_about["repeats"] = [
-            [n, each.folds and each.folds.values] for n, each in split.repeats.items()
+        outputs = {
+            f"{number}/{name}": column
+            for number, repeat in enumerate(split.repeats.values())
+            for name, column in _output_columns(repeat).items()
+        }
+        outputs_about["repeats"] = [
+            [name, repeat.folds.values if repeat.folds else None]
+            for name, repeat in split.repeats.items()
         ]
     about = {
         "classes": split.classes[: split.labels.max() + 1],
@@ -90,38 +101,43 @@ def pack(split: Predictions, *, submitted: bool = False) -> tuple[PredictionFile
         "positional": split.positional,
     }
     return (
-        PredictionFile({name: each for name, each in shared.items() if each is not None}, about),
-        PredictionFile(own, own_about),
+        PredictionFile(
+            {name: column for name, column in shared.items() if column is not None}, about
+        ),
+        PredictionFile(outputs, outputs_about),
     )
 
 
 def _output_columns(outputs: Outputs) -> dict[str, NDArray[Any]]:
     columns = {"score": outputs.scores, "predicted": outputs.predicted}
     if outputs.class_scores is not None:
-        columns |= {f"score:{code}": each for code, each in enumerate(outputs.class_scores.T)}
+        columns |= {f"score:{code}": scores for code, scores in enumerate(outputs.class_scores.T)}
     columns["fold"] = outputs.folds.codes if outputs.folds else None
-    return {name: each for name, each in columns.items() if each is not None}
+    return {name: column for name, column in columns.items() if column is not None}
 
 
-def _outputs(own: PredictionFile, prefix: str = "", folds: Sequence[str] = ()) -> Outputs:
-    by_class = [each for name, each in own.columns.items() if name.startswith(f"{prefix}score:")]
+def _outputs(output_file: PredictionFile, prefix: str = "", folds: Sequence[str] = ()) -> Outputs:
+    by_class = [
+        column for name, column in output_file.columns.items() if name.startswith(f"{prefix}score:")
+    ]
     return Outputs(
-        scores=own.columns.get(f"{prefix}score"),
-        predicted=own.columns.get(f"{prefix}predicted"),
+        scores=output_file.columns.get(f"{prefix}score"),
+        predicted=output_file.columns.get(f"{prefix}predicted"),
         class_scores=np.stack(by_class).T if by_class else None,
-        argmax=own.about["argmax"],
-        folds=Categories(tuple(folds), own.columns[f"{prefix}fold"]) if folds else None,
+        argmax=output_file.about["argmax"],
+        folds=Categories(tuple(folds), output_file.columns[f"{prefix}fold"]) if folds else None,
     )
 
 
-def _unpack(shared: PredictionFile, own: PredictionFile) -> Predictions:
+def _unpack(shared: PredictionFile, output_file: PredictionFile) -> Predictions:
+    """Rebuild a split's predictions from its file of shared rows and its file of outputs."""
     per_row: Json = {field: shared.columns.get(name) for name, field in _ROW_COLUMNS.items()}
-    named = enumerate(own.about.get("repeats", ()))
-    repeats = {name: _outputs(own, f"{at}/", folds) for at, (name, folds) in named}
+    named = enumerate(output_file.about.get("repeats", ()))
+    repeats = {name: _outputs(output_file, f"{number}/", folds) for number, (name, folds) in named}
     return Predictions(
-        classes=tuple(own.about["classes"]),
+        classes=tuple(output_file.about["classes"]),
         repeats=repeats,
-        **vars(next(iter(repeats.values())) if repeats else _outputs(own)),
+        **vars(next(iter(repeats.values())) if repeats else _outputs(output_file)),
         positional=shared.about["positional"],
         groups={
             name: Categories(tuple(names), shared.columns[f"group:{name}"])
@@ -129,8 +145,8 @@ def _unpack(shared: PredictionFile, own: PredictionFile) -> Predictions:
         },
         positions=shared.columns.get("position"),
         recurring={
-            name.removeprefix("recurring:"): each
-            for name, each in shared.columns.items()
+            name.removeprefix("recurring:"): ids
+            for name, ids in shared.columns.items()
             if name.startswith("recurring:")
         },
         **per_row,
@@ -138,18 +154,19 @@ def _unpack(shared: PredictionFile, own: PredictionFile) -> Predictions:
 
 
 def whole_file(digest: str, parts: Sequence[bytes]) -> PredictionFile | None:
-    """None where the pieces are missing or damaged."""
+    """Join and decode a stored file's pieces, or return None if any is missing or damaged."""
     if parts and all(isinstance(part, bytes) for part in parts):
         return PredictionFile.decode(b"".join(parts), digest)
     return None
 
 
 def is_whole(reader: Reader, digest: str) -> bool:
+    """Return whether the log holds an undamaged prediction file with the given digest."""
     return whole_file(digest, list(reader.parts(digest))) is not None
 
 
 class Loader:
-    """Loads splits one after another, reading a set's shared rows once."""
+    """A loader of kept predictions, which reads the rows that a set's runs share only once."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -159,26 +176,26 @@ class Loader:
         self._held: dict[str, list[bytes]] = {}
 
     def expect(self, sets: Iterable[DataSet | None]) -> Self:
-        """Says which splits may be loaded next, in order, so that they are read in batches."""
-        digests = dict.fromkeys(digest for each in sets if each for digest in each.kept)
+        """Announce which splits may be loaded next, so that their files are fetched in batches."""
+        digests = dict.fromkeys(digest for data in sets if data for digest in data.kept)
         batches = self._reader.batches(digests)
         self._batches = {digest: batch for batch in batches for digest in batch}
         return self
 
     def __call__(self, data: DataSet | None) -> Predictions | None:
-        """None where the run never had predictions, or they were pruned."""
+        """Load a split's predictions, or return None if it never had any or they were pruned."""
         if data is None or data.rows is None or data.outputs is None:
             return None
         if data.rows not in self._shared:
-            # Two are enough for a validation set and its test set.
+            # Keeping two sets is enough for a validation set and its test set.
             self._shared = dict(list(self._shared.items())[-1:])
             self._shared[data.rows] = self._fetch(data.rows)
         shared = self._shared[data.rows]
-        own = shared and self._fetch(data.outputs)
-        return _unpack(shared, own) if shared and own else None
+        output_file = self._fetch(data.outputs) if shared else None
+        return _unpack(shared, output_file) if shared and output_file else None
 
     def rows(self, data: DataSet) -> Rows | None:
-        """Only the ids and labels."""
+        """Load only a split's ids and labels, or return None if they are not kept."""
         kept = self._fetch(data.rows) if data.rows else None
         if kept is None:
             return None
@@ -188,12 +205,13 @@ class Loader:
         )
 
     def _fetch(self, digest: str) -> PredictionFile | None:
+        """Return a stored file, or None if it was pruned. Raise if the file is damaged."""
         if digest in self._held:
             parts = self._held[digest]
         elif batch := self._batches.get(digest):
             # A file that is wanted again later is read alone.
-            for each in batch:
-                del self._batches[each]
+            for member in batch:
+                del self._batches[member]
             self._held.clear()
             self._held = self._reader.parts_of(batch)
             parts = self._held[digest]
@@ -202,7 +220,8 @@ class Loader:
         kept = whole_file(digest, parts)
         if parts and not kept:
             raise DatabaseError(
-                f"The kept predictions {digest[:12]} are damaged. Run `evallog verify`.",
+                f"The kept predictions {digest[:12]} are damaged, so they cannot be read. Run "
+                "`evallog verify` to see which run they belong to, and restore a backup.",
                 "database-damaged",
             )
         return kept

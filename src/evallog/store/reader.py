@@ -1,4 +1,4 @@
-"""Questions that the rest of evallog asks of the log."""
+"""Answers the questions that the rest of evallog asks about the log's contents."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from sqlalchemy import Connection, Select, bindparam, exists, func, or_, select
 
 from evallog.basics import progress, values
+from evallog.basics.messages import option
 from evallog.basics.wording import listed, quoted, suggestion
 from evallog.entries.codec import KIND_OF, Entry, UnknownFact
 from evallog.entries.events import DataSet, Event, PlanVersion, Prune, RunRecord
@@ -20,9 +21,10 @@ from evallog.store.schema import entries, plans, prediction_uses, predictions, p
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")
 
-# Also the most values in one statement: old SQLite takes 999.
+# Entries in a page, and values in a statement. Old versions of SQLite take at most 999 values.
 _PAGE = 500
-# Kept files travel together up to this size, since a server may be far away.
+# Stored files are fetched together up to this size. A judgement: it saves round trips to a distant
+# server, and takes little memory.
 BATCH_BYTES = 16 * 2**20
 _ENTRIES = select(entries.c.number, entries.c.body, entries.c.digest)
 _RUNS = _ENTRIES.join(runs, runs.c.entry == entries.c.number).order_by(runs.c.entry)
@@ -51,20 +53,23 @@ PRUNED_FILES = _LAST_USES.where(prediction_uses.c.pruned)
 
 
 def in_pages(items: Iterable[T], size: int = _PAGE) -> Iterator[list[T]]:
+    """Yield the items in lists that are short enough for one SQL statement."""
     rest = iter(items)
     while page := list(islice(rest, size)):
         yield page
 
 
 def newer_evallog(entry: Entry, unknown: UnknownFact) -> DatabaseError:
+    """Return the error for an entry that holds something only a newer evallog knows."""
     return DatabaseError(
-        f"Entry {entry.number} was written by a newer evallog: this one does not know {unknown}. "
-        "Nothing was changed. Upgrade evallog.",
+        f"Entry {entry.number} was written by a newer evallog: this version does not know "
+        f"{unknown}. Nothing was changed. Upgrade evallog.",
         "database-newer",
     )
 
 
 def _decoded(entry: Entry, kind: type[E]) -> E:
+    """Return an entry's event, or raise if the entry is damaged or from a newer evallog."""
     try:
         if isinstance(entry.event, kind):
             return entry.event
@@ -73,57 +78,66 @@ def _decoded(entry: Entry, kind: type[E]) -> E:
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
     raise DatabaseError(
-        f"Entry {entry.number} of the log is damaged. Run `evallog verify`.", "database-damaged"
+        f"Entry {entry.number} of the log is damaged, so it cannot be read. Run `evallog verify` "
+        "to see what was changed, and restore a backup or an export.",
+        "database-damaged",
     )
 
 
 @lru_cache(256)
 def _plan(entry: Entry) -> PlanVersion:
-    """Every write reads the plan again."""
+    """Decode the entry of a plan, with a cache because every write reads the plan again."""
     return _decoded(entry, PlanVersion)
 
 
 class Reader:
+    """The queries that can be made on the log within one transaction."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._plans: dict[str, list[PlanVersion]] = {}
-        # The experiment whose runs were last read whole, and those runs by entry.
-        self._whole: str | None = None
-        self._known: dict[int, Any] = {}
+        # The experiment whose runs were last read in full, and those runs by entry number.
+        self._decoded_experiment: str | None = None
+        self._decoded_runs: dict[int, Any] = {}
 
     def _entries(self, query: Select[Any, Any, Any], **parameters: Any) -> list[Entry]:
         return [Entry(*row) for row in self.connection.execute(query, parameters)]
 
     def _runs(self, *conditions: Any) -> list[RunRecord]:
-        if not self._known:
-            return [_decoded(each, RunRecord) for each in self._entries(_RUNS.where(*conditions))]
+        """Return the runs that meet some SQL conditions, oldest first, reusing decoded runs."""
+        if not self._decoded_runs:
+            entries_found = self._entries(_RUNS.where(*conditions))
+            return [_decoded(entry, RunRecord) for entry in entries_found]
         query = select(runs.c.entry).where(*conditions).order_by(runs.c.entry)
         numbers = self.connection.execute(query).scalars().all()
-        others = {
+        new_numbers = [number for number in numbers if number not in self._decoded_runs]
+        new_runs = {
             entry.number: _decoded(entry, RunRecord)
-            for page in in_pages(each for each in numbers if each not in self._known)
+            for page in in_pages(new_numbers)
             for entry in self._entries(_ENTRIES.where(entries.c.number.in_(page)))
         }
-        return [self._known.get(each) or others[each] for each in numbers]
+        return [self._decoded_runs.get(number) or new_runs[number] for number in numbers]
 
     def has_read_runs(self, experiment: str) -> bool:
-        return self._whole == experiment
+        """Return whether all runs of an experiment are already decoded and in memory."""
+        return self._decoded_experiment == experiment
 
     def head(self) -> Entry | None:
+        """Return the log's last entry, or None if the log is empty."""
         return next(iter(self._entries(_ENTRIES.order_by(entries.c.number.desc()).limit(1))), None)
 
     def entry(self, number: int) -> Entry | None:
         return next(iter(self._entries(_ENTRIES.where(entries.c.number == number))), None)
 
     def pages(self) -> Iterator[list[Entry]]:
-        """The whole log in order, a few hundred entries at a time."""
+        """Yield all entries of the log in order, a few hundred at a time."""
         query = first = _ENTRIES.order_by(entries.c.number).limit(_PAGE)
         while page := self._entries(query):
             yield page
             query = first.where(entries.c.number > page[-1].number)
 
     def events(self, experiment: str, kind: type[E]) -> list[E]:
-        """Oldest first."""
+        """Return an experiment's events of one kind, oldest first."""
         query = _ENTRIES.where(entries.c.experiment == experiment, entries.c.kind == KIND_OF[kind])
         rows = self.connection.execute(query.order_by(entries.c.number))
         # One at a time, so that an entry's parsed JSON is let go as soon as it is decoded.
@@ -132,19 +146,21 @@ class Reader:
             progress.report(f"Reading {experiment}", len(found))
             found += (_decoded(Entry(*row), kind) for row in page)
         if kind is RunRecord:
-            self._whole, self._known = experiment, {each.entry: each for each in found}
+            self._decoded_experiment = experiment
+            self._decoded_runs = {run.entry: run for run in found}
         return found
 
     def other_events(self, experiment: str) -> list[Event]:
-        """All but the plans and runs, oldest first."""
-        ours = (entries.c.experiment == experiment) & entries.c.kind.not_in(["plan", "run"])
-        found = [_decoded(entry, Event) for entry in self._entries(_ENTRIES.where(ours))]
+        """Return all of an experiment's events except its plans and runs, oldest first."""
+        wanted = (entries.c.experiment == experiment) & entries.c.kind.not_in(["plan", "run"])
+        found = [_decoded(entry, Event) for entry in self._entries(_ENTRIES.where(wanted))]
         return sorted(found, key=lambda event: event.entry)
 
     def last_entry_at(self, as_of: values.Moment | None) -> int | None:
+        """Return the number of the last entry made by a given time, or None if no time is given."""
         if as_of is None:
             return None
-        moment = values.moment(as_of, "--as-of", end_of_day=True)
+        moment = values.moment(as_of, option("as_of"), end_of_day=True)
         query = (
             select(entries.c.number)
             .where(entries.c.recorded_at <= moment)
@@ -160,11 +176,13 @@ class Reader:
         return sorted(self.connection.execute(query).scalars())
 
     def plans(self, experiment: str) -> list[PlanVersion]:
+        """Return every version of an experiment's plan, oldest first."""
         if experiment not in self._plans:
             self._plans[experiment] = list(map(_plan, self._entries(_PLANS, experiment=experiment)))
         return list(self._plans[experiment])
 
     def require_plans(self, experiment: str) -> list[PlanVersion]:
+        """Return every version of an experiment's plan, or raise if the experiment is unknown."""
         if found := self.plans(experiment):
             return found
         known = self.experiments()
@@ -183,33 +201,37 @@ class Reader:
         return self._runs(runs.c.scores_digest == digest)
 
     def runs_with_scores_of(self, experiment: str) -> list[RunRecord]:
-        """In any experiment, those whose test scores a run of this one has."""
-        ours = runs.alias()
-        digests = select(ours.c.scores_digest).where(ours.c.experiment == experiment)
+        """Return the runs of any experiment that share their test scores with this experiment."""
+        local = runs.alias()
+        digests = select(local.c.scores_digest).where(local.c.experiment == experiment)
         return self._runs(runs.c.scores_digest.in_(digests))
 
     def runs_validated_on(self, experiment: str, fingerprint: str) -> list[RunRecord]:
         return self._runs(runs.c.experiment == experiment, runs.c.validation_set == fingerprint)
 
     def _first_sightings(self, condition: Any) -> list[RunRecord]:
-        """Of the runs that a plan version has on the same rows and scores, only the first."""
+        """Return the first run for each combination of plan version, data sets and scores."""
         alike = runs.c["experiment", "plan_version", "test_set", "validation_set", "scores_digest"]
         # The join follows the foreign key from a run to its version of the plan.
         firsts = select(func.min(runs.c.entry)).join_from(plans, runs).where(condition)
         return self._runs(runs.c.entry.in_(firsts.group_by(*alike)))
 
     def data_sets(self) -> list[DataSet]:
-        """Each set that any run has used."""
+        """Return the validation and test sets that any run in the log has used."""
         firsts = select(func.min(runs.c.entry)).group_by(runs.c.test_set, runs.c.validation_set)
         found = self._runs(runs.c.entry.in_(firsts))
-        return [each for run in found for each in (run.validation, run.test) if each]
+        return [data for run in found for data in (run.validation, run.test) if data]
 
     def sightings_under(self, experiment: str, versions: Collection[int]) -> list[RunRecord]:
-        ours = (plans.c.experiment == experiment) & plans.c.version.in_(versions)
-        return self._first_sightings(ours) if versions else []
+        """Return the first run on each set and scores, under some versions of a plan."""
+        wanted = (plans.c.experiment == experiment) & plans.c.version.in_(versions)
+        return self._first_sightings(wanted) if versions else []
 
     def sightings_elsewhere(self, experiment: str, terms: Terms) -> list[RunRecord]:
-        """In other experiments, under another β or metric."""
+        """Return the first run on each set and scores in other experiments with other terms.
+
+        Only plans whose β or metric differs from `terms` count.
+        """
         differs = or_(plans.c.beta != terms.beta, plans.c.metric != terms.metric)
         other = (plans.c.experiment != experiment) & differs
         anywhere = self.connection.execute(select(exists().where(other))).scalar()
@@ -220,7 +242,7 @@ class Reader:
         return _decoded(found[0], RunRecord) if found else None
 
     def find_run(self, reference: str) -> RunRecord:
-        """By id, a unique prefix of one, or EXPERIMENT@ALIAS."""
+        """Return the run that a user named by its id, the start of its id, or EXPERIMENT@ALIAS."""
         prefix = self.holder(reference) if "@" in reference else reference.lower()
         found = []
         if re.fullmatch("[0-9a-f]{12}", prefix):
@@ -234,9 +256,9 @@ class Reader:
         if len(found) > 1:
             raise InputError(
                 f"{quoted(reference)} is the start of several runs' ids, such as "
-                f"{listed(found[:5])}. Give more of it."
+                f"{listed(found[:5])}. Give more of the id."
             )
-        if run := found and self.run(found[0]):
+        if found and (run := self.run(found[0])):
             return run
         raise InputError(
             f"There is no run {quoted(reference)}. Give an id from `evallog list`, the start of "
@@ -245,18 +267,20 @@ class Reader:
         )
 
     def holder(self, reference: str) -> str:
+        """Return the id of the run that holds EXPERIMENT@ALIAS, or raise if no run does."""
         experiment, _, alias = reference.rpartition("@")
         self.require_plans(experiment)
         held = {row["alias"]: row["run"] for row in self.aliases(experiment)}
         if alias not in held:
             raise InputError(
                 f"No run holds {quoted(reference)}.{suggestion(alias, held)} "
-                "`evallog aliases` lists those that are held, and `evallog promote` sets one.",
+                "`evallog aliases` lists the aliases in use, and `evallog promote` sets an alias.",
                 "not-found",
             )
         return held[alias]
 
     def aliases(self, experiment: str | None = None) -> list[AliasRow]:
+        """Return each alias that a run holds now, in one experiment or in all."""
         latest = select(func.max(promotions.c.entry)).group_by(
             promotions.c.experiment, promotions.c.alias
         )
@@ -280,53 +304,58 @@ class Reader:
         return [cast(AliasRow, dict(row)) for row in self.connection.execute(query).mappings()]
 
     def needed_digests(self) -> set[str]:
+        """Return the digests of the prediction files that have not been pruned."""
         return set(self.connection.execute(NEEDED_FILES).scalars())
 
     def kept_sizes(self) -> dict[str, int]:
+        """Return the size in bytes of each stored file of predictions, by its digest."""
         return {digest: int(total) for digest, total in self.connection.execute(_SIZES)}
 
     def uses(self) -> list[tuple[str, str]]:
-        """(run id, digest) for the predictions of every run, in any experiment."""
+        """Return a pair of run id and file digest for every prediction file that a run names."""
         query = select(runs.c.id, prediction_uses.c.digest).join(
             prediction_uses, runs.c.entry == prediction_uses.c.entry
         )
         return [(run_id, digest) for run_id, digest in self.connection.execute(query)]
 
     def pruned_runs(self) -> set[str]:
-        prunes = (each for name in self.experiments() for each in self.events(name, Prune))
-        return {run_id for each in prunes for run_id in each.runs}
+        """Return the ids of the runs whose predictions have been pruned."""
+        prunes = (prune for name in self.experiments() for prune in self.events(name, Prune))
+        return {run_id for prune in prunes for run_id in prune.runs}
 
     def kept_among(self, digests: Iterable[str]) -> set[str]:
+        """Return those of the given digests whose prediction files are stored in the log."""
         pages = (self.connection.execute(_KEPT, {"digests": page}) for page in in_pages(digests))
         return {digest for page in pages for digest in page.scalars()}
 
     def parts(self, digest: str) -> Iterator[bytes]:
-        """The pieces of one kept Parquet file; none if it is pruned."""
+        """Return the pieces of one stored file of predictions, or no pieces if it was pruned."""
         return iter(self.parts_of([digest])[digest])
 
     def parts_of(self, digests: list[str]) -> dict[str, list[bytes]]:
-        """Of one batch, in its order."""
+        """Fetch several stored files of predictions in one query, and return each file's pieces."""
         found: dict[str, list[bytes]] = {digest: [] for digest in digests}
         rows = self.connection.execute(_PARTS, {"digests": digests})
-        # Sorted here, or the database would copy every file once more. SQLite takes any part.
-        for digest, _, data in sorted(rows, key=lambda row: (len(str(row[1])), str(row[1]))):
+        # Sorting in the database would copy every file once more. Parts are sorted as text,
+        # because in a damaged SQLite file a part's number can be of any type.
+        for digest, _, data in sorted(rows, key=lambda row: (len(str(row.part)), str(row.part))):
             found[digest].append(data)
         return found
 
     def batches(self, digests: Iterable[str]) -> Iterator[list[str]]:
-        """The digests in their order, as many at a time as fit in memory together."""
+        """Split the digests of stored files into batches that fit in memory, keeping their order."""
         for page in in_pages(digests):
             rows = self.connection.execute(_SIZES.where(_DIGESTS), {"digests": page})
             sizes = {digest: int(size or 0) for digest, size in rows}
-            start = held = 0
-            for at, digest in enumerate(page):
-                if held and held + sizes.get(digest, 0) > BATCH_BYTES:
-                    yield page[start:at]
-                    start, held = at, 0
-                held += sizes.get(digest, 0)
+            start = batch_bytes = 0
+            for position, digest in enumerate(page):
+                if batch_bytes and batch_bytes + sizes.get(digest, 0) > BATCH_BYTES:
+                    yield page[start:position]
+                    start, batch_bytes = position, 0
+                batch_bytes += sizes.get(digest, 0)
             yield page[start:]
 
     def files(self, digests: Iterable[str]) -> Iterator[tuple[str, list[bytes]]]:
-        """Each digest with the pieces of its file."""
+        """Yield the digest and the pieces of each of some stored files, fetching them in batches."""
         for batch in self.batches(digests):
             yield from self.parts_of(batch).items()

@@ -1,4 +1,4 @@
-"""Appending to the chain, under the write lock."""
+"""Appends entries to the log's hash chain, and stores predictions, under the write lock."""
 
 import getpass
 import hashlib
@@ -21,10 +21,12 @@ from evallog.store.engines import error_code, error_detail
 from evallog.store.reader import BATCH_BYTES, PRUNED_FILES, E, Reader, T
 from evallog.store.server import insert_together
 
+# The digest that stands before the first entry.
 GENESIS = "0" * 64
-# Predictions are stored in pieces, which keeps every value far below the databases' limits.
+# Predictions are stored in pieces of this size. A judgement: far below both databases' limit of
+# about 1 GB for one value.
 PART_BYTES = 4 * 2**20
-# In one statement. Each part is three values, and old SQLite takes 999.
+# The most rows in one statement. A piece is three values, and old versions of SQLite take 999.
 _MOST_ITEMS = 300
 
 _INSERTS = {table: table.insert() for table in schema.metadata.tables.values()}
@@ -40,10 +42,12 @@ _LAST_AND_TWINS = select(
 
 
 def link(previous: str, body: str) -> str:
+    """Return an entry's digest, made from the previous entry's digest and this entry's body."""
     return hashlib.sha256(f"{previous}\n{body}".encode()).hexdigest()
 
 
 def current_user() -> str:
+    """Return the name that new entries are signed with: EVALLOG_USER, or else the login name."""
     try:
         user = os.environ.get("EVALLOG_USER", "").strip() or getpass.getuser()
     except (KeyError, OSError):
@@ -53,20 +57,22 @@ def current_user() -> str:
 
 
 def by_size(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
-    """In batches that fit in memory, and in one statement."""
+    """Yield the items in batches that fit both in memory and in one SQL statement."""
     batch: list[T] = []
-    held = 0
+    batch_bytes = 0
     for item in items:
         batch.append(item)
-        held += size(item)
-        if held >= BATCH_BYTES or len(batch) == _MOST_ITEMS:
+        batch_bytes += size(item)
+        if batch_bytes >= BATCH_BYTES or len(batch) == _MOST_ITEMS:
             yield batch
-            batch, held = [], 0
+            batch, batch_bytes = [], 0
     if batch:
         yield batch
 
 
 class Writer(Reader):
+    """A reader of the log that holds the write lock, and so can also append entries."""
+
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         # The last entry's number, digest and time. Nobody else appends while the lock is held.
@@ -75,7 +81,7 @@ class Writer(Reader):
 
     @contextmanager
     def batched(self) -> Iterator[None]:
-        """Appends go out hundreds at a time, so until the block ends a read may not see them."""
+        """Insert a block's new entries hundreds at a time. Reads in the block may not see them."""
         self._waiting = []
         try:
             yield
@@ -84,17 +90,18 @@ class Writer(Reader):
             self._waiting = self._last = None
 
     def twins(self, identity: str) -> dict[str, bool]:
-        """The runs with this identity, and whether each is retracted.
+        """Return the ids of the runs that a new run would repeat, and whether each is retracted.
 
-        An append follows, so the same statement fetches the end of the chain.
+        An append usually follows, so the same statement also fetches the end of the chain.
         """
         found = self.connection.execute(_LAST_AND_TWINS, {"identity": identity}).all()
         if found and self._last is None:
-            self._last = found[0][:3]
+            end = found[0]
+            self._last = end.number, end.digest, end.recorded_at
         return {run_id: bool(retracted) for *_, run_id, retracted in found if run_id}
 
     def append(self, event: E) -> E:
-        """Returns the event as it now reads from the log, with its entry, time and user."""
+        """Add an event to the log, and return it as stored, with its entry, time and user."""
         last = self._last or self.connection.execute(_LAST).first()
         number, previous, last_at = last or (0, GENESIS, "")
         # Times never run backwards, so that "as of" a time is a prefix of the log.
@@ -112,14 +119,14 @@ class Writer(Reader):
         return cast(E, entry.event)
 
     def adopt(self, entries: Sequence[Entry]) -> None:
-        """Add entries that another log wrote. The caller has checked that they extend the chain."""
+        """Add entries from another log, which the caller has checked to extend this log's chain."""
         self._last = None
         try:
             self._insert(entries)
         except UnknownFact as unknown:
             raise InputError(
-                f"The file was written by a newer evallog: this one does not know {unknown}. "
-                "Nothing was imported. Upgrade evallog.",
+                f"The file was written by a newer evallog: this version does not know "
+                f"{unknown}. Nothing was imported. Upgrade evallog.",
                 "bad-export",
             ) from None
         except (StatementError, LookupError, TypeError, ValueError, ArithmeticError, AttributeError,
@@ -128,10 +135,12 @@ class Writer(Reader):
                 raise
             raise InputError(
                 f"One of entries {entries[0].number} to {entries[-1].number} is not one that "
-                f"evallog would write ({error_detail(error)}). Nothing was imported."
+                f"evallog would write ({error_detail(error)}). Nothing was imported. The file "
+                "may have been edited: export the log again."
             ) from None
 
     def _insert(self, entries: Iterable[Entry]) -> None:
+        """Insert entries with their derived rows, and delete any files that they prune."""
         rows: dict[Table, list[Json]] = {table: [] for table in (schema.entries, *schema.DERIVED)}
         for entry in entries:
             for table, row in derive(entry):
@@ -149,7 +158,10 @@ class Writer(Reader):
             self.connection.execute(delete(files).where(files.c.digest.in_(PRUNED_FILES)))
 
     def keep(self, files: Mapping[str, bytes], also: Iterable[str] = ()) -> set[str]:
-        """Returns the digests that are now kept, of these files and of `also`."""
+        """Store the prediction files that the log does not have yet.
+
+        Return the digests, among `files` and `also`, of the files that the log now has.
+        """
         kept = self.kept_among({*files, *also})
         self.keep_parts(
             (digest, part, data[start : start + PART_BYTES])
@@ -160,5 +172,11 @@ class Writer(Reader):
         return kept | files.keys()
 
     def keep_parts(self, parts: Iterable[tuple[str, int, bytes]]) -> None:
-        for batch in by_size(parts, lambda part: len(part[2])):
+        """Store pieces of prediction files, each given as a digest, a part number and bytes."""
+
+        def size(piece: tuple[str, int, bytes]) -> int:
+            _, _, data = piece
+            return len(data)
+
+        for batch in by_size(parts, size):
             self.connection.execute(_INSERTS[schema.predictions].values(batch))
