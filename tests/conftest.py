@@ -14,6 +14,24 @@ from evallog.basics.messages import on_command_line
 from evallog.cli.app import run
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--first-case",
+        action="store_true",
+        help="run only the first case of each parametrized test, for a wide but quick cut",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--first-case"):
+        first_cases = {}
+        for item in items:
+            # A heavy case must not stand in for a test's ordinary cases.
+            key = item.nodeid.partition("[")[0], bool(item.get_closest_marker("heavy"))
+            first_cases.setdefault(key, item)
+        items[:] = first_cases.values()
+
+
 def pytest_configure():
     # Workers, which start later, would otherwise each spin a thread on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -82,8 +82,8 @@ class ChainCheck:
         elif link(self.head, entry.body) != entry.digest:
             run = _run_of(entry)
             message = (
-                f"entries: entry {entry.number}{_run_note(run)} does not match its digest; its body, its "
-                "digest or the digest before it was changed."
+                f"entries: entry {entry.number}{_run_note(run)} does not match its digest; its "
+                "body, its digest or the digest before it was changed."
             )
             yield problem("entries", "changed", message, entry.number, run, "body")
         self._number, self.head, self.entries = entry.number, entry.digest, self.entries + 1

@@ -333,7 +333,7 @@ class Reader:
         return iter(self.parts_of([digest])[digest])
 
     def parts_of(self, digests: list[str]) -> dict[str, list[bytes]]:
-        """Fetch several stored files of predictions in one query, and return each file's pieces."""
+        """Fetch several stored prediction files in one query, and return each file's pieces."""
         found: dict[str, list[bytes]] = {digest: [] for digest in digests}
         rows = self.connection.execute(_PARTS, {"digests": digests})
         # Sorting in the database would copy every file once more. Parts are sorted as text,
@@ -343,7 +343,7 @@ class Reader:
         return found
 
     def batches(self, digests: Iterable[str]) -> Iterator[list[str]]:
-        """Split the digests of stored files into batches that fit in memory, keeping their order."""
+        """Split the digests of stored files, in order, into batches that fit in memory."""
         for page in in_pages(digests):
             rows = self.connection.execute(_SIZES.where(_DIGESTS), {"digests": page})
             sizes = {digest: int(size or 0) for digest, size in rows}
@@ -356,6 +356,6 @@ class Reader:
             yield page[start:]
 
     def files(self, digests: Iterable[str]) -> Iterator[tuple[str, list[bytes]]]:
-        """Yield the digest and the pieces of each of some stored files, fetching them in batches."""
+        """Yield the digest and the pieces of each given stored file, fetched in batches."""
         for batch in self.batches(digests):
             yield from self.parts_of(batch).items()
