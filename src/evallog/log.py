@@ -406,11 +406,12 @@ class Log:
         - `save`: a note with which the result is kept in the history.
         """
         flat = [e for each in candidates for e in ([each] if isinstance(each, str | Run) else each)]
-        asked = operations.compare.Selection(
+        asked = operations.compare.RunFilter(
             split=split,
             test_sets=values.several(test_set),
             across=across,
             plan_version=plan_version,
+            by_latest_run=True,
         )
         return operations.compare.compare(
             self._database, experiment, flat, asked, as_of, draws, save

@@ -8,7 +8,7 @@ from helpers import COUNTS, simulated
 from report_cases import HOSTILE, Page
 
 from evallog.basics.blocks import Grid, Text
-from evallog.comparison.candidates import Selection
+from evallog.comparison.filters import RunFilter
 from evallog.report.as_html import body_html, parts_html, style_sheet
 from evallog.report.contents import build_page
 from evallog.report.data import ReportData
@@ -43,9 +43,9 @@ def two_months(log):
 
 def test_a_set_and_a_split_can_be_chosen(log, two_months):
     assert "forest is the only candidate" in body(log).sections["header"]
-    chosen = body(log, Selection(test_sets=["january"]))
+    chosen = body(log, RunFilter(test_sets=["january"]))
     assert "gbm is the only candidate" in chosen.sections["header"]
-    assert "no run fits" in body(log, Selection(split="validation")).sections["header"]
+    assert "no run fits" in body(log, RunFilter(split="validation")).sections["header"]
 
 
 def test_an_earlier_date_has_its_own_ranking_aliases_and_history_but_todays_findings(log):

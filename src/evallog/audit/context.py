@@ -6,7 +6,8 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from evallog.comparison.candidates import CandidateSet, NothingToCompare, Selection, select
+from evallog.comparison.candidates import CandidateSet, select
+from evallog.comparison.filters import NothingToCompare, RunFilter
 from evallog.comparison.ranking import Ranking
 from evallog.comparison.resampling import Draws, draw_candidates
 from evallog.datasets.identity import SeenSets
@@ -66,9 +67,9 @@ class AuditContext:
 
     @cached_property
     def ranked(self) -> CandidateSet | None:
-        """What `compare` ranks by default."""
+        """Return the candidates on the newest set that has results, or None without any run."""
         try:
-            return select(self.experiment, Selection())
+            return select(self.experiment, RunFilter())
         except NothingToCompare:
             return None
 

@@ -8,7 +8,8 @@ from evallog.audit.context import AuditContext
 from evallog.audit.rules import audit_run
 from evallog.basics.values import setting_text, several
 from evallog.basics.wording import listed
-from evallog.comparison.candidates import Candidate, Selection, candidates, select
+from evallog.comparison.candidates import Candidate, candidates, select
+from evallog.comparison.filters import RunFilter
 from evallog.comparison.ranking import Ranking
 from evallog.entries.events import RunRecord
 from evallog.entries.terms import direction
@@ -49,22 +50,6 @@ def pass_gate(
     return comparison
 
 
-def measurements_of(experiment: Experiment, run: RunRecord) -> list[RunRecord]:
-    """A run and its rescorings, oldest first."""
-    first = run.rescores or run.id
-
-    def rescores_it(each: RunRecord) -> bool:
-        if each.rescores or each.id == first:
-            return each.id == first or (each.rescores == first and each.seed in (None, run.seed))
-        # Released versions did not mark a rescoring, nor is one marked before the promotion.
-        unmarked = each.threshold_from == run.id and each.seed in (None, run.seed)
-        same = each.model_version == run.model_version and not run.other_params(each.params)
-        hashes = {one["sha256"] for one in (each.artifact, run.artifact) if one}
-        return unmarked and same and len(hashes) < 2 and bool(run.tested)
-
-    return [each for each in experiment.standing if each.id == run.id or rescores_it(each)]
-
-
 def _on_one_set(
     experiment: Experiment, run: RunRecord, holder: RunRecord
 ) -> tuple[RunRecord, RunRecord] | None:
@@ -72,9 +57,9 @@ def _on_one_set(
 
     Of several rescorings there the best counts, so that a poor one cannot be added to win.
     """
-    theirs = [each for each in measurements_of(experiment, holder) if each.id != run.id]
+    theirs = [each for each in experiment.measurements_of(holder) if each.id != run.id]
     sign, metric = direction(experiment.terms_of(run).metric), experiment.terms_of(run).metric
-    for ours in reversed(measurements_of(experiment, run)):
+    for ours in reversed(experiment.measurements_of(run)):
         key = experiment.ranking_key(ours)
         there = [e for e in theirs if experiment.ranking_key(e) == key and e.id != ours.id]
         if there:
@@ -172,7 +157,7 @@ def _against_holder(
 ) -> tuple[Ranking, Candidate]:
     """Each with all its seeds, unless they are seeds of one candidate."""
     pair = [holder, run]
-    chosen = select(experiment, Selection(runs=pair))
+    chosen = select(experiment, RunFilter(runs=pair))
     if run.candidate != holder.candidate:
         key, wanted = experiment.ranking_key(run), (run.candidate, holder.candidate)
         seeds = [

@@ -1,7 +1,7 @@
-"""The table of rules, and running them."""
+"""The table of all audit rules, and the functions that run the rules and order the findings."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,14 +21,16 @@ _VERIFY = "Record it with --validation and --test, so that evallog chooses the t
 
 @dataclass(frozen=True)
 class Rule:
+    """One audit rule: the functions that check it, and the advice that its findings give."""
+
     advice: str
     of_run: Callable[[AuditContext, RunRecord], Iterator[Found]] | None = None
     of_experiment: Callable[[AuditContext], Iterator[Found]] | None = None
-    # The advice instead, where the plan already has the term that `advice` names.
+    # A term that `advice` asks for, and the advice to give instead if the plan has that term.
     if_set: tuple[str, str] | None = None
     # The findings of these severities come from the data or the plan, which many runs share.
     shared: tuple[Severity, ...] = ()
-    # For a rule that needs only the run itself and its terms.
+    # The check of a rule that needs only the run itself and its terms.
     of_numbers: Callable[[RunRecord, Terms], Iterator[Found]] | None = None
 
 
@@ -159,20 +161,31 @@ RULES = {
         "Record three seeds or more to measure training noise.", of_experiment=whole.single_seed
     ),
 }
-_PLACES = {rule: at for at, rule in enumerate(RULES)}
+_PLACES = {rule: position for position, rule in enumerate(RULES)}
+# These rules never give an error, so `status` skips them when it asks whether the audit passes.
+_ONLY_WARN = """validation-too-small beta-shopping seeds-retracted refused-earlier test-reuse
+    floor-missed accuracy-illusion metric-conflict group-collapse alert-surge prevalence-mismatch
+    floor-breached prior-shift scores-inverted low-support rows-dependent few-clusters
+    splits-share-clusters miscalibrated single-seed no-better-than-trivial"""
+_RULES_WITH_ERRORS = {name: rule for name, rule in RULES.items() if name not in _ONLY_WARN.split()}
 
 
 def signed(event: Waiver | Retraction) -> Signed:
+    """Return who made a waiver or retraction, when, and why."""
     return Signed(by=event.by, at=event.at, reason=event.reason)
 
 
 def _waivers(context: AuditContext, run: RunRecord | None) -> dict[str, Signed]:
-    """A waiver on the experiment covers the runs that it had then, and the plan as it was then."""
+    """Return the waivers that cover a run, or the experiment if no run is given, by rule.
+
+    A waiver on the experiment covers only the runs and the plan that existed when it was made.
+    """
     since = run.entry if run else last_change(context.experiment.plans).entry
     waivers = context.events_with(Waiver, "run_id", None)
-    waivers = waivers + context.events_with(Waiver, "run_id", run.id) if run else waivers
-    latest_first = sorted(waivers, key=lambda each: -each.entry)
-    return {each.rule: signed(each) for each in latest_first if each.entry > since}
+    if run:
+        waivers = waivers + context.events_with(Waiver, "run_id", run.id)
+    latest_first = sorted(waivers, key=lambda waiver: -waiver.entry)
+    return {waiver.rule: signed(waiver) for waiver in latest_first if waiver.entry > since}
 
 
 def _finding(
@@ -184,8 +197,10 @@ def _finding(
     waiver: Signed | None,
 ) -> Finding:
     advice, if_set = RULES[rule].advice, RULES[rule].if_set
-    if if_set and getattr(terms, if_set[0]) is not None:
-        advice = if_set[1]
+    if if_set:
+        term, other_advice = if_set
+        if getattr(terms, term) is not None:
+            advice = other_advice
     return Finding(
         rule=rule,
         severity=found.severity,
@@ -203,77 +218,102 @@ def _finding(
 
 
 def place(severity: Severity, rule: str) -> tuple[int, int]:
-    """Findings are ordered by this."""
+    """Return a finding's sort key: gravest first, then in the order of the table of rules."""
     return SEVERITIES.index(severity), _PLACES[rule]
 
 
 def _in_order(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda each: place(each["severity"], each["rule"]))
+    return sorted(findings, key=lambda finding: place(finding["severity"], finding["rule"]))
 
 
 class RunAudit(NamedTuple):
-    """What the log has to say of a run. The rules on its own numbers need no log."""
+    """The part of a run's audit that needs the log. `findings` completes it without the log."""
 
     run: RunRecord
     terms: Terms
     from_log: list[tuple[str, Found]]
     waivers: dict[str, Signed]
 
-    def findings(self) -> list[Finding]:
-        run, terms, from_log, waivers = self
-        own = [
-            (n, f)
-            for n, rule in RULES.items()
+    def findings(self, rules: Mapping[str, Rule] = RULES) -> list[Finding]:
+        """Return all of the run's findings, gravest first."""
+        run, terms = self.run, self.terms
+        from_numbers = [
+            (name, found)
+            for name, rule in rules.items()
             if rule.of_numbers
-            for f in rule.of_numbers(run, terms)
+            for found in rule.of_numbers(run, terms)
         ]
         return _in_order(
-            _finding(run.experiment, terms, run, n, f, waivers.get(n)) for n, f in from_log + own
+            _finding(run.experiment, terms, run, name, found, self.waivers.get(name))
+            for name, found in self.from_log + from_numbers
         )
 
 
-def audit_run(context: AuditContext, run: RunRecord) -> RunAudit:
-    found = [(n, f) for n, rule in RULES.items() if rule.of_run for f in rule.of_run(context, run)]
-    return RunAudit(run, context.terms(run), found, _waivers(context, run))
+def audit_run(context: AuditContext, run: RunRecord, rules: Mapping[str, Rule] = RULES) -> RunAudit:
+    """Check one run against the rules that need the log."""
+    from_log = [
+        (name, found)
+        for name, rule in rules.items()
+        if rule.of_run
+        for found in rule.of_run(context, run)
+    ]
+    return RunAudit(run, context.terms(run), from_log, _waivers(context, run))
 
 
-def experiment_findings(context: AuditContext) -> list[Finding]:
-    waivers = _waivers(context, None)
+def experiment_findings(context: AuditContext, *, errors_only: bool = False) -> list[Finding]:
+    """Return the findings on an experiment and on its unretracted runs, gravest first."""
+    experiment, waivers = context.experiment, _waivers(context, None)
+    rules, terms = _RULES_WITH_ERRORS if errors_only else RULES, experiment.plans[-1].terms
     findings = [
-        _finding(
-            context.experiment.name,
-            context.experiment.plans[-1].terms,
-            None,
-            name,
-            found,
-            waivers.get(name),
-        )
-        for name, rule in RULES.items()
+        _finding(experiment.name, terms, None, name, found, waivers.get(name))
+        for name, rule in rules.items()
         if rule.of_experiment
         for found in rule.of_experiment(context)
     ]
-    cleared = _cleared_by_fresh_test(context)
-    score_rules.spare_older_runs(context)
-    for run in progress.tracked(context.experiment.standing, f"Auditing {context.experiment.name}"):
-        own = audit_run(context, run).findings()
-        findings += [f for f in own if f["rule"] != "plan-after-test" or run.id not in cleared]
-    return folded(_in_order(findings), context.experiment.alias_holders)
+    if not errors_only:
+        score_rules.spare_older_runs(context)
+    runs = progress.tracked(experiment.standing, f"Auditing {experiment.name}")
+    findings += _unfolded(context, runs, rules)
+    if errors_only:
+        findings = [finding for finding in findings if finding["severity"] == "error"]
+    return folded(_in_order(findings), experiment.alias_holders)
+
+
+def findings_of_runs(context: AuditContext, runs: Iterable[RunRecord]) -> list[Finding]:
+    """Return what the experiment's audit says of some of its runs, gravest first."""
+    return folded(_in_order(_unfolded(context, runs, RULES)), context.experiment.alias_holders)
+
+
+def _unfolded(
+    context: AuditContext, runs: Iterable[RunRecord], rules: Mapping[str, Rule]
+) -> list[Finding]:
+    cleared = context.once("cleared", lambda: _cleared_by_fresh_test(context))
+    return [
+        finding
+        for run in runs
+        for finding in audit_run(context, run, rules).findings(rules)
+        if finding["rule"] != "plan-after-test" or run.id not in cleared
+    ]
 
 
 def folded(findings: list[Finding], alias_holders: set[str]) -> list[Finding]:
-    """One cause is one finding. It speaks of an alias's holder if it can, and counts the rest."""
+    """Merge the findings that several runs have for one cause into a single finding.
+
+    The merged finding describes the holder of an alias if there is one, and counts the other runs.
+    """
     by_cause: dict[object, list[Finding]] = defaultdict(list)
-    for at, each in enumerate(findings):
-        shared = each["run"] and each["severity"] in RULES[each["rule"]].shared
-        cause = each["rule"], each["severity"], each["advice"], str(each["waiver"])
-        by_cause[cause if shared else at].append(each)
+    for position, finding in enumerate(findings):
+        shared = finding["run"] and finding["severity"] in RULES[finding["rule"]].shared
+        cause = finding["rule"], finding["severity"], finding["advice"], str(finding["waiver"])
+        by_cause[cause if shared else position].append(finding)
     return [
-        _as_one(sorted(g, key=lambda f: f["run"] not in alias_holders)) for g in by_cause.values()
+        _as_one(sorted(group, key=lambda finding: finding["run"] not in alias_holders))
+        for group in by_cause.values()
     ]
 
 
 def _as_one(group: list[Finding]) -> Finding:
-    first, runs = group[0], [run for each in group for run in each["runs"]]
+    first, runs = group[0], [run for finding in group for run in finding["runs"]]
     if len(group) == 1:
         return first
     detail = f"{first['detail']} The like holds for {counted(len(group) - 1, 'more run')}."
@@ -287,7 +327,10 @@ def _as_one(group: list[Finding]) -> Finding:
 
 
 def _cleared_by_fresh_test(context: AuditContext) -> set[str]:
-    """Runs that a later one, on a fresh test set, has replaced. They still cannot be promoted."""
+    """Return the ids of the runs whose `plan-after-test` no longer fails the experiment's audit.
+
+    A later run on a fresh test set has replaced these runs. They still cannot be promoted.
+    """
     tested = [run for run in context.experiment.standing if run.tested and run.plan_version > 1]
     # An old run that was only imported later is no fresh test.
     since = [run for run in tested if context.made_under_its_plan(run)]

@@ -11,7 +11,8 @@ import numpy as np
 from evallog.basics.values import plain
 from evallog.basics.wording import counted, listed, quoted
 from evallog.comparison import candidates
-from evallog.comparison.candidates import Candidate, CandidateSet, Selection
+from evallog.comparison.candidates import Candidate, CandidateSet
+from evallog.comparison.filters import RunFilter, eligible_runs
 from evallog.comparison.resampling import ByClusters, Draws
 from evallog.entries.events import Measurement, RunRecord
 from evallog.entries.terms import ABSTAINED, Terms
@@ -21,6 +22,7 @@ from evallog.metrics.intervals import SEED
 from evallog.metrics.measure import pooled
 from evallog.metrics.tally import Tally, summarize
 from evallog.results.shapes import LeftOut, SetRow
+from evallog.store.current_set import recency
 from evallog.store.experiment import Experiment
 
 # Given a run on each of two sets: whether they share rows, and anything to say of them.
@@ -48,16 +50,16 @@ class _Set(NamedTuple):
 
 
 def pool_sets(
-    experiment: Experiment, asked: Selection, shares_rows: SharesRows, draws: int
+    experiment: Experiment, asked: RunFilter, shares_rows: SharesRows, draws: int
 ) -> Pooled:
     if asked.runs:
         raise InputError("--across pools candidates, so name models rather than runs.")
-    pool, eligible = candidates.eligible_runs(experiment, asked)
-    anchor = max(eligible, key=candidates.recency)
-    terms, kind = experiment.terms_of(anchor), experiment.ranking_key(anchor)[:-1]
+    pool, eligible = eligible_runs(experiment, asked)
+    anchor = max(eligible, key=recency)
+    terms, kind = experiment.terms_of(anchor), experiment.ranking_key(anchor).without_set
     by_set = defaultdict(list)
-    for run in sorted(eligible, key=candidates.recency):
-        if experiment.ranking_key(run)[:-1] == kind:
+    for run in sorted(eligible, key=recency):
+        if experiment.ranking_key(run).without_set == kind:
             by_set[experiment.sets.of(run)].append(run)
     every = [_set_of(key[0], runs, terms) for key, runs in by_set.items()]
     sets, left_out, notes = _disjoint(every, shares_rows, experiment.name)

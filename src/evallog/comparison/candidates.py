@@ -1,4 +1,7 @@
-"""Which runs are compared: one split, one set of rows, one set of plan terms."""
+"""Groups runs into candidates, and selects the candidates that may be ranked together.
+
+One ranking holds the runs on one split, on one set of rows, and under one set of plan terms.
+"""
 
 import shlex
 from collections import defaultdict
@@ -6,23 +9,26 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import NamedTuple
 
+from evallog.basics.messages import option
+from evallog.basics.terms import Metric, Split, Terms, direction
 from evallog.basics.values import mean
-from evallog.basics.wording import by_weight, counted, listed, quoted, suggestion
-from evallog.comparison.labels import candidate_names, runs_named
+from evallog.basics.wording import by_weight, counted, metric_name, rate
+from evallog.comparison.filters import RunFilter, eligible_runs
+from evallog.comparison.labels import candidate_names
 from evallog.entries.events import DataSet, PlanVersion, RunRecord
-from evallog.entries.terms import Metric, Split, Terms, direction
 from evallog.errors import InputError
 from evallog.metrics.cells import holds
 from evallog.metrics.tally import Tally
 from evallog.results.shapes import LeftOut
+from evallog.store.current_set import newest_set, recency
 from evallog.store.experiment import Experiment
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A model with one set of params, in one version. Its runs are its seeds."""
+    """A model with one set of params, in one version. It has one run for each seed."""
 
     name: str
     runs: Sequence[RunRecord]
@@ -40,7 +46,7 @@ class Candidate:
 
     @cached_property
     def by_seed(self) -> Tally | None:
-        """With two classes, all its tallies as one that broadcasts against a row of βs."""
+        """Return the seeds' tallies as a column, to score at many βs. None with many classes."""
         if not self.runs[0].binary:
             return None
         return Tally(*(part[:, None] for part in Tally.stack(self.tallies).parts))
@@ -56,6 +62,7 @@ class Candidate:
 
     @property
     def merit(self) -> float:
+        """Return the value of the plan's metric, signed so that higher is always better."""
         return float("-inf") if self.value is None else direction(self.terms.metric) * self.value
 
     @property
@@ -64,6 +71,7 @@ class Candidate:
 
     @cached_property
     def missed_floors(self) -> list[str]:
+        """Return the names of the plan's floors that the mean over the seeds misses."""
         if all(run.floors_met for run in self.runs):
             return []
         return [
@@ -87,7 +95,11 @@ class Candidate:
 
 
 def candidates(runs: Iterable[RunRecord], terms: Terms, *, apart: bool = False) -> list[Candidate]:
-    """Best first. Of two runs with one seed the later counts; `apart` lets each run stand alone."""
+    """Group runs into candidates, and return the candidates best first.
+
+    Where a candidate has two runs with the same seed, only the later run counts. With `apart`,
+    each run is a candidate of its own.
+    """
     seeds: dict[Hashable, dict[int | None, RunRecord]] = defaultdict(dict)
     for run in runs:
         seeds[run.id if apart else run.candidate][run.seed] = run
@@ -98,12 +110,17 @@ def candidates(runs: Iterable[RunRecord], terms: Terms, *, apart: bool = False) 
 
 
 def leader(ranked: Sequence[Candidate]) -> Candidate | None:
-    """The best that meets the floors."""
-    return next((c for c in ranked if not c.missed_floors and c.value is not None), None)
+    """Return the first candidate of a ranking that meets the floors, or None if none does."""
+    for candidate in ranked:
+        if not candidate.missed_floors and candidate.value is not None:
+            return candidate
+    return None
 
 
 @dataclass(frozen=True, eq=False)
 class CandidateSet:
+    """The candidates of one ranking, best first, and what was left out of the ranking."""
+
     plan: PlanVersion
     split: Split
     # None where several sets are pooled.
@@ -113,193 +130,191 @@ class CandidateSet:
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     aliases_by_run: Mapping[str, list[str]] = field(default_factory=dict)
+    # Candidates that beat the leader on these rows, but were recorded under earlier terms.
+    better_earlier: Sequence[Candidate] = ()
 
     @property
     def data(self) -> list[DataSet]:
-        """In the order in which a ranking loads them."""
-        return [run.data for each in self.candidates for run in each.runs]
+        """Return the data of every ranked run, in the order in which a ranking loads them."""
+        return [run.data for candidate in self.candidates for run in candidate.runs]
 
     def aliases_of(self, candidate: Candidate) -> list[str]:
-        """A rescoring stands for the run that it measures again."""
+        """Return the aliases held by a candidate's runs, or by the runs that they rescore."""
         if not self.aliases_by_run:
             return []
-        ids = (each for run in candidate.recorded for each in (run.id, run.rescores) if each)
-        return sorted({alias for each in ids for alias in self.aliases_by_run.get(each, ())})
+        ids = [run_id for run in candidate.recorded for run_id in (run.id, run.rescores) if run_id]
+        return sorted({alias for run_id in ids for alias in self.aliases_by_run.get(run_id, ())})
 
 
-@dataclass(frozen=True)
-class Selection:
-    models: Sequence[str] = ()
-    runs: Sequence[RunRecord] = ()
-    split: Split | None = None
-    test_sets: Sequence[str] = ()
-    across: bool = False
-    plan_version: int | None = None
-
-
-class NothingToCompare(InputError):
-    code = "no-runs"
-
-
-def eligible_runs(
-    experiment: Experiment, asked: Selection
-) -> tuple[list[RunRecord], list[RunRecord]]:
-    """The runs that were asked for, and those of them that stand and fit the options."""
-    pool = _pool(experiment, asked)
-    eligible = _narrowed(experiment, pool, asked)
-    if not eligible:
-        what = f"{asked.split} runs" if asked.split else "runs"
-        narrowed = " that match" if pool and asked != Selection(split=asked.split) else ""
-        raise NothingToCompare(f"{quoted(experiment.name)} has no {what}{narrowed} to compare.")
-    return pool, eligible
-
-
-def select(experiment: Experiment, asked: Selection) -> CandidateSet:
+def select(experiment: Experiment, asked: RunFilter) -> CandidateSet:
+    """Return the candidates that were asked for and may be ranked together, best first."""
     if len(asked.test_sets) > 1:
-        raise InputError("To pool several sets, add --across. Without it, --test-set names one.")
-    pool, eligible = eligible_runs(experiment, asked)
-    anchor = asked.runs[0] if asked.runs else max(eligible, key=recency)
+        raise InputError(
+            f"Several test sets were named. To pool them, add {option('across', True)}. Otherwise "
+            f"name only one in {option('test_set')}."
+        )
+    named, eligible = eligible_runs(experiment, asked)
+    anchor = anchor_run(experiment, eligible, asked)
     key = experiment.ranking_key(anchor)
     for run in asked.runs:
         if experiment.ranking_key(run) != key or run not in eligible:
-            reason = _why_apart(experiment, run, anchor)[0] if run is not anchor else "not as asked"
+            reason = "not as asked" if run is anchor else _why_apart(experiment, run, anchor).reason
             raise InputError(f"Run {run.id} cannot be ranked here: it is {reason}.")
     keys = list(map(experiment.ranking_key, eligible))
-    chosen = [run for run, own in zip(eligible, keys, strict=True) if own == key]
-    terms = experiment.terms_of(anchor)
-    ranked = candidates(chosen, terms)
+    chosen = [run for run, run_key in zip(eligible, keys, strict=True) if run_key == key]
+    ranked = candidates(chosen, key.terms)
     if len(ranked) == 1 and len(asked.runs) > 1:
-        ranked = candidates(chosen, terms, apart=True)
-    plan = [each for each in experiment.plans if each.terms == terms][-1]
+        ranked = candidates(chosen, key.terms, apart=True)
+    plan = [plan for plan in experiment.plans if plan.terms == key.terms][-1]
     names = [run.data.name for run in chosen if run.data.name]
-    result = CandidateSet(
-        plan, anchor.split, experiment.sets.of(anchor)[0], names[-1] if names else None, ranked
-    )
-    notes = notes_on(experiment, result, asked)
-    others = {own[-1][0] for own in keys if own[:-1] == key[:-1]}
-    if len(others) > 1:
-        split = " --split validation" * (anchor.split == "validation")
+    fingerprint, _ = key.rows
+    result = CandidateSet(plan, anchor.split, fingerprint, names[-1] if names else None, ranked)
+    notes = notes_on(experiment, result, asked) + _not_current_note(experiment, anchor, asked)
+    kind = key.without_set
+    poolable = dict(other.rows for other in keys if other.without_set == kind)
+    if len(poolable) > 1:
+        split = " --split validation" if anchor.split == "validation" else ""
         notes.append(
-            f"This is one of {len(others)} {anchor.split} sets. To pool them all:\n"
+            f"This is one of {len(poolable)} {anchor.split} sets. To pool them all:\n"
             f"  evallog compare {shlex.quote(experiment.name)} --across{split}"
         )
-    others_left = left_out(experiment, pool, result, anchor)
     return replace(
-        result, left_out=others_left, notes=notes, aliases_by_run=experiment.aliases_by_run
+        result,
+        left_out=left_out(experiment, named, result, anchor),
+        notes=notes,
+        aliases_by_run=experiment.aliases_by_run,
+        better_earlier=_better_earlier(experiment, eligible, ranked),
     )
 
 
-def recency(run: RunRecord) -> tuple[bool, bool, str, int]:
-    return run.split == "test", run.cross_validated, run.made_at, run.entry
+def anchor_run(experiment: Experiment, eligible: list[RunRecord], asked: RunFilter) -> RunRecord:
+    """Return the run whose split, set and terms decide which other runs are ranked."""
+    if asked.runs:
+        return asked.runs[0]
+    if asked.by_latest_run:
+        return max(eligible, key=recency)
+    if len(eligible) == len(experiment.standing) and experiment.current_set.anchor:
+        return experiment.current_set.anchor
+    newest = newest_set(experiment, eligible)
+    return newest.latest_run if newest else max(eligible, key=recency)
 
 
-def _pool(experiment: Experiment, asked: Selection) -> list[RunRecord]:
-    """The runs that were asked for, retracted ones among them."""
-    if not asked.models and not asked.runs:
-        return list(experiment.runs)
-    distinct = list({run.candidate: run for run in experiment.runs}.values())
-    models = {run.model for run in distinct}
-    by_name = {name: runs_named(name, distinct) for name in asked.models if name not in models}
-    for name in asked.models:
-        if name not in models and not by_name[name]:
-            raise InputError(
-                f"There is no model or run {quoted(name)} in this experiment."
-                f"{suggestion(name, models) or f' It has {listed(map(quoted, sorted(models)))}.'}",
-                "not-found",
-            )
-    for run in asked.runs:
-        if run.id in experiment.retractions or run not in experiment.runs:
-            state = (
-                "retracted"
-                if run.id in experiment.retractions
-                else "not in this experiment at that time"
-            )
-            raise InputError(f"Run {run.id} is {state}, so it cannot be compared.")
-    wanted = {run.candidate for named in by_name.values() for run in named}
-    ids = {run.id for run in asked.runs}
+def _not_current_note(experiment: Experiment, anchor: RunRecord, asked: RunFilter) -> list[str]:
+    """Return a note if `compare` has chosen a test set other than the current set by itself."""
+    if not asked.by_latest_run or asked.runs or asked.test_sets or not anchor.tested:
+        return []
+    current = experiment.current_set.anchor or anchor
+    (ranked_on, _), (fingerprint, _) = experiment.sets.of(anchor), experiment.sets.of(current)
+    if ranked_on == fingerprint:
+        return []
     return [
+        f"This is the set of the latest run, {anchor.data.name or ranked_on}, but not the current "
+        f"set. `status` and the report go by {experiment.current_set.results_title}:\n"
+        f"  evallog compare {shlex.quote(experiment.name)} --test-set {fingerprint}"
+    ]
+
+
+def _better_earlier(
+    experiment: Experiment, eligible: list[RunRecord], ranked: Sequence[Candidate]
+) -> list[Candidate]:
+    """Return the candidates that beat a ranking's leader on its rows, but under earlier terms.
+
+    Only terms with the same objective count, since values of two objectives cannot be compared.
+    """
+    best = leader(ranked) or ranked[0]
+    anchor, terms = best.runs[-1], best.terms
+    versions = {
+        plan.version
+        for plan in experiment.plans[: anchor.plan_version]
+        if plan.terms != terms and _objective(plan.terms) == _objective(terms)
+    }
+    key, present = experiment.ranking_key(anchor), {other.runs[0].candidate for other in ranked}
+    earlier = [
         run
-        for run in experiment.runs
-        if run.model in asked.models or run.candidate in wanted or run.id in ids
+        for run in eligible
+        if run.plan_version in versions
+        and run.candidate not in present
+        and experiment.ranking_key(run)._replace(terms=terms) == key
     ]
+    return [candidate for candidate in candidates(earlier, terms) if candidate.merit > best.merit]
 
 
-def _narrowed(experiment: Experiment, pool: list[RunRecord], asked: Selection) -> list[RunRecord]:
-    runs = [
-        r for r in pool if r.id not in experiment.retractions and asked.split in (None, r.split)
-    ]
-    if asked.test_sets:
-        named = {run.id for name in asked.test_sets for run in _on_set(experiment, runs, name)}
-        runs = [run for run in runs if run.id in named]
-    if asked.plan_version is not None:
-        if not 1 <= asked.plan_version <= len(experiment.plans):
-            raise InputError(f"--plan-version must be from 1 to {len(experiment.plans)}.")
-        terms = experiment.plans[asked.plan_version - 1].terms
-        return [run for run in runs if experiment.terms_of(run) == terms]
-    return runs
+def _objective(terms: Terms) -> tuple[object, ...]:
+    """Return the terms on which the value of the plan's metric depends."""
+    if terms.metric == "expected_cost":
+        return terms.metric, terms.cost_fn, terms.cost_fp, terms.deploy_prevalence
+    return terms.metric, terms.beta, terms.deploy_prevalence
 
 
-def _on_set(experiment: Experiment, runs: list[RunRecord], wanted: str) -> list[RunRecord]:
-    named = [run for run in runs if run.data.name == wanted]
-    matching = named or [run for run in runs if run.data.fingerprint.startswith(wanted)]
-    sets = {experiment.sets.of(run) for run in matching}
-    if runs and (not sets or (not named and len({each[0] for each in sets}) > 1)):
-        known = sorted({run.data.name or run.data.fingerprint for run in runs})
-        raise InputError(
-            f"--test-set {quoted(wanted)} does not name one set.{suggestion(wanted, known)} "
-            f"There are {listed(map(quoted, known))}.",
-            "not-found",
-        )
-    return [run for run in runs if experiment.sets.of(run) in sets]
+def better_earlier_note(chosen: CandidateSet) -> str | None:
+    """Return a sentence on better candidates that stand under earlier terms, if there are any."""
+    if not chosen.better_earlier:
+        return None
+    best, terms = chosen.better_earlier[0], chosen.plan.terms
+    version = best.runs[-1].plan_version
+    how_many = counted(
+        len(chosen.better_earlier), "better candidate stands", "better candidates stand"
+    )
+    command = f"evallog compare {shlex.quote(chosen.plan.experiment)} --plan-version {version}"
+    return (
+        f"{how_many} on this set under earlier terms of the plan: {best.name} has "
+        f"{metric_name(terms.metric, terms.beta)} {rate(best.value)}. See `{command}`."
+    )
 
 
-def _why_apart(experiment: Experiment, run: RunRecord, anchor: RunRecord) -> tuple[str, str]:
-    """Why a run is not ranked with the anchor, and the command that shows it."""
-    command = f"evallog compare {shlex.quote(run.experiment)}"
+class _Apart(NamedTuple):
+    """The reason why a run is left out of a ranking, and a command that shows the run."""
+
+    reason: str
+    command: str
+
+
+def _why_apart(experiment: Experiment, run: RunRecord, anchor: RunRecord) -> _Apart:
+    """Explain why a run is not ranked with the anchor run, and give a command that shows it."""
+    name = shlex.quote(run.experiment)
+    command = f"evallog compare {name}"
     if run.id in experiment.retractions:
-        return "retracted", f"evallog list {shlex.quote(run.experiment)} --retracted"
+        return _Apart("retracted", f"evallog list {name} --retracted")
     if run.split != anchor.split:
-        return f"on the {run.split} split", f"{command} --split {run.split}"
-    if run.cross_validated != anchor.cross_validated:
-        kind = (
-            "cross-validated" if run.cross_validated else "not cross-validated, and so optimistic"
-        )
-        return kind, f"{command} RUN RUN"
-    command += " --split validation" if run.split == "validation" else ""
+        return _Apart(f"on the {run.split} split", f"{command} --split {run.split}")
+    if run.cross_validated and not anchor.cross_validated:
+        return _Apart("cross-validated", f"{command} RUN RUN")
+    if anchor.cross_validated and not run.cross_validated:
+        return _Apart("not cross-validated, and so optimistic", f"{command} RUN RUN")
+    if run.split == "validation":
+        command += " --split validation"
     if experiment.terms_of(run) != experiment.terms_of(anchor):
         version = run.plan_version
-        return f"under the terms of plan version {version}", f"{command} --plan-version {version}"
-    (ours, weights), (theirs, other_weights) = experiment.sets.of(run), experiment.sets.of(anchor)
-    if ours != theirs and (ambiguity := experiment.sets.ambiguity(run)):
-        return ambiguity, f"{command} --test-set {ours}"
-    if ours != theirs:
-        return (
-            f"on another {run.split} set ({run.data.name or ours})",
-            f"{command} --test-set {ours}",
-        )
-    if weights != other_weights:
-        return "weighted differently", f"{command} RUN RUN"
-    return (
-        "replaced by a later run with the same seed",
-        f"evallog list {shlex.quote(run.experiment)}",
-    )
+        reason = f"under the terms of plan version {version}"
+        return _Apart(reason, f"{command} --plan-version {version}")
+    fingerprint, weights = experiment.sets.of(run)
+    anchor_fingerprint, anchor_weights = experiment.sets.of(anchor)
+    if fingerprint != anchor_fingerprint:
+        elsewhere = f"on another {run.split} set ({run.data.name or fingerprint})"
+        reason = experiment.sets.ambiguity(run) or elsewhere
+        return _Apart(reason, f"{command} --test-set {fingerprint}")
+    if weights != anchor_weights:
+        return _Apart("weighted differently", f"{command} RUN RUN")
+    return _Apart("replaced by a later run with the same seed", f"evallog list {name}")
 
 
 def left_out(
-    experiment: Experiment, pool: list[RunRecord], chosen: CandidateSet, anchor: RunRecord
+    experiment: Experiment, named: list[RunRecord], chosen: CandidateSet, anchor: RunRecord
 ) -> list[LeftOut]:
+    """Return the named runs that are not in a ranking, grouped by the reason for that."""
     ranked = {run.id for candidate in chosen.candidates for run in candidate.recorded}
-    by_reason: dict[Any, list[RunRecord]] = defaultdict(list)
-    for run in pool:
+    by_reason: dict[_Apart, list[RunRecord]] = defaultdict(list)
+    for run in named:
         if run.id not in ranked:
             by_reason[_why_apart(experiment, run, anchor)].append(run)
     return [
-        {"reason": reason, "runs": len(runs), "models": sorted({r.model for r in runs}), "see": see}
+        LeftOut(reason=reason, runs=len(runs), models=sorted({run.model for run in runs}), see=see)
         for (reason, see), runs in by_reason.items()
     ]
 
 
-def notes_on(experiment: Experiment, chosen: CandidateSet, asked: Selection) -> list[str]:
+def notes_on(experiment: Experiment, chosen: CandidateSet, asked: RunFilter) -> list[str]:
+    """Return the cautions that a reader needs about the split, terms and set of a ranking."""
     notes = []
     if chosen.split == "validation" and not chosen.candidates[0].runs[0].cross_validated:
         notes.append("Validation scores are optimistic: thresholds were chosen on the same rows.")

@@ -10,7 +10,7 @@ import numpy as np
 from evallog.basics.values import Json, mean, plain
 from evallog.basics.wording import amount, counted, listed, metric_name, quoted, rate, span
 from evallog.comparison import betas, groups
-from evallog.comparison.candidates import Candidate, CandidateSet, leader
+from evallog.comparison.candidates import Candidate, CandidateSet, better_earlier_note, leader
 from evallog.comparison.deployment import deployment
 from evallog.comparison.labels import differing_params
 from evallog.comparison.luck import corrected_leader
@@ -136,7 +136,9 @@ class Ranking:
             "paired": all(each.paired for each in self.draws.values()) or self._alone_with_rows(),
             "winner": winner.name if winner else None,
             "leader": self.leader.name if self.leader else None,
-            "verdict": verdict + self._dependence() + self._never_true(),
+            "verdict": " ".join(filter(None, [verdict, better_earlier_note(chosen)]))
+            + self._dependence()
+            + self._never_true(),
             "cause": cause,
             "models": [self._model(each, p) for each, p in self._p_best_of_all.items()],
             "pairs": [self._pair(*pair) for pair in self._pairs()],
@@ -254,8 +256,9 @@ class Ranking:
                 return "No winner: no candidate meets the plan's floors.", None
             return f"No winner: {self.metric} is undefined for those that meet the floors.", None
         if len(self.ranked) == 1:
+            under = " under these terms" if self.chosen.better_earlier else ""
             return (
-                f"{best.name} is the only candidate, with {self.metric} {rate(best.value)}.",
+                f"{best.name} is the only candidate{under}, with {self.metric} {rate(best.value)}.",
                 None,
             )
         if self.clusters and self._too_few_clusters:

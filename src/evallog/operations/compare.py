@@ -10,8 +10,8 @@ from evallog.basics import limits, values
 from evallog.basics.messages import inform
 from evallog.basics.values import optional
 from evallog.comparison.across import pool_sets
-from evallog.comparison.candidates import Selection as Selection
 from evallog.comparison.candidates import select
+from evallog.comparison.filters import RunFilter as RunFilter
 from evallog.comparison.looks import Looks
 from evallog.comparison.ranking import Ranking
 from evallog.entries.events import RunRecord, SavedComparison
@@ -28,18 +28,19 @@ def compare(
     database: Database,
     name: str,
     candidates: Iterable[Run | str],
-    asked: Selection,
+    asked: RunFilter,
     as_of: values.Moment | None,
     draws: int | None,
     save: str | None,
 ) -> Comparison:
     name, note = values.experiment(name), optional(values.filled, save, "--save")
     draws = optional(values.whole, draws, "--draws", 100, limits.DRAWS) or DEFAULT_DRAWS
-    asked = Selection(
+    asked = RunFilter(
         split=optional(values.choice, asked.split, "--split", SPLITS),
         test_sets=[values.name(each, "--test-set") for each in asked.test_sets],
         across=values.boolean(asked.across, "--across"),
         plan_version=optional(values.whole, asked.plan_version, "--plan-version"),
+        by_latest_run=asked.by_latest_run,
     )
     with database.read() as reader:
         experiment = Experiment(reader, name, reader.last_entry_at(as_of))

@@ -1,6 +1,5 @@
 """The `diff` operation, which says what changed from one run to another."""
 
-from evallog.audit.gate import measurements_of
 from evallog.basics.wording import quoted
 from evallog.comparison import differences
 from evallog.entries.events import RunRecord
@@ -67,7 +66,7 @@ def _cautions(experiment: Experiment, run: RunRecord, other: RunRecord) -> list[
     if run.tested and run.data.fingerprint != other.data.fingerprint:
         rescorings = [
             rescoring
-            for rescoring in measurements_of(experiment, run)
+            for rescoring in experiment.measurements_of(run)
             if rescoring.data.fingerprint == other.data.fingerprint and rescoring.id != other.id
         ]
         if rescorings:

@@ -44,7 +44,7 @@ def observe(
 ) -> Observation:
     with database.read() as reader:
         run = reader.find_run(reference)
-        terms = Experiment(reader, run.experiment).terms_of(run)
+        terms = Experiment(reader, run.experiment).terms_in_service(run)
     if batch is None:
         if options.in_use:
             raise InputError(f"{flag(options.in_use[0])} goes with --batch FILE.")

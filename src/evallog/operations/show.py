@@ -1,4 +1,4 @@
-"""`show`, and the parts of any `Run` that are worked out only when they are read."""
+"""The `show` command, and the parts of a `Run` that are worked out only when they are read."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -9,16 +9,17 @@ from evallog.audit.context import AuditContext
 from evallog.audit.rules import RunAudit, audit_run, signed
 from evallog.audit.score_rules import quality_of
 from evallog.comparison.details import lacks_score_quality, run_details
+from evallog.comparison.service import observation_rows
 from evallog.entries.events import Attachment, RunRecord, ScoreQuality
 from evallog.entries.terms import Terms
 from evallog.errors import DatabaseError
-from evallog.results.shapes import Artifact, Signed
+from evallog.results.shapes import Artifact, ObservationRow, Signed
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 
 
 def find(database: Database, reference: str) -> tuple[RunRecord, Terms, bool]:
-    """The run, its terms, and whether it is retracted."""
+    """Look up a run, and return it with its plan's terms and whether it is retracted."""
     with database.read() as reader:
         run = reader.find_run(reference)
         experiment = Experiment(reader, run.experiment)
@@ -26,17 +27,21 @@ def find(database: Database, reference: str) -> tuple[RunRecord, Terms, bool]:
 
 
 class _FromLog(NamedTuple):
+    """The facts about a run that other entries of the log hold."""
+
     aliases: list[str]
     retraction: Signed | None
     audit: RunAudit
     artifact: Artifact | None
     quality: ScoreQuality | None
+    observations: list[ObservationRow]
 
 
 class LazyRun:
-    """It reads the log when first asked or pickled. If the log is gone, it has what `close` kept.
+    """The source of a `Run`'s costly attributes, which are worked out when they are first read.
 
-    Intervals need no log, so they wait until someone reads them.
+    It reads the log when such an attribute is needed, or when the run is pickled. If the log is
+    gone by then, it uses what was kept when the log was closed.
     """
 
     def __init__(self, database: Database, run: RunRecord, terms: Terms, retracted: bool) -> None:
@@ -45,38 +50,50 @@ class LazyRun:
         self.kept: _FromLog | None = None
 
     def values_with(self, key: str) -> Mapping[str, Any]:
-        if key not in ("aliases", "retraction", "findings", "artifact"):
+        """Return the value of one attribute, and of the attributes that are found with it."""
+        if key not in ("aliases", "retraction", "findings", "artifact", "observations"):
             # Runs from before calibration was kept with them have it worked out from their rows.
             older = lacks_score_quality(self.run)
             quality = self._from_log().quality if older else self.run.score_quality
             return run_details(self.run, self._terms, quality)
-        aliases, retraction, audit, artifact, _ = self._from_log()
-        values = {"aliases": aliases, "retraction": retraction, "artifact": artifact}
-        return values | {"findings": audit.findings()} if key == "findings" else values
+        facts = self._from_log()
+        if key == "findings":
+            return {"findings": facts.audit.findings()}
+        return {
+            "aliases": facts.aliases,
+            "retraction": facts.retraction,
+            "artifact": facts.artifact,
+            "observations": facts.observations,
+        }
 
     def _from_log(self) -> _FromLog:
         if isinstance(source := self._source, _FromLog):
             return source
-        found = self.kept
-        with suppress(*[DatabaseError] * bool(found)), source.read() as reader:
-            # Another log may have taken the place of the closed one.
-            if not found or reader.run(self.run.id):
-                found = self.read(AuditContext(Experiment(reader, self.run.experiment)))
-        assert found
-        self._source, self.kept = found, None
-        return found
+        facts = self.kept
+        try:
+            with source.read() as reader:
+                # Another log may have taken the place of the log that was closed.
+                if not facts or reader.run(self.run.id):
+                    facts = self.read(AuditContext(Experiment(reader, self.run.experiment)))
+        except DatabaseError:
+            if not facts:
+                raise
+        self._source, self.kept = facts, None
+        return facts
 
     def read(self, context: AuditContext) -> _FromLog:
+        """Read from the log what its other entries say of this run."""
         experiment, run = context.experiment, self.run
         retraction = experiment.retractions.get(run.id) if self._retracted else None
-        aliases = [each["alias"] for each in experiment.aliases if each["run"] == run.id]
+        aliases = [held["alias"] for held in experiment.aliases if held["run"] == run.id]
         attached = context.events_with(Attachment, "run_id", run.id)
         return _FromLog(
             aliases,
             signed(retraction) if retraction else None,
             audit_run(context, run),
-            run.artifact or next((each.artifact for each in attached), None),
+            run.artifact or next((attachment.artifact for attachment in attached), None),
             quality_of(context, run),
+            observation_rows(experiment, run),
         )
 
     @property
@@ -89,9 +106,12 @@ class LazyRun:
 
 
 def detach(database: Database, runs: Iterable[LazyRun]) -> None:
-    """Lets runs outlive the log. If it is gone already, they say so when they are asked."""
-    if waiting := [each for each in runs if each.needs_log]:
+    """Read what some runs still need from the log, so that they can be used after it is closed.
+
+    If the log is gone already, each run raises an error later, when such an attribute is read.
+    """
+    if waiting := [lazy for lazy in runs if lazy.needs_log]:
         with suppress(DatabaseError), database.read() as reader:
             context = cache(lambda name: AuditContext(Experiment(reader, name)))
-            for each in waiting:
-                each.kept = each.read(context(each.run.experiment))
+            for lazy in waiting:
+                lazy.kept = lazy.read(context(lazy.run.experiment))

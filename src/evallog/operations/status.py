@@ -1,27 +1,27 @@
-"""`status`: each experiment in one row, and first what needs attention."""
+"""The `status` command: one row for each experiment, with those that need attention first."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from evallog.audit.context import AuditContext
-from evallog.audit.rules import audit_run
+from evallog.audit.state import ExperimentState, Health
 from evallog.basics import progress, values
+from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, listed
-from evallog.comparison.candidates import Candidate
+from evallog.comparison.candidates import better_earlier_note
 from evallog.comparison.looks import Looks
-from evallog.comparison.standing import standing
+from evallog.comparison.service import floor_against_plan, observation_rows
 from evallog.datasets.identity import SeenSets, SizedSet
-from evallog.entries.events import ObservedCounts, RunRecord
-from evallog.entries.terms import Terms
+from evallog.entries.events import ObservedCounts
 from evallog.results import Status
-from evallog.results.shapes import Finding, LastObservation, StatusRow
+from evallog.results.shapes import LastObservation, StatusRow
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
-from evallog.store.overview import run_lines
 from evallog.store.reader import Reader
 
 
 def status(database: Database, experiment: str | None) -> Status:
+    """Sum up one experiment, or every experiment if none is named."""
     with database.read() as reader:
         names = reader.experiments() if experiment is None else [values.experiment(experiment)]
         overview = Overview(reader)
@@ -29,14 +29,20 @@ def status(database: Database, experiment: str | None) -> Status:
 
 
 def in_order(rows: list[StatusRow]) -> Status:
-    def urgency(row: StatusRow) -> tuple[int, int, bool, str]:
-        return -row["errors"], -row["warnings"], not row["attention"], row["experiment"]
+    """Return the status with the most urgent experiments first, and the rest by name."""
+
+    def urgency(row: StatusRow) -> tuple[int, bool, int, bool, str]:
+        calm = not row["attention"]
+        return -row["errors"], row["audit_ok"], -row["warnings"], calm, row["experiment"]
 
     return Status(experiments=sorted(rows, key=urgency))
 
 
 class _SharedContext(AuditContext):
-    """Experiments with one objective have the same runs elsewhere, which are then read once."""
+    """An audit context that shares what it reads of other experiments with further contexts.
+
+    Experiments with the same metric and β are checked against the same runs elsewhere.
+    """
 
     def __init__(self, experiment: Experiment, shared: dict[tuple[str, float], SeenSets]) -> None:
         super().__init__(experiment)
@@ -50,97 +56,95 @@ class _SharedContext(AuditContext):
 
 
 class Overview:
+    """Makes the rows of `status` from one read of the log, sharing work between experiments."""
+
     def __init__(self, reader: Reader) -> None:
         self._reader, self.looks = reader, Looks(reader)
-        # By experiment, the set whose looks its row counts.
+        # For each experiment whose row was made, the set whose looks that row counts.
         self.current_sets: dict[str, SizedSet] = {}
         self._seen_elsewhere: dict[tuple[str, float], SeenSets] = {}
 
     def row(self, name: str) -> StatusRow:
+        """Return the row of `status` for one experiment."""
         experiment = Experiment(self._reader, name)
-        lines = run_lines(self._reader, name)
-        latest, best = standing(experiment, lines) or (None, None)
-        held = next((each for each in experiment.aliases if each["alias"] == "champion"), None)
-        champion = self._reader.run(held["run"]) if held else None
-        findings = self._open_findings(experiment, champion)
-        waiting = [each for each in self.looks.open_submissions if each.experiment == name]
-        tested = latest if latest and latest.tested else None
-        current = waiting[-1] if waiting else tested
-        looks = self.looks.at(current) if current else []
-        if current:
-            self.current_sets[name] = SizedSet.of(current)
-        data = waiting[-1].test if waiting else tested and tested.data
-        severities = Counter(each["severity"] for each in findings)
+        state = ExperimentState(_SharedContext(experiment, self._seen_elsewhere))
+        current, leader, champion = state.current_set, state.leader, state.champion
+        looks = self.looks.at(current.event) if current.event else []
+        if current.event:
+            self.current_sets[name] = SizedSet.of(current.event)
+        findings = champion.findings if champion else []
+        severities = Counter(finding["severity"] for finding in findings)
         row = StatusRow(
             experiment=name,
-            runs=sum(not each.retracted for each in lines),
-            champion=champion.id if champion else None,
-            champion_model=champion.model_name if champion else None,
-            champion_since=held["at"] if held else None,
-            champion_blind=champion.blind if champion else None,
-            leader=best.name if best else None,
-            leader_is_champion=bool(best and champion and _is_champion(best, champion)),
-            leader_blind=all(run.blind for run in best.runs) if best else None,
+            runs=len(experiment.standing),
+            champion=champion.run.id if champion else None,
+            champion_model=champion.run.model_name if champion else None,
+            champion_since=state.promotion.at if state.promotion else None,
+            champion_blind=champion.run.blind if champion else None,
+            leader=leader.name if leader else None,
+            leader_is_champion=state.leader_is_champion,
+            leader_blind=all(run.blind for run in leader.runs) if leader else None,
             errors=severities["error"],
             warnings=severities["warning"],
-            test_set=(data.name or data.fingerprint) if data else None,
+            audit_ok=state.audit_ok,
+            test_set=current.title,
             looks=len(looks),
             max_test_looks=experiment.plans[-1].terms.max_test_looks,
-            looks_by=dict(Counter(each["by"] for each in looks).most_common()),
-            open_submissions=len(waiting),
-            last_observation=_last_observation(experiment, champion),
+            looks_by=dict(Counter(look["by"] for look in looks).most_common()),
+            open_submissions=len(current.open_submissions),
+            last_observation=_last_observation(state),
             attention=[],
         )
-        row["attention"] = list(_attention(row, findings, tested, best))
+        row["attention"] = list(_attention(row, state))
         return row
 
-    def _open_findings(self, experiment: Experiment, champion: RunRecord | None) -> list[Finding]:
-        if champion is None:
-            return []
-        found = audit_run(_SharedContext(experiment, self._seen_elsewhere), champion).findings()
-        return [each for each in found if not each["waived"]]
+
+def _last_observation(state: ExperimentState) -> LastObservation | None:
+    """Return the champion's latest observation, or without a champion the latest of any run."""
+    if state.champion:
+        observations = state.champion.observation_rows
+    else:
+        events = state.experiment.events(ObservedCounts)
+        run = state.context.run(events[-1].run_id) if events else None
+        observations = observation_rows(state.experiment, run) if run else []
+    return observations[-1] if observations else None
 
 
-def _is_champion(best: Candidate, champion: RunRecord) -> bool:
-    ours = {champion.id, champion.rescores} - {None}
-    on_its_set = (champion.candidate, champion.data.fingerprint)
-    return any(
-        run.rescores in ours or (run.candidate, run.data.fingerprint) == on_its_set
-        for run in best.runs
-    )
-
-
-def _last_observation(experiment: Experiment, champion: RunRecord | None) -> LastObservation | None:
-    """The champion's, since another's may be of a model that is out of service."""
-    ours = [e for e in experiment.events(ObservedCounts) if not champion or e.run_id == champion.id]
-    if not ours:
-        return None
-    seen = ours[-1]
-    known = seen.confirmed is not None
-    positives = (seen.confirmed or 0) + seen.missed if known and seen.missed is not None else 0
-    return LastObservation(
-        at=seen.at,
-        by=seen.by,
-        alerts=seen.alerts,
-        precision=(seen.confirmed or 0) / seen.alerts if known and seen.alerts else None,
-        recall=(seen.confirmed or 0) / positives if positives else None,
-        note=seen.note,
-    )
-
-
-def _attention(
-    row: StatusRow, findings: list[Finding], tested: RunRecord | None, best: Candidate | None
-) -> Iterator[str]:
-    for severity, article in (("error", "an error"), ("warning", "a warning")):
-        if rules := [each["rule"] for each in findings if each["severity"] == severity]:
-            what = article if len(rules) == 1 else counted(len(rules), severity)
-            yield f"The champion has {what}: {listed(dict.fromkeys(rules))}."
-    if tested and best is None:
-        yield "No candidate meets the floors on the current test set."
-    elif tested and best and row["champion"] and not row["leader_is_champion"]:
-        yield f"{best.name} leads on the current test set, and is not the champion."
+def _attention(row: StatusRow, state: ExperimentState) -> Iterator[str]:
+    """Yield a sentence for each thing in an experiment that someone should look at."""
+    if state.champion:
+        yield from _champion_troubles(state.champion, state.experiment.plans[-1].terms)
+    if not state.audit_ok:
+        rules = listed(dict.fromkeys(finding["rule"] for finding in state.open_errors))
+        yield f"The audit fails with {rules}; `evallog audit` says why."
+    anchor = state.current_set.anchor
+    if state.ranked and anchor and anchor.tested:
+        where = "the last revealed" if state.current_set.awaited else "the current"
+        if state.leader is None:
+            yield f"No candidate meets the floors on {where} test set."
+        elif state.champion and not state.leader_is_champion:
+            yield f"{state.leader.name} leads on {where} test set, and is not the champion."
+        if note := better_earlier_note(state.ranked):
+            yield note
     if row["open_submissions"]:
         waiting = counted(row["open_submissions"], "submission waits", "submissions wait")
         yield f"{waiting} for labels."
     if row["max_test_looks"] and row["looks"] >= row["max_test_looks"]:
-        yield "The looks at the current test set are spent."
+        yield "The looks at the current test set are spent, so a new candidate needs a fresh set."
+
+
+def _champion_troubles(champion: Health, terms: Terms) -> Iterator[str]:
+    for severity, article in (("error", "an error"), ("warning", "a warning")):
+        rules = [
+            finding["rule"] for finding in champion.findings if finding["severity"] == severity
+        ]
+        if rules:
+            how_many = article if len(rules) == 1 else counted(len(rules), severity)
+            yield f"The champion has {how_many}: {listed(dict.fromkeys(rules))}."
+    if champion.floors_missed:
+        run = champion.latest_measurement
+        missed = listed(
+            floor_against_plan(floor, value, terms)
+            for floor, value in champion.floors_missed.items()
+        )
+        yield f"In its latest test (run {run.id}) the champion misses a current floor: {missed}."

@@ -13,12 +13,11 @@ from evallog.basics.wording import metric_name
 from evallog.comparison.across import pool_sets
 from evallog.comparison.candidates import (
     Candidate,
-    NothingToCompare,
-    Selection,
     leader,
     select,
 )
 from evallog.comparison.details import class_rows, score_quality
+from evallog.comparison.filters import NothingToCompare, RunFilter
 from evallog.comparison.groups import collapses
 from evallog.comparison.labels import candidate_names
 from evallog.comparison.ranking import Ranking
@@ -139,12 +138,12 @@ class ReportData:
     findings are always those of now.
     """
 
-    def __init__(self, experiment: Experiment, asked: Selection | None = None) -> None:
+    def __init__(self, experiment: Experiment, asked: RunFilter | None = None) -> None:
         reader = experiment.reader
         head = reader.head()
         assert head is not None
         self.head: Entry = head
-        self.experiment, self.asked = experiment, asked or Selection()
+        self.experiment, self.asked = experiment, asked or RunFilter()
         # The last entry that is shown, unless that is the log's last.
         last = experiment.last_entry
         self.as_of = reader.entry(int(last)) if last < head.number else None
@@ -165,7 +164,7 @@ class ReportData:
         """What `compare --across` says, where there are sets to pool."""
         if not self.board or not self.board.ranked.left_out:
             return None
-        asked, overlap = Selection(split=self.asked.split), partial(share_rows, self.board.load)
+        asked, overlap = RunFilter(split=self.asked.split), partial(share_rows, self.board.load)
         try:
             sets = pool_sets(self.experiment, asked, overlap, DEFAULT_DRAWS)
         except InputError:

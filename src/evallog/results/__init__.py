@@ -105,6 +105,7 @@ class Run(Result):
     aliases: list[str]
     retraction: shapes.Signed | None
     findings: list[shapes.Finding]
+    observations: list[shapes.ObservationRow]
 
     def __init__(self, row: shapes.RunRow, source: RunSource) -> None:
         vars(self).update(row)
@@ -206,6 +207,7 @@ class Observation(Result):
     # What the estimate assumes, or why there is none.
     missed_note: str | None = None
     floors_breached: list[shapes.Breach]
+    id: str = ""
 
 
 class Status(Result):

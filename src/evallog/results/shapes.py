@@ -433,6 +433,15 @@ class LastObservation(TypedDict):
     note: str | None
 
 
+class ObservationRow(LastObservation):
+    """The main figures of one observation of a model in service."""
+
+    id: str
+    # The run that the observation names, which may be a rescoring of the model.
+    run: str
+    floors_breached: list[Breach]
+
+
 class StatusRow(TypedDict):
     experiment: str
     runs: int
@@ -443,9 +452,11 @@ class StatusRow(TypedDict):
     leader: str | None
     leader_is_champion: bool
     leader_blind: bool | None
-    # Those of the champion that are not waived.
+    # The findings on the champion and its rescorings that are not waived.
     errors: int
     warnings: int
+    # Whether `evallog audit` passes for the experiment.
+    audit_ok: bool
     # The current test set, by its name or else its fingerprint.
     test_set: str | None
     looks: int

@@ -1,29 +1,74 @@
-"""One view of an experiment, which the audit, comparisons, the gate and the report share."""
+"""The entries of one experiment, as the audit, comparisons, the gate and the report read them."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from evallog.basics.messages import option
+from evallog.basics.terms import Split, Terms
 from evallog.basics.wording import quoted
 from evallog.datasets.identity import RankedSets, SetKey
 from evallog.entries.events import (
     Demotion,
     Event,
+    ObservedCounts,
     PlanVersion,
     Promotion,
     Retraction,
     RunRecord,
     Submission,
 )
-from evallog.entries.terms import Split, Terms
 from evallog.errors import InputError
 from evallog.results.shapes import AliasRow
+from evallog.store.current_set import CurrentSet, find_current_set
 from evallog.store.reader import Reader
 
 E = TypeVar("E", bound=Event)
 
 
+class RankingKey(NamedTuple):
+    """Everything that two runs must have in common to appear in one ranking."""
+
+    split: Split
+    cross_validated: bool
+    terms: Terms
+    rows: SetKey
+
+    @property
+    def without_set(self) -> tuple[Split, bool, Terms]:
+        """Return what runs on different sets must have in common to be pooled."""
+        return self.split, self.cross_validated, self.terms
+
+
+def is_same_model(run: RunRecord, holder: RunRecord) -> bool:
+    """Return whether a run measures the very model that an alias's holder measures.
+
+    That is true of the holder, of the run that the holder rescores, and of the rescorings of
+    either. The champion's health, the gate and `diff` all go by this function.
+    """
+    original_id = holder.rescores or holder.id
+    if run.id in (holder.id, original_id):
+        return True
+    if run.seed not in (None, holder.seed):
+        return False
+    if run.rescores:
+        return run.rescores == original_id
+    # A rescoring has no mark if it came before the promotion, or from the first release.
+    digests = {artifact["sha256"] for artifact in (run.artifact, holder.artifact) if artifact}
+    return (
+        run.threshold_from == holder.id
+        and run.tested is not None
+        and run.model_version == holder.model_version
+        and run.params.items() <= holder.params.items()
+        and len(digests) < 2
+    )
+
+
 class Experiment:
-    """As it stood after the entry `until`, or now. Each part is read when it is first used."""
+    """One experiment as it stood after the entry numbered `until`, or by default as it is now.
+
+    Each kind of entry is read from the log when it is first needed.
+    """
 
     def __init__(self, reader: Reader, name: str, until: int | None = None) -> None:
         self.reader, self.name = reader, name
@@ -31,61 +76,128 @@ class Experiment:
         self._events: dict[type, list[Any]] = {}
         self.plans = self._by_then(reader.require_plans(name))
         if not self.plans:
-            raise InputError(f"{quoted(name)} did not exist yet at that time (--as-of).")
+            raise InputError(
+                f"The experiment {quoted(name)} did not exist yet at that time. Give a later time "
+                f"in {option('as_of')}."
+            )
 
     def _by_then(self, events: list[E]) -> list[E]:
-        return [each for each in events if each.entry <= self.last_entry]
+        return [event for event in events if event.entry <= self.last_entry]
 
     def events(self, kind: type[E]) -> list[E]:
-        """Oldest first."""
+        """Return the experiment's entries of one kind, oldest first."""
         if kind not in self._events:
             self._events[kind] = self._by_then(self.reader.events(self.name, kind))
         return self._events[kind]
 
     @property
     def runs(self) -> list[RunRecord]:
-        """Retracted ones included."""
+        """Return all of the experiment's runs, including the retracted runs, oldest first."""
         return self.events(RunRecord)
 
     @cached_property
     def retractions(self) -> dict[str, Retraction]:
-        return {each.run_id: each for each in self.events(Retraction)}
+        """Return the retraction of each retracted run, by the run's id."""
+        return {retraction.run_id: retraction for retraction in self.events(Retraction)}
 
     @cached_property
     def standing(self) -> list[RunRecord]:
-        """The runs that are not retracted."""
+        """Return the experiment's runs that are not retracted, oldest first."""
         return [run for run in self.runs if run.id not in self.retractions]
 
     @cached_property
     def aliases(self) -> list[AliasRow]:
-        """As they are now."""
+        """Return the aliases that are held now, even in a view of an earlier time."""
         return self.reader.aliases(self.name)
 
     @cached_property
-    def alias_holders(self) -> set[str]:
-        return {each["run"] for each in self.aliases}
+    def promotions_in_force(self) -> dict[str, Promotion]:
+        """Return, for each alias that is held, the promotion that gave the alias to its holder."""
+        changes: list[Promotion | Demotion] = [*self.events(Promotion), *self.events(Demotion)]
+        last = {change.alias: change for change in sorted(changes, key=lambda event: event.entry)}
+        return {alias: change for alias, change in last.items() if isinstance(change, Promotion)}
 
     @cached_property
     def aliases_by_run(self) -> dict[str, list[str]]:
-        """As they stood then."""
-        changes: list[Promotion | Demotion] = [*self.events(Promotion), *self.events(Demotion)]
-        holders = {each.alias: each.run_id for each in sorted(changes, key=lambda e: e.entry)}
+        """Return the names of the aliases that each holder has, by the holder's id."""
         by_run: dict[str, list[str]] = {}
-        for alias, run_id in holders.items():
-            if run_id:
-                by_run.setdefault(run_id, []).append(alias)
+        for alias, promotion in self.promotions_in_force.items():
+            by_run.setdefault(promotion.run_id, []).append(alias)
         return by_run
 
     @cached_property
+    def alias_holders(self) -> set[str]:
+        """Return the ids of the runs that hold an alias."""
+        return set(self.aliases_by_run)
+
+    @cached_property
+    def _holder_runs(self) -> list[RunRecord]:
+        return [run for run in map(self.reader.run, self.alias_holders) if run]
+
+    @cached_property
     def sets(self) -> RankedSets:
+        """Return the lookup that says on which set each of the experiment's runs is ranked."""
         return RankedSets(self.runs)
 
+    @cached_property
+    def current_set(self) -> CurrentSet:
+        """Return the test set that came on record last, and the latest results there are."""
+        return find_current_set(self)
+
+    def measurements_of(self, holder: RunRecord) -> list[RunRecord]:
+        """Return a run and the other runs that measure the very same model, oldest first.
+
+        Retracted runs are left out.
+        """
+        return [run for run in self.standing if is_same_model(run, holder)]
+
+    def observations_of(self, run: RunRecord) -> list[tuple[RunRecord, ObservedCounts]]:
+        """Return the observations of a run's model, oldest first, each with the run it names.
+
+        An observation counts whether it names this run or another run of the very same model.
+        """
+        return [
+            (observed, observation)
+            for observed, observation in self._observations
+            if is_same_model(observed, run) or is_same_model(run, observed)
+        ]
+
+    @cached_property
+    def _observations(self) -> list[tuple[RunRecord, ObservedCounts]]:
+        observations = self.events(ObservedCounts)
+        run_ids = {observation.run_id for observation in observations}
+        runs = {run.id: run for run in map(self.reader.run, run_ids) if run}
+        return [(runs[observation.run_id], observation) for observation in observations]
+
     def plan_of(self, run: RunRecord | Submission) -> PlanVersion:
+        """Return the version of the plan under which a run was recorded or submitted."""
         return self.plans[run.plan_version - 1]
 
     def terms_of(self, run: RunRecord | Submission) -> Terms:
+        """Return the plan's terms under which a run was recorded or submitted."""
         return self.plan_of(run).terms
 
-    def ranking_key(self, run: RunRecord) -> tuple[Split, bool, Terms, SetKey]:
-        """Equal for runs that may be ranked together. Its last item is the set."""
-        return run.split, run.cross_validated, self.terms_of(run), self.sets.of(run)
+    def terms_in_service(self, run: RunRecord, observation: ObservedCounts | None = None) -> Terms:
+        """Return a run's terms, with the floors and daily volume that apply to it in service.
+
+        A model that holds an alias must meet the floors of the current plan. An observation of
+        any other model keeps the floors that were in force when the observation was recorded.
+        """
+        plans = self.plans
+        if observation and len(plans) > run.plan_version:
+            in_service = any(is_same_model(run, holder) for holder in self._holder_runs)
+            if not in_service:
+                plans = [plan for plan in plans if plan.entry < observation.entry]
+        in_force = plans[-1].terms
+        return replace(
+            self.terms_of(run),
+            min_recall=in_force.min_recall,
+            min_precision=in_force.min_precision,
+            min_specificity=in_force.min_specificity,
+            max_alerts_per_day=in_force.max_alerts_per_day,
+            events_per_day=in_force.events_per_day,
+        )
+
+    def ranking_key(self, run: RunRecord) -> RankingKey:
+        """Return a key that is equal for two runs exactly if they may be ranked together."""
+        return RankingKey(run.split, run.cross_validated, self.terms_of(run), self.sets.of(run))

@@ -1,60 +1,26 @@
-"""What `status` and `ui` need of many runs, from typed tables. Decoding them would be slow."""
+"""Finds out what the latest entries are about, so that `ui` knows which pages are out of date."""
 
 from typing import NamedTuple
 
-from sqlalchemy import exists, select
+from sqlalchemy import select
 
 from evallog.store import schema
 from evallog.store.reader import Reader
 from evallog.store.schema import runs
 
 
-class RunLine(NamedTuple):
-    entry: int
-    id: str
-    model: str
-    params: str
-    model_version: str | None
-    rescores: str | None
-    split: str
-    plan_version: int
-    folds: int | None
-    test_set: str | None
-    test_set_name: str | None
-    validation_set: str | None
-    rows: float
-    support: float
-    floors_met: bool
-    originally_at: str | None
-    retracted: bool
-    fbeta: float | None
-    balanced_accuracy: float | None
-    gmean: float | None
-    mcc: float | None
-    expected_cost: float | None
-
-
-_RETRACTED = exists().where(schema.retractions.c.run_id == runs.c.id)
-_LINES = select(*(runs.c.get(name, _RETRACTED) for name in RunLine._fields))
-
-
-def run_lines(reader: Reader, experiment: str) -> list[RunLine]:
-    """Oldest first."""
-    query = _LINES.where(runs.c.experiment == experiment).order_by(runs.c.entry)
-    return list(map(RunLine._make, reader.connection.execute(query)))
-
-
 class Changes(NamedTuple):
-    """What some entries are about."""
+    """The experiments and sets that a stretch of the log's entries concerns."""
 
     experiments: set[str]
-    # The fingerprints of the sets that their runs were measured on.
+    # The fingerprints of the sets that the new runs were measured on.
     sets: set[str]
-    # Whether one is a submission, a reveal or a prune, which may bear on any experiment.
+    # Whether an entry is a submission, a reveal or a prune, which may bear on any experiment.
     far_reaching: bool
 
 
 def changes_after(reader: Reader, number: int) -> Changes:
+    """Return the experiments and sets that the entries after a given entry concern."""
     entries = schema.entries
     query = (
         select(

@@ -8,7 +8,7 @@ from flask import Response
 from evallog.basics import values
 from evallog.basics.terms import SPLITS, Split
 from evallog.basics.wording import counted
-from evallog.comparison.candidates import Selection
+from evallog.comparison.filters import RunFilter
 from evallog.comparison.looks import Looks
 from evallog.datasets.identity import SizedSet
 from evallog.operations.compare import compare
@@ -31,8 +31,8 @@ class ReportOptions(NamedTuple):
     as_of: str | None
 
     @property
-    def selection(self) -> Selection:
-        return Selection(split=self.split, test_sets=values.several(self.test_set))
+    def selection(self) -> RunFilter:
+        return RunFilter(split=self.split, test_sets=values.several(self.test_set))
 
 
 def page(site: Site, name: str | None = None) -> Response:

@@ -1,0 +1,154 @@
+"""The state of an experiment: its current set, its leader, its champion and the champion's health.
+
+`status`, `show`, the report, the pages and the gate all read these answers from here.
+"""
+
+from functools import cached_property
+
+from evallog.audit.context import AuditContext
+from evallog.audit.rules import experiment_findings, findings_of_runs
+from evallog.basics.terms import Terms
+from evallog.comparison.candidates import Candidate, CandidateSet, leader
+from evallog.comparison.service import observation_rows, observations_in_service
+from evallog.entries.events import Promotion, RunRecord
+from evallog.metrics.cells import holds
+from evallog.metrics.tally import Tally
+from evallog.results import Observation
+from evallog.results.shapes import Finding, ObservationRow
+from evallog.store.current_set import CurrentSet, newest_set
+from evallog.store.experiment import Experiment
+
+CHAMPION = "champion"
+# The rules whose findings come from observations of a model in service.
+_SERVICE_RULES = ("floor-breached", "prior-shift")
+
+
+def floors_missed(run: RunRecord, terms: Terms) -> dict[str, float]:
+    """Return the floors of the given terms that a run misses, each with the run's own value."""
+    tally = Tally.of(run.measurement, len(run.classes))
+    values = {floor: tally.floor_value(floor, terms, run.focus) for floor in terms.floors}
+    return {
+        floor: float(value)
+        for floor, value in values.items()
+        if not holds(floor, terms.floors[floor], value)
+    }
+
+
+class Health:
+    """How the model of one run is doing, judged by all of its measurements and observations."""
+
+    def __init__(self, context: AuditContext, run: RunRecord) -> None:
+        self._context, self._experiment = context, context.experiment
+        self.run = run
+
+    @cached_property
+    def measurements(self) -> list[RunRecord]:
+        """Return the run and its rescorings that are not retracted, oldest first."""
+        return self._experiment.measurements_of(self.run)
+
+    @cached_property
+    def latest_measurement(self) -> RunRecord:
+        """Return the model's run on the newest test set on which the model was measured."""
+        newest = newest_set(self._experiment, self.measurements)
+        return newest.latest_run if newest else self.run
+
+    @cached_property
+    def floors_missed(self) -> dict[str, float]:
+        """Return the current plan's floors that the latest measurement misses, with its values."""
+        return floors_missed(self.latest_measurement, self._experiment.plans[-1].terms)
+
+    @cached_property
+    def observations(self) -> list[Observation]:
+        """Return the observations of the run and of its rescorings, oldest first."""
+        return observations_in_service(self._experiment, self.run)
+
+    @cached_property
+    def observation_rows(self) -> list[ObservationRow]:
+        """Return the model's observations in the short form that a run's JSON has."""
+        return observation_rows(self._experiment, self.run)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Return the findings on the run and its rescorings that are not waived, gravest first."""
+        findings = findings_of_runs(self._context, self.measurements)
+        return [finding for finding in findings if not finding["waived"]]
+
+    @property
+    def trouble_in_service(self) -> list[Finding]:
+        """Return the open warnings that come from what the model was seen to do in service."""
+        return [
+            finding
+            for finding in self.findings
+            if finding["rule"] in _SERVICE_RULES and finding["severity"] != "info"
+        ]
+
+    @property
+    def in_trouble(self) -> bool:
+        """Return whether the model does badly in service or misses a floor of the current plan."""
+        return bool(self.trouble_in_service or self.floors_missed)
+
+
+class ExperimentState:
+    """Where an experiment stands, now or as of an earlier entry. Each answer is found on demand."""
+
+    def __init__(self, context: AuditContext) -> None:
+        self.context, self.experiment = context, context.experiment
+
+    @property
+    def current_set(self) -> CurrentSet:
+        """Return the test set that came on record last."""
+        return self.experiment.current_set
+
+    @property
+    def ranked(self) -> CandidateSet | None:
+        """Return the candidates on the newest set that has results, or None without any run."""
+        return self.context.ranked
+
+    @cached_property
+    def leader(self) -> Candidate | None:
+        """Return the best candidate on the newest set with results that meets the floors."""
+        return leader(self.ranked.candidates) if self.ranked else None
+
+    @property
+    def promotion(self) -> Promotion | None:
+        """Return the promotion that made the present champion, or None if there is no champion."""
+        return self.experiment.promotions_in_force.get(CHAMPION)
+
+    @cached_property
+    def champion(self) -> Health | None:
+        """Return the champion's run together with its health, or None if there is no champion."""
+        return self.holder(CHAMPION)
+
+    def holder(self, alias: str) -> Health | None:
+        """Return the run that holds an alias together with its health, or None if no run does."""
+        promotion = self.experiment.promotions_in_force.get(alias)
+        run = self.context.run(promotion.run_id) if promotion else None
+        return Health(self.context, run) if run else None
+
+    @property
+    def leader_is_champion(self) -> bool:
+        """Return whether the leading candidate is the champion's model, or other seeds of it."""
+        if self.leader is None or self.champion is None:
+            return False
+        key = self.experiment.ranking_key
+        first = self.leader.runs[0]
+        return any(
+            run.candidate == first.candidate and key(run).rows == key(first).rows
+            for run in self.champion.measurements
+        )
+
+    @cached_property
+    def open_errors(self) -> list[Finding]:
+        """Return the audit's errors that are not waived, on any run or on the experiment."""
+        findings = experiment_findings(self.context, errors_only=True)
+        return [finding for finding in findings if not finding["waived"]]
+
+    @property
+    def audit_ok(self) -> bool:
+        """Return whether `evallog audit` passes for this experiment."""
+        return not self.open_errors
+
+
+def state_of(experiment: Experiment) -> ExperimentState:
+    """Return the state of an experiment, as of the entry that the experiment was read up to."""
+    return ExperimentState(AuditContext(experiment))
