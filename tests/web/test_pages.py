@@ -190,6 +190,21 @@ def test_a_lost_file_is_no_empty_log_and_may_come_back(log):
     assert "faults" in get("/").text
 
 
+@pytest.mark.parametrize("left", [None, ""], ids=["deleted", "emptied"])
+@pytest.mark.parametrize("form", ["csv", "json", ""])
+def test_no_page_or_download_passes_a_lost_log_off_as_empty(log, form, left):
+    a, b = (log.record("faults", model=model, **COUNTS).id for model in "ab")
+    log.close()
+    get = Client()
+    Path("evallog.db").unlink()
+    if left is not None:
+        Path("evallog.db").write_text(left)
+    for address in ("/", "/runs", "/experiments/faults", f"/runs/{a}", f"/diff/{a}/{b}"):
+        answer = get(address, 503, **({"format": form} if form else {}))
+        assert ("is gone" if left is None else "cannot be used") in answer.text
+        assert "Content-Disposition" not in answer.response.headers
+
+
 def test_a_lost_server_gets_a_plain_page_and_no_page_has_the_password(postgres):
     role = postgres.new_role("hunter22")
     url = postgres.new_database(user=role).replace("@", ":hunter22@", 1)

@@ -67,7 +67,7 @@ def test_python_prints_the_address_and_serves(log):
             assert "faults" in fetch(server.stdout.readline().decode().strip())
         finally:
             server.kill()
-    with pytest.raises(evallog.InputError, match="port must be"):
+    with pytest.raises(evallog.InputError, match="`port` must be"):
         log.ui(port=70_000)
 
 

@@ -12,7 +12,7 @@ from evallog.audit.context import AuditContext, Found
 from evallog.audit.retries import is_default
 from evallog.basics.messages import flag_of
 from evallog.basics.terms import DEFAULT_THRESHOLD, Severity
-from evallog.basics.wording import counted, listed, metric_name, percent, quoted
+from evallog.basics.wording import counted, exact, listed, metric_name, percent, quoted
 from evallog.comparison.candidates import candidates, leader
 from evallog.datasets.policies import how_to_tell_apart, reuses_rows
 from evallog.datasets.relation import KnownSet, relate
@@ -214,7 +214,7 @@ def threshold_unverified(context: AuditContext, run: RunRecord) -> Iterator[Foun
             yield Found("warning", f"The threshold comes from run {source.id}, since retracted.")
         return
     threshold = (
-        "The decision rule" if run.threshold is None else f"The threshold {run.threshold:.6g}"
+        "The decision rule" if run.threshold is None else f"The threshold {exact(run.threshold)}"
     )
     if run.threshold_source == "unknown":
         yield Found("warning", f"{threshold} has no known source.")

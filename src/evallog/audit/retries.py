@@ -7,7 +7,7 @@ import numpy as np
 
 from evallog.audit.context import AuditContext, Found
 from evallog.basics.terms import DEFAULT_THRESHOLD
-from evallog.basics.wording import quoted
+from evallog.basics.wording import exact, quoted
 from evallog.datasets.profiles import ScoreProfiles
 from evallog.datasets.relation import scores_within
 from evallog.datasets.seen import SeenSets, ranking_of
@@ -224,7 +224,7 @@ def _same_choice(first: RunRecord, second: RunRecord) -> bool:
 def _point(run: RunRecord) -> str:
     if run.threshold is None:
         return f"{run.totals.alerts} alerts"
-    return f"threshold {run.threshold:.6g}"
+    return f"threshold {exact(run.threshold)}"
 
 
 def _totals_retried(context: AuditContext, run: RunRecord) -> Iterator[Found]:

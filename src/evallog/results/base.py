@@ -1,4 +1,4 @@
-"""What all results share."""
+"""The base class of all results, which turns a result into a dict, a table or text."""
 
 import copy
 import inspect
@@ -11,10 +11,13 @@ if TYPE_CHECKING:
     from evallog.basics.blocks import Block
 
 
-# Not a real dataclass: making a dozen would slow every command's start.
+# Results are not real dataclasses, because creating some twenty would slow every command's start.
 @dataclass_transform(kw_only_default=True)
 class Result:
-    """The outcome of one call. `to_dict()` is what the command prints with --json."""
+    """The outcome of one call to a method of `Log`.
+
+    `to_dict()` returns what the matching command prints with --json.
+    """
 
     def __init__(self, **values: Any) -> None:
         vars(self).update(values)
@@ -24,24 +27,28 @@ class Result:
         return [key for base in reversed(cls.__mro__) for key in inspect.get_annotations(base)]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the result as plain values, as the matching command prints it with --json."""
         return copy.deepcopy({key: getattr(self, key) for key in self._keys()})
 
     def _flat_row(self) -> dict[str, Any]:
         return self.to_dict()
 
     def to_markdown(self) -> str:
+        """Return the result as Markdown, as the matching command prints it with --md."""
         return str(_present().markdown(self.blocks()))
 
     def to_frame(self) -> "pd.DataFrame":
-        """The result's main table."""
+        """Return the result's main table as a DataFrame."""
         import pandas as pd
 
         return pd.DataFrame(self.table())
 
     def blocks(self, *, notes: bool = True) -> Iterable["Block"]:
+        """Return the blocks of text in which the result is shown."""
         return list(_present().blocks(self, notes=notes))
 
     def table(self) -> list[dict[str, Any]]:
+        """Return the result's main table as a list of flat rows."""
         return list(_present().table(self))
 
     def __dir__(self) -> Iterable[str]:
