@@ -1,22 +1,65 @@
-"""Where a log may be written, which one is meant, and which files an output may replace."""
+"""Where a SQLite file may be written, and what may happen to the file while it is in use."""
 
 import os
 import shutil
 import sqlite3
+import sys
 import threading
 from contextlib import closing
 from pathlib import Path, PureWindowsPath
 
 import pytest
-from helpers import COUNTS, PLAN, REASON, execute, record_verified
+from helpers import COUNTS, PLAN, REASON, execute
 
 import evallog
+from benchmarks.durability.faults import obey_permissions
 from benchmarks.durability.files import into_wal_mode
-from benchmarks.postgres import database_name
-from evallog.entries.events import Prune
+from benchmarks.durability.harness import Child, require_success, tell
 from evallog.store.database import Database
 from evallog.store.places import hazard, mount_of
 from evallog.store.sqlite_file import file_uri
+
+
+def test_a_new_sqlite_file_has_a_rollback_journal_and_commits_are_flushed(log):
+    with Database().write() as writer:
+        pragmas = ("journal_mode", "synchronous", "fullfsync")
+        found = [writer.connection.exec_driver_sql(f"PRAGMA {each}").scalar() for each in pragmas]
+    assert found == ["delete", 3, 1]
+
+
+def test_writes_follow_a_file_that_was_deleted_or_replaced(log):
+    for name in os.listdir():
+        os.remove(name)
+    log.record("faults", model="first", beta=2, rationale=REASON, **COUNTS)
+    for name in os.listdir():
+        os.remove(name)
+    with evallog.connect() as new:
+        new.plan("faults", beta=2, rationale=REASON)
+        run = log.record("faults", model="second", **COUNTS)
+        assert list(new.runs().id) == [run.id]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="gives up Linux capabilities")
+def test_a_reader_without_write_rights_of_a_wal_file_is_told_to_retry(log, tmp_path):
+    path = tmp_path / "evallog.db"
+    into_wal_mode(path)
+
+    def read():
+        obey_permissions()
+        path.chmod(0o444)
+        restricted = Database(path)
+        with pytest.raises(evallog.DatabaseError, match="changed while"), restricted.read():
+            path.chmod(0o644)
+            log.record("faults", model="a", **COUNTS)
+            log.close()
+        log.record("faults", model="b", **COUNTS)
+        path.chmod(0o444)
+        with restricted.read() as reader:
+            tell(reader.models("faults"))
+
+    child = Child(read).wait()
+    require_success([child])
+    assert child.told == [["a", "b"]]
 
 
 def problem_on(mount):
@@ -131,63 +174,6 @@ def test_an_output_never_replaces_a_database_or_its_side_files(log, cli, command
         cli(*command, name)
 
 
-def schemas_with_a_log(log):
-    query = "SELECT schemaname AS name FROM pg_tables WHERE tablename = 'entries' ORDER BY 1"
-    return [row["name"] for row in log.sql_rows(query)[1]]
-
-
-@pytest.fixture
-def team(postgres):
-    """The administrator's URL of a new database, the role of a job, and that role's URL."""
-    db, role = postgres.new_database(), postgres.new_role("secret")
-    return db, role, db.replace(db[: db.index("@")], f"postgresql://{role}:secret")
-
-
-def grant(db, role, schema):
-    execute(
-        db,
-        f"GRANT USAGE ON SCHEMA {schema} TO {role}",
-        f"GRANT SELECT, INSERT ON ALL TABLES IN SCHEMA {schema} TO {role}",
-    )
-
-
-def test_a_role_with_a_schema_of_its_own_uses_the_log_on_its_path(team, cli):
-    db, role, theirs = team
-    cli(*PLAN, "--db", db)
-    grant(db, role, "public")
-    execute(db, f"CREATE SCHEMA AUTHORIZATION {role}")
-    execute(theirs, "CREATE TABLE runs (note TEXT)", "CREATE TABLE notes (note TEXT)")
-    assert "Created" not in cli("plan", "other", *PLAN[2:], "--db", theirs).err
-    with evallog.connect(theirs) as job, evallog.connect(db) as admin:
-        run = job.record("faults", model="m", **COUNTS)
-        assert list(job.runs().id) == list(admin.runs().id) == [run.id]
-        assert job.verify().to_dict() == admin.verify().to_dict() and job.verify().ok
-        assert schemas_with_a_log(job) == ["public"] and job.sql("SELECT * FROM notes").empty
-
-
-def test_a_log_in_one_roles_schema_is_not_doubled_by_another(team, cli):
-    db, role, theirs = team
-    execute(db, f"CREATE SCHEMA AUTHORIZATION {role}")
-    cli(*PLAN, "--db", theirs)
-    way_on = f"options=-csearch_path={role}"
-    assert way_on in cli("verify", "--db", db, expect=4).err
-    for words in (PLAN, ["db", "upgrade"]):
-        error = cli(*words, "--db", db, "--json", expect=4).json["error"]
-        assert error["code"] == "database-ambiguous" and way_on in error["message"]
-    assert cli("verify", "--db", f"{db}&{way_on}", "--json").json["entries"] == 1
-    assert "a second log" in cli(*PLAN, "--db", f"{db}&options=-csearch_path=public").err
-    assert schemas_with_a_log(evallog.connect(db)) == sorted([role, "public"])
-
-
-def test_a_role_that_cannot_read_the_other_log_gets_its_own_and_is_told(team, cli):
-    db, role, theirs = team
-    execute(db, 'CREATE SCHEMA "Team A"', f"CREATE SCHEMA AUTHORIZATION {role}")
-    execute(db, f'ALTER DATABASE {database_name(db)} SET search_path = "$user", "Team A"')
-    cli(*PLAN, "--db", db)
-    assert 'The schema "Team A" has a log' in cli(*PLAN, "--db", theirs).err
-    assert cli("verify", "--db", db, "--json").json["ok"]
-
-
 def test_the_journal_follows_a_file_that_is_moved_and_linked_to(log):
     database = Database()
     with database.write():
@@ -197,15 +183,3 @@ def test_the_journal_follows_a_file_that_is_moved_and_linked_to(log):
     with database.write() as writer:
         writer.keep({"0" * 64: b"rows"})
         assert list(Path().rglob("*-journal")) == [Path("moved/evallog.db-journal")]
-
-
-def test_shrinking_a_file_waits_for_a_reader(log):
-    record_verified(log, data={"rows": 20_000})
-    database = Database()
-    with database.write() as writer:
-        digests = sorted(writer.needed_digests())
-        writer.append(Prune(experiment="faults", runs=[], digests=digests, bytes=0))
-    before = os.path.getsize("evallog.db")
-    with database.read():
-        database.give_back_space()
-    assert os.path.getsize("evallog.db") < before
