@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_s
 
 from evallog.datasets.predictions import Categories, Outputs, Predictions
 from evallog.metrics.areas import Areas
-from evallog.metrics.calibration import Figures, reliability
+from evallog.metrics.calibration import CalibrationFigures, reliability
 from evallog.metrics.curves import Curve
 from evallog.metrics.measure import measure
 from evallog.metrics.quality import score_quality
@@ -61,7 +61,7 @@ def test_the_figures_are_scikit_learns(digits, weighted):
     assert Areas(Curve.of(rows)).values == pytest.approx(areas)
 
 
-@pytest.mark.parametrize("kind", [Areas, Figures])
+@pytest.mark.parametrize("kind", [Areas, CalibrationFigures])
 def test_a_rows_influence_is_what_a_little_more_of_it_changes(kind):
     rows = simulated(120, digits=1, weights=np.random.default_rng(2).uniform(0.5, 2, 120))
     fitted = kind(Curve.of(rows))
@@ -75,7 +75,7 @@ def test_a_rows_influence_is_what_a_little_more_of_it_changes(kind):
 def test_with_many_rows_the_intervals_are_the_bootstraps():
     rows, rng = simulated(8_000), np.random.default_rng(3)
     curves = (Curve.of(replace(rows, weights=rng.exponential(size=8_000))) for _ in range(300))
-    drawn = np.array([[*Areas(each).values, *Figures(each).values] for each in curves])
+    drawn = np.array([[*Areas(each).values, *CalibrationFigures(each).values] for each in curves])
     assert widths(rows) == pytest.approx(3.92 * drawn.std(0), rel=0.12)
 
 

@@ -1,4 +1,4 @@
-"""Rules about rows that share their luck."""
+"""Audit rules about rows that are not independent of each other, such as one patient's rows."""
 
 from collections.abc import Iterator
 
@@ -7,10 +7,12 @@ from evallog.basics.wording import counted, quoted
 from evallog.entries.events import RunRecord
 from evallog.entries.terms import Terms
 
+# A judgement: under this many, `benchmarks/dependence.py` finds intervals a fifth or more too wide.
 _ENOUGH_CLUSTERS = 10
 
 
 def rows_dependent(run: RunRecord, terms: Terms) -> Iterator[Found]:
+    """Warn where the rows seem to depend on each other, but the run names no clusters."""
     if run.dependence:
         column, length = run.dependence
         seen = f"Labels and mistakes come in stretches, of {length:g} positives on average"
@@ -22,23 +24,26 @@ def rows_dependent(run: RunRecord, terms: Terms) -> Iterator[Found]:
 
 
 def few_clusters(run: RunRecord, terms: Terms) -> Iterator[Found]:
+    """Warn where the positives come from too few clusters for the result to be precise."""
     if run.clusters and run.clusters["effective"] < _ENOUGH_CLUSTERS:
         yield Found(
             "warning",
             f"The positives lie in {counted(run.clusters['with_positives'], 'cluster')}, worth "
-            f"{run.clusters['effective']:.1f} of equal size.",
+            f"{run.clusters['effective']:.1f} of equal size. With so few, the result on other "
+            "clusters may be quite different.",
         )
 
 
 def splits_share_clusters(run: RunRecord, terms: Terms) -> Iterator[Found]:
-    where = {
+    """Warn where a cluster has rows in both validation and test, or in several folds."""
+    counts = {
         "in both validation and test": run.shared_clusters,
         "in more than one fold": run.split_clusters,
     }
-    told = [
-        f"{counted(n, 'cluster has', 'clusters have')} rows {text}."
-        for text, n in where.items()
-        if n
+    sentences = [
+        f"{counted(count, 'cluster has', 'clusters have')} rows {where}."
+        for where, count in counts.items()
+        if count
     ]
-    if told:
-        yield Found("warning", f"{' '.join(told)} The result says little about new clusters.")
+    if sentences:
+        yield Found("warning", f"{' '.join(sentences)} The result says little about new clusters.")

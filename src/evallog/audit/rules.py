@@ -129,7 +129,12 @@ RULES = {
     "scores-inverted": Rule(
         "Check that --score-col is the positive class's score, and check --positive. A distance "
         "or a p-value needs --lower-is-positive.",
-        of_numbers=single.scores_inverted,
+        of_numbers=score_rules.scores_inverted,
+    ),
+    "folds-differ-in-scale": Rule(
+        "Use stratified folds that each hold every class, and judge the ranking by the folds' "
+        "mean ROC AUC. Before relying on one threshold, calibrate the model inside each fold.",
+        of_numbers=score_rules.folds_differ_in_scale,
     ),
     "low-support": Rule(
         "Gather more rows of that class before concluding.",
@@ -166,7 +171,7 @@ _PLACES = {rule: position for position, rule in enumerate(RULES)}
 _ONLY_WARN = """validation-too-small beta-shopping seeds-retracted refused-earlier test-reuse
     floor-missed accuracy-illusion metric-conflict group-collapse alert-surge prevalence-mismatch
     floor-breached prior-shift scores-inverted low-support rows-dependent few-clusters
-    splits-share-clusters miscalibrated single-seed no-better-than-trivial"""
+    folds-differ-in-scale splits-share-clusters miscalibrated single-seed no-better-than-trivial"""
 _RULES_WITH_ERRORS = {name: rule for name, rule in RULES.items() if name not in _ONLY_WARN.split()}
 
 

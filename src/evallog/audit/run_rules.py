@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from evallog.audit.context import AuditContext, Found
+from evallog.audit.sampling_rules import unsupported_recall_floor
 from evallog.basics.values import defined
 from evallog.basics.wording import amount, listed, metric_name, percent, quoted, rate
 from evallog.comparison.deployment import compare_observation, run_cells
@@ -21,8 +22,6 @@ from evallog.results.shapes import Rate
 RIVAL_METRICS: tuple[Metric, ...] = ("fbeta", "balanced_accuracy", "mcc", "average_precision")
 _ENOUGH_POSITIVES = 30
 _CLASS_RATES = ("min_recall", "min_specificity")
-# The normal quantile of 1%.
-_BEYOND_CHANCE = 2.33
 _FLOOR_NAMES = {
     "min_recall": "Recall",
     "min_precision": "Precision",
@@ -68,6 +67,8 @@ def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
             crossed.append(
                 f"{said}: met, but its interval is {shown(ends[0])} to {shown(ends[1])}."
             )
+    if too_thin := unsupported_recall_floor(run, terms):
+        missed.append(too_thin)
     if missed or crossed:
         yield Found("warning" if missed else "info", " ".join(missed or crossed))
 
@@ -172,18 +173,6 @@ def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
         ]
     if told:
         yield Found("warning", " ".join(told[-4:]))
-
-
-def scores_inverted(run: RunRecord, terms: Terms) -> Iterator[Found]:
-    area = run.metrics["roc_auc"]
-    if area is None or area >= 0.4:
-        return
-    positives, rows = max(_positives(run), 1), run.measurement.rows
-    # The standard error of a useless model's area.
-    by_chance = math.sqrt((rows + 1) / (12 * positives * max(rows - positives, 1)))
-    if area == 0 or 0.5 - area > _BEYOND_CHANCE * by_chance:
-        seen = f"ROC AUC is {rate(area)}, well under 0.5: the scores look inverted"
-        yield Found("warning", f"{seen}{' under --lower-is-positive' * run.lower_is_positive}.")
 
 
 def low_support(run: RunRecord, terms: Terms) -> Iterator[Found]:

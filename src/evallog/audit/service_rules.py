@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from evallog.audit.context import AuditContext, Found
-from evallog.comparison.floors import breach_text, is_best_case, is_breached, judged_floors
+from evallog.comparison.floors import is_breached, judged_floors
 from evallog.entries.events import ObservedCounts, RunRecord
 from evallog.metrics.cells import holds
 from evallog.results.shapes import Breach
+from evallog.results.views.breaches import breach_text, is_best_case
 
 
 class _Reading(NamedTuple):

@@ -1,4 +1,4 @@
-"""What a run will do in deployment, and what it was then seen to do."""
+"""Forecasts what a run's model will do in service, and compares observations with the forecast."""
 
 import math
 from typing import get_args
@@ -12,21 +12,33 @@ from evallog.comparison.missed import estimated_misses
 from evallog.entries.events import Measurement, ObservedCounts, RunRecord
 from evallog.entries.terms import Terms
 from evallog.metrics.cells import Cells, from_rates
-from evallog.metrics.intervals import Uncertainty, by_class_effects
-from evallog.metrics.tally import Tally, effective_support
+from evallog.metrics.intervals import Uncertainty, recall_rows
+from evallog.metrics.tally import Tally
 from evallog.results import Observation
 from evallog.results.shapes import Cause, ClassLost, Deployment, Rate
 
+# A change is reported only if it is both large enough to matter and unlikely to be chance. All of
+# these limits are judgements.
+# Recall must fall by this much.
 _NOTABLE_LOSS = 0.05
+# Precision must fall under this share of the forecast.
+_NOTABLE_PRECISION_SHARE = 0.75
+# The alert rate must move by this factor, and by this many standard errors (0.5% by chance).
+_NOTABLE_ALERT_FACTOR, _ALERT_STANDARD_ERRORS = 1.25, 2.8
+# Chance must explain a fall in recall or precision less often than this.
 _CHANCE = 0.01
 
 
 def run_cells(run: RunRecord) -> Cells:
-    """The four cells; with many classes, those of the rarest against the rest."""
+    """Return a run's TP, FP, FN and TN. With many classes, the rarest counts as positive."""
     return Tally.of(run.measurement, len(run.classes)).against_rest(run.focus)
 
 
 def deployment(run: RunRecord, terms: Terms) -> Deployment | None:
+    """Forecast a run's precision, alerts, misses and cost in service.
+
+    Return None if the plan gives neither a deployment prevalence nor a number of events a day.
+    """
     if terms.deploy_prevalence is None and terms.events_per_day is None:
         return None
     shares = run_cells(run).at(terms.deploy_prevalence)
@@ -41,6 +53,7 @@ def deployment(run: RunRecord, terms: Terms) -> Deployment | None:
 
 
 def _described(cells: Cells, events: float, beta: float) -> dict[Rate, float | None]:
+    """Return the rates of a confusion matrix, and the alerts it implies among so many events."""
     rates: tuple[Rate, ...] = ("prevalence", "alert_rate", "precision", "recall", "accuracy")
     return {
         **{name: defined(getattr(cells, name)) for name in rates},
@@ -50,7 +63,7 @@ def _described(cells: Cells, events: float, beta: float) -> dict[Rate, float | N
 
 
 def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> Observation:
-    """Expected against observed. What was not counted is NaN on the way and null at the end."""
+    """Compare an observation with the run's forecast. Figures that were not counted are None."""
     events, alerts, confirmed, missed, days = (
         math.nan if count is None else float(count) for count in event.counts.values()
     )
@@ -59,7 +72,7 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
     tested = run_cells(run)
     expected = tested.at(terms.deploy_prevalence)
     seen = Cells(confirmed, alerts - confirmed, missed, max(events - alerts - missed, 0.0))
-    observed, projected = (_described(each, events, terms.beta) for each in (seen, expected))
+    observed, projected = (_described(cells, events, terms.beta) for cells in (seen, expected))
     projected["alerts_per_day"] = defined(expected.alerts * events / days)
     observed["alerts"], observed["alert_rate"] = defined(alerts), defined(alerts / events)
     observed["alerts_per_day"] = defined(alerts / days)
@@ -96,7 +109,11 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
 def _decomposed(
     expected: Cells, seen: Cells, beta: float
 ) -> dict[Rate, dict[Cause, float | None]] | None:
-    """Moves from expected to observed in three steps, which add up to the whole change."""
+    """Split each metric's change from forecast to observation into three causes that add up.
+
+    The prevalence is changed first, then recall, and then the false-alarm rate. Return None if
+    the observation does not have both classes.
+    """
     if not 0 < seen.prevalence < 1:
         return None
     steps = [
@@ -105,11 +122,11 @@ def _decomposed(
         from_rates(seen.prevalence, seen.recall, expected.false_alarm_rate),
         seen,
     ]
-    described = [_described(each, 1, beta) for each in steps]
+    described = [_described(step, 1, beta) for step in steps]
     change = {}
     metrics: tuple[Rate, ...] = ("fbeta", "precision", "recall", "accuracy")
     for metric in metrics:
-        values = np.array([each[metric] for each in described], float)
+        values = np.array([step[metric] for step in described], float)
         parts = map(defined, [*np.diff(values), values[-1] - values[0]])
         change[metric] = dict(zip(get_args(Cause), parts, strict=True))
     return change
@@ -118,45 +135,55 @@ def _decomposed(
 def _recall_lost(
     run: RunRecord, tested: Cells, seen: Cells, batch: Measurement | None
 ) -> bool | None:
+    """Return whether recall fell notably and beyond chance, or None if it was not observed."""
     if not seen.support > 0:
         return None
-    positives = effective_support(by_class_effects(run.measurement), len(run.classes), run.focus)
+    positives = recall_rows(run.measurement, len(run.classes), run.focus)
     now = seen.support
     if batch:
-        now = effective_support(by_class_effects(batch), len(run.classes), run.focus)
+        now = recall_rows(batch, len(run.classes), run.focus)
     chance = fisher_lower(seen.recall * now, now, tested.recall * positives, positives)
     return bool(tested.recall - seen.recall >= _NOTABLE_LOSS and chance < _CHANCE)
 
 
 def _classes_lost(run: RunRecord, batch: Measurement | None) -> list[ClassLost]:
-    """The classes other than the rarest whose recall fell, allowing for how many there are."""
+    """Return the classes, other than the rarest, whose recall fell notably and beyond chance.
+
+    The chance of a false finding is shared among all the classes. The worst fall comes first.
+    """
     if batch is None or run.binary:
         return []
     size, measurements = len(run.classes), (run.measurement, batch)
-    before, after = (Tally.of(each, size).recalls for each in measurements)
+    before, after = (Tally.of(measurement, size).recalls for measurement in measurements)
     lost: list[ClassLost] = []
     for at in map(int, np.flatnonzero(before - after >= _NOTABLE_LOSS)):
-        then, now = (effective_support(each, size, at) for each in measurements)
+        then, now = (recall_rows(measurement, size, at) for measurement in measurements)
         chance = fisher_lower(after[at] * now, now, before[at] * then, then)
         if at != run.focus and chance < _CHANCE / size:
             expected, observed = float(before[at]), float(after[at])
             lost.append({"class": run.classes[at], "expected": expected, "observed": observed})
-    return sorted(lost, key=lambda each: each["observed"] - each["expected"])
+    return sorted(lost, key=lambda loss: loss["observed"] - loss["expected"])
 
 
 def _precision_lost(run: RunRecord, terms: Terms, seen: Cells) -> bool | None:
-    """By a quarter or more, and beyond what the test set's size and the alerts' number explain."""
+    """Return whether precision fell notably and beyond chance, or None if it was not observed.
+
+    Chance includes both the uncertainty of the forecast and that of the observation.
+    """
     expected = run_cells(run).at(terms.deploy_prevalence).precision
     if not seen.alerts > 0 or math.isnan(expected):
         return None
     drawn = Uncertainty(run.measurement, len(run.classes)).drawn.against_rest(run.focus)
     lowest = float(np.nanquantile(drawn.at(terms.deploy_prevalence).precision, _CHANCE))
     chance = binomial_at_least(round(seen.fp), round(seen.alerts), 1 - lowest)
-    return bool(seen.precision < 0.75 * expected and chance < _CHANCE)
+    return bool(seen.precision < _NOTABLE_PRECISION_SHARE * expected and chance < _CHANCE)
 
 
 def _alert_rate_left(run: RunRecord, terms: Terms, alerts: float, events: float) -> bool | None:
-    """Beyond what the test set's size and the batch's own explain, and by a quarter or more."""
+    """Return whether the alert rate rose or fell notably and beyond chance, or None if unknown.
+
+    Chance includes both the uncertainty of the forecast and that of the observation.
+    """
     expected, seen = run_cells(run).at(terms.deploy_prevalence).alert_rate, alerts / events
     if math.isnan(seen) or math.isnan(expected):
         return None
@@ -164,5 +191,7 @@ def _alert_rate_left(run: RunRecord, terms: Terms, alerts: float, events: float)
     rates = drawn.at(terms.deploy_prevalence).alert_rate
     # On the square-root scale a count's noise is the same whatever its size.
     noise = math.sqrt(np.sqrt(rates).var() + 0.25 / events)
-    far = abs(math.sqrt(seen) - math.sqrt(expected)) > 2.8 * noise
-    return bool(far and not expected / 1.25 < seen < expected * 1.25)
+    far = abs(math.sqrt(seen) - math.sqrt(expected)) > _ALERT_STANDARD_ERRORS * noise
+    return bool(
+        far and not expected / _NOTABLE_ALERT_FACTOR < seen < expected * _NOTABLE_ALERT_FACTOR
+    )

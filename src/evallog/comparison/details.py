@@ -8,7 +8,9 @@ from evallog.comparison.resampling import Load
 from evallog.entries.events import Measurement, RunRecord, ScoreQuality, own_scale, was_declined
 from evallog.entries.terms import Terms
 from evallog.metrics import quality
+from evallog.metrics.fold_areas import mean_of_folds
 from evallog.metrics.intervals import Uncertainty, interval
+from evallog.metrics.sampling import is_sampled
 from evallog.metrics.tally import Tally, all_metrics, totals
 from evallog.results.shapes import ClassRow, CrossValidation, FoldRow, GroupRow, ThresholdChoice
 
@@ -17,9 +19,15 @@ _GROUP_DRAWS = 2_000
 
 
 def lacks_score_quality(run: RunRecord) -> bool:
-    """True for a run with kept scores from the first release, which did not store it."""
-    scored = run.measurement.roc_auc is not None and run.data.rows is not None
-    return scored and run.score_quality is None
+    """Return whether a run's calibration and area intervals must be worked out from kept scores.
+
+    Schema 0001 did not store them, and schema 0002 did not allow for labels sampled by score.
+    """
+    measurement = run.measurement
+    if measurement.roc_auc is None or run.data.rows is None:
+        return False
+    outdated = is_sampled(measurement, len(run.classes))
+    return run.score_quality is None or outdated
 
 
 def score_quality(run: RunRecord, load: Load) -> ScoreQuality | None:
@@ -76,7 +84,12 @@ def cross_validation(run: RunRecord, terms: Terms) -> CrossValidation | None:
             )
         )
     sizes = Counter(fold.repeat for fold in run.folds)
-    return CrossValidation(folds=sizes[run.folds[0].repeat], repeats=len(sizes), by_fold=rows)
+    return CrossValidation(
+        folds=sizes[run.folds[0].repeat],
+        repeats=len(sizes),
+        by_fold=rows,
+        mean_of_folds=mean_of_folds(run),
+    )
 
 
 def majority_baseline(whole: Uncertainty) -> float | None:
@@ -125,7 +138,7 @@ def class_rows(run: RunRecord, whole: Uncertainty) -> dict[str, ClassRow]:
 
 
 def group_row(run: RunRecord, terms: Terms, measurement: Measurement) -> GroupRow:
-    group = Uncertainty(measurement, len(run.classes), _GROUP_DRAWS)
+    group = Uncertainty(measurement, len(run.classes), _GROUP_DRAWS, within=run.measurement)
     support, prevalence, alerts, _ = totals(group.point, run.focus)
     return GroupRow(
         rows=measurement.rows,

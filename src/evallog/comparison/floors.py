@@ -1,4 +1,4 @@
-"""What an observation shows of each of the plan's floors."""
+"""Judges what a model was observed to do in service against each of the plan's floors."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,24 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from evallog.basics.tails import exact_count, exact_share
-from evallog.basics.wording import amount, rate
 from evallog.comparison.missed import from_audit
 from evallog.entries.events import Measurement, ObservedCounts, RunRecord
 from evallog.entries.terms import Terms
 from evallog.metrics.cells import holds
-from evallog.metrics.intervals import Uncertainty, by_class_effects
-from evallog.metrics.tally import Tally, effective_support
+from evallog.metrics.intervals import TAIL, Uncertainty, recall_rows
+from evallog.metrics.tally import Tally
 from evallog.results.shapes import Breach
-
-_NAMES = {
-    "min_recall": "recall",
-    "min_precision": "precision",
-    "min_specificity": "specificity",
-    "max_alerts_per_day": "alerts a day",
-}
 
 
 class _Reading(NamedTuple):
+    """The observed value of the figure that a floor limits, with its 95% interval."""
+
     floor: str
     value: float
     low: float
@@ -31,9 +25,10 @@ class _Reading(NamedTuple):
 
 
 def judged_floors(run: RunRecord, terms: Terms, event: ObservedCounts) -> list[Breach]:
-    """Every floor that the observation can speak of, met or not.
+    """Return a judgement of every floor that the observation has figures for, met or not.
 
-    Where only the best case is known, that is the value, and its interval starts at 0.
+    Where the observation gives only an upper limit on a rate, that limit is the value, and the
+    interval starts at 0.
     """
     if not terms.floors:
         return []
@@ -50,27 +45,16 @@ def judged_floors(run: RunRecord, terms: Terms, event: ObservedCounts) -> list[B
 
 
 def is_breached(judged: Breach) -> bool:
+    """Return whether the observed value is on the wrong side of its floor."""
     return not holds(judged["floor"], judged["bound"], judged["observed"])
 
 
-def is_best_case(judged: Breach) -> bool:
-    return judged["interval"][0] == 0 < judged["observed"]
-
-
-def breach_text(judged: Breach, many_classes: bool) -> str:
-    """Such as: recall was 0.508 (0.496 to 0.520) against the plan's 0.6."""
-    floor = judged["floor"]
-    shown, verb = (amount, "were") if floor.startswith("max") else (rate, "was")
-    name = _NAMES[floor]
-    if many_classes and floor.startswith("min"):
-        name = f"the lowest {name}" if floor == "min_recall" else f"macro {name}"
-    value, (low, high) = shown(judged["observed"]), map(shown, judged["interval"])
-    seen = f"at best {value}" if is_best_case(judged) else f"{value} [{low}, {high}]"
-    return f"{name} {verb} {seen} against the plan's {judged['bound']:,g}"
-
-
 def _counted(run: RunRecord, event: ObservedCounts) -> Iterator[_Reading]:
-    """Never from an adjusted count, which assumes that recall held."""
+    """Yield the recall, precision and specificity that an observation's counts show.
+
+    Misses that were estimated from unlabelled scores are never used, because that estimate
+    assumes that recall held.
+    """
     known = event.confirmed is not None
     hits = event.alerts if event.confirmed is None else event.confirmed
     alarms = event.alerts - hits
@@ -83,8 +67,8 @@ def _counted(run: RunRecord, event: ObservedCounts) -> Iterator[_Reading]:
         fewest, most = from_audit(quiet, event.audited, event.audit_found)["interval"]
     if found is not None and hits + found > 0:
         low, high = exact_share(hits, found, weight)
-        yield _Reading("min_recall", hits / (hits + found * weight), low * known, high)
-    # With many classes the other floors are macro averages, which one class cannot show.
+        yield _Reading("min_recall", hits / (hits + found * weight), low if known else 0.0, high)
+    # With many classes the other floors are macro averages, which one class's counts cannot show.
     if not run.binary or not known:
         return
     if event.alerts:
@@ -96,16 +80,16 @@ def _counted(run: RunRecord, event: ObservedCounts) -> Iterator[_Reading]:
 
 
 def _measured(run: RunRecord, terms: Terms, batch: Measurement) -> Iterator[_Reading]:
-    """Of a labelled batch with many classes, weights or clusters."""
-    size, independent = len(run.classes), by_class_effects(batch)
+    """Yield recall, precision and specificity of a batch with many classes, weights or clusters."""
+    size = len(run.classes)
     tally = Tally.of(batch, size)
     classes = [at for at in np.flatnonzero(tally.support).tolist() if at or not run.binary]
     if classes and "min_recall" in terms.floors:
         recalls = tally.recalls[classes]
-        sizes = (effective_support(independent, size, at) for at in classes)
-        # The lowest of many recalls is low by luck too, so each gets its part of the tail.
+        sizes = (recall_rows(batch, size, at) for at in classes)
+        # The lowest of many recalls is low by luck too, so the classes share the tail.
         ends = [
-            exact_share(recall * rows, (1 - recall) * rows, tail=0.025 / len(classes))
+            exact_share(recall * rows, (1 - recall) * rows, tail=TAIL / len(classes))
             for recall, rows in zip(recalls, sizes, strict=True)
         ]
         yield _Reading("min_recall", recalls.min(), *np.min(ends, axis=0))
@@ -116,6 +100,7 @@ def _measured(run: RunRecord, terms: Terms, batch: Measurement) -> Iterator[_Rea
 
 
 def _capacity(terms: Terms, event: ObservedCounts) -> Iterator[_Reading]:
+    """Yield the alerts a day, if the observation's length in days is known or can be inferred."""
     days = event.days
     if days is None and event.events and terms.events_per_day:
         days = event.events / terms.events_per_day

@@ -1,10 +1,11 @@
-"""Groups in which a run does much worse than elsewhere, or in which two candidates swap."""
+"""Finds groups in which a run does much worse than elsewhere, or in which two candidates swap."""
 
 from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from evallog.basics.tails import fisher_lower
+from evallog.basics.tails import Z, fisher_lower
 from evallog.basics.values import defined, mean
 from evallog.comparison.candidates import Candidate
 from evallog.datasets.predictions import Floats
@@ -12,91 +13,141 @@ from evallog.entries.events import RunRecord
 from evallog.entries.terms import direction
 from evallog.metrics.cells import ratio
 from evallog.metrics.intervals import FOLD_WIDENING, Uncertainty
-from evallog.metrics.tally import tally_each
+from evallog.metrics.sampling import rows_worth, unseen_weights
+from evallog.metrics.tally import Tally, tally_each
 from evallog.results.shapes import Collapse, Reversal
 
-# For one run, over all its groups, classes and both rates.
-_FALSE_ALARM_CHANCE = 0.005
+# A judgement: the chance of a false finding in one run, shared among all its groups, classes and
+# both rates (Bonferroni). It is low because an experiment has many runs.
+_FALSE_FINDING_CHANCE = 0.005
+# A judgement: a group's rate has collapsed if it is under this share of the rate elsewhere.
 _FAR_BELOW = 0.75
+# A judgement: these draws only give a standard deviation, which needs fewer than an interval.
+_GROUP_DRAWS = 1_000
+
+_Rate = Literal["recall", "precision"]
+
+
+class _RateSums(NamedTuple):
+    """The sums behind a recall or a precision, with a row for each group and a column a class."""
+
+    hits: Floats
+    errors: Floats
+    # The sums of squared weights, raised by the design effect of any clusters or folds.
+    hit_squares: Floats
+    error_squares: Floats
+
+    def elsewhere(self) -> "_RateSums":
+        """Return, for each group, the sums over all the other groups."""
+        return _RateSums(*(np.maximum(sums.sum(0) - sums, 0) for sums in self))
+
+    @property
+    def rates(self) -> Floats:
+        rates: Floats = ratio(self.hits, self.hits + self.errors)
+        return rates
+
+    def rows(self, unseen_weight: Floats | None) -> Floats:
+        """Return how many independent, unweighted rows would give each rate as precisely."""
+        rows: Floats = ratio((self.hits + self.errors) ** 2, self.hit_squares + self.error_squares)
+        return rows if unseen_weight is None else np.minimum(rows, rows_worth(*self, unseen_weight))
 
 
 def collapses(run: RunRecord) -> list[Collapse]:
-    """Worst first."""
+    """Return the groups whose recall or precision is far below that elsewhere, worst first."""
     classes = [1] if run.binary else list(range(len(run.classes)))
     tests = 2 * len(classes) * sum(map(len, run.groups.values()))
     found = [
         collapse
         for column in run.groups
-        for collapse in _in_column(run, column, classes, _FALSE_ALARM_CHANCE / tests)
+        for collapse in _in_column(run, column, classes, _FALSE_FINDING_CHANCE / tests)
     ]
-    return sorted(found, key=lambda each: each["rate"] / each["elsewhere"])
+    return sorted(found, key=lambda collapse: collapse["rate"] / collapse["elsewhere"])
 
 
 def _in_column(run: RunRecord, column: str, classes: list[int], level: float) -> Iterator[Collapse]:
+    """Yield the collapses among one column's groups that pass Fisher's test at this level."""
     names, size = list(run.groups[column]), len(run.classes)
     weights, squares = tally_each(list(run.groups[column].values()), size)
-    for metric, base in (("recall", "support"), ("precision", "predicted")):
-        own = [
-            each[:, classes]
-            for each in (weights.hits, getattr(weights, base), getattr(squares, base))
-        ]
-        own[2] = own[2] * _effects(run, column, metric)[:, classes]
-        rest = [np.maximum(each.sum(0) - each, 0) for each in own]
-        (rates, cases), (other_rates, other_cases) = (
-            (ratio(hits, total), ratio(total**2, square)) for hits, total, square in (own, rest)
+    unseen = unseen_weights(run.measurement, size)
+    metric: _Rate
+    for metric in ("recall", "precision"):
+        effects = _design_effects(run, column, metric)
+        by_class = (
+            weights.hits,
+            _errors(weights, metric),
+            squares.hits * effects,
+            _errors(squares, metric) * effects,
         )
-        for at in zip(*np.nonzero(rates < _FAR_BELOW * other_rates), strict=True):
-            ours, theirs = (rates[at] * cases[at], cases[at]), other_cases[at]
-            if (
-                np.isfinite(theirs)
-                and fisher_lower(*ours, other_rates[at] * theirs, theirs) < level
-            ):
-                label = None if run.binary else run.classes[classes[at[1]]]
+        inside = _RateSums(*(sums[:, classes] for sums in by_class))
+        outside = inside.elsewhere()
+        unseen_weight = None if unseen is None else _errors(unseen, metric)[classes]
+        rates, other_rates = inside.rates, outside.rates
+        rows, other_rows = inside.rows(unseen_weight), outside.rows(unseen_weight)
+        for group, place in zip(*np.nonzero(rates < _FAR_BELOW * other_rates), strict=True):
+            at = group, place
+            if not np.isfinite(other_rows[at]):
+                continue
+            hits, other_hits = rates[at] * rows[at], other_rates[at] * other_rows[at]
+            if fisher_lower(hits, rows[at], other_hits, other_rows[at]) < level:
                 yield Collapse(
                     candidate=run.model,
                     column=column,
-                    value=names[at[0]],
+                    value=names[group],
                     metric=metric,
-                    label=label,
+                    label=None if run.binary else run.classes[classes[place]],
                     rate=float(rates[at]),
                     elsewhere=float(other_rates[at]),
-                    cases=float(own[1][at]),
+                    cases=float(inside.hits[at] + inside.errors[at]),
                 )
 
 
-def _effects(run: RunRecord, column: str, metric: str) -> Floats:
-    """By group and class, the design effect of a rate: 1 without clusters or folds."""
-    spreads = (each.spread for each in run.groups[column].values())
-    ones = [1.0] * len(run.classes)
-    effects: Floats = np.array(
-        [getattr(each, f"{metric}_effects") if each else ones for each in spreads]
-    )
-    return (effects * (FOLD_WIDENING**2 if run.cross_validated else 1)).astype(float)
+def _errors(tally: Tally, metric: _Rate) -> Floats:
+    return tally.misses if metric == "recall" else tally.false_alarms
+
+
+def _design_effects(run: RunRecord, column: str, metric: _Rate) -> Floats:
+    """Return a rate's design effect in each group and class, which is 1 for independent rows."""
+    effects = np.ones((len(run.groups[column]), len(run.classes)))
+    for at, group in enumerate(run.groups[column].values()):
+        if spread := group.spread:
+            effects[at] = spread.recall_effects if metric == "recall" else spread.precision_effects
+    return effects * FOLD_WIDENING**2 if run.cross_validated else effects
 
 
 def candidate_collapses(candidate: Candidate) -> list[Collapse]:
-    """Each group that collapses in any seed, with the worst seed's numbers."""
+    """Return each group that collapses under any of a candidate's seeds, at its worst."""
     worst: dict[tuple[str, ...], Collapse] = {}
-    found = [each for run in candidate.runs for each in collapses(run)]
-    for each in sorted(found, key=lambda each: each["rate"]):
-        key = (each["column"], each["value"], each["metric"], each["label"] or "")
-        worst.setdefault(key, {**each, "candidate": candidate.name})
+    found = [collapse for run in candidate.runs for collapse in collapses(run)]
+    for collapse in sorted(found, key=lambda collapse: collapse["rate"]):
+        key = (collapse["column"], collapse["value"], collapse["metric"], collapse["label"] or "")
+        worst.setdefault(key, {**collapse, "candidate": candidate.name})
     return list(worst.values())
 
 
-def _in_group(
-    candidate: Candidate, column: str, value: str
-) -> tuple[float | None, list[Uncertainty]]:
-    terms = candidate.terms
-    seeds = [
-        Uncertainty(run.groups[column][value], len(run.classes), 1000) for run in candidate.runs
-    ]
-    return mean(defined(each.point.metric(terms.metric, terms)) for each in seeds), seeds
+class _InGroup:
+    """A candidate's value of the plan's metric within one group, as a mean over its seeds."""
+
+    def __init__(self, candidate: Candidate, column: str, group: str) -> None:
+        self._terms = terms = candidate.terms
+        self._seeds = [
+            Uncertainty(
+                run.groups[column][group], len(run.classes), _GROUP_DRAWS, within=run.measurement
+            )
+            for run in candidate.runs
+        ]
+        self.value = mean(defined(seed.point.metric(terms.metric, terms)) for seed in self._seeds)
+
+    def standard_error(self) -> float:
+        by_seed = (seed.draws(self._terms.metric, self._terms) for seed in self._seeds)
+        return float(np.mean([np.nanstd(draws) for draws in by_seed]))
 
 
 def reversals(first: Candidate, second: Candidate) -> list[Reversal]:
-    """The groups in which the second, ranked lower overall, is the better."""
-    terms, runs = first.terms, [*first.runs, *second.runs]
+    """Return the groups in which the second candidate, though lower overall, beats the first.
+
+    Reversals that chance does not explain come first, and larger ones before smaller.
+    """
+    sign, runs = direction(first.terms.metric), [*first.runs, *second.runs]
     shared = [
         (column, value)
         for column, groups in runs[0].groups.items()
@@ -105,29 +156,24 @@ def reversals(first: Candidate, second: Candidate) -> list[Reversal]:
     ]
     found = []
     for column, value in shared:
-        (ours, our_seeds), (theirs, their_seeds) = (
-            _in_group(c, column, value) for c in (first, second)
-        )
-        if ours is None or theirs is None or direction(terms.metric) * (theirs - ours) <= 1e-12:
+        of_first, of_second = _InGroup(first, column, value), _InGroup(second, column, value)
+        if of_first.value is None or of_second.value is None:
             continue
-        spread = np.hypot(
-            *(
-                np.mean([np.nanstd(each.draws(terms.metric, terms)) for each in seeds])
-                for seeds in (our_seeds, their_seeds)
-            )
-        )
-        clear = bool(abs(theirs - ours) > 1.96 * spread)
+        lead = sign * (of_second.value - of_first.value)
+        if lead <= 1e-12:
+            continue
+        error = np.hypot(of_first.standard_error(), of_second.standard_error())
         found.append(
             Reversal(
                 a=first.name,
                 b=second.name,
                 column=column,
                 value=value,
-                a_value=ours,
-                b_value=theirs,
-                clear=clear,
+                a_value=of_first.value,
+                b_value=of_second.value,
+                clear=bool(lead > Z * error),
             )
         )
     return sorted(
-        found, key=lambda each: (not each["clear"], -abs(each["a_value"] - each["b_value"]))
+        found, key=lambda swap: (not swap["clear"], -abs(swap["a_value"] - swap["b_value"]))
     )

@@ -1,4 +1,4 @@
-"""The leader's luck: the best of many looks better than it is, for having been picked."""
+"""Corrects the leader's value for luck: the best of many candidates looks better than it is."""
 
 from collections.abc import Sequence
 
@@ -10,22 +10,26 @@ from evallog.entries.terms import direction
 from evallog.metrics.intervals import SEED, metric_range
 from evallog.results.shapes import Selection
 
+# A judgement: among fewer candidates, the correction is small beside the leader's interval.
 MANY = 5
-# A lucky candidate's draws understate its noise; `benchmarks/dependence.py` sets the factor.
-_FURTHER = 1.3
+# A lucky candidate's draws understate its noise, so they are scaled up.
+# The factor was chosen on `benchmarks/dependence.py`.
+_NOISE_FACTOR = 1.3
 
 
 def corrected_leader(eligible: Sequence[tuple[Candidate, Draws]]) -> Selection | None:
-    """The leader comes first. None unless there are many.
+    """Return the leader's value less the luck of being picked, or None among few candidates.
 
-    The values plus a draw of their noise are independent of the values less that same draw. So
-    the leader is picked by the one and scored by the other, as if on two halves of the rows.
+    `eligible` holds the candidates that meet the floors, with the leader first. The values plus a
+    draw of their noise are independent of the values minus that same draw. So a leader is picked
+    by the sums and scored by the differences, as if on two halves of the rows (data fission;
+    Leiner and others 2023).
     """
     if len(eligible) < MANY:
         return None
-    (leader, own), rng = eligible[0], np.random.default_rng(SEED + 2)
+    (leader, leader_draws), rng = eligible[0], np.random.default_rng(SEED + 2)
     sign = direction(leader.terms.metric)
-    best, scored = np.full(len(own.rows), -np.inf), np.zeros(len(own.rows))
+    best, scored = np.full(len(leader_draws.rows), -np.inf), np.zeros(len(leader_draws.rows))
     lowest = -np.inf
     for candidate, draws in eligible:
         by_seeds = (seed_spread(candidate) or 0) / len(candidate.runs) ** 0.5
@@ -37,10 +41,12 @@ def corrected_leader(eligible: Sequence[tuple[Candidate, Draws]]) -> Selection |
         noise = np.resize(noise, len(best))
         picked = sign * draws.value + noise > best
         best = np.where(picked, sign * draws.value + noise, best)
-        scored = np.where(picked, sign * draws.value - _FURTHER * noise, scored)
+        scored = np.where(picked, sign * draws.value - _NOISE_FACTOR * noise, scored)
         lowest = best.min()
-    correction = max(sign * own.value - float(scored.mean()), 0)
-    bound = float(np.nanquantile(sign * own.both, 0.05))
-    values = sign * (np.array([sign * own.value, min(bound, sign * own.value)]) - correction)
+    correction = max(sign * leader_draws.value - float(scored.mean()), 0)
+    bound = float(np.nanquantile(sign * leader_draws.both, 0.05))
+    values = sign * (
+        np.array([sign * leader_draws.value, min(bound, sign * leader_draws.value)]) - correction
+    )
     corrected, lower_bound = np.clip(values, *metric_range(leader.terms.metric)).tolist()
     return Selection(candidates=len(eligible), corrected=corrected, lower_bound=lower_bound)

@@ -1,27 +1,40 @@
-"""How many positives a model missed in service, where nobody labelled its non-alerts."""
+"""Estimates how many positives a model missed in service, where its non-alerts have no labels.
+
+There are two methods. An *audit sample* labels some non-alerts at random and scales up what it
+finds. The *adjusted count* (Forman 2008) infers the prevalence from the alert rate, assuming that
+recall and the false-alarm rate are as they were on the test set.
+"""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evallog.basics.messages import option
 from evallog.basics.tails import exact_share
 from evallog.datasets.predictions import Floats, Mask, Predictions
 from evallog.entries.events import ObservedCounts
 from evallog.metrics.curves import Curve
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.metrics.intervals import SEED, interval
+from evallog.metrics.sampling import sampled_by_score
 from evallog.results.shapes import MissedEstimate
 
 # Chi-squared at 95%, by degrees of freedom.
 _CHI_SQUARED = {1: 3.841, 2: 5.991, 3: 7.815, 4: 9.488, 5: 11.070}
-# Recall must be this far above the false-alarm rate, since the estimate divides by the gap.
-_LEAST_GAP = 0.05
+# A judgement: recall must be this far above the false-alarm rate, in all but this share of the
+# draws, since the estimate divides by the gap between them.
+_LEAST_GAP, _CHANCE = 0.05, 0.01
+# A judgement: the scores are binned where these shares of the test set's negatives lie above.
+_NEGATIVE_SHARES = (0.75, 0.5, 0.25, 0.1)
+# numpy cannot draw a Poisson count with a mean much over this, and its noise is negligible there.
+_LARGEST_POISSON_MEAN = 1e18
 
 MOVED = "the scores differ from those of the test set by more than a change in the class ratio"
 TOO_WEAK = "on the test set, recall is not clearly above the false-alarm rate"
 UNCHECKED = "without scores it cannot be checked that only the class ratio moved"
 _TOO_COARSE = "the scores have too few values to check that only the class ratio moved"
+_SAMPLED = "the labels of the test set were sampled by score, which leaves its recall too uncertain"
 _ASSUMED = {
     "audit-sample": "This assumes that the audited rows were drawn at random from all the "
     "non-alerts, and labelled rightly.",
@@ -32,7 +45,10 @@ _ASSUMED = {
 
 
 def estimated_misses(event: ObservedCounts) -> tuple[MissedEstimate | None, str | None]:
-    """With what the estimate assumes, or why there is none. Neither, where misses were counted."""
+    """Return an observation's estimated misses, and a note on what the estimate assumes.
+
+    If no estimate is possible, the note says why. If the misses were counted, both are None.
+    """
     if event.missed is not None:
         return None, None
     estimate = event.missed_estimate
@@ -45,11 +61,13 @@ def estimated_misses(event: ObservedCounts) -> tuple[MissedEstimate | None, str 
     )
     return None, (
         f"The misses are not estimated: {reason}. Label a random sample of the non-alerts, and "
-        "give --audited and --audit-found."
+        f"give the number labelled as {option('audited')} and the positives among them as "
+        f"{option('audit_found')}."
     )
 
 
 def from_audit(non_alerts: float, audited: int, found: int) -> MissedEstimate:
+    """Estimate the misses among all non-alerts from the positives in a random sample of them."""
     low, high = exact_share(found, audited - found)
     # The audited rows themselves are known.
     ends = [max(low * non_alerts, found), min(high * non_alerts, non_alerts - audited + found)]
@@ -61,7 +79,7 @@ def from_audit(non_alerts: float, audited: int, found: int) -> MissedEstimate:
 
 
 class _Histogram(NamedTuple):
-    """By bin of the scores: the weights of the rows, and the variance that they add."""
+    """The total weight of the rows in each bin of the scores, and the variance of that total."""
 
     mass: Floats
     squares: Floats
@@ -82,7 +100,7 @@ class _Histogram(NamedTuple):
     def _effect(
         self, clusters: NDArray[np.intp], bins: NDArray[np.intp], mass: Floats | None
     ) -> float:
-        """The design effect of the share above an edge, at the edge where it is greatest."""
+        """Return the greatest design effect of the clusters on the share of rows under an edge."""
         size = len(self.mass)
         cells = np.bincount(clusters * size + bins, mass, (clusters.max() + 1) * size)
         under = np.cumsum(cells.reshape(-1, size), axis=1)
@@ -91,8 +109,8 @@ class _Histogram(NamedTuple):
         between = ((under - sizes * shares) ** 2).sum(0) * count / max(count - 1, 0.1)
         squares = np.cumsum(self.squares)
         within = squares * (1 - shares) ** 2 + (squares[-1] - squares) * shares**2
-        told = within > 1e-9 * squares[-1]
-        return float(np.max(between[told] / within[told], initial=1.0))
+        measurable = within > 1e-9 * squares[-1]
+        return float(np.max(between[measurable] / within[measurable], initial=1.0))
 
     @property
     def shares(self) -> Floats:
@@ -105,14 +123,14 @@ class _Histogram(NamedTuple):
 
     @property
     def covariance(self) -> Floats:
-        """Of the shares, with half a row added to each bin."""
+        """Return the covariance matrix of the bins' shares, with half a row added to each bin."""
         mass, squares = self.mass + self._typical / 2, self.squares + self._typical**2 / 2
         moves = (np.eye(len(mass)) - mass / mass.sum()) / mass.sum()
         covariance: Floats = moves.T @ (squares[:, None] * moves)
         return covariance
 
     def draw_share(self, bins: Mask, rng: np.random.Generator) -> Floats:
-        """Jeffreys' Beta, with each side at its effective size."""
+        """Draw plausible values of the share of rows in the given bins, under Jeffreys' prior."""
         sides = []
         for side in (bins, ~bins):
             mass = self.mass[side].sum() + self._typical / 2
@@ -123,18 +141,20 @@ class _Histogram(NamedTuple):
 
 
 def adjusted_count(tested: Predictions, batch: Predictions, cut: float) -> MissedEstimate | str:
-    """From the batch's alert rate and the test set's two rates; or why there is no estimate."""
+    """Estimate the positives that an unlabelled batch missed, or return why that is impossible."""
     curve = Curve.of(tested)
     if not curve.positives.above(cut) or not curve.negatives.total:
         return TOO_WEAK
+    if sampled_by_score(tested):
+        return _SAMPLED
     edges = _edges(curve, cut)
     positives, negatives = (_Histogram.of(tested, edges, tested.labels == code) for code in (1, 0))
     seen, alerts = _Histogram.of(batch, edges), np.append(False, edges >= cut)
-    three, rng = (positives, negatives, seen), np.random.default_rng(SEED)
-    recall, alarms, rate = (each.shares[alerts].sum() for each in three)
-    recalls, false_alarms, rates = (each.draw_share(alerts, rng) for each in three)
+    histograms, rng = (positives, negatives, seen), np.random.default_rng(SEED)
+    recall, alarms, rate = (rows.shares[alerts].sum() for rows in histograms)
+    recalls, false_alarms, rates = (rows.draw_share(alerts, rng) for rows in histograms)
     gaps = recalls - false_alarms
-    if min(recall - alarms, np.quantile(gaps, 0.01)) < _LEAST_GAP:
+    if min(recall - alarms, np.quantile(gaps, _CHANCE)) < _LEAST_GAP:
         return TOO_WEAK
     prevalence = float(np.clip((rate - alarms) / (recall - alarms), 0, 1))
     if reason := _objection(positives, negatives, seen, prevalence):
@@ -143,15 +163,17 @@ def adjusted_count(tested: Predictions, batch: Predictions, cut: float) -> Misse
     prevalences = np.clip((rates - false_alarms) / np.maximum(gaps, _LEAST_GAP), 0, 1)
     most = float(seen.mass[~alerts].sum())
     value = min(float(rows * prevalence * max(1 - recall, 0)), most)
-    ends = interval(rng.poisson(rows * prevalences * (1 - recalls)) * 1.0, value, (0, most))
+    means = rows * prevalences * (1 - recalls)
+    counts = means if means.max() > _LARGEST_POISSON_MEAN else rng.poisson(means).astype(float)
+    ends = interval(counts, value, (0, most))
     assert ends is not None
     return {"value": value, "interval": ends, "method": "adjusted-count"}
 
 
 def _edges(curve: Curve, cut: float) -> Floats:
-    """Four points of the negatives, the threshold, and the median of the caught positives."""
+    """Return bin edges: the threshold, four quantiles of the negatives, and the median hit."""
     wanted = [
-        (curve.negatives, curve.negatives.total * np.array([0.75, 0.5, 0.25, 0.1])),
+        (curve.negatives, curve.negatives.total * np.array(_NEGATIVE_SHARES)),
         (curve.positives, np.array([curve.positives.above(cut) / 2])),
     ]
     edges = [cut]
@@ -165,18 +187,22 @@ def _edges(curve: Curve, cut: float) -> Floats:
 def _objection(
     positives: _Histogram, negatives: _Histogram, seen: _Histogram, prevalence: float
 ) -> str | None:
-    """Unless the batch's scores are some mixture of the test set's positives and negatives."""
+    """Return why the adjusted count cannot be trusted for this batch, or None if it can.
+
+    It can if some mixture of the test set's positives and negatives fits the batch's scores, by
+    a chi-squared test at 5%.
+    """
     used = positives.mass + negatives.mass + seen.mass > 0
     if used.sum() < 3:
         return _TOO_COARSE
     positives, negatives, seen = (
-        _Histogram(each.mass[used], each.squares[used]) for each in (positives, negatives, seen)
+        _Histogram(rows.mass[used], rows.squares[used]) for rows in (positives, negatives, seen)
     )
     noise = seen.covariance + prevalence**2 * positives.covariance
     noise += (1 - prevalence) ** 2 * negatives.covariance
     # The shares add up to 1, so one bin is left out.
     precision = np.linalg.pinv(noise[1:, 1:])
-    apart, moved = ((each.shares - negatives.shares)[1:] for each in (positives, seen))
+    apart, moved = ((rows.shares - negatives.shares)[1:] for rows in (positives, seen))
     best = np.clip(apart @ precision @ moved / (apart @ precision @ apart), 0, 1)
     left = moved - best * apart
     return MOVED if left @ precision @ left > _CHI_SQUARED[int(used.sum()) - 2] else None

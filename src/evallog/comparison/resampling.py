@@ -1,7 +1,12 @@
-"""Draws of each candidate's value: over rows, paired where they can be, and over seeds."""
+"""Draws plausible true values for each candidate in a comparison, as rows and seeds vary.
 
+Candidates whose predictions are kept for the same rows are *paired*: they are scored on the same
+random weights, so luck that they share cancels in the gap between them. See docs/methods.md.
+"""
+
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -14,7 +19,7 @@ from evallog.basics import progress
 from evallog.comparison.candidates import Candidate
 from evallog.datasets.predictions import Floats, Predictions
 from evallog.entries.events import ClusterSpread, DataSet, Measurement, RunRecord
-from evallog.entries.terms import ABSTAINED
+from evallog.entries.terms import ABSTAINED, Terms
 from evallog.metrics.cells import Value, ratio
 from evallog.metrics.clusters import (
     SKEW_WIDENING,
@@ -27,31 +32,46 @@ from evallog.metrics.clusters import (
     without_each,
 )
 from evallog.metrics.draws import (
+    MOST_NOISE_SOURCES,
+    Drawn,
     PatternDraws,
     added,
     affordable,
     draw_counts,
     draw_measurement,
     plain_counts,
+    sampled_prior,
 )
-from evallog.metrics.intervals import FOLD_WIDENING, SEED, Uncertainty, inflated, metric_draws
+from evallog.metrics.intervals import (
+    FOLD_WIDENING,
+    SEED,
+    Uncertainty,
+    inflated,
+    interval,
+    metric_draws,
+    metric_range,
+)
 from evallog.metrics.measure import decided
+from evallog.metrics.sampling import unseen_weights
 from evallog.metrics.tally import Tally
+from evallog.results.shapes import Interval
 
 Load = Callable[[DataSet], Predictions | None]
 
-# The Jeffreys prior gets extra variance in a gap; `benchmarks/ranking.py` sets the factor.
+# A gap rests on the few rows where two candidates disagree, so the prior's noise is raised by this
+# share in a gap. The value was chosen on `benchmarks/ranking.py`.
 _GAP_PRIOR_FACTOR = 0.7
-_MOST_SOURCES = 2_048
-# Further down the ranking, an unpaired candidate gets an eighth of the draws, and 500 at least.
-_FULLY_DRAWN = 200
+# Judgements, for speed: past this place in the ranking, an unpaired candidate gets this share of
+# the draws, but no fewer than this many.
+_FULLY_DRAWN, _SHARE_OF_DRAWS, _FEWEST_DRAWS = 200, 1 / 8, 500
 
 
 class Jackknife(NamedTuple):
-    """How a candidate's value depends on each cluster, or on each of several sets."""
+    """The influence of each cluster, or of each pooled test set, on a candidate's value."""
 
     influence: Floats
-    # Normal draws with that spread, around 0. Candidates share the clusters' random weights.
+    # Normal draws around 0 with the jackknife's variance.
+    # All candidates use the same random weight for a cluster.
     noise: Floats
     clusters: float
     # For sets: the hits by set and class, and the variance that a hit more or less adds.
@@ -59,15 +79,21 @@ class Jackknife(NamedTuple):
     variance_of_a_hit: Value = 0.0
 
     def least_variance(self, other: "Jackknife") -> float:
-        """Of a gap. Sets may agree on it by chance, but it rests on the rows that differ."""
+        """Return the least variance that the gap between two candidates over pooled sets can have.
+
+        A few sets may agree on the gap by chance, which would make it look certain. The rows on
+        which the two candidates must differ give a lower limit.
+        """
         if self.hits is None or other.hits is None:
             return 0.0
-        each = np.minimum(self.variance_of_a_hit, other.variance_of_a_hit)
-        return float((np.abs(self.hits - other.hits) * each).sum())
+        per_hit = np.minimum(self.variance_of_a_hit, other.variance_of_a_hit)
+        return float((np.abs(self.hits - other.hits) * per_hit).sum())
 
 
 @dataclass(frozen=True, eq=False)
 class Draws:
+    """Plausible true values of the plan's metric for one candidate, by source of noise."""
+
     value: float
     # The mean over the candidate's own seeds, as the rows vary.
     rows: Floats
@@ -79,14 +105,24 @@ class Draws:
     jackknife: Jackknife | None = None
     # Cross-validation widens the spread of the rows by this.
     widened: float = 1.0
+    # The candidate is a single run, and the comparison does not change how its rows are clustered.
+    as_shown_alone: bool = False
+
+    def interval_of(self, candidate: Candidate) -> Interval | None:
+        """Return a candidate's 95% interval. A single run keeps the interval that `show` gives."""
+        terms, run = candidate.terms, candidate.runs[0]
+        if self.as_shown_alone and candidate.value is not None:
+            return Uncertainty(run.measurement, len(run.classes)).metric(terms.metric, terms)
+        return interval(self.both, candidate.value, metric_range(terms.metric))
 
     @property
     def both(self) -> Floats:
+        """Return draws of the value as both the rows and the seeds vary."""
         return self.rows + self.seeds
 
     @property
     def joint(self) -> Floats:
-        """Draws that may be held against other candidates' one by one."""
+        """Return draws of the value that can be compared, draw by draw, with other candidates'."""
         if self.jackknife is None:
             return self.both
         wider = SKEW_WIDENING * self.widened * widening(self.jackknife.clusters - 1)
@@ -95,7 +131,7 @@ class Draws:
 
     @property
     def luck(self) -> Floats:
-        """What these particular rows may have added to the value."""
+        """Return draws, centred on 0, of what the choice of test rows added to the value."""
         if self.jackknife:
             return self.jackknife.noise
         mean = self.rows.sum() / len(self.rows)
@@ -105,37 +141,40 @@ class Draws:
         return centred / self.widened
 
     def minus(self, other: "Draws") -> Floats:
-        """The gap, as the rows vary."""
-        ours, theirs, size = self.jackknife, other.jackknife, min(len(self.rows), len(other.rows))
+        """Return draws of this candidate's value minus another's, as the rows vary."""
+        first, second, size = self.jackknife, other.jackknife, min(len(self.rows), len(other.rows))
         prior = self.gap_noise[:size] - other.gap_noise[:size]
-        if ours is None or theirs is None:
+        if first is None or second is None:
             return self.rows[:size] - other.rows[:size] + prior
-        freedom = freedom_of(ours.influence - theirs.influence, ours.clusters)
+        freedom = freedom_of(first.influence - second.influence, first.clusters)
         wider = SKEW_WIDENING * widening(freedom) * self.widened
-        noise = wider * (ours.noise - theirs.noise)
-        if (lacking := ours.least_variance(theirs) - noise.var()) > 0:
+        noise = wider * (first.noise - second.noise)
+        if (lacking := first.least_variance(second) - noise.var()) > 0:
             noise += np.random.default_rng(SEED + 3).normal(0, lacking**0.5, len(noise))
         gap: Floats = self.value - other.value + noise + prior
         return gap
 
 
 def count_patterns(labels: NDArray[Any], decisions: Sequence[NDArray[Any]], classes: int) -> Any:
-    """For each row, the number of its pattern of label and predictions."""
+    """Give each row a number, which rows share if their label and all their predictions agree."""
     codes, size = labels.astype(np.int64), classes
-    silent = classes > 2
-    answers = classes + silent
-    for each in decisions:
+    # With many classes, giving no answer is one more possible prediction.
+    may_abstain = classes > 2
+    answers = classes + 1 if may_abstain else classes
+    for predicted in decisions:
         if size * answers >= 2**62:
             codes, size = _renumbered(codes, size)
             if size == len(codes):
                 return codes
         codes *= answers
-        codes += each - ABSTAINED if silent else each
+        codes += predicted - ABSTAINED if may_abstain else predicted
         size *= answers
     return _renumbered(codes, size)[0]
 
 
 def _renumbered(codes: NDArray[np.int64], size: int) -> tuple[NDArray[np.int64], int]:
+    """Renumber codes from 0 without gaps. Return the new codes and how many are in use."""
+    # Counting is quicker than sorting while the possible codes are not many more than the rows.
     if size <= 4 * len(codes):
         numbers = np.cumsum(np.bincount(codes) > 0) - 1
         return numbers[codes], int(numbers[-1]) + 1
@@ -148,7 +187,7 @@ def _cluster_count(run: RunRecord) -> float:
 
 
 class _SharedRows:
-    """The decisions of every run whose predictions are kept for the same rows, a list a repeat."""
+    """The rows that several runs were tested on, and each run's predicted classes by repeat."""
 
     def __init__(self, candidates: Sequence[Candidate], load: Load) -> None:
         runs = [run for candidate in candidates for run in candidate.runs]
@@ -161,17 +200,34 @@ class _SharedRows:
         self._clusters = np.inf
         if len(runs) < 2:
             return
+        # The same rows are kept in another order with ids than without, and then have another
+        # fingerprint. Only runs with the commonest fingerprint are paired.
+        fingerprints = Counter(run.data.fingerprint for run in runs if run.data.pairable)
+        commonest = max(fingerprints, key=fingerprints.__getitem__, default=None)
         for candidate in progress.tracked(candidates, "Loading predictions"):
-            if all(run.data.pairable for run in candidate.runs):
+            sets = [run.data for run in candidate.runs]
+            if all(data.pairable and data.fingerprint == commonest for data in sets):
                 decided = {run.id: self._decide(run, load) for run in candidate.runs}
                 if all(decided.values()):
                     self.decided |= decided
 
     def recoded(self, codes: Any, rows: Predictions) -> Any:
+        """Translate one run's class codes into the codes that all the compared runs share."""
         if rows.binary:
             return codes.astype(np.uint8)
-        # ABSTAINED, being -1, picks the last.
+        # ABSTAINED is -1, so it picks the last item.
         return np.array([*map(self._code_of.get, rows.classes), ABSTAINED], np.int16)[codes]
+
+    def recoded_measurement(self, run: RunRecord) -> Measurement:
+        """Return a run's confusion matrix in the class codes that all the compared runs share."""
+        if run.binary:
+            return run.measurement
+        codes = [*(self._code_of[name] for name in run.classes), ABSTAINED]
+        cells = [
+            cell._replace(true=codes[cell.true], predicted=codes[cell.predicted])
+            for cell in run.measurement.cells
+        ]
+        return run.measurement._replace(cells=cells)
 
     def _decide(self, run: RunRecord, load: Load) -> list[NDArray[Any]]:
         rows = load(run.data)
@@ -180,11 +236,13 @@ class _SharedRows:
         clusters = _cluster_count(run)
         if self.rows is None or clusters < self._clusters:
             self.rows, self._clusters = rows, clusters
-        return [self.recoded(each.predicted, rows) for each in decided(rows, run.cut, run.folds)]
+        return [
+            self.recoded(repeat.predicted, rows) for repeat in decided(rows, run.cut, run.folds)
+        ]
 
 
 class _ByRows:
-    """Rows with the same label and decisions share one random weight."""
+    """Makes paired draws from independent rows. Rows that all runs treat alike share a weight."""
 
     def __init__(self, shared: _SharedRows, rows: Predictions, draws: int, rng: Generator) -> None:
         labels = shared.recoded(rows.labels, rows)
@@ -198,19 +256,27 @@ class _ByRows:
         used = weights > 0
         example = example[used]
         # One row for each pattern is all that is needed from here on.
-        shared.decided = {run: [d[example] for d in each] for run, each in shared.decided.items()}
+        shared.decided = {
+            run: [d[example] for d in repeats] for run, repeats in shared.decided.items()
+        }
         true = labels[example].astype(np.intp)
         self._patterns = PatternDraws(
             true, weights[used], squares[used], shared.classes, draws, rng
         )
         self._tallies = self._patterns.tallies(list(chain(*shared.decided.values())))
-        self._decided, self._draws, self._rng = shared.decided, draws, rng
+        self._shared, self._draws, self._rng = shared, draws, rng
 
     def __call__(self, candidate: Candidate) -> Draws:
-        """Candidates must come in the order in which they were loaded."""
-        repeats = (len(self._decided[run.id]) for run in candidate.runs)
-        tallies = [Tally.mean(list(islice(self._tallies, each))) for each in repeats]
-        rows, noise = _paired(candidate, tallies, self._patterns.prior(self._rng))
+        """Return a candidate's draws. Candidates must come in the order they were loaded in."""
+        repeats = (len(self._shared.decided[run.id]) for run in candidate.runs)
+        tallies = [Tally.mean(list(islice(self._tallies, count))) for count in repeats]
+        measurement = self._shared.recoded_measurement(candidate.runs[0])
+        priors = _sampled_priors(measurement, self._shared.classes, self._draws, self._rng)
+        if priors is None:
+            rows, noise = _paired(candidate, tallies, self._patterns.prior(self._rng))
+        else:
+            rows = _mean_over_seeds(candidate, tallies, priors.shared, sampled=True)
+            noise = _disagreement_noise(candidate, tallies[0], priors.separate)
         wider = _fold_widening(candidate)
         rows = rows if wider == 1 else np.nanmedian(rows) + wider * (rows - np.nanmedian(rows))
         seeds = seed_noise([candidate], self._draws, self._rng)
@@ -218,7 +284,7 @@ class _ByRows:
 
 
 class ByClusters:
-    """Each cluster has one random weight. So has each set, where sets are pooled."""
+    """Makes paired draws in which each cluster, or each pooled test set, has one random weight."""
 
     def __init__(self, draws: int, rng: Generator, *, of_sets: bool = False) -> None:
         self._draws, self._rng, self._of_sets = draws, rng, of_sets
@@ -226,36 +292,44 @@ class ByClusters:
         self._signs = np.empty(0)
 
     def __call__(self, candidate: Candidate, by_seed: Sequence[Tally]) -> Draws:
-        """`by_seed` has a tally for each cluster."""
+        """Return a candidate's draws, given each seed's tallies by cluster."""
         terms, first, parts = candidate.terms, candidate.runs[0], Tally.mean(by_seed)
         influence = np.mean(
-            [influences(without_each(e).metric(terms.metric, terms)) for e in by_seed], 0
+            [influences(without_each(seed).metric(terms.metric, terms)) for seed in by_seed], 0
         )
         clusters = clusters_behind(parts)
         if not len(self._signs):
             self._weights = self._rng.standard_normal(
-                (self._draws, min(len(influence), _MOST_SOURCES))
+                (self._draws, min(len(influence), MOST_NOISE_SOURCES))
             )
             self._signs = self._rng.choice([-1.0, 1.0], len(influence))
         # Clusters that share a source under random signs keep every covariance in expectation.
-        sources = np.bincount(np.arange(len(influence)) % _MOST_SOURCES, influence * self._signs)
+        sources = np.bincount(
+            np.arange(len(influence)) % MOST_NOISE_SOURCES, influence * self._signs
+        )
         error, ones = float(np.sqrt((influence**2).sum())), [1.0] * len(first.classes)
-        # A whole set never goes one way, as a cluster may.
+        # A cluster's rows may all be right or all be wrong, but a whole set's never are.
         size = 1.0 if self._of_sets else cluster_size(parts, first.measurement, len(first.classes))
         errors = {str(terms.metric): [error, freedom_of(influence, clusters)]}
         spread = ClusterSpread(errors, size, ones, ones)
         rows = _unpaired(
             candidate, self._draws, self._rng, lambda run: run.measurement._replace(spread=spread)
         )
-        bare, drawn = draw_measurement(
-            first.measurement, len(first.classes), self._draws, self._rng
+        drawn = draw_measurement(first.measurement, len(first.classes), self._draws, self._rng)
+        priors = _sampled_priors(
+            first.measurement, len(first.classes), len(drawn.with_prior.hits), self._rng
         )
-        pull = np.nan_to_num(drawn.metric(terms.metric, terms) - bare.metric(terms.metric, terms))
-        noise = (pull - pull.mean()) * (1 + _GAP_PRIOR_FACTOR) / len(by_seed) ** 0.5
+        if priors is None:
+            pull = _pull(drawn, terms)
+            noise = (pull - pull.mean()) * (1 + _GAP_PRIOR_FACTOR) / len(by_seed) ** 0.5
+        else:
+            observed = candidate.tallies[0]
+            noise = _pull(Drawn(observed, added(observed, priors.shared)), terms)
+            noise += _disagreement_noise(candidate, observed, priors.separate)
         jackknife = Jackknife(sources.astype(float), self._weights @ sources, clusters)
         if self._of_sets:
-            each = _variance_of_a_hit(candidate) / len(by_seed)
-            jackknife = jackknife._replace(hits=parts.hits, variance_of_a_hit=each)
+            per_hit = _variance_of_a_hit(candidate) / len(by_seed)
+            jackknife = jackknife._replace(hits=parts.hits, variance_of_a_hit=per_hit)
         seeds = seed_noise([candidate], self._draws, self._rng)
         return Draws(
             candidate.value or 0, rows, seeds, True, noise, jackknife, _fold_widening(candidate)
@@ -263,13 +337,13 @@ class ByClusters:
 
 
 def _variance_of_a_hit(candidate: Candidate) -> Floats:
-    """By class, for each unit of weight that turns from a hit into a miss."""
+    """Return, by class, the variance of the metric for each hit that could have been a miss."""
     terms, whole, classes = candidate.terms, candidate.tallies[0], len(candidate.runs[0].classes)
     squares = Tally.of(candidate.runs[0].measurement, classes, squares=True).support
     weight = np.nan_to_num(ratio(squares, whole.support))
     step = np.diag(np.where(whole.hits >= weight, weight, -weight))
-    # With many classes, which one gets the false alarm is unknown.
-    alarms = step[:, ::-1] * whole.binary
+    # With many classes, which class gets the false alarm is unknown.
+    alarms = step[:, ::-1] if whole.binary else 0.0
     moved = Tally(whole.hits - step, whole.misses + step, whole.false_alarms + alarms)
     change = moved.metric(terms.metric, terms) - whole.metric(terms.metric, terms)
     variances: Floats = np.nan_to_num(ratio(change**2, weight))
@@ -283,6 +357,7 @@ def _fold_widening(candidate: Candidate) -> float:
 def _paired_draws(
     shared: _SharedRows, draws: int, rng: Generator
 ) -> Callable[[Candidate], Draws] | None:
+    """Return a function that makes a candidate's paired draws, or None if no rows are shared."""
     rows = shared.rows
     if rows is None or not shared.decided:
         return None
@@ -292,16 +367,19 @@ def _paired_draws(
     tally = partial(
         tally_clusters, rows.cluster_codes, labels, mass=rows.mass, classes=shared.classes
     )
-    return lambda each: by_clusters(each, [tally(shared.decided[run.id]) for run in each.runs])
+    return lambda candidate: by_clusters(
+        candidate, [tally(shared.decided[run.id]) for run in candidate.runs]
+    )
 
 
 def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> list[Draws]:
+    """Return draws of each candidate's value, paired wherever predictions are kept."""
     rng = np.random.default_rng(SEED)
     shared = _SharedRows(candidates, load)
     draws = affordable(draws, shared.classes)
     paired = _paired_draws(shared, draws, rng)
     # Runs that name finer clusters, or none, are on the same rows as those with the coarsest.
-    runs, terms = [run for each in candidates for run in each.runs], candidates[0].terms
+    runs, terms = [run for candidate in candidates for run in candidate.runs], candidates[0].terms
     coarsest = min(runs, key=_cluster_count)
     effect = (
         Uncertainty(coarsest.measurement, len(coarsest.classes)).effect(terms.metric, terms)
@@ -321,39 +399,101 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
             drawn.append(paired(candidate))
         else:
             leads = eligible < _FULLY_DRAWN and not candidate.missed_floors
-            size = draws if leads or len(drawn) < _FULLY_DRAWN else max(draws // 8, min(draws, 500))
+            size = draws
+            if not leads and len(drawn) >= _FULLY_DRAWN:
+                size = max(int(draws * _SHARE_OF_DRAWS), min(draws, _FEWEST_DRAWS))
             rows = _unpaired(candidate, size, rng, as_clustered)
             seeds, wider = seed_noise([candidate], size, rng), _fold_widening(candidate)
             drawn.append(Draws(candidate.value or 0, rows, seeds, False, _zeros(size), None, wider))
-        eligible += not candidate.missed_floors
+        run, *other_seeds = candidate.runs
+        if not other_seeds and _cluster_count(run) == _cluster_count(coarsest):
+            drawn[-1] = replace(drawn[-1], as_shown_alone=True)
+        if not candidate.missed_floors:
+            eligible += 1
     return drawn
 
 
 @cache
 def _zeros(draws: int) -> Floats:
-    """They take no memory, which counts in a sweep of thousands."""
+    """Return an array of zeros that takes no memory, which matters in a sweep of thousands."""
     return np.broadcast_to(0.0, draws)
 
 
 def _paired(candidate: Candidate, tallies: list[Tally], prior: Tally) -> tuple[Floats, Floats]:
-    """Each candidate draws its own prior: two that agree on every row may yet differ."""
-    terms = candidate.terms
-    by_seed = [
-        metric_draws(terms.metric, terms, point, bare, added(bare, prior))
-        for point, bare in zip(candidate.tallies, tallies, strict=True)
-    ]
+    """Return paired draws of a candidate's value, and the further noise to add in any gap.
+
+    Each candidate draws its own prior, because two that agree on every test row may yet differ.
+    """
     first = tallies[0]
-    pull = added(first, prior).metric(terms.metric, terms) - first.metric(terms.metric, terms)
-    pull = np.nan_to_num(pull)
+    pull = _pull(Drawn(first, added(first, prior)), candidate.terms)
     # Seeds disagree on different rows, and many classes are widened already.
     share = _GAP_PRIOR_FACTOR / len(tallies) if first.binary else 0.0
-    return np.mean(by_seed, axis=0), share * (pull - pull.mean())
+    return _mean_over_seeds(candidate, tallies, prior), share * (pull - pull.mean())
+
+
+def _mean_over_seeds(
+    candidate: Candidate, tallies: list[Tally], prior: Tally, *, sampled: bool = False
+) -> Floats:
+    """Return draws of the plan's metric with a prior added, averaged over a candidate's seeds."""
+    terms = candidate.terms
+    by_seed = [
+        metric_draws(terms.metric, terms, point, Drawn(bare, added(bare, prior)), sampled=sampled)
+        for point, bare in zip(candidate.tallies, tallies, strict=True)
+    ]
+    averaged: Floats = np.mean(by_seed, axis=0)
+    return averaged
+
+
+def _pull(drawn: Drawn, terms: Terms) -> Floats:
+    """Return how far the prior's rows move the plan's metric in each draw."""
+    before, after = (tally.metric(terms.metric, terms) for tally in drawn)
+    pull: Floats = np.nan_to_num(after - before)
+    return pull
+
+
+class _SampledPriors(NamedTuple):
+    """The rows that labels sampled by score may have overlooked, drawn for one candidate."""
+
+    # Heavy rows on which no candidate alerts. All candidates miss the same positives there, so
+    # they use the same random numbers, and most of this noise cancels in a gap.
+    shared: Tally
+    # Rows on which candidates disagree. They weigh as much as this candidate's alerts do.
+    separate: Tally
+
+
+def _sampled_priors(
+    measurement: Measurement, classes: int, draws: int, rng: Generator
+) -> _SampledPriors | None:
+    """Draw the priors of a run whose labels were sampled by score, or else return None."""
+    unseen = unseen_weights(measurement, classes)
+    if unseen is None:
+        return None
+    support = Tally.of(measurement, classes).support
+    # With many classes, an alert is a prediction of any class but the commonest.
+    quiet = 0 if unseen.binary else int(support.argmax())
+    alert_weights = unseen.hits.copy()
+    alert_weights[quiet] = np.delete(alert_weights, quiet)[np.delete(support, quiet).argmax()]
+    light = Tally(alert_weights, alert_weights, alert_weights)
+    return _SampledPriors(
+        sampled_prior(unseen, support, draws, np.random.default_rng(SEED + 4)),
+        sampled_prior(light, support, draws, rng),
+    )
+
+
+def _disagreement_noise(candidate: Candidate, tally: Tally, prior: Tally) -> Floats:
+    """Return noise, centred on 0, for disagreements between candidates that a sample lacks."""
+    pull = _pull(Drawn(tally, added(tally, prior)), candidate.terms)
+    noise: Floats = (pull - pull.mean()) * (1 + _GAP_PRIOR_FACTOR) / len(candidate.runs) ** 0.5
+    return noise
 
 
 def _unpaired(
     candidate: Candidate, draws: int, rng: Generator, adjusted: Callable[[RunRecord], Measurement]
 ) -> Floats:
-    """Seeds share their test rows, so their luck is taken to move together, not to average out."""
+    """Return draws of a candidate's value from its confusion matrices alone, averaged over seeds.
+
+    Seeds share their test rows, so their luck is taken to move together, not to average out.
+    """
     terms, by_seed = candidate.terms, []
     for run in candidate.runs:
         measurement, classes = adjusted(run), len(run.classes)
@@ -372,6 +512,7 @@ def _unpaired(
 
 
 def seed_spread(candidate: Candidate) -> float | None:
+    """Return the standard deviation of a candidate's value over its seeds, if it has several."""
     if len(candidate.runs) < 2 or candidate.value is None:
         return None
     by_seed = np.array([run.metrics[candidate.terms.metric] for run in candidate.runs], float)
@@ -379,17 +520,20 @@ def seed_spread(candidate: Candidate) -> float | None:
 
 
 def seed_noise(candidates: Sequence[Candidate], draws: int, rng: Generator | int) -> Floats:
-    """What other seeds might have added to one candidate's mean, or to the gap between two.
+    """Draw what other seeds might have added to one candidate's mean, or to the gap between two.
 
-    Student's t, since a few seeds also leave their own spread uncertain.
+    The draws follow Student's t, since a few seeds also leave their own spread uncertain.
     """
-    spread = [(sd, len(each.runs)) for each in candidates if (sd := seed_spread(each))]
+    spread = [
+        (sd, len(candidate.runs)) for candidate in candidates if (sd := seed_spread(candidate))
+    ]
     if not spread:
         return _zeros(draws)
     deviations, seeds = np.array(spread).T
     variances = deviations**2 / seeds
     welch = 1 / ((variances / variances.sum()) ** 2 / (seeds - 1)).sum()
-    # Welch's degrees of freedom alone crown equals too often where few seeds differ in noise.
+    # With Welch's degrees of freedom alone, one of two equal candidates wins too often where
+    # seeds are few and one candidate is noisier (`benchmarks/ranking.py`).
     freedom = (welch + seeds.min() - 1) / 2
     noise: Floats = np.random.default_rng(rng).standard_t(freedom, draws) * np.sqrt(variances.sum())
     return noise

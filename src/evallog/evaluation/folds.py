@@ -1,4 +1,4 @@
-"""Cross-validation: each fold is judged at a threshold that was chosen on the other folds."""
+"""Judges each fold of a cross-validation at a threshold that was chosen on the other folds."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +15,9 @@ from evallog.metrics.curves import Curve
 from evallog.metrics.measure import measure, rows_by_value
 
 
-def cross_fit(rows: Predictions, terms: Terms) -> list[Fold]:
+def cross_fit(rows: Predictions, terms: Terms, *, notice_sampling: bool = True) -> list[Fold]:
+    """Choose each fold's threshold on the other folds of its repeat, and measure the fold at it."""
+
     def on_other_folds(repeat: Predictions, fold: str) -> float:
         assert repeat.folds
         others = repeat.take(np.flatnonzero(repeat.folds.codes != repeat.folds.values.index(fold)))
@@ -25,7 +27,9 @@ def cross_fit(rows: Predictions, terms: Terms) -> list[Fold]:
                 f"Fold {quoted(fold)} holds all the {'negatives' if sizes[1] else 'positives'}, so "
                 "the other folds have too few to choose its threshold from. Use stratified folds."
             )
-        return choose_threshold(others, Curve.of(others), terms).threshold
+        return choose_threshold(
+            others, Curve.of(others), terms, notice_sampling=notice_sampling
+        ).threshold
 
     return measure_folds(rows, on_other_folds)
 
@@ -33,6 +37,7 @@ def cross_fit(rows: Predictions, terms: Terms) -> list[Fold]:
 def measure_folds(
     rows: Predictions, threshold_of: Callable[[Predictions, str], float | None]
 ) -> list[Fold]:
+    """Measure every fold of every repeat, at the threshold that `threshold_of` gives for it."""
     folds = []
     for name, outputs in rows.repeats.items():
         assert outputs.folds
@@ -44,6 +49,7 @@ def measure_folds(
 
 
 def clusters_in_several_folds(rows: Predictions) -> int:
+    """Return how many clusters have rows in more than one fold of the same repeat."""
     codes = rows.cluster_codes
     if codes is None:
         return 0

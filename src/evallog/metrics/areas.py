@@ -1,4 +1,4 @@
-"""How much each row moves average precision and ROC AUC."""
+"""Works out average precision and ROC AUC, and how far each row moves these two areas."""
 
 import numpy as np
 
@@ -7,7 +7,10 @@ from evallog.metrics.curves import Curve
 
 
 class Areas:
-    """Of a curve with both classes. A row matters only by its place among the positives."""
+    """Average precision and ROC AUC of scores with both classes, and each row's influence on them.
+
+    A row matters only by where its score lies among the positives' scores, here called steps.
+    """
 
     def __init__(self, curve: Curve) -> None:
         self._steps = curve.positive_scores
@@ -29,25 +32,25 @@ class Areas:
                 (beaten - self.values[1]) / positives,
             ]
         )
-        # A negative lies under the first step, on it, between it and the next, and so on.
+        # A negative lies under the first step, on that step, between two steps, and so on.
         under = np.append(0.0, np.repeat(np.cumsum(shares), 2))
         under[1::2] -= shares / 2
         lost = np.append(0.0, np.repeat(np.cumsum(pull * precision), 2))
         self._of_negative = np.array([-lost, (1 - under - self.values[1]) / negatives])
         # Each positive counts towards its own precision, which lifts the average by this much
-        # for each unit of its weight.
-        self.flattery = float(gained[-1])
+        # for each unit of the positive's weight.
+        self.self_credit = float(gained[-1])
         self._hits, self._alerts = shares * cells.tp, cells.alerts
 
     def loss_to(self, weight: float) -> float:
-        """What a negative of this weight, above every positive, takes from average precision."""
+        """Return the average precision lost if a negative of this weight outscored every row."""
         return float(self._hits @ (1 / self._alerts - 1 / (self._alerts + weight)))
 
     def influence(self, positive: bool, scores: Floats) -> Floats:
-        """What a unit of weight at each score adds to the two areas."""
+        """Return what a unit of weight at each score adds to average precision and to ROC AUC."""
         passed = np.searchsorted(self._steps, scores, "right")
         if positive:
-            # A positive that weighs nothing has no step, and takes any other's.
+            # A positive that weighs nothing has no step. Any influence will do for it.
             return self._of_positive.take(passed - 1, axis=1)
         tied = self._steps[passed - 1] == scores
         moves: Floats = self._of_negative.take(2 * passed - tied, axis=1)

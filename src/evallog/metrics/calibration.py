@@ -1,4 +1,7 @@
-"""Whether scores that are probabilities mean what they say."""
+"""Measures calibration: whether scores that are probabilities match how often rows are positive.
+
+Observed over expected and the calibration slope (Cox 1958) are the usual figures for risk models.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -10,9 +13,11 @@ from evallog.datasets.predictions import Floats, Mask, Predictions
 from evallog.datasets.scores import distinct
 from evallog.metrics.curves import Curve
 
+# These three are judgements, made for speed. Newton's method usually ends within ten steps.
 _MOST_STEPS = 60
+# A calibration chart has no more points than this.
 _MOST_POINTS = 400
-# A fit to this many rows of each class is where the fit to all of them starts.
+# The fit to all rows starts from a fit to this many rows of each class.
 _SAMPLE = 1_000
 
 # Rows of one class: whether they are positive, their log odds, and their weights.
@@ -20,33 +25,40 @@ _Block = tuple[bool, Floats, Floats]
 
 
 def are_probabilities(rows: Predictions) -> bool:
-    """Scores from 0 to 1 for the positive one of two classes, and more than bare decisions."""
+    """Return whether the scores could be probabilities of the positive one of two classes.
+
+    They must lie from 0 to 1, rise with the positive class, and take more than two values.
+    """
     if not rows.binary or rows.scores is None or getattr(rows, "lower_is_positive", False):
         return False
-    for each in rows.repeats.values() or [rows]:
-        assert each.scores is not None
-        low, high = each.scores.min(), each.scores.max()
-        if low < 0 or high > 1 or not ((each.scores > low) & (each.scores < high)).any():
+    for repeat in rows.repeats.values() or [rows]:
+        assert repeat.scores is not None
+        low, high = repeat.scores.min(), repeat.scores.max()
+        if low < 0 or high > 1 or not ((repeat.scores > low) & (repeat.scores < high)).any():
             return False
     return True
 
 
-class _Line(NamedTuple):
-    """A logistic regression of the label on the log odds."""
+class _LogisticFit(NamedTuple):
+    """A logistic regression of the label on the log odds of the score."""
 
     intercept: float
     slope: float
-    # The slope's row of the inverse of the information.
+    # The slope's row of the inverse information matrix, which gives each row's influence on it.
     sensitivity: tuple[float, float] = (0.0, 0.0)
 
     def against(self, positive: bool, odds: Floats) -> Floats:
-        """The log odds against the rows' own class."""
+        """Return the fitted log odds against the rows' true class, capped so that exp is finite."""
         sign = -1 if positive else 1
         return np.minimum(sign * self.slope * odds + sign * self.intercept, 700.0)
 
 
-class Figures:
-    """Observed over expected positives, the slope, and the Brier score over a constant's."""
+class CalibrationFigures:
+    """Three measures of how well probabilities are calibrated, with each row's influence on them.
+
+    `values` holds observed over expected positives, the calibration slope, and the Brier score
+    divided by that of always predicting the prevalence.
+    """
 
     def __init__(self, curve: Curve) -> None:
         positives, negatives = curve.positives.total, curve.negatives.total
@@ -62,7 +74,7 @@ class Figures:
         self.values = np.array([positives / self._expected, slope, brier / self._constant])
 
     def influence(self, positive: bool, scores: Floats) -> Floats:
-        """What a unit of weight at each score adds to the three figures."""
+        """Return what a unit of weight at each score adds to each calibration figure."""
         ratio, _, loss = self.values
         moves = np.zeros((3, len(scores)))
         moves[0] = (positive - ratio * scores) / self._expected
@@ -77,15 +89,18 @@ class Figures:
 
 
 def _log_odds(scores: Floats) -> tuple[Floats, slice | Mask]:
-    """Of the scores that have them, and which those are: 0 and 1 have none."""
+    """Return the log odds of the scores strictly between 0 and 1, and an index of those scores."""
     every = not len(scores) or (scores.min() > 0 and scores.max() < 1)
     inside = slice(None) if every else (scores > 0) & (scores < 1)
     kept = scores[inside]
     return np.log(kept / (1 - kept)), inside
 
 
-def _fit(curve: Curve) -> _Line | None:
-    """None where no score of one class lies beyond the other's, since no slope is then best."""
+def _fit(curve: Curve) -> _LogisticFit | None:
+    """Fit a logistic regression of the label on the log odds of the score.
+
+    Return None if the scores separate the classes completely, since no slope is then the best.
+    """
     samples: list[_Block] = []
     for positive, side in ((True, curve.positives), (False, curve.negatives)):
         inside = side.scores[side.scores.searchsorted(0, "right") : side.scores.searchsorted(1)]
@@ -93,14 +108,14 @@ def _fit(curve: Curve) -> _Line | None:
             return None
         picks = np.linspace(0, len(inside) - 1, min(len(inside), _SAMPLE)).round().astype(int)
         scores = inside[picks]
-        # Each stands for the rows up to the next, so that the weights are kept.
+        # Each picked score stands for the rows around it, so that the total weight is kept.
         above = side.above(np.append(scores[0], scores[:-1] / 2 + scores[1:] / 2))
         mass = -np.diff(above, append=side.above(1.0))
         samples.append((positive, _log_odds(scores)[0], mass))
-    (_, ours, positives), (_, theirs, negatives) = samples
-    if ours[0] >= theirs[-1] or theirs[0] >= ours[-1]:
+    (_, positive_odds, positives), (_, negative_odds, negatives) = samples
+    if positive_odds[0] >= negative_odds[-1] or negative_odds[0] >= positive_odds[-1]:
         return None
-    flat = _Line(math.log(positives.sum() / negatives.sum()), 0.0)
+    flat = _LogisticFit(math.log(positives.sum() / negatives.sum()), 0.0)
     start = _newton(lambda: samples, flat) or flat
 
     def blocks() -> Iterator[_Block]:
@@ -111,7 +126,11 @@ def _fit(curve: Curve) -> _Line | None:
     return _newton(blocks, start)
 
 
-def _newton(blocks: Callable[[], Iterable[_Block]], line: _Line) -> _Line | None:
+def _newton(blocks: Callable[[], Iterable[_Block]], line: _LogisticFit) -> _LogisticFit | None:
+    """Improve a logistic fit by Newton's method, or return None if the fit does not converge.
+
+    A step that raises the loss, or that ends where the loss is flat, is halved.
+    """
     least, last = math.inf, line
     for _ in range(_MOST_STEPS):
         loss, by_intercept, by_slope, flat, cross, steep = sum(
@@ -119,21 +138,23 @@ def _newton(blocks: Callable[[], Iterable[_Block]], line: _Line) -> _Line | None
         ).tolist()
         determinant = flat * steep - cross * cross
         if loss > least or not determinant > 1e-13 * flat * steep:
-            line = _Line((line.intercept + last.intercept) / 2, (line.slope + last.slope) / 2)
+            line = _LogisticFit(
+                (line.intercept + last.intercept) / 2, (line.slope + last.slope) / 2
+            )
             continue
         up = (steep * by_intercept - cross * by_slope) / determinant
         tilt = (flat * by_slope - cross * by_intercept) / determinant
         least, last = loss, line
         sensitivity = (-cross / determinant, flat / determinant)
-        line = _Line(line.intercept + up, line.slope + tilt, sensitivity)
-        # The step after one this small would be its square.
+        line = _LogisticFit(line.intercept + up, line.slope + tilt, sensitivity)
+        # The method converges quadratically, so any further step would be negligible.
         if up * by_intercept + tilt * by_slope < 1e-8 * loss:
             return line
     return None
 
 
-def _sums(line: _Line, positive: bool, odds: Floats, mass: Floats) -> Floats:
-    """The log loss, its descent in the intercept and the slope, and its curvature."""
+def _sums(line: _LogisticFit, positive: bool, odds: Floats, mass: Floats) -> Floats:
+    """Return the log loss of some rows, its two descent directions, and its three curvatures."""
     against = np.exp(line.against(positive, odds))
     whole = 1 + against
     wrong = mass * (against / whole)
@@ -143,11 +164,20 @@ def _sums(line: _Line, positive: bool, odds: Floats, mass: Floats) -> Floats:
     return np.array([mass @ np.log(whole), *descent, spread.sum(), tilted.sum(), tilted @ odds])
 
 
-def reliability(rows: Predictions) -> tuple[Floats, Floats]:
-    """Scores, ascending, and the share of positives at each: the isotonic regression.
+class _Level(NamedTuple):
+    """A range of scores to which the isotonic regression gives one share of positives."""
 
-    Each level is given by its lowest and its highest score. Where the positives have more than
-    `_MOST_POINTS` / 2 different scores, neighbours are pooled first.
+    lowest_score: float
+    positives: float
+    size: float
+
+
+def reliability(rows: Predictions) -> tuple[Floats, Floats]:
+    """Return the points of a calibration chart: scores, and the share of positives at each score.
+
+    The shares are the isotonic regression, found by pooling adjacent violators. Each flat level
+    is given by its lowest and its highest score. Where the positives have too many different
+    scores for a chart, neighbouring scores are pooled first.
     """
     curve = Curve.of(rows)
     steps = curve.positive_scores
@@ -158,13 +188,13 @@ def reliability(rows: Predictions) -> tuple[Floats, Floats]:
     # The share can rise only at a positive.
     starts = distinct(np.append(curve.scores[0], steps))
     cells = curve.at(starts)
-    hits, sizes = (-np.diff(each, append=0.0) for each in (cells.tp, cells.alerts))
-    levels: list[tuple[float, float, float]] = []
+    hits, sizes = (-np.diff(above, append=0.0) for above in (cells.tp, cells.alerts))
+    levels: list[_Level] = []
     for start, found, size in zip(starts, hits, sizes, strict=True):
-        while levels and levels[-1][1] * size >= found * levels[-1][2]:
+        while levels and levels[-1].positives * size >= found * levels[-1].size:
             start, more, larger = levels.pop()
             found, size = found + more, size + larger
-        levels.append((start, found, size))
+        levels.append(_Level(start, found, size))
     lowest, found, size = np.array(levels).T
     highest = np.append(curve.scores[curve.scores.searchsorted(lowest[1:]) - 1], curve.scores[-1])
     return np.column_stack([lowest, highest]).ravel(), np.repeat(found / size, 2)

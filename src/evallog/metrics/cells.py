@@ -1,4 +1,4 @@
-"""Two-class metrics from one table of four real-valued cells."""
+"""Works out two-class metrics from TP, FP, FN and TN, which need not be whole numbers."""
 
 from typing import Any, NamedTuple
 
@@ -9,11 +9,12 @@ from evallog.entries.terms import Terms
 # A float, or an array of them with one for each threshold or draw.
 Value = Any
 
-# Sums and projections miss a floor that they meet exactly by a rounding error at most.
+# A sum that meets a floor exactly may miss it by a rounding error, which is under this share.
 _SLACK = 1e-12
 
 
 def ratio(top: Value, bottom: Value) -> Value:
+    """Divide without a warning: 0 / 0 gives NaN, which stands for an undefined value."""
     # Silencing numpy takes longer than one division.
     if isinstance(bottom, float) and 0 < bottom < np.inf:
         return top / bottom
@@ -22,23 +23,27 @@ def ratio(top: Value, bottom: Value) -> Value:
 
 
 def fbeta(hits: Value, misses: Value, false_alarms: Value, beta: Value) -> Value:
+    """Return F-beta, the harmonic mean in which recall counts β² times as much as precision."""
+    # β is limited so that its square neither overflows nor vanishes.
     square = np.minimum(np.maximum(beta, 1e-100), 1e100) ** 2
     weighed = (1 + square) * hits
     value = ratio(weighed, weighed + square * misses + false_alarms)
     if np.count_nonzero(hits) == np.size(hits):
         return value
-    # With no hits it is 0, also where the number of false alarms is unknown.
+    # With no hits F-beta is 0, also where the number of false alarms is unknown.
     return np.where((hits == 0) & (misses > 0), 0.0, value)
 
 
 def holds(floor: str, bound: float, value: Value) -> Value:
-    """Whether a value is on the right side of a plan's floor. An undefined one is not."""
+    """Return whether a value meets a floor or cap of the plan. An undefined value never does."""
     if floor.startswith("max"):
         return value <= bound * (1 + _SLACK)
     return value >= bound * (1 - _SLACK)
 
 
 class Cells(NamedTuple):
+    """The four cells of a two-class confusion matrix, with the metrics that follow from them."""
+
     tp: Value
     fp: Value
     fn: Value
@@ -100,7 +105,10 @@ class Cells(NamedTuple):
         return np.clip(ratio(self.tp * self.tn - self.fp * self.fn, np.sqrt(spread)), -1, 1)
 
     def _class_recalls(self) -> tuple[Value, Value]:
-        """A class that does not occur takes the other's recall, and so drops out of a mean."""
+        """Return the recalls of the positive and of the negative class.
+
+        A class that does not occur takes the other class's recall, and so drops out of a mean.
+        """
         recall, specificity = self.recall, self.specificity
         return (
             np.where(self.support == 0, specificity, recall),
@@ -111,15 +119,16 @@ class Cells(NamedTuple):
         return fbeta(self.tp, self.fn, self.fp, beta)
 
     def at(self, prevalence: Value) -> "Cells":
-        """Shares of all events at another prevalence, or at this one for None.
+        """Return the four cells as shares of all events, at the given prevalence if there is one.
 
-        Recall and the false-alarm rate are held: only the class ratio moves.
+        This assumes that recall and the false-alarm rate hold while the class ratio moves.
         """
         if prevalence is None:
             return Cells(*(ratio(cell, self.total) for cell in self))
         return from_rates(prevalence, self.recall, self.false_alarm_rate)
 
     def expected_cost(self, terms: Terms) -> Value:
+        """Return the cost of misses and false alarms per event, or NaN if none is planned."""
         if terms.cost_fn is None or terms.cost_fp is None:
             return np.full(np.shape(self.tp), np.nan)
         shares = self.at(terms.deploy_prevalence)
@@ -131,7 +140,7 @@ class Cells(NamedTuple):
         return self.expected_cost(terms) if name == "expected_cost" else getattr(self, name)
 
     def floor_value(self, floor: str, terms: Terms) -> Value:
-        """What a floor is judged on: at the deployment prevalence where the plan has one."""
+        """Return the figure that a floor is judged on, at any deployment prevalence in the plan."""
         if floor == "min_recall":
             return self.recall
         if floor == "min_specificity":
@@ -143,6 +152,7 @@ class Cells(NamedTuple):
 
 
 def from_rates(prevalence: Value, recall: Value, false_alarm_rate: Value) -> Cells:
+    """Return the four cells, as shares of all events, that a prevalence and two rates imply."""
     negatives = 1 - prevalence
     return Cells(
         tp=prevalence * recall,

@@ -1,7 +1,8 @@
-"""Rows that share their luck: the jackknife over clusters, and the design effects that it gives.
+"""Measures how much less certain a metric is because rows in one cluster resemble each other.
 
-A design effect is how many rows tell as much as one independent row. docs/methods.md has the
-method, and `benchmarks/dependence.py` sets its constants.
+The jackknife leaves out one cluster at a time, which gives each metric a standard error. The
+*design effect* (Kish 1965) is that variance over the variance of independent rows: the number of
+clustered rows that tell as much as one independent row. See docs/methods.md.
 """
 
 from collections.abc import Sequence
@@ -17,10 +18,14 @@ from evallog.metrics.cells import Value, ratio
 from evallog.metrics.tally import COUNT_METRICS, Tally
 from evallog.results.shapes import Clusters
 
+# A judgement: the most numbers in one array, which is 32 MB.
 _MOST_VALUES = 4_000_000
-# The weight, in clusters, of the belief that a cluster's rows all go the same way.
+# An effective number of clusters up to this is a single cluster and a rounding error.
+MORE_THAN_ONE_CLUSTER = 1.001
+# The next two constants were chosen on `benchmarks/dependence.py`.
+# The weight, in clusters, of the belief that a cluster's rows are all right or all wrong.
 _PRIOR_CLUSTERS = 0.15
-# For the skew of what clusters add, which Student's t does not allow for.
+# Clusters' influences are skewed, which Student's t does not allow for.
 SKEW_WIDENING = 1.1
 # Student's t at 97.5%, which is nearly linear in 1/df between these points.
 _FREEDOM = (np.inf, 30, 10, 5, 4, 3, 2.5, 2, 1.5, 1)
@@ -28,33 +33,39 @@ _T = (1.960, 2.042, 2.228, 2.571, 2.776, 3.182, 3.575, 4.303, 6.017, 12.706)
 
 
 def widening(freedom: Value) -> Value:
-    """For a standard error that rests on so few clusters."""
+    """Return how many times wider than a normal 95% interval Student's t makes it."""
     return np.interp(1 / np.maximum(freedom, 1), 1 / np.array(_FREEDOM), _T) / _T[0]
 
 
 def tally_clusters(
     codes: NDArray[Any], true: Any, decisions: Sequence[Any], mass: Floats | None, classes: int
 ) -> Tally:
-    """A tally for each cluster, as a mean over the repeats of a cross-validation."""
+    """Return each cluster's hits, misses and false alarms, averaged over any repeats."""
     # Merged clusters are still independent of each other, and fit in memory with many classes.
     codes = codes % (_MOST_VALUES // classes) if codes.max() * classes > _MOST_VALUES else codes
-    return Tally.mean([Tally.by_unit(codes, true, each, mass, classes) for each in decisions])
+    return Tally.mean(
+        [Tally.by_unit(codes, true, predicted, mass, classes) for predicted in decisions]
+    )
 
 
 def effective_clusters(parts: Tally) -> Floats:
-    """By class: how many equal clusters would tell as much as these unequal ones (Kish)."""
+    """Return, for each class, how many clusters of equal size would tell as much (Kish)."""
     effective: Floats = np.nan_to_num(ratio(parts.support.sum(0) ** 2, (parts.support**2).sum(0)))
     return effective
 
 
 def without_each(parts: Tally) -> Tally:
+    """Return, for each cluster, the tally of all the other clusters."""
     # A sum less its only term may miss 0 by a rounding error.
     rests = ((part.sum(0) - part, part.sum(0)) for part in parts.parts)
     return Tally(*(np.where(rest > 1e-12 * whole, rest, 0.0) for rest, whole in rests))
 
 
 def influences(left_out: Floats) -> Floats:
-    """From a value with each cluster left out. Their squares add up to its variance."""
+    """Return each cluster's influence on a metric, given the metric with each cluster left out.
+
+    The squares of the influences add up to the jackknife's variance of the metric.
+    """
     known = np.isfinite(left_out)
     if known.sum() < 2:
         return np.zeros(len(left_out))
@@ -63,14 +74,23 @@ def influences(left_out: Floats) -> Floats:
 
 
 def freedom_of(influence: Floats, clusters: float) -> float:
-    """The degrees of freedom. They are few where a few clusters make most of the variance."""
+    """Return the degrees of freedom of a variance that was estimated from clusters.
+
+    That is the number of clusters less one, or fewer where a few clusters make up most of the
+    variance (Satterthwaite 1946).
+    """
     squares = influence**2
     by_kurtosis = 3 * squares.sum() ** 2 / (squares**2).sum() if (squares**2).any() else np.inf
     return float(max(min(clusters - 1, by_kurtosis), 1))
 
 
 def design_effect(measured: Value, size: Value, freedom: Value) -> Value:
-    """From the one that was measured, which is undefined where all rows went the same way."""
+    """Return a cautious design effect, given the measured one and the size of a typical cluster.
+
+    The measured effect is NaN where all rows were right or all wrong; the cluster size, which is
+    the worst case, then takes its place. The result is pulled a little towards that size, and
+    widened for skew and for having few degrees of freedom.
+    """
     known = np.maximum(np.where(np.isfinite(measured), measured, size), 1)
     shrunk = (freedom * known + _PRIOR_CLUSTERS * np.maximum(size, known)) / (
         freedom + _PRIOR_CLUSTERS
@@ -79,20 +99,30 @@ def design_effect(measured: Value, size: Value, freedom: Value) -> Value:
 
 
 def rate_effects(hits: Value, base: Value, squares: Floats) -> Floats:
-    """The design effect of a rate in each class. `squares` sums the rows' squared weights."""
+    """Return the design effect of the rate hits / base in each class.
+
+    `hits` and `base` have a row for each cluster. `squares` sums the rows' squared weights.
+    """
     total, overall = base.sum(0), ratio(hits.sum(0), base.sum(0))
     changes = np.nan_to_num(ratio(hits - overall * base, total - base), posinf=0, neginf=0)
     clusters = np.nan_to_num(ratio(total**2, (base**2).sum(0)))
     variance = (changes**2).sum(0) * (1 - 1 / np.maximum(np.count_nonzero(base, axis=0), 1))
     measured = ratio(variance, ratio(overall * (1 - overall) * squares, total**2))
-    freedom = np.array([freedom_of(*each) for each in zip(changes.T, clusters, strict=True)])
+    freedom = np.array(
+        [freedom_of(*of_class) for of_class in zip(changes.T, clusters, strict=True)]
+    )
     size = np.maximum(np.nan_to_num(ratio((base**2).sum(0), squares)), 1)
-    effects: Floats = design_effect(np.where(clusters > 1.001, measured, np.nan), size, freedom)
+    effects: Floats = design_effect(
+        np.where(clusters > MORE_THAN_ONE_CLUSTER, measured, np.nan), size, freedom
+    )
     return effects
 
 
 def clusters_behind(parts: Tally) -> float:
-    """The effective clusters of the positives. A macro average draws on those of every class."""
+    """Return the effective number of clusters that a run's metrics rest on.
+
+    With two classes these are the positives' clusters. A macro average draws on every class.
+    """
     effective = effective_clusters(parts)
     present = effective[effective > 0]
     if parts.binary:
@@ -102,14 +132,15 @@ def clusters_behind(parts: Tally) -> float:
 
 
 def cluster_size(parts: Tally, whole: Measurement, classes: int) -> float:
-    """The size of the cluster that a typical row of the positive, or rarest, class is in."""
+    """Return how many rows of the positive (or rarest) class share a typical such row's cluster."""
     focus = 1 if parts.binary else Tally(*(part.sum(0) for part in parts.parts)).rarest
-    own = Tally.of(whole, classes, squares=True)
-    squares = own.support[1 if parts.binary else Tally.of(whole, classes).rarest]
+    by_class = Tally.of(whole, classes, squares=True).support
+    squares = by_class[1 if parts.binary else Tally.of(whole, classes).rarest]
     return float(max(np.nan_to_num(ratio((parts.support[:, focus] ** 2).sum(), squares)), 1))
 
 
 def cluster_spread(parts: Tally, whole: Measurement, terms: Terms) -> ClusterSpread:
+    """Run the jackknife over clusters, and return all that intervals will later need from it."""
     classes = parts.hits.shape[1]
     rest, clusters = without_each(parts), clusters_behind(parts)
     errors = {}
@@ -125,12 +156,15 @@ def cluster_spread(parts: Tally, whole: Measurement, terms: Terms) -> ClusterSpr
 
 
 def describe_clusters(rows: Rows, decisions: Sequence[Any], focus: int) -> Clusters | None:
+    """Count the clusters, those with positives, and those where a positive was caught."""
     codes, positive = rows.cluster_codes, rows.labels == focus
     if codes is None:
         return None
     mass = positive * (1.0 if rows.mass is None else rows.mass)
     support = np.bincount(codes, mass)
-    caught = [np.count_nonzero(np.bincount(codes, mass * (each == focus))) for each in decisions]
+    caught = [
+        np.count_nonzero(np.bincount(codes, mass * (predicted == focus))) for predicted in decisions
+    ]
     return Clusters(
         count=len(support),
         with_positives=int(np.count_nonzero(support)),

@@ -1,4 +1,4 @@
-"""Counts at any threshold, and the metrics that take in every threshold."""
+"""Counts hits and false alarms at any threshold, and gives the areas under the curves."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,63 +10,71 @@ from evallog.datasets.predictions import Floats, Mask, Predictions
 from evallog.datasets.scores import distinct
 from evallog.metrics.cells import Cells, Value
 
-# Rows are worked through in blocks that stay in the processor's cache.
+# Rows are worked through in blocks that stay in the processor's cache: 128 KB of floats.
 BLOCK = 16_384
 
 
-class _Side:
-    """One class's scores in ascending order. Rows that weigh nothing are left out."""
+class _SortedScores:
+    """The scores of one class, in ascending order. Rows that weigh nothing are left out."""
 
     def __init__(self, scores: Floats, mass: Floats | None) -> None:
-        self._tail: Floats | None = None
+        self._weight_from: Floats | None = None
         if mass is None:
             self.scores = np.sort(scores)
             return
         order = np.flatnonzero(mass > 0)
         order = order[np.argsort(scores[order])]
         self.scores = scores[order]
-        self._tail = np.append(np.cumsum(mass[order][::-1])[::-1], 0.0)
+        self._weight_from = np.append(np.cumsum(mass[order][::-1])[::-1], 0.0)
 
     @property
     def total(self) -> float:
-        return float(len(self.scores) if self._tail is None else self._tail[0])
+        return float(len(self.scores) if self._weight_from is None else self._weight_from[0])
 
     def above(self, thresholds: Value, *, inclusive: bool = True) -> Value:
+        """Return the weight of the rows that score at or above each threshold."""
         start = np.searchsorted(self.scores, thresholds, "left" if inclusive else "right")
-        return (len(self.scores) - start) * 1.0 if self._tail is None else self._tail[start]
+        return (
+            (len(self.scores) - start) * 1.0
+            if self._weight_from is None
+            else self._weight_from[start]
+        )
 
     def blocks(self) -> Iterator[tuple[Floats, Floats]]:
-        """The scores and their weights."""
+        """Yield the scores and their weights, a block of rows at a time."""
         for start in range(0, len(self.scores), BLOCK):
             scores = self.scores[start : start + BLOCK]
-            if self._tail is None:
+            if self._weight_from is None:
                 yield scores, np.ones(len(scores))
             else:
-                yield scores, -np.diff(self._tail[start : start + BLOCK + 1])
+                yield scores, -np.diff(self._weight_from[start : start + BLOCK + 1])
 
 
 class Curve:
-    """Positives and negatives sorted apart, so that a count is one binary search."""
+    """The scores of a two-class problem, arranged to give the confusion matrix at any threshold.
+
+    Positives and negatives are sorted separately, so that a count is one binary search.
+    """
 
     def __init__(self, positive: Mask, scores: Floats, mass: Floats | None = None) -> None:
         self.positives, self.negatives = (
-            _Side(scores[side], None if mass is None else mass[side])
+            _SortedScores(scores[side], None if mass is None else mass[side])
             for side in (positive, ~positive)
         )
 
     @classmethod
     def of(cls, split: Predictions) -> Self:
-        """Of a cross-validation, the repeats together, as a mean."""
+        """Return the curve of a split. The repeats of a cross-validation are averaged in it."""
         assert split.scores is not None
         if (times := len(split.repeats)) > 1:
-            scores = np.ravel([each.scores for each in split.repeats.values()])
+            scores = np.ravel([repeat.scores for repeat in split.repeats.values()])
             mass = np.ones(len(split)) if split.mass is None else split.mass
             return cls(np.tile(split.labels == 1, times), scores, np.tile(mass / times, times))
         return cls(split.labels == 1, split.scores, split.mass)
 
     @cached_property
     def scores(self) -> Floats:
-        """Every row's score, ascending."""
+        """Return the scores of all rows, in ascending order."""
         both = np.concatenate([self.positives.scores, self.negatives.scores])
         both.sort()
         return both
@@ -77,26 +85,31 @@ class Curve:
 
     @property
     def corners(self) -> Floats:
-        """The scores that can be an optimum. Any other only adds false alarms to the one above."""
+        """Return the scores that can be the best threshold: those of positives, and the highest.
+
+        Any other score catches no more positives than the next such score above, and raises more
+        false alarms.
+        """
         return distinct(np.append(self.positive_scores, self.scores[-1]))
 
     def blocks(self) -> Iterator[tuple[bool, Floats, Floats]]:
-        """Rows of one class at a time: whether they are positive, their scores and weights."""
+        """Yield blocks of rows of one class: whether they are positive, scores, and weights."""
         for positive, side in ((True, self.positives), (False, self.negatives)):
             for scores, mass in side.blocks():
                 yield positive, scores, mass
 
     def at(self, thresholds: Value) -> Cells:
+        """Return TP, FP, FN and TN at a threshold, or at each of an array of thresholds."""
         tp, fp = self.positives.above(thresholds), self.negatives.above(thresholds)
         return Cells(tp, fp, self.positives.total - tp, self.negatives.total - fp)
 
     def below(self, score: float) -> float | None:
-        """The next lower score."""
+        """Return the highest score under the given one, or None if no row scores lower."""
         place = np.searchsorted(self.scores, score)
         return float(self.scores[place - 1]) if place else None
 
     def midpoint(self, score: float) -> float:
-        """Halfway to the next lower score; the score itself if no float lies between."""
+        """Return the point halfway to the next lower score, or the score if there is no gap."""
         lower = self.below(score)
         if lower is None:
             return score

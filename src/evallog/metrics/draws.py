@@ -1,12 +1,12 @@
-"""Plausible tallies for the population that a sample came from.
+"""Draws plausible confusion matrices for the population that a sample of rows came from.
 
-Rows are never resampled one by one. Rows with the same label and the same predictions form one
-pattern, and a draw gives each pattern a gamma-distributed weight. That is a Dirichlet draw,
-because every metric is a ratio.
+This is the Bayesian bootstrap (Rubin 1981), but rows are never resampled one by one. Rows with
+the same label and the same predictions form one *pattern*, and a draw gives each pattern a
+gamma-distributed weight. Every metric is a ratio of weights, so that equals a Dirichlet draw.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
@@ -17,37 +17,49 @@ from evallog.datasets.predictions import Floats
 from evallog.entries.events import Measurement
 from evallog.entries.terms import ABSTAINED
 from evallog.metrics.cells import Cells, ratio
+from evallog.metrics.sampling import draw_unseen_rows
 from evallog.metrics.tally import Tally, cell_columns
 
+# Every interval is drawn from this seed, so that a run always gets the same one. Any number does.
+SEED = 20_260_101
+# A judgement: with this many draws, chance moves an interval's end by about 1% of its width.
 DEFAULT_DRAWS = 4_000
 # Jeffreys' prior: half a hit and half a miss for each class.
-_PRIOR = 0.5
-_MOST_SOURCES = 2_048
+_PRIOR_ROWS = 0.5
+# Limits on memory and time, all judgements: the independent random numbers in one draw, the
+# numbers in one array (16 MB), and the draws that are made however many classes there are.
+MOST_NOISE_SOURCES = 2_048
 _MOST_VALUES = 2_000_000
+_FEWEST_DRAWS = 400
+# From this shape on, the cube of a normal has a gamma's 2.5% and 97.5% points to within 0.1%.
+_CUBE_FROM_SHAPE = 30
 
 
 def affordable(draws: int, classes: int) -> int:
-    """Fewer draws where thousands of classes would fill the memory."""
-    return min(draws, max(_MOST_VALUES // classes, 400))
+    """Return the number of draws to make, which is lowered where many classes would fill memory."""
+    return min(draws, max(_MOST_VALUES // classes, _FEWEST_DRAWS))
 
 
-class _Sum(NamedTuple):
-    """The weight of some patterns, by class."""
+class _PatternSum(NamedTuple):
+    """The total weight of some patterns in each class, before or after random weights are drawn."""
 
-    # What each source of noise adds to it or, once drawn, what each draw does.
+    # Before the draw, what each source of noise adds to the total. After it, what each draw adds.
     noise: NDArray[Any]
-    # Its mean and variance where the noise is normal. Gamma noise is the weight itself.
+    # The total's mean and variance, if the noise is normal. Gamma noise is the total itself.
     moments: NDArray[Any] | None
 
-    def without(self, part: Self) -> "_Sum":
+    def without(self, part: Self) -> "_PatternSum":
         assert self.moments is not None and part.moments is not None
         left = self.moments - part.moments
-        return _Sum(self.noise - part.noise, left * (left > 1e-12 * self.moments))
+        # A difference that should be 0 may miss it by a rounding error.
+        left = np.where(left > 1e-12 * self.moments, left, 0.0)
+        return _PatternSum(self.noise - part.noise, left)
 
     def weights(self) -> Floats:
+        """Return the drawn totals, with a row for each draw and a column for each class."""
         if self.moments is None:
             return self.noise.T
-        # Wilson and Hilferty's cube turns the normal sum back into a gamma.
+        # Wilson and Hilferty's cube (1931) turns the normal sum back into a gamma.
         mean, variance = self.moments[:, :, None]
         inverse = 1 / np.where(mean > 0, mean, np.inf)
         root = self.noise * (inverse / 3)
@@ -60,7 +72,10 @@ class _Sum(NamedTuple):
 
 
 class PatternDraws:
-    """Random weights for a table of patterns, shared by every run that predicted them."""
+    """Random weights for groups of rows that have the same label and the same predictions.
+
+    All the runs in a comparison are scored on the same weights, which is what pairs them.
+    """
 
     def __init__(
         self,
@@ -72,114 +87,183 @@ class PatternDraws:
         rng: np.random.Generator,
     ) -> None:
         self._true, self._weights, self._squares, self._classes = true, weights, squares, classes
-        self._exact = len(true) <= _MOST_SOURCES
+        self._exact = len(true) <= MOST_NOISE_SOURCES
         if self._exact:
             scale = squares / weights
             self._source, self._loading = np.arange(len(true)), scale
             self._noise: NDArray[Any] = rng.standard_gamma(weights / scale, (draws, len(true)))
             return
-        # Patterns share sources of normal noise under random signs, which keeps every covariance
-        # in expectation. Dealing them out by size keeps the heavy ones apart.
+        # Too many patterns for a random number each. They share sources of normal noise under
+        # random signs, which keeps every covariance in expectation. Dealing the patterns out in
+        # order of size keeps heavy patterns from sharing a source.
         self._source = np.empty(len(true), np.intp)
-        self._source[np.argsort(squares, kind="stable")] = np.arange(len(true)) % _MOST_SOURCES
+        self._source[np.argsort(squares, kind="stable")] = np.arange(len(true)) % MOST_NOISE_SOURCES
         self._loading = np.sqrt(squares) * rng.choice([-1.0, 1.0], len(true))
-        self._noise = rng.standard_normal((draws, _MOST_SOURCES), np.float32)
+        self._noise = rng.standard_normal((draws, MOST_NOISE_SOURCES), np.float32)
 
     def tallies(self, decisions: Sequence[NDArray[Any]]) -> Iterator[Tally]:
-        """Each run's tallies, given what it predicts for each pattern.
+        """Yield each run's drawn hits, misses and false alarms, given its prediction by pattern.
 
-        Many runs share one matrix product, since going through the noise is most of the work.
+        Many runs share one matrix product, since reading the noise is most of the work.
         """
         step = max(_MOST_VALUES // (self._classes * len(self._noise)), 1)
         for start in range(0, len(decisions), step):
-            by_run = [list(self._parts(each)) for each in decisions[start : start + step]]
-            drawn = iter(self._drawn([part for each in by_run for part in each]))
-            for each in by_run:
-                misses, *others = islice(drawn, len(each))
-                hits = others.pop() if self._exact else self._whole.without(misses)
+            by_run = [list(self._sums(predicted)) for predicted in decisions[start : start + step]]
+            drawn = iter(self._drawn([total for sums in by_run for total in sums]))
+            for sums in by_run:
+                misses, *others = islice(drawn, len(sums))
+                hits = others.pop() if self._exact else self._all_patterns.without(misses)
                 missed = misses.weights()
-                alarms = others[0].weights() if others else missed[:, ::-1]
-                yield Tally(hits.weights(), missed, alarms)
+                false_alarms = others[0].weights() if others else missed[:, ::-1]
+                yield Tally(hits.weights(), missed, false_alarms)
 
-    def _drawn(self, sums: Sequence[_Sum]) -> list[_Sum]:
-        loadings = np.concatenate([each.noise for each in sums], dtype=self._noise.dtype)
+    def _drawn(self, sums: Sequence[_PatternSum]) -> list[_PatternSum]:
+        loadings = np.concatenate([total.noise for total in sums], dtype=self._noise.dtype)
         summed = (loadings @ self._noise.T).reshape(len(sums), self._classes, -1)
-        return [_Sum(noise, each.moments) for noise, each in zip(summed, sums, strict=True)]
+        return [_PatternSum(noise, t.moments) for noise, t in zip(summed, sums, strict=True)]
 
-    def _parts(self, predicted: NDArray[Any]) -> Iterator[_Sum]:
-        """Misses; false alarms unless they are those; hits unless they are the rest of a sum."""
+    def _sums(self, predicted: NDArray[Any]) -> Iterator[_PatternSum]:
+        """Yield the sums for one run's misses, false alarms and hits.
+
+        With two classes the false alarms are the other class's misses, so they are skipped. Hits
+        are yielded only in exact mode; otherwise the caller subtracts the misses from the total.
+        """
         wrong = np.flatnonzero(predicted != self._true)
         yield self._sum(wrong, self._true[wrong])
         if self._classes > 2:
-            alarms = wrong[predicted[wrong] != ABSTAINED]
-            yield self._sum(alarms, predicted[alarms].astype(np.intp))
+            false_alarms = wrong[predicted[wrong] != ABSTAINED]
+            yield self._sum(false_alarms, predicted[false_alarms].astype(np.intp))
         if self._exact:
             right = np.flatnonzero(predicted == self._true)
             yield self._sum(right, self._true[right])
 
     @cached_property
-    def _whole(self) -> _Sum:
+    def _all_patterns(self) -> _PatternSum:
         return self._drawn([self._sum(np.arange(len(self._true)), self._true)])[0]
 
-    def _sum(self, patterns: NDArray[Any], codes: NDArray[Any]) -> _Sum:
+    def _sum(self, patterns: NDArray[Any], codes: NDArray[Any]) -> _PatternSum:
         sources, size = self._noise.shape[1], self._classes
         places = codes * sources + self._source[patterns]
         loadings = np.bincount(places, self._loading[patterns], size * sources).reshape(size, -1)
         if self._exact:
-            return _Sum(loadings, None)
-        moments = (np.bincount(codes, e[patterns], size) for e in (self._weights, self._squares))
-        return _Sum(loadings, np.array([*moments]))
+            return _PatternSum(loadings, None)
+        mean = np.bincount(codes, self._weights[patterns], size)
+        variance = np.bincount(codes, self._squares[patterns], size)
+        return _PatternSum(loadings, np.array([mean, variance]))
 
     def prior(self, rng: np.random.Generator) -> Tally:
-        """The half rows to add, each as heavy as a typical row of its class."""
+        """Draw Jeffreys' prior: half a hit and half a miss, as heavy as the rows of their class."""
         size, draws, scale = self._classes, len(self._noise), self._typical_weight
         if self._exact:
-            hits, misses = rng.standard_gamma(_PRIOR, (2, draws, size)) * scale
+            hits, misses = rng.standard_gamma(_PRIOR_ROWS, (2, draws, size)) * scale
         else:
             # Half a squared normal is a gamma of shape 0.5, in a quarter of the time.
             hits, misses = rng.standard_normal((2, draws, size)) ** 2 * (scale / 2)
         if size == 2:
             return Tally(hits, misses, misses[:, ::-1])
+        # Each class's miss is shared out evenly among the other classes, as their false alarm.
         others = max(np.count_nonzero(scale) - 1, 1)
-        spread = (misses.sum(-1, keepdims=True) - misses) / others * (scale > 0)
-        return Tally(hits, misses, spread)
+        false_alarms = np.where(scale > 0, (misses.sum(-1, keepdims=True) - misses) / others, 0.0)
+        return Tally(hits, misses, false_alarms)
 
     @cached_property
     def _typical_weight(self) -> Floats:
         weight = np.bincount(self._true, self._weights, self._classes)
         squares = np.bincount(self._true, self._squares, self._classes)
         scale: Floats = np.nan_to_num(ratio(squares, weight))
-        # A group that lacks one class still has an uncertain precision.
+        # A group that lacks one of two classes still has an uncertain precision.
         return np.where(weight > 0, scale, scale.max()) if self._classes == 2 else scale
 
 
+def sampled_prior(unseen: Tally, support: Floats, draws: int, rng: np.random.Generator) -> Tally:
+    """Draw the hits, misses and false alarms that labels sampled by score may have overlooked.
+
+    `unseen` holds the weight of one such row for each class, and `support` the weight seen.
+    """
+    hits, misses, false_alarms = draw_unseen_rows((3, draws, len(support)), rng)
+    if unseen.binary:
+        missed = misses * unseen.misses
+        return Tally(hits * unseen.hits, missed, missed[:, ::-1])
+    # A class that does not occur stays out of a macro average.
+    hit, miss, false_alarm = (np.where(support > 0, weight, 0.0) for weight in unseen.parts)
+    return Tally(hits * hit, misses * miss, false_alarms * false_alarm)
+
+
 def added(first: Tally, second: Tally) -> Tally:
+    """Return the sum of two tallies of hits, misses and false alarms."""
     return Tally(*(a + b for a, b in zip(first.parts, second.parts, strict=True)))
 
 
+class Drawn(NamedTuple):
+    """The same random draws of a confusion matrix, before and after the prior's rows are added."""
+
+    without_prior: Tally
+    with_prior: Tally
+
+
 def draw_measurement(
-    measurement: Measurement, classes: int, draws: int, rng: np.random.Generator
-) -> tuple[Tally, Tally]:
-    """Draws from one run's own confusion matrix: without the prior, and with it."""
+    measurement: Measurement,
+    classes: int,
+    draws: int,
+    rng: np.random.Generator,
+    unseen: Tally | None = None,
+) -> Drawn:
+    """Draw plausible confusion matrices from one run's observed matrix.
+
+    For labels that were sampled by score, `unseen` gives the weights of the prior's rows.
+    """
     true, predicted, weights, squares = cell_columns(measurement)
-    patterns = PatternDraws(true, weights, squares, classes, affordable(draws, classes), rng)
+    draws = affordable(draws, classes)
+    patterns = PatternDraws(true, weights, squares, classes, draws, rng)
     [bare] = patterns.tallies([predicted])
-    return bare, added(bare, patterns.prior(rng))
+    if unseen is None:
+        return Drawn(bare, added(bare, patterns.prior(rng)))
+    support = np.bincount(true, weights, classes).astype(float)
+    return Drawn(bare, added(bare, sampled_prior(unseen, support, draws, rng)))
 
 
 def plain_counts(measurement: Measurement, classes: int) -> Cells | None:
-    """The four cells, where they count independent rows of two classes."""
+    """Return TP, FP, FN and TN if they count independent, unweighted rows of two classes.
+
+    Return None for any other measurement.
+    """
     if classes != 2 or measurement.spread or measurement.out_of_fold:
         return None
     table = [[0.0, 0.0], [0.0, 0.0]]
-    for true, predicted, weight, square in measurement.cells:
-        if weight is None or weight != square:
+    for cell in measurement.cells:
+        if cell.weight is None or cell.weight != cell.squared_weight:
             return None
-        table[true][predicted] = weight
+        table[cell.true][cell.predicted] = cell.weight
     (tn, fp), (fn, tp) = table
     return Cells(tp, fp, fn, tn)
 
 
-def draw_counts(counts: Cells, draws: int, rng: np.random.Generator) -> Cells:
-    """What `draw_measurement` gives for `plain_counts`, in one step: gammas of one scale add up."""
-    return Cells(*(rng.standard_gamma(each + _PRIOR, draws) for each in counts))
+def draw_counts(counts: Cells, draws: int, rng: np.random.Generator | None = None) -> Cells:
+    """Draw plausible values of four plain counts, with Jeffreys' prior included.
+
+    Gammas of one scale add up, so a count and its half row are drawn in one step. Without `rng`
+    all runs reuse one set of random numbers, which is quick enough to give each of thousands of
+    ranked runs the very interval that it has when shown alone.
+    """
+    if rng is not None:
+        return Cells(*(rng.standard_gamma(count + _PRIOR_ROWS, draws) for count in counts))
+    return Cells(*(_fixed_gamma(n + _PRIOR_ROWS, cell, draws) for cell, n in enumerate(counts)))
+
+
+@lru_cache(maxsize=256)
+def _fixed_gamma(shape: float, cell: int, draws: int) -> Floats:
+    """Return seeded gamma draws, which are independent from one of the four cells to the next."""
+    if shape < _CUBE_FROM_SHAPE:
+        drawn: Floats = np.random.default_rng([SEED, cell]).standard_gamma(shape, draws)
+    else:
+        root = _fixed_normal(cell, draws) / (3 * shape**0.5) + (1 - 1 / (9 * shape))
+        drawn = shape * root * root * root
+    drawn.flags.writeable = False
+    return drawn
+
+
+@lru_cache(maxsize=16)
+def _fixed_normal(cell: int, draws: int) -> Floats:
+    normal = np.random.default_rng([SEED, cell]).standard_normal(draws)
+    # Every run reuses these numbers, so any chance offset in them would never average out.
+    return (normal - normal.mean()) / normal.std() if draws > 1 else normal

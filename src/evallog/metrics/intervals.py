@@ -1,4 +1,4 @@
-"""95% intervals. They are seeded, so the same run always gets the same ones."""
+"""Gives the 95% intervals of one run's metrics. They are seeded, so they never vary for a run."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,59 +10,88 @@ from numpy.random import Generator
 from evallog.datasets.predictions import Floats
 from evallog.entries.events import Measurement
 from evallog.entries.terms import Metric, Terms
-from evallog.metrics.cells import Value
+from evallog.metrics.cells import Cells, Value
 from evallog.metrics.clusters import design_effect
-from evallog.metrics.draws import DEFAULT_DRAWS, draw_measurement
-from evallog.metrics.tally import COUNT_METRICS, Tally
+from evallog.metrics.draws import (
+    DEFAULT_DRAWS,
+    Drawn,
+    draw_counts,
+    draw_measurement,
+    plain_counts,
+)
+from evallog.metrics.draws import SEED as SEED
+from evallog.metrics.sampling import rows_worth, unseen_weights
+from evallog.metrics.tally import COUNT_METRICS, Tally, effective_support
 from evallog.results.shapes import Interval
 
-SEED = 20_260_101
-# Small classes understate their own spread, and among many classes no prior makes up for it.
-_WIDER = 1.1
-# For the training rows that the folds of a cross-validation share.
+# The share of the draws that a 95% interval leaves out at each end.
+TAIL = 0.025
+# Small classes understate their own spread, and among many classes no prior makes up for it. The
+# factor was chosen on `benchmarks/intervals.py`.
+_MANY_CLASS_WIDENING = 1.1
+# The folds of a cross-validation share training rows, so their errors are not independent. The
+# factor was chosen on `benchmarks/dependence.py`.
 FOLD_WIDENING = 1.2
 
 
 def metric_range(metric: str) -> tuple[float, float]:
+    """Return the lowest and the highest value that a metric can take."""
     return {"mcc": (-1.0, 1.0), "expected_cost": (0.0, np.inf)}.get(metric, (0.0, 1.0))
 
 
 def interval(
     draws: Floats, estimate: Value, bounds: tuple[float, float] = (-np.inf, np.inf)
 ) -> Interval | None:
-    """The middle 95% of the draws, stretched to hold the estimate."""
+    """Return the middle 95% of the draws, kept within `bounds` and stretched to hold the estimate.
+
+    Return None if the estimate or every draw is undefined.
+    """
     ordered = draws[np.isfinite(draws)]
     ordered.sort()
     if estimate is None or not math.isfinite(estimate) or not len(ordered):
         return None
-    tail = int(0.025 * len(ordered))
+    tail = int(TAIL * len(ordered))
     low, high = (min(max(ordered[at], bounds[0]), bounds[1]) for at in (tail, -1 - tail))
     return [float(min(low, estimate)), float(max(high, estimate))]
 
 
-def metric_draws(name: str, terms: Terms, point: Tally, bare: Tally, drawn: Tally) -> Floats:
-    """Draws of one metric. With many classes, the pull of all their priors is taken out again.
+def metric_draws(
+    name: str, terms: Terms, point: Tally, drawn: Drawn, *, sampled: bool = False
+) -> Floats:
+    """Return a metric's value on each drawn confusion matrix. `point` is the observed matrix.
 
-    Each class needs its half rows to get an honest spread. Their pull on a macro average adds
-    up, though, while its spread shrinks; so the draws move back until one class's share is left.
+    With many classes, each class needs the prior's half rows to get an honest spread. Their pull
+    on a macro average adds up, though, while the spread of the average shrinks. So the draws are
+    moved back until only one class's share of the pull is left.
+
+    With labels that were `sampled` by score the pull is real, since every class may lack heavy
+    misses at once. Half the draws then keep all of it.
     """
-    values: Floats = drawn.metric(name, terms)
+    values: Floats = drawn.with_prior.metric(name, terms)
+    if point.binary:
+        return values
     estimate = point.metric(name, terms)
-    if point.binary or not np.isfinite(estimate) or (name == "gmean" and estimate == 0):
+    if not np.isfinite(estimate) or (name == "gmean" and estimate == 0):
         return values
     pull = np.nanmean(values) - estimate
     # A ratio of small counts is biased; the draws without a prior show by how much.
-    bias = np.nanmean(bare.metric(name, terms)) - estimate
+    bias = np.nanmean(drawn.without_prior.metric(name, terms)) - estimate
     share = 1 / np.count_nonzero(point.support)
-    moved: Floats = estimate + share * pull + _WIDER * (values - estimate - pull)
-    # Every other draw is corrected for it, since the bias is itself only an estimate.
+    moved: Floats = estimate + share * pull + _MANY_CLASS_WIDENING * (values - estimate - pull)
+    # Only every other draw is corrected for the bias, since the bias is itself an estimate.
     moved[::2] -= 2 * bias
+    if sampled:
+        moved[1::2] = values[1::2]
     return moved
 
 
 def inflated(measurement: Measurement, effects: float | Sequence[float]) -> Measurement:
-    """As independent rows that tell as much, given one design effect or one for each true class."""
-    folds = FOLD_WIDENING**2 if measurement.out_of_fold else 1
+    """Return a measurement whose variances are raised to allow for clusters and folds.
+
+    `effects` is one design effect, or one for each true class. The result can be treated as if
+    its rows were independent.
+    """
+    folds = _fold_effect(measurement)
     if folds == 1 and effects == 1:
         return measurement
     cells = []
@@ -73,13 +102,36 @@ def inflated(measurement: Measurement, effects: float | Sequence[float]) -> Meas
     return Measurement(measurement.rows, cells)
 
 
-def by_class_effects(measurement: Measurement) -> Measurement:
-    """Right for each class's recall, and for what follows from the recalls alone."""
-    return inflated(measurement, measurement.spread.recall_effects if measurement.spread else 1)
+def _fold_effect(measurement: Measurement) -> float:
+    return FOLD_WIDENING**2 if measurement.out_of_fold else 1
+
+
+def _recall_effects(measurement: Measurement) -> float | list[float]:
+    return measurement.spread.recall_effects if measurement.spread else 1
+
+
+def recall_rows(measurement: Measurement, classes: int, code: int) -> float:
+    """Return how many independent, unweighted rows would give a class's recall as precisely.
+
+    This allows for weights, clusters, folds, and labels that were sampled by score.
+    """
+    effects = _recall_effects(measurement)
+    rows = effective_support(inflated(measurement, effects), classes, code)
+    unseen = unseen_weights(measurement, classes)
+    if unseen is None or not rows:
+        return rows
+    weights, squares = Tally.of(measurement, classes), Tally.of(measurement, classes, squares=True)
+    worth = rows_worth(weights.hits, weights.misses, squares.hits, squares.misses, unseen.misses)
+    worth = worth / np.asarray(effects) / _fold_effect(measurement)
+    return min(rows, float(worth[code]))
 
 
 class Uncertainty:
-    """One measurement with its draws, which allow for its weights, clusters and folds."""
+    """The intervals of one confusion matrix, allowing for its weights, clusters and folds.
+
+    For a group of a run, give the whole run's measurement as `within`: only the whole shows
+    reliably whether the labels were sampled by score.
+    """
 
     def __init__(
         self,
@@ -87,51 +139,81 @@ class Uncertainty:
         classes: int,
         draws: int = DEFAULT_DRAWS,
         rng: Generator | None = None,
+        *,
+        within: Measurement | None = None,
     ) -> None:
         self.point = Tally.of(measurement, classes)
-        self._measurement, self._sizes, self._rng = measurement, (classes, draws), rng
-
-    def _draw(self, measurement: Measurement) -> tuple[Tally, Tally]:
-        return draw_measurement(measurement, *self._sizes, self._rng or np.random.default_rng(SEED))
+        self._measurement, self._within = measurement, within
+        self._classes, self._draws, self._rng = classes, draws, rng
 
     @cached_property
-    def _both(self) -> tuple[Tally, Tally]:
-        return self._draw(by_class_effects(self._measurement))
+    def unseen(self) -> Tally | None:
+        """Return the weights of errors that the sample may lack, if it was drawn by score."""
+        return unseen_weights(self._measurement, self._classes, self._within)
+
+    def _draw(self, effects: float | Sequence[float]) -> Drawn:
+        unseen = self.unseen
+        if unseen is not None:
+            scale = np.asarray(effects) * _fold_effect(self._measurement)
+            unseen = Tally(*(weights * scale for weights in unseen.parts))
+        measurement = inflated(self._measurement, effects)
+        return draw_measurement(measurement, self._classes, self._draws, self._generator(), unseen)
+
+    def _generator(self) -> Generator:
+        return self._rng or np.random.default_rng(SEED)
 
     @cached_property
-    def _row_by_row(self) -> Tally:
-        return self._draw(self._measurement)[0]
+    def _drawn_for_recalls(self) -> Drawn:
+        return self._draw(_recall_effects(self._measurement))
 
-    @property
+    @cached_property
+    def _drawn_as_independent(self) -> Tally:
+        rng = self._generator()
+        return draw_measurement(self._measurement, self._classes, self._draws, rng).without_prior
+
+    @cached_property
+    def _drawn_counts(self) -> Cells | None:
+        counts = plain_counts(self._measurement, self._classes)
+        if counts is None or self.unseen is not None:
+            return None
+        return draw_counts(counts, self._draws, self._rng)
+
+    @cached_property
     def drawn(self) -> Tally:
-        return self._both[1]
+        """Return draws that suit each class's recall, and any figure made from recalls alone."""
+        if self._drawn_counts is None:
+            return self._drawn_for_recalls.with_prior
+        tp, fp, fn, tn = self._drawn_counts
+        return Tally(*map(np.column_stack, ([tn, tp], [fp, fn], [fn, fp])))
 
     def effect(self, name: str, terms: Terms) -> float:
-        """The design effect of a metric."""
+        """Return a metric's design effect: how many times greater clusters make its variance."""
         spread = self._measurement.spread
         if spread is None:
             return 1.0
         if self.point.binary and name in ("recall", "specificity"):
-            return spread.recall_effects[name == "recall"]
+            of_negatives, of_positives = spread.recall_effects
+            return of_positives if name == "recall" else of_negatives
         error, freedom = spread.errors[name]
-        values = self._row_by_row.metric(name, terms)
+        values = self._drawn_as_independent.metric(name, terms)
         variance = values[np.isfinite(values)].var() if np.isfinite(values).any() else 0.0
-        return float(
-            design_effect(
-                error**2 / variance if error and variance > 1e-24 else np.nan, spread.size, freedom
-            )
-        )
+        # A variance this small is a rounding error: the metric is the same in every draw.
+        measured = error**2 / variance if error and variance > 1e-24 else np.nan
+        return float(design_effect(measured, spread.size, freedom))
 
     def draws(self, name: str, terms: Terms) -> Floats:
-        clustered = self._measurement.spread is not None
-        both = (
-            self._draw(inflated(self._measurement, self.effect(name, terms)))
-            if clustered
-            else self._both
-        )
-        return metric_draws(name, terms, self.point, *both)
+        """Return plausible true values of a metric."""
+        if self._drawn_counts is not None:
+            values: Floats = self._drawn_counts.metric(name, terms)
+            return values
+        if self._measurement.spread is None:
+            drawn = self._drawn_for_recalls
+        else:
+            drawn = self._draw(self.effect(name, terms))
+        return metric_draws(name, terms, self.point, drawn, sampled=self.unseen is not None)
 
     def metric(self, name: str, terms: Terms) -> Interval | None:
+        """Return a metric's 95% interval, or None if the metric is undefined."""
         estimate = self.point.metric(name, terms)
         if not np.isfinite(estimate):
             return None
@@ -140,9 +222,11 @@ class Uncertainty:
     def metrics(
         self, terms: Terms, names: Iterable[Metric] = COUNT_METRICS
     ) -> dict[Metric, Interval | None]:
+        """Return the 95% interval of each named metric."""
         return {name: self.metric(name, terms) for name in names}
 
     def floor(self, floor: str, terms: Terms, focus: int) -> Interval | None:
+        """Return the 95% interval of the figure that one of the plan's floors is judged on."""
         as_measured = floor == "min_precision" and terms.deploy_prevalence is None
         if as_measured or (floor in ("min_precision", "min_specificity") and not self.point.binary):
             return self.metric(floor.removeprefix("min_"), terms)

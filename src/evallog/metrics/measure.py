@@ -1,4 +1,4 @@
-"""From rows to a measurement, for the whole split and for each group."""
+"""Turns rows into a confusion matrix and the areas, for a whole split and for each group."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,8 @@ from evallog.metrics.curves import Curve
 
 
 def measure(split: Predictions, threshold: float | None, curve: Curve | None = None) -> Measurement:
-    # One more place than there are classes, for no answer.
+    """Return the rows' confusion matrix at a threshold, with the areas if there are scores."""
+    # There is one more place than there are classes, for rows that got no answer.
     size = len(split.classes) + 1
     places = split.labels.astype(np.int32) * size + split.decide(threshold) - ABSTAINED
     if size * size <= max(len(split), 10_000):
@@ -28,20 +29,22 @@ def measure(split: Predictions, threshold: float | None, curve: Curve | None = N
     weights = np.bincount(places, split.mass, len(used))
     squares = weights if split.weights is None else np.bincount(places, split.squares, len(used))
     cells = [
-        Cell(true, said + ABSTAINED, plain(float(weights[at])), plain(float(squares[at])))
+        Cell(true, answer + ABSTAINED, plain(float(weights[at])), plain(float(squares[at])))
         for at in np.flatnonzero(weights)
-        for true, said in [divmod(int(used[at]), size)]
+        for true, answer in [divmod(int(used[at]), size)]
     ]
-    return Measurement(split.rows, cells, *_score_metrics(split, curve))
+    areas = _score_metrics(split, curve)
+    return Measurement(split.rows, cells, *areas)
 
 
 def _score_metrics(split: Predictions, curve: Curve | None) -> tuple[float | None, float | None]:
+    """Return average precision and ROC AUC, which are macro averages for many classes."""
     if split.class_scores is not None:
         present = np.flatnonzero(np.bincount(split.labels, split.mass))
         curves = (
             Curve(split.labels == code, split.class_scores[:, code], split.mass) for code in present
         )
-        both = [(each.average_precision(), each.roc_auc()) for each in curves]
+        both = [(of_class.average_precision(), of_class.roc_auc()) for of_class in curves]
     elif split.scores is not None:
         curve = curve or Curve.of(split)
         both = [(curve.average_precision(), curve.roc_auc())]
@@ -52,28 +55,32 @@ def _score_metrics(split: Predictions, curve: Curve | None) -> tuple[float | Non
 
 
 def pooled(parts: Sequence[Measurement], over: int = 1) -> Measurement:
-    """The sum of their cells, divided by `over`, and the mean of their areas."""
+    """Combine measurements: add up their cells, divide by `over`, and average their areas."""
     sums: dict[tuple[int, int], Any] = defaultdict(float)
-    for true, predicted, *both in chain.from_iterable(each.cells for each in parts):
+    for true, predicted, *both in chain.from_iterable(part.cells for part in parts):
         sums[true, predicted] += np.array(both, float)
     cells = [Cell(*place, *plain((sums[place] / over).tolist())) for place in sorted(sums)]
-    areas = zip(*((each.average_precision, each.roc_auc) for each in parts), strict=True)
+    areas = zip(*((part.average_precision, part.roc_auc) for part in parts), strict=True)
     precision, area = map(mean, areas)
-    return Measurement(plain(sum(each.rows for each in parts) / over), cells, precision, area)
+    rows = plain(sum(part.rows for part in parts) / over)
+    return Measurement(rows, cells, precision, area)
 
 
 def decided(
     rows: Predictions, threshold: float | None, folds: Sequence[Fold] | None
 ) -> list[Predictions]:
-    """With classes predicted. Out-of-fold rows come once a repeat, at their folds' thresholds."""
+    """Return the rows with a predicted class for each, in a list with one item for each repeat.
+
+    Rows of a cross-validation are decided at their own fold's threshold, and others at `threshold`.
+    """
     if not rows.repeats:
         return [replace(rows, predicted=rows.decide(threshold))]
     by_fold = {(fold.repeat, fold.name): fold.threshold for fold in folds or ()}
     repeats = []
     for name, outputs in rows.repeats.items():
         assert outputs.folds
-        own = np.array([by_fold[name, fold] for fold in outputs.folds.values], float)
-        predicted = outputs.decide(own[outputs.folds.codes])
+        thresholds = np.array([by_fold[name, fold] for fold in outputs.folds.values], float)
+        predicted = outputs.decide(thresholds[outputs.folds.codes])
         repeats.append(rows.with_outputs(replace(outputs, predicted=predicted)))
     return repeats
 
@@ -81,18 +88,19 @@ def decided(
 def measure_decided(
     repeats: Sequence[Predictions], terms: Terms, curve: Curve | None = None
 ) -> Measurement:
-    """Of rows whose classes are predicted: one set, or the repeats of a cross-validation."""
+    """Measure rows with predicted classes, averaging over repeats and allowing for clusters."""
     rows, size = repeats[0], len(repeats[0].classes)
-    parts = [measure(each, None, curve) for each in repeats]
+    parts = [measure(repeat, None, curve) for repeat in repeats]
     whole = parts[0] if len(parts) == 1 else pooled(parts, len(parts))
     if rows.cluster_codes is not None and whole.cells:
-        decisions = [each.predicted for each in repeats]
+        decisions = [repeat.predicted for repeat in repeats]
         by_cluster = tally_clusters(rows.cluster_codes, rows.labels, decisions, rows.mass, size)
         whole = whole._replace(spread=cluster_spread(by_cluster, whole, terms))
     return whole._replace(out_of_fold=rows.folds is not None)
 
 
 def rows_by_value(column: Categories) -> Iterator[tuple[str, NDArray[np.intp]]]:
+    """Yield each value that occurs in a column, with the positions of the rows that have it."""
     order = np.argsort(column.codes, kind="stable")
     ends = np.cumsum(np.bincount(column.codes, minlength=len(column.values)))
     return (
@@ -105,10 +113,11 @@ def rows_by_value(column: Categories) -> Iterator[tuple[str, NDArray[np.intp]]]:
 def measure_groups(
     repeats: Sequence[Predictions], terms: Terms
 ) -> dict[str, dict[str, Measurement]]:
-    bare = [replace(each, groups={}, ids=None, positions=None, recurring={}) for each in repeats]
+    """Measure each group of rows separately. The result is keyed by column and then by value."""
+    bare = [replace(rows, groups={}, ids=None, positions=None, recurring={}) for rows in repeats]
     return {
         column: {
-            value: measure_decided([each.take(rows) for each in bare], terms)
+            value: measure_decided([repeat.take(rows) for repeat in bare], terms)
             for value, rows in rows_by_value(group)
         }
         for column, group in repeats[0].groups.items()

@@ -1,4 +1,4 @@
-"""Metrics for any number of classes, from each class's hits, misses and false alarms."""
+"""Works out metrics for any number of classes, from each class's hits, misses and false alarms."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,16 +19,17 @@ COUNT_METRICS = tuple(name for name in METRICS if name not in SCORE_METRICS)
 
 
 def cell_columns(measurement: Measurement) -> tuple[Any, Any, Floats, Floats]:
-    """True classes, predicted classes, weights and squared weights."""
+    """Return the cells as four arrays: true class, predicted class, weight, and squared weight."""
     table = np.array(measurement.cells, dtype=float).reshape(-1, 4)
     return table[:, 0].astype(np.intp), table[:, 1].astype(np.intp), table[:, 2], table[:, 3]
 
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """Classes lie along the last axis; any axes before it are draws, seeds or groups.
+    """The weight of each class's hits, misses and false alarms, from which metrics follow.
 
-    A row with no answer is a miss of its true class, and nobody's false alarm.
+    Classes lie along the last axis of each array; any axes before it are draws, seeds or groups.
+    A row with no answer is a miss of its true class, and a false alarm of no class.
     """
 
     hits: Floats
@@ -37,8 +38,9 @@ class Tally:
 
     @classmethod
     def of(cls, measurement: Measurement, classes: int, *, squares: bool = False) -> Self:
+        """Tally a confusion matrix by its weights or, with `squares`, by its squared weights."""
         if classes == 2:
-            # An audit makes several for each run, and four cells are quicker without numpy.
+            # An audit makes several tallies for each run, and four cells are quicker without numpy.
             table = [[0.0, 0.0], [0.0, 0.0]]
             for cell in measurement.cells:
                 value = cell.squared_weight if squares else cell.weight
@@ -56,12 +58,12 @@ class Tally:
 
     @classmethod
     def by_unit(cls, units: Any, true: Any, predicted: Any, mass: Any, classes: int) -> Self:
-        """One tally for each cluster or fold. `units` numbers them from 0."""
+        """Tally each cluster or fold separately. `units` numbers each row's unit, from 0."""
         size, right = (int(units.max()) + 1) * classes, true == predicted
-        hit = right * 1.0 if mass is None else right * mass
-        missed = (1.0 if mass is None else mass) - hit
+        weights = 1.0 if mass is None else mass
+        hit, missed = np.where(right, weights, 0.0), np.where(right, 0.0, weights)
         places = units.astype(np.intp) * classes
-        alarms = (np.maximum(predicted, 0), missed * (predicted != ABSTAINED))
+        alarms = (np.maximum(predicted, 0), np.where(predicted == ABSTAINED, 0.0, missed))
         parts = ((true, hit), (true, missed), alarms)
         return cls(
             *(np.bincount(places + c, w, size).reshape(-1, classes).astype(float) for c, w in parts)
@@ -75,7 +77,7 @@ class Tally:
 
     @classmethod
     def stack(cls, tallies: Sequence[Self]) -> Self:
-        return cls(*map(np.stack, zip(*(each.parts for each in tallies), strict=True)))
+        return cls(*map(np.stack, zip(*(tally.parts for tally in tallies), strict=True)))
 
     @property
     def parts(self) -> tuple[Floats, Floats, Floats]:
@@ -106,6 +108,7 @@ class Tally:
         return int(np.where(self.support > 0, self.support, np.inf).argmin())
 
     def against_rest(self, focus: int) -> Cells:
+        """Return TP, FP, FN and TN, taking one class as positive and all others as negative."""
         hits, misses, false_alarms = (part[..., focus][()] for part in self.parts)
         if self.binary:
             return Cells(hits, false_alarms, misses, self.hits[..., 1 - focus][()])
@@ -118,6 +121,7 @@ class Tally:
         return self._macro(fbeta(*self.parts, np.asarray(beta)[..., None]))
 
     def metric(self, name: str, terms: Terms) -> Value:
+        """Return a metric by name, or NaN if hits, misses and false alarms do not define it."""
         if self.binary:
             return self.against_rest(1).metric(name, terms)
         total = self.support.sum(-1)
@@ -143,6 +147,7 @@ class Tally:
         return np.full(np.shape(total), np.nan)
 
     def floor_value(self, floor: str, terms: Terms, focus: int) -> Value:
+        """Return the figure that a floor is judged on. A recall floor takes the worst class."""
         if self.binary:
             return self.against_rest(1).floor_value(floor, terms)
         if floor == "min_recall":
@@ -162,7 +167,10 @@ class Tally:
         return (self.support > 0) | (self.predicted > 0)
 
     def _macro(self, by_class: Value) -> Value:
-        """Over the classes that occur or are predicted, undefined as 0: scikit-learn's way."""
+        """Average over the classes that occur or are predicted, counting an undefined value as 0.
+
+        That is how scikit-learn takes a macro average.
+        """
         return self._mean(np.nan_to_num(by_class), self._seen)
 
     @staticmethod
@@ -170,12 +178,15 @@ class Tally:
         return ratio(np.where(counted, by_class, 0).sum(-1), counted.sum(-1))
 
     def _mcc(self) -> Value:
+        """Return Matthews' correlation coefficient for many classes (Gorodkin 2004)."""
+
         def spread(totals: Floats) -> Value:
             return (totals * (totals.sum(-1, keepdims=True) - totals)).sum(-1)
 
         agreement = self.hits.sum(-1) * self.support.sum(-1)
         by_chance = (self.support * self.predicted).sum(-1)
-        # No answer is one more answer, which is never right. Sums differ by rounding without it.
+        # Giving no answer counts as one more prediction, which is never right. Where every row was
+        # answered, the two sums may still differ by a rounding error.
         answered = self.predicted.sum(-1)
         silent = self.support.sum(-1) - answered
         silent = np.where(silent > 1e-12 * answered, silent, 0)
@@ -184,11 +195,11 @@ class Tally:
 
 
 def tally_each(measurements: Sequence[Measurement], classes: int) -> tuple[Tally, Tally]:
-    """A tally for each measurement: of its weights, and of their squares."""
-    cells = [cell for each in measurements for cell in each.cells]
+    """Tally many measurements at once. Return the tallies of their weights and of the squares."""
+    cells = [cell for measurement in measurements for cell in measurement.cells]
     true, predicted, *masses = cell_columns(Measurement(0, cells))
     size, right = len(measurements) * classes, true == predicted
-    starts = np.repeat(np.arange(0, size, classes), [len(each.cells) for each in measurements])
+    starts = np.repeat(np.arange(0, size, classes), [len(m.cells) for m in measurements])
     alarms = ~right & (predicted != ABSTAINED)
     parts = [((starts + true)[right], right), ((starts + true)[~right], ~right)]
     parts.append(((starts + predicted)[alarms], alarms))
@@ -205,6 +216,7 @@ def tally_each(measurements: Sequence[Measurement], classes: int) -> tuple[Tally
 
 
 def all_metrics(tally: Tally, measurement: Measurement, terms: Terms) -> Metrics:
+    """Return every metric of a measurement by name, with None for those that are undefined."""
     table = tally.against_rest(1) if tally.binary else tally
     return {
         name: getattr(measurement, name)
@@ -215,6 +227,7 @@ def all_metrics(tally: Tally, measurement: Measurement, terms: Terms) -> Metrics
 
 
 def totals(tally: Tally, focus: int, minority_class: str | None = None) -> Totals:
+    """Return the support, prevalence and number of alerts of the class at position `focus`."""
     cells = tally.against_rest(focus)
     support, prevalence, alerts = map(defined, (cells.support, cells.prevalence, cells.alerts))
     # Only a group whose weights are all 0 has no prevalence.
@@ -224,15 +237,15 @@ def totals(tally: Tally, focus: int, minority_class: str | None = None) -> Total
 def summarize(
     measurement: Measurement, classes: Sequence[str], terms: Terms
 ) -> tuple[Totals, Metrics, bool]:
-    """A run's totals, its metrics, and whether it meets the floors."""
+    """Return a run's totals, its metrics, and whether the run meets the plan's floors."""
     tally = Tally.of(measurement, len(classes))
     focus = 1 if tally.binary else tally.rarest
-    own = totals(tally, focus, None if tally.binary else classes[focus])
-    return own, all_metrics(tally, measurement, terms), tally.meets_floors(terms, focus)
+    run_totals = totals(tally, focus, None if tally.binary else classes[focus])
+    return run_totals, all_metrics(tally, measurement, terms), tally.meets_floors(terms, focus)
 
 
 def effective_support(measurement: Measurement, classes: int, focus: int) -> float:
-    """How many unweighted rows would tell as much as this class's weighted ones (Kish)."""
+    """Return how many unweighted rows would tell as much as one class's weighted rows (Kish)."""
     cells = [cell for cell in measurement.cells if cell.true == focus]
     weight = sum(np.nan if cell.weight is None else cell.weight for cell in cells)
     square = sum(cell.squared_weight or 0 for cell in cells)

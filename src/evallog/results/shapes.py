@@ -183,6 +183,8 @@ class ThresholdChoice(TypedDict):
     smaller_class: NotRequired[int]
     # How many different scores the negatives and the positives have.
     distinct_scores: NotRequired[list[int]]
+    # `recall_required` allows for validation labels that were sampled by score.
+    sampled: NotRequired[bool]
     # What evallog would have chosen, where another threshold was declared.
     declined: NotRequired[float]
     weighted: NotRequired[bool]
@@ -212,6 +214,9 @@ class CrossValidation(TypedDict):
     folds: int
     repeats: int
     by_fold: list[FoldRow]
+    # The mean of the folds' own average precision and ROC AUC. The same two figures among a
+    # cross-validated run's metrics are pooled: they rank the scores of all folds together.
+    mean_of_folds: Metrics
 
 
 class Selection(TypedDict):

@@ -119,9 +119,16 @@ def score_rows(run: Run) -> Iterator[list[ScoreCell]]:
         cell("balanced_accuracy"),
         ScoreCell("minority recall", rate(minority["recall"])),
     ]
+    folds = run.cross_validation if run.split == "validation" else None
+    pooled = folds["mean_of_folds"].keys() if folds else ()
     for metrics in _FURTHER_METRICS:
         if shown := [name for name in metrics if run.metrics[name] is not None or name == "mcc"]:
-            yield [cell(metric) for metric in shown]
+            yield [cell(name, "pooled " if name in pooled else "") for name in shown]
+    if folds and folds["mean_of_folds"]["roc_auc"] is not None:
+        yield [
+            ScoreCell(f"folds' mean {metric_name(name, run.beta)}", rate(value))
+            for name, value in folds["mean_of_folds"].items()
+        ]
     if calibration := run.calibration:
         figures = {
             "observed / expected": calibration["observed_expected"],
