@@ -1,1 +1,1 @@
-"""A split's rows and a model's outputs, and how a set of rows is known again."""
+"""A set's rows and a model's outputs, and the comparison that says which rows two sets share."""

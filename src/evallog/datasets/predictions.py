@@ -1,4 +1,4 @@
-"""One split's rows in memory: what the readers make and the store keeps."""
+"""The types that hold one split's rows in memory, which the readers make and the store keeps."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
@@ -32,19 +32,23 @@ class Categories(NamedTuple):
     codes: NDArray[Any]
 
     def take(self, rows: NDArray[Any]) -> "Categories":
+        """Return the column of only the given rows."""
         return Categories(self.values, self.codes[rows])
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """What every model's run on a set shares. Rows with ids are sorted by id hash."""
+    """The labels, ids, weights and groups of a set, which are the same for every model.
 
-    # With two, they are (negative, positive).
+    Rows that have ids are sorted by the hashes of those ids.
+    """
+
+    # Two classes are in the order (negative, positive).
     classes: tuple[str, ...]
     labels: Codes
     _: KW_ONLY
     ids: NDArray[np.uint64] | None = None
-    # The ids only number the file's rows.
+    # Whether the ids only number the file's rows.
     positional: bool = False
     weights: Floats | None = None
     counts: Floats | None = None
@@ -63,27 +67,29 @@ class Rows:
 
     @property
     def binary(self) -> bool:
+        """Return whether the set has exactly two classes."""
         return len(self.classes) == 2
 
     @property
     def rows(self) -> int:
+        """Return the number of cases, where one line of a table of counts stands for many."""
         return len(self) if self.counts is None else int(self.counts.sum())
 
     @cached_property
     def cluster_codes(self) -> NDArray[np.intp] | None:
-        """The clusters, numbered from 0."""
+        """Return each row's cluster as a number from 0, or None if no clusters were named."""
         return None if self.clusters is None else np.unique(self.clusters, return_inverse=True)[1]
 
     @property
     def mass(self) -> Floats | None:
-        """What each row adds to a count, or None where that is 1."""
+        """Return each row's weight times its count, or None if every row counts as 1."""
         if self.weights is None or self.counts is None:
             return self.counts if self.weights is None else self.weights
         return self.weights * self.counts
 
     @property
     def squares(self) -> Floats | None:
-        """What each row adds to a count's variance."""
+        """Return each row's squared weight times its count, or None if every row counts as 1."""
         if self.weights is None:
             return self.counts
         return self.weights**2 * (1 if self.counts is None else self.counts)
@@ -91,7 +97,7 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
-    """What one model said of each row."""
+    """One model's scores or predicted classes for each row of a set."""
 
     scores: Floats | None = None
     # Set when the run goes by predicted classes rather than by a threshold on the scores.
@@ -108,15 +114,17 @@ class Outputs:
 
     @cached_property
     def row_scores(self) -> Floats | None:
-        """One number a row by which rows can be told apart."""
+        """Return one score for each row. With a score for every class, that is the highest."""
         return self.scores if self.class_scores is None else self.class_scores.max(1)
 
     @cached_property
     def sorted_scores(self) -> Floats:
+        """Return the rows' scores in rising order."""
         assert self.row_scores is not None
         return np.sort(self.row_scores)
 
     def decide(self, threshold: float | Floats | None) -> Codes:
+        """Return each row's predicted class: as it was given, or by the threshold on its score."""
         if self.predicted is not None:
             return self.predicted
         assert self.scores is not None and threshold is not None
@@ -125,6 +133,8 @@ class Outputs:
 
 @dataclass(frozen=True, eq=False)
 class Predictions(Outputs, Rows):
+    """One split's rows together with one model's outputs for them."""
+
     # In cross-validation, each repeat's outputs by name. The first also stands as the set's own.
     repeats: Mapping[str, Outputs] = field(default_factory=dict)
     # The same rows as earlier versions would have kept them, where that differs.
@@ -134,21 +144,24 @@ class Predictions(Outputs, Rows):
 
     @property
     def outputs(self) -> Outputs:
-        return Outputs(**{each.name: getattr(self, each.name) for each in fields(Outputs)})
+        """Return the model's outputs alone, without the labels and ids."""
+        return Outputs(**{part.name: getattr(self, part.name) for part in fields(Outputs)})
 
     def with_outputs(self, outputs: Outputs) -> Self:
+        """Return the same rows with other outputs, such as one repeat of a cross-validation."""
         return replace(
-            self, repeats={}, **{f.name: getattr(outputs, f.name) for f in fields(Outputs)}
+            self, repeats={}, **{part.name: getattr(outputs, part.name) for part in fields(Outputs)}
         )
 
     def take(self, rows: NDArray[Any]) -> Self:
+        """Return the predictions of only the given rows, in the given order."""
         columns = {name: getattr(self, name) for name in _PER_ROW}
-        repeats = {name: self.with_outputs(each) for name, each in self.repeats.items()}
+        repeats = {name: self.with_outputs(outputs) for name, outputs in self.repeats.items()}
         return replace(
             self,
             groups={name: group.take(rows) for name, group in self.groups.items()},
             recurring={name: hashes[rows] for name, hashes in self.recurring.items()},
             folds=self.folds and self.folds.take(rows),
-            repeats={name: each.take(rows).outputs for name, each in repeats.items()},
-            **{name: each[rows] for name, each in columns.items() if each is not None},
+            repeats={name: repeat.take(rows).outputs for name, repeat in repeats.items()},
+            **{name: column[rows] for name, column in columns.items() if column is not None},
         )

@@ -12,8 +12,6 @@ from evallog.entries.events import DataSet, RunRecord
 _LEAST_MISORDERED_PAIRS = 100
 # Sums of the same terms in another order agree to so many decimals.
 _AREA_DECIMALS = 12
-# All numbered sets share their numbers, so only those of the rare rows can point to a match.
-_INDEXED_SKETCHES = ("ids", "rare_numbers")
 
 
 def ranking_of(run: RunRecord) -> Hashable:
@@ -33,7 +31,7 @@ def _size(run: RunRecord) -> tuple[int, int]:
 
 
 class _RunsBySketch:
-    """The first run that had each sketch of one kind, found by the hashes in the sketch."""
+    """An index of runs by one kind of sketch, searched by the hashes in the sketch."""
 
     def __init__(self) -> None:
         self._index = SketchIndex()
@@ -62,7 +60,9 @@ class SeenSets:
     def __init__(self, runs: Iterable[RunRecord]) -> None:
         self._sets: set[Hashable] = set()
         self._by_key: dict[Hashable, list[RunRecord]] = defaultdict(list)
-        self._by_sketch = {kind: _RunsBySketch() for kind in _INDEXED_SKETCHES}
+        self._by_ids = _RunsBySketch()
+        # All numbered sets share their numbers, so only their rare rows can point to a match.
+        self._by_rare_ids = _RunsBySketch()
         self._by_scores = _RunsBySketch()
         self._by_digest: dict[str | None, RunRecord] = {}
         self._by_ranking: dict[Hashable, list[RunRecord]] = defaultdict(list)
@@ -86,8 +86,8 @@ class SeenSets:
         self._sets.add(_set_key(run))
         for key in (*_shared_keys(run), ("totals" if tested.summary else "rows", _size(run))):
             self._by_key[key].append(run)
-        for kind, index in self._by_sketch.items():
-            index.add(tested.sketches.get(kind), run)
+        self._by_ids.add(tested.sketches.get("ids"), run)
+        self._by_rare_ids.add(_rare_sketch(tested), run)
 
     def with_most_scores_of(self, data: DataSet) -> list[RunRecord]:
         """Return the first run for each set of scores that includes most of this set's scores."""
@@ -120,9 +120,9 @@ class SeenSets:
             keys.append(("rows", _size(run)))
         for key in keys:
             yield from self._by_key.get(key, ())
-        for kind, index in self._by_sketch.items():
-            for runs in index.near(run.data.sketches.get(kind)).values():
-                yield from runs
+        by_ids = self._by_ids.near(run.data.sketches.get("ids"))
+        for runs in (by_ids | self._by_rare_ids.near(_rare_sketch(run.data))).values():
+            yield from runs
 
 
 def _first_to_see(run: RunRecord, proposed: Iterable[RunRecord]) -> RunRecord | None:
@@ -132,6 +132,10 @@ def _first_to_see(run: RunRecord, proposed: Iterable[RunRecord]) -> RunRecord | 
         if was_seen(relate(tested, KnownSet.of(earlier))):
             return earlier
     return None
+
+
+def _rare_sketch(data: DataSet) -> str | None:
+    return data.sketches.get("rare_ids") or data.sketches.get("rare_numbers")
 
 
 def _entry(run: RunRecord) -> int:

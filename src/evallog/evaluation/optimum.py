@@ -1,4 +1,8 @@
-"""Telling that a declared threshold came from test. docs/refusals.md gives the reasoning."""
+"""Finds signs that a threshold was tuned on the test set. docs/refusals.md gives the reasons.
+
+The tuned values here are judgements. benchmarks/integrity.py measures what they catch, and how much
+honest work they touch.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -15,12 +19,29 @@ from evallog.metrics.cells import Cells
 from evallog.metrics.curves import Curve
 from evallog.results.shapes import ThresholdChoice
 
+# A threshold is refused if an honest one would lie so near a test optimum less often than this.
 REFUSED_CHANCE = 1e-4
-# Rows of each class in validation.
+# Below this chance, a threshold that may be a test optimum with its digits cut is reported.
+_REPORTED_CHANCE = 0.05
+# A threshold could be a rounded or cut optimum from within so many of its last digits.
+_DIGITS_OF_SLACK = 4
+# Half of a last digit, and a little for binary fractions.
+_HALF_A_DIGIT = 0.5005
+# Validation needs so many rows of each class to choose a threshold on.
 ENOUGH_TO_CHOOSE = 10
+# Below this chance, validation's scores repeat more than test's scores can explain.
 _REPEATS_BY_CHANCE = 1e-6
-_NEARBY_ROWS = 50
+# How many rows on either side of an optimum are looked at, and how many scores for their density.
+_NEARBY_ROWS, _DENSITY_SCORES = 50, 10
+# Of thresholds that tie for an optimum, so many at each end are tried.
 _MOST_TIES = 5
+# Scores lie on a lattice if their gaps are this near to whole multiples, up to the given multiple.
+_LATTICE_TOLERANCE, _MOST_LATTICE_STEPS = 1e-3, 1e6
+# Validation may be test with a few rows dropped if their sizes differ by no more than this share.
+_MIRRORED_SIZE = 0.02
+# Counts that are worked out from rates may be off by so much in all.
+_COUNT_SLACK = 1.5
+_FLOAT_SLACK = 1e-9
 # Shares of rows whose score repeats, beyond which validation could have had the same score.
 _REPEATS_ANYWHERE = 0.02
 _REPEATS_IF_NONE_NEARBY = 0.25
@@ -39,7 +60,7 @@ class Coincidence:
 
 
 def _optima(split: Predictions, curve: Curve, terms: Terms) -> dict[float, str]:
-    """The lowest flagged score at the optimum of each usual objective."""
+    """Map the lowest alerting score at each usual objective's optimum to that objective's name."""
     corners = curve.corners
     cells = curve.at(corners)
     planned, name = plan_merit(cells, terms), metric_name(terms.metric, terms.beta)
@@ -50,7 +71,7 @@ def _optima(split: Predictions, curve: Curve, terms: Terms) -> dict[float, str]:
         (name, planned, None),
         ("F1", cells.fbeta(1.0), None),
         ("Youden's J", cells.balanced_accuracy, None),
-        *((metric_name(each, 1), getattr(cells, each), None) for each in ("mcc", "gmean")),
+        *((metric_name(metric, 1), getattr(cells, metric), None) for metric in ("mcc", "gmean")),
     ]
     optima: dict[float, str] = {}
     for objective, merit, allowed in objectives:
@@ -61,13 +82,13 @@ def _optima(split: Predictions, curve: Curve, terms: Terms) -> dict[float, str]:
 
 
 def _last_digit(value: float) -> float:
-    """The size of a number's last digit as it is written, down to twelve significant ones."""
+    """Return the place value of a number's last digit, of at most twelve significant digits."""
     exponent = Decimal(f"{value:.11e}").normalize().as_tuple().exponent
     return float(10.0 ** int(exponent))
 
 
 class _Neighbourhood:
-    """The test scores around one optimum."""
+    """The test scores around one optimal threshold, which show how easily it is hit by chance."""
 
     def __init__(
         self, split: Predictions, curve: Curve, score: float, chosen_on: int | None
@@ -78,7 +99,10 @@ class _Neighbourhood:
         self._split, self._chosen_on = split, chosen_on
 
     def anchors(self) -> list[tuple[str, float]]:
-        """What a tool would report: the score, the one below it (for `>`), or their midpoint."""
+        """Return the values that a tuning tool might report for this optimum, each with its kind.
+
+        They are the lowest alerting score, the score below it (for `>`), and their midpoint.
+        """
         if self.lower is None:
             return [("score", self.score)]
         middle = self.curve.midpoint(self.score)
@@ -86,29 +110,30 @@ class _Neighbourhood:
 
     @property
     def grain(self) -> float:
-        """How finely the scores themselves are given: by digits, by float32 or on a lattice."""
+        """Return the smallest step that the scores can take, by their digits, float32 or a grid."""
         different = distinct(self.rows)
-        grain = min(_last_digit(each) for each in different.tolist())
+        grain = min(_last_digit(score) for score in different.tolist())
         with np.errstate(over="ignore"):
             if (different.astype(np.float32) == different).all():
                 grain = max(grain, float(np.spacing(np.float32(abs(self.score)))))
         gaps = np.diff(different)
         if len(gaps) > 2:
             steps = gaps / gaps.min()
-            if (np.abs(steps - np.round(steps)) < 1e-3).all() and steps.max() < 1e6:
+            whole_steps = (np.abs(steps - np.round(steps)) < _LATTICE_TOLERANCE).all()
+            if whole_steps and steps.max() < _MOST_LATTICE_STEPS:
                 grain = max(grain, float(gaps.min()))
         return grain
 
     @property
     def density(self) -> float:
-        """Scores per unit, from the nearest few on either side."""
+        """Return the number of different scores per unit of score, just around the optimum."""
         different = distinct(self.rows)
         place = int(np.searchsorted(different, self.score))
-        near = different[max(place - 10, 0) : place + 10]
+        near = different[max(place - _DENSITY_SCORES, 0) : place + _DENSITY_SCORES]
         return float((len(near) - 1) / (near[-1] - near[0])) if len(near) > 1 else math.inf
 
     def could_recur(self, kind: str) -> bool:
-        """Whether scores repeat enough that validation may have had this very value."""
+        """Return whether scores repeat so much that validation may have had this very optimum."""
         scores = self.curve.scores
         if self._split.counts is not None:
             assert self._split.scores is not None
@@ -128,18 +153,20 @@ class _Neighbourhood:
         return bool(anywhere > _REPEATS_IF_NONE_NEARBY or near > _REPEATS_NEARBY[kind])
 
     def chance_of_hitting(self, width: float | None = None) -> float:
-        """How often an honest threshold scores this optimum, or lands within `width` of a point.
+        """Estimate how often an honest threshold gives the optimal result on test.
 
-        Honest thresholds scatter over about as many positives as the root of their number, and
-        further where they were chosen on fewer.
+        Given `width`, estimate instead how often it lands in a stretch of that width. Honest
+        thresholds scatter over about as many positives as the square root of their number, and
+        further where validation had fewer positives than test.
         """
-        ours, positives = self.curve.positive_scores, effective_rows(self._split)
+        positive_scores, positives = self.curve.positive_scores, effective_rows(self._split)
         chosen_on = min(self._chosen_on or positives, positives)
-        place = int(np.searchsorted(ours, self.score))
-        reach = math.ceil(positives / math.sqrt(chosen_on) / 2 - 1e-9)
+        place = int(np.searchsorted(positive_scores, self.score))
+        reach = math.ceil(positives / math.sqrt(chosen_on) / 2 - _FLOAT_SLACK)
         floor = self.score if self.lower is None else self.lower
-        low = min(float(ours[min(max(place - reach, 0), len(ours) - 1)]), floor)
-        high = max(float(ours[min(place + reach, len(ours) - 1)]), self.score)
+        last = len(positive_scores) - 1
+        low = min(float(positive_scores[min(max(place - reach, 0), last)]), floor)
+        high = max(float(positive_scores[min(place + reach, last)]), self.score)
         if high == low:
             return 1.0
         if width is not None:
@@ -154,14 +181,17 @@ class _Neighbourhood:
 
 
 def validation_size(choice: ThresholdChoice, test: Predictions) -> int:
-    """Of the smaller class. Rows that repeat far more than test's do count once."""
+    """Return how many rows validation's smaller class has to choose a threshold on.
+
+    Rows whose scores repeat far more than test's scores do are counted once.
+    """
     assert test.scores is not None
     size = rows = choice["smaller_class"]
     for label, different in enumerate(choice.get("distinct_scores", ())):
         if different < min(size, ENOUGH_TO_CHOOSE):
-            ours = test.labels == label
-            counts = None if test.counts is None else test.counts[ours]
-            times = np.bincount(np.unique(test.scores[ours], return_inverse=True)[1], counts)
+            in_class = test.labels == label
+            counts = None if test.counts is None else test.counts[in_class]
+            times = np.bincount(np.unique(test.scores[in_class], return_inverse=True)[1], counts)
             commonest = (np.sort(times)[-different:].sum() + 1) / (times.sum() + 1)
             if commonest ** (rows - different) < _REPEATS_BY_CHANCE:
                 size = different
@@ -169,14 +199,14 @@ def validation_size(choice: ThresholdChoice, test: Predictions) -> int:
 
 
 def mirrors_test(choice: ThresholdChoice, rows: int, cells: Cells) -> bool:
-    """Whether validation had test's size, hits and false alarms, but for a few rows dropped."""
+    """Return whether validation had test's size, hits and false alarms, but for a few rows."""
     sizes = (choice["rows"], rows), (choice["support"], float(cells.support))
-    if not all(math.isclose(*pair, rel_tol=0.02, abs_tol=1) for pair in sizes):
+    if not all(math.isclose(*pair, rel_tol=_MIRRORED_SIZE, abs_tol=1) for pair in sizes):
         return False
     hits = (choice["recall"] or 0) * choice["support"]
     false_alarms = hits / (choice["precision"] or 1) - hits
     differing = abs(hits - cells.tp) + abs(false_alarms - cells.fp)
-    return bool(differing < abs(choice["rows"] - rows) + 1.5)
+    return bool(differing < abs(choice["rows"] - rows) + _COUNT_SLACK)
 
 
 def find_coincidence(
@@ -186,9 +216,10 @@ def find_coincidence(
     terms: Terms,
     chosen_on: int | None = None,
 ) -> Coincidence | None:
-    """With predicted classes beside the scores, `threshold` may be None.
+    """Return the most suspect way in which a threshold matches an optimum of the test set, or None.
 
-    `chosen_on` is the size of validation's smaller class, where that is known.
+    `threshold` may be None where predicted classes come with the scores. `chosen_on` is the size of
+    validation's smaller class, where that is known.
     """
     decided = split.decide(threshold) == 1
     scored: Floats = split.scores  # type: ignore[assignment]
@@ -202,14 +233,16 @@ def find_coincidence(
     found = []
     for score, objective in _optima(split, curve, terms).items():
         around = _Neighbourhood(split, curve, score, chosen_on)
-        if curve.at(score)[:2] == given[:2]:
+        optimal = curve.at(score)
+        if (optimal.tp, optimal.fp) == (given.tp, given.fp):
             found.append(Coincidence(objective, around.chance_of_hitting()))
         if threshold is not None and not ranks:
             found += _by_digits(around, threshold, objective)
-    return min(found, key=lambda each: (not each.refused, each.chance), default=None)
+    return min(found, key=lambda match: (not match.refused, match.chance), default=None)
 
 
 def _by_digits(around: _Neighbourhood, threshold: float, objective: str) -> list[Coincidence]:
+    """Return the ways in which a threshold's digits are too near those of one test optimum."""
     unit = max(_last_digit(threshold), around.grain)
     found = []
     for kind, anchor in around.anchors():
@@ -217,10 +250,13 @@ def _by_digits(around: _Neighbourhood, threshold: float, objective: str) -> list
         # Every score and every midpoint nearby would have been as striking a match. Going by the
         # distance too sees through a cast to float32, or an epsilon taken off.
         by_digits = 2 * max(unit, abs(short)) * around.density
-        rounded_or_cut = -unit / 2 * 1.001 <= short < unit
+        rounded_or_cut = -unit * _HALF_A_DIGIT <= short < unit
         if by_digits < REFUSED_CHANCE and not around.could_recur(kind):
             found.append(Coincidence(objective, by_digits, refused=True))
-        elif rounded_or_cut and (chance := around.chance_of_hitting(4 * unit)) < 0.05:
+        elif rounded_or_cut:
+            chance = around.chance_of_hitting(_DIGITS_OF_SLACK * unit)
+            if chance >= _REPORTED_CHANCE:
+                continue
             recurring = around.chance_of_hitting() if around.could_recur(kind) else 0
             found.append(Coincidence(objective, max(chance, recurring)))
     return found

@@ -401,19 +401,23 @@ class OverlapCheck:
             return None
         validation_ids, test_ids = validation.split.ids, test.split.ids
         if validation_ids is None or test_ids is None:
-            in_file_order = validation_ids is test_ids and order_is_irregular(test.labels)
-            numbered = False
-        else:
+            in_file_order = True
+            validation_order, test_order = validation.file_order(), test.file_order()
+            if validation_order is None or test_order is None:
+                return None
+        elif validation.split.positional and np.array_equal(validation_ids, test_ids):
             in_file_order = False
-            numbered = validation.split.positional and np.array_equal(validation_ids, test_ids)
-        if not numbered and not in_file_order:
+            validation_order = test_order = slice(None)
+        else:
             return None
-        no_equal_scores = np.zeros(len(test.labels), bool)
-        pairs = _label_pairs(validation.labels, test.labels, no_equal_scores, None)
+        labels, test_labels = validation.labels[validation_order], test.labels[test_order]
+        if in_file_order and not order_is_irregular(test_labels):
+            return None
+        pairs = _label_pairs(labels, test_labels, np.zeros(len(labels), bool), None)
         if not _labels_all_but_equal(self._join(pairs)):
             return None
-        commonest = (test.labels == test.class_sizes.argmax()) & (validation.labels == test.labels)
-        scores = validation.scores[commonest], test.scores[commonest]
+        commonest = (test_labels == test.class_sizes.argmax()) & (labels == test_labels)
+        scores = validation.scores[validation_order][commonest], test.scores[test_order][commonest]
         chance, staying = joins.upper_half_agreement(*scores)
         if chance >= _BEYOND_CHANCE:
             return None

@@ -1,24 +1,32 @@
-"""What `record` says when it refuses. No message may hold a test metric or the test optimum."""
+"""The refusals of `record` and `submit`, and the checks for them that need no rows.
+
+No message may hold a test metric or the test optimum, since a refusal would then be a free look.
+"""
 
 import math
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 
+from evallog.basics.messages import option
+from evallog.basics.terms import DEFAULT_THRESHOLD, Terms
 from evallog.basics.wording import counted, listed, quoted
 from evallog.entries.events import RunRecord, Submission
-from evallog.entries.terms import DEFAULT_THRESHOLD, Terms
 from evallog.errors import Refused
 from evallog.results.shapes import Look
 
-# Each of their messages leads up to the command that records the run properly.
+# The message of each of these refusals ends in a colon. The command to run instead is added to it.
 TUNING_CODES = ("tuned-on-test", "threshold-is-test-optimum", "threshold-retried", "splits-overlap")
 CODES = (*TUNING_CODES, "unverified")
 
 Decided = RunRecord | Submission
 
+# How far a threshold moves when the validation file is saved again with six digits.
+_RESAVED_THRESHOLD = 1e-5
+
 
 def tuned_on_test() -> Refused:
+    """Return the refusal of a threshold whose stated source is the test set."""
     return Refused(
         "The threshold source is `test`. A threshold tuned on test makes the test score "
         "optimistic, so it cannot be recorded. Let evallog choose the threshold on validation:",
@@ -27,57 +35,64 @@ def tuned_on_test() -> Refused:
 
 
 def splits_overlap(seen: str) -> Refused:
+    """Return the refusal of splits that share rows. `seen` says in a sentence which rows."""
     return Refused(
-        f"{seen} A threshold chosen on them is tuned on test. Split the data again so that no row "
-        "is in both, then:",
+        f"{seen} A threshold chosen on test rows makes the test score optimistic. Split the data "
+        "again so that no row is in both splits, then:",
         "splits-overlap",
     )
 
 
 def test_optimum() -> Refused:
+    """Return the refusal of a declared threshold that has the digits of a test optimum."""
     return Refused(
         "The declared threshold matches an optimum of this test set to more digits than chance "
-        "explains. If it did come from validation, passing --validation settles the matter:",
+        "explains, so it seems to have been tuned on test. If it did come from validation, passing "
+        f"{option('validation')} settles the matter:",
         "threshold-is-test-optimum",
     )
 
 
 def folds_optimum() -> Refused:
+    """Return the refusal of a declared threshold that is an optimum of its out-of-fold rows."""
     return Refused(
         "The declared threshold matches an optimum of these out-of-fold rows to more digits than "
-        "chance explains, and the plan promotes on them. Let evallog choose each fold's:",
+        "chance explains, and the plan lets these rows stand for a test set. Leave out the "
+        "threshold, so that evallog chooses one for each fold on the other folds:",
         "threshold-is-test-optimum",
     )
 
 
 def check_retry(run: Decided, terms: Terms, same_scores: Sequence[tuple[Decided, Terms]]) -> None:
-    """One set of test scores gets one tuned threshold. A verified one may follow a declared."""
+    """Raise `Refused` if a run's test scores are on record with another tuned threshold.
 
-    def binds(earlier: Decided, theirs: Terms) -> bool:
+    A threshold that evallog chose on validation may still follow a declared threshold.
+    """
+
+    def binds(earlier: Decided, earlier_terms: Terms) -> bool:
         chosen = earlier.evidence == "verified" and earlier.threshold is not None
-        alike = _weighted_alike(earlier, run) and theirs.tune_alike(terms)
+        alike = _weighted_alike(earlier, run) and earlier_terms.tune_alike(terms)
         return run.evidence == "declared" or (
             chosen and alike and not clusters_named_since(earlier, run)
         )
 
-    earlier = [each for each, theirs in same_scores if binds(each, theirs)]
-    if run.threshold in (None, DEFAULT_THRESHOLD) or not earlier:
+    binding = [earlier for earlier, earlier_terms in same_scores if binds(earlier, earlier_terms)]
+    if run.threshold in (None, DEFAULT_THRESHOLD) or not binding:
         return
-    if any(_same_threshold(each, run) for each in earlier):
+    if any(_same_threshold(earlier, run) for earlier in binding):
         return
-    first = earlier[0]
+    first = binding[0]
     way_on = "choose the threshold on validation"
     if first.evidence == "verified":
         way_on = "keep that run, or measure the new threshold on fresh test rows"
-    kind, undo = (
-        "run",
-        (
-            f"If that run was a mistake, `evallog retract {first.id} --reason WHY`; the audit will "
-            f"still show the retry. Otherwise {way_on}"
-        ),
+    kind = "run"
+    undo = (
+        f"If that run was a mistake, `evallog retract {first.id} --reason WHY`; the audit will "
+        f"still show the retry. Otherwise {way_on}"
     )
     if isinstance(first, Submission):
-        kind, undo = "submission", "A submission stands. Give a new threshold fresh test rows"
+        kind = "submission"
+        undo = "A submission cannot be withdrawn. Measure the new threshold on fresh test rows"
     raise Refused(
         f"These test scores are on record as {kind} {first.id} (model {quoted(first.model)}) with "
         f"another threshold. Trying thresholds on test is tuning on test. {undo}:",
@@ -89,12 +104,18 @@ def _weighted_alike(first: Decided, second: Decided) -> bool:
     if isinstance(first, RunRecord) and isinstance(second, RunRecord):
         return first.data.weights == second.data.weights
     # A submission's test weights may yet come with the labels, so validation's must tell.
-    ours, theirs = (each.validation and each.validation.weights for each in (first, second))
-    return (ours is None) == (theirs is None)
+    return _has_validation_weights(first) == _has_validation_weights(second)
+
+
+def _has_validation_weights(decided: Decided) -> bool:
+    return decided.validation is not None and decided.validation.weights is not None
 
 
 def clusters_named_since(earlier: Decided, run: Decided) -> bool:
-    """Naming the clusters moves a threshold that has a recall confidence, and is no retry."""
+    """Return whether a run repeats an earlier run's validation scores, now with clusters named.
+
+    That moves a threshold that was chosen with a recall confidence, and is no retry.
+    """
     if isinstance(earlier, Submission) or isinstance(run, Submission):
         return False
     before, now = earlier.validation, run.validation
@@ -103,17 +124,23 @@ def clusters_named_since(earlier: Decided, run: Decided) -> bool:
 
 
 def _same_threshold(first: Decided, second: Decided) -> bool:
-    """Or as near as a validation file that was saved again with fewer digits gives."""
+    """Return whether two thresholds are equal, or differ only by rounding and alert alike."""
     if first.threshold is None or second.threshold is None:
         return False
-    near = math.isclose(first.threshold, second.threshold, rel_tol=1e-5)
+    near = math.isclose(first.threshold, second.threshold, rel_tol=_RESAVED_THRESHOLD)
     return first.threshold == second.threshold or (near and first.alerts == second.alerts)
 
 
 def budget_spent(new: Decided, taken: Sequence[Look], most: int) -> Refused:
-    people = listed((f"{by} {n}" for by, n in Counter(e["by"] for e in taken).most_common()), 5)
-    again = " Other scores under a name and seed that are on record are a further look."
-    again *= any(each["model"] == new.model for each in taken)
+    """Return the refusal of a candidate that would take more looks than the plan allows."""
+    looks_by = Counter(look["by"] for look in taken)
+    people = listed((f"{looks} by {person}" for person, looks in looks_by.most_common()), 5)
+    again = ""
+    if any(look["model"] == new.model for look in taken):
+        again = (
+            f" Model {quoted(new.model)} is already on record, but other params, or other scores "
+            "under the same seed, count as a new look."
+        )
     command = ["evallog", "record", new.experiment, "--model", new.model]
     return Refused(
         f"The plan allows {counted(most, 'look')} at a test set, and this one has had "
@@ -125,6 +152,7 @@ def budget_spent(new: Decided, taken: Sequence[Look], most: int) -> Refused:
 
 
 def not_blind(new: Decided, why: str, way_on: str) -> Refused:
+    """Return the refusal of a run or submission whose test labels came before its scores."""
     command = ["evallog", "submit", new.experiment, "--model", new.model]
     return Refused(
         f"{why} {way_on}:\n  {shlex.join(command)} "
@@ -134,18 +162,21 @@ def not_blind(new: Decided, why: str, way_on: str) -> Refused:
 
 
 def check_evidence(run: Decided, terms: Terms, doubt: str | None) -> None:
+    """Raise `Refused` if the plan requires a blind run or a verified threshold, and this is not."""
     if terms.require_blind and isinstance(run, RunRecord) and run.tested:
         raise not_blind(
             run,
-            "The plan has --require-blind, and this run comes with its labels.",
+            f"The plan accepts only blind test runs ({option('require_blind')}), and this run "
+            "comes with its labels.",
             "Submit scores first, and `reveal` them later",
         )
     if terms.require_verified and run.evidence != "verified":
-        way_on = "Give the validation predictions and leave out --threshold"
+        way_on = f"Give the validation predictions and leave out {option('threshold')}"
         if doubt:
             way_on = f"{doubt} Give this model's own scores on validation and test"
         raise Refused(
-            f"The plan has --require-verified, and this threshold would only be declared. "
+            "The plan accepts only thresholds that evallog chose on validation "
+            f"({option('require_verified')}), and this threshold would only be declared. "
             f"{way_on}:",
             "unverified",
         )

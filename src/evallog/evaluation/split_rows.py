@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evallog.datasets.joins import Places
 from evallog.datasets.predictions import Codes, Floats, Predictions
 from evallog.evaluation.closeness import Sample
 
@@ -42,6 +43,15 @@ class SplitRows:
         # Where the split has only predicted classes, their codes stand in for scores.
         self.scores: Floats = scores
         self.class_sizes = np.bincount(self.labels, split.counts, len(code_of))
+
+    def file_order(self) -> slice | Places | None:
+        """Return an index that puts the rows in their file's order, or None if that is not known.
+
+        Rows with ids are held in the order of their hashes, and kept rows forget their places.
+        """
+        if self.split.ids is None:
+            return slice(None)
+        return None if self.split.positions is None else np.argsort(self.split.positions)
 
     def ascending(self, label: int | None = None) -> Floats:
         """Return the sorted scores of one class or all. A counted row stands up to three times."""
