@@ -54,6 +54,9 @@ class LabelCounts(NamedTuple):
 def judge_labels(counts: LabelCounts, *, numbered: bool) -> Labels:
     """Say whether shared ids have the same labels, other labels, or too few rare rows to tell."""
     rare_shares = [rare / counts.shared for rare in (counts.rare_in_first, counts.rare_in_second)]
+    if not counts.exact and max(rare_shares) > 1 - _BALANCED:
+        # With many classes most rows are rare in both sets, whether or not their labels agree.
+        return "unknown"
     if min(rare_shares) > _BALANCED and counts.agreements()[1] < 0:
         counts = counts._replace(
             rare_in_second=counts.shared - counts.rare_in_second,
@@ -68,9 +71,7 @@ def judge_labels(counts: LabelCounts, *, numbered: bool) -> Labels:
     if agree and counts.rare_in_both >= FEW_LABELS:
         return "same"
     differing = counts.rare_in_first + counts.rare_in_second - 2 * counts.rare_in_both
-    # With many classes, two sketches may have set apart different classes as the commonest.
-    many_classes = not counts.exact and max(rare_shares) > 1 - _BALANCED
-    return "unknown" if differing < FEW_LABELS or many_classes else "other"
+    return "unknown" if differing < FEW_LABELS else "other"
 
 
 def estimate_label_counts(first: IdSketches, second: IdSketches) -> LabelCounts | None:
