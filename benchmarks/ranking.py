@@ -18,7 +18,7 @@ from evallog.comparison.ranking import Ranking
 from evallog.datasets.predictions import Predictions
 from evallog.entries.events import DataSet, PlanVersion
 from evallog.entries.terms import Terms
-from evallog.evaluation.evaluate import Evaluation
+from evallog.evaluation.deciding import decision_at
 from evallog.evaluation.requests import RunInfo
 from evallog.evaluation.runs import run_record
 from evallog.evaluation.threshold_rules import OperatingPoint
@@ -79,8 +79,8 @@ class Cell:
 def as_run(model, seed, key, rows):
     measurement = measure(replace(rows, scores=None, predicted=rows.decide(THRESHOLD)), None)
     point = OperatingPoint(THRESHOLD, "external")
-    evaluation = Evaluation("test", "scores", ["0", "1"], point, measurement)
-    run = run_record(RunInfo(PLAN.experiment, model, seed), PLAN, evaluation)
+    decision = decision_at(RunInfo(PLAN.experiment, model, seed), PLAN, point)
+    run = run_record(decision, PLAN, measurement, "test", "scores", ["0", "1"])
     return replace(run, id=key, test=DataSet("set", rows="set", outputs=key, pairable=True))
 
 

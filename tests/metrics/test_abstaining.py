@@ -10,7 +10,7 @@ from evallog.comparison.across import _recoded
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.resampling import draw_candidates
 from evallog.datasets.predictions import Predictions
-from evallog.entries.events import DataSet, RunRecord
+from evallog.entries.events import DataSet, Decision, RunRecord
 from evallog.entries.terms import ABSTAINED, Terms
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.measure import measure, measure_decided
@@ -44,15 +44,13 @@ def as_run(name, rows):
     return RunRecord(
         experiment="e",
         split="test",
-        plan_version=1,
         beta=2,
         beta_rationale="",
         basis="classes",
-        threshold=None,
-        threshold_source="",
-        evidence="declared",
         id=name,
-        model=name,
+        decision=Decision(
+            model=name, plan_version=1, threshold=None, threshold_source="", evidence="declared"
+        ),
         classes=list(rows.classes),
         floors_met=True,
         measurement=measured,

@@ -1,1 +1,1 @@
-"""What the log holds: the plan's terms, each kind of entry, and the JSON they are stored as."""
+"""The facts that the log stores, and the JSON keys that they are stored under."""

@@ -1,24 +1,26 @@
-"""Events to and from the JSON of the log's entries.
+"""Converts events to and from the JSON that the log's entries are stored as.
 
 The stored keys are spelled out here, so that renaming a field cannot change the format: write
 `key:field` instead. A fact that is added later goes under `optional`. It is then left out
-while it is None or False, so that a run without it is stored as it always was.
+while it is None or False, so that an entry without that fact is stored as it always was.
 """
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from evallog.basics.terms import PLAN_METRICS, PromoteOn, Terms
 from evallog.basics.values import Json
 from evallog.entries import events
-from evallog.entries.terms import PLAN_METRICS, PromoteOn, Terms
 from evallog.results import shapes
+
+_DECISION_FIELDS = frozenset(field.name for field in fields(events.Decision))
 
 
 class UnknownFact(Exception):
-    """Something that only a newer evallog writes. Its text names it."""
+    """An entry holds a fact or kind that only a newer evallog writes. The message names it."""
 
 
 def _absent(value: Any) -> bool:
@@ -26,7 +28,7 @@ def _absent(value: Any) -> bool:
 
 
 class _Form:
-    """One type's stored keys, and the forms of those that hold other types."""
+    """The stored form of one type: its JSON keys, and the forms of the values nested in them."""
 
     def __init__(
         self, build: Callable[..., Any], keys: str, optional: str = "", **inner: Any
@@ -38,32 +40,50 @@ class _Form:
         self.renamed = any(field for _, _, field in pairs)
 
     def encode(self, value: Any) -> Json:
+        """Return a value as JSON, without the optional facts that the value does not have."""
         get = value.get if isinstance(value, dict) else value.__getattribute__
         facts = {key: get(field) for key, field in self.fields.items()}
         facts = {k: v for k, v in facts.items() if k not in self.optional or not _absent(v)}
         return facts | {k: form.encode(facts[k]) for k, form in self.inner.items() if facts.get(k)}
 
     def decode(self, facts: Json, **stamps: Any) -> Any:
+        """Build a value from its stored JSON, or raise `UnknownFact` for a key that is unknown."""
         if not facts.keys() <= self.fields.keys():
             raise UnknownFact(f"the fact `{min(facts.keys() - self.fields.keys())}`")
         if inner := [key for key in self.inner if facts.get(key)]:
             facts = facts | {key: self.inner[key].decode(facts[key]) for key in inner}
         if self.renamed:
             facts = {self.fields[key]: value for key, value in facts.items()}
+        return self._assemble(facts, stamps)
+
+    def _assemble(self, facts: Json, stamps: Json) -> Any:
         return self.build(**facts, **stamps)
 
 
+class _DecidedForm(_Form):
+    """The stored form of a run or submission, whose decision's keys lie flat beside its own."""
+
+    def _assemble(self, facts: Json, stamps: Json) -> Any:
+        others = dict(facts)
+        decided = {name: others.pop(name) for name in _DECISION_FIELDS.intersection(facts)}
+        return self.build(decision=events.Decision(**decided), **others, **stamps)
+
+
 class _ByName(NamedTuple):
+    """The stored form of a dict whose values all have one form."""
+
     form: Any
 
     def encode(self, values: Json) -> Json:
-        return {name: self.form.encode(each) for name, each in values.items()}
+        return {name: self.form.encode(value) for name, value in values.items()}
 
     def decode(self, facts: Json) -> Json:
-        return {name: self.form.decode(each) for name, each in facts.items()}
+        return {name: self.form.decode(value) for name, value in facts.items()}
 
 
-class _Each(NamedTuple):
+class _ListOf(NamedTuple):
+    """The stored form of a list whose items all have one form."""
+
     form: _Form
 
     def encode(self, values: list[Any]) -> list[Json]:
@@ -110,23 +130,24 @@ _DATA_SET = _Form(
 _ORIGIN = _Form(shapes.Origin, "source id at by", "key identity")
 _ARTIFACT = _Form(shapes.Artifact, "uri sha256")
 _GIT = _Form(shapes.Git, "commit branch dirty")
-_FOLDS = _Each(_Form(events.Fold, "repeat name threshold measurement", measurement=_MEASUREMENT))
+_FOLDS = _ListOf(_Form(events.Fold, "repeat name threshold measurement", measurement=_MEASUREMENT))
 _CHOICE = _Form(
     shapes.ThresholdChoice,
     "rows support value precision recall floors_feasible hard_scores recall_required "
     "feasible_range",
     "smaller_class distinct_scores declined",
 )
-_RUN = _Form(
+_RUN = _DecidedForm(
     events.RunRecord,
     "id identity model split plan_version beta beta_rationale basis threshold threshold_source "
     "evidence classes measurement totals metrics floors_met test validation groups threshold_from "
     "choice overlap optimum reported origin seed params tags note notes git",
     "clusters shared_clusters split_clusters dependence folds stands_for_test model_version "
-    "artifact rescores columns lower_is_positive score_quality submitted blind",
+    "artifact rescores columns lower_is_positive score_quality submitted blind doubt "
+    "output_options",
     artifact=_ARTIFACT,
     score_quality=_Form(events.ScoreQuality, "intervals", "calibration"),
-    submitted=_Form(events.Submitted, "id entry at by truth withheld", "labelled_by"),
+    submitted=_Form(events.RevealedFrom, "id entry at by truth withheld", "labelled_by"),
     clusters=_Form(shapes.Clusters, "count with_positives effective caught"),
     dependence=_Form(events.Dependence, "column length"),
     folds=_FOLDS,
@@ -157,18 +178,19 @@ _FORMS = {
     "observation": _Form(
         events.ObservedCounts,
         "run_id events alerts confirmed missed days note batch",
-        "measurement audited audit_found missed_estimate no_estimate labelled_ids",
+        "measurement audited audit_found missed_estimate no_estimate labelled_ids data",
+        data=_DATA_SET,
         measurement=_MEASUREMENT,
     ),
     "waiver": _Form(events.Waiver, "run_id rule reason findings"),
     "prune": _Form(events.Prune, "runs digests bytes"),
     "attachment": _Form(events.Attachment, "run_id artifact", artifact=_ARTIFACT),
-    "submission": _Form(
+    "submission": _DecidedForm(
         events.Submission,
         "id model plan_version threshold threshold_source evidence classes rows alerts test "
         "params tags notes",
         "validation threshold_from choice folds doubt seed note git model_version artifact "
-        "rescores columns lower_is_positive labelled_by named classes_known",
+        "rescores columns lower_is_positive labelled_by named classes_known output_options",
         test=_DATA_SET,
         validation=_DATA_SET,
         choice=_CHOICE,
@@ -182,6 +204,7 @@ KIND_OF: dict[object, Any] = {form.build: kind for kind, form in _FORMS.items()}
 
 
 def encode(event: events.Event, at: str, by: str) -> Json:
+    """Return the JSON body of the entry that stores an event, stamped with a time and a user."""
     kind = KIND_OF[type(event)]
     stamps = {"kind": kind, "experiment": event.experiment, "at": at, "by": by}
     return _FORMS[kind].encode(event) | stamps
@@ -189,7 +212,7 @@ def encode(event: events.Event, at: str, by: str) -> Json:
 
 @dataclass(frozen=True)
 class Entry:
-    """One link of the chain. `body` is the canonical JSON text that `digest` covers."""
+    """One entry of the log's hash chain. `body` is the canonical JSON text that `digest` covers."""
 
     number: int
     body: str

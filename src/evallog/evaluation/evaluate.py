@@ -1,23 +1,28 @@
-"""From rows and a threshold rule to numbers, or a refusal. It reads no file and no database."""
+"""The second of a run's two steps: measure a decision on labelled rows, and look for leaks.
 
-from dataclasses import dataclass, field, replace
+The first step is `deciding.decide`. Neither step reads a file or the log.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from evallog.basics import progress
+from evallog.basics.messages import option
+from evallog.basics.terms import DEFAULT_THRESHOLD, Split, Terms
 from evallog.datasets.predictions import Predictions
 from evallog.entries.events import (
     Basis,
-    Dependence,
-    Measurement,
+    DataSet,
+    Decision,
     Optimum,
     Overlap,
-    ScoreQuality,
+    PlanVersion,
+    RunRecord,
     accepted_choice,
-    own_scale,
     was_declined,
 )
-from evallog.entries.terms import DEFAULT_THRESHOLD, Split, Terms
 from evallog.evaluation import refusals
 from evallog.evaluation.dependence import find_dependence
 from evallog.evaluation.folds import clusters_in_several_folds
@@ -28,126 +33,123 @@ from evallog.evaluation.optimum import (
     validation_size,
 )
 from evallog.evaluation.overlap import OverlapCheck, describe_overlap, is_refused
-from evallog.evaluation.threshold_rules import (
-    FrozenThreshold,
-    OperatingPoint,
-    Splits,
-    ThresholdRule,
-    operating_point,
-    validation_behind,
-)
+from evallog.evaluation.runs import run_record
+from evallog.evaluation.threshold_rules import Splits
 from evallog.metrics.clusters import describe_clusters
 from evallog.metrics.measure import decided, measure_decided, measure_groups
 from evallog.metrics.quality import score_quality
-from evallog.metrics.tally import Tally
-from evallog.results.shapes import Clusters
-
-TOO_COARSE = (
-    "These scores are too coarse to show whether validation and test share some rows. Give each "
-    "row an id (--id-col) to have that checked."
-)
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    split: Split
-    basis: Basis
-    classes: list[str]
-    point: OperatingPoint
-    measurement: Measurement
-    groups: dict[str, dict[str, Measurement]] = field(default_factory=dict)
-    overlap: Overlap | None = None
-    optimum: Optimum | None = None
-    notes: list[str] = field(default_factory=list)
-    clusters: Clusters | None = None
-    shared_clusters: int = 0
-    split_clusters: int = 0
-    dependence: Dependence | None = None
-    lower_is_positive: bool = False
-    score_quality: ScoreQuality | None = None
+def too_coarse_note() -> str:
+    """Return the note for scores that cannot show whether validation and test share rows."""
+    return (
+        "These scores are too coarse to show whether validation and test share some rows. Give "
+        f"each row an id ({option('id_col')}) to have that checked."
+    )
 
 
-def evaluate(splits: Splits, rule: ThresholdRule, terms: Terms) -> Evaluation:
-    rows = splits.measured
-    progress.report("Choosing the threshold")
-    point = operating_point(splits, rule, terms)
-    if splits.test and splits.curve and point.choice and "smaller_class" in point.choice:
-        size = validation_size(point.choice, splits.test)
-        point = replace(point, choice={**point.choice, "smaller_class": size})
-    notes = list(point.notes)
+def measure(
+    decision: Decision,
+    plan: PlanVersion,
+    splits: Splits,
+    test_set: DataSet | None,
+    notes: Sequence[str] = (),
+) -> RunRecord:
+    """Apply a decision's frozen threshold to labelled rows, and return the run without its id.
+
+    The run is measured on `splits.test`, which `test_set` identifies, or else on validation.
+    `splits.validation` holds the rows behind the threshold, if they are kept. Signs of tuning on
+    test are noted in the run and never refused here, because a revealed run must not be hidden.
+    """
+    if splits.test and splits.test.lower_is_positive != decision.lower_is_positive:
+        # Rows that were loaded from the log do not know the direction of the user's scores.
+        test = replace(splits.test, lower_is_positive=decision.lower_is_positive)
+        splits = replace(splits, test=test)
+    rows, terms, notes = splits.measured, plan.terms, list(notes)
+    if splits.test and splits.curve and decision.choice and "smaller_class" in decision.choice:
+        size = validation_size(decision.choice, splits.test)
+        decision = replace(decision, choice={**decision.choice, "smaller_class": size})
     if not rows.binary and terms.cost_fn is not None:
         notes.append("The plan's costs are for two classes, so this run has no expected cost.")
     progress.report("Checking the splits")
-    validation, refusing = validation_behind(rule, splits), not isinstance(rule, FrozenThreshold)
-    overlap = _overlap(validation, splits, notes)
-    if refusing and overlap and is_refused(overlap):
-        raise refusals.splits_overlap(describe_overlap(overlap))
-    optimum = _optimum(validation, splits, point, terms)
-    if refusing and optimum and optimum.refused:
-        raise refusals.test_optimum() if splits.test else refusals.folds_optimum()
+    overlap, optimum = _overlap(splits, notes), _optimum(splits, decision, terms)
     progress.report("Measuring")
-    repeats = decided(rows, point.threshold, point.folds)
+    repeats = decided(rows, decision.cut, decision.folds)
     measurement = measure_decided(repeats, terms, None if rows.repeats else splits.curve)
-    focus = 1 if rows.binary else Tally.of(measurement, len(rows.classes)).rarest
-    return Evaluation(
-        split="test" if splits.test else "validation",
-        basis="scores" if rows.predicted is None else "class_scores" if rows.argmax else "classes",
-        classes=list(rows.classes),
-        point=point,
-        measurement=measurement,
+    split: Split = "test" if splits.test else "validation"
+    run = run_record(decision, plan, measurement, split, _basis(rows), list(rows.classes))
+    own_validation = None if decision.threshold_from else splits.validation
+    split_clusters = clusters_in_several_folds(own_validation) if own_validation else 0
+    return replace(
+        run,
+        test=test_set,
+        notes=notes,
         groups=measure_groups(repeats, terms),
         overlap=overlap,
         optimum=optimum,
-        notes=notes,
-        clusters=describe_clusters(repeats[0], [each.predicted for each in repeats], focus),
-        shared_clusters=_shared_clusters(validation, splits.test),
-        split_clusters=clusters_in_several_folds(splits.validation) if splits.validation else 0,
-        dependence=find_dependence(repeats[0], focus),
-        lower_is_positive=rows.lower_is_positive,
+        clusters=describe_clusters(repeats[0], [repeat.predicted for repeat in repeats], run.focus),
+        shared_clusters=_shared_clusters(splits) or None,
+        split_clusters=split_clusters or None,
+        dependence=find_dependence(repeats[0], run.focus),
         score_quality=score_quality(rows, splits.curve),
     )
 
 
-def _shared_clusters(validation: Predictions | None, test: Predictions | None) -> int:
+def refuse_leaks(run: RunRecord) -> None:
+    """Raise `Refused` if measuring a run showed that its threshold was tuned on its test rows."""
+    if run.overlap and is_refused(run.overlap):
+        raise refusals.splits_overlap(describe_overlap(run.overlap))
+    if run.optimum and run.optimum.refused:
+        raise refusals.test_optimum() if run.split == "test" else refusals.folds_optimum()
+
+
+def _basis(rows: Predictions) -> Basis:
+    if rows.predicted is None:
+        return "scores"
+    return "class_scores" if rows.argmax else "classes"
+
+
+def _shared_clusters(splits: Splits) -> int:
+    """Return how many clusters have rows in both validation and test."""
+    validation, test = splits.validation, splits.test
     if not validation or not test or validation.clusters is None or test.clusters is None:
         return 0
     return len(np.intersect1d(validation.clusters, test.clusters))
 
 
-def _overlap(validation: Predictions | None, splits: Splits, notes: list[str]) -> Overlap | None:
-    if validation is None or splits.test is None:
+def _overlap(splits: Splits, notes: list[str]) -> Overlap | None:
+    """Look for rows that validation and test share, and add a note if the check could miss some."""
+    if splits.validation is None or splits.test is None:
         return None
-    check = OverlapCheck(validation, splits.test)
-    overlap = Overlap("copy", validation.rows, 1.0) if splits.same_source else check.run()
+    check = OverlapCheck(splits.validation, splits.test)
+    overlap = Overlap("copy", splits.validation.rows, 1.0) if splits.same_source else check.run()
     if check.could_miss:
-        notes.append(TOO_COARSE)
+        notes.append(too_coarse_note())
     return overlap
 
 
-def _optimum(
-    validation: Predictions | None, splits: Splits, point: OperatingPoint, terms: Terms
-) -> Optimum | None:
-    rows = splits.test
-    if not rows and terms.promote_on_folds and point.folds and was_declined(point.choice):
+def _optimum(splits: Splits, decision: Decision, terms: Terms) -> Optimum | None:
+    """Check whether a threshold is suspiciously close to the best one for the test rows."""
+    rows, validation, cut = splits.test, splits.validation, decision.cut
+    if not rows and terms.promote_on_folds and decision.folds and was_declined(decision.choice):
         # Out-of-fold rows stand for test here, and a stated threshold is judged on all of them.
         rows, validation = validation, None
-    if not rows or not splits.curve or (rows.argmax and not point.doubt):
+    if not rows or not splits.curve or (rows.argmax and not decision.doubt):
         return None
-    chosen = accepted_choice(point.choice)
+    chosen = accepted_choice(decision.choice)
     size = chosen.get("smaller_class") if chosen else None
-    found = find_coincidence(rows, splits.curve, point.threshold, terms, size)
+    found = find_coincidence(rows, splits.curve, cut, terms, size)
     if found is None:
         return None
     if chosen:
-        # evallog chose it, so only a validation set that was made to fit can be at fault.
+        # evallog chose the threshold, so only a validation set made to fit test can be at fault.
         suspect = (size or ENOUGH_TO_CHOOSE) < ENOUGH_TO_CHOOSE or found.refused
-        if validation is None and point.threshold is not None:
-            # The lender's rows are gone, so a copy shows only in what it gave.
-            suspect |= mirrors_test(chosen, rows.rows, splits.curve.at(point.threshold))
+        if validation is None and cut is not None:
+            # The validation rows were pruned, so a copy of test shows only in their stored totals.
+            suspect |= mirrors_test(chosen, rows.rows, splits.curve.at(cut))
         return Optimum(found.objective, found.chance) if suspect else None
     scores = validation.scores if validation else None
-    # A threshold that is a validation score has an honest way to have got its digits.
-    explained = scores is not None and bool((scores == point.threshold).any())
-    default = own_scale(point.threshold, rows.lower_is_positive) == DEFAULT_THRESHOLD
-    refused = bool(found.refused) and not explained and not default
+    # A threshold that equals a validation score has an honest way to have got its digits.
+    explained = scores is not None and bool((scores == cut).any())
+    refused = bool(found.refused) and not explained and decision.threshold != DEFAULT_THRESHOLD
     return Optimum(found.objective, 1.0 if explained else found.chance, refused)

@@ -51,7 +51,7 @@ def _from_rates(run: RunRecord, plan: PlanVersion) -> RunRecord:
     again = reported_run(info, plan, Rates.of(run.reported or {}))
     # An import may state these beside the rates, which cannot give them.
     areas = {name: getattr(run.measurement, name) for name in SCORE_METRICS}
-    return replace(again, threshold=run.threshold, metrics=again.metrics | areas)
+    return replace(again.with_decision(threshold=run.threshold), metrics=again.metrics | areas)
 
 
 def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
@@ -80,14 +80,18 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
     # Scores with no validation set on record, or bare counts, verify nothing.
     verifiable = run.basis == "class_scores" or (run.basis == "scores" and run.validation)
     totals, metrics, floors_met = summarize_run(measurement, run.classes, folds, plan.terms)
-    return replace(
-        run,
-        beta=plan.terms.beta,
+    decision = replace(
+        run.decision,
         threshold=own_scale(threshold, run.lower_is_positive),
         evidence=run.evidence if verifiable else "declared",
+        folds=folds,
+    )
+    return replace(
+        run,
+        decision=decision,
+        beta=plan.terms.beta,
         measurement=measurement,
         groups=groups,
-        folds=folds,
         clusters=clusters,
         score_quality=quality,
         totals=totals,

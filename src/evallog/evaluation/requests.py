@@ -78,7 +78,7 @@ def _cells(**by_name: float | None) -> list[Cell]:
     return [Cell(*place, size, size) for place, size in cells if size != 0]
 
 
-class Counts(NamedTuple):
+class ReportedCounts(NamedTuple):
     """A confusion matrix from elsewhere."""
 
     tp: int
@@ -184,8 +184,8 @@ class Files(NamedTuple):
             required_source(info.source)
 
 
-Request = Counts | Rates | Files
-COUNTS, RATES = Counts._fields, Rates._fields[:4]
+Request = ReportedCounts | Rates | Files
+COUNTS, RATES = ReportedCounts._fields, Rates._fields[:4]
 
 
 def request_of(info: RunInfo, files: Files, numbers: Mapping[str, Any]) -> Request:
@@ -208,4 +208,4 @@ def request_of(info: RunInfo, files: Files, numbers: Mapping[str, Any]) -> Reque
     if extra := files.options.in_use or ["threshold_from"] * bool(info.threshold_from):
         raise InputError(f"{flag(extra[0])} needs prediction files, not {given[0]}.")
     required_source(info.source)
-    return Counts.of(numbers) if given == ["counts"] else Rates.of(numbers)
+    return ReportedCounts.of(numbers) if given == ["counts"] else Rates.of(numbers)

@@ -18,7 +18,7 @@ def check_overlap(validation: Predictions, test: Predictions, cut: float | None)
         return
     # Decisions stand in for the labels.
     sides = [replace(each, labels=each.decide(cut).clip(0)) for each in (validation, test)]
-    check = OverlapCheck(*sides)
+    check = OverlapCheck(sides[0], sides[1])
     if not (found := check.run()) or not is_refused(found):
         return
     # Healthy machines may keep their scores from one period to the next, but not those that fail.

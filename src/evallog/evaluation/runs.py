@@ -1,106 +1,82 @@
-"""An evaluation as a run that is ready to be written, and what makes two runs the same."""
+"""Builds the record of a run from its measurement, and says when two runs are the same run."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from evallog.basics import values
+from evallog.basics.terms import Split, Terms
 from evallog.basics.values import mean
 from evallog.datasets.fingerprints import summary_set
 from evallog.entries.events import (
     Basis,
+    Decision,
     Fold,
     Measurement,
     PlanVersion,
     RunRecord,
     Totals,
-    own_scale,
 )
-from evallog.entries.terms import Terms
-from evallog.evaluation.evaluate import Evaluation
-from evallog.evaluation.requests import Counts, Rates, RunInfo, required_source
+from evallog.evaluation.deciding import decision_at
+from evallog.evaluation.requests import Rates, ReportedCounts, RunInfo, required_source
 from evallog.evaluation.threshold_rules import OperatingPoint
 from evallog.metrics.measure import pooled
 from evallog.metrics.tally import COUNT_METRICS, summarize
 from evallog.results.shapes import Metrics
 
 
-class Draft(NamedTuple):
-    run: RunRecord
-    # The predictions to keep, as Parquet files by digest.
-    files: dict[str, bytes]
-    doubt: str | None = None
-
-
 def summarize_run(
     measurement: Measurement, classes: list[str], folds: Sequence[Fold] | None, terms: Terms
 ) -> tuple[Totals, Metrics, bool]:
-    """A cross-validation pools each repeat's counts, and takes each metric's mean over repeats."""
+    """Return a run's totals, its metrics, and whether it meets the plan's floors.
+
+    In a repeated cross-validation, each repeat's folds are pooled, and each metric is the mean
+    over the repeats.
+    """
     totals, metrics, floors_met = summarize(measurement, classes, terms)
-    names = {fold.repeat for fold in folds or ()} if measurement.out_of_fold else set()
-    if len(names) > 1:
-        counts = (
-            pooled([f.measurement for f in folds or () if f.repeat == n]) for n in sorted(names)
-        )
-        repeats = [summarize(each, classes, terms)[1] for each in counts]
-        metrics |= {name: mean(each[name] for each in repeats) for name in COUNT_METRICS}
+    repeats = sorted({fold.repeat for fold in folds or ()}) if measurement.out_of_fold else []
+    if folds and len(repeats) > 1:
+        by_repeat = []
+        for repeat in repeats:
+            counts = pooled([fold.measurement for fold in folds if fold.repeat == repeat])
+            _, repeat_metrics, _ = summarize(counts, classes, terms)
+            by_repeat.append(repeat_metrics)
+        metrics |= {name: mean(found[name] for found in by_repeat) for name in COUNT_METRICS}
     return totals, metrics, floors_met
 
 
-def run_record(info: RunInfo, plan: PlanVersion, evaluation: Evaluation) -> RunRecord:
-    """All but its data sets and id."""
-    point = evaluation.point
-    totals, metrics, floors_met = summarize_run(
-        evaluation.measurement, evaluation.classes, point.folds, plan.terms
-    )
+def run_record(
+    decision: Decision,
+    plan: PlanVersion,
+    measurement: Measurement,
+    split: Split,
+    basis: Basis,
+    classes: list[str],
+) -> RunRecord:
+    """Return a run with the metrics that follow from a measurement, but no test set or id yet."""
+    totals, metrics, floors_met = summarize_run(measurement, classes, decision.folds, plan.terms)
     return RunRecord(
         experiment=plan.experiment,
-        model=info.model,
-        seed=info.seed,
-        params=info.params,
-        tags=info.tags,
-        note=info.note,
-        origin=info.origin,
-        model_version=info.model_version,
-        artifact=info.artifact,
-        rescores=info.rescores,
-        plan_version=plan.version,
+        decision=decision,
         beta=plan.terms.beta,
         beta_rationale=plan.rationale,
-        threshold=own_scale(point.threshold, evaluation.lower_is_positive),
-        lower_is_positive=evaluation.lower_is_positive,
-        threshold_source=point.source,
-        evidence=point.evidence,
-        threshold_from=point.lender,
-        choice=point.choice,
-        split=evaluation.split,
-        basis=evaluation.basis,
-        classes=evaluation.classes,
-        measurement=evaluation.measurement,
-        groups=evaluation.groups,
-        overlap=evaluation.overlap,
-        optimum=evaluation.optimum,
-        notes=evaluation.notes,
-        clusters=evaluation.clusters,
-        shared_clusters=evaluation.shared_clusters or None,
-        split_clusters=evaluation.split_clusters or None,
-        dependence=evaluation.dependence,
-        score_quality=evaluation.score_quality,
-        folds=point.folds,
-        stands_for_test=evaluation.measurement.out_of_fold and plan.terms.promote_on_folds,
+        split=split,
+        basis=basis,
+        classes=classes,
+        measurement=measurement,
+        stands_for_test=measurement.out_of_fold and plan.terms.promote_on_folds,
         totals=totals,
         metrics=metrics,
         floors_met=floors_met,
     )
 
 
-def reported_run(info: RunInfo, plan: PlanVersion, numbers: Counts | Rates) -> RunRecord:
-    basis: Basis = "counts" if isinstance(numbers, Counts) else "rates"
-    point = OperatingPoint(info.threshold, required_source(info.source))
-    evaluation = Evaluation(info.split or "test", basis, ["0", "1"], point, numbers.measurement())
-    run = run_record(info, plan, evaluation)
+def reported_run(info: RunInfo, plan: PlanVersion, numbers: ReportedCounts | Rates) -> RunRecord:
+    """Return the run for counts or rates that were measured elsewhere, without its id."""
+    basis: Basis = "counts" if isinstance(numbers, ReportedCounts) else "rates"
+    decision = decision_at(info, plan, OperatingPoint(info.threshold, required_source(info.source)))
+    run = run_record(decision, plan, numbers.measurement(), info.split or "test", basis, ["0", "1"])
     if isinstance(numbers, Rates):
-        # Kept as given, not as they come back from the cells.
+        # The rates are kept as they were given, not as they come back from the cells.
         run = replace(
             run,
             reported=numbers.typed,
@@ -110,22 +86,26 @@ def reported_run(info: RunInfo, plan: PlanVersion, numbers: Counts | Rates) -> R
     data = summary_set(
         info.test_set, run.measurement.rows, run.totals.support, run.totals.prevalence
     )
-    return replace(run, test=data) if run.split == "test" else replace(run, validation=data)
+    if run.split == "test":
+        return replace(run, origin=info.origin, test=data)
+    return replace(run, origin=info.origin, decision=replace(decision, validation=data))
 
 
 def identity_of(run: RunRecord, plan_key: int | str) -> str:
-    """Equal for a run and its retry. `plan_key` is the plan's version, or an import's own key.
+    """Return a digest that is equal for a run and for a repeat of the command that recorded it.
 
-    A retry must add nothing in any later version. So this list never changes, and a new fact may
-    be appended to it only for the runs that have that fact.
+    `plan_key` is the plan's version, or an imported run's own key. A repeat must add nothing in
+    any later version of evallog. So the list of facts below never changes, and a new fact may be
+    appended only for the runs that have that fact.
     """
-    sets = [each and [each.fingerprint, each.kept] for each in (run.validation, run.test)]
+    sets = [data and [data.fingerprint, data.kept] for data in (run.validation, run.test)]
     cells = run.measurement.cells if run.basis in ("counts", "rates") else None
-    facts = [run.experiment, plan_key, run.candidate[:2], run.seed, sets, cells, run.threshold]
+    model = [run.candidate.model, run.candidate.params]
+    facts = [run.experiment, plan_key, model, run.seed, sets, cells, run.threshold]
     later = [{"model_version": run.model_version}] if run.model_version else []
     return values.digest([*facts, *later])[:32]
 
 
 def run_id_of(identity: str, twins: int = 0) -> str:
-    """`twins` counts the retracted runs with this identity, whose ids are taken."""
+    """Return a new run's id. `twins` counts earlier runs of that identity, whose ids are taken."""
     return values.digest([identity, twins])[:12]

@@ -1,4 +1,4 @@
-"""The ways in which a run gets its threshold. Each rule gives an operating point."""
+"""The ways in which a model gets its threshold. Applying a rule gives an `OperatingPoint`."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evallog.basics.messages import Placeholder, option
+from evallog.basics.terms import Evidence, Terms
 from evallog.basics.wording import counted, listed, quoted
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.scores import are_hard
 from evallog.entries.events import Fold, RunRecord, own_scale
-from evallog.entries.terms import Evidence, Terms
 from evallog.errors import InputError
 from evallog.evaluation.folds import cross_fit, measure_folds
 from evallog.evaluation.requests import RunInfo, required_source
@@ -19,40 +20,50 @@ from evallog.evaluation.thresholds import choose_threshold
 from evallog.metrics.curves import Curve
 from evallog.results.shapes import ThresholdChoice
 
+# A spreadsheet keeps 15 digits, so a threshold that went through one may differ by less than this.
+_SPREADSHEET_ERROR = 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class Splits:
+    """One model's predictions on validation rows, on test rows, or on both."""
+
     validation: Predictions | None = None
     test: Predictions | None = None
-    # Both were read from one file or object.
+    # Whether both splits were read from one and the same file or object.
     same_source: bool = False
 
     @property
     def measured(self) -> Predictions:
+        """Return the split that a run's metrics are measured on: test, or else validation."""
         rows = self.test or self.validation
         assert rows is not None
         return rows
 
     @cached_property
     def curve(self) -> Curve | None:
-        """That of the measured split, sorted once for all who need it."""
+        """Return the measured split's counts at every threshold, or None if it has no scores."""
         return None if self.measured.scores is None else Curve.of(self.measured)
 
 
 @dataclass(frozen=True)
 class OperatingPoint:
+    """A threshold, where it came from, and whether evallog could verify that."""
+
     # On the scale of the kept scores, where higher is always positive.
     threshold: float | None
     source: str
     evidence: Evidence = "declared"
     choice: ThresholdChoice | None = None
-    lender: str | None = None
+    # The id of the run that the threshold was taken from, if any.
+    source_run: str | None = None
     notes: list[str] = field(default_factory=list)
-    # Why a threshold that evallog applied itself is only declared.
+    # Why a threshold that evallog applied itself counts only as declared.
     doubt: str | None = None
     folds: list[Fold] | None = None
 
     def doubted(self, why: str) -> "OperatingPoint":
+        """Return a copy in which a verified threshold is only declared, with a note on why."""
         if self.evidence != "verified":
             return self
         notes = [*self.notes, f"{why} So the run is only declared."]
@@ -60,7 +71,11 @@ class OperatingPoint:
 
 
 class ChosenThreshold(NamedTuple):
-    """evallog chooses on validation. A stated threshold is verified only if it is that one."""
+    """The rule by which evallog chooses the threshold on the validation rows.
+
+    If the user also stated a threshold, that one is used. It is verified only if it equals
+    evallog's choice.
+    """
 
     stated: float | None = None
     source: str | None = None
@@ -71,45 +86,48 @@ class ChosenThreshold(NamedTuple):
         threshold, choice, notes = choose_threshold(splits.validation, curve, terms)
         lower = splits.validation.lower_is_positive
         stated = own_scale(self.stated, lower)
-        # A spreadsheet may have lost the last digits.
         if stated is None or (
-            math.isclose(stated, threshold, rel_tol=1e-12)
+            math.isclose(stated, threshold, rel_tol=_SPREADSHEET_ERROR)
             and curve.at(stated) == curve.at(threshold)
         ):
             return OperatingPoint(threshold, "validation", "verified", choice, notes=notes)
         note = (
             f"On this validation set evallog chooses {own_scale(threshold, lower)!r}, not "
-            f"{self.stated!r}, so the threshold is only declared. Leave out --threshold to have it "
-            "verified."
+            f"{self.stated!r}, so the threshold is only declared. Leave out {option('threshold')} "
+            "to have it verified."
         )
         choice["declined"] = threshold
         return OperatingPoint(stated, required_source(self.source), choice=choice, notes=[note])
 
 
 class CrossFittedThreshold(NamedTuple):
-    """Each fold's is chosen on the other folds, and the one to deploy on all of them."""
+    """The rule for out-of-fold rows: each fold is judged at a threshold chosen on the other folds.
 
-    whole: ChosenThreshold
+    The threshold to deploy is chosen on all folds together.
+    """
+
+    on_all_folds: ChosenThreshold
 
     def apply(self, splits: Splits, terms: Terms) -> OperatingPoint:
         assert splits.validation
-        point = self.whole.apply(splits, terms)
-        if point.evidence != "verified" and point.source == "validation" and not splits.test:
+        point = self.on_all_folds.apply(splits, terms)
+        if point.evidence == "verified":
+            return replace(point, folds=cross_fit(splits.validation, terms))
+        if point.source == "validation" and not splits.test:
             raise InputError(
                 "A threshold that was chosen on these rows would be judged on them too, which is "
-                "not cross-validation. Leave out --threshold to have each fold's chosen on the "
-                "others."
+                f"not cross-validation. Leave out {option('threshold')} to have each fold's "
+                "threshold chosen on the other folds."
             )
-        # A threshold that was stated, and is not evallog's, is judged as it is.
-        return (
-            replace(point, folds=cross_fit(splits.validation, terms))
-            if point.evidence == "verified"
-            else point
-        )
+        # A stated threshold that differs from evallog's choice is applied to every fold as it is.
+        return point
 
 
 class DeclaredThreshold(NamedTuple):
-    """The user's word. Predicted classes need no threshold."""
+    """The rule that takes the user's word for the threshold and for where it came from.
+
+    The threshold may be None where the file already holds predicted classes.
+    """
 
     threshold: float | None
     source: str
@@ -119,40 +137,32 @@ class DeclaredThreshold(NamedTuple):
         cut = own_scale(self.threshold, rows.lower_is_positive)
         if cut is not None and rows.scores is not None and rows.predicted is not None:
             differing = int(np.count_nonzero((rows.scores >= cut) != rows.predicted))
-            notes += [
-                f"In {counted(differing, 'row')} the predicted class is not what the score gives "
-                f"at {self.threshold!r}. The run goes by the predicted classes."
-            ] * bool(differing)
+            if differing:
+                notes.append(
+                    f"In {counted(differing, 'row')} the predicted class is not what the score "
+                    f"gives at {self.threshold!r}. The run goes by the predicted classes."
+                )
         return OperatingPoint(cut, self.source, notes=notes)
 
 
 class BorrowedThreshold(NamedTuple):
-    """Another run's frozen threshold."""
+    """The rule that takes the threshold of a run on record, which is called the source run."""
 
     run: RunRecord
-    # That run's validation rows, if they are kept.
+    # The source run's validation rows, unless they were pruned.
     validation: Predictions | None
-    # The params that had other values where the threshold was chosen or passed on.
+    # The params that had other values in the run for which the threshold was chosen.
     other_params: list[str]
 
     def apply(self, splits: Splits, terms: Terms) -> OperatingPoint:
         rows, run = splits.measured, self.run
-        if run.threshold is None and not (run.basis == "class_scores" and rows.argmax):
-            raise InputError(f"Run {run.id} has no threshold to apply.")
-        if run.threshold is not None and rows.predicted is not None:
-            raise InputError(
-                "--threshold-from needs scores to apply the threshold to (--score-col)."
+        self._check_fit(rows)
+        notes = []
+        if run.clusters and rows.clusters is None:
+            notes.append(
+                f"Run {run.id} has clusters and this run has none, so this run's intervals take "
+                f"rows as independent. Give {option('cluster_col')} here too."
             )
-        if run.binary and list(rows.classes) == run.classes[::-1]:
-            raise InputError(f"In run {run.id} the positive class is {quoted(run.classes[1])}.")
-        if rows.lower_is_positive and not run.lower_is_positive:
-            raise InputError(
-                f"In run {run.id} higher scores are positive. Leave out --lower-is-positive."
-            )
-        notes = [
-            f"Run {run.id} has clusters and this run has none, so its intervals take rows as "
-            "independent. Give --cluster-col here too."
-        ] * bool(run.clusters and rows.clusters is None)
         point = OperatingPoint(
             run.cut, run.threshold_source, run.evidence, run.choice, run.id, notes
         )
@@ -163,40 +173,53 @@ class BorrowedThreshold(NamedTuple):
             f"The threshold of run {run.id} was chosen for other values of {names}."
         )
 
-
-class FrozenThreshold(NamedTuple):
-    """What a submission decided. Its run is never refused, since that would hide it."""
-
-    point: OperatingPoint
-    # The lender's validation rows, if the threshold was borrowed and they are kept.
-    validation: Predictions | None = None
-
-    def apply(self, splits: Splits, terms: Terms) -> OperatingPoint:
-        return self.point
+    def _check_fit(self, rows: Predictions) -> None:
+        """Raise an error if the source run's threshold cannot be applied to these rows."""
+        run = self.run
+        if run.threshold is None and not (run.basis == "class_scores" and rows.argmax):
+            raise InputError(
+                f"Run {run.id} has no threshold to apply. Give {option('validation')} instead, to "
+                "have one chosen."
+            )
+        if run.threshold is not None and rows.predicted is not None:
+            raise InputError(
+                f"{option('threshold_from')} needs scores to apply the threshold to, and these "
+                f"rows have predicted classes. Name the scores with {option('score_col')}."
+            )
+        if run.binary and list(rows.classes) == run.classes[::-1]:
+            raise InputError(
+                f"In run {run.id} the positive class is {quoted(run.classes[1])}, and its "
+                f"threshold is for that class. Leave out {option('positive')}."
+            )
+        if rows.lower_is_positive and not run.lower_is_positive:
+            raise InputError(
+                f"In run {run.id} higher scores are positive, and its threshold is meant that way. "
+                f"Leave out {option('lower_is_positive', True)}."
+            )
 
 
 class Argmax:
-    """evallog took the class with the highest score."""
+    """The rule that predicts the class with the highest score, which needs no threshold."""
 
     def apply(self, splits: Splits, terms: Terms) -> OperatingPoint:
         return OperatingPoint(None, "fixed", "verified")
 
 
 ThresholdRule = (
-    ChosenThreshold
-    | CrossFittedThreshold
-    | DeclaredThreshold
-    | BorrowedThreshold
-    | FrozenThreshold
-    | Argmax
+    ChosenThreshold | CrossFittedThreshold | DeclaredThreshold | BorrowedThreshold | Argmax
 )
 
 
 def rule_for(info: RunInfo, splits: Splits) -> ThresholdRule:
-    """The rule that the user's words and columns ask for, where no threshold is borrowed."""
+    """Return the threshold rule that the user's options and columns call for.
+
+    A threshold that is taken from another run is looked up in the log instead.
+    """
     rows = splits.measured
     if not rows.binary and info.threshold is not None:
-        raise InputError("A run with more than two classes has no --threshold.")
+        raise InputError(
+            f"A run with more than two classes has no threshold. Leave out {option('threshold')}."
+        )
     if rows.argmax:
         return Argmax()
     if rows.predicted is not None or (info.threshold is not None and not splits.validation):
@@ -205,21 +228,23 @@ def rule_for(info: RunInfo, splits: Splits) -> ThresholdRule:
         chosen = ChosenThreshold(info.threshold, info.source)
         return CrossFittedThreshold(chosen) if splits.validation.repeats else chosen
     raise InputError(
-        "Scores need a threshold. Give --validation FILE alone to have evallog choose it, or "
-        "--threshold-from RUN, or --threshold X with --threshold-source."
+        f"Scores need a threshold. Give {option('validation', Placeholder('FILE'))} alone to have "
+        f"evallog choose it, or {option('threshold_from', Placeholder('RUN'))}, or "
+        f"{option('threshold', Placeholder('X'))} with {option('threshold_source')}."
     )
 
 
-def validation_behind(rule: ThresholdRule, splits: Splits) -> Predictions | None:
-    """The rows that test must not overlap: the run's own validation, or its lender's."""
-    lent = rule.validation if isinstance(rule, BorrowedThreshold | FrozenThreshold) else None
-    return lent or splits.validation
-
-
 def operating_point(splits: Splits, rule: ThresholdRule, terms: Terms) -> OperatingPoint:
+    """Apply a threshold rule to a model's predictions, under the plan's terms.
+
+    The result is not verified if the scores are really decisions that were made beforehand.
+    """
     rows = splits.measured
     if not rows.binary and terms.metric == "expected_cost":
-        raise InputError("The plan ranks by expected cost, which needs two classes.")
+        raise InputError(
+            "The plan ranks by expected cost, which needs two classes, and these rows have "
+            f"{len(rows.classes)}. Record them in an experiment with another {option('metric')}."
+        )
     point = rule.apply(splits, terms)
     if splits.validation and splits.validation.repeats and not point.folds:
         threshold = point.threshold

@@ -1,11 +1,12 @@
-"""`--threshold-from`: which run may lend its threshold, and what else travels with it."""
+"""`--threshold-from`: which run may be the source of a threshold, and what comes along with it."""
 
 from dataclasses import replace
 
 from evallog import operations
+from evallog.basics.messages import option
+from evallog.basics.terms import Terms
 from evallog.basics.wording import quoted
 from evallog.entries.events import Promotion, RunRecord
-from evallog.entries.terms import Terms
 from evallog.errors import InputError
 from evallog.evaluation.planning import describe_changes
 from evallog.evaluation.requests import RunInfo
@@ -17,16 +18,23 @@ from evallog.store.reader import Reader
 
 
 def borrow(reader: Reader, info: RunInfo, terms: Terms) -> tuple[BorrowedThreshold, RunInfo]:
-    """The threshold, and the run's description with what it inherits."""
-    chain = [lender(reader, str(info.threshold_from), info, terms)]
-    while (source := chain[-1].threshold_from) and (earlier := reader.run(source)):
+    """Look up the source run's threshold for a new run.
+
+    Also return the new run's description, completed with the version and artifact that it inherits
+    if it is the same model as the source run.
+    """
+    source = source_run(reader, str(info.threshold_from), info, terms)
+    # The source run may have taken its threshold from an earlier run in turn.
+    chain = [source]
+    while (earlier_id := chain[-1].threshold_from) and (earlier := reader.run(earlier_id)):
         chain.append(earlier)
-    other = sorted({name for each in chain for name in each.other_params(info.params)})
-    validation = operations.record_files.Loader(reader)(chain[0].validation)
-    return BorrowedThreshold(chain[0], validation, other), _inherited(reader, info, chain[0])
+    other_params = sorted({name for run in chain for name in run.other_params(info.params)})
+    validation = operations.record_files.Loader(reader)(source.validation)
+    return BorrowedThreshold(source, validation, other_params), _inherited(reader, info, source)
 
 
-def lender(reader: Reader, reference: str, info: RunInfo, terms: Terms) -> RunRecord:
+def source_run(reader: Reader, reference: str, info: RunInfo, terms: Terms) -> RunRecord:
+    """Find a run by id or alias, and raise an error unless the new run may use its threshold."""
     run = reader.find_run(reference)
     experiment = Experiment(reader, run.experiment)
     if run.experiment != info.experiment:
@@ -40,30 +48,43 @@ def lender(reader: Reader, reference: str, info: RunInfo, terms: Terms) -> RunRe
     else:
         return run
     raise InputError(
-        f"Run {run.id} cannot lend its threshold: it {problem}. Give --validation instead."
+        f"The threshold of run {run.id} cannot be used here: that run {problem}. Give "
+        f"{option('validation')} instead, to have a threshold chosen."
     )
 
 
-def _inherited(reader: Reader, info: RunInfo, lent: RunRecord) -> RunInfo:
-    """A tested model is a finished one. After a validation run it may yet be fitted again."""
-    if not lent.tested or lent.other_params(info.params):
+def _inherited(reader: Reader, info: RunInfo, source: RunRecord) -> RunInfo:
+    """Give a new run the source run's version and artifact, if both are the very same model.
+
+    The new run is then also marked as a rescoring, if that model was ever promoted. Nothing is
+    inherited from a validation run, because its model may have been fitted again since.
+    """
+    if not source.tested:
         return info
-    artifact = artifact_of(reader, lent)
-    if info.model_version not in (None, lent.model_version):
+    model = replace(source.decision, artifact=artifact_of(reader, source))
+    if source.rescores and (promoted := reader.run(source.rescores)):
+        # A rescoring need not repeat the params and seed of the run that it measures again.
+        seed = promoted.seed if model.seed is None else model.seed
+        model = replace(model, params=promoted.params | model.params, seed=seed)
+    if not model.fits_description(info.params, info.seed, info.model_version, info.artifact):
         return info
-    if info.artifact and artifact and info.artifact["sha256"] != artifact["sha256"]:
-        return info
-    info = replace(info, model_version=lent.model_version)
-    if None not in (info.seed, lent.seed) and info.seed != lent.seed:
-        return info
-    return replace(info, artifact=info.artifact or artifact, rescores=_holder(reader, lent))
+    return replace(
+        info,
+        model_version=model.model_version,
+        artifact=info.artifact or model.artifact,
+        rescores=_promoted_run_behind(reader, source),
+    )
 
 
-def _holder(reader: Reader, lent: RunRecord) -> str | None:
-    """The run that holds an alias or once did, if the lender is it, a seed of it or rescores it."""
-    promoted = [each.run_id for each in reader.events(lent.experiment, Promotion)]
-    if lent.rescores or lent.id in promoted:
-        return lent.rescores or lent.id
-    ours = lent.candidate, lent.data.fingerprint
-    holders = registry.runs_by_id(reader, promoted).values() if promoted else ()
-    return next((run.id for run in holders if (run.candidate, run.data.fingerprint) == ours), None)
+def _promoted_run_behind(reader: Reader, source: RunRecord) -> str | None:
+    """Return the id of the once promoted run that the source run is, rescores, or is a seed of.
+
+    Return None if the source run's model was never promoted.
+    """
+    promoted = [promotion.run_id for promotion in reader.events(source.experiment, Promotion)]
+    if source.rescores or source.id in promoted:
+        return source.rescores or source.id
+    for run in registry.runs_by_id(reader, promoted).values() if promoted else ():
+        if run.candidate == source.candidate and run.data.fingerprint == source.data.fingerprint:
+            return run.id
+    return None

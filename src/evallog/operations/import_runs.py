@@ -178,11 +178,10 @@ class _Importer:
         key = f"{past.origin['id'] or self._ordinal(past, run)}/{past.info.source}"
         origin: Origin = {**past.origin, "key": key}
         run = replace(
-            run,
+            run.with_decision(git=past.row.git),
             origin=origin,
             measurement=run.measurement._replace(**past.areas),
             metrics={name: past.areas.get(name, value) for name, value in run.metrics.items()},
-            git=past.row.git,
             notes=past.notes,
         )
         identity, place = identity_of(run, key), past.row.place

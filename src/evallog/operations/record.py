@@ -1,4 +1,8 @@
-"""`record`: the work is done first, and the rules are held again under the write lock."""
+"""`record`: decide a model's threshold, measure it, and append the run to the log.
+
+The slow work is done first, without a lock. The rules that depend on the log are then checked
+under the write lock. `submit` shares these checks.
+"""
 
 import inspect
 import os
@@ -6,20 +10,20 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from evallog import operations
-from evallog.basics.messages import inform, warn
+from evallog.basics.messages import inform, option, warn
+from evallog.basics.terms import Terms
 from evallog.basics.wording import quoted
 from evallog.comparison.looks import Looks, count_looks, trial_of
 from evallog.datasets.identity import SizedSet, same_submitted_scores
-from evallog.entries.events import DataSet, PlanVersion, Refusal, RunRecord, last_change
-from evallog.entries.terms import Terms
+from evallog.entries.events import PlanVersion, Refusal, RunRecord, Submission, last_change
 from evallog.errors import InputError, Refused
 from evallog.evaluation import refusals
 from evallog.evaluation.planning import PlanRequest
 from evallog.evaluation.requests import Files, Request, RunInfo, request_of
-from evallog.evaluation.runs import Draft, identity_of, reported_run, run_id_of
+from evallog.evaluation.runs import identity_of, reported_run, run_id_of
 from evallog.evaluation.threshold_rules import BorrowedThreshold
 from evallog.inputs.options import FileOptions, passed_on
 from evallog.operations.plan import mention_wording
@@ -31,8 +35,17 @@ from evallog.store.reader import Reader
 from evallog.store.writer import Writer
 
 Action = Literal["record", "submit"]
-D = TypeVar("D")
-R = TypeVar("R")
+DraftT = TypeVar("DraftT")
+ResultT = TypeVar("ResultT")
+EventT = TypeVar("EventT", RunRecord, Submission)
+
+
+class RunDraft(NamedTuple):
+    """A run that is measured but not yet in the log, and the predictions to store with it."""
+
+    run: RunRecord
+    # Parquet files by digest.
+    files: dict[str, bytes]
 
 
 def record(
@@ -43,6 +56,7 @@ def record(
     asked: PlanRequest,
     git: Callable[[], Git | None],
 ) -> tuple[RunRecord, Terms]:
+    """Record one run from files, counts or rates, and return it with the terms of its plan."""
     with keeping_refusals("record", database, info, files, asked):
         if info.source == "test":
             raise refusals.tuned_on_test()
@@ -57,6 +71,7 @@ def record(
 def keeping_refusals(
     action: Action, database: Database, info: RunInfo, files: Files, asked: PlanRequest
 ) -> Iterator[None]:
+    """Write any refusal that the enclosed code raises into the log, and then raise it again."""
     try:
         yield
     except Refused as error:
@@ -80,46 +95,56 @@ def _write(
     git: Callable[[], Git | None],
 ) -> tuple[RunRecord, Terms]:
     if not isinstance(request, Files):
-        # Counts take less time to work out than a first look at the plan would.
-        state = git()
+        # Counts are so quick to measure that doing it under the lock saves a read of the plan.
+        git_state = git()
         with suppress(NoLogYet), database.write() as writer:
             plans = _plans(writer, asked)
-            draft = Draft(reported_run(info, plans[-1], request), {})
-            return _commit_new(writer, info, plans, draft, state)
+            draft = RunDraft(reported_run(info, plans[-1], request), {})
+            return _commit(writer, info, plans, draft, git_state)
     plan, borrowed, info = look_up(database, info, asked)
     if isinstance(request, Files):
-        draft_under = operations.record_files.read(database, info, request, borrowed)
-    else:
+        loaded = operations.record_files.load(database, info, request, borrowed)
 
-        def draft_under(plan: PlanVersion) -> Draft:
-            return Draft(reported_run(info, plan, request), {})
+    def draft_under(plan: PlanVersion) -> RunDraft:
+        if isinstance(request, Files):
+            return RunDraft(*operations.record_files.run_from_files(loaded, plan))
+        return RunDraft(reported_run(info, plan, request), {})
 
-    state = git()
-    return under_latest_plan(
-        database, asked, plan, draft_under, lambda w, p, d: _commit_new(w, info, p, d, state)
-    )
+    def commit(
+        writer: Writer, plans: list[PlanVersion], draft: RunDraft
+    ) -> tuple[RunRecord, Terms]:
+        return _commit(writer, info, plans, draft, git_state)
+
+    git_state = git()
+    return under_latest_plan(database, asked, plan, draft_under, commit)
 
 
 def under_latest_plan(
     database: Database,
     asked: PlanRequest,
     plan: PlanVersion,
-    draft_under: Callable[[PlanVersion], D],
-    commit: Callable[[Writer, list[PlanVersion], D], R],
-) -> R:
+    draft_under: Callable[[PlanVersion], DraftT],
+    commit: Callable[[Writer, list[PlanVersion], DraftT], ResultT],
+) -> ResultT:
+    """Compute a draft without a lock, and commit it under the write lock.
+
+    If someone made or amended the plan meanwhile, the draft is computed again under the new plan.
+    """
     while True:
         draft = draft_under(plan)
         with database.write(create=True) as writer:
             plans = _plans(writer, asked)
             if (plans[-1].version, plans[-1].terms) == (plan.version, plan.terms):
                 return commit(writer, plans, draft)
-        # Someone made or amended the plan meanwhile.
         plan = plans[-1]
 
 
 def _plans(reader: Reader, asked: PlanRequest) -> list[PlanVersion]:
-    """Those on record, or the first one, which is then still to be written."""
-    plans = (reader.plans if asked.says_anything else reader.require_plans)(asked.experiment)
+    """Return the experiment's plan versions, or the first one if this command is to write it."""
+    if asked.says_anything:
+        plans = reader.plans(asked.experiment)
+    else:
+        plans = reader.require_plans(asked.experiment)
     new = asked.next_version(plans[-1] if plans else None)
     return [new] if new else plans
 
@@ -127,6 +152,7 @@ def _plans(reader: Reader, asked: PlanRequest) -> list[PlanVersion]:
 def look_up(
     database: Database, info: RunInfo, asked: PlanRequest
 ) -> tuple[PlanVersion, BorrowedThreshold | None, RunInfo]:
+    """Return the current plan, any source run's threshold, and the new run's full description."""
     try:
         with database.read() as reader:
             plan = _plans(reader, asked)[-1]
@@ -137,17 +163,18 @@ def look_up(
         if not asked.says_anything or info.threshold_from:
             raise InputError(
                 f"{quoted(info.experiment)} has no plan. {error.message} `record` makes the plan "
-                "too, given --beta and --rationale.",
+                f"too, given {option('beta')} and {option('rationale')}.",
                 "not-found",
             ) from None
         return asked.first_version(), None, info
 
 
-def _commit_new(
-    writer: Writer, info: RunInfo, plans: list[PlanVersion], draft: Draft, git: Git | None
+def _commit(
+    writer: Writer, info: RunInfo, plans: list[PlanVersion], draft: RunDraft, git: Git | None
 ) -> tuple[RunRecord, Terms]:
+    """Check a run against the log and append it, or return the run on record that it repeats."""
     plan = plans[-1] if plans[-1].entry else writer.append(plans[-1])
-    # A rewording of the plan does not make a retry a new run.
+    # A rewording of the plan does not make a repeated command a new run.
     identity = identity_of(draft.run, last_change(plans).version)
     twins = writer.twins(identity)
     for run_id, retracted in twins.items():
@@ -160,46 +187,62 @@ def _commit_new(
             inform(f"Already on record as run {first.id}; {added}.")
             return first, plan.terms
     run = draft.run
-    _check_against_log(writer, run, plan.terms, draft.doubt)
+    _check_against_log(writer, run, plan.terms)
     if run.threshold_from:
-        operations.borrowing.lender(writer, run.threshold_from, info, plan.terms)
-    run = replace(run, validation=keep_files(writer, draft.files, run.validation))
-    run_id = run_id_of(identity, len(twins))
-    run = replace(run, id=run_id, identity=identity, beta_rationale=plan.rationale, git=git)
+        # The source run may have been retracted while this run was measured.
+        operations.borrowing.source_run(writer, run.threshold_from, info, plan.terms)
+    run = keep_files(writer, draft.files, run)
+    run = replace(
+        run,
+        id=run_id_of(identity, len(twins)),
+        identity=identity,
+        beta_rationale=plan.rationale,
+        decision=replace(run.decision, git=git),
+    )
     return writer.append(run), plan.terms
 
 
-def keep_files(
-    writer: Writer, files: Mapping[str, bytes], validation: DataSet | None
-) -> DataSet | None:
-    """Returns the validation set, without its rows if they were a lender's and just got pruned."""
+def keep_files(writer: Writer, files: Mapping[str, bytes], event: EventT) -> EventT:
+    """Store the predictions of a run or submission, and return that run or submission.
+
+    If its validation rows are a source run's and were pruned just now, it no longer points to them.
+    """
+    validation = event.validation
     kept = writer.keep(files, also=validation.kept if validation else ())
     if validation and not kept.issuperset(validation.kept):
-        return replace(validation, rows=None, outputs=None)
-    return validation
+        return event.with_decision(validation=replace(validation, rows=None, outputs=None))
+    return event
 
 
-def _check_against_log(writer: Writer, run: RunRecord, terms: Terms, doubt: str | None) -> None:
-    found = writer.runs_with_scores(run.tested.scores) if run.tested and run.tested.scores else []
-    ours: list[refusals.Decided] = [each for each in found if each.experiment == run.experiment]
+def _check_against_log(writer: Writer, run: RunRecord, terms: Terms) -> None:
+    """Refuse a run that retries a threshold, lacks the plan's evidence, or exceeds the budget."""
+    same_scores: list[refusals.Decided] = []
+    if run.tested and run.tested.scores:
+        anywhere = writer.runs_with_scores(run.tested.scores)
+        same_scores += [other for other in anywhere if other.experiment == run.experiment]
     if run.test and run.test.scores:
         waiting = registry.open_submissions(writer, run.experiment)
-        ours += [each for each in waiting if same_submitted_scores(run.test, each.test)]
-    if ours:
-        check_one_threshold(Experiment(writer, run.experiment), run, terms, ours)
-    refusals.check_evidence(run, terms, doubt)
+        same_scores += [other for other in waiting if same_submitted_scores(run.test, other.test)]
+    if same_scores:
+        check_one_threshold(Experiment(writer, run.experiment), run, terms, same_scores)
+    refusals.check_evidence(run, terms, run.doubt)
     if run.tested:
         check_budget(writer, run, terms)
 
 
 def check_one_threshold(
-    experiment: Experiment, new: refusals.Decided, terms: Terms, same: Iterable[refusals.Decided]
+    experiment: Experiment,
+    new: refusals.Decided,
+    terms: Terms,
+    same_scores: Iterable[refusals.Decided],
 ) -> None:
-    standing = [each for each in same if each.id not in experiment.retractions]
-    refusals.check_retry(new, terms, [(each, experiment.terms_of(each)) for each in standing])
+    """Refuse a new threshold for test scores that are on record with another threshold."""
+    standing = [other for other in same_scores if other.id not in experiment.retractions]
+    refusals.check_retry(new, terms, [(other, experiment.terms_of(other)) for other in standing])
 
 
 def check_budget(reader: Reader, new: refusals.Decided, terms: Terms) -> None:
+    """Refuse a run or submission that takes one more look at a test set than the plan allows."""
     if terms.max_test_looks is None:
         return
     trials = Looks(reader).trials(SizedSet.of(new))
@@ -209,6 +252,7 @@ def check_budget(reader: Reader, new: refusals.Decided, terms: Terms) -> None:
 
 
 def _with_command(action: Action, refusal: Refused, info: RunInfo, files: Files) -> Refused:
+    """Add to a refusal of a threshold the command that has evallog choose one on validation."""
     if refusal.code not in refusals.CODES:
         return refusal
     test = os.fspath(files.test) if isinstance(files.test, str | os.PathLike) else "TEST_FILE"
@@ -216,7 +260,8 @@ def _with_command(action: Action, refusal: Refused, info: RunInfo, files: Files)
     words += ["--validation", "VALIDATION_FILE"]
     if files.options.fold_col is None or files.by_role.keys() != {"validation"}:
         words += ["--test", test]
-    words += ["--test-set", info.test_set or "NAME"] * (action == "submit")
+    if action == "submit":
+        words += ["--test-set", info.test_set or "NAME"]
     words += passed_on(vars(files.options))
     return Refused(f"{refusal.message}\n  {shlex.join(words)}", refusal.code)
 
@@ -224,6 +269,7 @@ def _with_command(action: Action, refusal: Refused, info: RunInfo, files: Files)
 def keep_refusal(
     writer: Writer, refusal: Refused, info: RunInfo, beta: float | None, action: Action = "record"
 ) -> None:
+    """Append to the log that a run or submission was refused, with its model and the reason."""
     plans = writer.plans(info.experiment)
     writer.append(
         Refusal(
@@ -244,8 +290,8 @@ def keep_refusal(
 def check_before_fits(
     database: Database, experiment: str, keywords: Mapping[str, Any], record: Callable[..., object]
 ) -> None:
-    """What `record` would object to, found before hours of fitting rather than after."""
-    own = inspect.signature(record).parameters
-    FileOptions.of({name: value for name, value in keywords.items() if name not in own})
+    """Raise now for keywords or a plan that `record` would reject only after hours of fitting."""
+    parameters = inspect.signature(record).parameters
+    FileOptions.of({name: value for name, value in keywords.items() if name not in parameters})
     plan = PlanRequest.of(experiment, {"beta": keywords.get("beta")}, keywords.get("rationale"))
     look_up(database, RunInfo(plan.experiment, "model"), plan)

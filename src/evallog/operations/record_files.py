@@ -1,27 +1,29 @@
-"""The part of `record` that needs Arrow: reading predictions, and packing them to be kept."""
+"""The part of `record` and `submit` that needs Arrow: reading predictions, and packing them."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evallog.basics import progress
+from evallog.basics.messages import option
+from evallog.basics.values import Json
 from evallog.datasets import fingerprints
-from evallog.datasets.identity import same_rows, shares_most
 from evallog.datasets.predictions import Predictions
-from evallog.entries.events import DataSet, Overlap, PlanVersion, RunRecord
+from evallog.entries.events import DataSet, Decision, PlanVersion, RunRecord
 from evallog.errors import InputError
-from evallog.evaluation import refusals
-from evallog.evaluation.evaluate import TOO_COARSE, evaluate
+from evallog.evaluation import refusals, source_checks
+from evallog.evaluation.deciding import decide
+from evallog.evaluation.evaluate import measure, refuse_leaks, too_coarse_note
 from evallog.evaluation.overlap import describe_overlap, is_refused
 from evallog.evaluation.requests import Files, RunInfo
-from evallog.evaluation.runs import Draft, run_record
 from evallog.evaluation.threshold_rules import BorrowedThreshold, Splits, rule_for
 from evallog.inputs.columns.outputs import Purpose, takes_difference
 from evallog.inputs.formats.opening import is_engine, is_path
 from evallog.inputs.splits import read_splits
+from evallog.operations.remembering import changed_columns, options_as_run, output_options
 from evallog.store.database import Database, NoLogYet
 from evallog.store.prediction_files import Loader as Loader
 from evallog.store.prediction_files import pack
@@ -29,19 +31,30 @@ from evallog.store.prediction_files import pack
 if TYPE_CHECKING:
     from evallog.inputs.engines.reducing import Counted
 
+# Predictions that are ready to be stored, as Parquet files by digest.
+Packed = dict[str, bytes]
+
 
 class Loaded(NamedTuple):
-    """A run's files, read once."""
+    """A model's files after reading. A run can be computed from them again if the plan changes."""
 
-    # Ids are compared in one spelling: as they were read, or as the lender's are on record.
+    info: RunInfo
+    borrowed: BorrowedThreshold | None
+    # By split, the rows with their ids spelled alike, so that the splits can be compared.
     compared: dict[str, Predictions]
+    # By split, the rows with their ids spelled as the log already has them, to be stored.
     kept: dict[str, Predictions]
     same_source: bool
     notes: list[str]
+    output_options: Json | None
+    # Set where a table was too large to fetch, so that an engine counted its rows instead.
     counted: "Counted | None"
 
     def splits(self) -> Splits:
-        return Splits(self.compared.get("validation"), self.compared.get("test"), self.same_source)
+        """Return the model's rows. A source run's validation rows stand in for its own."""
+        validation = self.borrowed.validation if self.borrowed else None
+        validation = validation or self.compared.get("validation")
+        return Splits(validation, self.compared.get("test"), self.same_source)
 
 
 def load(
@@ -52,9 +65,11 @@ def load(
     *,
     unlabelled_test: bool = False,
 ) -> Loaded:
+    """Read a model's files. With a source run, read them as that run's files were read."""
     purpose = replace(_purpose(info, files, borrowed), unlabelled_test=unlabelled_test)
     given: Mapping[str, Any] = files.by_role
-    options, notes, counted = files.options, list[str](), None
+    options = options_as_run(files.options, borrowed.run) if borrowed else files.options
+    notes, counted, about_outputs = list[str](), None, output_options(options)
     if any(map(is_engine, given.values())):
         from evallog.inputs.engines.reducing import bring
 
@@ -63,64 +78,91 @@ def load(
         )
     if counted and counted.overlap and is_refused(counted.overlap):
         raise refusals.splits_overlap(describe_overlap(counted.overlap))
-    as_read, more = read_splits(given, options, purpose)
-    if len({each.predicted is None for each in as_read.values()}) > 1:
+    as_read, reading_notes = read_splits(given, options, purpose)
+    if len({rows.predicted is None for rows in as_read.values()}) > 1:
         raise InputError(
             "One split has scores and the other only predicted classes. Give both the same "
-            "columns, or name them with --score-col or --prediction-col."
+            f"columns, or name them with {option('score_col')} or {option('prediction_col')}."
         )
+    notes += reading_notes
+    if borrowed and "test" in as_read:
+        columns = counted.columns if counted else as_read["test"].columns
+        notes += changed_columns(borrowed.run, columns, files.options)
     on_record = cache(lambda: _sets_on_record(database))
     kept = {
         split: fingerprints.as_on_record(rows, info.test_set, on_record) if rows.labelled else rows
         for split, rows in as_read.items()
     }
-    same = _same_source(files.validation, files.test)
-    return Loaded(kept if borrowed else as_read, kept, same, notes + more, counted)
+    # A source run's validation rows come from the log, so they have the log's spelling of ids.
+    compared = kept if borrowed else as_read
+    same_source = _same_source(files.validation, files.test)
+    return Loaded(info, borrowed, compared, kept, same_source, notes, about_outputs, counted)
 
 
-def read(
-    database: Database, info: RunInfo, files: Files, borrowed: BorrowedThreshold | None
-) -> Callable[[PlanVersion], Draft]:
-    """Reads the files once. The run can then be worked out again, if the plan moves meanwhile."""
-    loaded = load(database, info, files, borrowed)
+def decide_on_files(
+    loaded: Loaded, plan: PlanVersion, splits: Splits, packed: Packed
+) -> tuple[Decision, list[str]]:
+    """Settle the threshold for files that were read, and return the decision with all notes so far.
 
-    def draft(plan: PlanVersion) -> Draft:
-        splits = loaded.splits()
-        evaluation = evaluate(splits, borrowed or rule_for(info, splits), plan.terms)
-        columns = splits.measured.columns or None
-        del splits
-        run = run_record(info, plan, replace(evaluation, notes=loaded.notes + evaluation.notes))
-        packed: dict[str, bytes] = {}
-        names = {str(run.split): info.test_set}
-        sets = {s: keep(rows, names.get(s), packed) for s, rows in loaded.kept.items()}
-        run = replace(run, validation=sets.get("validation"), test=sets.get("test"))
-        run = replace(run, columns=columns)
-        run = _as_counted(run, loaded.counted) if loaded.counted else run
-        return Draft(
-            _with_lent_set(run, borrowed) if borrowed else run, packed, evaluation.point.doubt
-        )
+    The model's validation rows are added to `packed`, to be stored with the decision.
+    """
+    info, borrowed = loaded.info, loaded.borrowed
+    if borrowed:
+        # The source run's folds belong to that run, so the rule sees only the new rows.
+        splits = Splits(loaded.compared.get("validation"), splits.test)
+        validation = borrowed.run.validation
+        if validation and validation.scores and borrowed.validation is None:
+            validation = replace(validation, rows=None, outputs=None)
+    elif rows := loaded.kept.get("validation"):
+        validation = keep(rows, None if splits.test else info.test_set, packed)
+        validation = _with_counted_scores(validation, "validation", loaded)
+    else:
+        validation = None
+    decision, notes = decide(info, plan, splits, borrowed or rule_for(info, splits), validation)
+    columns = loaded.counted.columns if loaded.counted else decision.columns
+    decision = replace(decision, columns=columns, output_options=loaded.output_options)
+    return decision, loaded.notes + notes
 
-    return draft
+
+def run_from_files(loaded: Loaded, plan: PlanVersion) -> tuple[RunRecord, Packed]:
+    """Decide and then measure, and return the run with its predictions to store; or refuse it."""
+    packed: Packed = {}
+    splits, test_set = loaded.splits(), None
+    decision, notes = decide_on_files(loaded, plan, splits, packed)
+    if rows := loaded.kept.get("test"):
+        test_set = _with_counted_scores(keep(rows, loaded.info.test_set, packed), "test", loaded)
+    run = measure(decision, plan, splits, test_set, notes)
+    refuse_leaks(run)
+    if loaded.counted:
+        # The engine compared the ids itself, and its own notes say what they showed.
+        notes = [note for note in run.notes if note != too_coarse_note()]
+        run = replace(run, notes=notes, overlap=loaded.counted.overlap or run.overlap)
+    if loaded.borrowed:
+        source = loaded.borrowed.run
+        run = source_checks.unmark_on_same_set(run, source)
+        if loaded.borrowed.validation is None:
+            run = source_checks.check_pruned_validation(run, source)
+    return run, packed
 
 
-def _as_counted(run: RunRecord, counted: "Counted") -> RunRecord:
-    sets = {s: replace(getattr(run, s), scores=digest) for s, digest in counted.digests.items()}
-    # The engine's own notes say what the ids showed.
-    notes = [each for each in run.notes if each != TOO_COARSE]
-    overlap = counted.overlap or run.overlap
-    return replace(run, **sets, notes=notes, overlap=overlap, columns=counted.columns)
+def _with_counted_scores(data_set: DataSet, split: str, loaded: Loaded) -> DataSet:
+    """Give a set the digest of its exact scores, where an engine rounded them to count them."""
+    if loaded.counted and split in loaded.counted.digests:
+        return replace(data_set, scores=loaded.counted.digests[split])
+    return data_set
 
 
 def _purpose(info: RunInfo, files: Files, borrowed: BorrowedThreshold | None) -> Purpose:
+    """Say what will be done with the rows, which settles how an ambiguous table is read."""
     if borrowed:
-        lender = borrowed.run
-        named = lender.binary and lender.basis not in ("counts", "rates")
+        source = borrowed.run
+        knows_positive = source.binary and source.basis not in ("counts", "rates")
         return Purpose(
-            lender.threshold is not None,
-            positive=lender.classes[1] if named else None,
-            lower_is_positive=lender.lower_is_positive,
-            threshold=lender.threshold,
-            by_difference=None if lender.threshold is None else takes_difference(lender.columns),
+            source.threshold is not None,
+            positive=source.classes[1] if knows_positive else None,
+            lower_is_positive=source.lower_is_positive,
+            threshold=source.threshold,
+            by_difference=None if source.threshold is None else takes_difference(source.columns),
         )
     choosing = files.by_role.keys() != {"test"} and info.source in (None, "validation")
     stated = info.threshold is not None
@@ -139,43 +181,26 @@ def _sets_on_record(database: Database) -> list[DataSet]:
 
 
 def _same_source(validation: Any, test: Any) -> bool:
+    """Return whether the user gave one and the same file or object as validation and as test."""
     if is_path(validation) and is_path(test):
-        paths = [os.path.expanduser(each) for each in (validation, test)]
+        paths = [os.path.expanduser(path) for path in (validation, test)]
         return all(map(os.path.isfile, paths)) and os.path.samefile(*paths)
     if isinstance(validation, tuple) and isinstance(test, tuple):
-        return all(ours is theirs for ours, theirs in zip(validation, test, strict=False))
-    # Where one table holds both splits, neither is given.
+        return all(first is second for first, second in zip(validation, test, strict=False))
+    # Where one table holds both splits, both arguments are None.
     return validation is not None and validation is test
 
 
 def keep(
-    rows: Predictions, name: str | None, packed: dict[str, bytes], stored: Collection[str] = ()
+    rows: Predictions, name: str | None, packed: Packed, stored: Collection[str] = ()
 ) -> DataSet:
-    """Adds the files to `packed`, unless they are there or among those already `stored`."""
+    """Pack one split's predictions for storing, and return the `DataSet` that identifies them.
+
+    The two files are added to `packed`, unless they are there already or `stored` has their digest.
+    """
     progress.report("Keeping the predictions")
-    shared, own = pack(rows, submitted=not rows.labelled)
-    new = [each for each in (shared, own) if each.digest not in (*packed, *stored)]
-    packed |= {each.digest: each.encode() for each in new}
-    return fingerprints.describe(rows, name, shared.digest, own.digest)
-
-
-def _with_lent_set(run: RunRecord, borrowed: BorrowedThreshold) -> RunRecord:
-    lender, lent = borrowed.run, borrowed.run.validation
-    if run.data.fingerprint == lender.data.fingerprint and not lender.rescores:
-        # On the holder's own test set it is another run of the same candidate.
-        run = replace(run, rescores=None)
-    if lent is None or lent.scores is None or borrowed.validation is not None:
-        return replace(run, validation=lent)
-    if same_rows(run.data, lent):
-        same_scores = run.data.scores == lent.scores or shares_most(run.data, lent, "scores")
-        if same_scores or "ids" not in lent.sketches:
-            raise refusals.splits_overlap(
-                f"Most test rows are among the validation rows of run {lender.id}."
-            )
-        # Only the pruned scores could have told whether these ids are the same cases.
-        run = replace(run, overlap=Overlap("labels", int(run.measurement.rows), 1.0))
-    note = (
-        f"The validation rows of run {lender.id} were pruned, so only a large overlap with test "
-        "could have been seen."
-    )
-    return replace(run, validation=replace(lent, rows=None, outputs=None), notes=[*run.notes, note])
+    labels_file, outputs_file = pack(rows, submitted=not rows.labelled)
+    for file in (labels_file, outputs_file):
+        if file.digest not in packed and file.digest not in stored:
+            packed[file.digest] = file.encode()
+    return fingerprints.describe(rows, name, labels_file.digest, outputs_file.digest)

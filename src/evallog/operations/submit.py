@@ -1,31 +1,27 @@
-"""`submit`: test scores and a frozen threshold go on record before their labels do."""
+"""`submit`: put a model's test scores and its threshold on record before the labels are known."""
 
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from evallog.basics import values
-from evallog.basics.messages import inform, warn
+from evallog.basics.messages import Placeholder, inform, option, warn
+from evallog.basics.terms import Terms
 from evallog.basics.values import Json
 from evallog.basics.wording import counted, listed, quoted
 from evallog.comparison.looks import Looks
 from evallog.datasets import fingerprints
-from evallog.datasets.identity import SizedSet, one_test_set, same_submitted_scores, shares_most
+from evallog.datasets.identity import SizedSet, same_submitted_scores
+from evallog.datasets.policies import how_to_tell_apart, shares_looks
 from evallog.datasets.predictions import Predictions
-from evallog.entries.events import PlanVersion, Submission, last_change, own_scale
-from evallog.entries.terms import Terms
+from evallog.datasets.relation import KnownSet, relate, scores_within
+from evallog.entries.events import PlanVersion, Submission, last_change
 from evallog.errors import InputError
-from evallog.evaluation import refusals
+from evallog.evaluation import refusals, source_checks
 from evallog.evaluation.blindness import LabelledSet, Submitting, labels_held
 from evallog.evaluation.planning import PlanRequest
 from evallog.evaluation.requests import Files, RunInfo
 from evallog.evaluation.revealing import check_overlap
-from evallog.evaluation.threshold_rules import (
-    BorrowedThreshold,
-    operating_point,
-    rule_for,
-    validation_behind,
-)
 from evallog.inputs.options import FileOptions
 from evallog.operations import borrowing, record, record_files
 from evallog.operations.known_labels import first_labels, labelled_sets
@@ -37,15 +33,12 @@ from evallog.store.database import Database, NoLogYet
 from evallog.store.experiment import Experiment
 from evallog.store.writer import Writer
 
-_SECOND_ID = (
-    "If the ids are machines, customers or row numbers that recur in a later period, add the "
-    "period with a second --id-col"
-)
 
+class _SubmissionDraft(NamedTuple):
+    """A submission that is decided but not yet in the log, and the predictions to store with it."""
 
-class _Draft(NamedTuple):
     submission: Submission
-    files: dict[str, bytes]
+    files: record_files.Packed
     rows: Submitting
     # The log was searched for these rows' labels up to this entry.
     searched: int
@@ -54,95 +47,73 @@ class _Draft(NamedTuple):
 def submit(
     database: Database, info: RunInfo, files: Files, asked: PlanRequest, git: Git | None
 ) -> Submitted:
+    """Decide a model's threshold, and append it to the log with the unlabelled test scores."""
     with record.keeping_refusals("submit", database, info, files, asked):
         if info.source == "test":
             raise refusals.tuned_on_test()
         if files.test is None and files.predictions is None:
-            raise InputError("There is nothing to submit. Give --test FILE, with ids and scores.")
+            raise InputError(
+                f"There is nothing to submit. Give {option('test', Placeholder('FILE'))}, with ids "
+                "and scores."
+            )
         files.check(info)
         plan, borrowed, info = record.look_up(database, info, asked)
         loaded = record_files.load(database, info, files, borrowed, unlabelled_test=True)
         if "test" not in loaded.kept:
-            raise InputError("--predictions has no test rows to submit.")
-
-        def draft_under(plan: PlanVersion) -> _Draft:
-            packed: dict[str, bytes] = {}
-            made = _freeze(info, plan, loaded, borrowed, packed)
-            made = replace(made, git=git, named=_named(files.options))
-            return _searched(database, made, packed, loaded)
-
-        made = record.under_latest_plan(
-            database, asked, plan, draft_under, lambda w, p, d: _commit(w, info, p, d)
-        )
-    mention_wording(asked.rationale, plan.rationale)
-    for note in made.notes:
-        warn(note)
-    return made
-
-
-def _named(options: FileOptions) -> Json | None:
-    names = {
-        name: getattr(options, name)
-        for name in ("id_col", "group_col", "weight_col", "cluster_col")
-    }
-    return {name: list(values.several(each)) for name, each in names.items() if each} or None
-
-
-def _freeze(
-    info: RunInfo,
-    plan: PlanVersion,
-    loaded: record_files.Loaded,
-    borrowed: BorrowedThreshold | None,
-    packed: dict[str, bytes],
-) -> Submission:
-    splits = loaded.splits()
-    test, rule = splits.measured, borrowed or rule_for(info, splits)
-    point = operating_point(splits, rule, plan.terms)
-    sets = {
-        split: record_files.keep(rows, info.test_set if split == "test" else None, packed)
-        for split, rows in loaded.kept.items()
-    }
-    data = replace(sets["test"], fingerprint=fingerprints.of_ids(test))
-    validation = borrowed.run.validation if borrowed else sets.get("validation")
-    if rows := validation_behind(rule, splits):
-        check_overlap(rows, test, point.threshold)
-    elif borrowed and validation:
-        if shares_most(data, validation, "scores"):
-            raise refusals.splits_overlap(
-                f"Most test rows are among the validation rows of run {borrowed.run.id}."
+            raise InputError(
+                f"The table given as {option('predictions')} has no test rows to submit. Check "
+                "its split column."
             )
-        validation = replace(validation, rows=None, outputs=None)
+
+        def draft_under(plan: PlanVersion) -> _SubmissionDraft:
+            packed: record_files.Packed = {}
+            submission = _decided(loaded, plan, packed).with_decision(git=git)
+            submission = replace(submission, named=_named_columns(files.options))
+            return _search_for_labels(database, submission, packed, loaded)
+
+        def commit(writer: Writer, plans: list[PlanVersion], draft: _SubmissionDraft) -> Submitted:
+            return _commit(writer, info, plans, draft)
+
+        result = record.under_latest_plan(database, asked, plan, draft_under, commit)
+    mention_wording(asked.rationale, plan.rationale)
+    for note in result.notes:
+        warn(note)
+    return result
+
+
+def _named_columns(options: FileOptions) -> Json | None:
+    """Return the id, group, weight and cluster columns that the user named, for `reveal` to use."""
+    roles = ("id", "group", "weight", "cluster")
+    named = {f"{role}_col": list(options.columns_for(role)) for role in roles}
+    return {keyword: names for keyword, names in named.items() if names} or None
+
+
+def _decided(
+    loaded: record_files.Loaded, plan: PlanVersion, packed: record_files.Packed
+) -> Submission:
+    """Decide the threshold and return the submission, unless its test rows are validation rows."""
+    splits = loaded.splits()
+    test = splits.measured
+    decision, notes = record_files.decide_on_files(loaded, plan, splits, packed)
+    test_set = record_files.keep(loaded.kept["test"], loaded.info.test_set, packed)
+    if splits.validation:
+        check_overlap(splits.validation, test, decision.cut)
+    elif loaded.borrowed and scores_within(test_set, decision.validation):
+        raise source_checks.copies_validation_of(loaded.borrowed.run)
     return Submission(
         experiment=plan.experiment,
-        model=info.model,
-        plan_version=plan.version,
-        threshold=own_scale(point.threshold, test.lower_is_positive),
-        threshold_source=point.source,
-        evidence=point.evidence,
+        decision=decision,
         classes=list(test.classes),
-        classes_known=bool(splits.validation) or test.predicted is not None,
+        classes_known="validation" in loaded.compared or test.predicted is not None,
         rows=test.rows,
-        alerts=_alerts(test, point.threshold),
-        test=data,
-        validation=validation,
-        threshold_from=point.lender,
-        choice=point.choice,
-        folds=point.folds,
-        doubt=point.doubt,
-        seed=info.seed,
-        params=info.params,
-        tags=info.tags,
-        note=info.note,
-        notes=loaded.notes + point.notes,
-        model_version=info.model_version,
-        artifact=info.artifact,
-        rescores=info.rescores,
-        columns=test.columns or None,
-        lower_is_positive=test.lower_is_positive,
+        alerts=_alerts(test, decision.cut),
+        test=replace(test_set, fingerprint=fingerprints.of_ids(test)),
+        notes=notes,
     )
 
 
 def _alerts(test: Predictions, cut: float | None) -> float | None:
+    """Return how many test rows raise an alert, by weight, or None with more than two classes."""
     if not test.binary:
         return None
     raised = test.decide(cut) == 1
@@ -150,136 +121,160 @@ def _alerts(test: Predictions, cut: float | None) -> float | None:
     return alerts
 
 
-def _searched(
-    database: Database, made: Submission, packed: dict[str, bytes], loaded: record_files.Loaded
-) -> _Draft:
-    """Reads every labelled set, which is too slow to do under the write lock."""
-    ours, held, last = Submitting(loaded.kept["test"], SizedSet.of(made)), None, 0
-    if made.validation and (own := loaded.compared.get("validation")):
-        held = labels_held(ours, LabelledSet(0, "its own validation set", made.validation), own)
+def _search_for_labels(
+    database: Database,
+    submission: Submission,
+    packed: record_files.Packed,
+    loaded: record_files.Loaded,
+) -> _SubmissionDraft:
+    """Find out whether the log already has labels for the submitted rows.
+
+    That reads every labelled set, which is too slow to do under the write lock.
+    """
+    rows, where, last_entry = Submitting(loaded.kept["test"], SizedSet.of(submission)), None, 0
+    if submission.validation and (validation := loaded.compared.get("validation")):
+        own_set = LabelledSet(0, "its own validation set", submission.validation)
+        where = labels_held(rows, own_set, validation)
     with suppress(NoLogYet), database.read() as reader:
         sets = labelled_sets(reader)
-        last = max((each.entry for each in sets), default=0)
-        held = held or first_labels(reader, ours, sets)
-    return _Draft(replace(made, labelled_by=held), packed, ours, last)
+        last_entry = max((labelled.entry for labelled in sets), default=0)
+        where = where or first_labels(reader, rows, sets)
+    return _SubmissionDraft(replace(submission, labelled_by=where), packed, rows, last_entry)
 
 
-def _commit(writer: Writer, info: RunInfo, plans: list[PlanVersion], draft: _Draft) -> Submitted:
+def _commit(
+    writer: Writer, info: RunInfo, plans: list[PlanVersion], draft: _SubmissionDraft
+) -> Submitted:
+    """Check a submission against the log and append it, unless it repeats one on record."""
     plan = plans[-1] if plans[-1].entry else writer.append(plans[-1])
     experiment = Experiment(writer, info.experiment)
     new = replace(draft.submission, id=_id_of(draft.submission, last_change(plans).version))
     for first in experiment.events(Submission):
         if first.id == new.id:
-            later = " Its run can be given an artifact with `evallog attach`."
-            later *= bool(new.artifact and not first.artifact)
-            inform(f"Already on record as submission {first.id}; nothing was added.{later}")
+            message = f"Already on record as submission {first.id}; nothing was added."
+            if new.artifact and not first.artifact:
+                message += " Its run can be given an artifact with `evallog attach`."
+            inform(message)
             return _result(writer, first)
     if not new.labelled_by:
-        since = [each for each in labelled_sets(writer) if each.entry > draft.searched]
+        since = [labelled for labelled in labelled_sets(writer) if labelled.entry > draft.searched]
         new = replace(new, labelled_by=first_labels(writer, draft.rows, since))
     _check_against_log(experiment, new, plan.terms)
     if new.threshold_from:
-        borrowing.lender(writer, new.threshold_from, info, plan.terms)
-    new = replace(new, validation=record.keep_files(writer, draft.files, new.validation))
-    return _result(writer, writer.append(new))
+        # The source run may have been retracted while the files were read.
+        borrowing.source_run(writer, new.threshold_from, info, plan.terms)
+    return _result(writer, writer.append(record.keep_files(writer, draft.files, new)))
 
 
-def _id_of(made: Submission, plan_version: int) -> str:
-    """Equal for a submission and its retry, also one with its rows in another order."""
-    test = made.test
-    sets = [made.validation and made.validation.kept, test.fingerprint, test.outputs, test.weights]
-    facts = [made.experiment, plan_version, made.candidate[:3], made.seed, made.threshold]
-    return values.digest(["submission", *facts, test.name, sets, made.named])[:12]
+def _id_of(submission: Submission, plan_version: int) -> str:
+    """Return an id that is equal for a submission and its repeat, in any order of the rows."""
+    test, validation, candidate = submission.test, submission.validation, submission.candidate
+    sets = [validation and validation.kept, test.fingerprint, test.outputs, test.weights]
+    model = [candidate.model, candidate.params, candidate.version]
+    facts = [submission.experiment, plan_version, model, submission.seed, submission.threshold]
+    return values.digest(["submission", *facts, test.name, sets, submission.named])[:12]
 
 
 def _check_against_log(experiment: Experiment, new: Submission, terms: Terms) -> None:
+    """Refuse a submission that cannot be blind, retries a threshold, or breaks the plan's rules."""
     reader, name = experiment.reader, str(new.test.name)
     if revealed := registry.revealed_runs(reader, experiment.name, name):
+        way_on = "Submit on a fresh set"
+        if not terms.require_blind:
+            way_on += " (or `record` with the labels)"
         raise refusals.not_blind(
             new,
             f"The set {quoted(name)} was revealed on {revealed[0].at[:10]} by {revealed[0].by}, "
             "so nothing more on it can be blind.",
-            "Submit on a fresh set" + " (or `record` with the labels)" * (not terms.require_blind),
+            way_on,
         )
-    waiting = registry.open_submissions(reader, experiment.name)
-    for other in waiting:
-        _check_beside(new, other)
+    for waiting in registry.open_submissions(reader, experiment.name):
+        _check_beside(new, waiting)
     if terms.require_blind and new.labelled_by:
         raise refusals.not_blind(
             new,
-            f"The plan has --require-blind, and the log has labels for {new.labelled_by}.",
-            f"{_SECOND_ID}. Otherwise submit on fresh rows",
+            f"The plan has {option('require_blind', True)}, and the log has labels for "
+            f"{new.labelled_by}.",
+            "If the ids are machines, customers or row numbers that recur in a later period, add "
+            f"the period with a second {option('id_col')}. Otherwise submit on fresh rows",
         )
-    # A revealed submission is bound by its run, which may have been retracted.
+    # Once a submission is revealed, its run speaks for it, and that run may have been retracted.
     runs = {run.submitted.id: run for run in experiment.runs if run.submitted}
-    same: list[refusals.Decided] = [
-        runs.get(each.id, each)
-        for each in experiment.events(Submission)
-        if same_submitted_scores(new.test, each.test)
+    same_scores: list[refusals.Decided] = [
+        runs.get(submission.id, submission)
+        for submission in experiment.events(Submission)
+        if same_submitted_scores(new.test, submission.test)
     ]
-    same += [
+    same_scores += [
         run for run in experiment.runs if run.test and same_submitted_scores(new.test, run.test)
     ]
-    record.check_one_threshold(experiment, new, terms, same)
+    record.check_one_threshold(experiment, new, terms, same_scores)
     refusals.check_evidence(new, terms, new.doubt)
     record.check_budget(reader, new, terms)
 
 
-def _check_beside(new: Submission, other: Submission) -> None:
-    """One file of labels must be able to reveal all that wait on a set, and none be left out."""
-    name = quoted(other.test.name)
-    if new.test.name != other.test.name:
-        if "ids" in new.test.sketches and one_test_set(SizedSet.of(new), SizedSet.of(other)):
+def _check_beside(new: Submission, waiting: Submission) -> None:
+    """Raise an error unless a new and an open submission on the same rows can be revealed together.
+
+    One file of labels must fit every submission on a set, so that none can be held back.
+    """
+    name = quoted(waiting.test.name)
+    if new.test.name != waiting.test.name:
+        relation = relate(KnownSet.of(new), KnownSet.of(waiting))
+        if "ids" in new.test.sketches and shares_looks(relation):
             raise InputError(
-                f"These ids wait for their labels as the set {name}. Give --test-set {name}, so "
-                f"that all are revealed together. {_SECOND_ID}."
+                f"These ids wait for their labels as the set {name}. Give "
+                f"{option('test_set', waiting.test.name)}, so that all are revealed together."
+                + how_to_tell_apart(relation, f"the set {name}")
             )
-    elif new.test.fingerprint != other.test.fingerprint:
+    elif new.test.fingerprint != waiting.test.fingerprint:
         raise InputError(
-            f"All submissions on {name} cover the same ids. Submission {other.id} has "
-            f"{counted(other.rows, 'row')}, and these {counted(new.rows, 'row')} have other ids. "
-            "Score the same rows, and name the same --id-col."
+            f"All submissions on {name} must cover the same ids. Submission {waiting.id} has "
+            f"{counted(waiting.rows, 'row')}, and these {counted(new.rows, 'row')} have other ids. "
+            f"Score the same rows, and name the same {option('id_col')}."
         )
-    elif not _classes_fit(new, other):
-        theirs, ours = (listed(map(quoted, each.classes), 6) for each in (other, new))
+    elif not _classes_fit(new, waiting):
         raise InputError(
-            f"Submission {other.id} on {name} has the classes {theirs}, and this one has {ours}. "
-            "One file of labels must fit both."
+            f"Submission {waiting.id} on {name} has the classes "
+            f"{listed(map(quoted, waiting.classes), 6)}, and this one has "
+            f"{listed(map(quoted, new.classes), 6)}. One file of labels must fit both, so spell "
+            "the classes alike."
         )
 
 
-def _classes_fit(*pair: Submission) -> bool:
-    ours, theirs = (set(each.classes) for each in pair)
-    if not all(each.classes_known for each in pair):
-        return len(ours) == len(theirs)
-    if any(each.threshold is not None for each in pair):
-        return ours == theirs
-    return len(ours & theirs) > 1
+def _classes_fit(first: Submission, second: Submission) -> bool:
+    """Return whether one file of labels could fit the classes of two submissions."""
+    first_classes, second_classes = set(first.classes), set(second.classes)
+    if not first.classes_known or not second.classes_known:
+        return len(first_classes) == len(second_classes)
+    if first.threshold is not None or second.threshold is not None:
+        return first_classes == second_classes
+    return len(first_classes & second_classes) > 1
 
 
-def _result(writer: Writer, made: Submission) -> Submitted:
-    notes = list(made.notes)
-    if made.labelled_by:
+def _result(writer: Writer, submission: Submission) -> Submitted:
+    notes = list(submission.notes)
+    if submission.labelled_by:
         notes.append(
-            f"The log has labels for {made.labelled_by}. The run will be blind only if the "
+            f"The log has labels for {submission.labelled_by}. The run will be blind only if the "
             "revealed labels show these to be other cases under the same ids."
         )
     return Submitted(
-        id=made.id,
-        experiment=made.experiment,
-        model=made.model,
-        model_version=made.model_version,
-        seed=made.seed,
-        test_set_name=str(made.test.name),
-        threshold=made.threshold,
-        threshold_source=made.threshold_source,
-        evidence=made.evidence,
-        lower_is_positive=made.lower_is_positive,
-        rows=made.rows,
-        alerts=made.alerts,
-        blind=not made.labelled_by,
-        looks=Looks(writer).at(made),
-        submitted_at=made.at,
-        submitted_by=made.by,
+        id=submission.id,
+        experiment=submission.experiment,
+        model=submission.model,
+        model_version=submission.model_version,
+        seed=submission.seed,
+        test_set_name=str(submission.test.name),
+        threshold=submission.threshold,
+        threshold_source=submission.threshold_source,
+        evidence=submission.evidence,
+        lower_is_positive=submission.lower_is_positive,
+        rows=submission.rows,
+        alerts=submission.alerts,
+        blind=not submission.labelled_by,
+        looks=Looks(writer).at(submission),
+        submitted_at=submission.at,
+        submitted_by=submission.by,
         notes=notes,
     )

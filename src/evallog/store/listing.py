@@ -152,4 +152,4 @@ def run_row(row: Json) -> RunRow:
 def row_of(run: RunRecord, *, retracted: bool) -> RunRow:
     """Return the record that `list` would give for a run, without asking the database."""
     stamps = {"recorded_at": run.at, "recorded_by": run.by, "retracted": retracted}
-    return run_row(vars(run) | run_columns(run) | stamps)
+    return run_row(vars(run) | vars(run.decision) | run_columns(run) | stamps)

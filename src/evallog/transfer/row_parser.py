@@ -13,7 +13,7 @@ from evallog.basics.values import Json
 from evallog.basics.wording import listed, quoted, rate
 from evallog.entries.terms import SPLITS
 from evallog.errors import InputError
-from evallog.evaluation.requests import COUNTS, RATES, Counts, Rates, RunInfo
+from evallog.evaluation.requests import COUNTS, RATES, Rates, ReportedCounts, RunInfo
 from evallog.results.shapes import Git, Origin
 from evallog.transfer import spelling
 from evallog.transfer.dates import DateParser
@@ -79,7 +79,7 @@ class PastRun:
 
     row: Row
     info: RunInfo
-    numbers: Counts | Rates
+    numbers: ReportedCounts | Rates
     beta: float | None
     # ROC AUC and average precision, which cannot be worked out from counts.
     areas: Json
@@ -292,8 +292,8 @@ def _beta(text: str, what: str) -> float:
     return values.number(spelling.number(text, what), what, 0, ends=False)
 
 
-def _reported(numbers: Json) -> Counts | Rates:
-    reported = Counts.of(numbers) if "tp" in numbers else Rates.of(numbers)
+def _reported(numbers: Json) -> ReportedCounts | Rates:
+    reported = ReportedCounts.of(numbers) if "tp" in numbers else Rates.of(numbers)
     # Rates that are impossible together show only here.
     reported.measurement()
     return reported

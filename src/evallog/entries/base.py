@@ -1,0 +1,37 @@
+"""What every entry of the log has in common, and the plan that an experiment begins with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from evallog.basics.terms import Terms
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """One thing that happened in an experiment. Each kind of entry in the log is a subclass."""
+
+    experiment: str
+    # The entry's number, time and user are set when it is written. They are left out of
+    # comparisons, so that a repeated command equals the entry that it repeats.
+    entry: int = field(default=0, compare=False)
+    at: str = field(default="", compare=False)
+    by: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanVersion(Event):
+    """One version of an experiment's plan: its terms, and the written reason for them."""
+
+    version: int
+    terms: Terms
+    rationale: str
+    # Why the plan was changed. The first version has none.
+    amendment: str | None = None
+
+
+def last_change(plans: Sequence[PlanVersion]) -> PlanVersion:
+    """Return the plan version that set the latest terms. Later versions only reword the reason."""
+    position = len(plans) - 1
+    while position and plans[position - 1].terms == plans[position].terms:
+        position -= 1
+    return plans[position]

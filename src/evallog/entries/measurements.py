@@ -1,0 +1,163 @@
+"""What the log keeps of a set of rows, and of a model's results on that set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from evallog.basics.terms import ABSTAINED, NO_ANSWER, Metric
+from evallog.basics.values import plain
+from evallog.results.shapes import Calibration, Confusion, Interval
+
+# The true and the predicted class of each cell, where there are two classes.
+BINARY_CELLS = {"tp": (1, 1), "fp": (0, 1), "fn": (1, 0), "tn": (0, 0)}
+# A judgement: with more classes, a matrix's zeros would outweigh the rest of a run's JSON.
+_MOST_CLASSES_WITH_ZEROS = 100
+
+
+class ClusterSpread(NamedTuple):
+    """How much a run's metrics vary when one cluster of rows at a time is left out.
+
+    The intervals of a run with clusters are computed from these figures, also after `prune`.
+    """
+
+    # By metric: the standard error, and its degrees of freedom.
+    errors: dict[str, list[float]]
+    # The size of the cluster that a typical positive row is in.
+    size: float
+    # By class: how many rows tell as much of its recall, or precision, as one independent row.
+    recall_effects: list[float]
+    precision_effects: list[float]
+
+
+class Cell(NamedTuple):
+    """One cell of a confusion matrix: the rows of one true class that got one prediction."""
+
+    # Positions in the run's classes. `predicted` is ABSTAINED for rows that got no answer.
+    true: int
+    predicted: int
+    # The sums of the rows' weights and of their squares. Both count the rows where there are no
+    # weights, and both are None where reported rates leave the cell unknown.
+    weight: float | None
+    squared_weight: float | None
+
+
+class Measurement(NamedTuple):
+    """A model's confusion matrix on one set, with the two metrics that need the model's scores."""
+
+    rows: float
+    # Empty cells are left out.
+    cells: list[Cell]
+    average_precision: float | None = None
+    roc_auc: float | None = None
+    spread: ClusterSpread | None = None
+    # Whether the cells count out-of-fold rows. They are then a mean over the repeats.
+    out_of_fold: bool = False
+
+    @property
+    def total_weight(self) -> float:
+        """Return the sum of the weights in the confusion matrix's known cells."""
+        return sum(cell.weight or 0 for cell in self.cells)
+
+    def confusion(self, classes: Sequence[str]) -> Confusion:
+        """Return the confusion matrix as tp, fp, fn and tn or, with many classes, by class name."""
+        weights = {(cell.true, cell.predicted): plain(cell.weight) for cell in self.cells}
+        if len(classes) == 2:
+            return {name: weights.get(place, 0) for name, place in BINARY_CELLS.items()}
+        used = sorted({code for place in weights for code in place} - {ABSTAINED})
+        zeros = {classes[code]: 0 for code in used} if len(used) <= _MOST_CLASSES_WITH_ZEROS else {}
+        matrix = {classes[code]: dict(zeros) for code in sorted({true for true, _ in weights})}
+        for (true, predicted), weight in weights.items():
+            answer = NO_ANSWER if predicted == ABSTAINED else classes[predicted]
+            matrix[classes[true]][answer] = weight
+        return matrix
+
+
+class Totals(NamedTuple):
+    """The support, prevalence and alerts of the positive class or, with many, the rarest class."""
+
+    support: float
+    prevalence: float
+    alerts: float | None
+    minority_class: str | None = None
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """The digests and sketches that identify the rows of one split, also after they are pruned."""
+
+    fingerprint: str
+    name: str | None = None
+    prevalence: float | None = None
+    # The digests of the two kept files: the ids and labels that all runs on the set share, and
+    # this model's scores or predicted classes.
+    rows: str | None = None
+    outputs: str | None = None
+    # A digest of the (label, score) pairs, which does not depend on their order.
+    scores: str | None = None
+    # A digest of the rows' weights.
+    weights: str | None = None
+    # Whether row i is the same case in every run with this fingerprint.
+    pairable: bool = False
+    # Whether the set is known only by its name or its size, rather than row by row.
+    summary: bool = False
+    # Samples of hashes, by which a renamed or trimmed set is recognised.
+    sketches: dict[str, str] = field(default_factory=dict)
+    # The number of rows that were left out for missing values.
+    dropped: int = 0
+
+    @property
+    def kept(self) -> list[str]:
+        """Return the digests of the files in which this set's rows and scores are stored."""
+        return [digest for digest in (self.rows, self.outputs) if digest]
+
+
+class Overlap(NamedTuple):
+    """Evidence that a run's validation set and test set have rows in common."""
+
+    # ids: the same ids with the same rows. labels: the same ids with the same labels.
+    # copy: one split copies the other. scores: the same scores. alike: a copy in another form.
+    # recurring: the same ids with other labels. order: the same order of labels.
+    evidence: Literal["ids", "labels", "copy", "scores", "alike", "recurring", "order"]
+    rows: int
+    # The largest share that the common rows make up of either split's rows or positives.
+    share: float
+    certain: bool = True
+
+
+class Fold(NamedTuple):
+    """One fold of a cross-validation: the threshold that was applied to it, and the result."""
+
+    repeat: str
+    name: str
+    threshold: float | None
+    measurement: Measurement
+
+
+class Dependence(NamedTuple):
+    """A sign that a set's rows are not independent, although the user named no clusters."""
+
+    # An id column whose values recur. None means that labels and mistakes come in stretches.
+    column: str | None
+    # The rows for each value of that column, or else the positives in each stretch.
+    length: float
+
+
+class Optimum(NamedTuple):
+    """The finding that a run's threshold is the best possible one on its test set.
+
+    That suggests tuning on test. The best threshold itself is never stored.
+    """
+
+    objective: str
+    # How often an honestly chosen threshold would come so close.
+    chance: float
+    # Whether `record` refuses such a run. So only a revealed run is stored with this set.
+    refused: bool = False
+
+
+class ScoreQuality(NamedTuple):
+    """The figures that need a run's scores. They are stored with the run, to outlast `prune`."""
+
+    # The intervals of average precision and ROC AUC.
+    intervals: dict[Metric, Interval | None]
+    calibration: Calibration | None = None

@@ -1,0 +1,91 @@
+"""The entries that say what became of runs: promoted, retracted, waived, pruned or refused."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from evallog.basics.values import Json
+from evallog.entries.base import Event
+from evallog.results.shapes import Artifact, Origin, SavedRanking
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attachment(Event):
+    """An artifact that was given to a run after the run was recorded."""
+
+    run_id: str
+    artifact: Artifact
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refusal(Event):
+    """An attempt that the rules turned down. It says what was tried, and holds no metric."""
+
+    action: Literal["plan", "record", "import", "promote", "submit", "observe"]
+    code: str
+    message: str
+    beta: float | None = None
+    model: str | None = None
+    seed: int | None = None
+    params: Json | None = None
+    origin: Origin | None = None
+    threshold_source: str | None = None
+    run_id: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retraction(Event):
+    """The withdrawal of a run, with the reason. The run itself stays in the log."""
+
+    run_id: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedComparison(Event):
+    """A ranking of candidates that a user asked to keep in the experiment's history."""
+
+    note: str
+    comparison: SavedRanking
+    winner: str | None
+    verdict: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promotion(Event):
+    """The giving of an alias to a run, with the reason and the ranking at that time."""
+
+    alias: str
+    run_id: str
+    previous_run_id: str | None
+    reason: str
+    comparison: SavedRanking | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demotion(Event):
+    """The clearing of an alias, after which no run holds that alias."""
+
+    alias: str
+    previous_run_id: str
+    reason: str
+    run_id: None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiver(Event):
+    """A user's acceptance of the present findings of one audit rule, with the reason."""
+
+    # None where the findings are about the experiment as a whole.
+    run_id: str | None
+    rule: str
+    reason: str
+    findings: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prune(Event):
+    """The deletion of some runs' kept rows, with the digests and size of the deleted files."""
+
+    runs: list[str]
+    digests: list[str]
+    bytes: int
