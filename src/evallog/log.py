@@ -527,9 +527,14 @@ class Log:
         """
         return operations.verify.verify(self._database, head, recompute)
 
-    def report(self, experiment: str, output: PathLike) -> results.Report:
-        """Write an experiment's report to `output`: HTML, or Markdown if the name ends in .md."""
-        return operations.report.report(self._database, experiment, output)
+    def report(
+        self, experiment: str, output: PathLike, *, test_set: str | None = None
+    ) -> results.Report:
+        """Write an experiment's report to `output`: HTML, or Markdown if the name ends in .md.
+
+        - `test_set`: the name or fingerprint of the set to rank on; by default, the current set.
+        """
+        return operations.report.report(self._database, experiment, output, test_set)
 
     def ui(
         self, *, host: str | None = None, port: int | None = None, no_browser: bool = False

@@ -8,8 +8,9 @@ from functools import cached_property
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import experiment_findings, findings_of_runs
 from evallog.basics.terms import Terms
+from evallog.basics.wording import listed
 from evallog.comparison.candidates import Candidate, CandidateSet, leader
-from evallog.comparison.service import observation_rows, observations_in_service
+from evallog.comparison.service import floor_against_plan, observation_rows, observations_in_service
 from evallog.entries.events import Promotion, RunRecord
 from evallog.metrics.cells import holds
 from evallog.metrics.tally import Tally
@@ -81,6 +82,22 @@ class Health:
             for finding in self.findings
             if finding["rule"] in _SERVICE_RULES and finding["severity"] != "info"
         ]
+
+    @property
+    def troubles(self) -> list[str]:
+        """Return sentences on what is wrong with the model in service, and on floors it misses.
+
+        Only a model that holds an alias is held to the floors of the current plan.
+        """
+        sentences = [finding["detail"] for finding in self.trouble_in_service]
+        if self.run.id in self._experiment.alias_holders and self.floors_missed:
+            terms = self._experiment.plans[-1].terms
+            missed = listed(floor_against_plan(*pair, terms) for pair in self.floors_missed.items())
+            sentences.append(
+                f"In its latest test (run {self.latest_measurement.id}) the model misses a floor "
+                f"of the current plan: {missed}."
+            )
+        return sentences
 
     @property
     def in_trouble(self) -> bool:

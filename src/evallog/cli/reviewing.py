@@ -17,10 +17,12 @@ _FOUND_SOMETHING = 1
     "disk-faults -o report.html",
     EXPERIMENT,
     Option("-o, --output FILE", "HTML, or Markdown if it ends in .md.", required=True),
+    Option("--test-set NAME", "A name or fingerprint. By default, the current set."),
 )
 def report(call: Call) -> None:
     """Write a page for those who approve a model."""
-    call.out.result(call.log.report(call.args[0], call.options["output"]))
+    output, test_set = call.options["output"], call.options.get("test_set")
+    call.out.result(call.log.report(call.args[0], output, test_set=test_set))
 
 
 @command("demo", "Review", "", Option("--dir FOLDER", "For its files; by default ./evallog-demo."))

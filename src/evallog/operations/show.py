@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import RunAudit, audit_run, signed
 from evallog.audit.score_rules import quality_of
+from evallog.audit.state import Health
 from evallog.comparison.details import lacks_score_quality, run_details
-from evallog.comparison.service import observation_rows
+from evallog.comparison.service import forecast_contradiction
 from evallog.entries.events import Attachment, RunRecord, ScoreQuality
 from evallog.entries.terms import Terms
 from evallog.errors import DatabaseError
@@ -35,6 +36,20 @@ class _FromLog(NamedTuple):
     artifact: Artifact | None
     quality: ScoreQuality | None
     observations: list[ObservationRow]
+    troubles: list[str]
+    forecast_warning: str | None
+
+
+# The attributes of a `Run` that other entries of the log decide.
+_KEYS_FROM_LOG = {
+    "aliases",
+    "retraction",
+    "findings",
+    "artifact",
+    "observations",
+    "troubles",
+    "forecast_warning",
+}
 
 
 class LazyRun:
@@ -51,7 +66,7 @@ class LazyRun:
 
     def values_with(self, key: str) -> Mapping[str, Any]:
         """Return the value of one attribute, and of the attributes that are found with it."""
-        if key not in ("aliases", "retraction", "findings", "artifact", "observations"):
+        if key not in _KEYS_FROM_LOG:
             # Runs from before calibration was kept with them have it worked out from their rows.
             older = lacks_score_quality(self.run)
             quality = self._from_log().quality if older else self.run.score_quality
@@ -64,6 +79,8 @@ class LazyRun:
             "retraction": facts.retraction,
             "artifact": facts.artifact,
             "observations": facts.observations,
+            "troubles": facts.troubles,
+            "forecast_warning": facts.forecast_warning,
         }
 
     def _from_log(self) -> _FromLog:
@@ -87,13 +104,17 @@ class LazyRun:
         retraction = experiment.retractions.get(run.id) if self._retracted else None
         aliases = [held["alias"] for held in experiment.aliases if held["run"] == run.id]
         attached = context.events_with(Attachment, "run_id", run.id)
+        health = Health(context, run)
+        in_service = bool(aliases or health.observations)
         return _FromLog(
             aliases,
             signed(retraction) if retraction else None,
             audit_run(context, run),
             run.artifact or next((attachment.artifact for attachment in attached), None),
             quality_of(context, run),
-            observation_rows(experiment, run),
+            health.observation_rows,
+            health.troubles if in_service else [],
+            forecast_contradiction(health.observations),
         )
 
     @property

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from evallog.basics import progress
-from evallog.report.data import Leaderboard, ReportData
+from evallog.report.data import ReportData
+from evallog.report.leaderboard import Leaderboard
 from evallog.report.parts import Page, Part, Section
 from evallog.report.sections import (
     beta,
@@ -17,6 +18,8 @@ from evallog.report.sections import (
     plan,
     ranking,
     resamples,
+    service,
+    summary,
     verdict,
 )
 
@@ -41,8 +44,8 @@ _SECTIONS: list[tuple[str, str, SectionWriter]] = [
     ("accuracy", "What accuracy hides", _if_ranked(ranking.accuracy)),
     ("classes", "Mistakes by class", _if_ranked(classes.classes)),
     ("groups", "Groups", _if_ranked(groups.groups)),
-    ("deployment", "Alerts and cost", _if_ranked(deployment.prevalence)),
-    ("observations", "Observations", deployment.observations),
+    ("deployment", "Alerts and cost", deployment.prevalence),
+    ("observations", "Observations", service.observations),
     ("history", "History", history.history),
     ("digest", "Head digest", history.digest),
 ]
@@ -59,7 +62,7 @@ def build_page(report: ReportData) -> Page:
         experiment=report.experiment.name,
         headline=verdict.headline(report),
         verdict=verdict.verdict(report),
-        summary=list(verdict.summary(report)),
+        summary=list(summary.summary(report)),
         sections=sections,
         runs=report.runs,
     )

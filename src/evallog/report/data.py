@@ -1,141 +1,39 @@
-"""Everything that a report says, read from one view of the log."""
+"""Reads everything that a report says from the log, so that its sections only lay it out."""
 
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import experiment_findings
 from evallog.audit.shared_rows import share_rows
-from evallog.basics.terms import Terms
-from evallog.basics.wording import metric_name
+from evallog.audit.state import ExperimentState, Health, state_of
 from evallog.comparison.across import pool_sets
 from evallog.comparison.candidates import (
     Candidate,
-    leader,
+    CandidateSet,
     select,
 )
-from evallog.comparison.details import class_rows, score_quality
+from evallog.comparison.deployment import compare_observation
 from evallog.comparison.filters import NothingToCompare, RunFilter
-from evallog.comparison.groups import collapses
 from evallog.comparison.labels import candidate_names
 from evallog.comparison.ranking import Ranking
+from evallog.comparison.service import forecast_contradiction
 from evallog.entries.codec import Entry
-from evallog.entries.events import Attachment, Promotion, RunRecord, ScoreQuality
+from evallog.entries.events import Attachment, ObservedCounts, RunRecord
 from evallog.errors import InputError
 from evallog.metrics.draws import DEFAULT_DRAWS
-from evallog.metrics.intervals import Uncertainty
-from evallog.report.drawing import OTHERS, STYLES
-from evallog.report.parts import Style
-from evallog.results import Comparison
-from evallog.results.shapes import Artifact, ClassRow, Collapse
+from evallog.report.leaderboard import Leaderboard
+from evallog.results import Comparison, Observation
+from evallog.results.shapes import Artifact
 from evallog.store.experiment import Experiment
-from evallog.store.prediction_files import Loader
-
-
-def run_name(run: RunRecord) -> str:
-    return ("" if run.seed is None else f"seed {run.seed}, ") + f"run {run.id}"
-
-
-@dataclass(frozen=True, eq=False)
-class Featured:
-    """A candidate as a chart shows it: in a style, and by the run that stands for it."""
-
-    candidate: Candidate
-    style: Style
-    run: RunRecord
-
-    @property
-    def name(self) -> str:
-        return self.candidate.name
-
-    @property
-    def run_name(self) -> str:
-        return run_name(self.run)
-
-    @cached_property
-    def uncertainty(self) -> Uncertainty:
-        return Uncertainty(self.run.measurement, len(self.run.classes))
-
-    @cached_property
-    def classes(self) -> dict[str, ClassRow]:
-        return class_rows(self.run, self.uncertainty)
-
-
-class Leaderboard:
-    """What `compare` says, with the few candidates that charts can tell apart."""
-
-    def __init__(self, ranking: Ranking, load: Loader, artifacts: Mapping[str, Artifact]) -> None:
-        ranked = ranking.chosen
-        self.ranking, self.ranked, self.load, self.artifacts = ranking, ranked, load, artifacts
-        self.terms: Terms = ranked.plan.terms
-        self.comparison = Comparison(**self.ranking.to_dict())
-        self.first = leader(ranked.candidates) or ranked.candidates[0]
-        self.binary = self.first.runs[-1].binary
-        averaged = not self.binary and self.terms.metric == "fbeta"
-        self.metric = "macro " * averaged + metric_name(self.terms.metric, self.terms.beta)
-        self.metric_title = self.metric[0].upper() + self.metric[1:]
-        self.split = "cross-validation" if self.comparison.cross_validated else ranked.split
-        self.optimistic = self.split == "validation"
-        self.rows = dict(zip(ranked.candidates, self.comparison.models, strict=True))
-        self.places = {each: place for place, each in enumerate(ranked.candidates, 1)}
-        self.candidate_of = {run.id: each for each in ranked.candidates for run in each.runs}
-        # Where room is short: the leader, the holders of an alias, then down the ranking.
-        self.by_priority = sorted(
-            ranked.candidates, key=lambda c: (c is not self.first, not ranked.aliases_of(c))
-        )
-        self.featured = [
-            Featured(each, style, self.typical_run(each))
-            for each, style in zip(self.by_priority, STYLES, strict=False)
-        ]
-        self.key = [(each.name, each.style) for each in self.featured]
-        self._collapses: dict[str, list[Collapse]] = {}
-
-    def top(self, most: int) -> list[Candidate]:
-        """The best `most`, in order, always with the leader and the holders of an alias."""
-        return sorted(self.by_priority[:most], key=self.places.__getitem__)
-
-    def typical_run(self, candidate: Candidate) -> RunRecord:
-        """The run with an alias, else the median seed. The best seed would be optimistic."""
-        ordered = sorted(candidate.runs, key=lambda run: run.metrics[self.terms.metric] or 0)
-        held = [run for run in ordered if run.id in self.ranked.aliases_by_run]
-        return held[0] if held else ordered[(len(ordered) - 1) // 2]
-
-    def collapses(self, run: RunRecord) -> list[Collapse]:
-        if run.id not in self._collapses:
-            self._collapses[run.id] = collapses(run)
-        return self._collapses[run.id]
-
-    def run_by_group(self, candidate: Candidate) -> RunRecord:
-        """The typical run, unless that would hide a collapse: then the seed with the worst."""
-        typical = self.typical_run(candidate)
-        collapsing = filter(self.collapses, [] if self.collapses(typical) else candidate.runs)
-        return min(collapsing, key=lambda run: self.collapses(run)[0]["rate"], default=typical)
-
-    @cached_property
-    def score_quality(self) -> dict[Featured, ScoreQuality]:
-        return {e: found for e in self.featured if (found := score_quality(e.run, self.load))}
-
-    def style_of(self, candidate: Candidate) -> Style:
-        return next((each.style for each in self.featured if each.candidate is candidate), OTHERS)
-
-    def shown_note(self, shown: Sequence[object]) -> str:
-        """A sentence, with a leading space, where some candidates are not shown; or nothing."""
-        total = len(self.ranked.candidates)
-        return f" Shown: {len(shown)} of {total:,} candidates." if len(shown) < total else ""
-
-    def titled(self, title: str, shown: Sequence[object]) -> str:
-        """A table's title, which says so if the table holds only some of the candidates."""
-        total = len(self.ranked.candidates)
-        return f"{title}: {len(shown)} of {total:,} candidates" if len(shown) < total else title
 
 
 class ReportData:
-    """`asked` may name a split and a test set; a set that does not exist is an `InputError`.
+    """Everything that the report on one experiment says, read from a single view of the log.
 
-    The experiment may be as of an earlier entry. The audit knows the log only as it is, so the
-    findings are always those of now.
+    `asked` may name a split and a test set, and by default the ranking is on the current set. The
+    experiment may be as of an earlier entry, but the audit's findings are always those of now.
     """
 
     def __init__(self, experiment: Experiment, asked: RunFilter | None = None) -> None:
@@ -144,24 +42,67 @@ class ReportData:
         assert head is not None
         self.head: Entry = head
         self.experiment, self.asked = experiment, asked or RunFilter()
-        # The last entry that is shown, unless that is the log's last.
+        # The last entry that the report covers, or None if the report is of the log as it is now.
         last = experiment.last_entry
         self.as_of = reader.entry(int(last)) if last < head.number else None
         self.now = Experiment(reader, experiment.name) if self.as_of else experiment
-        context = AuditContext(self.now)
-        self.findings = experiment_findings(context)
-        self.open_findings = [each for each in self.findings if not each["waived"]]
+        self._audit = AuditContext(self.now)
+        self.state = state_of(experiment) if self.as_of else ExperimentState(self._audit)
+        self.findings = experiment_findings(self._audit)
+        self.open_findings = [finding for finding in self.findings if not finding["waived"]]
+        self.open_errors = [
+            finding for finding in self.open_findings if finding["severity"] == "error"
+        ]
+        self._observations: dict[int, Observation] = {}
         self.board: Leaderboard | None = None
         with suppress(NothingToCompare):
-            ranked = select(experiment, self.asked)
-            # Later versions with these terms only reword. The runs began under this one.
-            first = min(run.plan_version for each in ranked.candidates for run in each.runs)
-            ranked = replace(ranked, plan=experiment.plans[first - 1])
-            self.board = Leaderboard(context.ranking(ranked), context.load, self.artifacts)
+            self.board = self._leaderboard(select(experiment, self.asked))
+
+    def _leaderboard(self, ranked: CandidateSet) -> Leaderboard:
+        # The report shows the plan as the first ranked run found it. Later versions that have the
+        # same terms only reword the reason.
+        runs = (run for candidate in ranked.candidates for run in candidate.runs)
+        first_version = min(run.plan_version for run in runs)
+        ranked = replace(ranked, plan=self.experiment.plans[first_version - 1])
+        return Leaderboard(self._audit.ranking(ranked), self._audit.load, self.artifacts)
+
+    @property
+    def shows_current_set(self) -> bool:
+        """Return whether the report's ranking is on the experiment's current set."""
+        current, ranked = self.state.current_set, self.state.ranked
+        if self.board is None or ranked is None or current.awaited:
+            return False
+        return self.board.ranked.fingerprint == ranked.fingerprint
+
+    @property
+    def troubled_champion(self) -> Health | None:
+        """Return the champion's health if the champion is in trouble, or else None."""
+        champion = self.state.champion
+        return champion if champion and champion.in_trouble else None
+
+    def health_now(self, run: RunRecord) -> Health:
+        """Return the health of a run's model as it is now, even in a report of an earlier time."""
+        return Health(self._audit, run)
+
+    def observation(self, event: ObservedCounts) -> Observation:
+        """Return an observation set beside what was expected, and judged by the floors in force."""
+        if event.entry not in self._observations:
+            run = self.runs[event.run_id]
+            terms = self.experiment.terms_in_service(run, event)
+            self._observations[event.entry] = compare_observation(run, terms, event)
+        return self._observations[event.entry]
+
+    def contradiction(self, candidate: Candidate) -> str | None:
+        """Return a sentence on how observations contradict a candidate's forecast, if they do."""
+        for run in candidate.runs:
+            events = [event for _, event in self.experiment.observations_of(run)]
+            if sentence := forecast_contradiction(list(map(self.observation, events))):
+                return sentence
+        return None
 
     @cached_property
     def pooled(self) -> Comparison | None:
-        """What `compare --across` says, where there are sets to pool."""
+        """Return what `compare --across` says, or None if there are not several sets to pool."""
         if not self.board or not self.board.ranked.left_out:
             return None
         asked, overlap = RunFilter(split=self.asked.split), partial(share_rows, self.board.load)
@@ -172,18 +113,12 @@ class ReportData:
         return Comparison(**Ranking(*sets).to_dict())
 
     @cached_property
-    def promotions(self) -> list[Promotion]:
-        """Those that were in force, by alias."""
-        latest = {each.alias: each for each in self.experiment.events(Promotion)}
-        held = self.experiment.aliases_by_run
-        return [
-            each for alias, each in sorted(latest.items()) if alias in held.get(each.run_id, ())
-        ]
-
-    @cached_property
     def artifacts(self) -> dict[str, Artifact]:
-        """By run, with those that were attached later."""
-        attached = {each.run_id: each.artifact for each in self.experiment.events(Attachment)}
+        """Return each run's artifact by the run's id, including those attached later."""
+        attached = {
+            attachment.run_id: attachment.artifact
+            for attachment in self.experiment.events(Attachment)
+        }
         return {run.id: run.artifact for run in self.experiment.runs if run.artifact} | attached
 
     @cached_property
@@ -191,6 +126,6 @@ class ReportData:
         return {run.id: run for run in self.now.runs}
 
     def name_of(self, run: RunRecord) -> str:
-        """As the ranking names it, if it is there."""
+        """Return the name of a run's candidate, as the ranking gives it if the run is ranked."""
         candidate = self.board and self.board.candidate_of.get(run.id)
         return candidate.name if candidate else candidate_names([run])[0]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from evallog.basics.values import Json
 from evallog.basics.wording import estimate
 from evallog.report import drawing as draw
-from evallog.report.data import Featured
+from evallog.report.leaderboard import Featured
 
 # A judgement: a chart with more rows than this does not fit on a screen.
 MOST_ROWS = 12

@@ -1,4 +1,7 @@
-"""What the methods of `Log` return. Each JSON key is an attribute, declared here in order."""
+"""The results that the methods of `Log` return.
+
+Each key of a command's JSON is an attribute of its result, and is declared here in the same order.
+"""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -9,7 +12,7 @@ from evallog.results.base import Result as Result
 
 
 class Plan(Result):
-    """The latest version of a plan, with all of them in `versions`."""
+    """The latest version of an experiment's plan. Its `versions` lists every version so far."""
 
     experiment: str
     version: int
@@ -37,12 +40,17 @@ class Plan(Result):
 
 
 class RunSource(Protocol):
+    """The object from which a `Run` gets the attributes that are worked out only when read."""
+
     def values_with(self, key: str) -> Mapping[str, Any]:
-        """The value of this key, and those that are worked out with it."""
+        """Return the value of one attribute, with any others that are worked out along with it."""
 
 
 class Run(Result):
-    """One run. The attributes from `intervals` on are worked out when first used."""
+    """One model, measured once on one set at one threshold.
+
+    The attributes from `intervals` on are worked out when they are first read.
+    """
 
     id: str
     experiment: str
@@ -106,6 +114,10 @@ class Run(Result):
     retraction: shapes.Signed | None
     findings: list[shapes.Finding]
     observations: list[shapes.ObservationRow]
+    # Sentences on what is wrong with the run's model in service, as the report also gives them.
+    troubles: list[str]
+    # What was seen in service, if observations contradict the forecast in `deployment`.
+    forecast_warning: str | None
 
     def __init__(self, row: shapes.RunRow, source: RunSource) -> None:
         vars(self).update(row)
@@ -114,7 +126,7 @@ class Run(Result):
     def _flat_row(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in shapes.RunRow.__annotations__}
 
-    # Hidden from type checkers, which would take any name for an attribute.
+    # Type checkers must not see this method, or they would accept any misspelt attribute.
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
@@ -125,7 +137,7 @@ class Run(Result):
 
 
 class Comparison(Result):
-    """Candidates best first, their pairs, and the verdict."""
+    """A ranking of candidates, best first, with the differences between them and a verdict."""
 
     experiment: str
     metric: PlanMetric
@@ -159,7 +171,10 @@ class Comparison(Result):
 
 
 class Audit(Result):
-    """`ok` is false where a finding that is not waived reaches `fail_on`."""
+    """The findings of an audit.
+
+    `ok` is false if a finding that is not waived is at least as severe as `fail_on`.
+    """
 
     findings: list[shapes.Finding]
     ok: bool
@@ -168,7 +183,7 @@ class Audit(Result):
 
 
 class Verification(Result):
-    """Whether the log is as it was written."""
+    """The outcome of checking that nothing in the log has changed since it was written."""
 
     ok: bool
     entries: int
@@ -179,7 +194,7 @@ class Verification(Result):
 
 
 class Observation(Result):
-    """What was expected of a run, what was seen, and what explains the change."""
+    """What a run's model did in service, beside what was expected, and why the two differ."""
 
     run: str
     experiment: str
@@ -211,13 +226,16 @@ class Observation(Result):
 
 
 class Status(Result):
-    """Each experiment in one row, those that need attention first."""
+    """An overview with one row for each experiment, the experiments that need attention first."""
 
     experiments: list[shapes.StatusRow]
 
 
 class Diff(Result):
-    """From run `a` to run `b`. Each list has the value of `a`, then that of `b`."""
+    """What changed from run `a` to run `b`.
+
+    Each pair of values is a list that holds the value of `a` and then the value of `b`.
+    """
 
     a: str
     b: str
@@ -225,20 +243,20 @@ class Diff(Result):
     metrics: dict[Metric, list[float | None]]
     totals: dict[str, list[float | None]]
     groups: list[shapes.GroupChange]
-    # None unless both were measured on the same rows, and those are kept.
+    # This is None unless both runs were measured on the same rows, and those rows are kept.
     rows: shapes.RowChanges | None
     notes: list[str]
 
 
 class Attached(Result):
-    """The artifact that a run now has."""
+    """A run, and the artifact (its model's file or folder) that was just attached to the run."""
 
     run: str
     artifact: shapes.Artifact
 
 
 class ArtifactCheck(Result):
-    """Whether a file or folder is the one on record for a run."""
+    """The outcome of checking a file or folder against the artifact that is on record for a run."""
 
     ok: bool
     run: str
@@ -249,7 +267,7 @@ class ArtifactCheck(Result):
 
 
 class Submitted(Result):
-    """Test scores that wait for their labels. No metric exists yet."""
+    """A submission: test scores that wait for their labels, and so have no metrics yet."""
 
     id: str
     experiment: str
@@ -272,7 +290,7 @@ class Submitted(Result):
 
 
 class Revealed(Result):
-    """The runs that the submissions on one set became."""
+    """The runs that the submissions on one test set became when its labels were given."""
 
     experiment: str
     test_set_name: str
@@ -285,7 +303,7 @@ class Revealed(Result):
 
 
 class AliasChange(Result):
-    """An alias that was cleared, or given to `run`, after `previous` held it."""
+    """A change of an alias: `run` is its new holder, or None, and `previous` its old holder."""
 
     experiment: str
     alias: str
@@ -297,14 +315,17 @@ class AliasChange(Result):
 
 
 class Promoted(AliasChange):
-    """With the comparison against the previous holder, where the two can be compared."""
+    """A promotion of a run to an alias.
+
+    It includes a comparison with the alias's previous holder, if the two runs can be compared.
+    """
 
     threshold: float | None
     comparison: shapes.SavedRanking | None
 
 
 class Waived(Result):
-    """How many findings a waiver covers."""
+    """A waiver of one audit rule that was just recorded, with the number of findings it covers."""
 
     experiment: str
     run: str | None
@@ -314,7 +335,7 @@ class Waived(Result):
 
 
 class Report(Result):
-    """A report that was written."""
+    """The file that a report was written to, with the report's verdict and sections."""
 
     experiment: str
     file: str
@@ -326,7 +347,7 @@ class Report(Result):
 
 
 class Exported(Result):
-    """An export that was written."""
+    """The file that the log was exported to, with counts of what the file holds."""
 
     entries: int
     head: str
@@ -335,7 +356,7 @@ class Exported(Result):
 
 
 class ImportedLog(Result):
-    """The log after an export was read into it."""
+    """The size and head digest of the log after an exported file was read into it."""
 
     entries: int
     added: int
@@ -343,7 +364,10 @@ class ImportedLog(Result):
 
 
 class Imported(Result):
-    """How many past runs met each outcome, and in `rows` what became of each one."""
+    """The outcome of importing past runs: how many were added, present, refused or skipped.
+
+    `rows` says what became of each past run.
+    """
 
     experiment: str
     source: str
@@ -352,14 +376,14 @@ class Imported(Result):
     present: int
     refused: int
     skipped: int
-    # Which of their names each of ours was read from.
+    # For each of evallog's fields, the names in the source that the field was read from.
     names: dict[str, list[str]]
     rows: list[shapes.ImportedRow]
     notes: list[str]
 
 
 class Pruned(Result):
-    """The runs whose predictions were given up, and the files that went."""
+    """The runs whose kept predictions were deleted, and the disk space that this freed."""
 
     experiment: str
     runs: list[str]
@@ -369,7 +393,10 @@ class Pruned(Result):
 
 
 class Upgraded(Result):
-    """The schema before and after. The JSON has `before` as `from`, which Python reserves."""
+    """The log's schema version before and after an upgrade.
+
+    In JSON, `before` has the key `from`, which is a reserved word in Python.
+    """
 
     database: str
     before: str | None

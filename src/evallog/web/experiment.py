@@ -16,6 +16,7 @@ from evallog.report.as_html import body_html
 from evallog.report.contents import build_page
 from evallog.report.data import ReportData
 from evallog.report.parts import Figure
+from evallog.store.current_set import recency
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
 from evallog.web.addresses import allow_only, experiment_address, name_in_path, one, run_address
@@ -55,8 +56,9 @@ def page(site: Site, name: str | None = None) -> Response:
         until = reader.last_entry_at(choice.as_of)
         work = partial(_report, reader, name, choice, until)
         view = site.reports.get(now, name, work, (choice, until))
+    command_options = choice._replace(test_set=choice.test_set or view.set_for_command)
     answer = site.answer(
-        site.command("compare", name, **choice._asdict()),
+        site.command("compare", name, **command_options._asdict()),
         experiment_address(name, choice._asdict()),
         "That and the downloads give the ranking. For a page to keep, run evallog report.",
     )
@@ -79,8 +81,19 @@ def _report(
     )
     parts = [*sheet.summary, *(part for section in sheet.sections for part in section.parts)]
     charts = any(isinstance(part, Figure) for part in parts)
-    view = ReportView(body_html(sheet, run_address, controls), board is not None, charts)
+    view = ReportView(
+        body_html(sheet, run_address, controls), board is not None, charts, _set_for_command(report)
+    )
     return view, [SizedSet.of(run) for run in board.first.runs] if board else []
+
+
+def _set_for_command(report: ReportData) -> str | None:
+    """Return the page's set if a bare `compare` would rank on the latest run's set instead."""
+    if report.board is None or report.board.ranked.split != "test":
+        return None
+    latest_set, _ = report.experiment.sets.of(max(report.experiment.standing, key=recency))
+    shown_set = report.board.ranked.fingerprint
+    return None if shown_set == latest_set else shown_set
 
 
 def _sets(experiment: Experiment) -> dict[str, dict[str, str]]:

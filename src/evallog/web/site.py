@@ -38,6 +38,8 @@ class ReportView(NamedTuple):
     body: Markup
     ranked: bool
     has_charts: bool
+    # The set to name to `compare`, if it would otherwise rank on another set than the page does.
+    set_for_command: str | None
 
 
 class Site:

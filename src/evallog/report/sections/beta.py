@@ -13,7 +13,7 @@ from evallog.comparison.betas import fbeta_curve
 from evallog.comparison.candidates import Candidate
 from evallog.datasets.predictions import Floats
 from evallog.report import drawing as draw
-from evallog.report.data import Leaderboard
+from evallog.report.leaderboard import Leaderboard
 from evallog.report.parts import Chart, Details, Figure, Part, Style
 from evallog.results.views.comparison import rates_grid
 

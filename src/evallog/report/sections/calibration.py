@@ -6,7 +6,7 @@ from evallog.basics.blocks import Grid, Text
 from evallog.basics.wording import estimate
 from evallog.metrics.calibration import are_probabilities, reliability
 from evallog.report import drawing as draw
-from evallog.report.data import Featured, Leaderboard
+from evallog.report.leaderboard import Featured, Leaderboard
 from evallog.report.parts import Chart, Figure, Part, Style
 
 _PERFECT = Style(draw.OTHERS.colour, "3px,3px")

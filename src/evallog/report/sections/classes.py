@@ -10,8 +10,8 @@ from evallog.basics.blocks import Grid, Heading
 from evallog.basics.terms import ABSTAINED, NO_ANSWER
 from evallog.basics.wording import amount, estimate, percent, rate
 from evallog.report import drawing as draw
-from evallog.report.data import Featured, Leaderboard
 from evallog.report.dots import MOST_IN_A_ROW, MOST_ROWS, RateWithInterval, dots
+from evallog.report.leaderboard import Featured, Leaderboard
 from evallog.report.parts import Chart, Details, Figure, Matrices, Matrix, MatrixRow, Part
 from evallog.results.shapes import ClassRow
 

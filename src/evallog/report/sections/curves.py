@@ -21,7 +21,7 @@ from evallog.metrics.cells import Cells, holds
 from evallog.metrics.curves import Curve
 from evallog.metrics.tally import SCORE_METRICS
 from evallog.report import drawing as draw
-from evallog.report.data import Featured, Leaderboard
+from evallog.report.leaderboard import Featured, Leaderboard
 from evallog.report.parts import Chart, Details, Figure, Part
 from evallog.results.views.phrases import threshold_text
 
@@ -78,7 +78,10 @@ def _areas(board: Leaderboard) -> Iterator[Block]:
     averaged = "" if board.binary else " They are averages over the classes."
     has_intervals = any(quality.intervals for quality in board.score_quality.values())
     ranged = ", with 95% intervals" if has_intervals else ""
-    yield Text(f"On {board.split}{ranged}.{averaged}", "quiet")
+    pooled = ""
+    if board.comparison.cross_validated:
+        pooled = " They pool the scores of all folds; `evallog show` also gives the folds' mean."
+    yield Text(f"On {board.split}{ranged}.{averaged}{pooled}", "quiet")
 
 
 def _points_grid(board: Leaderboard) -> Grid:

@@ -1,39 +1,42 @@
-"""What the candidates would do in deployment, and what was seen there."""
+"""The report's section on the alerts and the cost that candidates are forecast to have."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from evallog.basics.blocks import Grid, Heading, Text
+from evallog.basics.blocks import Text
 from evallog.basics.values import Json
-from evallog.basics.wording import amount, counted, listed, percent, quoted, rate
+from evallog.basics.wording import amount, percent, quoted
 from evallog.comparison.candidates import Candidate
-from evallog.comparison.deployment import compare_observation, run_cells
+from evallog.comparison.deployment import run_cells
 from evallog.datasets.predictions import Floats
-from evallog.entries.events import ObservedCounts
 from evallog.metrics.cells import Cells, Value
 from evallog.report import drawing as draw
-from evallog.report.data import Leaderboard, ReportData
-from evallog.report.parts import Chart, Details, Figure, Part
-from evallog.results import Observation
+from evallog.report.data import ReportData
+from evallog.report.leaderboard import Leaderboard
+from evallog.report.parts import Chart, Figure, Part
 from evallog.results.views.comparison import deployment_grid
-from evallog.results.views.observation import observation_body
-from evallog.results.views.phrases import ASSUMPTION, day
+from evallog.results.views.phrases import ASSUMPTION
 
+# A judgement: this matches the number of candidates in the main ranking.
 _MOST_CANDIDATES = 12
-_IN_FULL = 2
-_MOST_OBSERVATIONS = 100
 
 
-def prevalence(board: Leaderboard) -> Iterator[Part]:
+def prevalence(report: ReportData) -> Iterator[Part]:
     """Yield charts of each candidate's alerts and cost at other prevalences."""
+    board = report.board
+    if board is None:
+        return
     terms, first = board.terms, board.featured[0].run
     stated = (terms.deploy_prevalence, terms.events_per_day, terms.cost_fn)
     measured = board.comparison.prevalence
     if all(term is None for term in stated) or not 0 < (measured or 0) < 1:
         return
     yield Text(f"What each candidate would do if positives were rarer or commoner. {ASSUMPTION}")
+    for candidate in board.top(_MOST_CANDIDATES):
+        if contradiction := report.contradiction(candidate):
+            yield Text(f"{candidate.name}: {contradiction}", "warning")
     if not first.binary:
         rarest = quoted(first.classes[first.focus])
         yield Text(f"Alerts are predictions of the rarest class, {rarest}.")
@@ -89,36 +92,3 @@ def _against_prevalence(board: Leaderboard, quantity: Callable[[Cells], Value]) 
         drawn, "x", measured, board.ranked.split, "left" if marked <= measured else "right"
     )
     return drawn
-
-
-def observations(report: ReportData) -> Iterator[Part]:
-    """Newest first."""
-    experiment = report.experiment
-    every, runs = experiment.events(ObservedCounts), {run.id: run for run in experiment.runs}
-    latest = every[-_MOST_OBSERVATIONS:][::-1]
-    seen = [
-        compare_observation(runs[e.run_id], experiment.terms_of(runs[e.run_id]), e) for e in latest
-    ]
-    for event, each in zip(latest[:_IN_FULL], seen, strict=False):
-        yield Heading(f"{each.model}, run {each.run}, on {day(event.at)}")
-        known = {name: n for name, n in event.counts.items() if n is not None and name != "days"}
-        counts = listed(f"{amount(n)} {name}" for name, n in known.items())
-        period = f" in {counted(event.days, 'day')}" if event.days else ""
-        yield Text(f"{counts}{period}. {event.note or ''}".strip())
-        yield from observation_body(each)
-    if earlier := seen[_IN_FULL:]:
-        header = ["recorded", "run", "alert rate", "expected", "recall", "expected", "precision"]
-        title = counted(len(earlier), "earlier observation")
-        title += f", of {len(every) - _IN_FULL:,}" * (len(seen) < len(every))
-        yield Details(title, [Grid(header, list(map(_observation_row, earlier)), (1,))])
-
-
-def _observation_row(seen: Observation) -> list[str]:
-    observed, expected = seen.observed, seen.expected
-    return [
-        day(seen.recorded_at),
-        f"{seen.model} {seen.run}",
-        *(percent(each["alert_rate"]) for each in (observed, expected)),
-        *(rate(each["recall"]) for each in (observed, expected)),
-        rate(observed["precision"]),
-    ]

@@ -8,8 +8,9 @@ from evallog.basics.blocks import Grid
 from evallog.basics.terms import Severity
 from evallog.basics.wording import counted, listed
 from evallog.entries.events import RunRecord
-from evallog.report.data import ReportData, run_name
+from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
+from evallog.report.leaderboard import run_name
 from evallog.report.parts import Details, FindingCard, Part
 from evallog.results import shapes
 from evallog.results.views.phrases import day

@@ -13,8 +13,8 @@ from evallog.basics.wording import amount, by_weight, counted, estimate, listed,
 from evallog.comparison.details import group_row
 from evallog.metrics.tally import Tally
 from evallog.report import drawing as draw
-from evallog.report.data import Featured, Leaderboard, run_name
 from evallog.report.dots import MOST_IN_A_ROW, MOST_ROWS, RateWithInterval, dots
+from evallog.report.leaderboard import Featured, Leaderboard, run_name
 from evallog.report.parts import Chart, Details, Figure, Part
 from evallog.results.shapes import Collapse, GroupRow
 from evallog.results.views.comparison import reversals_grid

@@ -6,8 +6,9 @@ from evallog.basics.blocks import Facts, Grid, Text
 from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, listed, metric_name, percent
 from evallog.entries.events import PlanVersion, last_change
-from evallog.report.data import Leaderboard, ReportData
+from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
+from evallog.report.leaderboard import Leaderboard
 from evallog.report.parts import Part, Quote
 from evallog.results.views.phrases import day, terms_text, when
 

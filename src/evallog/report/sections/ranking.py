@@ -9,7 +9,7 @@ from evallog.comparison.candidates import Candidate
 from evallog.comparison.details import majority_baseline
 from evallog.entries.events import RunRecord
 from evallog.report import drawing as draw
-from evallog.report.data import Leaderboard, run_name
+from evallog.report.leaderboard import Leaderboard, run_name
 from evallog.report.parts import Chart, Code, Details, Figure, Part, Style
 from evallog.results.views.comparison import (
     floors_divide,

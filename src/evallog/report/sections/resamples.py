@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from evallog.basics.blocks import Text
 from evallog.basics.wording import listed
 from evallog.comparison.details import cross_validation
-from evallog.report.data import Leaderboard, ReportData
+from evallog.report.data import ReportData
+from evallog.report.leaderboard import Leaderboard
 from evallog.report.parts import Details, Part
 from evallog.results.views.comparison import ranking_grid, scope_sentence, sets_grid
 from evallog.results.views.phrases import FEW_NAMES

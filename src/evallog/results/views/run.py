@@ -21,6 +21,7 @@ from evallog.results.shapes import CrossValidation, GroupRow, Interval
 from evallog.results.views.audit import findings_blocks
 from evallog.results.views.phrases import clusters_text, group_name, model_text, threshold_text
 from evallog.results.views.run_facts import run_facts
+from evallog.results.views.service import service_blocks
 
 # Judgements of what fits a terminal: rows of a table, classes across, and the commonest mistakes.
 _MOST_ROWS, _WIDEST_MATRIX, _MOST_MISTAKES = 20, 8, 10
@@ -48,9 +49,11 @@ def run_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
 
 
 def opening_blocks(run: Run) -> Iterator[Block]:
-    """Yield what must be read before a run's scores: any retraction, and the class ratio."""
+    """Yield what must be read before a run's scores: a retraction, trouble, and the class ratio."""
     if retraction := run.retraction:
         yield Text(f"Retracted by {retraction['by']}: {retraction['reason']}", "error")
+    if run.troubles:
+        yield Text(f"This model is in trouble. {' '.join(run.troubles)}", "warning")
     yield Text(_class_ratio(run))
 
 
@@ -66,6 +69,7 @@ def detail_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
         yield from _groups(run, column, groups)
     if notes:
         yield from (Text(note, "info") for note in run.notes)
+    yield from service_blocks(run.observations)
     if run.findings:
         yield Heading("Findings")
         yield from findings_blocks(run.findings, name_runs=False)

@@ -105,6 +105,8 @@ def _forecast(run: Run, forecast: Deployment) -> str:
     }
     if daily := [form.format(amount(size)) for form, size in per_day.items() if size is not None]:
         text += f"; a day, {', '.join(daily)}"
+    if run.forecast_warning:
+        return f"{run.forecast_warning} The forecast was, {text}."
     return f"{text}. {ASSUMPTION}"
 
 

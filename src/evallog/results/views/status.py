@@ -90,6 +90,6 @@ def _observed(observation: LastObservation | None) -> str:
 
 
 def _tone(row: StatusRow) -> str:
-    if row["errors"] or row.get("audit_ok") is False:
+    if row["errors"] or not row["audit_ok"]:
         return "error"
     return "warning" if row["warnings"] else "info"

@@ -188,3 +188,14 @@ def test_the_cards_add_up_to_the_count_of_warnings_and_a_sweep_is_one_line(log, 
     assert len(cards) > 1 and sum(cards) == total > 30
     assert re.search(rf"{total} warnings \([^)]*30 accuracy-illusion", page["header"])
     assert "30 runs of m0, m1" in page["history"] and page["history"].count("takes the lead") == 1
+
+
+def test_a_term_of_zero_is_shown(log, cli):
+    log.plan("free", beta=2, rationale=REASON, min_recall=0, cost_fn=5, cost_fp=0)
+    log.record("free", model="a", seed=0, **COUNTS)
+    terms = "beta 2, metric fbeta, min_recall 0, cost_fn 5, cost_fp 0"
+    assert f"({terms})" in log.history_rows("free")[0]["summary"]
+    assert terms in cli("plan", "free").prose
+    log.report("free", "report.md")
+    page = Path("report.md").read_text("utf-8")
+    assert all(each in page for each in ("floor 0", "at least 0", "0 a false alarm", "seed 0"))

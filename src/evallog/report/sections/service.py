@@ -1,0 +1,129 @@
+"""What the report says of models in service: the champion's trouble, and all observations."""
+
+from collections.abc import Iterator
+
+from evallog.audit.state import Health
+from evallog.basics.blocks import Grid, Heading, Text
+from evallog.basics.wording import amount, counted, listed, percent, rate
+from evallog.comparison.service import (
+    departures,
+    floor_against_plan,
+    missed_per_day,
+    observed_text,
+)
+from evallog.entries.events import ObservedCounts
+from evallog.report.data import ReportData
+from evallog.report.parts import Details, Part, Tile, Tiles
+from evallog.results import Observation
+from evallog.results.views.breaches import breach_text
+from evallog.results.views.observation import observation_body
+from evallog.results.views.phrases import day
+
+# Judgements: the two newest observations are shown in full, and a hundred fit in a folded table.
+_IN_FULL, _MOST_OBSERVATIONS = 2, 100
+
+
+def trouble_headline(report: ReportData, champion: Health) -> str:
+    """Say in one sentence, with its figures, what is wrong with a champion that is in trouble."""
+    subject = f"The champion, {report.name_of(champion.run)},"
+    if observation := _alarming_observation(champion):
+        many_classes = not champion.run.binary
+        breaches = [
+            breach_text(breach, many_classes)
+            for breach in observation.floors_breached
+            if breach["clear"]
+        ]
+        what = (breaches or departures(observation))[0]
+        return f"{subject} is in trouble in service: on {day(observation.recorded_at)} {what}."
+    if champion.trouble_in_service:
+        return f"{subject} is in trouble in service."
+    terms = report.experiment.plans[-1].terms
+    missed = (floor_against_plan(*pair, terms) for pair in champion.floors_missed.items())
+    return f"{subject} misses a floor of the current plan: {listed(missed)}."
+
+
+def trouble(report: ReportData, champion: Health) -> Iterator[Part]:
+    """Yield the figures and the warnings that stand beneath the headline of a troubled champion."""
+    observation = _alarming_observation(champion)
+    if observation:
+        title = f"In service, as observed on {day(observation.recorded_at)}"
+        yield Tiles(title, list(_service_tiles(observation)))
+    yield Text(" ".join(champion.troubles), "warning")
+    if observation and (latest := champion.observations[-1]) is not observation:
+        when = day(latest.recorded_at)
+        yield Text(f"The latest observation, on {when}, had {observed_text(latest)}.", "info")
+
+
+def _alarming_observation(champion: Health) -> Observation | None:
+    """Return the latest observation that shows what the champion's open warnings are about."""
+    rules = {finding["rule"] for finding in champion.trouble_in_service}
+    if not rules:
+        return None
+    alarming = [observation for observation in champion.observations if departures(observation)]
+    if "floor-breached" in rules:
+        alarming = [
+            observation
+            for observation in champion.observations
+            if any(breach["clear"] for breach in observation.floors_breached)
+        ]
+    return alarming[-1] if alarming else None
+
+
+def _service_tiles(observation: Observation) -> Iterator[Tile]:
+    """Yield a tile for each main figure that was observed, with the expected figure beneath it."""
+    observed, expected = observation.observed, observation.expected
+    figures = [
+        ("recall", rate, observed["recall"], expected["recall"]),
+        ("precision", rate, observed["precision"], expected["precision"]),
+    ]
+    if observation.days:
+        figures.append(
+            ("alerts a day", amount, observed["alerts_per_day"], expected["alerts_per_day"])
+        )
+    else:
+        figures.append(("alerts", amount, observed["alerts"], expected["alerts"]))
+    for name, formatted, seen, forecast in figures:
+        if seen is not None:
+            remark = "" if forecast is None else f"expected {formatted(forecast)}"
+            yield Tile(name, formatted(seen), remark)
+    if (daily := missed_per_day(observation)) is not None:
+        yield Tile("misses a day", amount(daily), f"{amount(observation.missed)} in all")
+    elif observation.missed is not None:
+        yield Tile("misses", amount(observation.missed), "positives without an alert")
+
+
+def observations(report: ReportData) -> Iterator[Part]:
+    """Yield the experiment's observations, newest first: a few in full, and the rest as a table."""
+    events = report.experiment.events(ObservedCounts)
+    newest_first = events[-_MOST_OBSERVATIONS:][::-1]
+    for event in newest_first[:_IN_FULL]:
+        observation = report.observation(event)
+        yield Heading(f"{observation.model}, run {observation.run}, on {day(event.at)}")
+        counts = listed(
+            f"{amount(count)} {name}"
+            for name, count in event.counts.items()
+            if count is not None and name != "days"
+        )
+        period = f" in {counted(event.days, 'day')}" if event.days else ""
+        yield Text(f"{counts}{period}. {event.note or ''}".strip())
+        yield from observation_body(observation)
+    if earlier := newest_first[_IN_FULL:]:
+        header = ["recorded", "run", "alert rate", "expected", "recall", "expected", "precision"]
+        title = counted(len(earlier), "earlier observation")
+        if len(newest_first) < len(events):
+            title += f", of {len(events) - _IN_FULL:,}"
+        rows = [_observation_row(report.observation(event)) for event in earlier]
+        yield Details(title, [Grid(header, rows, (1,))])
+
+
+def _observation_row(observation: Observation) -> list[str]:
+    observed, expected = observation.observed, observation.expected
+    return [
+        day(observation.recorded_at),
+        f"{observation.model} {observation.run}",
+        percent(observed["alert_rate"]),
+        percent(expected["alert_rate"]),
+        rate(observed["recall"]),
+        rate(expected["recall"]),
+        rate(observed["precision"]),
+    ]

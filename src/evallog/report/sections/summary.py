@@ -1,0 +1,226 @@
+"""The report's first screen, written for a reader who must approve a model and did not build it."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from evallog.basics.blocks import Facts, Text
+from evallog.basics.wording import amount, by_weight, counted, listed, percent, quoted, rate
+from evallog.comparison.candidates import better_earlier_note
+from evallog.comparison.looks import looks_at
+from evallog.entries.events import RunRecord
+from evallog.report.data import ReportData
+from evallog.report.leaderboard import Leaderboard, run_name
+from evallog.report.parts import Part, Tile, Tiles
+from evallog.report.sections.holders import audit_text, holder_facts
+from evallog.report.sections.service import trouble
+from evallog.report.sections.verdict import how_sure, ranking_headline, verdict
+from evallog.results.shapes import Deployment
+from evallog.results.views.phrases import FEW_NAMES, clusters_text, threshold_text, when
+
+_MEANINGS = {
+    "balanced_accuracy": "The share of each class that is got right, averaged over the classes, so "
+    "that a rare class counts in full. 1 is perfect.",
+    "gmean": "The geometric mean of the share of each class that is got right. 1 is perfect, and "
+    "it is 0 if any class is always missed.",
+    "mcc": "The correlation between the answers and the truth: 1 is perfect, and 0 is guessing.",
+    "expected_cost": "What misses and false alarms cost for each event, at the plan's prices. "
+    "Lower is better.",
+}
+# What a user claims by declaring each source of a threshold.
+_DECLARED = {
+    "validation": "it was chosen on validation rows",
+    "fixed": "it is a default, chosen without data",
+    "external": "it came from elsewhere, such as training data or a vendor",
+}
+
+
+def summary(report: ReportData) -> Iterator[Part]:
+    """Yield everything that stands between the report's headline and its first section."""
+    board = report.board
+    if report.as_of:
+        yield Text(
+            f"This is the experiment as it stood at {when(report.as_of.event.at)}. The audit and "
+            "its findings are those of now.",
+            "info",
+        )
+    if champion := report.troubled_champion:
+        yield from trouble(report, champion)
+    if report.open_errors:
+        errors = counted(len(report.open_errors), "open error")
+        yield Text(f"The audit fails, with {errors}. Read the findings first.", "error")
+    if champion:
+        # The trouble has taken the headline, so the outcome of the ranking stands here.
+        where = f"On {board.split}: " if board else ""
+        yield Text(f"{where}{ranking_headline(report)}", "strong")
+    if board:
+        yield from _cautions(report, board)
+        yield _tiles(board)
+    yield Facts(list(_facts(report)))
+    if ranking_headline(report) != verdict(report):
+        yield Text(f"In figures: {verdict(report)}", "quiet")
+
+
+def _cautions(report: ReportData, board: Leaderboard) -> Iterator[Text]:
+    """Yield what a reader must know about the ranking before trusting the leader's figures."""
+    if board.comparison.cross_validated:
+        yield Text("No test run is ranked here: the scores are cross-validated.", "info")
+    elif board.optimistic:
+        yield Text("No test run is ranked here, and validation scores are optimistic.", "warning")
+    if board.ranked.split == "test" and not report.shows_current_set:
+        current = quoted(report.state.current_set.title)
+        yield Text(f"This ranking is not on the current test set, which is {current}.", "info")
+    # A headline that is the whole verdict says this already.
+    if ranking_headline(report) != verdict(report) and (note := better_earlier_note(board.ranked)):
+        yield Text(note, "warning")
+
+
+def _facts(report: ReportData) -> Iterator[tuple[str, str]]:
+    if board := report.board:
+        if sureness := how_sure(board):
+            yield "How sure", sureness
+        if pooled := report.pooled:
+            yield "All sets", f"The figures above are of one set. {pooled.verdict}"
+        yield board.metric_title, _meaning(board)
+        yield "Threshold", _threshold(board)
+        if forecast := board.rows[board.first]["deployment"]:
+            yield "In service", _forecast(report, board, forecast)
+        yield f"{board.comparison.split.title()} set", _measured_on(report, board)
+    if waiting := report.state.current_set.open_submissions:
+        sets = listed(dict.fromkeys(quoted(sent.test.name) for sent in waiting), FEW_NAMES)
+        models = listed(dict.fromkeys(sent.model for sent in waiting), FEW_NAMES)
+        submissions = counted(len(waiting), "submission")
+        yield "Unrevealed", f"{submissions} of {models}, on {sets}: no labels yet."
+    yield from holder_facts(report)
+    yield "Audit", audit_text(report)
+
+
+def _tiles(board: Leaderboard) -> Tiles:
+    """Return the leader's four main figures, all as measured and none as forecast for service."""
+    row, run = board.rows[board.first], board.first.runs[-1]
+    weighted, between = by_weight(run.weighted), "no interval"
+    if row["interval"]:
+        low, high = map(rate, row["interval"])
+        between = f"{low} to {high} (95%)"
+    tiles = [Tile(board.metric, rate(row["value"]), between)]
+    if run.binary:
+        positives = counted(run.totals.support, "positive") + weighted
+        rows, floor = counted(board.comparison.rows, "row"), board.terms.min_recall
+        against = "" if floor is None else f" (floor {floor:g})"
+        tiles += [
+            Tile(f"recall{against}", rate(row["recall"]), f"of {positives} are caught"),
+            Tile("precision", rate(row["precision"]), "of the alerts are right"),
+            Tile(f"alerts{weighted}", amount(row["alerts"]), f"in {rows}"),
+        ]
+    else:
+        tiles += [
+            Tile("macro recall", rate(row["recall"]), "of a class is found, on average"),
+            Tile("macro precision", rate(row["precision"]), "of a class's answers are right"),
+            Tile("accuracy", rate(row["accuracy"]), "of all answers are right"),
+        ]
+    seeds = "one seed" if len(row["seeds"]) == 1 else f"mean of {len(row['seeds'])} seeds"
+    marks = [seeds, row["evidence"]]
+    if row.get("blind"):
+        marks.append("blind")
+    if board.first.missed_floors:
+        marks.append("misses a floor")
+    return Tiles(f"{row['candidate']} on {board.split}: {', '.join(marks)}", tiles)
+
+
+def _meaning(board: Leaderboard) -> str:
+    """Explain the metric that the plan ranks by, to a reader who does not know the metric."""
+    terms = board.terms
+    if terms.metric != "fbeta":
+        return _MEANINGS[terms.metric]
+    if terms.beta == 1:
+        leaning = "They count alike."
+    elif terms.beta > 1:
+        leaning = "Recall counts more: a miss lowers it more than a false alarm does."
+    else:
+        leaning = "Precision counts more: a false alarm lowers it more than a miss does."
+    by_class = "" if board.binary else " It is worked out for each class, and averaged."
+    return f"One score from 0 to 1 that joins recall and precision. {leaning}{by_class}"
+
+
+def _threshold(board: Leaderboard) -> str:
+    """Give the leader's threshold, and say who chose it.
+
+    If any of the leader's seeds has a threshold that is only declared, that seed is described.
+    """
+    typical = board.featured[0].run
+    declared = (run for run in (typical, *board.first.runs) if run.evidence == "declared")
+    run = next(declared, typical)
+    if run.basis == "class_scores" and run.evidence == "verified":
+        return (
+            "None: a row goes to its highest-scoring class. Verified means that evallog worked "
+            "that out itself, from the scores."
+        )
+    if run.threshold is None:
+        text = "The log was given the model's answers or totals, and no threshold."
+    else:
+        side = "lower" if run.lower_is_positive else "higher"
+        which = f" ({run_name(run)})" if len(board.first.runs) > 1 else ""
+        text = f"A score of {threshold_text(run.threshold)} or {side} raises an alert{which}."
+    if run.threshold_from:
+        text += f" It was carried over from run {run.threshold_from}."
+    return f"{text} {_evidence(run)}"
+
+
+def _evidence(run: RunRecord) -> str:
+    """Explain what it means that a run's threshold is verified, or that it is only declared."""
+    if run.evidence == "verified":
+        rows = "out-of-fold" if run.folds else "validation"
+        untouched = ", without the test rows" if run.split == "test" else ""
+        return f"Verified means that evallog chose it itself, on {rows} rows{untouched}."
+    if claim := _DECLARED.get(run.threshold_source):
+        who = "that run's author" if run.threshold_from else (run.submitted or run).by
+        return f"Declared, not verified: the log has only the word of {who} that {claim}."
+    return "Declared, not verified: the log does not know where it came from."
+
+
+def _forecast(report: ReportData, board: Leaderboard, forecast: Deployment) -> str:
+    """Say what the leader is expected to do in service, unless observations contradict that."""
+    figures = f"a precision of {rate(forecast['precision'])}"
+    if forecast["alerts_per_day"] is not None:
+        alerts, missed = amount(forecast["alerts_per_day"]), amount(forecast["missed_per_day"])
+        figures += f", with {alerts} alerts and {missed} misses a day"
+    rarest = board.comparison.minority_class
+    what = "positive" if rarest is None else f"of the rarest class, {quoted(rarest)}"
+    share = f"{percent(forecast['prevalence'])} of events are {what}"
+    if contradiction := report.contradiction(board.first):
+        return f"{contradiction} The forecast, if {share}, was {figures}."
+    return f"If {share}, expect {figures}."
+
+
+def _measured_on(report: ReportData, board: Leaderboard) -> str:
+    """Describe the set that the ranking is on: its size, its looks, and what blind means."""
+    result, run = board.comparison, board.first.runs[-1]
+    support = f"{amount(result.support)}{by_weight(result.weighted)} ({percent(result.prevalence)})"
+    rarest = result.minority_class
+    what = "positive" if rarest is None else f"in the rarest class, {quoted(rarest)}"
+    name = f"{result.test_set_name}: " if result.test_set_name else ""
+    text = f"{name}{counted(result.rows, 'row')}, with {support} {what}."
+    text += clusters_text(result.clusters)
+    if run.tested:
+        text += f" {_looks(report, run)}"
+    if board.rows[board.first].get("blind"):
+        text += (
+            " Blind means that the log had the model's answers before it had these labels, not "
+            "that nobody had them elsewhere."
+        )
+    return text
+
+
+def _looks(report: ReportData, run: RunRecord) -> str:
+    """Say how many looks a run's test set had had at the time shown, and who took them."""
+    looks = looks_at(report.now.reader, run.data)
+    if report.as_of:
+        looks = [look for look in looks if look["at"] <= report.as_of.event.at]
+    text = f"It has had {counted(len(looks), 'look')}"
+    if budget := report.experiment.plans[-1].terms.max_test_looks:
+        text += f" of the {budget:,} allowed"
+    if people := Counter(look["by"] for look in looks).most_common():
+        names = (f"{name} ({count:,})" if len(people) > 1 else name for name, count in people)
+        text += f", by {listed(names, FEW_NAMES)}"
+    if elsewhere := sum(look["experiment"] != run.experiment for look in looks):
+        text += f"; {elsewhere:,} in other experiments"
+    return f"{text}. A look is one candidate scored on it, and many looks flatter the best."
