@@ -69,3 +69,17 @@ def test_kept_rows_are_read_only_where_sketches_cannot_answer():
     relation = relate(few, whole, load)
     assert policies.is_part(relation) and relation.shared_rows == 300
     assert not policies.is_part(relate(whole, few, load))
+
+
+@pytest.mark.parametrize("kept", ["both", "first", "neither"])
+@pytest.mark.parametrize("negatives", [40, 100, 190, 400])
+def test_a_set_is_known_with_its_negatives_down_sampled(negatives, kept):
+    rng = np.random.default_rng(2)
+    for _ in range(REPEATS):
+        ids, labels = draw(rng, 1000, [0.8, 0.2])
+        part = np.append(np.flatnonzero(labels), np.flatnonzero(labels == 0)[:negatives])
+        new, whole = (
+            known(ids[part], labels[part], kept != "neither"),
+            known(ids, labels, kept == "both"),
+        )
+        assert policies.was_seen(relate(new, whole))

@@ -22,6 +22,9 @@ FEW_LABELS = 3
 _RARE_ROWS_IN_SAMPLE = 16
 # Where both classes hold over this share, dropping rows can change which class is the commonest.
 _BALANCED = 0.35
+# So can down-sampling the negatives. That shows where chance would make so many rows rare in both
+# sets, and at most this share of that number are.
+_EXPECTED_IN_BOTH, _ALL_BUT_NONE = 10, 0.1
 
 
 class LabelCounts(NamedTuple):
@@ -33,6 +36,14 @@ class LabelCounts(NamedTuple):
     rare_in_both: float
     # False where the counts come from sketches.
     exact: bool = True
+
+    @property
+    def opposite(self) -> bool:
+        """Return whether the rows that are rare in one set are clearly common in the other set."""
+        expected = self.rare_in_first * self.rare_in_second / self.shared
+        if min(self.rare_in_first, self.rare_in_second) > _BALANCED * self.shared:
+            return self.rare_in_both < expected
+        return expected >= _EXPECTED_IN_BOTH and self.rare_in_both <= _ALL_BUT_NONE * expected
 
     def agreements(self) -> tuple[float, float]:
         """Return how far each set's rare rows are rare in the other set too, the lower value first.
@@ -53,11 +64,11 @@ class LabelCounts(NamedTuple):
 
 def judge_labels(counts: LabelCounts, *, numbered: bool) -> Labels:
     """Say whether shared ids have the same labels, other labels, or too few rare rows to tell."""
-    rare_shares = [rare / counts.shared for rare in (counts.rare_in_first, counts.rare_in_second)]
-    if not counts.exact and max(rare_shares) > 1 - _BALANCED:
+    most_rare = max(counts.rare_in_first, counts.rare_in_second)
+    if not counts.exact and most_rare > (1 - _BALANCED) * counts.shared:
         # With many classes most rows are rare in both sets, whether or not their labels agree.
         return "unknown"
-    if min(rare_shares) > _BALANCED and counts.agreements()[1] < 0:
+    if counts.opposite:
         counts = counts._replace(
             rare_in_second=counts.shared - counts.rare_in_second,
             rare_in_both=counts.rare_in_first - counts.rare_in_both,
@@ -83,13 +94,16 @@ def estimate_label_counts(first: IdSketches, second: IdSketches) -> LabelCounts 
         return None
     # Every sampled id has a known label, since a rare one is also in the sketch of the rare rows.
     sample = first.ids.hashes & second.ids.hashes
+    if not sample:
+        return None
+    for part, whole in ((first, second), (second, first)):
+        if (counts := _within_sample_of(part, whole)).opposite:
+            return counts
     in_first, in_second = sample & first.rare.hashes, sample & second.rare.hashes
     if max(len(in_first), len(in_second)) >= _RARE_ROWS_IN_SAMPLE:
         both = len(in_first & in_second)
         return LabelCounts(len(sample), len(in_first), len(in_second), both, exact=False)
     both = len(first.rare.hashes & second.rare.hashes)
-    if not sample:
-        return None
     # The sketches of the rare rows reach further, but do not say which of their ids are shared.
     limit = min(first.rare.limit, second.rare.limit)
     first_share = containment(first.ids, second.ids).share
@@ -99,3 +113,16 @@ def estimate_label_counts(first: IdSketches, second: IdSketches) -> LabelCounts 
     shared = first.ids.estimated_size * first_share * limit / HASH_RANGE
     shared = max(shared, rare_in_first + rare_in_second - both, 1)
     return LabelCounts(shared, rare_in_first, rare_in_second, both, exact=False)
+
+
+def _within_sample_of(part: IdSketches, whole: IdSketches) -> LabelCounts:
+    """Count the rare rows of two sets among one set's sampled ids, as if both sets had them all.
+
+    This sees the many positives of a set whose negatives were down-sampled, which the few ids
+    common to both samples would miss.
+    """
+    assert part.rare is not None and whole.rare is not None
+    sample = {value for value in part.ids.hashes if value <= whole.rare.limit}
+    in_part, in_whole = sample & part.rare.hashes, sample & whole.rare.hashes
+    both = len(in_part & in_whole)
+    return LabelCounts(max(len(sample), 1), len(in_part), len(in_whole), both, exact=False)

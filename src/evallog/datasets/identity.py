@@ -77,8 +77,8 @@ def _join_forms(runs: list[RunRecord]) -> dict[Hashable, SetKey]:
     """Map each set in a vaguer form to the one set that is the same rows in the closest form."""
     forms: dict[Hashable, _Form] = {}
     for run in runs:
-        key = run.split, _key_as_recorded(run)
-        forms[key] = max(_form(run), forms.get(key, _Form.NO_IDS))
+        recorded = run.split, _key_as_recorded(run)
+        forms[recorded] = max(_form(run), forms.get(recorded, _Form.NO_IDS))
     if len(set(forms.values())) < 2:
         return {}
     # Only sets that have a trait in common are compared, each through one run.

@@ -49,8 +49,8 @@ class IdJoin:
 
     pairs: Sequence[LabelPair]
     # The number of rows in each class of each whole set.
-    first_classes: Mapping[Hashable, int]
-    second_classes: Mapping[Hashable, int]
+    first_classes: Mapping[Any, int]
+    second_classes: Mapping[Any, int]
     scores: ScoreAgreement
     # Whether each set's ids only number its rows.
     first_numbered: bool = False

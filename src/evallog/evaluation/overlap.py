@@ -193,7 +193,7 @@ class OverlapCheck:
     """
 
     def __init__(
-        self, validation: Predictions, test: Predictions, by_ids: Relation | None = None
+        self, validation: Predictions, test: Predictions, *, by_ids: Relation | None = None
     ) -> None:
         self._joined = by_ids
         self._validation = SplitRows(validation, test.classes)
@@ -252,7 +252,7 @@ class OverlapCheck:
             replace(rows.split, scores=saved_with(rows.scores, min(precisions)), class_scores=None)
             for rows in self._splits
         )
-        rounded = OverlapCheck(validation, test, self._joined)
+        rounded = OverlapCheck(validation, test, by_ids=self._joined)
         rounded._are_ranks = self._are_ranks
         return rounded
 
