@@ -41,7 +41,7 @@ class Design:
     hidden: float = 0.0
     # Rows nearer the threshold are labelled more often.
     strata: bool = False
-    # Without this, only the first model's alerts are all labelled.
+    # Without this, only the second model's alerts are all labelled, and the first is measured.
     both_models: bool = True
     clustered: bool = False
     classes: int = 2
@@ -58,7 +58,7 @@ DESIGNS = {
     "Strata, and a tenth score like negatives": Design(strata=True, rate=0.005, hidden=0.1),
     "Clusters of 20 rows": Design(clustered=True),
     "Four classes": Design(classes=4),
-    "Only one model's alerts": Design(both_models=False),
+    "Sampled by another model's alerts": Design(both_models=False),
 }
 
 
@@ -115,7 +115,7 @@ class Population:
         if design.strata:
             cuts = np.quantile(self.scores[0], [0.5, 0.8, 0.93])
             rates *= np.array([1, 2, 6, 20])[np.searchsorted(cuts, self.scores[0])]
-        for model in self.models if design.both_models else self.models[:1]:
+        for model in self.models if design.both_models else self.models[1:]:
             rates[model.predicted > 0] = 1
         return rates
 

@@ -9,9 +9,11 @@ from benchmarks import (
     blind,
     calibration,
     dependence,
+    fold_scales,
     integrity,
     intervals,
     ranking,
+    sampling,
     service,
     workflows,
 )
@@ -43,6 +45,20 @@ def test_areas_and_calibration_are_covered(name):
     draw, rng = calibration.CASES[name][0], np.random.default_rng(0)
     held = calibration.coverage(draw, 20, calibration.figures(draw(rng, 5000)), 150, rng)
     assert min(held.values()) >= 0.93 - slack(0.93, 150)
+
+
+@pytest.mark.parametrize("name", ["1% of the rest", "Clusters of 20 rows", "Four classes"])
+def test_sampled_labels_are_covered(name):
+    held, _ = sampling.simulate(sampling.DESIGNS[name], 60, np.random.default_rng(0))
+    assert sum(held.pop("floor_false", [])) / 60 <= 0.05 + slack(0.05, 60)
+    held.pop("floor_found", None)
+    assert min(map(np.mean, held.values())) >= 0.93 - slack(0.93, 60)
+
+
+def test_folds_are_said_to_differ_in_scale_only_where_they_do():
+    rng = np.random.default_rng(0)
+    assert fold_scales.rates(50, 1, 0, 60, rng).max() <= 0.02 + slack(0.02, 60)
+    assert fold_scales.rates(200, 2, 1, 20, rng)[0] >= 0.95 - slack(0.95, 20)
 
 
 @pytest.mark.parametrize("change", ["Prevalence doubles", "None, in clusters of 10 rows"])

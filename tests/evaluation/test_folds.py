@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import REASON, WHY, refused, simulated
-from sklearn.metrics import confusion_matrix, fbeta_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import confusion_matrix, fbeta_score, roc_auc_score
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import evallog
 
@@ -35,6 +37,39 @@ def f2(rows, threshold):
 
 def rules(run):
     return {each["rule"] for each in run.findings}
+
+
+def test_pooled_areas_stand_beside_the_mean_of_the_folds(log, cli):
+    rows = out_of_fold()
+    assert "folds-differ-in-scale" not in rules(
+        log.record("faults", model="alike", validation=rows, **FOLDS)
+    )
+    rows["score"] += rows["fold"]
+    run = log.record("faults", model="offset", validation=rows, **FOLDS)
+    within = np.mean([roc_auc_score(f["label"], f["score"]) for _, f in rows.groupby("fold")])
+    assert run.metrics["roc_auc"] == pytest.approx(roc_auc_score(rows["label"], rows["score"]))
+    assert run.cross_validation["mean_of_folds"]["roc_auc"] == pytest.approx(within)
+    shown = cli("show", run.id).prose
+    assert "pooled ROC AUC" in shown and f"{within:.3f}" in shown
+    assert "folds-differ-in-scale" in rules(run)
+
+
+def test_leave_one_out_on_noise_is_not_called_inverted(log, cli):
+    noise, labels = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 4 == 0
+    scores = cross_val_predict(
+        LogisticRegression(C=1e-3), noise, labels, cv=LeaveOneOut(), method="predict_proba"
+    )
+    rows = pd.DataFrame({"label": labels.astype(int), "score": scores[:, 1], "fold": range(40)})
+    run = log.record("faults", model="noise", validation=rows, **FOLDS)
+    assert run.metrics["roc_auc"] == 0
+    assert "folds-differ-in-scale" in rules(run) and "scores-inverted" not in rules(run)
+    shown = cli("show", run.id).prose
+    assert "lower-is-positive" not in shown and "wrong way round" not in shown
+
+
+def test_scores_that_are_inverted_within_the_folds_are_still_noticed(log):
+    rows = out_of_fold().assign(score=lambda rows: 1 - rows["score"])
+    assert "scores-inverted" in rules(log.record("faults", model="m", validation=rows, **FOLDS))
 
 
 def test_each_fold_is_judged_at_the_threshold_of_the_others(any_log):

@@ -12,6 +12,8 @@ from evallog.basics.terms import Terms
 from evallog.datasets.predictions import Predictions
 from evallog.evaluation.thresholds import Floors, choose_threshold
 from evallog.metrics.curves import Curve
+from evallog.metrics.intervals import Uncertainty
+from evallog.metrics.measure import measure
 from evallog.metrics.sampling import sampled_by_score
 
 WEIGHTED = {"weight_col": "w"}
@@ -51,6 +53,22 @@ def test_a_sliver_with_no_miss_does_not_prove_recall(log):
     assert run.classes["1"]["recall_interval"] == run.intervals["recall"]
     assert log.verify(recompute=True).ok
     log.prune("faults")
+    assert log.show(run.id).intervals == run.intervals
+
+
+def test_a_run_that_does_not_record_its_sampling_is_known_by_its_cells():
+    measurement = measure(as_rows(reviewed()), 0.5)
+    older = measurement._replace(sampled=False, heaviest_alert=None)
+    assert measurement.sampled
+    assert Uncertainty(older, 2).metrics(Terms(2)) == Uncertainty(measurement, 2).metrics(Terms(2))
+
+
+def test_an_alert_in_the_sliver_widens_precision(log):
+    frame = reviewed(hits=1500, false_alarms=1500)
+    frame.loc[len(frame) - 1, "score"] = 0.9
+    run = log.record("faults", model="other", test=frame, **FIXED)
+    # One heavy false alarm allows for up to five, and none of them for up to three heavy hits.
+    assert run.intervals["precision"] == pytest.approx([0.435, 0.535], abs=0.012)
     assert log.show(run.id).intervals == run.intervals
 
 
@@ -143,7 +161,7 @@ def test_counted_rows_choose_the_same_threshold_as_written_out():
     both = as_rows(frame), replace(as_rows(counted), counts=counted["n"].to_numpy(float))
     terms = Terms(0.1, min_recall=0.5, recall_confidence=0.9)
     written_out, from_counts = (choose_threshold(rows, Curve.of(rows), terms) for rows in both)
-    assert written_out.facts["floors_feasible"]
+    assert written_out.facts["sampled"] and written_out.facts["floors_feasible"]
     assert written_out.facts["recall_required"] == from_counts.facts["recall_required"]
 
 

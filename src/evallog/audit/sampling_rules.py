@@ -8,8 +8,30 @@ from evallog.basics.wording import amount, quoted, rate
 from evallog.entries.events import RunRecord
 from evallog.entries.terms import Terms
 from evallog.metrics.cells import ratio
-from evallog.metrics.sampling import UNSEEN_ROWS, unseen_weights
+from evallog.metrics.sampling import DIFFERENT_WEIGHTS, UNSEEN_ROWS, is_sampled, unseen_weights
 from evallog.metrics.tally import Tally
+
+
+def unclear_sampling(run: RunRecord, terms: Terms) -> str | None:
+    """Say what the recall floor rests on, where the weights fit two ways of sampling.
+
+    With no miss and no false alarm, down-sampled negatives look just like a sliver of the rows
+    without an alert. The intervals assume down-sampled negatives. Return None in any other case.
+    """
+    cells = {(cell.true, cell.predicted): cell for cell in run.measurement.cells}
+    if not run.binary or cells.keys() != {(0, 0), (1, 1)} or not terms.min_recall:
+        return None
+    if not run.weighted or is_sampled(run.measurement, 2):
+        return None
+    weights = Tally.of(run.measurement, 2).hits
+    negative, positive = Tally.of(run.measurement, 2, squares=True).hits / weights
+    low = float(weights[1] / (weights[1] + UNSEEN_ROWS * negative))
+    if negative < DIFFERENT_WEIGHTS * positive or low >= terms.min_recall:
+        return None
+    return (
+        "Recall's interval assumes that the heavy rows were sampled from known negatives. If they "
+        f"were sampled from all rows without an alert, recall could be as low as {rate(low)}."
+    )
 
 
 def unsupported_recall_floor(run: RunRecord, terms: Terms) -> str | None:

@@ -119,7 +119,7 @@ _TERMS = _Form(
 _MEASUREMENT = _Form(
     events.Measurement,
     "rows cells average_precision roc_auc",
-    "spread out_of_fold",
+    "spread out_of_fold sampled heaviest_alert",
     cells=_Cells(),
     spread=_Form(events.ClusterSpread, "errors size recall_effects precision_effects"),
 )
@@ -135,7 +135,7 @@ _CHOICE = _Form(
     shapes.ThresholdChoice,
     "rows support value precision recall floors_feasible hard_scores recall_required "
     "feasible_range",
-    "smaller_class distinct_scores declined",
+    "smaller_class distinct_scores declined sampled",
 )
 _RUN = _DecidedForm(
     events.RunRecord,

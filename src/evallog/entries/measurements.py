@@ -52,6 +52,10 @@ class Measurement(NamedTuple):
     spread: ClusterSpread | None = None
     # Whether the cells count out-of-fold rows. They are then a mean over the repeats.
     out_of_fold: bool = False
+    # Whether the weights show that the labels were sampled by score; see `metrics.sampling`.
+    sampled: bool = False
+    # For such labels of two classes, the greatest weight of a row on which the model alerts.
+    heaviest_alert: float | None = None
 
     @property
     def total_weight(self) -> float:

@@ -13,10 +13,13 @@ from evallog.errors import InputError
 from evallog.evaluation.thresholds import choose_threshold
 from evallog.metrics.curves import Curve
 from evallog.metrics.measure import measure, rows_by_value
+from evallog.metrics.sampling import sampled_by_score
 
 
 def cross_fit(rows: Predictions, terms: Terms, *, notice_sampling: bool = True) -> list[Fold]:
     """Choose each fold's threshold on the other folds of its repeat, and measure the fold at it."""
+    # The whole set decides, so that the run need record the answer only once.
+    notice_sampling = notice_sampling and sampled_by_score(rows)
 
     def on_other_folds(repeat: Predictions, fold: str) -> float:
         assert repeat.folds

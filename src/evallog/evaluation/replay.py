@@ -59,10 +59,14 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
     threshold, measurement, groups, folds = run.cut, run.measurement, run.groups, run.folds
     chosen = run.evidence == "verified" and run.basis == "scores"
     if validation := load(run.validation) if chosen or folds else None:
+        # Before schema 0003, no choice allowed for labels that were sampled by score.
+        sampled = bool(run.choice and run.choice.get("sampled"))
         if chosen:
-            threshold = choose_threshold(validation, Curve.of(validation), plan.terms).threshold
+            threshold = choose_threshold(
+                validation, Curve.of(validation), plan.terms, notice_sampling=sampled
+            ).threshold
         if folds and accepted_choice(run.choice):
-            folds = cross_fit(validation, plan.terms)
+            folds = cross_fit(validation, plan.terms, notice_sampling=sampled)
         elif folds:
             folds = measure_folds(validation, lambda *_: threshold)
     clusters, quality = run.clusters, run.score_quality
@@ -74,7 +78,7 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
         )
         clusters = describe_clusters(repeats[0], [each.predicted for each in repeats], run.focus)
         # The first release did not store it.
-        quality = quality and score_quality(rows)
+        quality = quality and score_quality(rows, sampled=run.measurement.sampled)
         if quality and run.lower_is_positive:
             quality = quality._replace(calibration=None)
     # Scores with no validation set on record, or bare counts, verify nothing.

@@ -194,6 +194,8 @@ def choose_threshold(
         "recall_required": defined(floors.bounds.get("min_recall")),
         "feasible_range": _feasible_range(curve, floors) if feasible and terms.floors else None,
     }
+    if sampled:
+        facts["sampled"] = True
     notes = [floors.shortfall] if floors.shortfall else []
     if not feasible:
         notes.append(

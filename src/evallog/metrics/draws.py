@@ -227,7 +227,7 @@ def plain_counts(measurement: Measurement, classes: int) -> Cells | None:
 
     Return None for any other measurement.
     """
-    if classes != 2 or measurement.spread or measurement.out_of_fold:
+    if classes != 2 or measurement.spread or measurement.out_of_fold or measurement.sampled:
         return None
     table = [[0.0, 0.0], [0.0, 0.0]]
     for cell in measurement.cells:

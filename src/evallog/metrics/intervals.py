@@ -99,7 +99,7 @@ def inflated(measurement: Measurement, effects: float | Sequence[float]) -> Meas
         effect = effects[cell.true] if isinstance(effects, Sequence) else effects
         squares = cell.squared_weight
         cells.append(cell._replace(squared_weight=squares * folds * effect) if squares else cell)
-    return Measurement(measurement.rows, cells)
+    return measurement._replace(cells=cells, spread=None, out_of_fold=False)
 
 
 def _fold_effect(measurement: Measurement) -> float:

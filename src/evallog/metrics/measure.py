@@ -15,13 +15,15 @@ from evallog.entries.events import Cell, Fold, Measurement
 from evallog.entries.terms import ABSTAINED, Terms
 from evallog.metrics.clusters import cluster_spread, tally_clusters
 from evallog.metrics.curves import Curve
+from evallog.metrics.sampling import sampled_by_score
 
 
 def measure(split: Predictions, threshold: float | None, curve: Curve | None = None) -> Measurement:
     """Return the rows' confusion matrix at a threshold, with the areas if there are scores."""
     # There is one more place than there are classes, for rows that got no answer.
     size = len(split.classes) + 1
-    places = split.labels.astype(np.int32) * size + split.decide(threshold) - ABSTAINED
+    predicted = split.decide(threshold)
+    places = split.labels.astype(np.int32) * size + predicted - ABSTAINED
     if size * size <= max(len(split), 10_000):
         used = np.arange(size * size)
     else:
@@ -34,7 +36,11 @@ def measure(split: Predictions, threshold: float | None, curve: Curve | None = N
         for true, answer in [divmod(int(used[at]), size)]
     ]
     areas = _score_metrics(split, curve)
-    return Measurement(split.rows, cells, *areas)
+    measurement = Measurement(split.rows, cells, *areas)
+    if split.weights is None or not sampled_by_score(split):
+        return measurement
+    heaviest = float(split.weights[predicted == 1].max(initial=0)) if split.binary else 0
+    return measurement._replace(sampled=True, heaviest_alert=heaviest or None)
 
 
 def _score_metrics(split: Predictions, curve: Curve | None) -> tuple[float | None, float | None]:
@@ -63,7 +69,14 @@ def pooled(parts: Sequence[Measurement], over: int = 1) -> Measurement:
     areas = zip(*((part.average_precision, part.roc_auc) for part in parts), strict=True)
     precision, area = map(mean, areas)
     rows = plain(sum(part.rows for part in parts) / over)
-    return Measurement(rows, cells, precision, area)
+    return Measurement(
+        rows,
+        cells,
+        precision,
+        area,
+        sampled=any(part.sampled for part in parts),
+        heaviest_alert=max(part.heaviest_alert or 0 for part in parts) or None,
+    )
 
 
 def decided(

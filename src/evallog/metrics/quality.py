@@ -118,6 +118,10 @@ def score_quality(
     if sampled:
         shifts = np.mean([_with_unseen_positives(rows, p) - p.values for p in parts], axis=0)
         ends = list(map(_stretched, ends, values.tolist(), shifts.tolist()))
+        # One heavy positive that scores low may be a fluke, and Wilson's interval does not reach
+        # high enough for that (`benchmarks/sampling.py`).
+        (low, high), error = ends[1], math.sqrt(noises[1].variance * noises[1].effect)
+        ends[1] = [low, max(high, float(values[1]) + Z * error)]
     precision_ends, auc_ends = (
         [round(min(max(end, 0.0), 1.0), 9) for end in both] for both in ends[:2]
     )

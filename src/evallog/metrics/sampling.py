@@ -19,8 +19,8 @@ from evallog.metrics.tally import Tally, cell_columns
 
 # Two weights within this factor count as alike, and two that are this other factor apart count as
 # different. Both are judgements: an unseen row under twice as heavy changes an interval little.
-_ALIKE = 1.5
-_DIFFERENT = 2.0
+_ALIKE_WEIGHTS = 1.5
+DIFFERENT_WEIGHTS = 2.0
 # Where a sample shows no error, the 95% interval reaches to this many. It is -ln(0.05), the upper
 # end of the mid-p interval for a Poisson count of 0.
 UNSEEN_ROWS = 3.0
@@ -46,10 +46,10 @@ def sampled_by_score(rows: Rows) -> bool:
         return False
     rare_weight = _median(weights[~common], counts[~common])
     common_weight = np.average(weights[common], weights=counts[common])
-    if common_weight < _DIFFERENT * rare_weight:
+    if common_weight < DIFFERENT_WEIGHTS * rare_weight:
         return False
-    light = weights <= _ALIKE * rare_weight
-    heavy = weights >= max(common_weight / _ALIKE, _DIFFERENT * rare_weight)
+    light = weights <= _ALIKE_WEIGHTS * rare_weight
+    heavy = weights >= max(common_weight / _ALIKE_WEIGHTS, DIFFERENT_WEIGHTS * rare_weight)
     has_light, has_heavy = (
         np.bincount(labels[chosen], minlength=len(rows.classes)) > 0 for chosen in (light, heavy)
     )
@@ -67,12 +67,14 @@ def is_sampled(measurement: Measurement, classes: int) -> bool:
     A run records the answer. For a run that was recorded before schema 0003 the cells must tell:
     right and wrong rows weigh alike on one side, while one class weighs differently on two sides.
     """
+    if measurement.sampled:
+        return True
     if all(cell.weight == cell.squared_weight for cell in measurement.cells):
         return False
     weights, squares = Tally.of(measurement, classes), Tally.of(measurement, classes, squares=True)
     hit, miss, false_alarm = map(ratio, squares.parts, weights.parts)
-    side_is_even = np.abs(np.log(hit / false_alarm)) <= np.log(_ALIKE)
-    class_is_uneven = np.abs(np.log(hit / miss)) >= np.log(_DIFFERENT)
+    side_is_even = np.abs(np.log(hit / false_alarm)) <= np.log(_ALIKE_WEIGHTS)
+    class_is_uneven = np.abs(np.log(hit / miss)) >= np.log(DIFFERENT_WEIGHTS)
     return bool(side_is_even.any() and class_is_uneven.any())
 
 
@@ -90,6 +92,10 @@ def unseen_weights(
     sides = _side_weights(measurement, classes)
     if within:
         sides = np.where(sides > 0, sides, _side_weights(within, classes))
+    if heaviest_alert := (within or measurement).heaviest_alert:
+        # One heavy alert among many light ones shows that this model alerts on rows of the sliver,
+        # though it hardly moves the typical weight.
+        sides[1] = max(sides[1], heaviest_alert)
     # A class is missed on any side but its own, so a miss weighs as the heaviest other side.
     second_heaviest, heaviest = np.sort(sides)[-2:]
     missed = np.where(sides[:classes] == heaviest, second_heaviest, heaviest)
