@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from helpers import simulated
 
 import evallog
 
@@ -52,3 +53,15 @@ def rejection(record, *arguments, **options):
 
 def notes(run):
     return " ".join(run.notes)
+
+
+def three_splits():
+    return {name: simulated(seed, rows=300) for seed, name in enumerate(("val", "Test", "train"))}
+
+
+def in_one_table(splits):
+    return pd.concat(frame.assign(part=name) for name, frame in splits.items())
+
+
+def from_two_tables(log, splits):
+    return log.record("faults", model="m", validation=splits["val"], test=splits["Test"])

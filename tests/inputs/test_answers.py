@@ -42,7 +42,7 @@ def test_with_many_classes_no_answer_is_wrong_and_no_class(log, silent, options)
 def test_from_the_note_to_every_later_use(log, cli):
     rows = answered(1, "unsure")
     stray = by_class(log, rows, model="shy")
-    assert "--abstain 'unsure'" in notes(stray) and stray.metrics["fbeta"] < 0.8 * macro_f2(rows)
+    assert 'abstain="unsure"' in notes(stray) and stray.metrics["fbeta"] < 0.8 * macro_f2(rows)
     by_class(log, answered(2), model="bold")
     assert "--abstain" in log.compare("faults").verdict
     found = by_class(log, rows, model="shy", abstain="unsure")
@@ -59,7 +59,7 @@ def test_from_the_note_to_every_later_use(log, cli):
 def test_with_two_classes_no_answer_is_no_alert(log):
     rows = sample(pred=["?", "0", "1", "?", "0", "1", "1", "0"]).drop(columns="score")
     message = rejection(by_class, log, rows)
-    assert "abstain='?'" in message and "missing" not in message
+    assert 'abstain="?"' in message and "missing" not in message
     assert by_class(log, rows, abstain="?").confusion == {"tp": 2, "fp": 1, "fn": 1, "tn": 4}
     assert by_class(log, rows.assign(pred="?"), abstain="?").metrics["recall"] == 0
     rows["score"] = [None, 0.9, 0.8, 0.99, 0.6, 0.7, 0.55, 0.8]
@@ -76,8 +76,12 @@ def test_with_two_classes_no_answer_is_no_alert(log):
         (answered(1).assign(pred=np.arange(400) % 3), {"abstain": "*"}, "map_class"),
         (sample(pred=LABELS), {"abstain": "?"}, "prediction_col"),
         (sample(), {"map_class": {-1: 1}}, "prediction_col"),
-        (answered(1), {"lower_is_positive": True}, "No score is used"),
-        (sample(pred=LABELS), {"lower_is_positive": True, "score_is_confidence": True}, "rises"),
+        (answered(1), {"lower_is_positive": True}, "no score is used"),
+        (
+            sample(pred=LABELS),
+            {"lower_is_positive": True, "score_is_confidence": True},
+            "cannot be lower for positives",
+        ),
     ],
 )
 def test_an_option_that_cannot_apply_is_an_error(log, rows, options, expected):
@@ -99,7 +103,7 @@ def test_the_lowest_distance_wins(log):
 
 def test_dropping_is_never_advised_where_it_would_flatter(log):
     empty = rejection(by_class, log, answered(1, None))
-    assert "abstain=''" in empty and "drop_missing" not in empty
+    assert 'abstain=""' in empty and "drop_missing" not in empty
     signed = sample(label=[2 * each - 1 for each in LABELS])
     codings = rejection(log.record, "faults", model="m", validation=sample(), test=signed)
     assert "codings differ" in codings and "missing" not in codings

@@ -222,4 +222,4 @@ def test_a_repeated_header_is_no_class(log):
 
 def test_a_column_that_looks_like_counts_gets_a_note(log):
     run = by_score(log, sample(n=[5] * 8))
-    assert run.rows == 8 and "'n' is not used" in notes(run) and "--count-col" in notes(run)
+    assert run.rows == 8 and "'n' is not used" in notes(run) and "count_col" in notes(run)

@@ -22,6 +22,7 @@ _PER_ROW = (
     "counts",
     "clusters",
     "positions",
+    "has_label",
 )
 
 
@@ -61,6 +62,8 @@ class Rows:
     recurring: Mapping[str, NDArray[np.uint64]] = field(default_factory=dict)
     # False for a batch without labels, whose `labels` are then all 0.
     labelled: bool = True
+    # For a batch in which only some rows have labels, which rows do. The others have the label 0.
+    has_label: Mask | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

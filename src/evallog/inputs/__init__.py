@@ -1,1 +1,1 @@
-"""The only file reading: whatever people have, to `Predictions` or a message that says why not."""
+"""Reads files and tables of predictions into `Predictions`, or says why that is impossible."""

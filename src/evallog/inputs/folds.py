@@ -1,4 +1,4 @@
-"""An out-of-fold file: one set of rows, with each repeat's outputs and folds."""
+"""Turns out-of-fold predictions into one set of rows, with the outputs and folds of each repeat."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog.basics import limits
+from evallog.basics.messages import option
 from evallog.basics.wording import quoted
 from evallog.datasets.predictions import Categories, Mask, Predictions
 from evallog.errors import InputError
@@ -16,6 +17,7 @@ from evallog.inputs.options import FileOptions
 
 
 def _values(columns: Columns, role: str, options: FileOptions) -> Categories:
+    """Return each row's fold or repeat. Without such a column, all rows have the same value."""
     column = columns.one(role)
     if column is None:
         return Categories(("0",), np.zeros(len(columns), np.int16))
@@ -23,6 +25,7 @@ def _values(columns: Columns, role: str, options: FileOptions) -> Categories:
 
 
 def first_repeat(columns: Columns, options: FileOptions) -> Columns:
+    """Return only the rows of the first repeat of a cross-validation."""
     if columns.one("repeat") is None:
         return columns
     codes = _values(columns, "repeat", options).codes
@@ -30,28 +33,32 @@ def first_repeat(columns: Columns, options: FileOptions) -> Columns:
 
 
 def in_any_repeat(marked: Mask, columns: Columns, options: FileOptions) -> Mask:
-    """Repeats score the same rows, so a row that one of them drops leaves them all."""
+    """Extend a mask of rows to drop, so that a row marked in one repeat is marked in all."""
     if id_columns := list(columns.all("id").values()):
         keys = ids.hash_ids(id_columns)[0]
     else:
         repeats, keys = _values(columns, "repeat", options), np.zeros(len(marked), np.uint64)
         for code in range(len(repeats.values)):
-            own = repeats.codes == code
-            keys[own] = np.arange(own.sum())
+            in_repeat = repeats.codes == code
+            keys[in_repeat] = np.arange(in_repeat.sum())
         if "" in repeats.values:
-            # Without its repeat, nothing says which row a line is.
+            # A line that lacks its repeat cannot be matched to the lines of other repeats.
             return marked
     return np.isin(keys, keys[marked])
 
 
 def by_repeat(split: Predictions, columns: Columns, options: FileOptions) -> Predictions:
+    """Return the rows once, with each repeat's outputs. Raise an error if the repeats differ."""
     found = {role: _values(columns, role, options) for role in ("fold", "repeat")}
     for role, (names, codes) in found.items():
         if "" in names and (column := columns.one(role)):
             cells.reject_missing(column, codes == names.index(""), role)
     repeats = found["repeat"]
     if len(repeats.values) > 1 and split.counts is not None:
-        raise InputError("Counted rows cannot be matched between repeats. Give one repeat.")
+        raise InputError(
+            f"Rows that are counted ({option('count_col')}) cannot be matched between the repeats "
+            "of a cross-validation. Give one line for each row, or only one repeat."
+        )
     parts = {}
     for code, name in enumerate(repeats.values):
         rows: NDArray[Any] = np.flatnonzero(repeats.codes == code)
@@ -59,24 +66,28 @@ def by_repeat(split: Predictions, columns: Columns, options: FileOptions) -> Pre
         used, codes = np.unique(found["fold"].codes[rows], return_inverse=True)
         folds = Categories(tuple(found["fold"].values[at] for at in used), codes.astype(np.int16))
         if len(used) < 2:
-            where = f"repeat {quoted(name)} of " * (len(repeats.values) > 1)
+            where = f"repeat {quoted(name)} of " if len(repeats.values) > 1 else ""
             raise InputError(
                 f"There is only one fold, {quoted(folds.values[0])}, in {where}{columns.source}. "
-                "Cross-validation needs two or more; for one validation set, leave out --fold-col."
+                "Cross-validation needs two or more; for one validation set, leave out "
+                f"{option('fold_col')}."
             )
         parts[name] = replace(split.take(rows), folds=folds)
     (first_name, first), *others = parts.items()
     for name, other in others:
         if difference := _difference(first, other):
+            rule = "Every repeat must score the same rows."
+            if first.ids is None:
+                rule += f" If their order differs, name their ids with {option('id_col')}."
             raise InputError(
                 f"In {columns.source}, the repeats {quoted(first_name)} and {quoted(name)} have "
-                f"other {difference}. Every repeat scores the same rows"
-                + (", and without ids (--id-col) in the same order." if first.ids is None else ".")
+                f"other {difference}. {rule}"
             )
-    return replace(first, repeats={name: each.outputs for name, each in parts.items()})
+    return replace(first, repeats={name: part.outputs for name, part in parts.items()})
 
 
 def _difference(first: Predictions, second: Predictions) -> str | None:
+    """Name the first thing in which the rows of two repeats differ, or return None."""
     if len(first) != len(second):
         return f"numbers of rows, {len(first):,} and {len(second):,}"
     shared: dict[str, Any] = {

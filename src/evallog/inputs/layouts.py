@@ -1,39 +1,46 @@
-"""From the tables given to one set of columns a split: pairs of arrays, or one file for both."""
+"""Turns a table, a pair of arrays, or one table with both splits into columns for each split."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from evallog.basics import limits
+from evallog.basics.messages import Placeholder, option
+from evallog.basics.messages import options as spelled_options
 from evallog.basics.values import as_number
-from evallog.basics.wording import counted, flag, listed, quoted
+from evallog.basics.wording import counted, listed, quoted
 from evallog.datasets.predictions import Categories, Mask
 from evallog.errors import InputError
-from evallog.inputs.columns import cells, ids
+from evallog.inputs import rounded_ids
+from evallog.inputs.columns import cells, ids, label_lists
 from evallog.inputs.columns.roles import Columns, Finder, open_with
 from evallog.inputs.formats.memory import from_tensors, is_pair, length, memory_table, named_columns
 from evallog.inputs.options import FileOptions
 from evallog.inputs.split_names import SPLIT_OF
-from evallog.inputs.table import Column
+from evallog.inputs.table import Column, is_text
 
+# The roles that describe a row and not a model, so that the file of labels may hold them too.
 SHARED_ROLES = ("group", "weight", "count", "cluster")
 
 
 def find_columns(
     given: Any, role: str, options: FileOptions, *, labelled: bool, blind: bool = False
 ) -> Columns:
-    """`role` is validation, test, batch, or predictions for a table that holds both splits.
+    """Open an input, and find and read the columns that a run needs from it.
 
-    A `blind` table has test rows whose labels come later. `cross_validate` and the engines hand
-    over `Columns` whose roles are known already, and no option that names a column applies to them.
+    `role` is "validation", "test", "batch", or "predictions" for a table that holds both splits. A
+    `blind` table has test rows whose labels come later. `cross_validate` and the engines hand over
+    `Columns` whose roles are known already, and no option that names a column applies to those.
     """
     if isinstance(given, Columns):
         return replace(given, notes=list(given.notes))
     if is_pair(given):
         if blind:
             raise InputError(
-                f"{role} must be a table with ids and no labels, not a pair of arrays."
+                f"{role} must be a table with ids and no labels, not a pair of arrays, because its "
+                "labels are joined by id later. Pass a DataFrame, or a dict of arrays."
             )
         return _pair_columns(given, role, options)
     both = role == "predictions"
@@ -45,12 +52,21 @@ def find_columns(
         finder.named("fold", "repeat")
     if not joined:
         finder.named("label", optional=blind)
+    finder.remembered("score", "prediction", "class_score", "id", *SHARED_ROLES)
+    if not joined:
+        finder.remembered("label")
         if labelled and not blind:
             finder.require("label")
         finder.guess("label", insist=True)
     finder.outputs()
-    for each, needed in (("id", (joined and not options.by_line) or blind), ("split", both)):
-        (finder.require if needed else finder.guess)(each)
+    if blind or (joined and not options.by_line):
+        finder.require("id")
+    else:
+        finder.guess("id")
+    if both:
+        finder.require("split")
+    else:
+        finder.guess("split")
     finder.mention_unused()
     return finder.read()
 
@@ -58,12 +74,15 @@ def find_columns(
 def _pair_columns(pair: Any, role: str, options: FileOptions) -> Columns:
     if named := [name for name in options.in_use if name.endswith("_col") or name == "truth"]:
         raise InputError(
-            f"{flag(named[0])} needs a table, but {role} is a pair of arrays. Pass a DataFrame, or "
-            "a dict of arrays."
+            f"{option(named[0])} needs a table, but {role} is a pair of arrays. Pass a DataFrame, "
+            "or a dict of arrays."
         )
     labels, outputs = map(from_tensors, pair)
+    if length(labels) and named_columns(labels) is None and length(next(iter(labels))) is not None:
+        # Predicted lists of labels would otherwise be rejected as a faulty table of scores.
+        label_lists.reject(memory_table({"labels": labels}, role, 1).read([0])[0])
     by_class = _scores_by_class(outputs, role)
-    data = {f"scores of {name}": each for name, each in by_class.items()} or {"scores": outputs}
+    data = {f"scores of {name}": scores for name, scores in by_class.items()} or {"scores": outputs}
     table = memory_table({"labels": labels, **data}, role, 1)
     output_roles = [("class_score", name) for name in by_class] or [("prediction", None)]
     roles = [("label", None), *output_roles]
@@ -72,7 +91,11 @@ def _pair_columns(pair: Any, role: str, options: FileOptions) -> Columns:
 
 
 def _scores_by_class(outputs: Any, role: str) -> dict[Any, Any]:
-    """By class for a table, by place for a matrix such as predict_proba's; else nothing."""
+    """Split the second array of a pair into a score column for each class.
+
+    The keys are classes for a table, and positions for a matrix such as that of predict_proba. The
+    result is empty if there is only one value a row.
+    """
     if (columns := named_columns(outputs)) is not None:
         limits.check_classes(len(columns))
         if len(columns) == 1:
@@ -92,7 +115,10 @@ def _scores_by_class(outputs: Any, role: str) -> dict[Any, Any]:
     except (ValueError, TypeError, RuntimeError):
         matrix = None
     if matrix is None or matrix.ndim != 2:
-        raise InputError(f"The {role} scores are not a table of numbers.")
+        raise InputError(
+            f"The {role} scores are not a table of numbers. Give one number a row, or one for "
+            "each class in every row."
+        )
     return dict(enumerate(matrix.T))
 
 
@@ -102,12 +128,13 @@ def _as_lists(rows: Any) -> Any:
 
 
 def _split_names(column: Column) -> tuple[Categories, list[str | None]]:
+    """Return the values of a split column, and the split that each value means, if any."""
     found = cells.categories(column, (), limits.GROUP_VALUES, "values")
     return found, [SPLIT_OF.get(cells.spelling_key(value)) for value in found.values]
 
 
 def divide(columns: Columns) -> dict[str, Columns]:
-    """The rows of a table that holds several splits, by split. Training rows keep only ids."""
+    """Divide a table that holds several splits by split. Of training rows only the ids are kept."""
     column = columns.one("split")
     assert column is not None
     found, meanings = _split_names(column)
@@ -119,30 +146,30 @@ def divide(columns: Columns) -> dict[str, Columns]:
             "validation, test and train."
         )
     rows = {
-        name: np.flatnonzero(np.array([each == name for each in meanings])[found.codes])
+        name: np.flatnonzero(np.array([meaning == name for meaning in meanings])[found.codes])
         for name in ("validation", "test", "training")
     }
     parts = {}
     if len(training := rows.pop("training")):
-        only_ids = {role: each for role, each in columns.by_role.items() if role[0] == "id"}
-        parts["train"] = replace(columns, by_role=only_ids).take(training)
+        parts["train"] = columns.only("id").take(training)
         columns.notes.append(
             f"{counted(len(training), 'training row')} of {columns.source} left out."
         )
     if not any(map(len, rows.values())):
-        raise InputError(f"{columns.source} has neither validation nor test rows.")
-    return parts | {
-        name: replace(
-            columns.without("split", *("fold", "repeat") * (name == "test")).take(ours),
-            source=f"{columns.source} ({name} rows)",
+        raise InputError(
+            f"{columns.source} has neither validation nor test rows. Add predictions for rows that "
+            "the model was not trained on."
         )
-        for name, ours in rows.items()
-        if len(ours)
-    }
+    for name, split_rows in rows.items():
+        if len(split_rows):
+            unused = ("split", "fold", "repeat") if name == "test" else ("split",)
+            part = columns.without(*unused).take(split_rows)
+            parts[name] = replace(part, source=f"{columns.source} ({name} rows)")
+    return parts
 
 
 def require_one_split(columns: Columns, role: str) -> Columns:
-    """A file given as one split must not say that it holds several."""
+    """Raise an error if a file that was given as one split has a column that names several."""
     column = columns.one("split")
     if column is None:
         return columns
@@ -150,7 +177,7 @@ def require_one_split(columns: Columns, role: str) -> Columns:
         found, meanings = _split_names(column)
     except InputError:
         return columns.without("split")
-    # Released versions took a file whose splits have Korean names, so that only gets the note.
+    # Earlier releases accepted such a file if its splits had Korean names. It gets only the note.
     named = {
         split
         for split, word in zip(meanings, found.values, strict=True)
@@ -159,8 +186,8 @@ def require_one_split(columns: Columns, role: str) -> Columns:
     if len(named - {None}) > 1:
         raise InputError(
             f"{columns.source} is given as the {role} rows, but its column {quoted(column.name)} "
-            f"has {listed(map(quoted, found.values))}. Pass it as --predictions FILE --split-col "
-            f"{quoted(column.name)}."
+            f"has {listed(map(quoted, found.values))}. Pass it as "
+            f"{spelled_options(predictions=Placeholder('FILE'), split_col=column.name)}."
         )
     if role != "batch" and set(meanings) not in ({None}, {role}):
         columns.notes.append(
@@ -171,44 +198,56 @@ def require_one_split(columns: Columns, role: str) -> Columns:
 
 
 def without_labels(splits: dict[str, Columns], options: FileOptions) -> dict[str, Columns]:
-    """The splits of a blind table: validation has all that it needs, and test has no label."""
+    """Check the splits of a submission: validation must have labels, and test must have none.
+
+    The test split is returned without its empty columns, which may come later with the labels.
+    """
     if validation := splits.get("validation"):
         if validation.one("label") is None:
-            raise InputError(f"{validation.source} has no labels. Name them with --label-col.")
+            raise InputError(
+                f"{validation.source} has no labels. Name them with {option('label_col')}."
+            )
         for role, name in lacking_shared(validation, options):
-            raise InputError(f"{validation.source} has no column {quoted(name)} (--{role}-col).")
+            raise InputError(
+                f"{validation.source} has no column {quoted(name)} ({option(f'{role}_col')}). The "
+                "threshold is chosen on these rows, so add the column to them."
+            )
     if (test := splits.get("test")) is None:
         return splits
     if label := test.one("label"):
         found = cells.categories(label, options.missing, limits.CLASSES, "classes")
-        if (filled := np.array([bool(each) for each in found.values])[found.codes]).any():
+        if (filled := np.array([bool(value) for value in found.values])[found.codes]).any():
             raise InputError(
                 f"{label.at(int(filled.argmax()))}: the test rows have labels, so they are not "
                 "blind. Record such a run with `evallog record`."
             )
     # Columns that only the validation rows fill may come with the labels.
     kept = {
-        role: column
-        for role, column in test.without("label").by_role.items()
-        if role[0] not in SHARED_ROLES or not cells.empty_rows(column, options.missing).all()
+        (role, key): column
+        for (role, key), column in test.without("label").by_role.items()
+        if role not in SHARED_ROLES or not cells.empty_rows(column, options.missing).all()
     }
     return splits | {"test": replace(test, by_role=kept, guessed=test.guessed - {"id"})}
 
 
 def unique_hashes(columns: Columns) -> ids.Hashes:
-    """The hashes of the ids, or an error if any is empty or repeated."""
+    """Return the hashes of the rows' ids, or raise an error if any id is empty or repeated."""
     id_columns = list(columns.all("id").values())
     hashes, empty = ids.hash_ids(id_columns)
     cells.reject_missing(id_columns[0], empty, "id")
     repeat = columns.one("repeat")
     repeated, rows = ids.repeats(ids.hash_ids([*id_columns, repeat])[0] if repeat else hashes)
-    way_on = "Ids must be unique; repeat --id-col to combine columns."
-    if columns.one("fold"):
-        way_on = (
-            "A row is held out once in each repeat. Name the repeats with --repeat-col or, if this "
-            "is a patient or machine, give it as --cluster-col."
-        )
     if repeated:
+        way_on = f"Ids must be unique; give several columns to {option('id_col')} to combine them."
+        if rounded_ids.first_rounded(id_columns[0], np.array(rows)) is not None:
+            way_on = rounded_ids.CAUSE
+        elif columns.one("fold"):
+            name_repeats = "" if repeat else f"Name the repeats with {option('repeat_col')}. "
+            way_on = (
+                f"A row is held out once in each repeat. {name_repeats}If the file holds several "
+                "models or settings, record each as a run. If the column names a patient or "
+                f"machine, give it as {option('cluster_col')}."
+            )
         raise InputError(
             f"{columns.source} has {counted(repeated, 'repeated id')} in "
             f"{listed(quoted(column.name) for column in id_columns)}, such as "
@@ -218,11 +257,18 @@ def unique_hashes(columns: Columns) -> ids.Hashes:
 
 
 def shown_id(columns: Columns, row: int) -> str:
-    parts = (ids.id_text(column, row, 1)[0].as_py() for column in columns.all("id").values())
+    """Return a row's id for a message, spelled as its file spells it."""
+    parts = (
+        str(column.data[row].as_py())
+        if is_text(column.data) or pa.types.is_floating(column.data.type)
+        else ids.id_text(column, row, 1)[0].as_py()
+        for column in columns.all("id").values()
+    )
     return quoted(", ".join(parts))
 
 
 def lacking_ids(columns: Columns, options: FileOptions) -> Mask:
+    """Return the rows in which every id column is empty or missing."""
     words = [token for token in options.missing if as_number(token) is None]
     lacking = [ids.empty_ids(column, words) for column in columns.all("id").values()]
     everywhere: Mask = np.all(lacking, axis=0)
@@ -230,11 +276,10 @@ def lacking_ids(columns: Columns, options: FileOptions) -> Mask:
 
 
 def lacking_shared(columns: Columns, options: FileOptions) -> list[tuple[str, str]]:
-    """The role and name of each group, weight, count or cluster column that is named in vain."""
-    wanted: list[tuple[str, str | None, str | None]] = [
-        ("group", name, name) for name in options.group_col
-    ]
-    wanted += [(role, None, getattr(options, f"{role}_col")) for role in SHARED_ROLES[1:]]
+    """Return the role and name of each group, weight, count or cluster column that is not there."""
     return [
-        (r, name) for r, key, name in wanted if name is not None and (r, key) not in columns.by_role
+        (role, name)
+        for role in SHARED_ROLES
+        for name in options.columns_for(role)
+        if (role, name if role == "group" else None) not in columns.by_role
     ]

@@ -76,7 +76,7 @@ class FileKeywords(TypedDict, total=False):
         Names, About(READING, "A,B", "Column names for text files without any.", True)
     ]
     truth: Annotated[Any, About(READING, "FILE", "Take the labels from this file, joined by id.")]
-    by_line: Annotated[bool, About(READING, "", "Join --truth by position, not by id.")]
+    by_line: Annotated[bool, About(READING, "", "Join the truth file by position, not id.")]
     missing: Annotated[Names, About(READING, "TOKEN", "Stands for a missing value, such as NA.")]
     drop_missing: Annotated[
         bool, About(READING, "", "Leave out incomplete rows; the run keeps their number.")
@@ -148,6 +148,9 @@ class FileOptions:
     encoding: str = "utf-8"
     sheet: str | None = None
     split_col: str | None = None
+    # Not a keyword: the column names of an earlier run by role, as in `RunRecord.columns`. Each is
+    # used for its role if no option names another column and the table has it.
+    remembered: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
@@ -185,11 +188,20 @@ class FileOptions:
             return tuple(self.class_score.values())
         return several(getattr(self, f"{role}_col"))
 
+    def remembered_for(self, role: str) -> tuple[str, ...]:
+        """Return the names of the columns that an earlier run used for a role."""
+        names = self.remembered.get(role)
+        return several(names.values() if isinstance(names, Mapping) else names)
+
     @property
     def named_columns(self) -> list[str]:
-        """Return every column name that any of the options gives."""
+        """Return every column name that an option gives, or that an earlier run used."""
         roles = [name.removesuffix("_col") for name in DECLARED if name.endswith("_col")]
-        return [name for role in (*roles, "class_score") for name in self.columns_for(role)]
+        return [
+            name
+            for role in (*roles, "class_score")
+            for name in (*self.columns_for(role), *self.remembered_for(role))
+        ]
 
 
 _DEFAULTS = FileOptions()

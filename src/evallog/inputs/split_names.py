@@ -1,4 +1,4 @@
-"""The words that people use for a split, in a file of predictions and in past runs alike."""
+"""Lists the words by which files and imported runs name the splits of a data set."""
 
 SPELLINGS = {
     "test": ("test", "testing", "holdout", "테스트"),

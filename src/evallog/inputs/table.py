@@ -1,4 +1,4 @@
-"""What every format is read into: a header, and columns on demand."""
+"""Defines `Table` and `Column`, the common form into which every file format is read."""
 
 import re
 import unicodedata
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from evallog.basics import limits
+from evallog.basics.messages import option
 from evallog.basics.wording import listed, quoted, suggestion
 from evallog.datasets.arrays import text_array, to_arrow, to_numpy
 from evallog.errors import InputError
@@ -19,9 +20,18 @@ from evallog.errors import InputError
 _DASHES = re.compile(r":?-{2,}:?")
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 
+# Turns a row's index into its place in the source, such as "line 12", for error messages.
 Place = Callable[[int], str]
-# How many rows are looked at in a column that is not used.
+# How many rows of an unused column are looked at. A judgement: enough to see what a column holds.
 PEEK = 200
+# A judgement: this many rows show which columns have few distinct values.
+_VARIETY_SAMPLE = 1000
+# A judgement: labels, ids and group names take fewer bytes a row than this, on average.
+_USUAL_CELL_BYTES = 64
+# A judgement: a message with more column names than this is no longer read.
+_NAMES_SHOWN = 15
+# A column without a name is called this, followed by its position, as pandas calls it.
+UNNAMED = "Unnamed: "
 DESCRIBING_ROWS = (
     "If the rows under the header describe the columns, delete them, or save as CSV with one "
     "header line."
@@ -34,51 +44,71 @@ def nth_row(row: int) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """One column's cells as an Arrow array, with what a message needs to point at a cell."""
+
     name: str
     source: str
     data: Any
     place: Place
     # The decimal mark of the table's scores, which may settle what 1,250 is in this column.
     decimal: str | None = None
-    # Not stored row by row, but implied by a Parquet file's description of a pandas index.
+    # True for a pandas index that a Parquet file describes by its ends and does not store.
     implied: bool = False
+    # Given a mask of rows that lack a value, returns why they must not be dropped and what to do
+    # instead, or None if dropping them is a fair way on. `gaps.with_advice` sets it.
+    instead_of_dropping: Callable[[NDArray[np.bool_]], str | None] = lambda lacking: None
 
     def take(self, rows: NDArray[Any]) -> Self:
-        data = self.data.take(to_arrow(rows))
-        return replace(self, data=data, place=lambda row: self.place(int(rows[row])))
+        """Return the given rows as a column whose messages still point at the original lines."""
+
+        def instead_of_dropping(lacking: NDArray[np.bool_]) -> str | None:
+            among_all = np.zeros(len(self.data), bool)
+            among_all[rows[lacking]] = True
+            return self.instead_of_dropping(among_all)
+
+        return replace(
+            self,
+            data=self.data.take(to_arrow(rows)),
+            place=lambda row: self.place(int(rows[row])),
+            instead_of_dropping=instead_of_dropping,
+        )
 
     def at(self, row: int) -> str:
+        """Return the file, line and column of a cell, as the start of an error message."""
         return f"{self.source}, {self.place(row)}, column {quoted(self.name)}"
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A header, and a way to read just the columns that are needed."""
+    """A table whose column names are known, and whose columns are read only when asked for."""
 
     source: str
     names: list[str]
     fetch: Callable[[list[int]], tuple[list[Any], Place]]
-    # The first cells of these columns as text, for a look at columns that are not read.
+    # Returns the first cells of the given columns as text, without reading the whole columns.
     peek: Callable[[list[int]], list[list[str]]] = lambda wanted: [[] for _ in wanted]
     implied: Collection[int] = ()
-    # The names were a line of text, which could as well be a row of data.
+    # True if the names came from a line of the file, which might really be a row of data.
     names_from_line: bool = False
     # The number of rows, if the file states it.
     rows: int = 0
     notes: Sequence[str] = ()
+    # The dotted names of the fields inside nested columns, which an option can ask for.
+    inner_names: Sequence[str] = ()
 
     def read(self, indices: Iterable[int]) -> dict[int, Column]:
+        """Read the columns at these positions, leaving out rows that only repeat the header."""
         wanted = sorted(set(indices))
         data, place = self.fetch(wanted)
         columns = {
             index: Column(
                 self.names[index],
                 self.source,
-                plain(each, f"{self.source}, column {quoted(self.names[index])},"),
+                plain(cells, f"{self.source}, column {quoted(self.names[index])},"),
                 place,
                 implied=index in self.implied,
             )
-            for index, each in zip(wanted, data, strict=True)
+            for index, cells in zip(wanted, data, strict=True)
         }
         if repeated := _header_like_rows(list(columns.values()), self.names):
             rows = np.delete(np.arange(len(data[0])), repeated)
@@ -88,10 +118,13 @@ class Table:
         return columns
 
     def find(self, name: str) -> int | None:
-        """The column of this name; failing that, of this name in another case or spacing."""
+        """Return the position of the column with this name, or None if there is no such column.
+
+        An exact match comes first. Otherwise case, spaces, dots and underscores are ignored.
+        """
         for spelling in (tidy, name_key):
             wanted = spelling(str(name))
-            found = [at for at, each in enumerate(self.names) if spelling(each) == wanted]
+            found = [at for at, column in enumerate(self.names) if spelling(column) == wanted]
             if len(found) > 1:
                 raise InputError(
                     f"{self.source} has {len(found)} columns named {quoted(name)}. Rename all but "
@@ -101,18 +134,25 @@ class Table:
                 return found[0]
         return None
 
-    def require(self, name: str, option: str) -> int:
+    def require(self, name: str, keyword: str, remark: str = "") -> int:
+        """Return the position of the column that an option names, or raise an error if absent."""
         found = self.find(name)
         if found is None:
+            nearest = suggestion(str(name), [*self.names, *self.inner_names])
             raise InputError(
-                f"{self.source} has no column {quoted(name)} ({option})."
-                f"{suggestion(str(name), self.names)} {self.contents}"
+                f"{self.source} has no column {quoted(name)} ({option(keyword)}{remark})."
+                f"{nearest} {self.contents}"
             )
         return found
 
     @property
     def contents(self) -> str:
-        return f"Its columns are {listed(map(quoted, self.names), 15)}."
+        """Return a sentence that lists the table's columns, for an error about a missing column."""
+        sentence = f"Its columns are {listed(map(quoted, self.names), _NAMES_SHOWN)}."
+        if self.inner_names:
+            inner = listed(map(quoted, self.inner_names), _NAMES_SHOWN)
+            sentence += f" A dotted name reaches a nested field: {inner}."
+        return sentence
 
 
 def is_text(data: Any) -> bool:
@@ -120,9 +160,12 @@ def is_text(data: Any) -> bool:
 
 
 def _header_like_rows(columns: list[Column], names: list[str]) -> list[int]:
-    """A rule of dashes under the header, and the header again where files were joined."""
-    named = [column for column in columns if not column.name.startswith("Unnamed: ")]
-    if len(named) < 2 or not all(is_text(each.data) and len(each.data) for each in named):
+    """Return the rows that are not data: a rule of dashes under the header, and repeated headers.
+
+    The header is repeated where several files were joined end to end.
+    """
+    named = [column for column in columns if not column.name.startswith(UNNAMED)]
+    if len(named) < 2 or not all(is_text(column.data) and len(column.data) for column in named):
         return []
 
     def cells_of(row: int) -> list[str]:
@@ -131,12 +174,12 @@ def _header_like_rows(columns: list[Column], names: list[str]) -> list[int]:
     # Two dashes alone stand for a missing value.
     rule = all(map(_DASHES.fullmatch, cells_of(0))) and "---" in " ".join(cells_of(0))
     rows = [0] if rule else []
-    own, known = [name_key(column.name) for column in named], set(map(name_key, names))
-    # A column named 1 may well hold a 1.
-    worded = {key for key in own if any(map(str.isalpha, key))}
+    header_keys, known = [name_key(column.name) for column in named], set(map(name_key, names))
+    # Only names with letters reveal a header, because a column named 1 may well hold the value 1.
+    worded = {key for key in header_keys if any(map(str.isalpha, key))}
     for row in _rows_naming_columns(named, known, worded):
         keys = list(map(name_key, cells_of(row)))
-        if keys == own and worded:
+        if keys == header_keys and worded:
             rows.append(row)
         elif len(set(keys) & known) == len(keys) and worded & set(keys):
             raise InputError(
@@ -147,29 +190,35 @@ def _header_like_rows(columns: list[Column], names: list[str]) -> list[int]:
 
 
 def _rows_naming_columns(columns: list[Column], names: set[str], worded: set[str]) -> list[int]:
-    """Rows that could be a header, going by the two least varied columns."""
-    first, second, *_ = sorted(columns, key=lambda each: len(pc.unique(each.data[:1000])))
+    """Return the rows that might be a header, because two of their cells are column names.
+
+    For speed, only the two columns with the fewest distinct values are searched. `worded` holds
+    the column names that contain a letter, and one of the two cells must be such a name.
+    """
+    first, second, *_ = sorted(
+        columns, key=lambda column: len(pc.unique(column.data[:_VARIETY_SAMPLE]))
+    )
     rows = _rows_holding(first.data, names)
     if not len(rows):
         return []
-    ours, theirs = (each.data.take(to_arrow(rows)) for each in (first, second))
-    with_words = np.union1d(_rows_holding(ours, worded), _rows_holding(theirs, worded))
-    found = np.intersect1d(with_words, _rows_holding(theirs, names))
-    differing = to_numpy(pc.not_equal(*(each.take(to_arrow(found)) for each in (ours, theirs))))
-    return [int(row) for row in rows[found[differing]]]
+    first_cells, second_cells = (column.data.take(to_arrow(rows)) for column in (first, second))
+    with_words = np.union1d(_rows_holding(first_cells, worded), _rows_holding(second_cells, worded))
+    found = np.intersect1d(with_words, _rows_holding(second_cells, names))
+    pair = (cells.take(to_arrow(found)) for cells in (first_cells, second_cells))
+    return [int(row) for row in rows[found[to_numpy(pc.not_equal(*pair))]]]
 
 
 def _rows_holding(data: Any, names: set[str]) -> NDArray[np.intp]:
-    # With more values than this it is no column of classes, and a header cannot pass for one.
+    # A column with more values than this holds no classes, so a header cannot be taken for a class.
     values = pc.unique(data)[: 2 * limits.CLASSES].to_pylist()
-    naming = [each for each in values if each and name_key(each.replace('"', "")) in names]
+    naming = [value for value in values if value and name_key(value.replace('"', "")) in names]
     if not naming:
         return np.empty(0, np.intp)
     return np.flatnonzero(to_numpy(pc.is_in(data, text_array(naming).cast(data.type))))
 
 
 def first_cells(data: Any) -> list[str]:
-    """Nothing for what is neither numbers nor words."""
+    """Return an array's first cells as text, or an empty list if they have no text form."""
     try:
         text = data[:PEEK].cast(pa.large_string())
     except pa.ArrowException:
@@ -178,12 +227,15 @@ def first_cells(data: Any) -> list[str]:
 
 
 def _check_repeated_text(data: Any, where: str) -> None:
-    """A dictionary holds a text once, however long it is and however many rows have it."""
+    """Raise an error if a dictionary-encoded column would take too much memory once decoded.
+
+    Such a column stores each text once, so a small file can stand for gigabytes.
+    """
     size = sum(
         pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
         for chunk in data.chunks
     )
-    if size > max(limits.UNPACKED, 64 * len(data)):
+    if size > max(limits.UNPACKED, _USUAL_CELL_BYTES * len(data)):
         raise limits.exceeded(
             f"{where} repeats long texts, which written out are over the limit of "
             f"{limits.UNPACKED >> 20} MB. Is it the right column? If so, shorten its values."
@@ -191,6 +243,7 @@ def _check_repeated_text(data: Any, where: str) -> None:
 
 
 def plain(data: Any, where: str) -> Any:
+    """Return an Arrow array without dictionary encoding, in a type that Arrow can compute on."""
     if pa.types.is_dictionary(data.type):
         data = data.cast(pa.dictionary(pa.int32(), _plain_type(data.type.value_type)))
         if str(data.type.value_type).endswith(("string", "binary")):
@@ -201,23 +254,25 @@ def plain(data: Any, where: str) -> Any:
 
 def _plain_type(kind: Any) -> Any:
     if pa.types.is_float16(kind):
-        # Older Arrow can cast these, but compute nothing on them.
+        # Older Arrow can cast half-precision floats, but cannot compute on them.
         return pa.float64()
     textual = pa.types.is_string_view(kind) or pa.types.is_null(kind)
     return pa.large_string() if textual else kind
 
 
 def tidy(text: str) -> str:
+    """Return text with composed accents and ordinary spaces, and with its padding removed."""
     # Fixed-width exports pad with NULs, and joined files leave a BOM mid-way.
     spaced = _ODD_SPACE.sub(" ", unicodedata.normalize("NFC", text))
     return spaced.strip().strip("\x00\ufeff\u200b").strip()
 
 
 def name_key(name: str) -> str:
+    """Return the form in which column names are compared, without case, spaces or separators."""
     folded = unicodedata.normalize("NFKC", tidy(name)).casefold()
-    # The hyphen of prob_-1 is a sign.
+    # The hyphen in a name such as prob_-1 is a minus sign, and is kept.
     return re.sub(r"[\s_.]|(?<=[^\W_])-(?=\w)", "", folded)
 
 
 def header_names(cells: Iterable[object]) -> list[str]:
-    return [tidy(str(cell)) or f"Unnamed: {at}" for at, cell in enumerate(cells)]
+    return [tidy(str(cell)) or f"{UNNAMED}{at}" for at, cell in enumerate(cells)]

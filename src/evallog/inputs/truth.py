@@ -1,29 +1,31 @@
-"""A table of ids and labels alone, for predictions that were handed in before it was seen."""
+"""Reads a table of ids and labels alone, for predictions that were submitted without labels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from evallog.basics.messages import option
 from evallog.datasets.predictions import Predictions
 from evallog.errors import InputError
 from evallog.inputs import splits, truth_join
 from evallog.inputs.columns.classes import resolve_classes
-from evallog.inputs.columns.outputs import Purpose
 from evallog.inputs.options import ABOUT_SCORES, FileOptions
+from evallog.inputs.preparing import prepare
+from evallog.inputs.purpose import Purpose
 
 
 def read_truth(
     given: Any, options: FileOptions, known_classes: Sequence[str], positive: str | None
 ) -> tuple[Predictions, list[str]]:
-    """The rows as `read_splits` would give them, and notes for the user."""
+    """Return the labelled rows of a truth file, which have no scores, and notes for the user."""
     if options.count_col is not None or options.by_line:
         raise InputError(
-            "These labels are matched to predictions by id, so --count-col and --by-line do not "
-            "apply."
+            "These labels are matched to predictions by id, so "
+            f"{option('count_col')} and {option('by_line')} do not apply. Leave them out."
         )
     columns = truth_join.truth_finder(given, options, 1).read()
-    options = FileOptions.of({k: v for k, v in vars(options).items() if k not in ABOUT_SCORES})
-    part = splits.prepare(replace(columns, guessed=columns.guessed - {"id"}), options, Purpose())
+    options = options.without(*ABOUT_SCORES)
+    part = prepare(replace(columns, guessed=columns.guessed - {"id"}), options, Purpose())
     assert part.true is not None
     part = replace(part, true=(true := part.true.spelled_as(known_classes)))
     notes = part.columns.notes

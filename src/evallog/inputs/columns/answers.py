@@ -1,82 +1,103 @@
-"""Predicted classes that are written in other terms than the labels, or are no answer."""
+"""Reads predicted classes, including those spelled unlike the labels and those that abstain."""
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from evallog.basics import limits
-from evallog.basics.wording import counted, flag, listed, quoted
+from evallog.basics.messages import option
+from evallog.basics.terms import ABSTAINED
+from evallog.basics.wording import counted, listed, quoted
 from evallog.datasets.arrays import to_arrow
 from evallog.datasets.predictions import Mask
-from evallog.entries.terms import ABSTAINED
 from evallog.errors import InputError
 from evallog.inputs.columns import cells, numbers
-from evallog.inputs.columns.classes import Labels, class_of
+from evallog.inputs.columns.classes import Labels, class_of, map_class_form
 from evallog.inputs.columns.roles import Columns
 from evallog.inputs.options import FileOptions
 
+# As a value of the option `abstain`, this stands for every answer that is not one of the labels.
 ANY_OTHER = "*"
+# Free-text answers may be many. They are limited only by the 16-bit codes that number them.
+_MOST_FREE_ANSWERS = 2**15 - 1
 
 
 def require_answers(columns: Columns, options: FileOptions) -> None:
+    """Raise an error if an option about predicted classes is given for a table without any."""
     for name in ("map_class", "abstain"):
         if getattr(options, name) and columns.one("prediction") is None:
             raise InputError(
-                f"{flag(name)} applies to predicted classes, but {columns.source} is read by its "
-                "scores. Name the predicted classes with --prediction-col."
+                f"{option(name)} applies to predicted classes, but {columns.source} is read by its "
+                f"scores. Name the predicted classes with {option('prediction_col')}."
             )
 
 
-def _answers(
-    columns: Columns, options: FileOptions, known: Collection[str]
-) -> tuple[Labels, Labels]:
-    """As they are written, and as they are meant. An empty answer is the value ""."""
+class _Answers(NamedTuple):
+    """A column of predicted classes in two forms. In both, an empty answer has the value ""."""
+
+    written: Labels
+    # After the options `map_class` and `abstain` have been applied.
+    meant: Labels
+
+
+def _answers(columns: Columns, options: FileOptions, known: Collection[str]) -> _Answers:
+    """Return the predicted classes as the file has them, and as the user's options translate them.
+
+    `known` holds classes that are known from elsewhere, such as those of an observed run.
+    """
     column = columns.by_role["prediction", None]
-    silent = {cells.canonical_label(each) for each in options.abstain}
-    meant = {
-        cells.canonical_label(k): cells.canonical_label(v) for k, v in options.map_class.items()
+    abstentions = set(map(cells.canonical_label, options.abstain))
+    label_for = {
+        cells.canonical_label(answer): cells.canonical_label(label)
+        for answer, label in options.map_class.items()
     }
-    tokens = [
-        each for each in options.missing if cells.canonical_label(each) not in {*silent, *meant}
+    explained = {*abstentions, *label_for}
+    tokens = [token for token in options.missing if cells.canonical_label(token) not in explained]
+    most = _MOST_FREE_ANSWERS if ANY_OTHER in abstentions else limits.CLASSES
+    found = cells.categories(column, tokens, most, "classes", texts=not abstentions)
+    written = Labels(column, found)
+    names: list[str | None] = [
+        label_for.get(class_of(answer, label_for), answer) for answer in written.values
     ]
-    most = 2**15 - 1 if ANY_OTHER in silent else limits.CLASSES
-    written = Labels(column, cells.categories(column, tokens, most, "classes", texts=not silent))
-    names: list[str | None] = [meant.get(class_of(each, meant), each) for each in written.values]
-    if not silent:
-        return written, written.renamed(names)
+    if not abstentions:
+        return _Answers(written, written.renamed(names))
     true = set(known)
     if label := columns.one("label"):
-        true |= set(cells.categories(label, options.missing, limits.CLASSES, "classes").values) - {
-            ""
-        }
-    if both := sorted(silent & true):
+        labels = cells.categories(label, options.missing, limits.CLASSES, "classes")
+        true |= set(labels.values) - {""}
+    if both := sorted(abstentions & true):
         raise InputError(
-            f"--abstain {quoted(both[0])} is also a label in {columns.source}, so it is an answer."
+            f"{quoted(both[0])} is also a label in {columns.source}, so predicting it is an "
+            f"answer. Leave out {option('abstain', both[0])}."
         )
-    if ANY_OTHER in silent and not true:
-        raise InputError("Without labels nothing says what is an answer. Name each for --abstain.")
+    if ANY_OTHER in abstentions and not true:
+        raise InputError(
+            f"{option('abstain', ANY_OTHER)} stands for every answer that is not a label, but "
+            f"{columns.source} has no labels. Give each abstaining answer to {option('abstain')}."
+        )
     for at, (value, name) in enumerate(zip(written.values, names, strict=True)):
-        if {value, name} & silent or (
-            ANY_OTHER in silent and class_of(str(name), true) not in true
+        if {value, name} & abstentions or (
+            ANY_OTHER in abstentions and class_of(str(name), true) not in true
         ):
             names[at] = None
-    return written, written.renamed(names)
+    return _Answers(written, written.renamed(names))
 
 
 def lacking(columns: Columns, options: FileOptions, known: Collection[str]) -> Mask:
-    """An abstention is not missing."""
-    return _answers(columns, options, known)[1].rows_of("")
+    """Return the rows whose predicted class is missing. An abstention does not count as missing."""
+    return _answers(columns, options, known).meant.rows_of("")
 
 
 def with_lowest_scores(columns: Columns, options: FileOptions, known: Collection[str]) -> Columns:
-    """A row without an answer may have no score either. It then ranks last."""
+    """Give the least alarming score in the column to each row that abstains and has no score."""
     score = columns.one("score")
     if not options.abstain or score is None:
         return columns
     scores, absent = numbers.with_gaps(score, options.missing, "score")
-    filling = absent & (_answers(columns, options, known)[1].found.codes == ABSTAINED)
+    filling = absent & (_answers(columns, options, known).meant.found.codes == ABSTAINED)
     if not filling.any() or absent.all():
         return columns
     last = scores[~absent].max() if options.lower_is_positive else scores[~absent].min()
@@ -86,24 +107,25 @@ def with_lowest_scores(columns: Columns, options: FileOptions, known: Collection
 
 
 def read_answers(columns: Columns, options: FileOptions, known: Collection[str]) -> Labels:
+    """Return the predicted classes in the labels' terms, and note how many rows abstain."""
     written, meant = _answers(columns, options, known)
     if (empty := meant.rows_of("")).any():
         raise InputError(
             f"{meant.column.at(int(empty.argmax()))}: the predicted class is empty or missing "
             f"({counted(int(empty.sum()), 'such row')}). If the model gave no answer, pass "
-            "--abstain ''."
+            f"{option('abstain', '')}."
         )
-    if (silent := meant.found.codes == ABSTAINED).any():
+    if (abstaining := meant.found.codes == ABSTAINED).any():
         words = listed(
-            (quoted(written.values[at]) for at in np.unique(written.found.codes[silent])), 5
+            (quoted(written.values[at]) for at in np.unique(written.found.codes[abstaining])), 5
         )
         if ANY_OTHER in options.abstain and not meant.values:
             raise InputError(
                 f"No answer in {columns.source} ({words}) is among the labels. Say which label "
-                "each means with --map-class THEIRS=OURS."
+                f"each means with {map_class_form()}."
             )
         columns.notes.append(
-            f"No answer in {counted(int(silent.sum()), 'row')} of {columns.source} ({words}). With "
-            "two classes that is no alert, and with more a wrong answer."
+            f"No answer in {counted(int(abstaining.sum()), 'row')} of {columns.source} ({words}). "
+            "With two classes such a row counts as no alert, and with more as a wrong answer."
         )
     return meant

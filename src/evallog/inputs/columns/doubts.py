@@ -1,4 +1,4 @@
-"""What the columns that are not used, and the first rows, say against the reading of a table."""
+"""Checks the guesses about a table's columns against its unused columns and its first rows."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -6,17 +6,23 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pyarrow.compute as pc
 
+from evallog.basics.messages import option, options
 from evallog.basics.values import as_number
 from evallog.basics.wording import counted, listed, quoted
 from evallog.errors import InputError
 from evallog.inputs.columns import cells, ids
-from evallog.inputs.table import Column, Table, name_key
+from evallog.inputs.table import UNNAMED, Column, Table, name_key
 
 _LIKE_A_SCORE = re.compile("prob(?!lem|e)|score|confidence")
 _LIKE_THE_TRUTH = re.compile("gold|truth|true|actual|reference|expected")
-_NAME_THEM = "If the header is missing, name the columns with --header."
-# Rounding leaves some tools' probabilities a little over 1.
+# Rounding leaves some tools' probabilities a little over 1. A judgement: three decimals or more.
 ALMOST_ONE = 1.001
+# Two probabilities that were each rounded to two decimals are off by up to 0.01 together.
+ROUNDING = 0.011
+# Judgements that keep wide tables quick: the unused columns whose first rows are looked at, and
+# the unused columns that are read whole to see how the copies of a row differ.
+_COLUMNS_PEEKED = 1000
+_COLUMNS_READ = 30
 
 
 def _number(cell: str) -> float | None:
@@ -26,16 +32,19 @@ def _number(cell: str) -> float | None:
 
 
 def _numbers(sample: Sequence[str]) -> list[float]:
-    """Nothing unless most cells are numbers."""
+    """Return the numbers among some cells, or an empty list unless most cells are numbers."""
     found = [number for number in map(_number, sample) if number is not None]
     return found if len(found) > len(sample) / 2 else []
 
 
 def _are_probabilities(numbers: Sequence[float]) -> bool:
-    return any(0 < each < 1 for each in numbers) and all(0 <= e <= ALMOST_ONE for e in numbers)
+    return any(0 < number < 1 for number in numbers) and all(
+        0 <= number <= ALMOST_ONE for number in numbers
+    )
 
 
 def _probabilities(table: Table, among: list[int]) -> dict[int, list[float]]:
+    """Return the first values of each given column that seems to hold probabilities."""
     samples = zip(among, map(_numbers, table.peek(among)), strict=True) if among else ()
     return {at: numbers for at, numbers in samples if _are_probabilities(numbers)}
 
@@ -49,88 +58,108 @@ def _names(table: Table, among: Collection[int]) -> str:
 
 
 def score_hint(table: Table, free: list[int]) -> str:
-    """Where no score was found: a sentence, with a leading space, on the columns that may be it."""
-    found = _probabilities(table, free[:1000])
-    if len(found) != 1:
-        return f" There are numbers from 0 to 1 in {_names(table, found)}." * bool(found)
+    """Return a sentence, with a leading space, that names unused columns which may be the score."""
+    found = _probabilities(table, free[:_COLUMNS_PEEKED])
+    if not found:
+        return ""
+    if len(found) > 1:
+        return f" There are numbers from 0 to 1 in {_names(table, found)}."
     ((at, numbers),) = found.items()
-    name = quoted(table.names[at])
+    name = table.names[at]
     if min(numbers) >= 0.5:
         return (
-            f" If {name} is the confidence of the predicted class, pass --score-col {name} "
-            "--score-is-confidence."
+            f" If {quoted(name)} is the confidence of the predicted class, pass "
+            f"{options(score_col=name, score_is_confidence=True)}."
         )
-    return f" If {name} is the positive class's score, pass --score-col {name}."
+    return f" If {quoted(name)} is the positive class's score, pass {option('score_col', name)}."
 
 
 def rival_scores(table: Table, at: int, free: list[int], *, weak: bool) -> list[str]:
-    """A feature may be called score or P1. A `weak` guess yields to a likelier column."""
-    ours = _numbers(table.peek([at])[0])
-    if not ours:
+    """Return a note if another column than the guessed one may hold the score.
+
+    A feature may be called "score" or "P1" too. A `weak` guess rests only on a name such as "P1".
+    It is an error if that column holds no probabilities and a column named like a score does.
+    """
+    guessed = _numbers(table.peek([at])[0])
+    if not guessed:
         return []
-    named, likely = _named(table, free, _LIKE_A_SCORE), _are_probabilities(ours)
+    named, likely = _named(table, free, _LIKE_A_SCORE), _are_probabilities(guessed)
     rivals = [
         other
-        for other, theirs in _probabilities(table, named if likely else free[:1000]).items()
-        # The same score again, or the other class's, is no rival.
-        if not (likely and _mirrors(ours, theirs))
+        for other, numbers in _probabilities(
+            table, named if likely else free[:_COLUMNS_PEEKED]
+        ).items()
+        # A copy of the score, or the other class's probability, is no reason for doubt.
+        if not (likely and _mirrors(guessed, numbers))
     ]
     if not rivals:
         return []
     name = quoted(table.names[at])
-    if weak and not likely and (better := [each for each in rivals if each in named]):
+    if weak and not likely and (better := [rival for rival in rivals if rival in named]):
         raise InputError(
             f"In {table.source}, {name} is named like a class's probability but holds none, unlike "
-            f"{_names(table, better)}. Choose the score with --score-col."
+            f"{_names(table, better)}. Choose the score with {option('score_col')}."
         )
     return [
         f"The column {name} is taken as the score by its name, though there are numbers from 0 to "
-        f"1 in {_names(table, rivals)}. Choose with --score-col."
+        f"1 in {_names(table, rivals)}. Choose with {option('score_col')}."
     ]
 
 
-def _mirrors(ours: list[float], theirs: list[float]) -> bool:
-    if len(ours) != len(theirs):
+def _mirrors(first: list[float], second: list[float]) -> bool:
+    """Return whether two columns hold the same probabilities, or add up to 1, but for rounding."""
+    if len(first) != len(second):
         return False
-    same, opposite = (np.isclose(ours, x, atol=0.011) for x in (theirs, 1 - np.array(theirs)))
+    same, opposite = (
+        np.isclose(first, candidate, atol=ROUNDING) for candidate in (second, 1 - np.array(second))
+    )
     return bool((same | opposite).all())
 
 
 def rival_labels(table: Table, at: int, free: list[int]) -> list[str]:
-    """Many tools call their own answer `label`."""
+    """Return a note if a column with a name such as "gold" may hold the true classes.
+
+    Many tools call their own prediction "label", which evallog would take for the true class.
+    """
     named = _named(table, free, _LIKE_THE_TRUTH)
     if not named or _named(table, [at], _LIKE_THE_TRUTH):
         return []
-    ours, *samples = table.peek([at, *named])
+    guessed, *samples = table.peek([at, *named])
     rivals = [
         other
         for other, sample in zip(named, samples, strict=True)
-        if 1 < len(set(sample)) <= 2 * len(set(ours))
+        if 1 < len(set(sample)) <= 2 * len(set(guessed))
         and not any(number % 1 for number in _numbers(sample))
     ]
+    if not rivals:
+        return []
     return [
         f"The column {quoted(table.names[at])} is taken as the true class by its name, and not "
-        f"{_names(table, rivals)}. Choose with --label-col."
-    ] * bool(rivals)
+        f"{_names(table, rivals)}. Choose with {option('label_col')}."
+    ]
 
 
 def _like_its_cells(table: Table, among: list[int]) -> list[bool]:
+    """Return for each given column whether its name looks like one more of its cells."""
+
     def like(name: str, sample: list[str]) -> bool:
         if _number(name) is not None and _numbers(sample):
             return True
         return name in {cell.strip() for cell in sample}
 
-    return [like(table.names[at], each) for at, each in zip(among, table.peek(among), strict=True)]
+    return [
+        like(table.names[at], sample) for at, sample in zip(among, table.peek(among), strict=True)
+    ]
 
 
 def _numbered(table: Table) -> bool:
-    """As pandas heads columns that have no names."""
-    names = [name for name in table.names if not name.startswith("Unnamed: ")]
+    """Return whether the columns are named 0, 1, 2 and so on, as pandas names them by default."""
+    names = [name for name in table.names if not name.startswith(UNNAMED)]
     return names == [str(at) for at in range(len(names))]
 
 
 def no_header(table: Table) -> InputError | None:
-    """For a table in which a column is sought in vain."""
+    """Return an error that says the header is missing, if the table's first row looks like data."""
     if not table.names_from_line:
         return None
     like = _like_its_cells(table, list(range(len(table.names))))
@@ -143,44 +172,53 @@ def _first_row_is_data(table: Table) -> InputError:
     first = listed(map(quoted, table.names), 4)
     return InputError(
         f"The header of {table.source} seems to be missing: its first row ({first}) looks like "
-        "data. Name the columns with --header, as in --header 'label,score', or in a first line. "
-        "Then --label-col and --score-col can choose among them."
+        f"data. Name the columns, as in {option('header', 'label,score')}, or in a first line. "
+        f"Then {option('label_col')} and {option('score_col')} can choose among them."
     )
 
 
 def header_notes(table: Table, used: list[int], usual: Collection[str]) -> list[str]:
-    """Columns must not be named by a row of data, which would then be lost."""
+    """Raise an error, or return a note, if the row that was taken as the header may be data."""
     if not table.names_from_line or any(name_key(name) in usual for name in table.names):
         return []
     if not all(_like_its_cells(table, used)):
         return []
     if not _numbered(table):
         raise _first_row_is_data(table)
-    return [f"The numbers in the first row of {table.source} are taken as its header. {_NAME_THEM}"]
+    return [
+        f"The numbers in the first row of {table.source} are taken as its header. If the header is "
+        f"missing, name the columns with {option('header')}."
+    ]
 
 
 def copies(table: Table, at: int, column: Column, split: int | None, free: list[int]) -> list[str]:
-    """Several models' predictions in one table show in an id whose every value repeats."""
+    """Return a note if every value of an id column repeats, as when several models share a file."""
     data = column.data
-    flat = cells.is_number(data) or str(data.type).endswith("string")
-    if not flat or (pc.sum(pc.equal(data, data[0])).as_py() or 0) < 2:
+    if not is_flat(column) or (pc.sum(pc.equal(data, data[0])).as_py() or 0) < 2:
         return []
-    read = table.read([at, *free[:30], *([] if split is None else [split])])
-    key = [read.pop(each) for each in (at, split) if each in read]
+    key_positions = [at] if split is None or split == at else [at, split]
+    others = table.read([*key_positions, *free[:_COLUMNS_READ]])
+    key = [others.pop(position) for position in key_positions]
     hashes, empty = ids.hash_ids(key)
-    times = np.unique(hashes, return_counts=True)[1]
+    _, times = np.unique(hashes, return_counts=True)
     if empty.any() or times.min() < 2 or len(times) < 2:
         return []
-    telling = []
-    for other, each in read.items():
-        if cells.is_number(each.data) or str(each.data.type).endswith("string"):
-            few = 1 < len(pc.unique(each.data)) <= times.max()
-            if few and len(np.unique(ids.hash_ids([*key, each])[0])) >= 2 * len(times):
-                telling.append(other)
-    apart = f" The copies differ in {_names(table, telling)}." * bool(telling)
+    differing = []
+    for position, other in others.items():
+        if is_flat(other) and 1 < len(pc.unique(other.data)) <= times.max():
+            combined, _ = ids.hash_ids([*key, other])
+            if len(np.unique(combined)) >= 2 * len(times):
+                differing.append(position)
+    apart = f" The copies differ in {_names(table, differing)}." if differing else ""
     return [
         f"Every value of {quoted(column.name)} in {table.source} repeats: {len(hashes):,} rows "
         f"have {counted(len(times), 'value')}.{apart} If they are several models or settings, "
         "they are pooled here: record each one's rows as a run. For repeats of a cross-validation "
-        "give --fold-col and --repeat-col, and for one patient's or machine's rows --cluster-col."
+        f"give {option('fold_col')} and {option('repeat_col')}, and for one patient's or machine's "
+        f"rows {option('cluster_col')}."
     ]
+
+
+def is_flat(column: Column) -> bool:
+    """Return whether each cell of a column is one number or one text."""
+    return cells.is_number(column.data) or str(column.data.type).endswith("string")

@@ -1,4 +1,4 @@
-"""Row ids. Only their hashes are kept."""
+"""Spells row ids in one standard way and hashes them. The log keeps only the hashes."""
 
 import re
 import uuid
@@ -23,16 +23,23 @@ from evallog.inputs.table import Column, is_text
 Hashes = NDArray[np.uint64]
 
 _WORD_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
-# Small enough to stay in the processor's cache.
+# Ids are hashed this many at a time. A judgement: few enough to stay in the processor's cache.
 _SLICE = 2**15
 # R writes the id 100000 as 1e+05, and numpy writes every id so.
 _SCIENTIFIC = r"^[0-9](\.[0-9]+)?e\+[01][0-9]$"
 _TIME = r"^(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d(?::?\d\d)?)?$"
 _UNITS = ("s", "ms", "us", "ns")
+# A judgement: this many ids show how a column spells them.
+_SPELLING_SAMPLE = 1000
+# The 64-bit golden ratio, which SplitMix64 adds before it mixes. Stored hashes depend on it.
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 def id_text(column: Column, start: int, rows: int) -> Any:
-    """One spelling for an id, be it 17, 17.00 or " 17 ", and for a time in any unit or zone."""
+    """Return a slice of an id column as text, in the one spelling that is hashed.
+
+    The ids 17, 17.00 and " 17 " are spelled alike, and so is one moment in any unit or time zone.
+    """
     text = _first_release_text(column, start, rows)
     content = _content(text)[0]
     if (content == ord(":")).any():
@@ -41,7 +48,10 @@ def id_text(column: Column, start: int, rows: int) -> Any:
 
 
 def _times_in_utc(text: Any) -> Any:
-    """As pandas writes them to CSV: no zone, no trailing zeros, and midnight as the date alone."""
+    """Rewrite ids that are times in UTC, without a zone or trailing zeros.
+
+    Midnight becomes the date alone, as pandas writes it to CSV.
+    """
     timed = pc.match_substring_regex(text, _TIME)
     if not timed.true_count:
         return text
@@ -63,7 +73,10 @@ def _times_in_utc(text: Any) -> Any:
 
 
 def _without_padding(text: Any) -> Any:
-    """Only where all have the same number of decimals: elsewhere 1.1 and 1.10 may be two ids."""
+    """Remove trailing zeros from numeric ids, if all ids have the same number of decimals.
+
+    If the number of decimals varies, 1.1 and 1.10 may be two different ids, and are left alone.
+    """
     pointed = text.filter(pc.match_substring_regex(text, r"\.[0-9]"))
     first = re.search(rb"\.([0-9]+)", _content(pointed[:1])[0].tobytes())
     places = len(first[1]) if first else 0
@@ -75,23 +88,24 @@ def _without_padding(text: Any) -> Any:
 
 
 def former_hashes(columns: Sequence[Column]) -> list[Callable[[], Hashes]]:
-    """Ways to the hashes that the first release gave these ids, where it spelled them otherwise.
+    """Return functions that compute the hashes which evallog's first release gave to these ids.
 
-    It spelled a time in the unit that it came in, so the same set may be on record in any.
+    The list is empty if that release spelled the ids as they are spelled now. It spelled a time in
+    whatever unit the time came in, so there is one function for each unit.
     """
     if not any(map(_spelling_changed, columns)):
         return []
 
     def hashed(unit: str | None) -> Hashes:
-        return hash_ids([_in_unit(each, unit) for each in columns], _first_release_text)[0]
+        return hash_ids([_in_unit(column, unit) for column in columns], _first_release_text)[0]
 
     return [partial(hashed, unit) for unit in (None, *_UNITS)]
 
 
 def _spelling_changed(column: Column) -> bool:
-    sample = _first_release_text(column, 0, 1000)
+    sample = _first_release_text(column, 0, _SPELLING_SAMPLE)
     dated = pc.match_substring_regex(sample, r"^\d{4}-\d\d-\d\d($|[ T]\d\d:)").true_count
-    return bool(dated) or not sample.equals(id_text(column, 0, 1000))
+    return bool(dated) or not sample.equals(id_text(column, 0, _SPELLING_SAMPLE))
 
 
 def _in_unit(column: Column, unit: str | None) -> Column:
@@ -103,21 +117,24 @@ def _in_unit(column: Column, unit: str | None) -> Column:
 
 
 def _first_release_text(column: Column, start: int, rows: int) -> Any:
-    """That of the first release, which sets on record depend on. A null is the empty text."""
+    """Return a slice of ids as text, as evallog's first release spelled them.
+
+    The fingerprints of stored sets depend on this spelling. A null becomes the empty text.
+    """
     text = _printable(replace(column, data=column.data.slice(start, rows)))
     text = pa.concat_arrays(text.cast(pa.large_string()).chunks)
     if text.null_count:
         text = pc.coalesce(text, text_array([""])[0])
-    # One look at the bytes spares most ids every step below.
+    # For speed, each step below runs only if the raw bytes show that it could change something.
     content = _content(text)[0]
     if content.max(initial=0) > 127:
-        # Arrow's own NFC leaves decomposed text as it is.
+        # The form is NFD because Arrow's NFC leaves decomposed text as it is.
         text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFD"))
     elif content.min(initial=255) <= ord(" "):
         text = pc.ascii_trim_whitespace(text)
     odd = pc.match_substring_regex(text, _SCIENTIFIC) if (content == ord("+")).any() else None
     if odd is not None and odd.true_count:
-        spelled = [f"{Decimal(each).normalize():f}" for each in text.filter(odd).to_pylist()]
+        spelled = [f"{Decimal(cell).normalize():f}" for cell in text.filter(odd).to_pylist()]
         text = pc.replace_with_mask(text, odd, text_array(spelled))
     if (content == ord(".")).any():
         text = pc.replace_substring_regex(text, r"^(-?[0-9]+)\.0$", r"\1")
@@ -125,7 +142,7 @@ def _first_release_text(column: Column, start: int, rows: int) -> Any:
 
 
 def _printable(column: Column) -> Any:
-    """The ids as text or as integers."""
+    """Return an id column of any Arrow type as text or as integers."""
     data = column.data
     if pa.types.is_floating(data.type):
         try:
@@ -142,18 +159,19 @@ def _printable(column: Column) -> Any:
 
 
 def _cell_by_cell(data: Any, spell: Callable[[Any], str]) -> Any:
-    cells = ["" if each is None else spell(each) for each in data.to_pylist()]
+    cells = ["" if cell is None else spell(cell) for cell in data.to_pylist()]
     return pa.chunked_array([text_array(cells)])
 
 
 def _content(text: Any) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """The bytes of all cells, and where each cell starts among them."""
+    """Return the bytes of all cells of a text array, and the offset at which each cell starts."""
     _, offset_buffer, data = text.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64, len(text) + 1, 8 * text.offset)
     return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
 def empty_ids(column: Column, words: Sequence[str]) -> Mask:
+    """Return which ids are empty, or are one of the `words` that stand for a missing value."""
     missing = text_array(["", *words])
     slices = (id_text(column, start, _SLICE) for start in range(0, len(column.data), _SLICE))
     return np.concatenate([to_numpy(pc.is_in(text, missing)) for text in slices])
@@ -162,24 +180,27 @@ def empty_ids(column: Column, words: Sequence[str]) -> Mask:
 def hash_ids(
     columns: Sequence[Column], spell: Callable[[Column, int, int], Any] = id_text
 ) -> tuple[Hashes, Mask]:
-    """Each row's hash, and whether its id is empty. Kept fingerprints depend on these hashes."""
+    """Return a hash of each row's id, and whether that id is empty.
+
+    The fingerprints of stored sets depend on these hashes, so they must never change.
+    """
     hashes = np.zeros(len(columns[0].data), np.uint64)
     empty = np.ones(len(hashes), bool)
     for column in columns:
         for start in range(0, len(hashes), _SLICE):
-            ours = slice(start, start + _SLICE)
+            rows = slice(start, start + _SLICE)
             content, offsets = _content(spell(column, start, _SLICE))
-            hashes[ours] = _hash_slice(content, offsets, hashes[ours])
-            empty[ours] &= offsets[1:] == offsets[:-1]
+            hashes[rows] = _hash_slice(content, offsets, hashes[rows])
+            empty[rows] &= offsets[1:] == offsets[:-1]
     return hashes, empty
 
 
 def _hash_slice(content: NDArray[np.uint8], offsets: NDArray[np.int64], seeds: Hashes) -> Hashes:
-    """Mixes in each id's length, then its UTF-8 bytes eight at a time."""
+    """Hash each id by mixing its length and its UTF-8 bytes, eight at a time, into its seed."""
     padded = np.concatenate([content, np.zeros(8, np.uint8)])
     words: Hashes = np.ndarray((len(content) + 1,), "<u8", padded, strides=(1,))
     starts, left = offsets[:-1], np.diff(offsets)
-    hashes = scramble(seeds + left.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15))
+    hashes = scramble(seeds + left.astype(np.uint64) + _GOLDEN_RATIO)
     while left.min() > 8:
         hashes = scramble(hashes ^ words[starts])
         starts, left = starts + 8, left - 8
@@ -194,7 +215,7 @@ def _hash_slice(content: NDArray[np.uint8], offsets: NDArray[np.int64], seeds: H
 def are_positions(
     columns: Sequence[Column], spell: Callable[[Column, int, int], Any] = id_text
 ) -> bool:
-    """Whether the ids number the rows from 0 or 1, bare or after a fixed prefix."""
+    """Return whether the ids merely number the rows from 0 or 1, perhaps after a fixed prefix."""
     if len(columns) != 1:
         return False
     rows, ends = len(columns[0].data), []
@@ -214,12 +235,12 @@ def are_positions(
 
 
 def were_positions(columns: Sequence[Column]) -> bool:
-    """As the first release spelled them."""
+    """Return whether the ids merely number the rows, as evallog's first release spelled them."""
     return are_positions(columns, _first_release_text)
 
 
 def repeats(hashes: Hashes) -> tuple[int, list[int]]:
-    """How many ids occur more than once, and the first two rows of one of them."""
+    """Return how many ids occur more than once, and the first two rows of the first such id."""
     ordered = np.sort(hashes)
     again = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(again):

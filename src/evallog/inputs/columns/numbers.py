@@ -1,4 +1,4 @@
-"""A column's cells as scores, weights or counts."""
+"""Reads a column's cells as scores, weights or counts, however the numbers are formatted."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -10,15 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evallog.basics import limits, numerals
+from evallog.basics.messages import options
 from evallog.basics.numerals import as_number
 from evallog.basics.wording import counted, quoted
 from evallog.datasets.arrays import to_arrow, to_numpy
 from evallog.datasets.predictions import Floats, Mask
 from evallog.errors import InputError
 from evallog.inputs.columns.cells import (
-    DROP_ADVICE,
     SCORE_ADVICE,
     as_text,
+    drop_advice,
     empty_rows,
     is_number,
     reject_missing,
@@ -26,7 +27,10 @@ from evallog.inputs.columns.cells import (
 from evallog.inputs.table import DESCRIBING_ROWS, Column, is_text
 
 _NAN = ("nan", "NaN", "NAN")
+# A judgement: this many scores show which decimal mark a table uses.
 _SAMPLE = 2_000
+# A judgement: the square of a smaller weight, multiplied further, would underflow a float.
+_SMALLEST_WEIGHT = 1e-60
 
 
 def _matching(text: Any, pattern: str) -> Mask:
@@ -34,7 +38,10 @@ def _matching(text: Any, pattern: str) -> Mask:
 
 
 def compact(column: Column) -> Column:
-    """Plain numbers as floats, which take a third of the memory of their text."""
+    """Convert a text column of plain numbers to floats, which take far less memory.
+
+    A column with any other cell is returned as it is.
+    """
     if is_text(column.data):
         try:
             floats = to_arrow(to_numpy(column.data.cast(pa.float64())))
@@ -46,6 +53,7 @@ def compact(column: Column) -> Column:
 
 
 def decimal_mark(scores: Sequence[Column]) -> str | None:
+    """Return the decimal mark that the score columns use, or None if they do not show it."""
     for column in scores:
         data = column.data[:_SAMPLE]
         if is_text(data) and pc.any(pc.match_substring_regex(data, r"^\s*-?0,[0-9]")).as_py():
@@ -68,7 +76,10 @@ def _parse(column: Column, what: str) -> Floats:
 
 
 def _parse_formatted(column: Column, what: str) -> Floats:
-    """Numbers as a spreadsheet shows them. The whole column decides which mark is the decimal."""
+    """Parse numbers as a spreadsheet shows them, with thousands separators or percent signs.
+
+    The column as a whole decides whether the point or the comma is the decimal mark.
+    """
     text = as_text(column)
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
@@ -77,7 +88,7 @@ def _parse_formatted(column: Column, what: str) -> Floats:
     if not (by_point | by_comma).all():
         _not_a_number(column, ~(by_point | by_comma), what)
     if not by_point.all() and not by_comma.all():
-        first, second = sorted(int(each.argmin()) for each in (by_point, by_comma))
+        first, second = sorted(int(fits.argmin()) for fits in (by_point, by_comma))
         raise InputError(
             f"{column.at(second)}: {quoted(text[second].as_py())} has another decimal mark than "
             f"{quoted(text[first].as_py())} ({column.place(first)}). Use one throughout."
@@ -97,14 +108,17 @@ def _parse_formatted(column: Column, what: str) -> Floats:
 
 
 def _resolve_decimal_mark(column: Column, text: Any, what: str) -> str:
-    """The decimal mark of a column that can be read with either, such as 3 and 1,250."""
+    """Return the decimal mark of a column in which 1,250 could be read in two ways.
+
+    The decimal mark of the table's scores decides. If that does not help, the column is an error.
+    """
     marked = _matching(text, "[.,]")
     if not marked.any():
         return "."
     row = int(marked.argmax())
     used = {mark for mark in ".," if pc.any(pc.match_substring(text, mark)).as_py()}
     if what == "count":
-        # A count has no decimals, so a mark that the scores do not use can only group it.
+        # A count has no decimals, so a mark that the scores do not use separates its thousands.
         if column.decimal and column.decimal not in used:
             return column.decimal
     elif used == {column.decimal or "."}:
@@ -117,19 +131,24 @@ def _resolve_decimal_mark(column: Column, text: Any, what: str) -> str:
 
 
 def _not_a_number(column: Column, bad: Mask, what: str) -> NoReturn:
+    """Raise an error for the first cell that is not a finite number, with advice that fits it."""
     row = int(bad.argmax())
     shown = str(column.data[row].as_py()).strip()
-    advice = f"If it stands for a missing value, pass --missing {quoted(shown)} --drop-missing."
+    dropping = options(missing=shown, drop_missing=True)
+    # Some tools write each column's type and role in two or three rows under the header.
+    only_first_rows = len(bad) > 5 and bad[:2].all() and not bad[3:].any()
     if not shown.startswith("#") and (any(map(str.isdigit, shown)) or "inf" in shown.lower()):
         advice = "Write it as one plain number."
-    elif what == "score" and len(bad) > 5 and not bad[3:].any() and bad[0] and bad[1]:
+    elif what == "score" and only_first_rows:
         advice = DESCRIBING_ROWS
     elif what == "score":
-        advice = (
-            f"{SCORE_ADVICE}: --missing {quoted(shown)} --drop-missing could flatter the model."
-        )
+        advice = f"{SCORE_ADVICE}: {dropping} could flatter the model."
+    elif instead := column.instead_of_dropping(bad):
+        advice = instead
     elif shown.lower() == "nan":
-        advice = f"Correct it, {DROP_ADVICE}."
+        advice = f"Correct it, {drop_advice()}."
+    else:
+        advice = f"If it stands for a missing value, pass {dropping}."
     raise InputError(
         f"{column.at(row)}: the {what} {quoted(shown)} is not a finite number "
         f"({counted(int(bad.sum()), 'such row')}). {advice}"
@@ -137,14 +156,18 @@ def _not_a_number(column: Column, bad: Mask, what: str) -> NoReturn:
 
 
 def _missing_codes(tokens: Collection[str], what: str) -> list[float]:
-    """`--missing 9` is about a label: it must not take out the rows that weigh 9."""
+    """Return the numbers that stand for a missing value in a column of scores, weights or counts.
+
+    For weights and counts only negative numbers do: a missing label coded as 9 must not remove the
+    rows whose weight is 9.
+    """
     numbers = [number for number in map(as_number, tokens) if number is not None]
     return [number for number in numbers if what == "score" or number < 0]
 
 
 def with_gaps(column: Column, tokens: Collection[str], what: str) -> tuple[Floats, Mask]:
-    """The numbers, and where they are missing."""
-    absent = empty_rows(column, [*_NAN, *(each for each in tokens if as_number(each) is None)])
+    """Return a column's numbers, and a mask of the rows in which the number is missing."""
+    absent = empty_rows(column, [*_NAN, *(token for token in tokens if as_number(token) is None)])
     if absent.any():
         found = np.zeros(len(absent))
         found[~absent] = _parse(column.take(np.flatnonzero(~absent)), what)
@@ -154,6 +177,7 @@ def with_gaps(column: Column, tokens: Collection[str], what: str) -> tuple[Float
 
 
 def finite(column: Column, tokens: Collection[str], what: str) -> Floats:
+    """Return a column's numbers, or raise an error if any is missing or infinite."""
     found, absent = with_gaps(column, tokens, what)
     reject_missing(column, absent, what)
     if not np.isfinite(found).all():
@@ -164,19 +188,25 @@ def finite(column: Column, tokens: Collection[str], what: str) -> Floats:
 
 
 def amounts(column: Column, tokens: Collection[str], what: str) -> Floats:
-    """Weights or counts."""
+    """Return a column's weights or counts, or raise an error if any is negative or out of range."""
     found = finite(column, tokens, what)
-    # Outside this range a squared weight is no longer a usable float.
-    bad = (found < 0) | (found > limits.COUNT) | ((found > 0) & (found < 1e-60))
+    bad = (found < 0) | (found > limits.COUNT) | ((found > 0) & (found < _SMALLEST_WEIGHT))
     if what == "count":
         bad |= found != np.floor(found)
     if bad.any():
         row = int(bad.argmax())
-        kind = "a whole number from 0" if what == "count" else "0, or a number from 1e-60"
+        kind = (
+            "a whole number from 0"
+            if what == "count"
+            else f"0, or a number from {_SMALLEST_WEIGHT}"
+        )
         raise InputError(
             f"{column.at(row)}: the {what} {quoted(column.data[row].as_py())} must be {kind} to "
-            "9e15."
+            "9e15. Correct it, and check that this is the right column."
         )
     if what == "count" and found.sum() > limits.COUNT:
-        raise limits.exceeded(f"{column.source}: the counts add up to over the limit of 9e15.")
+        raise limits.exceeded(
+            f"{column.source}: the counts add up to over the limit of 9e15. Check that "
+            f"{quoted(column.name)} is the right column."
+        )
     return found

@@ -1,6 +1,6 @@
-"""Which column is the label, which the score, and so on."""
+"""Finds which column of a table is the label, which is the score, and so on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog.basics import limits
-from evallog.basics.wording import flag, listed, quoted
+from evallog.basics.messages import option
+from evallog.basics.wording import listed, quoted
 from evallog.errors import InputError
-from evallog.inputs.columns import doubts
+from evallog.inputs.columns import doubts, fold_names
 from evallog.inputs.columns.cells import canonical_label
 from evallog.inputs.columns.numbers import compact, decimal_mark
 from evallog.inputs.formats.opening import open_table
-from evallog.inputs.options import FileOptions
+from evallog.inputs.options import FileOptions, class_named_twice
 from evallog.inputs.table import Column, Table, name_key
 
 USUAL_NAMES = {
@@ -30,20 +31,27 @@ USUAL_NAMES = {
 _USUAL = {name_key(name) for names in USUAL_NAMES.values() for name in names.split()}
 # What tidymodels, mlr3, PyCaret and others put before a class to name its score. H2O has p1.
 _BEFORE_A_CLASS = ("pred_", "prob_", "proba_", "probability_", "prediction_score_")
+# Columns with these names get a note, but are used only if an option names them.
 _ONLY_BY_FLAG = {
     "count": ["count", "count(*)", "count(1)", "cnt", "n", "n_rows"],
     "weight": ["weight", "weights", "sample_weight"],
 }
 _ROW_NUMBERS = ["row", "row_ids", "row_index", "row_number", "row_num", "index", "idx", "inst#"]
-# A column may have these roles beside another.
+_OUTPUT_ROLES = ("score", "prediction", "class_score")
+# A column may have one of these roles in addition to another role.
 _MAY_SHARE = ("group", "id", "cluster", "fold")
 
+# A role such as "label", and a key that tells apart several columns with that role.
 Role = tuple[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """One table's columns by (role, key). Ids, groups and class scores have several keys."""
+    """The columns of one table that a run uses, each under its role and key.
+
+    The key is None for a role with one column. Ids, groups and class scores may have several
+    columns.
+    """
 
     source: str
     by_role: dict[Role, Column]
@@ -51,9 +59,11 @@ class Columns:
     dropped: int = 0
     notes: list[str] = field(default_factory=list)
     header: Sequence[str] = ()
-    # Where no score was found, a sentence on the columns that may hold it.
+    # The dotted names of the fields inside the table's nested columns.
+    inner_names: Sequence[str] = ()
+    # If no score was found, a sentence that names the columns which may hold the score.
     score_hint: str = ""
-    # By role, what speaks against the guess of its column.
+    # For each role whose column was guessed, the notes that cast doubt on the guess.
     doubts: dict[str, list[str]] = field(default_factory=dict)
     # The roles whose values came as bare arrays. Messages can name them, but no table has them.
     unnamed: frozenset[str] = frozenset()
@@ -68,7 +78,10 @@ class Columns:
         return {key: column for (kind, key), column in self.by_role.items() if kind == role}
 
     def named_after(self, classes: Sequence[str]) -> list[str]:
-        """A column of the table for each class, as H2O and caret name their scores; or none."""
+        """Return the name of a column for each class, such as "prob_yes", or an empty list.
+
+        H2O and caret name their score columns after the classes in this way.
+        """
         by_key = {name_key(name): name for name in self.header}
         for prefix in (*_BEFORE_A_CLASS, "p", ""):
             keys = [name_key(prefix + name) for name in classes]
@@ -77,7 +90,10 @@ class Columns:
         return []
 
     def names(self) -> dict[str, Any]:
-        """By role: a name, a list for ids and groups, and a dict for class scores."""
+        """Return the names of the used columns by role, as a run stores them.
+
+        Ids and groups have a list of names, and class scores a dict from class to name.
+        """
         names: dict[str, Any] = {}
         for (role, key), column in self.without(*self.unnamed).by_role.items():
             if role in ("id", "group"):
@@ -89,17 +105,31 @@ class Columns:
         return {} if "pair" in self.guessed else names
 
     def without(self, *roles: str) -> Self:
-        return replace(self, by_role={r: c for r, c in self.by_role.items() if r[0] not in roles})
+        kept = {
+            (role, key): column for (role, key), column in self.by_role.items() if role not in roles
+        }
+        return replace(self, by_role=kept)
+
+    def only(self, *roles: str) -> Self:
+        return self.without(*(role for role, _ in self.by_role if role not in roles))
 
     def take(self, rows: NDArray[Any]) -> Self:
-        return replace(self, by_role={role: each.take(rows) for role, each in self.by_role.items()})
+        return replace(
+            self, by_role={role: column.take(rows) for role, column in self.by_role.items()}
+        )
 
     def drop(self, unwanted: NDArray[np.bool_], stand_for: int | None = None) -> Self:
-        """`stand_for` is the number of dropped rows, where they are counted rows."""
+        """Return the columns without the unwanted rows, and add those to the count of dropped rows.
+
+        If each line stands for several rows, `stand_for` gives the number of rows that are dropped.
+        """
         if not unwanted.any():
             return self
         if unwanted.all():
-            raise InputError(f"{self.source} has no rows left once the missing ones are dropped.")
+            raise InputError(
+                f"{self.source} has no rows left once those with missing values are dropped. Check "
+                "whether one of the used columns is empty throughout."
+            )
         kept = self.take(np.flatnonzero(~unwanted))
         dropped = int(unwanted.sum()) if stand_for is None else stand_for
         return replace(kept, dropped=self.dropped + dropped)
@@ -107,14 +137,17 @@ class Columns:
 
 def _positive_score_names(options: FileOptions) -> list[str]:
     positive = canonical_label(options.positive)
-    # Without --positive, these are the only labels that can be the positive class.
+    # Unless the user names the positive class, it can only be one of these labels.
     classes = [positive] if positive else ["1", "true", "yes"]
     names = [prefix + name for prefix in _BEFORE_A_CLASS for name in classes]
-    return names + ["p1"] * ("1" in classes)
+    if "1" in classes:
+        names.append("p1")
+    return names
 
 
 def open_with(given: Any, role: str, options: FileOptions, splits: int = 1) -> Table:
-    header = options.header
+    """Open an input as a table, recognising its header by the usual and the named columns."""
+    header: Sequence[str] = options.header
     if role == "truth":
         header = [options.label_col or "label"] if options.by_line else []
     wanted = " ".join(USUAL_NAMES.values()).split() + _positive_score_names(options)
@@ -130,6 +163,21 @@ def open_with(given: Any, role: str, options: FileOptions, splits: int = 1) -> T
     )
 
 
+def _by_key(role: str, names: Sequence[str], classes: Iterable[str]) -> dict[Any, str]:
+    """Return a role's column names by their keys in `Columns`. Class scores have `classes`."""
+    if role == "class_score":
+        limits.check_classes(len(names))
+        by_class = dict(zip(map(canonical_label, classes), names, strict=True))
+        if len(by_class) < len(names):
+            raise class_named_twice()
+        return by_class
+    if role == "id":
+        return dict(enumerate(names))
+    if role == "group":
+        return {name: name for name in names}
+    return {None: names[0]} if names else {}
+
+
 class Finder:
     """Finds a table's columns: first those that options name, then those with a usual name."""
 
@@ -140,25 +188,35 @@ class Finder:
         self._notes = list(table.notes)
 
     def named(self, *roles: str, optional: bool = False) -> None:
+        """Find the columns that the options name for these roles. `optional` ones may be absent."""
         for role in roles:
-            option = "class_score" if role == "class_score" else f"{role}_col"
-            given = getattr(self.options, option)
-            names: dict[Any, str]
-            if role == "class_score":
-                limits.check_classes(len(given))
-                names = {canonical_label(key): name for key, name in given.items()}
-                if len(names) < len(given):
-                    raise InputError("--class-score names one class twice, in two spellings.")
-            elif isinstance(given, tuple):
-                names = dict(enumerate(given)) if role == "id" else {name: name for name in given}
-            else:
-                names = {} if given is None else {None: given}
-            for key, name in names.items():
+            names = self.options.columns_for(role)
+            for key, name in _by_key(role, names, self.options.class_score).items():
                 lacking = self.table.find(name) is None
-                if lacking and not optional and (error := doubts.no_header(self.table)):
+                if lacking and optional:
+                    continue
+                if lacking and (error := doubts.no_header(self.table)):
                     raise error
-                if not (lacking and optional):
-                    self.found[role, key] = self.table.require(name, flag(option))
+                keyword = "class_score" if role == "class_score" else f"{role}_col"
+                self.found[role, key] = self.table.require(name, keyword)
+
+    def remembered(self, *roles: str) -> None:
+        """Take an earlier run's columns for those roles that no option names, if they are here."""
+        outputs_named = any(map(self.options.columns_for, _OUTPUT_ROLES))
+        for role in roles:
+            if self.options.columns_for(role) or (outputs_named and role in _OUTPUT_ROLES):
+                continue
+            names = self.options.remembered_for(role)
+            found = {}
+            for key, name in _by_key(role, names, self.options.remembered.get(role, ())).items():
+                at = self.table.find(name)
+                if at is not None and (role in _MAY_SHARE or at in self._free):
+                    found[role, key] = at
+            if names and len(found) == len(names):
+                self.found |= found
+                # Like a guessed id, a single remembered id is ignored if its values repeat.
+                if role == "id" and len(names) == 1:
+                    self._guessed.add(role)
 
     def has(self, role: str) -> bool:
         return any(kind == role for kind, _ in self.found)
@@ -174,7 +232,10 @@ class Finder:
         return [at for at in free if name_key(self.table.names[at]) in keys]
 
     def guess(self, role: str, *, insist: bool = False) -> None:
-        """With `insist`, several fitting columns are an error rather than none."""
+        """Take the column with a usual name for this role, if exactly one column has such a name.
+
+        With `insist`, several such columns are an error. Otherwise none of them is taken.
+        """
         if self.has(role):
             return
         fitting = self._with_names(USUAL_NAMES[role].split())
@@ -188,12 +249,13 @@ class Finder:
         elif fitting and insist and role == "prediction":
             hint = doubts.score_hint(self.table, self._free)
             raise InputError(
-                f"No score column was found.{hint} {problem} Choose one with --prediction-col."
+                f"No score column was found.{hint} {problem} Choose one with "
+                f"{option('prediction_col')}."
             )
         elif fitting and insist:
-            raise InputError(f"{problem} Choose one with --{role}-col.")
+            raise InputError(f"{problem} Choose one with {option(f'{role}_col')}.")
         elif fitting and role == "id":
-            self._notes.append(f"{problem} None is used; choose with --id-col.")
+            self._notes.append(f"{problem} None is used; choose with {option('id_col')}.")
 
     def require(self, role: str) -> None:
         self.guess(role, insist=True)
@@ -201,31 +263,34 @@ class Finder:
             usual = ", ".join(USUAL_NAMES[role].split()[:4])
             raise doubts.no_header(self.table) or InputError(
                 f"{self.table.source} has no {role} column with a usual name ({usual}, ...). "
-                f"Name it with --{role}-col. {self.table.contents}"
+                f"Name it with {option(f'{role}_col')}. {self.table.contents}"
             )
 
     def outputs(self) -> None:
-        """The model's side of the table: scores, predicted classes or both."""
+        """Find the columns with the model's scores or predicted classes, or raise an error."""
         if self.has("class_score"):
             if self.has("score"):
-                raise InputError("Give --score-col or --class-score, not both.")
+                raise InputError(
+                    f"Give {option('score_col')} or {option('class_score')}, not both."
+                )
             return
         self.guess("score", insist=not self.has("prediction"))
         self.guess("prediction", insist=not self.has("score"))
         if not self.has("score") and not self.has("prediction"):
             raise doubts.no_header(self.table) or InputError(
                 f"{self.table.source} has no score column with a usual name (score, y_score, "
-                "probability, ...). Name it with --score-col, or give --prediction-col or a "
-                f"--class-score for each class. {self.table.contents}"
-                + doubts.score_hint(self.table, self._free)
+                f"probability, ...). Name it with {option('score_col')}, or give "
+                f"{option('prediction_col')}, or {option('class_score')} for each class. "
+                f"{self.table.contents}" + doubts.score_hint(self.table, self._free)
             )
 
     def mention_unused(self) -> None:
+        """Add a note for a column that is named like a weight or a count but is not used."""
         for role, names in _ONLY_BY_FLAG.items():
-            if getattr(self.options, f"{role}_col") is None and (unused := self._with_names(names)):
+            if not self.options.columns_for(role) and (unused := self._with_names(names)):
                 self._notes.append(
                     f"The column {quoted(self.table.names[unused[0]])} is not used. If it is each "
-                    f"row's {role}, pass --{role}-col."
+                    f"row's {role}, pass {option(f'{role}_col')}."
                 )
 
     def _rivals(self) -> dict[str, list[str]]:
@@ -238,46 +303,80 @@ class Finder:
             found["score"] = doubts.rival_scores(self.table, at, self._free, weak=weak)
         return found
 
+    @property
+    def _has_repeat_column(self) -> bool:
+        """Return whether the repeats of a cross-validation have a column apart from the folds."""
+        return self.has("repeat") and self.found["repeat", None] != self.found.get(("fold", None))
+
     def _row_numbers(self) -> list[int]:
-        """Columns that should tell the rows apart, unless an option says how they repeat."""
-        if self.has("repeat") or (self.has("id") and "id" not in self._guessed):
+        """Return the guessed id and row-number columns, whose values are expected to be unique."""
+        if self._has_repeat_column or (self.has("id") and "id" not in self._guessed):
             return []
         found = [at for (role, _), at in self.found.items() if role == "id"]
         others = {at for (role, _), at in self.found.items() if role != "id"}
         return [at for at in found + self._with_names(_ROW_NUMBERS)[:1] if at not in others]
 
-    def read(self) -> Columns:
+    def _reject_two_roles(self) -> None:
         role_of: dict[int, str] = {}
         for (role, _), at in self.found.items():
-            if role not in _MAY_SHARE and at in role_of:
+            if role in _MAY_SHARE:
+                continue
+            if at in role_of:
                 raise InputError(
                     f"{self.table.source}: column {quoted(self.table.names[at])} is given both as "
-                    f"the {role_of[at]} and as the {role}.".replace("class_score", "class score")
+                    f"the {role_of[at]} and as the {role.replace('_', ' ')}. Name another column "
+                    "for one of them."
                 )
-            if role not in _MAY_SHARE:
-                role_of[at] = role
+            role_of[at] = role.replace("_", " ")
+
+    def read(self) -> Columns:
+        """Read the columns that were found, with notes on whatever casts doubt on the guesses."""
+        self._reject_two_roles()
         table, free, numbering = self.table, self._free, self._row_numbers()
         notes = self._notes + doubts.header_notes(table, list(self.found.values()), _USUAL)
-        rivals = self._rivals()
+        rivals, guessed = self._rivals(), set(self._guessed)
         columns = table.read([*self.found.values(), *numbering])
-        for at in numbering:
-            others = [each for each in free if each != at]
-            notes += doubts.copies(table, at, columns[at], self.found.get(("split", None)), others)
         by_role = {role: columns[at] for role, at in self.found.items()}
-        scores = {r: compact(c) for r, c in by_role.items() if r[0] in ("score", "class_score")}
-        mark = decimal_mark(list(scores.values()))
-        by_role |= scores | {
-            role: replace(column, decimal=mark)
-            for role, column in by_role.items()
-            if role[0] in ("weight", "count")
-        }
-        unscored = self.has("prediction") and not scores
+        fold = None if self._has_repeat_column else by_role.get(("fold", None))
+        if fold and (parts := fold_names.fold_and_repeat(fold)):
+            by_role["fold", None], by_role["repeat", None] = parts
+            notes.append(
+                f"The column {quoted(fold.name)} names both the fold and the repeat of each row, "
+                "so the rows are read as a repeated cross-validation."
+            )
+            # Each repeat lists the rows in another order, so row numbers must match them up.
+            if numbering and not self.has("id"):
+                by_role["id", 0] = columns[numbering[0]]
+                guessed.add("id")
+        else:
+            split = self.found.get(("split", None))
+            for at in numbering:
+                others = [other for other in free if other != at]
+                notes += doubts.copies(table, at, columns[at], split, others)
+        unscored = self.has("prediction") and not self.has("score") and not self.has("class_score")
         return Columns(
             table.source,
-            by_role,
-            frozenset(self._guessed),
+            _with_number_formats(by_role),
+            frozenset(guessed),
             notes=notes,
             header=table.names,
+            inner_names=table.inner_names,
             score_hint=doubts.score_hint(table, free) if unscored else "",
             doubts=rivals,
         )
+
+
+def _with_number_formats(by_role: dict[Role, Column]) -> dict[Role, Column]:
+    """Convert plain scores to floats, and pass their decimal mark on to weights and counts."""
+    scores = {
+        (role, key): compact(column)
+        for (role, key), column in by_role.items()
+        if role in ("score", "class_score")
+    }
+    mark = decimal_mark(list(scores.values()))
+    amounts = {
+        (role, key): replace(column, decimal=mark)
+        for (role, key), column in by_role.items()
+        if role in ("weight", "count")
+    }
+    return by_role | scores | amounts

@@ -1,4 +1,4 @@
-"""A column with a score for each class in every cell, such as Spark's `probability`."""
+"""Splits a column with a vector of scores in each cell, as Spark writes, into one per class."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -13,7 +13,9 @@ from evallog.datasets.arrays import to_arrow, to_numpy
 from evallog.inputs.columns.numbers import compact
 from evallog.inputs.table import Column, is_text
 
-# The last list of a cell: [0.1,0.9], numpy's [0.1 0.9], or the values of a vector in JSON.
+# A judgement: among this many first cells, a column of vectors has one that is not empty.
+_SAMPLE = 10
+# Matches the last list in a cell: [0.1,0.9], numpy's [0.1 0.9], or a JSON vector's values.
 _WRITTEN = r"(?s)^[^\[(]*(?:\(\s*)?\[\s*(?P<items>[^\[\]]*?)\s*\][^\[]*$"
 
 
@@ -21,29 +23,33 @@ def is_vector(column: Column) -> bool:
     data = column.data
     if not is_text(data):
         return bool(pa.types.is_nested(data.type))
-    return bool(pc.any(pc.match_substring_regex(data[:10], _WRITTEN)).as_py())
+    return bool(pc.any(pc.match_substring_regex(data[:_SAMPLE], _WRITTEN)).as_py())
 
 
 def by_class(column: Column, classes: Collection[str]) -> dict[str, Column] | None:
-    """The score of class 0 comes first. None if it is ragged, or classes are not numbered."""
+    """Return a score column for each class, taking a vector's elements as the classes 0, 1, ...
+
+    Return None if the vectors differ in length, or if the classes are not numbered.
+    """
     try:
-        places = _places(column.data)
+        elements = _elements(column.data)
     except (pa.ArrowException, KeyError, IndexError):
         return None
-    names = [str(at) for at in range(len(places))]
-    if len(places) == 2 and classes and set(classes) <= {"false", "true"}:
+    names = [str(at) for at in range(len(elements))]
+    if len(elements) == 2 and classes and set(classes) <= {"false", "true"}:
         names = ["false", "true"]
-    if not places or (len(places) > 1 and not set(classes) <= set(names)):
+    if not elements or (len(elements) > 1 and not set(classes) <= set(names)):
         return None
     return {
         name: compact(replace(column, name=f"{column.name}[{at}]", data=data))
-        for at, (name, data) in enumerate(zip(names, places, strict=True))
+        for at, (name, data) in enumerate(zip(names, elements, strict=True))
     }
 
 
-def _places(data: Any) -> list[Any]:
+def _elements(data: Any) -> list[Any]:
+    """Return one array for each position in the vectors, or no arrays if their lengths differ."""
     if pa.types.is_struct(data.type):
-        fields = {each.name: pc.struct_field(data, each.name) for each in data.type}
+        fields = {field.name: pc.struct_field(data, field.name) for field in data.type}
         if "indices" in fields and pc.count(fields["indices"]).as_py():
             return _with_zeros(fields)
         data = fields["json" if "json" in fields else "values"]
@@ -60,7 +66,7 @@ def _places(data: Any) -> list[Any]:
 
 
 def _with_zeros(vector: dict[str, Any]) -> list[Any]:
-    """Spark leaves out the zeros of a sparse vector, and says where the others stand."""
+    """Return one array for each position in Spark's sparse vectors, with their zeros filled in."""
     values = vector["values"].combine_chunks()
     lengths = pc.list_value_length(values)
     sizes = pc.unique(pc.coalesce(vector["size"], lengths)).to_pylist()
@@ -75,4 +81,4 @@ def _with_zeros(vector: dict[str, Any]) -> list[Any]:
     )
     table = np.zeros((sizes[0], len(values)))
     table[places, rows] = to_numpy(values.flatten().cast(pa.float64()))
-    return [pa.chunked_array([to_arrow(each)]) for each in table]
+    return [pa.chunked_array([to_arrow(scores)]) for scores in table]

@@ -1,4 +1,4 @@
-"""A path or standard input, as bytes that can be read more than once."""
+"""Defines `File`, which makes a path or standard input readable more than once."""
 
 import codecs
 import gzip
@@ -16,21 +16,26 @@ import numpy as np
 import pyarrow as pa
 
 from evallog.basics import limits, progress
+from evallog.basics.messages import option
 from evallog.errors import Error, InputError
 
+# The bytes read at a time. A judgement: large enough for speed, and small beside a table.
 BLOCK = 4 * 2**20
+# Judgements: the first bytes, which show the format, and the last, which show a totals row.
+_START = 4096
 _TAIL = 2**16
-# Titles and blank lines, which do not count towards the limit on rows.
+# Room for titles and blank lines, beyond the limit on rows: as many as are searched for a header.
 _SPARE_LINES = 600
 
 
-def _breaks(block: bytes) -> int:
+def _count_line_breaks(block: bytes) -> int:
     feeds = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
     return feeds or block.count(b"\r")
 
 
 @contextmanager
 def read_as(kind: str, source: str) -> Iterator[None]:
+    """Turn any failure of a format's library into an error that names the file and the format."""
     try:
         with warnings.catch_warnings():
             # openpyxl remarks on styles and extensions, which hold no values.
@@ -39,10 +44,17 @@ def read_as(kind: str, source: str) -> Iterator[None]:
     except (Error, MemoryError):
         raise
     except Exception as error:  # A damaged file fails in whichever layer first meets the damage.
-        raise InputError(f"{source} cannot be read as {kind}: {error}.") from None
+        raise InputError(
+            f"{source} cannot be read as {kind}: {error}. If it is damaged, save it again."
+        ) from None
 
 
 class File:
+    """A file, pipe or standard input that can be read repeatedly, and is unpacked if gzipped.
+
+    `splits` is the number of splits that the file holds, which multiplies the limit on rows.
+    """
+
     def __init__(self, path: str | os.PathLike[str], encoding: str, splits: int = 1) -> None:
         self.splits = splits
         self.name = "standard input" if path == "-" else os.fspath(path)
@@ -52,7 +64,7 @@ class File:
             self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
         except (LookupError, TypeError, ValueError):
             raise InputError(
-                f"--encoding {encoding!r} is not known. Try utf-8, utf-16, cp949 or cp1252."
+                f"{option('encoding', encoding)} is not known. Try utf-8, utf-16, cp949 or cp1252."
             ) from None
         if "\x00" in self.name:
             raise InputError(f"Cannot read {self.name!r}: a file's name cannot hold a NUL.")
@@ -60,7 +72,10 @@ class File:
         with self.reading():
             if path == "-":
                 if sys.stdin is None or sys.stdin.isatty():
-                    raise InputError("`-` reads standard input, but nothing is piped in.")
+                    raise InputError(
+                        "`-` reads standard input, but nothing is piped in. Pipe a file into the "
+                        "command, or give its path."
+                    )
                 self._piped = self._drain(sys.stdin.buffer)
             elif not self.path.is_file():
                 # A pipe can be read only once.
@@ -69,14 +84,14 @@ class File:
             with self._raw() as raw:
                 self._gzipped = raw.read(2) == b"\x1f\x8b"
             with self.open() as stream:
-                self.start: bytes = stream.read(4096)
+                self.start: bytes = stream.read(_START)
 
     def _drain(self, pipe: IO[bytes]) -> bytes:
         held, breaks = io.BytesIO(), 0
         progress.report(f"Reading {self.name}")
         while block := pipe.read(BLOCK):
             held.write(block)
-            breaks += _breaks(block)
+            breaks += _count_line_breaks(block)
             progress.report(f"Reading {self.name}", held.tell())
             limits.check_rows(breaks - _SPARE_LINES, self.name, self.splits)
         return held.getvalue()
@@ -91,10 +106,13 @@ class File:
                 yield block
 
     def count_lines(self) -> tuple[int, list[bytes]]:
-        """Lines up to the last that is not blank, and the last of them. Too many are refused."""
+        """Return the number of lines without blank lines at the end, and the file's last lines.
+
+        A file with more lines than the limit on rows is an error.
+        """
         breaks, unbroken, tail = 0, 0, b""
         for block in self.blocks():
-            found = _breaks(block)
+            found = _count_line_breaks(block)
             breaks, unbroken = breaks + found, 0 if found else unbroken + len(block)
             tail = (tail + block[-_TAIL:])[-_TAIL:]
             limits.check_rows(breaks - _SPARE_LINES, self.name, self.splits)
@@ -103,7 +121,7 @@ class File:
         return breaks - tail[len(filled) :].count(b"\n") + 1, filled.split(b"\n")[1:]
 
     def head(self, most: int) -> list[str]:
-        """The first lines; fewer where they are very long."""
+        """Return the first `most` lines of the file, or fewer if the lines are very long."""
         lines: list[str] = []
         size = 0
         with self.text() as text:
@@ -116,9 +134,10 @@ class File:
         return lines
 
     def check_size(self) -> None:
-        """For a format that is not read line by line."""
-        for _ in self.blocks() if self._gzipped else ():
-            pass
+        """Raise an error if a gzipped file unpacks to more than the limit allows."""
+        if self._gzipped:
+            for _ in self.blocks():
+                pass
 
     @property
     def packed_size(self) -> int:
@@ -134,7 +153,10 @@ class File:
 
     @contextmanager
     def open_for_arrow(self) -> Iterator[Any]:
-        """With no Python object in it: one that Arrow's thread frees at exit aborts the process."""
+        """Open the file as a stream of Arrow's own, which refers to no Python object.
+
+        If one of Arrow's threads frees a Python object while Python exits, the process aborts.
+        """
         with self.reading():
             if self._piped is None:
                 raw = pa.OSFile(os.fsencode(self.path))
@@ -153,13 +175,14 @@ class File:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        """Turn a failure to read or decode the file into an error that says what to do."""
         try:
             yield
         except UnicodeError as error:
             raise InputError(
                 f"{self.name} is not {self.encoding} text ({getattr(error, 'reason', error)}). "
-                "Name its encoding with --encoding: Korean Excel writes cp949, Western Excel "
-                'cp1252, and Excel\'s "Unicode Text" utf-16.'
+                f"Name its encoding with {option('encoding')}: Korean Excel writes cp949, Western "
+                'Excel cp1252, and Excel\'s "Unicode Text" utf-16.'
             ) from None
         except (OSError, EOFError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or error

@@ -1,4 +1,4 @@
-"""A folder of part files, as Spark, Hive, Dask and warehouses write them."""
+"""Reads a folder of part files, as Spark, Hive, Dask and warehouses write them, as one table."""
 
 import os
 import re
@@ -11,27 +11,32 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from evallog.basics import limits, progress
+from evallog.basics.messages import option
 from evallog.basics.wording import counted, listed, quoted
 from evallog.datasets.arrays import text_array
 from evallog.errors import InputError
 from evallog.inputs.formats.files import read_as
 from evallog.inputs.table import PEEK, Place, Table, plain
 
-# Such a table keeps the files that it has replaced, and only its log says which they are.
+# These formats keep replaced files beside the current ones, and only their log tells them apart.
 _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 _SPARK_PART = re.compile(r"part-\d{5}-.*c\d{3}\.")
 _NUMBERING = re.compile(r"[0-9a-f]*\d[0-9a-f]*")
+# A judgement: how many folders above a partition the log of its table may lie.
+_PARTITION_DEPTH = 3
 
 
-class _Part(NamedTuple):
-    # Its path within the folder.
+class _PartFile(NamedTuple):
+    """One file of a folder, with the column values that folders such as `day=3/` give its rows."""
+
+    # The file's path within the folder.
     name: str
     table: Table
     partition: dict[str, str]
 
 
 def folder_table(source: str, open_part: Callable[[str], Table | None], splits: int) -> Table:
-    """`open_part` gives None for an empty file."""
+    """Open all part files of a folder as one table. `open_part` returns None for an empty file."""
     root, notes = Path(os.path.expanduser(source)), list[str]()
     with read_as("a folder", source):
         _reject_table_formats(root, source)
@@ -40,13 +45,18 @@ def folder_table(source: str, open_part: Callable[[str], Table | None], splits: 
     for at, path in enumerate(paths):
         progress.report(f"Opening {source}", at, len(paths))
         if table := open_part(os.path.join(source, path)):
-            parts.append(_Part(path.as_posix(), table, _partition(path)))
+            parts.append(_PartFile(path.as_posix(), table, _partition(path)))
     if not parts:
-        raise InputError(f"{source} is a folder with no Parquet files, CSV or JSON Lines in it.")
+        raise InputError(
+            f"{source} is a folder with no Parquet files, CSV or JSON Lines in it. Check the path."
+        )
     limits.check_rows(sum(part.table.rows for part in parts), source, splits)
     _check_alike(parts, source, notes)
     if _SPARK_PART.match(paths[0].name) and not (_table_root(root) / "_SUCCESS").exists():
-        notes.append(f"{source} has Spark's part files but no _SUCCESS. Are they all there?")
+        notes.append(
+            f"{source} has Spark's part files but no _SUCCESS, the file that marks a finished job. "
+            "Check that no part is missing."
+        )
     first = parts[0].table
     every = (name for part in parts for name in (*_stored(part.table), *part.partition))
     names = _stored(first) + [name for name in dict.fromkeys(every) if name not in _stored(first)]
@@ -65,32 +75,42 @@ def folder_table(source: str, open_part: Callable[[str], Table | None], splits: 
             return f"{parts[at].name}, {places[at](row - starts[at])}"
 
         with read_as("one table", source):
-            return [_joined(each) for each in zip(*pieces, strict=True)], place_of
+            return [_joined(column_pieces) for column_pieces in zip(*pieces, strict=True)], place_of
 
     def peek(wanted: list[int]) -> list[list[str]]:
-        own = [at for at in wanted if at < len(_stored(first))]
-        found = dict(zip(own, first.peek(own), strict=True))
+        stored = [at for at in wanted if at < len(_stored(first))]
+        found = dict(zip(stored, first.peek(stored), strict=True))
         return [found.get(at, [parts[0].partition.get(names[at], "")] * PEEK) for at in wanted]
 
-    return Table(source, names, fetch, peek, names_from_line=first.names_from_line, notes=notes)
+    return Table(
+        source,
+        names,
+        fetch,
+        peek,
+        names_from_line=first.names_from_line,
+        notes=notes,
+        inner_names=first.inner_names,
+    )
 
 
 def _stored(table: Table) -> list[str]:
-    return table.names[: len(table.names) - len(table.implied)]
+    """Return the names of a table's columns, without a pandas index that is only implied."""
+    return [name for at, name in enumerate(table.names) if at not in table.implied]
 
 
 def _table_root(folder: Path) -> Path:
+    """Return a table's top folder, given that folder or a partition in it such as `day=3/`."""
     folder = folder.resolve()
-    return next(each for each in (folder, *folder.parents) if "=" not in each.name)
+    return next(candidate for candidate in (folder, *folder.parents) if "=" not in candidate.name)
 
 
 def _reject_table_formats(folder: Path, source: str) -> None:
     root = _table_root(folder)
     # Iceberg keeps its files in data/, and Hudi its partitions in folders of any name.
     within = root.name == "data" or any(folder.glob(".hoodie_partition_metadata*"))
-    for each in (folder, root, *(root.parents[:3] if within else ())):
+    for candidate in (folder, root, *(root.parents[:_PARTITION_DEPTH] if within else ())):
         for pattern, kind in _TABLE_LOGS.items():
-            if any(each.glob(pattern)):
+            if any(candidate.glob(pattern)):
                 raise InputError(
                     f"{source} belongs to a {kind} table, whose folder also keeps rows that were "
                     f"overwritten or deleted. Load it with a reader for {kind}; then pass the "
@@ -115,10 +135,10 @@ def _part_files(root: Path, source: str) -> Iterator[Path]:
 def _reject_unfinished(folder: Path, source: str) -> None:
     pending = folder / "_temporary"
     writing = pending.is_dir() and (
-        not (folder / "_SUCCESS").exists() or any(each.is_file() for each in pending.rglob("*"))
+        not (folder / "_SUCCESS").exists() or any(path.is_file() for path in pending.rglob("*"))
     )
-    # Databricks marks the start and the end of each write instead.
-    started = (each.name.replace("started", "committed") for each in folder.glob("_started_*"))
+    # Databricks has no _temporary folder. It leaves a file at the start and the end of each write.
+    started = (path.name.replace("started", "committed") for path in folder.glob("_started_*"))
     if writing or not all((folder / name).exists() for name in started):
         raise InputError(
             f"{source} is unfinished: it has {'_temporary' if writing else 'a _started file'} "
@@ -128,34 +148,51 @@ def _reject_unfinished(folder: Path, source: str) -> None:
 
 
 def _partition(path: Path) -> dict[str, str]:
-    """Values stay text, or the postcode 02139 would become a number."""
+    """Return the column values that folder names such as `zip=02139` give to a part file.
+
+    The values stay text, so that a postcode keeps its leading zero.
+    """
     pairs = (name.split("=", 1) for name in path.parts[:-1] if "=" in name)
-    return {unquote(k): "" if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
+    return {
+        unquote(name): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for name, value in pairs
+    }
 
 
-def _check_alike(parts: list[_Part], source: str, notes: list[str]) -> None:
-    """Parts differ only in their numbers. val.csv and test.csv are two tables."""
+def _check_alike(parts: list[_PartFile], source: str, notes: list[str]) -> None:
+    """Raise an error unless the files in a folder look like parts of one table.
+
+    The names of parts differ only in their numbers, whereas val.csv and test.csv are two tables.
+    """
     names = [part.name.rpartition("/")[2] for part in parts]
     shown = listed((quoted(part.name) for part in parts), 3)
     if any(not part.table.rows for part in parts if not part.name.endswith(".parquet")):
         bare = {re.sub(r"[-_\W]+|\b[a-f]{4,}\b", "", _NUMBERING.sub("", name)) for name in names}
         if len(bare) > 1:
-            raise InputError(f"{source} holds {shown}, which are not parts of one table. Name one.")
+            raise InputError(
+                f"The folder {source} holds {shown}, which are not parts of one table. Give the "
+                "path of one file."
+            )
     for part in parts[1:]:
         if part.table.names_from_line and {*part.table.names} != {*parts[0].table.names}:
             raise InputError(
                 f"In {source}, {quoted(parts[0].name)} and {quoted(part.name)} start with "
-                "different lines. If the parts have no header, name the columns with --header."
+                "different lines. If the parts have no header, name the columns with "
+                f"{option('header')}."
             )
     if len({*names}) > 1 and not parts[0].partition and not names[0].startswith("part"):
         notes.append(f"{counted(len(parts), 'file')} in {source} are read as one table: {shown}.")
 
 
-def _read(part: _Part, wanted: list[str]) -> tuple[list[Any], Place]:
+def _read(part: _PartFile, wanted: list[str]) -> tuple[list[Any], Place]:
+    """Read the named columns of one part file, including those given by its folders' names."""
     table = part.table
-    own = sorted(table.names.index(name) for name in wanted if name in table.names) or [0]
-    data, place = table.fetch(own)
-    found = {table.names[at]: plain(each, table.source) for at, each in zip(own, data, strict=True)}
+    positions = sorted(table.names.index(name) for name in wanted if name in table.names) or [0]
+    data, place = table.fetch(positions)
+    found = {
+        table.names[at]: plain(cells, table.source)
+        for at, cells in zip(positions, data, strict=True)
+    }
     for name in {*wanted} - {*found}:
         # JSON leaves out a key whose value is null.
         value = text_array([part.partition.get(name, "")])[0]
@@ -164,6 +201,7 @@ def _read(part: _Part, wanted: list[str]) -> tuple[list[Any], Place]:
 
 
 def _joined(pieces: tuple[Any, ...]) -> Any:
-    filled = [each for each in pieces if len(each)] or [pieces[0]]
-    kind = filled[0].type if len({each.type for each in filled}) == 1 else pa.large_string()
-    return pa.chunked_array([chunk for each in filled for chunk in each.cast(kind).chunks], kind)
+    """Join the pieces of one column. If the part files disagree on its type, it becomes text."""
+    filled = [piece for piece in pieces if len(piece)] or [pieces[0]]
+    kind = filled[0].type if len({piece.type for piece in filled}) == 1 else pa.large_string()
+    return pa.chunked_array([chunk for piece in filled for chunk in piece.cast(kind).chunks], kind)

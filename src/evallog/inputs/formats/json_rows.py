@@ -1,8 +1,8 @@
-"""JSON Lines, and one JSON array of such rows."""
+"""Reads JSON Lines, or one JSON array of objects, into a `Table`."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -13,11 +13,17 @@ from evallog.basics.values import Json
 from evallog.basics.wording import quoted
 from evallog.errors import InputError
 from evallog.inputs.formats.files import File
-from evallog.inputs.formats.text_rows import Row, peek_at, to_columns
-from evallog.inputs.table import PEEK, Place, Table, header_names
+from evallog.inputs.formats.nested import KeyPath, inner_paths, value_at
+from evallog.inputs.formats.text_rows import PROGRESS_LINES, Row, peek_at, to_columns
+from evallog.inputs.table import PEEK, Place, Table, header_names, name_key
 
+# The keys of this many first objects are the table's columns. A judgement: writers omit keys whose
+# value is null, so one object is too few.
 _OPENING = 1_000
+# The characters read at a time from a JSON array. Any size gives the same rows.
 _CHUNK = 2**18
+# An error this near the end of a chunk may come from a cut word, of which -Infinity is the longest.
+_LONGEST_WORD = len("-Infinity") + 1
 _MARK = re.compile(r"\s*(\S?)\s*")
 
 
@@ -36,8 +42,8 @@ _JSON = json.JSONDecoder(
 
 def _not_an_object(file: File, place: str, error: Exception) -> InputError:
     return InputError(
-        f"{file.name}, {place} is not a JSON object ({getattr(error, 'msg', error)}). JSON Lines "
-        "has one whole object a line."
+        f"{file.name}, {place} is not a JSON object ({getattr(error, 'msg', error)}). Correct "
+        "it: in JSON Lines, each line is one whole object."
     )
 
 
@@ -55,7 +61,10 @@ def _lines(file: File, lines: Iterable[str]) -> Iterator[tuple[int, Json]]:
 
 
 def _items(file: File, text: IO[str]) -> Iterator[tuple[int, Json]]:
-    """One at a time: a whole array takes twenty times its size in memory."""
+    """Yield the numbered objects of a JSON array, reading the file a chunk at a time.
+
+    Parsing the whole array at once would take about twenty times its size in memory.
+    """
     held, at, item = "", 0, 0
     while True:
         try:
@@ -70,7 +79,7 @@ def _items(file: File, text: IO[str]) -> Iterator[tuple[int, Json]]:
             if not isinstance(record, dict):
                 raise ValueError("it is not an object")
         except (ValueError, RecursionError) as error:
-            # The item may only go on in the next chunk.
+            # The item may be sound, and merely continue in the next chunk.
             more = text.read(max(_CHUNK, len(held) - at))
             if not more or (len(held) - at > limits.LINE and not _is_cut(error, len(held))):
                 raise _not_an_object(file, f"item {item + 1}", error) from None
@@ -82,16 +91,20 @@ def _items(file: File, text: IO[str]) -> Iterator[tuple[int, Json]]:
 
 
 def _is_cut(error: Exception, end: int) -> bool:
-    return getattr(error, "pos", 0) > end - 10 or "Unterminated" in str(error)
+    """Return whether a JSON error may only mean that the text read so far ends too early."""
+    return getattr(error, "pos", 0) > end - _LONGEST_WORD or "Unterminated" in str(error)
 
 
 def _count_items(file: File, opening: list[Json]) -> int:
-    """By their braces, of which an item is taken to have as many as any of the first."""
-    braces, each = 0, max(json.dumps(record).count("{") for record in opening)
+    """Estimate the number of objects in a JSON array by counting its opening braces.
+
+    Every object is assumed to have as many braces as the most nested of the first objects.
+    """
+    braces, braces_per_item = 0, max(json.dumps(record).count("{") for record in opening)
     for block in file.blocks():
         braces += block.count(b"{")
-        limits.check_rows(braces // each, file.name, file.splits)
-    return braces // each
+        limits.check_rows(braces // braces_per_item, file.name, file.splits)
+    return braces // braces_per_item
 
 
 def _opening(file: File, array: bool) -> list[Json]:
@@ -101,13 +114,22 @@ def _opening(file: File, array: bool) -> list[Json]:
         return [record for _, record in islice(_items(file, text), _OPENING)]
 
 
-def json_table(file: File, array: bool) -> Table:
+def json_table(file: File, array: bool, dotted_names: Sequence[str] = ()) -> Table:
+    """Open a JSON file as a table whose columns are the keys of its objects.
+
+    A field of a nested object becomes a column only if it is among `dotted_names`, so that such a
+    field is never guessed to be the label or the score.
+    """
     opening = _opening(file, array)
     keys = list(dict.fromkeys(chain.from_iterable(opening)))
     if not keys:
-        raise InputError(f"{file.name} is empty.")
-    nested = {key for key, cell in opening[0].items() if isinstance(cell, dict | list)}
-    if len(nested) == len(keys):
+        raise InputError(f"{file.name} is empty. Check that the export finished.")
+    inner = inner_paths(opening[:PEEK])
+    asked_for = set(map(name_key, dotted_names)) - set(map(name_key, keys))
+    paths: list[KeyPath] = [(key,) for key in keys]
+    paths += [path for name, path in inner.items() if name_key(name) in asked_for]
+    nested = {path for path in paths if isinstance(value_at(opening[0], path), dict | list)}
+    if len(opening) == 1 and len(nested) == len(paths):
         raise InputError(
             f"{file.name} holds whole columns, where JSON Lines has one row a line. From pandas, "
             'write it with orient="records", lines=True.'
@@ -118,33 +140,34 @@ def json_table(file: File, array: bool) -> Table:
         total = _count_items(file, opening) if array else file.count_lines()[0]
         with file.text() as text:
             for line, record in (_items if array else _lines)(file, text):
-                if line % 50_000 == 0:
+                if line % PROGRESS_LINES == 0:
                     progress.report(f"Reading {file.name}", line, max(line, total))
                 yield line, record
 
-    def rows(chosen: list[str]) -> Iterator[Row]:
+    def rows(chosen: list[KeyPath]) -> Iterator[Row]:
         for line, record in records():
             cells = []
-            for key in chosen:
-                cell = record.get(key)
-                if type(cell) in (dict, list) and key not in nested:
+            for path in chosen:
+                cell = record.get(path[0]) if len(path) == 1 else value_at(record, path)
+                if type(cell) in (dict, list) and path not in nested:
                     raise InputError(
-                        f"{file.name}, {unit} {line}: {quoted(key)} holds several values, where "
-                        "evallog needs one number or word."
+                        f"{file.name}, {unit} {line}: {quoted('.'.join(path))} holds several "
+                        "values, where evallog needs one number or word. Correct that row."
                     )
                 cells.append("" if cell is None else str(cell))
-            # A record of nulls is a row with missing values, not a blank line.
+            # The extra cell keeps an object of nulls from being skipped as a blank line.
             yield line, [*cells, "{}"]
 
     def fetch(wanted: list[int]) -> tuple[list[Any], Place]:
-        chosen = [keys[at] for at in wanted]
+        chosen = [paths[at] for at in wanted]
         with file.reading():
             data, place = to_columns(rows(chosen), range(len(chosen)), file.name, unit, file.splits)
-        # Typed as nested, such a column cannot pass for one of classes.
-        for at, key in enumerate(chosen):
-            if key in nested:
+        # Nested values are wrapped in a struct, so that their text cannot be taken for classes.
+        for at, path in enumerate(chosen):
+            if path in nested:
                 data[at] = pc.make_struct(data[at], field_names=["json"])
         return data, place
 
-    first = [[str(record.get(key) or "") for key in keys] for record in opening[:PEEK]]
-    return Table(file.name, header_names(keys), fetch, peek_at(first))
+    first = [[str(value_at(record, path) or "") for path in paths] for record in opening[:PEEK]]
+    names = header_names(".".join(path) for path in paths)
+    return Table(file.name, names, fetch, peek_at(first), inner_names=list(inner))

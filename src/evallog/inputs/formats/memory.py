@@ -1,4 +1,4 @@
-"""Tables and arrays that are already in memory: lists, numpy, pandas, Polars and Arrow."""
+"""Turns lists, numpy arrays, tensors and pandas, Polars or Arrow tables into a `Table`."""
 
 from collections.abc import Mapping, Set
 from itertools import chain, pairwise
@@ -15,11 +15,12 @@ from evallog.inputs.table import PEEK, Place, Table, first_cells, header_names, 
 
 
 def is_pair(given: object) -> bool:
+    """Return whether an input is a pair of arrays, such as (labels, scores), and not a table."""
     return isinstance(given, tuple | list) and len(given) == 2 and not isinstance(given[0], Mapping)
 
 
 def named_columns(given: Any) -> list[tuple[Any, Any]] | None:
-    """The columns of anything that is a table; None for anything else."""
+    """Return the name and values of each column of a table in memory, or None for a non-table."""
     if isinstance(given, Mapping):
         return list(given.items())
     if isinstance(given, pa.Table | pa.RecordBatch):
@@ -41,13 +42,14 @@ def _is_pandas(given: Any) -> bool:
 
 
 def _index_levels(given: Any) -> list[tuple[Any, Any]]:
+    """Return the named levels of a DataFrame's index, which count as columns."""
     names = given.index.names if _is_pandas(given) else ()
     levels = [name for name in names if name is not None and name not in given]
     return [(name, given.index.get_level_values(name)) for name in levels]
 
 
 def length(values: Any) -> int | None:
-    """None for what is not a row of values, such as a number, a word or a set."""
+    """Return the length of a list or array, or None for a number, a text, a dict or a set."""
     try:
         return None if isinstance(values, str | bytes | Mapping | Set) else len(values)
     except TypeError:
@@ -66,17 +68,21 @@ def memory_table(given: Any, role: str, splits: int) -> Table:
 
 def columns_table(columns: list[tuple[Any, Any]], source: str, splits: int) -> Table:
     if not columns:
-        raise InputError(f"There are no columns in {source}.")
+        raise InputError(f"There are no columns in {source}. It needs labels and scores.")
     for name, values in columns:
         if (rows := length(values)) is None:
-            raise InputError(f"In {source}, {quoted(name)} is not a list or an array.")
+            raise InputError(
+                f"In {source}, {quoted(name)} is not a list or an array. Give one value a row."
+            )
         limits.check_rows(rows, source, splits)
 
     def fetch(wanted: list[int]) -> tuple[list[Any], Place]:
         chosen = [columns[at] for at in wanted]
         if len({len(values) for _, values in chosen}) > 1:
             lengths = listed(f"{name} has {len(values):,}" for name, values in chosen)
-            raise InputError(f"In {source} the lengths differ: {lengths}.")
+            raise InputError(
+                f"In {source} the lengths differ: {lengths}. Each needs one value for every row."
+            )
         _reject_misaligned(chosen, source)
         return [_as_arrow(name, values, source) for name, values in chosen], nth_row
 
@@ -96,13 +102,13 @@ def _first_cells(name: Any, values: Any) -> list[str]:
 
 
 def _is_tensor(values: Any) -> bool:
-    """Of PyTorch, TensorFlow or JAX."""
+    """Return whether a value is a PyTorch, TensorFlow or JAX tensor, without importing those."""
     kind = type(values)
     return hasattr(kind, "__dlpack__") and hasattr(kind, "ndim") and kind is not np.ndarray
 
 
 def from_tensors(values: Any) -> Any:
-    """A tensor, or a list of a tensor for each row, as numpy. Anything else is left as it is."""
+    """Convert a tensor to a numpy array, and a list of tensors to lists. Return the rest as is."""
     if hasattr(type(values), "detach"):
         # numpy has no bfloat16, and takes nothing from a GPU or with a gradient.
         values = values.detach().cpu()
@@ -111,12 +117,15 @@ def from_tensors(values: Any) -> Any:
         return np.asarray(values).astype(float)
     listlike = isinstance(values, list | tuple) or str(getattr(values, "dtype", "")) == "object"
     if listlike and length(values) and _is_tensor(next(iter(values))):
-        return [np.asarray(from_tensors(each)).tolist() for each in values]
+        return [np.asarray(from_tensors(tensor)).tolist() for tensor in values]
     return values
 
 
 def _reject_misaligned(columns: list[tuple[Any, Any]], source: str) -> None:
-    """pandas pairs rows by index and scikit-learn by position; where both make sense, ask."""
+    """Raise an error if two pandas columns have the same index in different orders.
+
+    pandas would pair their rows by index and scikit-learn by position, so the user must choose.
+    """
     indexed = [(name, values.index) for name, values in columns if _is_pandas(values)]
     for (name, index), (other_name, other) in pairwise(indexed):
         comparable = index.nlevels == other.nlevels and not index.equals(other)
@@ -130,7 +139,7 @@ def _reject_misaligned(columns: list[tuple[Any, Any]], source: str) -> None:
 
 def _as_arrow(name: Any, values: Any, source: str) -> Any:
     inner = named_columns(values)
-    # A list of dicts is a column of Spark's vectors as much as it is a table.
+    # A list of dicts with several keys is kept as one column, since it may hold Spark's vectors.
     if inner is not None and not (isinstance(values, list) and len(inner) > 1):
         if len(inner) != 1:
             raise InputError(
@@ -150,16 +159,19 @@ def _as_arrow(name: Any, values: Any, source: str) -> Any:
 
 
 def _flat(values: Any, where: str) -> Any:
-    """A column vector, as Keras predicts one, is a vector."""
+    """Return a column with one entry a row, flattening an array of shape (n, 1) as from Keras."""
     nested = isinstance(values, list | tuple) and values and length(values[0]) is not None
     if not nested and (hasattr(values, "dropna") or not hasattr(values, "__array__")):
         return values
     try:
         array = np.asanyarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
+        if nested and all(isinstance(cell, list | tuple | set) for cell in values):
+            # Lists of unequal lengths stay lists, so that the error can say what they are.
+            return pa.array([[str(item) for item in cell] for cell in values])
         raise InputError(f"{where} cannot be read as an array: {error}") from None
     if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "fiub":
-        # A score for each class, or a mistake that the column's role will show.
+        # This may be a score for each class. In any other role, the column is rejected later.
         return pa.FixedSizeListArray.from_arrays(
             to_arrow(array.astype(float).ravel()), array.shape[1]
         )
@@ -179,6 +191,6 @@ def _convert(values: Any) -> Any:
             return array
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         pass
-    # Mixed types such as ["cat", 7], and pandas' intervals and periods, read as in a CSV.
-    cells = ("" if pd.isna(each) is True else str(each) for each in values)
+    # Mixed types such as ["cat", 7], and pandas' intervals and periods, become text as in a CSV.
+    cells = ("" if pd.isna(value) is True else str(value) for value in values)
     return text_array([cell.encode(errors="backslashreplace").decode() for cell in cells])

@@ -1,4 +1,4 @@
-"""Opens a file by what is in it: Parquet, xlsx, npz, JSON Lines or delimited text."""
+"""Recognises the format of an input from its content, and opens the input as a `Table`."""
 
 import os
 import re
@@ -11,9 +11,11 @@ from evallog.inputs.formats.files import File
 from evallog.inputs.formats.folders import folder_table
 from evallog.inputs.formats.json_rows import json_table
 from evallog.inputs.formats.memory import memory_table
+from evallog.inputs.formats.nested import with_struct_fields
 from evallog.inputs.formats.parquet import parquet_table
 from evallog.inputs.table import Table, name_key
 
+# The first bytes of formats that evallog does not read, so that an error can name the format.
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or locked Excel file",
     b"\x93NUMPY": "a numpy array",
@@ -25,14 +27,21 @@ _OTHER_FORMATS = {
     b"\xfd7zXZ": "compressed with xz",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
 }
+# A judgement: enough characters to get past the white space before a JSON file's first brace.
+_OPENING_CHARACTERS = 200
 _ENGINES = re.compile(
     r"pyspark\.sql\..*DataFrame|_?duckdb\..*Relation|(polars|narwhals).*LazyFrame"
 )
 
 
 def is_engine(given: object) -> bool:
-    """By the name of its type, so that Narwhals loads only for those who use an engine."""
-    return any(_ENGINES.fullmatch(f"{c.__module__}.{c.__name__}") for c in type(given).__mro__)
+    """Return whether an input is a Spark, DuckDB or lazy Polars table.
+
+    The test goes by the name of the input's type, so that none of those libraries is imported.
+    """
+    return any(
+        _ENGINES.fullmatch(f"{kind.__module__}.{kind.__name__}") for kind in type(given).__mro__
+    )
 
 
 def is_path(given: object) -> bool:
@@ -49,9 +58,11 @@ def open_table(
     splits: int = 1,
     header: Sequence[str] = (),
 ) -> Table:
-    """`wanted` are the column names by which the header is known; `role` names data in memory.
+    """Open a file, a folder, an engine's query or a table in memory as a `Table`.
 
-    `header` names the columns of a text file that has none.
+    `wanted` lists the column names that are looked for, by which the header row is recognised.
+    `role`, such as "test", names data in memory in messages. `header` names the columns of a text
+    file that has no header row.
     """
     if isinstance(given, Table):
         return given
@@ -59,24 +70,27 @@ def open_table(
         from evallog.inputs.engines.table import EngineTable
 
         return EngineTable.of(given, role).with_rows(splits)
+    dotted = [name for name in dict.fromkeys(wanted) if "." in name]
     if not is_path(given):
-        return memory_table(given, role, splits)
+        return with_struct_fields(memory_table(given, role, splits), dotted)
     keys = {name_key(name) for name in (*wanted, *header)}
     if not os.path.isdir(os.path.expanduser(given)):
-        return _file_table(File(given, encoding, splits), keys, sheet, header)
+        return _file_table(File(given, encoding, splits), keys, sheet, header, dotted)
 
     def open_part(path: str) -> Table | None:
         file = File(path, encoding, splits)
         empty = not file.start.strip() and ".parquet" not in file.path.suffixes
-        return None if empty else _file_table(file, keys, sheet, header)
+        return None if empty else _file_table(file, keys, sheet, header, dotted)
 
     return folder_table(os.fspath(given), open_part, splits)
 
 
-def _file_table(file: File, keys: set[str], sheet: str | None, header: Sequence[str]) -> Table:
+def _file_table(
+    file: File, keys: set[str], sheet: str | None, header: Sequence[str], dotted: Sequence[str]
+) -> Table:
     if file.start.startswith(b"PAR1"):
         file.check_size()
-        return parquet_table(file)
+        return with_struct_fields(parquet_table(file), dotted)
     if file.start.startswith(b"PK\x03\x04"):
         from evallog.inputs.formats.archives import archive_table
 
@@ -85,11 +99,11 @@ def _file_table(file: File, keys: set[str], sheet: str | None, header: Sequence[
     for start, kind in _OTHER_FORMATS.items():
         if file.start.startswith(start):
             raise InputError(
-                f"{file.name} is {kind}. Save it as CSV (plain or gzipped), Parquet, JSON Lines "
-                "or xlsx."
+                f"{file.name} is {kind}, which evallog does not read. Save it as CSV (plain or "
+                "gzipped), Parquet, JSON Lines or xlsx."
             )
     with file.text() as text:
-        opening = "".join(text.read(200).split())
+        opening = "".join(text.read(_OPENING_CHARACTERS).split())
     if opening.startswith(("{", "[{")) or {".jsonl", ".ndjson"} & {*file.path.suffixes}:
-        return json_table(file, opening.startswith("["))
+        return json_table(file, opening.startswith("["), dotted)
     return delimited_table(file, keys, header)

@@ -1,9 +1,9 @@
-"""Rows of text cells: which is the header, and the rest as columns."""
+"""Finds the header among rows of text cells, and turns the rows below the header into columns."""
 
 import re
 from array import array
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -13,8 +13,12 @@ from evallog.datasets.arrays import text_array
 from evallog.errors import InputError
 from evallog.inputs.table import Place, name_key, tidy
 
-# How far down a header may stand, under titles and export details.
+# How many rows are searched for the header. A judgement: titles and export details take fewer.
 HEAD_ROWS = 60
+# Progress is reported once in this many lines. A judgement: a few times a second.
+PROGRESS_LINES = 50_000
+# Rows are turned into Arrow arrays this many at a time. Any size gives the same columns.
+_BATCH_ROWS = 20_000
 _TOTALS = re.compile(
     r"((grand|sub) ?)?totals?|sum|summe|gesamt|totaal|totale|итого|합계|총계|소계|合計|合计|总计",
     re.I,
@@ -28,14 +32,31 @@ def is_blank(cells: Sequence[str]) -> bool:
     return not "".join(cells).strip()
 
 
-def header_fit(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, int]:
-    """The header names most of our columns; where no row names any, it is the fullest."""
-    named = len({name_key(cell) for cell in set(cells)} & set(wanted))
-    return named, sum(bool(cell.strip()) for cell in cells) if not named else 0
+class HeaderFit(NamedTuple):
+    """How much a row looks like the header. Of two rows, the one with the greater value wins."""
+
+    # How many of the column names that are looked for stand in the row.
+    known_names: int
+    # How many columns the row would name. Counted only for a row without any known name.
+    width: int
+
+
+def header_fit(cells: Sequence[str], wanted: Collection[str]) -> HeaderFit:
+    """Rate a row as the header, by the wanted column names in it or else by how full it is."""
+    if known_names := len({name_key(cell) for cell in set(cells)} & set(wanted)):
+        return HeaderFit(known_names, 0)
+    filled = [bool(cell.strip()) for cell in cells]
+    # pandas leaves the header cells above its index empty, and those still stand for columns.
+    index_columns = filled.index(True) if any(filled) else 0
+    if all(filled[index_columns:]) and index_columns <= sum(filled):
+        return HeaderFit(0, len(cells))
+    return HeaderFit(0, sum(filled))
 
 
 def best_header(rows: Sequence[Row], wanted: Collection[str]) -> Row:
-    return max(rows, key=lambda row: header_fit(row[1], wanted))
+    """Return the first of the rows that look most like the header."""
+    fits = [header_fit(cells, wanted) for _, cells in rows]
+    return rows[fits.index(max(fits))]
 
 
 def peek_at(rows: Sequence[Sequence[str]]) -> Callable[[list[int]], list[list[str]]]:
@@ -43,11 +64,11 @@ def peek_at(rows: Sequence[Sequence[str]]) -> Callable[[list[int]], list[list[st
 
 
 def reject_totals(last_rows: Sequence[Row], source: str, unit: str) -> None:
-    """A last row that opens with "Total", where no row before it does, sums the others up."""
+    """Raise an error if the last row, unlike the rows above, begins with a word like "Total"."""
     if len(last_rows) < 2:
         return
     line, cells = last_rows[-1]
-    # Further along, it is a value: a merchant may be called Total.
+    # Only the first cells count. Further right the word is data: a merchant may be called Total.
     opening = next((at for at, cell in enumerate(cells) if cell.strip()), 0)
     for at, cell in enumerate(cells[: opening + 2]):
         word = tidy(cell).rstrip(":").strip()
@@ -55,14 +76,14 @@ def reject_totals(last_rows: Sequence[Row], source: str, unit: str) -> None:
         if _TOTALS.fullmatch(word) and cell not in earlier:
             raise InputError(
                 f"{source}, {unit} {line}: this looks like a totals row "
-                f"({listed(map(quoted, cells))}). Delete it."
+                f"({listed(map(quoted, cells))}). Delete that row, so that it is not read as data."
             )
 
 
 def to_columns(
     rows: Iterable[Row], wanted: Sequence[int], source: str, unit: str, splits: int
 ) -> tuple[list[Any], Place]:
-    """Columns of text from rows that were split in Python."""
+    """Collect the wanted cells of numbered rows into Arrow text columns, skipping blank rows."""
     chunks: list[list[Any]] = [[] for _ in wanted]
     lines = array("q")
     batch: list[Sequence[str]] = []
@@ -75,7 +96,7 @@ def to_columns(
     for line, cells in rows:
         if is_blank(cells):
             continue
-        if len(batch) == 20_000:
+        if len(batch) == _BATCH_ROWS:
             flush()
             batch.clear()
         lines.append(line)
@@ -83,4 +104,4 @@ def to_columns(
     flush()
     tail = batch[-HEAD_ROWS:]
     reject_totals(list(zip(lines[len(lines) - len(tail) :], tail, strict=True)), source, unit)
-    return [pa.chunked_array(each) for each in chunks], lambda row: f"{unit} {lines[row]}"
+    return [pa.chunked_array(pieces) for pieces in chunks], lambda row: f"{unit} {lines[row]}"

@@ -300,7 +300,7 @@ def test_weka(run):
     rows = rows.assign(error=np.where(Y == SAID, "", "+"), prediction=SURE)
     title, way_on = (
         "\n\n=== Predictions on test data ===\n\n",
-        "--score-col 'prediction' --score-is-confidence",
+        "--score-col prediction --score-is-confidence",
     )
     given = f"--validation {saved(title + as_csv(rows))} --positive 1:yes"
     for more in ("", "--prediction-col predicted"):
@@ -308,7 +308,10 @@ def test_weka(run):
         assert message.startswith("No score column was found") and way_on in message
     assert_usual(run(f"{given} {way_on}"))
     saved(title + rows.to_string(index=False))
-    assert "Between spaces" in (message := run(f"{given} {way_on}", expect=2)) and "CSV" in message
+    assert (
+        "Where spaces separate" in (message := run(f"{given} {way_on}", expect=2))
+        and "CSV" in message
+    )
 
 
 def test_orange(run):
