@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from evallog.basics.terms import Terms
 from evallog.basics.values import defined
 from evallog.basics.wording import amount, counted, listed, percent, quoted, rate
+from evallog.comparison.candidates import Candidate
 from evallog.comparison.deployment import compare_observation
-from evallog.entries.events import RunRecord
+from evallog.entries.events import ObservedCounts, RunRecord
 from evallog.results import Observation
 from evallog.results.shapes import ObservationRow, Rate
 from evallog.results.views.phrases import day
@@ -115,3 +116,15 @@ def forecast_contradiction(observations: Sequence[Observation]) -> str | None:
             )
         settled |= {name for name, departs in verdicts.items() if departs is not None}
     return None
+
+
+def forecast_notes(experiment: Experiment, candidates: Sequence[Candidate]) -> list[str]:
+    """Return a note on each ranked candidate whose forecast is contradicted by observations."""
+    if not experiment.events(ObservedCounts):
+        return []
+    notes = []
+    for candidate in candidates:
+        by_run = (observations_in_service(experiment, run) for run in candidate.recorded)
+        if sentence := next(filter(None, map(forecast_contradiction, by_run)), None):
+            notes.append(f"{candidate.name}: {sentence}")
+    return notes

@@ -1,4 +1,7 @@
-"""The dicts inside results, with every key declared. None stands for an undefined value."""
+"""The types of the dicts inside results, with every key declared.
+
+None stands for a value that is undefined or does not apply.
+"""
 
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -7,7 +10,8 @@ from evallog.basics.terms import Evidence, Metric, PlanMetric, PromoteOn, Severi
 Metrics = dict[Metric, float | None]
 # The low and the high end of a 95% interval.
 Interval = list[float]
-# tp, fp, fn and tn; with many classes, true class to predicted class to count.
+# The counts tp, fp, fn and tn. With more than two classes, it holds for each true class the count
+# of each predicted class.
 Confusion = dict[str, Any]
 Kind = Literal[
     "plan", "run", "refusal", "retraction", "comparison", "promotion", "demotion", "observation",
@@ -16,6 +20,8 @@ Kind = Literal[
 
 
 class PlanRow(TypedDict):
+    """One version of an experiment's plan."""
+
     experiment: str
     version: int
     beta: float
@@ -40,13 +46,15 @@ class PlanRow(TypedDict):
 
 
 class Artifact(TypedDict):
-    """A model's file or folder, and the SHA-256 of its content."""
+    """The address of a model's file or folder, and the SHA-256 digest of its content."""
 
     uri: str
     sha256: str
 
 
 class RunRow(TypedDict):
+    """The facts of a run that `list` gives. They are also the first attributes of a `Run`."""
+
     id: str
     experiment: str
     model: str
@@ -83,22 +91,27 @@ class RunRow(TypedDict):
     entry: int
     folds: int | None
     model_version: str | None
-    # The run that held an alias, where this one measures it again on a later test set.
+    # If this run is a rescoring, the id of the promoted run whose model it measures again.
     rescores: str | None
     blind: bool
-    # An alert is then a score at or under the threshold.
+    # Whether a score at or under the threshold raises an alert, rather than one at or over it.
     lower_is_positive: bool
     # The rows have weights, so the support and every other count is a sum of weights.
     weighted: bool
 
 
 class Estimate(TypedDict):
+    """A measured value together with its 95% interval."""
+
     value: float | None
     interval: Interval | None
 
 
 class Calibration(TypedDict):
-    """Of scores that are probabilities. Perfect ones give 1, 1, and a skill above 0."""
+    """Three measures of whether scores can be read as probabilities.
+
+    Perfect scores have an observed-to-expected ratio of 1, a slope of 1, and a Brier skill above 0.
+    """
 
     observed_expected: Estimate
     slope: Estimate
@@ -106,13 +119,18 @@ class Calibration(TypedDict):
 
 
 class MissedEstimate(TypedDict):
+    """An estimate of how many positives a model missed in service, and the method behind it."""
+
     value: float
     interval: Interval
     method: Literal["audit-sample", "adjusted-count"]
 
 
 class Breach(TypedDict):
-    """A floor that was missed in service; `clear` if by more than chance explains."""
+    """A floor of the plan that a model missed in service.
+
+    `clear` is true if the miss is larger than chance explains.
+    """
 
     floor: str
     bound: float
@@ -131,12 +149,16 @@ class Look(TypedDict):
 
 
 class SubmittedBy(TypedDict):
+    """The submission that a run came from: its id, who made it, and when."""
+
     id: str
     by: str
     at: str
 
 
 class ClassRow(TypedDict):
+    """The support, recall and precision of one class in a run."""
+
     support: float | None
     recall: float | None
     precision: float | None
@@ -144,6 +166,8 @@ class ClassRow(TypedDict):
 
 
 class GroupRow(TypedDict):
+    """The counts and metrics of a run on one group of rows."""
+
     rows: float
     support: float
     prevalence: float | None
@@ -154,6 +178,8 @@ class GroupRow(TypedDict):
 
 
 class Deployment(TypedDict):
+    """The forecast of what a run would do in service, at the plan's prevalence and daily volume."""
+
     prevalence: float | None
     precision: float | None
     alerts_per_day: float | None
@@ -162,13 +188,18 @@ class Deployment(TypedDict):
 
 
 class FeasibleRange(TypedDict):
+    """The lowest and highest validation scores that meet the floors when used as the threshold.
+
+    `unbroken` is true if every score between the two meets the floors as well.
+    """
+
     low: float
     high: float
     unbroken: bool
 
 
 class ThresholdChoice(TypedDict):
-    """What validation gave."""
+    """What evallog found on the validation rows when it chose a threshold there."""
 
     rows: int
     support: float
@@ -179,19 +210,22 @@ class ThresholdChoice(TypedDict):
     hard_scores: bool
     recall_required: float | None
     feasible_range: FeasibleRange | None
-    # In unweighted rows. Runs from the first release lack it.
+    # The size of the smaller class, in unweighted rows. Runs from the first release lack it.
     smaller_class: NotRequired[int]
     # How many different scores the negatives and the positives have.
     distinct_scores: NotRequired[list[int]]
     # `recall_required` allows for validation labels that were sampled by score.
     sampled: NotRequired[bool]
-    # What evallog would have chosen, where another threshold was declared.
+    # The threshold that evallog would have chosen, if the user declared a different threshold.
     declined: NotRequired[float]
     weighted: NotRequired[bool]
 
 
 class Clusters(TypedDict):
-    """`caught` is the share of those with positives in which at least one was caught."""
+    """How a run's rows fall into clusters of dependent rows, such as patients.
+
+    `caught` is the share of the clusters with positives in which at least one positive was caught.
+    """
 
     count: int
     with_positives: int
@@ -200,6 +234,8 @@ class Clusters(TypedDict):
 
 
 class FoldRow(TypedDict):
+    """The threshold, counts and metrics of one fold of a cross-validation."""
+
     repeat: str
     fold: str
     threshold: float | None
@@ -211,6 +247,8 @@ class FoldRow(TypedDict):
 
 
 class CrossValidation(TypedDict):
+    """The folds of a cross-validated run."""
+
     folds: int
     repeats: int
     by_fold: list[FoldRow]
@@ -220,7 +258,7 @@ class CrossValidation(TypedDict):
 
 
 class Selection(TypedDict):
-    """The leader's value, corrected for its having been picked from so many candidates."""
+    """The leader's value, corrected for the luck of being picked as the best of many candidates."""
 
     candidates: int
     corrected: float
@@ -228,6 +266,8 @@ class Selection(TypedDict):
 
 
 class SetRow(TypedDict):
+    """One of the sets that a comparison pools, with each candidate's value on that set."""
+
     test_set: str
     name: str | None
     rows: float
@@ -236,6 +276,8 @@ class SetRow(TypedDict):
 
 
 class Git(TypedDict):
+    """The state of the git checkout in which a run was recorded."""
+
     commit: str | None
     branch: str | None
     dirty: bool | None
@@ -253,12 +295,16 @@ class Origin(TypedDict):
 
 
 class Signed(TypedDict):
+    """Who made a retraction or a waiver, when, and for what reason."""
+
     by: str
     at: str
     reason: str
 
 
 class Finding(TypedDict):
+    """What one audit rule says of a run or of an experiment."""
+
     rule: str
     severity: Severity
     run: str | None
@@ -275,6 +321,8 @@ class Finding(TypedDict):
 
 
 class ModelRow(TypedDict):
+    """One candidate of a ranking, with its figures as means over its seeds."""
+
     candidate: str
     model: str
     params: dict[str, Any]
@@ -296,16 +344,18 @@ class ModelRow(TypedDict):
     expected_cost: float | None
     alerts: float | None
     deployment: Deployment | None
-    # Rankings that the first release saved lack these.
+    # Rankings that the first release saved lack the keys from here on.
     model_version: NotRequired[str | None]
-    # Those that one of its runs holds, or that the run which it rescores does.
+    # The aliases held by one of the candidate's runs, or by a run that the candidate rescores.
     aliases: NotRequired[list[str]]
     blind: NotRequired[bool]
-    # Among the candidates that meet the floors; None for one that does not.
+    # The chance of being best among the candidates that meet the floors. None if it misses one.
     p_best_eligible: NotRequired[float | None]
 
 
 class Pair(TypedDict):
+    """The difference between two candidates, `a` minus `b`, with its 95% interval."""
+
     a: str
     b: str
     difference: float | None
@@ -316,6 +366,8 @@ class Pair(TypedDict):
 
 
 class Reversal(TypedDict):
+    """A group of rows in which two candidates rank in the opposite order to their overall order."""
+
     a: str
     b: str
     column: str
@@ -326,11 +378,13 @@ class Reversal(TypedDict):
 
 
 class Collapse(TypedDict):
+    """A group of rows in which a candidate's recall or precision is far lower than elsewhere."""
+
     candidate: str
     column: str
     value: str
     metric: str
-    # The class, in a run that has more than two.
+    # The class whose rate collapses, if the run has more than two classes.
     label: str | None
     rate: float
     elsewhere: float
@@ -339,6 +393,8 @@ class Collapse(TypedDict):
 
 
 class LeftOut(TypedDict):
+    """Runs that a ranking leaves out for one reason. `see` is a command that shows those runs."""
+
     reason: str
     runs: int
     models: list[str]
@@ -372,7 +428,7 @@ class SavedRanking(TypedDict):
     collapses: list[Collapse]
     left_out: list[LeftOut]
     notes: list[str]
-    # Rankings that the first release saved lack these.
+    # Rankings that the first release saved lack the keys from here on.
     cross_validated: NotRequired[bool]
     clusters: NotRequired[Clusters | None]
     selection: NotRequired[Selection | None]
@@ -381,6 +437,8 @@ class SavedRanking(TypedDict):
 
 
 class HistoryRow(TypedDict):
+    """One line of an experiment's history."""
+
     kind: Kind
     at: str
     by: str
@@ -397,6 +455,8 @@ HISTORY_COLUMNS = tuple(HistoryRow.__annotations__)[:-1]
 
 
 class AliasRow(TypedDict):
+    """An alias, the run that holds the alias, and who promoted that run and why."""
+
     experiment: str
     alias: str
     run: str
@@ -421,6 +481,8 @@ ClassLost = TypedDict("ClassLost", {"class": str, "expected": float, "observed":
 
 
 class Problem(TypedDict):
+    """One place where `verify` found the log to differ from what was written."""
+
     table: str
     change: Change
     message: str
@@ -430,6 +492,8 @@ class Problem(TypedDict):
 
 
 class LastObservation(TypedDict):
+    """The main figures of an observation, and who recorded the observation."""
+
     at: str
     by: str
     alerts: float
@@ -439,7 +503,7 @@ class LastObservation(TypedDict):
 
 
 class ObservationRow(LastObservation):
-    """The main figures of one observation of a model in service."""
+    """One observation of a model in service, with its id and any floors that it breached."""
 
     id: str
     # The run that the observation names, which may be a rescoring of the model.
@@ -448,6 +512,8 @@ class ObservationRow(LastObservation):
 
 
 class StatusRow(TypedDict):
+    """What `status` says of one experiment."""
+
     experiment: str
     runs: int
     champion: str | None
@@ -466,15 +532,18 @@ class StatusRow(TypedDict):
     test_set: str | None
     looks: int
     max_test_looks: int | None
-    # How many each person took.
+    # How many looks each person took.
     looks_by: dict[str, int]
     open_submissions: int
-    last_observation: LastObservation | None
+    last_observation: ObservationRow | None
     attention: list[str]
 
 
 class RowChanges(TypedDict):
-    """From the first run to the second. With many classes, of the rarest against the rest."""
+    """How many rows a second run decides differently from a first run, by kind of change.
+
+    With more than two classes, the counts are of the rarest class against the rest.
+    """
 
     newly_caught: float
     newly_missed: float
@@ -483,7 +552,10 @@ class RowChanges(TypedDict):
 
 
 class GroupChange(TypedDict):
-    """Each list has the first run's value and the second's."""
+    """How the support and the metrics of one group changed from one run to another.
+
+    Each list holds the first run's value and then the second run's value.
+    """
 
     column: str
     value: str
@@ -492,6 +564,8 @@ class GroupChange(TypedDict):
 
 
 class ImportedRow(TypedDict):
+    """What became of one past run in an import, and where in the source that run stands."""
+
     place: str
     outcome: Literal["added", "present", "refused", "skipped"]
     model: str | None

@@ -34,7 +34,7 @@ def trouble_headline(report: ReportData, champion: Health) -> str:
             if breach["clear"]
         ]
         what = (breaches or departures(observation))[0]
-        return f"{subject} is in trouble in service: on {day(observation.recorded_at)} {what}."
+        return f"{subject} is in trouble in service: {what}."
     if champion.trouble_in_service:
         return f"{subject} is in trouble in service."
     terms = report.experiment.plans[-1].terms

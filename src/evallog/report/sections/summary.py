@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from evallog.basics.blocks import Facts, Text
+from evallog.basics.blocks import Facts, Heading, Text
 from evallog.basics.wording import amount, by_weight, counted, listed, percent, quoted, rate
 from evallog.comparison.candidates import better_earlier_note
 from evallog.comparison.looks import looks_at
@@ -50,8 +50,9 @@ def summary(report: ReportData) -> Iterator[Part]:
         yield Text(f"The audit fails, with {errors}. Read the findings first.", "error")
     if champion:
         # The trouble has taken the headline, so the outcome of the ranking stands here.
-        where = f"On {board.split}: " if board else ""
-        yield Text(f"{where}{ranking_headline(report)}", "strong")
+        if board:
+            yield Heading(f"On {board.split}")
+        yield Text(ranking_headline(report), "strong")
     if board:
         yield from _cautions(report, board)
         yield _tiles(board)
