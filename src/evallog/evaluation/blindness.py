@@ -1,8 +1,9 @@
 """Says whether a labelled set in the log has labels for a submission's rows. See docs/blind.md."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from evallog.datasets.joins import shared_places as shared_places
+from evallog.basics.wording import listed
 from evallog.datasets.policies import holds_labels
 from evallog.datasets.predictions import Rows
 from evallog.datasets.relation import KnownSet, relate
@@ -50,3 +51,21 @@ def labels_held(submitting: Submitting, labelled: LabelledSet, kept: Rows | None
     else:
         rows = "these rows"
     return f"{rows}, in {labelled.where}"
+
+
+def unsearchable_notes(experiment: str, sets: Iterable[LabelledSet]) -> list[str]:
+    """Return a note for a blind run if its experiment has test sets that are known only as counts.
+
+    Such a set has no ids to look for, so under another name it may have been the same rows.
+    """
+    counted = [
+        labelled.where
+        for labelled in sets
+        if labelled.tested and labelled.tested.experiment == experiment and labelled.data.summary
+    ]
+    if not counted:
+        return []
+    return [
+        f"The log has only counts of {listed(counted, 2)}. Counts can be matched by name and size "
+        "alone, so evallog cannot tell whether they included these rows and their labels."
+    ]

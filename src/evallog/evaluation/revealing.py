@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from evallog.basics.wording import counted
+from evallog.datasets.joins import shared_places
 from evallog.datasets.predictions import Codes, Predictions, Rows
 from evallog.entries.terms import ABSTAINED
 from evallog.evaluation import refusals
-from evallog.evaluation.blindness import shared_places
 from evallog.evaluation.overlap import OverlapCheck, is_refused
 
 

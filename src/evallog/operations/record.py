@@ -17,7 +17,8 @@ from evallog.basics.messages import inform, option, warn
 from evallog.basics.terms import Terms
 from evallog.basics.wording import quoted
 from evallog.comparison.looks import Looks, count_looks, trial_of
-from evallog.datasets.identity import SizedSet, same_submitted_scores
+from evallog.datasets.identity import same_submitted_scores
+from evallog.datasets.relation import KnownSet
 from evallog.entries.events import PlanVersion, Refusal, RunRecord, Submission, last_change
 from evallog.errors import InputError, Refused
 from evallog.evaluation import refusals
@@ -245,7 +246,7 @@ def check_budget(reader: Reader, new: refusals.Decided, terms: Terms) -> None:
     """Refuse a run or submission that takes one more look at a test set than the plan allows."""
     if terms.max_test_looks is None:
         return
-    trials = Looks(reader).trials(SizedSet.of(new))
+    trials = Looks(reader).trials(KnownSet.of(new))
     taken, then = count_looks(trials), count_looks([*trials, trial_of(new)])
     if len(then) > max(len(taken), terms.max_test_looks):
         raise refusals.budget_spent(new, taken, terms.max_test_looks)

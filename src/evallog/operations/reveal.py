@@ -8,12 +8,12 @@ from evallog.basics.messages import Placeholder, inform, option, warn
 from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, listed, quoted, suggestion
 from evallog.datasets import fingerprints
-from evallog.datasets.identity import SizedSet
 from evallog.datasets.predictions import Predictions
+from evallog.datasets.relation import KnownSet
 from evallog.entries.events import RevealedFrom, RunRecord, Submission, last_change
 from evallog.errors import DatabaseError, InputError
 from evallog.evaluation import source_checks
-from evallog.evaluation.blindness import Submitting
+from evallog.evaluation.blindness import Submitting, unsearchable_notes
 from evallog.evaluation.evaluate import measure
 from evallog.evaluation.runs import identity_of, run_id_of
 from evallog.evaluation.threshold_rules import Splits
@@ -124,7 +124,11 @@ def _measured(
         run = source_checks.note_reused_validation(run)
     if source:
         run = source_checks.unmark_on_same_set(run, source)
-    where = _labelled_before(database, submission, labels, test, run, compared)
+    with database.read() as reader:
+        earlier = [known for known in labelled_sets(reader) if known.entry <= submission.entry]
+        where = first_labels(reader, _as_submitted(run, test, labels), earlier, compared)
+    if where is None:
+        run = replace(run, notes=run.notes + unsearchable_notes(run.experiment, earlier))
     stamps = submission.id, submission.entry, submission.at, submission.by
     return replace(
         run,
@@ -134,20 +138,10 @@ def _measured(
     )
 
 
-def _labelled_before(
-    database: Database,
-    submission: Submission,
-    labels: LabelFile,
-    test: Predictions,
-    run: RunRecord,
-    compared: Compared,
-) -> str | None:
-    """Return where the log had labels for a submission's rows when it was made, if it had any."""
+def _as_submitted(run: RunRecord, test: Predictions, labels: LabelFile) -> Submitting:
+    """Describe a revealed run's rows, with the order of their labels in both files."""
     orders = frozenset(filter(None, map(fingerprints.of_order, (test, labels.truth))))
-    rows = Submitting(test, SizedSet.of(run), orders)
-    with database.read() as reader:
-        earlier = [known for known in labelled_sets(reader) if known.entry <= submission.entry]
-        return first_labels(reader, rows, earlier, compared)
+    return Submitting(test, KnownSet.of(run), orders)
 
 
 def _commit(writer: Writer, runs: list[RunRecord], packed: Packed) -> list[RevealedRun]:

@@ -11,7 +11,8 @@ from evallog.basics.wording import counted, listed
 from evallog.comparison.candidates import better_earlier_note
 from evallog.comparison.looks import Looks
 from evallog.comparison.service import floor_against_plan, observation_rows
-from evallog.datasets.identity import SeenSets, SizedSet
+from evallog.datasets.relation import KnownSet
+from evallog.datasets.seen import SeenSets
 from evallog.entries.events import ObservedCounts
 from evallog.results import Status
 from evallog.results.shapes import LastObservation, StatusRow
@@ -61,7 +62,7 @@ class Overview:
     def __init__(self, reader: Reader) -> None:
         self._reader, self.looks = reader, Looks(reader)
         # For each experiment whose row was made, the set whose looks that row counts.
-        self.current_sets: dict[str, SizedSet] = {}
+        self.current_sets: dict[str, KnownSet] = {}
         self._seen_elsewhere: dict[tuple[str, float], SeenSets] = {}
 
     def row(self, name: str) -> StatusRow:
@@ -71,7 +72,7 @@ class Overview:
         current, leader, champion = state.current_set, state.leader, state.champion
         looks = self.looks.at(current.event) if current.event else []
         if current.event:
-            self.current_sets[name] = SizedSet.of(current.event)
+            self.current_sets[name] = KnownSet.of(current.event)
         findings = champion.findings if champion else []
         severities = Counter(finding["severity"] for finding in findings)
         row = StatusRow(

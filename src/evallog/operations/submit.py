@@ -11,7 +11,7 @@ from evallog.basics.values import Json
 from evallog.basics.wording import counted, listed, quoted
 from evallog.comparison.looks import Looks
 from evallog.datasets import fingerprints
-from evallog.datasets.identity import SizedSet, same_submitted_scores
+from evallog.datasets.identity import same_submitted_scores
 from evallog.datasets.policies import how_to_tell_apart, shares_looks
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.relation import KnownSet, relate, scores_within
@@ -131,7 +131,7 @@ def _search_for_labels(
 
     That reads every labelled set, which is too slow to do under the write lock.
     """
-    rows, where, last_entry = Submitting(loaded.kept["test"], SizedSet.of(submission)), None, 0
+    rows, where, last_entry = Submitting(loaded.kept["test"], KnownSet.of(submission)), None, 0
     if submission.validation and (validation := loaded.compared.get("validation")):
         own_set = LabelledSet(0, "its own validation set", submission.validation)
         where = labels_held(rows, own_set, validation)

@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from evallog.comparison.looks import Looks
-from evallog.datasets.identity import SizedSet
+from evallog.datasets.relation import KnownSet
 from evallog.store.overview import Changes, changes_after
 from evallog.store.reader import Reader
 
@@ -35,7 +35,7 @@ class Snapshot:
         self.head = Head(last.number, last.digest) if last else Head(0, "")
         self._looks, self._since = looks, cache(partial(_changes_since, reader))
 
-    def has_news(self, since: Head, experiment: str, sets: Sequence[SizedSet]) -> bool:
+    def has_news(self, since: Head, experiment: str, sets: Sequence[KnownSet]) -> bool:
         """Return whether any entry after `since` bears on an experiment or its test sets."""
         if since == self.head:
             return False
@@ -61,7 +61,7 @@ class _Kept(NamedTuple, Generic[T]):
 
     value: T
     # The test sets whose looks the value depends on.
-    sets: Sequence[SizedSet]
+    sets: Sequence[KnownSet]
     head: Head
 
 
@@ -84,7 +84,7 @@ class Cache(Generic[T]):
         self,
         now: Snapshot,
         experiment: str,
-        work: Callable[[], tuple[T, Sequence[SizedSet]]],
+        work: Callable[[], tuple[T, Sequence[KnownSet]]],
         options: Hashable = None,
     ) -> T:
         """Return the cached value for an experiment, calling `work` if the value is missing or

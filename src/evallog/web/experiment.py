@@ -10,7 +10,7 @@ from evallog.basics.terms import SPLITS, Split
 from evallog.basics.wording import counted
 from evallog.comparison.filters import RunFilter
 from evallog.comparison.looks import Looks
-from evallog.datasets.identity import SizedSet
+from evallog.datasets.relation import KnownSet
 from evallog.operations.compare import compare
 from evallog.report.as_html import body_html
 from evallog.report.contents import build_page
@@ -67,7 +67,7 @@ def page(site: Site, name: str | None = None) -> Response:
 
 def _report(
     reader: Reader, name: str, choice: ReportOptions, until: int | None
-) -> tuple[ReportView, list[SizedSet]]:
+) -> tuple[ReportView, list[KnownSet]]:
     """Build an experiment's report, and return it with the test sets whose looks it counts."""
     report = ReportData(Experiment(reader, name, until), choice.selection)
     sheet, board = build_page(report), report.board
@@ -84,7 +84,7 @@ def _report(
     view = ReportView(
         body_html(sheet, run_address, controls), board is not None, charts, _set_for_command(report)
     )
-    return view, [SizedSet.of(run) for run in board.first.runs] if board else []
+    return view, [KnownSet.of(run) for run in board.first.runs] if board else []
 
 
 def _set_for_command(report: ReportData) -> str | None:

@@ -4,7 +4,7 @@ from functools import partial
 
 from flask import Response
 
-from evallog.datasets.identity import SizedSet
+from evallog.datasets.relation import KnownSet
 from evallog.operations.status import Overview, in_order
 from evallog.results import Status
 from evallog.results.shapes import StatusRow
@@ -33,6 +33,6 @@ def _status(site: Site) -> Status:
         return in_order([site.rows.get(now, name, partial(_row, overview, name)) for name in names])
 
 
-def _row(overview: Overview, name: str) -> tuple[StatusRow, list[SizedSet]]:
+def _row(overview: Overview, name: str) -> tuple[StatusRow, list[KnownSet]]:
     row, current = overview.row(name), overview.current_sets.get(name)
     return row, [current] if current else []
