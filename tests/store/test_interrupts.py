@@ -114,6 +114,19 @@ def test_an_interrupt_leaves_no_lock_on_a_file_in_wal_mode(log, name):
     interrupt_everywhere(log, "evallog.db", CALLS[name], 17, prepare)
 
 
+def test_an_interrupt_does_not_erase_or_block_a_log_in_memory():
+    with evallog.connect(":memory:") as log, ThreadPoolExecutor(1) as other_thread:
+        log.plan("faults", beta=2, rationale=REASON)
+        first = CALLS["record"](log)
+        places, _ = run_interrupted(lambda: CALLS["record"](log))
+        kept = []
+        for place in places[::23]:
+            kept.append(run_interrupted(lambda: CALLS["record"](log), place))
+            runs = other_thread.submit(log.run_rows).result(timeout=60)
+            assert runs[-1]["id"] == first.id
+        assert log.verify().ok and len(kept) > 20
+
+
 def test_a_kept_error_does_not_keep_the_lock_of_a_half_read_query(log):
     log.plan("fraud", beta=1, rationale=REASON)
     with pytest.raises(ZeroDivisionError), Database().write() as writer:

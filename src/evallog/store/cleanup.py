@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial, wraps
+from threading import RLock
 from typing import Any, ParamSpec, TypeVar, cast
 
 P = ParamSpec("P")
@@ -108,3 +109,10 @@ def raise_hidden_interrupt(error: Exception) -> None:
     """Raise the KeyboardInterrupt that made a library's own cleanup fail with `error`, if any."""
     if isinstance(error.__context__, KeyboardInterrupt):
         raise error.__context__ from None
+
+
+def release_if_held(lock: "RLock") -> None:
+    """Release a reentrant lock as often as this thread has taken it, which may be never."""
+    with suppress(RuntimeError):
+        while True:
+            lock.release()

@@ -19,6 +19,7 @@ from evallog.store.location import Target, locate
 from evallog.store.reader import Reader
 from evallog.store.server import Server, log_elsewhere
 from evallog.store.sqlite_file import SqliteFile
+from evallog.store.sqlite_memory import SqliteMemory
 from evallog.store.writer import Writer
 
 if TYPE_CHECKING:
@@ -67,9 +68,10 @@ class Database:
 
     def __init__(self, target: Target = None) -> None:
         self.location = locate(target)
-        self._backend: SqliteFile | Server
+        self._backend: SqliteFile | SqliteMemory | Server
         if self.location.sqlite:
-            self._backend = SqliteFile(self.location.path, engines.lock_timeout())
+            path = self.location.path
+            self._backend = SqliteFile(path, engines.lock_timeout()) if path else SqliteMemory()
             # A dropped log's connections would stay open until the next garbage collection.
             finalize(self, self._backend.close)
         else:

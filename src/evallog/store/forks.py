@@ -9,9 +9,11 @@ import sqlite3
 import threading
 import weakref
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from evallog.errors import DatabaseError
+from evallog.store.cleanup import Cleanup, release_if_held
 
 
 class _Process:
@@ -127,11 +129,10 @@ def release_holds(keep: int) -> None:
         process.changed.notify_all()
 
 
-def release_mutex() -> None:
-    """Release the process's mutex if Ctrl-C left it locked by this thread."""
-    with suppress(RuntimeError):
-        while True:
-            process.mutex.release()
+def release_holds_at_end(cleanup: Cleanup) -> None:
+    """Make a transaction's cleanup undo any hold on forks that this thread takes from now on."""
+    cleanup.add(partial(release_if_held, process.mutex))
+    cleanup.add(partial(release_holds, count_holds()))
 
 
 class NoFork:

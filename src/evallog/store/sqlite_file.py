@@ -90,7 +90,7 @@ def _is_writable(path: str) -> bool:
 class _WriteConnection(ForkSafeConnection):
     """A SQLite connection whose commit waits for readers, for at most `timeout` seconds."""
 
-    path: str | None
+    path: str
     timeout: float
 
     def commit(self) -> None:
@@ -107,10 +107,9 @@ class _WriteConnection(ForkSafeConnection):
             ) from None
 
 
-def _connect_writer(path: str | None, timeout: float) -> _WriteConnection:
+def _connect_writer(path: str, timeout: float) -> _WriteConnection:
     """Open a SQLite file for writing, which also undoes any earlier write that was cut off."""
-    uri = f"{file_uri(Path(path))}?mode=rw" if path else ":memory:"
-    connection = forks.connect(uri, _WriteConnection)
+    connection = forks.connect(f"{file_uri(Path(path))}?mode=rw", _WriteConnection)
     connection.path, connection.timeout = path, timeout
     try:
         _retry_while_busy(partial(connection.executescript, _WRITER_SETTINGS), timeout)
@@ -121,15 +120,16 @@ def _connect_writer(path: str | None, timeout: float) -> _WriteConnection:
 
 
 class SqliteFile:
-    """The source of transactions on one SQLite file or, without a path, on a log in memory."""
+    """The source of transactions on one SQLite file."""
 
-    def __init__(self, path: Path | None, timeout: float) -> None:
+    def __init__(self, path: Path, timeout: float) -> None:
         self._path, self._timeout = path, timeout
         self._wait = partial(_retry_while_busy, timeout=timeout)
         self._mount = cache(places.mount_of)
-        sizes = {"max_overflow": -1} if path else {"pool_size": 1, "max_overflow": 0}
-        creator = partial(_connect_writer, str(path) if path else None, timeout)
-        self._engine = create_engine("sqlite://", creator=creator, poolclass=QueuePool, **sizes)
+        creator = partial(_connect_writer, str(path), timeout)
+        self._engine = create_engine(
+            "sqlite://", creator=creator, poolclass=QueuePool, max_overflow=-1
+        )
         self._process = os.getpid()
         self._real_path: str | None = None
 
@@ -141,20 +141,15 @@ class SqliteFile:
     @safe_contextmanager
     def transaction(self, *, write: bool) -> Iterator[Connection]:
         """Give a block a connection in a transaction, and commit unless the block raises."""
-        path = os.path.realpath(self._path) if self._path else None
+        path = os.path.realpath(self._path)
         # A connection keeps its journal beside the name that the file had when it was opened.
         if self._process != os.getpid() or path != self._real_path:
             self.close()
             self._real_path = path
         forks.process.timeout = self._timeout
         with cleaning_up() as cleanup:
-            cleanup.add(forks.release_mutex)
-            cleanup.add(partial(forks.release_holds, forks.count_holds()))
-            if path is None:
-                with self._engine.begin() as connection:
-                    connection.exec_driver_sql("BEGIN")
-                    yield connection
-            elif write:
+            forks.release_holds_at_end(cleanup)
+            if write:
                 yield from self._write(path, cleanup)
             else:
                 yield self._begin_read(path, cleanup)
@@ -186,7 +181,7 @@ class SqliteFile:
         file = self._open(path, cleanup, write=True)
         self._wait(partial(file.lock, WRITING))
         self._refresh_folder(path)
-        cleanup.add(partial(forks.release_holds, forks.count_holds()))
+        forks.release_holds_at_end(cleanup)
         forks.hold()
         return file
 
@@ -341,7 +336,7 @@ class SqliteFile:
     def _wal_view(self, file: FileHandle, options: str, cleanup: Cleanup) -> View:
         """Return a view of a file in WAL mode, where SQLite itself keeps a reader's snapshot."""
         used_by_others = file.wal_is_open()
-        cleanup.add(partial(forks.release_holds, forks.count_holds()))
+        forks.release_holds_at_end(cleanup)
         forks.hold()
         source = _connect_reader(file.path, options, cleanup)
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from evallog.errors import DatabaseError
 from evallog.store import forks
-from evallog.store.cleanup import Cleanup, raise_hidden_interrupt
+from evallog.store.cleanup import Cleanup, raise_hidden_interrupt, release_if_held
 from evallog.store.file_handle import FileHandle
 from evallog.store.forks import ForkSafeConnection
 
@@ -113,7 +113,8 @@ class WriterWatch:
             return
         self._stopped = True
         self._wake_up.put(None)
-        forks.release_mutex()
+        # Ctrl-C can leave the mutex locked, and the thread needs it in order to finish.
+        release_if_held(forks.process.mutex)
         with self._copying:
             moved = self._view.source is not self._original
         if self._thread.is_alive():
