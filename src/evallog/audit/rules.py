@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evallog.audit import blind_rules, cluster_rules, retries, score_rules, service_rules
+from evallog.audit import (
+    blind_rules,
+    budget_rules,
+    cluster_rules,
+    retries,
+    score_rules,
+    service_rules,
+)
 from evallog.audit import experiment_rules as whole
 from evallog.audit import integrity_rules as order
 from evallog.audit import run_rules as single
@@ -72,6 +79,10 @@ RULES = {
         "Submit on rows whose labels the log has never had.",
         of_numbers=blind_rules.not_blind,
         shared=("warning",),
+    ),
+    "over-budget": Rule(
+        "Compare candidates on validation, and confirm the best on a fresh test set.",
+        budget_rules.over_budget,
     ),
     "seeds-retracted": Rule(
         "Check the reasons in `evallog history`; the mean of the rest is optimistic.",

@@ -1,90 +1,261 @@
-"""How often a test set was looked at, in any experiment and under any name."""
+"""The ledger of looks: how often a test set's rows were used, in any experiment and by any name.
+
+Every operation that used the rows is a `Touch`. `looks_among` says which touches are looks.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from evallog.basics.values import one_spelling
-from evallog.datasets.identity import SizedSet, one_test_set
-from evallog.entries.events import DataSet, RunRecord, Submission
+from evallog.datasets.identity import same_submitted_scores
+from evallog.datasets.policies import reuses_rows, shares_looks
+from evallog.datasets.relation import KnownSet, Relation, relate
+from evallog.entries.events import DataSet, ObservedCounts, Promotion, RunRecord, Submission
 from evallog.results.shapes import Look
-from evallog.store import registry
+from evallog.store import registry, touches
+from evallog.store.experiment import is_same_model
 from evallog.store.reader import Reader
-from evallog.store.registry import Trial
+from evallog.store.touches import Touch
+
+if TYPE_CHECKING:
+    from evallog.datasets.predictions import Rows
+    from evallog.store.prediction_files import Loader
+
+# Something that is about to be written has no entry yet, and comes after everything on record.
+UNWRITTEN = 2**63
+
+Touching = RunRecord | Submission | ObservedCounts
+
+
+def candidate_behind(touch: Touch) -> Hashable:
+    """Return a key that is equal for all uses of a test set by one candidate, whatever the seed."""
+    if touch.rescores:
+        return touch.model, touch.rescores
+    return touch.model, one_spelling(touch.params), touch.version
+
+
+def looks_among(uses: Iterable[Touch]) -> list[Touch]:
+    """Return those uses of one test set that count as looks. Give the uses oldest first.
+
+    A candidate takes one look, however many seeds it has. Other scores under the same candidate
+    and seed come from another model, so they take another look. A model that was promoted earlier
+    is no new candidate, so its first scores on the set take no look.
+    """
+    # By candidate and way of use, and then by seed, the different outputs seen so far.
+    outputs: dict[Hashable, dict[int | None, set[str]]] = defaultdict(lambda: defaultdict(set))
+    taken: dict[Hashable, int] = defaultdict(int)
+    looks = []
+    for touch in uses:
+        candidate = candidate_behind(touch)
+        # One model has other digests on other parts of a set, as in each week's batch of a month.
+        way = None if touch.used_as == "test" else (touch.used_as, touch.fingerprint)
+        by_seed = outputs[candidate, way]
+        by_seed[touch.seed].add(touch.outputs)
+        models = len(by_seed[touch.seed])
+        if touch.rescores:
+            # A rescoring that names no seed is of one of the seeds that others name.
+            models = max(len(seen | by_seed.get(None, set())) for seen in by_seed.values()) - 1
+        if models > taken[candidate]:
+            taken[candidate] += 1
+            looks.append(touch)
+    return looks
+
+
+def shown(looks: Iterable[Touch]) -> list[Look]:
+    """Return looks as results show them: the experiment, the model, who looked, and when."""
+    return [
+        Look(experiment=look.experiment, model=look.model, by=look.by, at=look.at) for look in looks
+    ]
 
 
 class Looks:
-    """Reads the log's test sets once, for any number of questions."""
+    """Answers questions about the looks at test sets. It reads the log's sets only once."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
 
+    def at(self, tested: RunRecord | Submission) -> list[Look]:
+        """Return the looks at the set that a run was tested on, or that a submission scored."""
+        return shown(looks_among(self.touches(KnownSet.of(tested))))
+
+    def touches(self, test_set: KnownSet, new: Touching | None = None) -> list[Touch]:
+        """Return every use of a test set's rows, oldest first, and `new` last if that is given.
+
+        Last month's test set may serve as this month's validation. So uses as validation count
+        only once a later run or submission has made the rows a test set again.
+        """
+        found = self._tests(test_set, None if isinstance(new, ObservedCounts) else new)
+        last_test = max((touch.entry for touch in found), default=0)
+        found += [touch for touch in self._validations(test_set) if touch.entry < last_test]
+        for observation, batch in self._batches:
+            if reuses_rows(self._relate(batch, test_set)):
+                found.append(self._batch_touch(observation, observation.entry))
+        if isinstance(new, ObservedCounts):
+            found.append(self._batch_touch(new, UNWRITTEN))
+        return sorted(found, key=lambda touch: touch.entry)
+
+    def test_sets_in(self, observation: ObservedCounts) -> list[KnownSet]:
+        """Return the test sets of an observation's experiment whose rows its batch reuses."""
+        batch = _batch_set(observation)
+        known = [*self._test_sets, *map(KnownSet.of, self.open_submissions)]
+        return [
+            test_set
+            for test_set in known
+            if batch
+            and test_set.experiment == observation.experiment
+            and reuses_rows(self._relate(batch, test_set))
+        ]
+
+    def presumed_match(self, test_set: KnownSet) -> tuple[KnownSet, Relation] | None:
+        """Return another set whose looks count for a test set, though it may have other rows."""
+        for other in (*self._test_sets, *map(KnownSet.of, self.open_submissions)):
+            if (other.data.fingerprint, other.name) != (test_set.data.fingerprint, test_set.name):
+                relation = self._relate(test_set, other)
+                if shares_looks(relation) and relation.match == "presumed":
+                    return other, relation
+        return None
+
+    def grow_with(self, test_set: KnownSet, fingerprints: Collection[str]) -> bool:
+        """Return whether a run on a set with one of these fingerprints is a look at a test set."""
+        fingerprint = test_set.data.fingerprint
+        # The same rows may be on record under other names, which bare totals can match.
+        forms = [test_set, *(s for s in self._test_sets if s.data.fingerprint == fingerprint)]
+        others = (other for other in self._test_sets if other.data.fingerprint in fingerprints)
+        return any(shares_looks(self._relate(form, other)) for other in others for form in forms)
+
     @cached_property
     def open_submissions(self) -> list[Submission]:
+        """Return the submissions of every experiment that still wait for their labels."""
         return registry.open_submissions(self._reader)
 
     @cached_property
-    def _sets(self) -> list[SizedSet]:
-        tested = (run.tested for run in registry.first_runs_with_rows(self._reader))
-        by_rows = {each.fingerprint: each for each in tested if each}
-        return [
-            SizedSet(
-                by_rows.get(key, DataSet(key, summary=True)), name, round(rows), round(support)
-            )
-            for key, name, rows, support in registry.tested_sets(self._reader)
+    def _first_runs(self) -> list[RunRecord]:
+        return touches.first_runs_with_rows(self._reader)
+
+    @cached_property
+    def _test_sets(self) -> list[KnownSet]:
+        """Return every set that a run was tested on, once for each experiment, name and size."""
+        with_rows = {
+            (run.experiment, run.data.fingerprint): KnownSet.of(run)
+            for run in self._first_runs
+            if run.tested
+        }
+        found = []
+        for experiment, fingerprint, name, rows, support in touches.tested_sets(self._reader):
+            totals = KnownSet(DataSet(fingerprint, summary=True), name, 0, 0, experiment)
+            known = with_rows.get((experiment, fingerprint), totals)
+            found.append(known._replace(name=name, rows=round(rows), support=round(support)))
+        return found
+
+    @cached_property
+    def _validation_sets(self) -> list[KnownSet]:
+        known = filter(None, map(KnownSet.validation_of, self._first_runs))
+        return list({validation.data.fingerprint: validation for validation in known}.values())
+
+    @cached_property
+    def _batches(self) -> list[tuple[ObservedCounts, KnownSet]]:
+        observations = registry.observations(self._reader)
+        return [(seen, batch) for seen in observations if (batch := _batch_set(seen))]
+
+    def _relate(self, first: KnownSet, second: KnownSet) -> Relation:
+        return relate(first, second, self._kept_rows)
+
+    def _kept_rows(self, data: DataSet) -> "Rows | None":
+        return self._loader.rows(data)
+
+    @cached_property
+    def _loader(self) -> "Loader":
+        # Arrow loads only where sketches cannot show whether a small set is part of a large one.
+        from evallog.store.prediction_files import Loader
+
+        return Loader(self._reader)
+
+    def _tests(self, test_set: KnownSet, new: RunRecord | Submission | None) -> list[Touch]:
+        """Return a touch for each run and open submission on a test set, and for a new one."""
+        alike = {
+            (other.experiment, other.data.fingerprint)
+            for other in self._test_sets
+            if shares_looks(self._relate(test_set, other))
+        }
+        on_sets = touches.tests_on(self._reader, {fingerprint for _, fingerprint in alike})
+        found = [touch for touch in on_sets if (touch.experiment, touch.fingerprint) in alike]
+        waiting = [
+            submission
+            for submission in self.open_submissions
+            if shares_looks(self._relate(test_set, KnownSet.of(submission)))
         ]
+        if isinstance(new, Submission):
+            waiting.append(new)
+        models = {submission.model for submission in waiting}
+        ids = [touch.id for touch in found if touch.model in models]
+        runs = list(registry.runs_by_id(self._reader, ids).values()) if ids else []
+        if isinstance(new, RunRecord):
+            runs.append(new)
+            found.append(Touch.of(new))
+        found += [_submission_touch(submission, runs) for submission in waiting]
+        return [touch if touch.entry else touch._replace(entry=UNWRITTEN) for touch in found]
 
-    def trials(self, ours: SizedSet) -> list[Trial]:
-        same = {each.data.fingerprint for each in self._sets if one_test_set(ours, each)}
-        waiting = [each for each in self.open_submissions if one_test_set(ours, SizedSet.of(each))]
-        found = registry.trials_on(self._reader, same) + list(map(trial_of, waiting))
-        return sorted(found, key=lambda each: each.entry)
+    def _validations(self, test_set: KnownSet) -> Iterator[Touch]:
+        """Yield a touch for each run that used a test set's rows as its validation rows."""
+        reused = {
+            validation.data.fingerprint
+            for validation in self._validation_sets
+            if reuses_rows(relate(validation, test_set))
+        }
+        for run in touches.runs_validated_on(self._reader, reused) if reused else ():
+            # A run that took its threshold from a source run did not use these rows itself.
+            if (rows := run.validation) and not run.threshold_from and not run.stands_for_test:
+                outputs = str(rows.scores or rows.outputs)
+                touch = Touch.of(run)._replace(fingerprint=rows.fingerprint, outputs=outputs)
+                yield touch._replace(used_as="validation")
 
-    def grow_with(self, ours: SizedSet, fingerprints: Collection[str]) -> bool:
-        """Whether a run on one of these sets counts as a look at ours, under any of its names."""
-        alike = [ours, *(e for e in self._sets if e.data.fingerprint == ours.data.fingerprint)]
-        theirs = (each for each in self._sets if each.data.fingerprint in fingerprints)
-        return any(one_test_set(own, each) for each in theirs for own in alike)
+    def _batch_touch(self, observation: ObservedCounts, entry: int) -> Touch:
+        """Describe an observed batch as a use of its rows by the model of the observed run."""
+        run, rows = self._reader.run(observation.run_id), observation.data
+        assert run and rows
+        promotions = self._reader.events(run.experiment, Promotion)
+        promoted = {promotion.run_id for promotion in promotions if promotion.entry < entry}
+        holders = registry.runs_by_id(self._reader, promoted).values()
+        holder = next((holder for holder in holders if is_same_model(run, holder)), None)
+        return Touch.of(run)._replace(
+            entry=entry,
+            by=observation.by,
+            at=observation.at,
+            rescores=run.rescores or (holder.id if holder else None),
+            fingerprint=rows.fingerprint,
+            outputs=str(rows.scores or observation.batch),
+            used_as="batch",
+        )
 
-    def at(self, tested: RunRecord | Submission) -> list[Look]:
-        return count_looks(self.trials(SizedSet.of(tested)))
+
+def _batch_set(observation: ObservedCounts) -> KnownSet | None:
+    """Describe the labelled rows of an observed batch, or return None if there were none."""
+    if observation.data is None:
+        return None
+    rows = observation.alerts if observation.missed is None else observation.events
+    support = (observation.confirmed or 0) + (observation.missed or 0)
+    return KnownSet(observation.data, None, round(rows or 0), round(support))
+
+
+def _submission_touch(submission: Submission, runs: Iterable[RunRecord]) -> Touch:
+    """Describe an open submission, with the digest of any run that has the same scores.
+
+    A run's digest of its scores takes in the labels, so it never equals a submission's by itself.
+    """
+    touch = Touch.of(submission)
+    for run in runs:
+        same_file = run.data.outputs == submission.test.outputs
+        if same_file or same_submitted_scores(submission.test, run.data):
+            return touch._replace(outputs=Touch.of(run).outputs)
+    return touch
 
 
 def looks_at(reader: Reader, data: DataSet) -> list[Look]:
-    """At a set that is on record."""
-    looks = Looks(reader)
-    on_record = (each for each in looks._sets if each.data.fingerprint == data.fingerprint)
-    return (
-        count_looks(looks.trials(ours._replace(data=data)))
-        if (ours := next(on_record, None))
-        else []
-    )
-
-
-def trial_of(event: RunRecord | Submission) -> Trial:
-    if isinstance(event, Submission):
-        outputs: object = [event.test.scores or event.test.outputs]
-    else:
-        outputs = event.data.scores or (event.metrics["recall"], event.metrics["precision"])
-    who = event.seed, event.by, event.at
-    return Trial._make((event.entry, event.experiment, *event.candidate, *who, outputs))
-
-
-def count_looks(trials: Iterable[Trial]) -> list[Look]:
-    """A candidate is one look, and each other model under its name and seed one more.
-
-    A holder's first rescoring is none.
-    """
-    outputs: dict[Hashable, set[str]] = defaultdict(set)
-    taken: dict[Hashable, int] = defaultdict(int)
-    looks = []
-    for each in trials:
-        candidate = each.model, one_spelling(each.params), each.version
-        candidate = (each.model, "", each.rescores) if each.rescores else candidate
-        # A submission's digest lacks the labels, so it cannot be compared with a run's.
-        seen = outputs[candidate, each.seed, type(each.outputs) is list]
-        seen.add(str(each.outputs))
-        if len(seen) - bool(each.rescores) > taken[candidate]:
-            taken[candidate] += 1
-            looks.append(Look(experiment=each.experiment, model=each.model, by=each.by, at=each.at))
-    return looks
+    """Return the looks at a set that some run on record was tested on."""
+    ledger = Looks(reader)
+    for known in ledger._test_sets:
+        if known.data.fingerprint == data.fingerprint:
+            return shown(looks_among(ledger.touches(known._replace(data=data))))
+    return []

@@ -1,23 +1,29 @@
-"""`observe`: what was seen in deployment, as counts or as a batch of predictions."""
+"""`observe`: record what a run's model did in service, from counts or a batch of predictions."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from evallog import operations
 from evallog.basics import limits, values
-from evallog.basics.messages import inform
+from evallog.basics.messages import Placeholder, inform, option
 from evallog.basics.values import optional
-from evallog.basics.wording import amount, flag
+from evallog.basics.wording import amount
 from evallog.comparison.deployment import compare_observation
-from evallog.entries.events import ObservedCounts, RunRecord
-from evallog.errors import InputError
+from evallog.entries.events import ObservedCounts, Refusal, RunRecord
+from evallog.errors import InputError, Refused
 from evallog.inputs.options import FileOptions
+from evallog.operations.budget import check_batch_budget
 from evallog.results import Observation
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 
+# A judgement: any real period lies between these numbers of days, and rates a day stay finite.
+_FEWEST_DAYS, _MOST_DAYS = 1e-6, 1e6
+
 
 class StatedCounts(NamedTuple):
+    """The counts that the user gave to `observe`, before they are checked."""
+
     events: int | None
     alerts: int | None
     confirmed: int | None
@@ -26,11 +32,15 @@ class StatedCounts(NamedTuple):
     audit_found: int | None
 
     @property
-    def beside_batch(self) -> list[str]:
-        """Those that a batch gives itself. An audit goes with the count of confirmed alerts."""
-        audit = ("confirmed", "audited", "audit_found")
-        allowed = () if self.audited is None and self.audit_found is None else audit
-        return [n for n, value in self._asdict().items() if value is not None and n not in allowed]
+    def clashing_with_batch(self) -> list[str]:
+        """Return the names of the stated counts that a batch of predictions would give by itself.
+
+        An audit sample may go with a batch, and so may the confirmed alerts beside that sample.
+        """
+        stated = [name for name, value in self._asdict().items() if value is not None]
+        if self.audited is None and self.audit_found is None:
+            return stated
+        return [name for name in stated if name not in ("confirmed", "audited", "audit_found")]
 
 
 def observe(
@@ -42,44 +52,87 @@ def observe(
     days: float | None,
     note: str | None,
 ) -> Observation:
+    """Append an observation of a run, and return how it compares with the run's own results."""
     with database.read() as reader:
         run = reader.find_run(reference)
         terms = Experiment(reader, run.experiment).terms_in_service(run)
     if batch is None:
         if options.in_use:
-            raise InputError(f"{flag(options.in_use[0])} goes with --batch FILE.")
-        seen = _checked(run, counts)
-    elif given := counts.beside_batch:
-        raise InputError(f"Give --batch or counts such as {flag(given[0])}, not both.")
+            raise InputError(
+                f"{option(options.in_use[0])} says how to read a file, so it goes with "
+                f"{option('batch', Placeholder('FILE'))}."
+            )
+        observation = _from_counts(run, counts)
+    elif clashing := counts.clashing_with_batch:
+        raise InputError(
+            f"Give {option('batch')} or counts such as {option(clashing[0])}, not both."
+        )
     elif options.fold_col or options.repeat_col:
-        raise InputError("A batch has no folds: --fold-col and --repeat-col are for `record`.")
+        raise InputError(
+            f"A batch has no folds: {option('fold_col')} and {option('repeat_col')} are for "
+            "`record`."
+        )
     else:
-        seen = operations.observe_batch.count(database, run, terms, batch, options)
-    seen = _with_audit(seen, counts)
-    days = optional(values.number, days, "--days", 1e-6, 1e6)
-    seen = replace(seen, days=days, note=optional(values.text, note, "--note"))
+        observation = operations.observe_batch.count(database, run, terms, batch, options)
+    observation = replace(
+        _with_audit_sample(observation, counts),
+        days=optional(values.number, days, option("days"), _FEWEST_DAYS, _MOST_DAYS),
+        note=optional(values.text, note, option("note")),
+    )
+    return compare_observation(run, terms, _append_once(database, run, observation))
+
+
+def _append_once(database: Database, run: RunRecord, new: ObservedCounts) -> ObservedCounts:
+    """Append an observation and return it, or return the equal one that is already on record."""
     with database.write() as writer:
-        earlier = [each for each in writer.events(run.experiment, ObservedCounts) if each == seen]
-        if earlier:
-            inform("Already on record. A new period with the same counts needs a --note.")
-        seen = earlier[0] if earlier else writer.append(seen)
-    return compare_observation(run, terms, seen)
+        for earlier in writer.events(run.experiment, ObservedCounts):
+            if earlier == new:
+                inform(
+                    "Already on record. A new period with the same counts needs its own "
+                    f"{option('note')}."
+                )
+                return earlier
+        try:
+            check_batch_budget(writer, new, writer.plans(run.experiment)[-1].terms)
+        except Refused as error:
+            refusal = error
+        else:
+            return writer.append(new)
+        writer.append(
+            Refusal(
+                experiment=run.experiment,
+                action="observe",
+                code=refusal.code,
+                message=refusal.message,
+                beta=run.beta,
+                model=run.model,
+                run_id=run.id,
+            )
+        )
+    raise refusal
 
 
-def _checked(run: RunRecord, given: StatedCounts) -> ObservedCounts:
+def _from_counts(run: RunRecord, given: StatedCounts) -> ObservedCounts:
+    """Check the counts that the user stated, and return them as an observation of the run."""
     if given.alerts is None:
         raise InputError(
-            "Give --alerts, with --events, --confirmed and --missed if known; or --batch FILE."
+            f"There is nothing to observe. Give {option('alerts')}, with {option('events')}, "
+            f"{option('confirmed')} and {option('missed')} if known; or "
+            f"{option('batch', Placeholder('FILE'))}."
         )
-    events = optional(values.whole, given.events, "--events", 1)
-    alerts = values.whole(given.alerts, "--alerts")
+    events = optional(values.whole, given.events, option("events"), 1)
+    alerts = values.whole(given.alerts, option("alerts"))
     confirmed = _confirmed(given, alerts)
     # Misses are usually estimated from a sample, so they need not be whole.
-    missed = optional(values.number, given.missed, "--missed", 0, limits.COUNT)
+    missed = optional(values.number, given.missed, option("missed"), 0, limits.COUNT)
     if missed is not None and confirmed is None:
-        raise InputError("--missed needs --confirmed: together they are the positives.")
+        raise InputError(
+            f"{option('missed')} needs {option('confirmed')}: together they are the positives."
+        )
     if events is not None and alerts + (missed or 0) > events:
-        raise InputError("--alerts and --missed together cannot exceed --events.")
+        raise InputError(
+            f"{option('alerts')} and {option('missed')} together cannot exceed {option('events')}."
+        )
     return ObservedCounts(
         experiment=run.experiment,
         run_id=run.id,
@@ -91,37 +144,47 @@ def _checked(run: RunRecord, given: StatedCounts) -> ObservedCounts:
 
 
 def _confirmed(given: StatedCounts, alerts: float) -> int | None:
-    confirmed = optional(values.whole, given.confirmed, "--confirmed")
+    confirmed = optional(values.whole, given.confirmed, option("confirmed"))
     if (confirmed or 0) > alerts:
         raise InputError(
-            "--confirmed counts the alerts that were real, so it cannot exceed --alerts "
-            f"({amount(alerts)})."
+            f"{option('confirmed')} counts the alerts that were real, so it cannot exceed "
+            f"{option('alerts')} ({amount(alerts)})."
         )
     return confirmed
 
 
-def _with_audit(seen: ObservedCounts, given: StatedCounts) -> ObservedCounts:
-    audited = optional(values.whole, given.audited, "--audited", 1)
-    found = optional(values.whole, given.audit_found, "--audit-found")
+def _with_audit_sample(observation: ObservedCounts, given: StatedCounts) -> ObservedCounts:
+    """Check the counts of a random sample of non-alerts, and add them to an observation."""
+    audited_option, found_option = option("audited"), option("audit_found")
+    audited = optional(values.whole, given.audited, audited_option, 1)
+    found = optional(values.whole, given.audit_found, found_option)
     if audited is None and found is None:
-        return seen
+        return observation
     if audited is None or found is None:
         raise InputError(
-            "--audited and --audit-found go together: how many random non-alerts were labelled, "
-            "and how many of those were positive."
+            f"{audited_option} and {found_option} go together: how many random non-alerts were "
+            "labelled, and how many of those were positive."
         )
-    if seen.missed is not None:
-        known = "The batch has labels" if seen.batch else "--missed is given"
-        raise InputError(f"{known}, so there is nothing for --audited to estimate. Give one.")
-    if seen.events is None:
-        raise InputError("--audited needs --events, to know how many non-alerts it stands for.")
+    if observation.missed is not None:
+        known = "The batch has labels" if observation.batch else f"{option('missed')} is given"
+        raise InputError(
+            f"{known}, so the misses are known and there is nothing for {audited_option} to "
+            "estimate. Give only one of the two."
+        )
+    if observation.events is None:
+        raise InputError(
+            f"{audited_option} needs {option('events')}, to know how many non-alerts it stands for."
+        )
     if found > audited:
-        raise InputError("--audit-found cannot exceed --audited.")
-    if audited > (quiet := seen.events - seen.alerts):
-        raise InputError(f"--audited cannot exceed the number of non-alerts, {amount(quiet)}.")
+        raise InputError(f"{found_option} cannot exceed {audited_option}.")
+    if audited > (non_alerts := observation.events - observation.alerts):
+        raise InputError(
+            f"{audited_option} cannot exceed the number of non-alerts, {amount(non_alerts)}."
+        )
+    confirmed = _confirmed(given, observation.alerts)
     return replace(
-        seen,
-        confirmed=_confirmed(given, seen.alerts),
+        observation,
+        confirmed=observation.confirmed if confirmed is None else confirmed,
         audited=audited,
         audit_found=found,
         missed_estimate=None,

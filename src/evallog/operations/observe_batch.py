@@ -1,19 +1,25 @@
-"""The part of `observe` that needs Arrow: counting a batch of predictions."""
+"""The part of `observe` that needs Arrow: measuring a run's decision on a batch of predictions."""
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from evallog.basics import values
+from evallog.basics.messages import option, warn
+from evallog.basics.terms import Terms
+from evallog.basics.wording import counted
 from evallog.comparison.missed import adjusted_count
-from evallog.datasets.fingerprints import id_sketch
-from evallog.datasets.predictions import Predictions
-from evallog.entries.events import ObservedCounts, RunRecord, own_scale
-from evallog.entries.terms import Terms
+from evallog.datasets.fingerprints import describe, id_sketch
+from evallog.datasets.predictions import Mask, Predictions
+from evallog.entries.events import DataSet, ObservedCounts, RunRecord, own_scale
 from evallog.errors import InputError
-from evallog.inputs.columns.outputs import Purpose, takes_difference
 from evallog.inputs.options import FileOptions
+from evallog.inputs.purpose import Purpose, takes_difference
 from evallog.inputs.splits import read_splits
 from evallog.metrics.measure import decided, measure_decided
 from evallog.metrics.tally import Tally
+from evallog.operations.remembering import changed_columns, options_as_run
 from evallog.results.shapes import MissedEstimate
 from evallog.store.database import Database
 from evallog.store.prediction_files import Loader, pack
@@ -22,50 +28,125 @@ from evallog.store.prediction_files import Loader, pack
 def count(
     database: Database, run: RunRecord, terms: Terms, batch: Any, options: FileOptions
 ) -> ObservedCounts:
-    """At the run's frozen threshold. With many classes, the rarest against the rest."""
-    # A run from counts or rates never knew its classes' names.
-    unnamed = run.basis in ("counts", "rates") and options.positive is not None
-    if options.lower_is_positive and run.basis == "scores" and not run.lower_is_positive:
-        raise InputError(
-            f"Run {run.id} alerts on high scores, so leave out --lower-is-positive: a batch is "
-            "read as its run was."
-        )
-    purpose = Purpose(
-        run.threshold is not None,
-        classes=None if unnamed else run.classes,
-        lower_is_positive=run.lower_is_positive,
-        threshold=run.threshold,
-        by_difference=takes_difference(run.columns),
-    )
-    rows = read_splits({"batch": batch}, options, purpose)[0]["batch"]
-    if rows.predicted is None and (run.threshold is None or not run.binary):
-        raise InputError(
-            f"Run {run.id} has no threshold, so the batch needs predicted classes "
-            "(--prediction-col)."
-        )
-    # A run from counts has no direction of its own.
+    """Count a batch's alerts at a run's threshold, and its hits and misses as far as labels go.
+
+    With many classes, the run's rarest class is taken against the rest.
+    """
+    rows = _read(run, batch, options)
+    # A run from counts has no direction of its own, so the direction of the rows is used.
     cut = own_scale(run.threshold, rows.lower_is_positive)
+    labelled_rows = rows if rows.labelled else None
+    if rows.has_label is not None:
+        rows, labelled_rows = _use_partial_labels(rows, rows.decide(cut) == run.focus, options)
+    complete = labelled_rows is rows
     measurement = measure_decided(decided(rows, cut, None), terms)
     cells = Tally.of(measurement, len(rows.classes)).against_rest(run.focus)
-    plain = run.binary and rows.weights is None and rows.clusters is None
-    estimate = None if rows.labelled else _misses(database, run, rows)
+    counts_suffice = run.binary and rows.weights is None and rows.clusters is None
+    estimate = None if complete else _estimate_misses(database, run, rows)
     return ObservedCounts(
         experiment=run.experiment,
         run_id=run.id,
         events=values.plain(float(cells.total)),
         alerts=values.plain(float(cells.alerts)),
-        confirmed=values.plain(float(cells.tp)) if rows.labelled else None,
-        missed=values.plain(float(cells.fn)) if rows.labelled else None,
-        batch=values.digest([each.digest for each in pack(rows)])[:16],
-        measurement=measurement if rows.labelled and not plain else None,
+        confirmed=values.plain(float(cells.tp)) if labelled_rows else None,
+        missed=values.plain(float(cells.fn)) if complete else None,
+        batch=values.digest([file.digest for file in pack(rows)])[:16],
+        measurement=measurement if complete and not counts_suffice else None,
         missed_estimate=None if isinstance(estimate, str) else estimate,
         no_estimate=estimate if isinstance(estimate, str) else None,
-        labelled_ids=id_sketch(rows) if rows.labelled else None,
+        labelled_ids=id_sketch(labelled_rows) if labelled_rows else None,
+        data=_identify(labelled_rows) if labelled_rows else None,
     )
 
 
-def _misses(database: Database, run: RunRecord, batch: Predictions) -> MissedEstimate | str:
-    """Or why there is no estimate."""
+def _read(run: RunRecord, batch: Any, options: FileOptions) -> Predictions:
+    """Read a batch with a run's columns, classes and direction, unless the options name others."""
+    if options.lower_is_positive and run.basis == "scores" and not run.lower_is_positive:
+        raise InputError(
+            f"Run {run.id} alerts on high scores, so leave out "
+            f"{option('lower_is_positive', True)}: a batch is read as its run was."
+        )
+    # A run from counts or rates never knew the names of its classes.
+    classes_unknown = run.basis in ("counts", "rates") and options.positive is not None
+    purpose = Purpose(
+        run.threshold is not None,
+        classes=None if classes_unknown else run.classes,
+        lower_is_positive=run.lower_is_positive,
+        threshold=run.threshold,
+        by_difference=takes_difference(run.columns),
+        partly_labelled=True,
+    )
+    # An observation is not measured by group, so the run's group columns are not read.
+    as_run = options_as_run(options, run, without=("group",))
+    by_role, _ = read_splits({"batch": batch}, as_run, purpose)
+    rows = by_role["batch"]
+    if rows.predicted is None and (run.threshold is None or not run.binary):
+        raise InputError(
+            f"Run {run.id} has no threshold, so the batch needs predicted classes "
+            f"({option('prediction_col')})."
+        )
+    for warning in changed_columns(run, rows.columns, options):
+        warn(warning)
+    return rows
+
+
+def _use_partial_labels(
+    rows: Predictions, is_alert: Mask, options: FileOptions
+) -> tuple[Predictions, Predictions | None]:
+    """Return the rows to count and the rows whose labels are used, where some labels are empty.
+
+    Usually only the alerts were reviewed. All rows are then counted, and the alerts' labels give
+    precision. Dropping the unlabelled rows instead would drop the misses, and give a recall of 1.
+    """
+    has_label = rows.has_label
+    assert has_label is not None
+    rows = replace(rows, has_label=None)
+    if not has_label.any():
+        return replace(rows, labelled=False), None
+    alerts, non_alerts = int(is_alert.sum()), int((~is_alert).sum())
+    labelled_alerts = int(has_label[is_alert].sum())
+    labelled_others = int(has_label[~is_alert].sum())
+    chosen_by_alert = labelled_others == 0 or (
+        2 * labelled_alerts > alerts and 2 * labelled_others < non_alerts
+    )
+    if chosen_by_alert and labelled_alerts == alerts:
+        if labelled_others:
+            warn(
+                f"The labels of {counted(labelled_others, 'non-alert')} are not used, because most "
+                "non-alerts have none. If those rows were drawn at random, give their counts as "
+                f"{option('audited')} and {option('audit_found')} to estimate the misses."
+            )
+        return rows, rows.take(np.flatnonzero(is_alert))
+    found = (
+        f"In this batch {labelled_alerts:,} of {counted(alerts, 'alert')} and {labelled_others:,} "
+        f"of {counted(non_alerts, 'non-alert')} have a label."
+    )
+    if chosen_by_alert:
+        raise InputError(
+            f"{found} Leaving out the unlabelled rows would hide the misses and overstate recall. "
+            "Label the remaining alerts, or observe the batch without its label column."
+        )
+    if not options.drop_missing or labelled_alerts == 0 < alerts:
+        way_on = "Complete the labels, or observe the batch without its label column."
+        if labelled_alerts or not alerts:
+            way_on += (
+                f" If the labels are missing at random, {option('drop_missing', True)} leaves "
+                "those rows out."
+            )
+        raise InputError(f"{found} {way_on}")
+    rows = rows.take(np.flatnonzero(has_label))
+    return rows, rows
+
+
+def _identify(rows: Predictions) -> DataSet:
+    """Return the fingerprint and sketches of a batch's labelled rows, which are not kept."""
+    return replace(describe(rows, None, "", ""), rows=None, outputs=None)
+
+
+def _estimate_misses(
+    database: Database, run: RunRecord, batch: Predictions
+) -> MissedEstimate | str:
+    """Estimate the positives that an unlabelled batch missed, or return why that is impossible."""
     if not run.binary:
         return "without labels that takes a run with two classes"
     if run.basis != "scores" or run.cut is None or batch.predicted is not None:

@@ -16,9 +16,7 @@ from evallog import operations
 from evallog.basics.messages import inform, option, warn
 from evallog.basics.terms import Terms
 from evallog.basics.wording import quoted
-from evallog.comparison.looks import Looks, count_looks, trial_of
 from evallog.datasets.identity import same_submitted_scores
-from evallog.datasets.relation import KnownSet
 from evallog.entries.events import PlanVersion, Refusal, RunRecord, Submission, last_change
 from evallog.errors import InputError, Refused
 from evallog.evaluation import refusals
@@ -27,6 +25,7 @@ from evallog.evaluation.requests import Files, Request, RunInfo, request_of
 from evallog.evaluation.runs import identity_of, reported_run, run_id_of
 from evallog.evaluation.threshold_rules import BorrowedThreshold
 from evallog.inputs.options import FileOptions, passed_on
+from evallog.operations.budget import check_budget
 from evallog.operations.plan import mention_wording
 from evallog.results.shapes import Git
 from evallog.store import registry
@@ -240,16 +239,6 @@ def check_one_threshold(
     """Refuse a new threshold for test scores that are on record with another threshold."""
     standing = [other for other in same_scores if other.id not in experiment.retractions]
     refusals.check_retry(new, terms, [(other, experiment.terms_of(other)) for other in standing])
-
-
-def check_budget(reader: Reader, new: refusals.Decided, terms: Terms) -> None:
-    """Refuse a run or submission that takes one more look at a test set than the plan allows."""
-    if terms.max_test_looks is None:
-        return
-    trials = Looks(reader).trials(KnownSet.of(new))
-    taken, then = count_looks(trials), count_looks([*trials, trial_of(new)])
-    if len(then) > max(len(taken), terms.max_test_looks):
-        raise refusals.budget_spent(new, taken, terms.max_test_looks)
 
 
 def _with_command(action: Action, refusal: Refused, info: RunInfo, files: Files) -> Refused:

@@ -24,6 +24,7 @@ from evallog.evaluation.requests import Files, RunInfo
 from evallog.evaluation.revealing import check_overlap
 from evallog.inputs.options import FileOptions
 from evallog.operations import borrowing, record, record_files
+from evallog.operations.budget import check_budget
 from evallog.operations.known_labels import first_labels, labelled_sets
 from evallog.operations.plan import mention_wording
 from evallog.results import Submitted
@@ -210,7 +211,7 @@ def _check_against_log(experiment: Experiment, new: Submission, terms: Terms) ->
     ]
     record.check_one_threshold(experiment, new, terms, same_scores)
     refusals.check_evidence(new, terms, new.doubt)
-    record.check_budget(reader, new, terms)
+    check_budget(reader, new, terms)
 
 
 def _check_beside(new: Submission, waiting: Submission) -> None:

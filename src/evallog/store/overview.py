@@ -35,5 +35,8 @@ def changes_after(reader: Reader, number: int) -> Changes:
     return Changes(
         {experiment for experiment, *_ in rows},
         {test or validation for _, _, test, validation, _ in rows if test or validation},
-        any(kind in ("submission", "prune") or revealed for _, kind, _, _, revealed in rows),
+        any(
+            kind in ("submission", "observation", "prune") or revealed
+            for _, kind, _, _, revealed in rows
+        ),
     )

@@ -1,0 +1,67 @@
+"""The audit rule about runs that came after their test set's budget of looks was spent."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from evallog.audit.context import AuditContext, Found
+from evallog.basics.wording import counted, listed, quoted
+from evallog.comparison.looks import Looks, candidate_behind, looks_among
+from evallog.datasets.relation import KnownSet
+from evallog.entries.events import RunRecord
+from evallog.store.touches import Touch
+
+
+class _SetHistory(NamedTuple):
+    """The looks at one test set, and when each candidate of one experiment was first tested."""
+
+    looks: list[Touch]
+    first_tested: dict[Hashable, int]
+
+
+def over_budget(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    """Report a run whose test set had had more looks than the plan allows when the run came.
+
+    `record` refuses only a new look. This rule also catches a candidate that took its look where
+    the budget did not apply, and was recorded here after several had been tried.
+    """
+    budget = context.terms(run).max_test_looks
+    if budget is None or not run.tested or not context.made_under_its_plan(run):
+        return
+    key = "looks", run.data.fingerprint, run.data.name
+    history = context.once(key, lambda: _history(context, run))
+    candidate = candidate_behind(Touch.of(run))
+    earlier = [look for look in history.looks if look.entry <= run.decided]
+    own_looks = [look.entry for look in earlier if candidate_behind(look) == candidate]
+    if not own_looks:
+        # The run is a rescoring, which takes no look.
+        return
+    # One more seed of a candidate that was tested within the budget is within the budget too.
+    chosen_at = max(own_looks[-1], history.first_tested.get(candidate, run.decided))
+    looks = [look for look in earlier if look.entry <= chosen_at]
+    if len(looks) > budget:
+        ways = Counter(_way(look, run.experiment) for look in looks)
+        yield Found(
+            "error",
+            f"The plan allows {counted(budget, 'look')} at a test set, but by the time of this "
+            f"run its set had been used for {len(looks)}: "
+            f"{listed((f'{count} {way}' for way, count in ways.most_common()), 5)}. "
+            "Picking the best of many candidates on one set flatters its score.",
+        )
+
+
+def _history(context: AuditContext, run: RunRecord) -> _SetHistory:
+    touches = context.once("ledger", lambda: Looks(context.reader)).touches(KnownSet.of(run))
+    first_tested: dict[Hashable, int] = {}
+    for touch in touches:
+        if touch.used_as == "test" and touch.experiment == run.experiment:
+            first_tested.setdefault(candidate_behind(touch), touch.entry)
+    return _SetHistory(looks_among(touches), first_tested)
+
+
+def _way(look: Touch, experiment: str) -> str:
+    """Return a phrase that says how a look was taken, and in which other experiment if any."""
+    ways = {"test": "as test", "validation": "as validation", "batch": "as an observed batch"}
+    if look.experiment == experiment:
+        return ways[look.used_as]
+    return f"{ways[look.used_as]} in {quoted(look.experiment)}"

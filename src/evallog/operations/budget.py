@@ -1,0 +1,51 @@
+"""Refuses a run, submission or observation that would take more looks than the plan allows."""
+
+from evallog.basics.terms import Terms
+from evallog.basics.wording import counted, quoted
+from evallog.comparison.looks import UNWRITTEN, Looks, Touching, looks_among, shown
+from evallog.datasets.policies import how_to_tell_apart
+from evallog.datasets.relation import KnownSet
+from evallog.entries.events import ObservedCounts, RunRecord, Submission
+from evallog.errors import Refused
+from evallog.evaluation import refusals
+from evallog.results.shapes import Look
+from evallog.store.reader import Reader
+
+
+def check_budget(reader: Reader, new: RunRecord | Submission, terms: Terms) -> None:
+    """Refuse a run or submission that takes one more look at its test set than the plan allows."""
+    if terms.max_test_looks is None:
+        return
+    ledger, test_set = Looks(reader), KnownSet.of(new)
+    if earlier := _looks_that_spent(terms.max_test_looks, ledger, test_set, new):
+        refusal = refusals.budget_spent(new, earlier, terms.max_test_looks)
+        if match := ledger.presumed_match(test_set):
+            other, relation = match
+            name = quoted(other.name) if other.name else other.data.fingerprint
+            why = how_to_tell_apart(relation, f"the set {name} in {quoted(other.experiment)}")
+            raise Refused(f"{why.strip()} {refusal.message}", refusal.code)
+        raise refusal
+
+
+def check_batch_budget(reader: Reader, observation: ObservedCounts, terms: Terms) -> None:
+    """Refuse to show a new candidate's result on a batch that is a test set with no looks left."""
+    if terms.max_test_looks is None or observation.data is None:
+        return
+    ledger = Looks(reader)
+    for test_set in ledger.test_sets_in(observation):
+        if earlier := _looks_that_spent(terms.max_test_looks, ledger, test_set, observation):
+            raise Refused(
+                "This batch has the labelled rows of a test set, so showing the result of run "
+                f"{observation.run_id} on it is a look at that set. The plan allows "
+                f"{counted(terms.max_test_looks, 'look')}, and the set has had {len(earlier)}. "
+                "Observe the run on other rows, or on these rows without their labels.",
+                "test-budget-spent",
+            )
+
+
+def _looks_that_spent(budget: int, ledger: Looks, test_set: KnownSet, new: Touching) -> list[Look]:
+    """Return the earlier looks at a set if `new` would take one beyond the budget; else none."""
+    looks = looks_among(ledger.touches(test_set, new))
+    if len(looks) > budget and looks[-1].entry == UNWRITTEN:
+        return shown(looks[:-1])
+    return []

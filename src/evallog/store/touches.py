@@ -1,0 +1,116 @@
+"""Finds in the log the operations that used a test set's rows, for `comparison.looks` to count."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple, Self
+
+from sqlalchemy import exists, func, or_, select
+
+from evallog.entries.events import RunRecord, Submission
+from evallog.store.reader import Reader
+from evallog.store.registry import events_at
+from evallog.store.schema import prediction_uses, runs, submissions
+
+# A cross-validated run whose rows count as test has a digest of its scores, though it is no test.
+_TESTED = or_(runs.c.split == "test", runs.c.scores_digest.is_not(None))
+_MEASURED_SET = func.coalesce(runs.c.test_set, runs.c.validation_set)
+
+
+class Touch(NamedTuple):
+    """One operation that showed, or committed to showing, a model's result on a test set's rows.
+
+    A run, a submission, a use as validation and an observed batch are all described this way.
+    """
+
+    entry: int
+    experiment: str
+    model: str
+    # As canonical JSON.
+    params: str
+    version: str | None
+    # The id of the promoted run whose very model this is, if there is one.
+    rescores: str | None
+    seed: int | None
+    by: str
+    at: str
+    # The id of the run or submission.
+    id: str
+    # The fingerprint of the rows that were used, which may be only a part of the test set.
+    fingerprint: str
+    # Equal for operations with the same scores or, where there are no scores, the same results.
+    outputs: str
+    used_as: Literal["test", "validation", "batch"] = "test"
+
+    @classmethod
+    def of(cls, event: RunRecord | Submission) -> Self:
+        """Describe the use that a run or submission makes of the set that it is measured on."""
+        if isinstance(event, Submission):
+            outputs = str(event.test.scores or event.test.outputs)
+            entry, by, at = event.entry, event.by, event.at
+        else:
+            metrics = event.metrics
+            outputs = _outputs(event.data.scores, metrics["recall"], metrics["precision"])
+            # A revealed run's look was taken by whoever submitted it.
+            first = event.submitted or event
+            entry, by, at = first.entry, first.by, first.at
+        who = event.seed, by, at, event.id
+        return cls(entry, event.experiment, *event.candidate, *who, event.data.fingerprint, outputs)
+
+
+def _outputs(scores_digest: str | None, recall: float | None, precision: float | None) -> str:
+    return scores_digest or str([float(recall or 0), float(precision or 0)])
+
+
+class TestedSet(NamedTuple):
+    """A set that some run of one experiment has used as its test, with the set's name and size."""
+
+    experiment: str
+    fingerprint: str
+    name: str | None
+    rows: float
+    support: float
+
+
+def tested_sets(reader: Reader) -> list[TestedSet]:
+    """Return every test set in the log, once for each experiment, name and size that it has."""
+    sizes = runs.c["test_set_name", "rows", "support"]
+    query = select(runs.c.experiment, _MEASURED_SET, *sizes).where(_TESTED).distinct()
+    return [TestedSet(*row) for row in reader.connection.execute(query)]
+
+
+def first_runs_with_rows(reader: Reader) -> list[RunRecord]:
+    """Return each experiment's first run on each pair of sets that came with predictions."""
+    has_rows = exists().where(prediction_uses.c.entry == runs.c.entry)
+    alike = *runs.c["experiment", "test_set", "validation_set"], runs.c.scores_digest.is_(None)
+    firsts = select(func.min(runs.c.entry)).where(has_rows).group_by(*alike)
+    return events_at(reader, firsts, RunRecord)
+
+
+def tests_on(reader: Reader, fingerprints: Collection[str]) -> list[Touch]:
+    """Return a touch for every run that was tested on one of these sets, retracted or not.
+
+    This gives the same as `Touch.of` without decoding each run, which a large sweep would feel.
+    """
+    on_set = runs.c.test_set.in_(fingerprints) | (
+        runs.c.test_set.is_(None) & runs.c.validation_set.in_(fingerprints) & _TESTED
+    )
+    entry, by, at = (
+        func.coalesce(submissions.c[name], runs.c[name])
+        for name in ("entry", "recorded_by", "recorded_at")
+    )
+    model = runs.c["experiment", "model", "params", "model_version", "rescores", "seed"]
+    results = runs.c["scores_digest", "recall", "precision"]
+    query = (
+        select(entry, *model, by, at, runs.c.id, _MEASURED_SET, *results)
+        .outerjoin_from(runs, submissions, runs.c.submission == submissions.c.id)
+        .where(on_set)
+    )
+    return [
+        Touch._make((*described, _outputs(scores_digest, recall, precision), "test"))
+        for *described, scores_digest, recall, precision in reader.connection.execute(query)
+    ]
+
+
+def runs_validated_on(reader: Reader, fingerprints: Collection[str]) -> list[RunRecord]:
+    """Return the runs of any experiment whose validation set has one of these fingerprints."""
+    found = select(runs.c.entry).where(runs.c.validation_set.in_(fingerprints))
+    return events_at(reader, found, RunRecord)
