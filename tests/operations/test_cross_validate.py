@@ -399,7 +399,7 @@ def test_the_keywords_of_record_pass_through():
 
 
 def test_params_are_what_differs_from_the_defaults():
-    assert describe(LogisticRegression(C=1, verbose=1)).params == {}
+    assert describe(LogisticRegression(intercept_scaling=1.0, verbose=1)).params == {}
     weighted = LogisticRegression(C=np.float64(2), class_weight={0: 1, 1: np.inf})
     assert describe(weighted).params == {"C": 2, "class_weight": {"0": 1, "1": "inf"}}
     nested = describe(CalibratedClassifierCV(DecisionTreeClassifier(max_depth=2, random_state=3)))

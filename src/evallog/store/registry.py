@@ -65,10 +65,12 @@ def observations(reader: Reader) -> list[ObservedCounts]:
 
 
 def revealed_runs(reader: Reader, experiment: str, test_set: str | None = None) -> list[RunRecord]:
-    ours = select(submissions.c.id).where(submissions.c.experiment == experiment)
+    submission_ids = select(submissions.c.id).where(submissions.c.experiment == experiment)
     if test_set is not None:
-        ours = ours.where(submissions.c.test_set_name == test_set)
-    return events_at(reader, select(runs.c.entry).where(runs.c.submission.in_(ours)), RunRecord)
+        submission_ids = submission_ids.where(submissions.c.test_set_name == test_set)
+    return events_at(
+        reader, select(runs.c.entry).where(runs.c.submission.in_(submission_ids)), RunRecord
+    )
 
 
 def first_runs_on_sets(reader: Reader) -> list[RunRecord]:
