@@ -8,6 +8,8 @@ import os
 import re
 import shutil
 import sys
+from decimal import Decimal
+from functools import partial
 from itertools import count
 
 import duckdb
@@ -24,6 +26,8 @@ from sklearn import metrics
 import evallog
 from evallog.basics import limits
 from evallog.inputs.engines import counts as engines_counts
+from evallog.inputs.engines import ids as engines_ids
+from evallog.inputs.engines import score_windows
 from evallog.inputs.engines.grid import count_by_step, round_scores
 from evallog.inputs.engines.table import EngineTable, collect
 
@@ -84,6 +88,8 @@ quick_engines = pytest.mark.parametrize("engine", ["duckdb", "polars"], indirect
 def past(monkeypatch):
     monkeypatch.setattr(limits, "ROWS", LIMIT)
     monkeypatch.setattr(engines_counts, "MOST_STEPS", 150)
+    monkeypatch.setattr(score_windows, "SAMPLED_ROWS", LIMIT)
+    monkeypatch.setattr(engines_ids, "SAMPLED_IDS", 1_000)
 
 
 def confusion(frame, threshold, weights=None):
@@ -150,7 +156,8 @@ def test_past_the_limit_only_counts_come_back(log, engine, past, monkeypatch):
 
     monkeypatch.setattr(nw.LazyFrame, "collect", watched)
     run = log.record("faults", model="m", validation=engine(VALIDATION), test=engine(TEST))
-    assert max(map(len, sent)) <= 2 * 150
+    *counts, first_sample, second_sample = sorted(map(len, sent))
+    assert max(counts) <= 2 * 150 and max(first_sample, second_sample) <= 1.2 * LIMIT
     assert not any("s2-" in str(each.to_pylist()) for each in sent)
     assert (run.rows, run.support, run.evidence) == (4000, TEST.label.sum(), "verified")
     said = re.search(r"test data, with scores rounded by at most .* at most (\d+) rows", notes(run))
@@ -209,7 +216,7 @@ def test_a_threshold_is_borrowed_or_stated_without_losing_its_standing(log, engi
     )
     for run in (borrowed, stated):
         assert run.evidence == "verified" and run.confusion == confusion(TEST, lender.threshold)
-    assert "could pass unseen" in notes(borrowed)
+    assert "only as counts" in notes(borrowed) and "could not be matched" in notes(borrowed)
 
 
 def test_thresholds_tried_on_test_are_refused_though_each_rounds_otherwise(log, engine, past):
@@ -255,7 +262,7 @@ def test_a_small_split_may_be_here_while_the_other_is_counted(log, engine, past)
     small = VALIDATION[:1000]
     run = log.record("faults", model="m", validation=(small.label, small.score), test=engine(TEST))
     assert run.threshold == log.record("faults", model="m", validation=small).threshold
-    assert run.rows == 4000 and "not in one engine" in notes(run)
+    assert run.rows == 4000 and "could not be matched" in notes(run)
 
 
 def outcome(record, **splits):
@@ -270,33 +277,164 @@ def numbered(frame):
     return frame.assign(id=range(len(frame)))
 
 
+RESCORED = simulated(1, model_seed=1, rows=4000)
+# Three tenths of these rows are validation's.
+PART = pd.concat([TEST[1200:], VALIDATION[:1200]], ignore_index=True)
 SHARING = {
     "none": (VALIDATION, TEST),
     "a tenth": (VALIDATION, pd.concat([TEST[400:], VALIDATION[:400]])),
     "a few": (VALIDATION, pd.concat([TEST[40:], VALIDATION[:40]])),
     "positives": (VALIDATION, pd.concat([TEST, VALIDATION[VALIDATION.label == 1][:60]])),
-    "rescored": (VALIDATION, simulated(1, model_seed=1, rows=4000)),
+    "rescored": (VALIDATION, RESCORED),
     "float32": (VALIDATION, VALIDATION.astype({"score": "float32"})),
     "machines recur": (VALIDATION, TEST.assign(id=VALIDATION.id)),
     "row numbers": (numbered(VALIDATION), numbered(TEST)),
     "sorted": (numbered(VALIDATION.sort_values("label")), numbered(TEST.sort_values("label"))),
     "numbered copy": (numbered(VALIDATION), numbered(VALIDATION)),
     "copy without ids": (VALIDATION.drop(columns="id"), VALIDATION.drop(columns="id")[::-1]),
+    "a part without ids": (VALIDATION.drop(columns="id"), PART.drop(columns="id")),
+    "a part under new ids": (VALIDATION, PART.assign(id=TEST.id)),
+    "a part under row numbers": (numbered(VALIDATION), numbered(PART)),
+    "a part as float32": (numbered(VALIDATION), numbered(PART.astype({"score": "float32"}))),
+    "a part with 6 decimals": (numbered(VALIDATION), numbered(PART.round(6))),
+    "positives without ids": (
+        VALIDATION.drop(columns="id"),
+        pd.concat([TEST, VALIDATION[VALIDATION.label == 1]]).drop(columns="id"),
+    ),
+    "none without ids": (VALIDATION.drop(columns="id"), TEST.drop(columns="id")),
+    "none with 2 decimals": (numbered(VALIDATION.round(2)), numbered(TEST.round(2))),
+    "row numbers as text": (
+        VALIDATION.assign(id="row-" + VALIDATION.index.astype(str)),
+        TEST.assign(id="row-" + TEST.index.astype(str)),
+    ),
+    "labels in two spellings": (VALIDATION, RESCORED.astype({"label": bool})),
 }
 
 
+def outcome_in_new_log(name, **tables):
+    with evallog.connect(f"{name}.db") as log:
+        return outcome(partial(log.record, "faults", model="m", beta=2, rationale=REASON), **tables)
+
+
 @pytest.mark.heavy
+@quick_engines
 @pytest.mark.parametrize("case", SHARING)
 def test_shared_rows_are_judged_as_they_are_in_files(engine, case, request):
     splits = dict(zip(("validation", "test"), SHARING[case], strict=True))
-
-    def record(**tables):
-        with evallog.connect(f"{type(tables['test']).__name__}.db") as log:
-            return log.record("faults", model="m", beta=2, rationale=REASON, **tables)
-
-    expected = outcome(record, **splits)
+    expected = outcome_in_new_log("files", **splits)
     request.getfixturevalue("past")
-    assert outcome(record, **{name: engine(each) for name, each in splits.items()}) == expected
+    tables = {name: engine(frame) for name, frame in splits.items()}
+    assert outcome_in_new_log("engine", **tables) == expected
+
+
+@every_engine
+def test_a_copied_part_is_found_by_its_scores_alone(log, engine, past):
+    tables = {"validation": engine(numbered(VALIDATION)), "test": engine(numbered(PART))}
+    with refused("splits-overlap") as caught:
+        log.record("faults", model="m", **tables)
+    rows = re.search(r"about ([\d,]+) rows", caught.value.message)[1].replace(",", "")
+    assert int(rows) == pytest.approx(1200, rel=0.2)
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_a_copied_part_is_found_among_rows_that_are_not_in_the_engine(log, engine, past, lower):
+    def turned(frame):
+        return frame.assign(score=-frame.score if lower else frame.score).drop(columns="id")
+
+    small, how = turned(VALIDATION[:LIMIT]), {"model": "m", "lower_is_positive": lower}
+    with refused("splits-overlap"):
+        log.record("faults", validation=small, test=engine(turned(PART)), **how)
+    source = log.record("faults", validation=small, **how)
+    with refused("splits-overlap"):
+        log.record("faults", test=engine(turned(PART)), threshold_from=source, **how)
+    assert log.record("faults", validation=small, test=engine(turned(TEST)), **how).rows == 4000
+
+
+@every_engine
+@pytest.mark.parametrize("fetched", ["validation", "test"])
+def test_the_ids_of_a_small_split_are_looked_up_in_the_engine(log, engine, past, fetched):
+    other = "test" if fetched == "validation" else "validation"
+    with refused("splits-overlap") as caught:
+        log.record("faults", model="m", **{fetched: VALIDATION[:LIMIT], other: engine(RESCORED)})
+    assert "share 1,500 ids" in caught.value.message
+    run = log.record("faults", model="m", **{fetched: VALIDATION[:LIMIT], other: engine(TEST)})
+    assert "Of 1,000 ids that were sampled" in notes(run)
+
+
+NUMBERS = pd.Series(np.arange(4000) * 25_000 + 10**7)
+HUGE = NUMBERS.astype("uint64") + np.uint64(2**63)
+TIMES = pd.Series(pd.date_range("2026-01-01", periods=4000, freq="6h"))
+SPELLINGS = {
+    "doubles and text": (NUMBERS.astype(float), NUMBERS.astype(str)),
+    "integers and doubles": (NUMBERS, NUMBERS.astype(float)),
+    "text with .0": (NUMBERS.astype(str), NUMBERS.map(" {}.0".format)),
+    "scientific": (NUMBERS, NUMBERS.map("{:.18e}".format)),
+    "decimals": (NUMBERS.map(lambda number: Decimal(f"{number}.00")), NUMBERS.astype(str)),
+    "fractions": (NUMBERS / 10**5 + 0.125, (NUMBERS / 10**5 + 0.125).astype(str)),
+    "unsigned and text": (HUGE, HUGE.astype(str)),
+    "unsigned and signed": (NUMBERS.astype("uint64").mask(NUMBERS.index == 0, HUGE), NUMBERS),
+    "times and text": (TIMES, TIMES.dt.strftime("%Y-%m-%dT%H:%M:%SZ")),
+    "categories": (NUMBERS.astype(str).astype("category"), NUMBERS),
+}
+
+
+@every_engine
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_ids_match_in_any_type_as_they_do_in_files(log, engine, spelling, request):
+    first, second = SPELLINGS[spelling]
+    splits = {"validation": VALIDATION.assign(id=first), "test": RESCORED.assign(id=second)}
+    with refused("splits-overlap") as in_files:
+        log.record("faults", model="m", **splits)
+    request.getfixturevalue("past")
+    with refused("splits-overlap") as in_engine:
+        log.record("faults", model="m", **{name: engine(rows) for name, rows in splits.items()})
+    assert in_engine.value.message == in_files.value.message
+
+
+@quick_engines
+@pytest.mark.parametrize("ids", [TEST.id.mask(TEST.index < 3, " "), NUMBERS.mask(TEST.index < 3)])
+def test_empty_ids_are_an_error_or_dropped_or_ignored(log, engine, past, ids):
+    table = engine(TEST.assign(id=ids))
+    assert "3 empty ids" in rejection(by_score, log, table, id_col="id")
+    run = by_score(log, table, id_col="id", drop_missing=True)
+    assert run.dropped_rows == 3 and run.confusion == confusion(TEST[3:], 0.5)
+    run = by_score(log, table, model="n")
+    assert run.rows == 4000 and "ignored as an id" in notes(run)
+
+
+@quick_engines
+def test_an_id_may_lack_one_of_its_parts(log, engine, past):
+    part = pd.Series([1, None] * 2000, dtype="Int64")
+    splits = {"validation": VALIDATION.assign(part=part), "test": RESCORED.assign(part=part)}
+    tables = {name: engine(rows) for name, rows in splits.items()}
+    with refused("splits-overlap") as caught:
+        log.record("faults", model="m", id_col=["id", "part"], **tables)
+    assert "share 4,000 ids" in caught.value.message
+
+
+def with_random_split(table):
+    """Adds a split that the engine draws afresh on each pass."""
+    if isinstance(table, duckdb.DuckDBPyRelation):
+        return table.project("*, case when random() < 0.5 then 'valid' else 'test' end as split")
+    passes = count()
+
+    def draw(ids):
+        return pl.Series(np.random.default_rng(next(passes)).choice(["valid", "test"], len(ids)))
+
+    if isinstance(table, pl.LazyFrame):
+        return table.with_columns(split=pl.col("id").map_batches(draw, pl.String))
+    drawn = "case when reflect('java.lang.Math', 'random') < 0.5 then 'valid' else 'test' end"
+    return table.selectExpr("*", f"{drawn} as split")
+
+
+@every_engine
+def test_a_query_that_gives_other_rows_on_each_pass_is_read_once(log, engine, past, connection):
+    rows = pd.concat([VALIDATION, TEST])
+    run = log.record("faults", model="m", predictions=with_random_split(engine(rows)))
+    assert run.rows + run.threshold_choice["rows"] == len(rows)
+    assert run.support + run.threshold_choice["support"] == rows.label.sum()
+    assert "no id in both splits" in notes(run) and "kept one result" in notes(run)
+    assert not [name for (name,) in connection.sql("show tables").fetchall() if "evallog" in name]
 
 
 @every_engine

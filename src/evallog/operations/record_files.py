@@ -12,9 +12,10 @@ from evallog.basics.messages import option
 from evallog.basics.values import Json
 from evallog.datasets import fingerprints
 from evallog.datasets.predictions import Predictions
-from evallog.entries.events import DataSet, Decision, PlanVersion, RunRecord
+from evallog.entries.events import DataSet, Decision, Overlap, PlanVersion, RunRecord
 from evallog.errors import InputError
 from evallog.evaluation import refusals, source_checks
+from evallog.evaluation.counted_overlap import counted_overlap
 from evallog.evaluation.deciding import decide
 from evallog.evaluation.evaluate import measure, refuse_leaks, too_coarse_note
 from evallog.evaluation.overlap import describe_overlap, is_refused
@@ -29,7 +30,7 @@ from evallog.store.prediction_files import Loader as Loader
 from evallog.store.prediction_files import pack
 
 if TYPE_CHECKING:
-    from evallog.inputs.engines.reducing import Counted
+    from evallog.inputs.engines.evidence import EngineEvidence
 
 # Predictions that are ready to be stored, as Parquet files by digest.
 Packed = dict[str, bytes]
@@ -48,7 +49,9 @@ class Loaded(NamedTuple):
     notes: list[str]
     output_options: Json | None
     # Set where a table was too large to fetch, so that an engine counted its rows instead.
-    counted: "Counted | None"
+    counted: "EngineEvidence | None"
+    # The rows that such a table's splits share, which its rounded counts no longer show.
+    counted_overlap: Overlap | None
 
     def splits(self) -> Splits:
         """Return the model's rows. A source run's validation rows stand in for its own."""
@@ -71,13 +74,11 @@ def load(
     options = options_as_run(files.options, borrowed.run) if borrowed else files.options
     notes, counted, about_outputs = list[str](), None, output_options(options)
     if any(map(is_engine, given.values())):
-        from evallog.inputs.engines.reducing import bring
+        from evallog.inputs.engines.reducing import within_row_limit
 
-        given, options, notes, counted = bring(
+        given, notes, counted = within_row_limit(
             given, options, purpose.threshold, borrowing=borrowed is not None
         )
-    if counted and counted.overlap and is_refused(counted.overlap):
-        raise refusals.splits_overlap(describe_overlap(counted.overlap))
     as_read, reading_notes = read_splits(given, options, purpose)
     if len({rows.predicted is None for rows in as_read.values()}) > 1:
         raise InputError(
@@ -85,6 +86,14 @@ def load(
             f"columns, or name them with {option('score_col')} or {option('prediction_col')}."
         )
     notes += reading_notes
+    overlap, validation = None, borrowed.validation if borrowed else as_read.get("validation")
+    if counted and validation and "test" in as_read:
+        overlap, overlap_notes = counted_overlap(
+            counted, validation, as_read["test"], borrowed=borrowed is not None
+        )
+        notes += overlap_notes
+        if overlap and is_refused(overlap):
+            raise refusals.splits_overlap(describe_overlap(overlap))
     if borrowed and "test" in as_read:
         columns = counted.columns if counted else as_read["test"].columns
         notes += changed_columns(borrowed.run, columns, files.options)
@@ -96,7 +105,9 @@ def load(
     # A source run's validation rows come from the log, so they have the log's spelling of ids.
     compared = kept if borrowed else as_read
     same_source = _same_source(files.validation, files.test)
-    return Loaded(info, borrowed, compared, kept, same_source, notes, about_outputs, counted)
+    return Loaded(
+        info, borrowed, compared, kept, same_source, notes, about_outputs, counted, overlap
+    )
 
 
 def decide_on_files(
@@ -134,9 +145,10 @@ def run_from_files(loaded: Loaded, plan: PlanVersion) -> tuple[RunRecord, Packed
     run = measure(decision, plan, splits, test_set, notes)
     refuse_leaks(run)
     if loaded.counted:
-        # The engine compared the ids itself, and its own notes say what they showed.
-        notes = [note for note in run.notes if note != too_coarse_note()]
-        run = replace(run, notes=notes, overlap=loaded.counted.overlap or run.overlap)
+        # Rounded counts always look too coarse. `load` judged that by the ids and exact scores.
+        notes = [note for note in run.notes if note != too_coarse_note() or note in loaded.notes]
+        overlap = loaded.counted_overlap or run.overlap
+        run = replace(run, notes=list(dict.fromkeys(notes)), overlap=overlap)
     if loaded.borrowed:
         source = loaded.borrowed.run
         run = source_checks.unmark_on_same_set(run, source)

@@ -66,7 +66,8 @@ class FoldTable:
         `wrapper` is the part of the estimator that applies a threshold of its own, if any does.
         """
         placeholders = self._score_columns(np.zeros((len(self.labels), max(len(self._classes), 2))))
-        given = {"validation": replace(self._rows, by_role=self._rows.by_role | placeholders)}
+        rows = replace(self._rows, by_role=self._rows.by_role | placeholders)
+        given: dict[str, Any] = {"validation": rows}
         test = self._test
         # Standard input can be read only once, and an engine's query may be costly.
         if (is_path(test) and test != "-") or is_pair(test) or named_columns(test):
@@ -251,7 +252,7 @@ def _file_options(
 
 
 def _check_test_pair(pair: Any, described: row_columns.RowColumns) -> None:
-    shape = getattr(pair[0], "shape", ())
+    shape: tuple[int, ...] = getattr(pair[0], "shape", ())
     if len(shape) > 1 and shape[1] > 1:
         raise InputError(
             "test takes the labels and scores of the refitted estimator, not its features: "
