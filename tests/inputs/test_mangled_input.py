@@ -12,8 +12,8 @@ import pytest
 from input_helpers import saved
 
 import evallog
-from evallog.inputs.columns.outputs import Purpose
 from evallog.inputs.options import FileOptions
+from evallog.inputs.purpose import Purpose
 from evallog.inputs.splits import read_splits
 
 HEADER = ["id", "label", "score", "site", "remark"]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from input_helpers import LABELS, SCORES, as_csv, rejection, sample, saved
 
-from evallog.inputs.columns.outputs import Purpose
 from evallog.inputs.options import FileOptions
+from evallog.inputs.purpose import Purpose
 from evallog.inputs.splits import read_splits
 from evallog.inputs.truth import read_truth
 
