@@ -399,7 +399,8 @@ def test_the_keywords_of_record_pass_through():
 
 
 def test_params_are_what_differs_from_the_defaults():
-    assert describe(LogisticRegression(intercept_scaling=1.0, verbose=1)).params == {}
+    default_as_float = float(LogisticRegression().max_iter)
+    assert describe(LogisticRegression(max_iter=default_as_float, verbose=1)).params == {}
     weighted = LogisticRegression(C=np.float64(2), class_weight={0: 1, 1: np.inf})
     assert describe(weighted).params == {"C": 2, "class_weight": {"0": 1, "1": "inf"}}
     nested = describe(CalibratedClassifierCV(DecisionTreeClassifier(max_depth=2, random_state=3)))
