@@ -1,4 +1,4 @@
-"""The public `Log`: signatures and what they mean. The rules are in `operations`."""
+"""The public class `Log`, with one method for each command. The rules are in `operations`."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
@@ -6,9 +6,10 @@ from weakref import WeakSet
 
 from evallog import operations, results
 from evallog.basics import values
+from evallog.basics.messages import option
+from evallog.basics.terms import PlanMetric, PromoteOn, Source, Split, Terms
 from evallog.basics.values import Json, Moment, PathLike
 from evallog.entries.events import RunRecord
-from evallog.entries.terms import PlanMetric, PromoteOn, Source, Split, Terms
 from evallog.evaluation.planning import PlanRequest
 from evallog.evaluation.requests import Files, RunInfo
 from evallog.inputs.options import FileKeywords, FileOptions, Names
@@ -67,7 +68,7 @@ class Log:
         self.close()
 
     def close(self) -> None:
-        """Let go of open connections. The log can still be used, and its results stay whole."""
+        """Close the open connections. The log can still be used, and its results stay readable."""
         if self._handed_out:
             operations.show.detach(self._database, self._handed_out.copy())
         self._database.close()
@@ -100,7 +101,7 @@ class Log:
         unset: Names = None,
         amend: str | None = None,
     ) -> results.Plan:
-        """Write down what is decided before test, or amend it. With no options, show the plan.
+        """Write or amend an experiment's plan, before test is seen. With no options, show it.
 
         - `beta`, `rationale`: above 1 where a miss costs more than a false alarm, and why.
         - `metric`: what thresholds are chosen by and candidates ranked by; F-beta by default.
@@ -167,18 +168,18 @@ class Log:
         rationale: str | None = None,
         **file_options: Unpack[FileKeywords],
     ) -> Run:
-        """Record one run, or raise `Refused`. Repeating it returns the first run.
+        """Record one run of a model, or raise `Refused`. A repeated call returns the first run.
 
         - `model`, `params`: together a candidate, whose runs differ by `seed`.
         - `tags`, `note`: anything else to keep with the run.
         - `model_version`: one trained instance, such as a month's retraining.
         - `artifact`, `artifact_sha256`: the model's file or folder, or a URI with its hash.
         - `validation`, `test`: each a path, a DataFrame, or a pair (labels, scores). The
-          threshold is chosen on validation, which alone leaves test unseen.
+          threshold is chosen on validation. Give `validation` alone to leave test unseen.
         - `predictions`: one table with both splits, told apart by `split_col`.
         - `test_set`: names the set, where rows have no ids.
         - `threshold`, `threshold_source`: a threshold chosen elsewhere, and where.
-        - `threshold_from`: the run whose frozen threshold is applied.
+        - `threshold_from`: the run whose threshold is applied. Its columns are read here too.
         - `tp`, `fp`, `fn`, `tn`: counts, in place of predictions.
         - `precision`, `recall`, `support`, `prevalence`: rates, in place of either. As text they
           keep their trailing zeros.
@@ -232,9 +233,10 @@ class Log:
         rationale: str | None = None,
         **file_options: Unpack[FileKeywords],
     ) -> results.Submitted:
-        """Commit to `test` scores that have ids and no labels yet. It cannot be withdrawn.
+        """Put `test` scores on record before their labels are known. This cannot be withdrawn.
 
-        `test_set` names the rows for `reveal`. As for `record`: `model`, `seed`, `params`, `tags`,
+        The scores need ids, and `test_set` names their rows for `reveal`. These are as for
+        `record`: `model`, `seed`, `params`, `tags`,
         `note`, `model_version`, `artifact`, `artifact_sha256`, `validation`, `predictions`,
         `threshold`, `threshold_source`, `threshold_from`, `beta`, `rationale`, `file_options`.
         """
@@ -246,7 +248,7 @@ class Log:
             params,
             tags,
             note,
-            test_set=values.name(test_set, "--test-set"),
+            test_set=values.name(test_set, option("test_set")),
             threshold=threshold,
             source=threshold_source,
             threshold_from=values.optional(_reference, threshold_from),
@@ -263,10 +265,10 @@ class Log:
 
         Of the `file_options`, `truth` is required: a table of ids and labels.
         """
-        name, test_set = values.experiment(experiment), values.name(test_set, "--test-set")
+        name, test_set = values.experiment(experiment), values.name(test_set, option("test_set"))
         options = FileOptions.of(file_options)
         runs, notes = operations.reveal.reveal(self._database, name, test_set, options)
-        shown = [self._run(*each) for each in runs]
+        shown = [self._run(*revealed) for revealed in runs]
         return results.Revealed(experiment=name, test_set_name=test_set, runs=shown, notes=notes)
 
     def cross_validate(
@@ -319,15 +321,18 @@ class Log:
         )
 
     def check_artifact(self, run: Run | str, path: PathLike | None = None) -> results.ArtifactCheck:
-        """Whether the file or folder at `path` is a `run`'s artifact; by default, where it was."""
+        """Check whether the file or folder at `path` is a `run`'s artifact.
+
+        Without a `path`, the artifact is looked for where it was when it was recorded.
+        """
         return operations.artifact.check(self._database, _reference(run), path)
 
     def status(self, experiment: str | None = None) -> results.Status:
-        """One experiment or all: champions, leaders, looks, and first what needs attention."""
+        """Return the champion, leader, looks and open problems of one experiment, or of all."""
         return operations.status.status(self._database, experiment)
 
     def diff(self, a: Run | str, b: Run | str) -> results.Diff:
-        """What changed from run `a` to run `b`, such as a champion and its challenger."""
+        """Return what differs from run `a` to run `b`, such as a champion and its challenger."""
         return operations.diff.diff(self._database, _reference(a), _reference(b))
 
     def retract(self, run: Run | str, *, reason: str) -> Run:
@@ -337,7 +342,7 @@ class Log:
         )
 
     def show(self, run: Run | str) -> Run:
-        """One `run`, with its intervals and findings."""
+        """Return one `run`, with its intervals and audit findings."""
         return self._run(*operations.show.find(self._database, _reference(run)))
 
     def runs(
@@ -353,15 +358,17 @@ class Log:
         retracted: bool = False,
         columns: Names = None,
     ) -> "pd.DataFrame":
-        """`list`: the runs of one experiment or all, newest first. Params and tags are columns.
+        """Return the runs of one experiment or all as a DataFrame, newest first (`list`).
 
-        - `model`, `split`: only these.
+        Each param and tag is a column.
+
+        - `model`, `split`: keep only the runs of this model, or on this split.
         - `where`: conditions such as "recall>=0.7" or "params.depth=6".
         - `sort`: a field to put the best first by; a leading minus reverses it.
-        - `limit`: at most this many.
-        - `as_of`: as they stood at this moment.
+        - `limit`: the most runs to return.
+        - `as_of`: show the runs as they stood at this moment.
         - `retracted`: include retracted runs.
-        - `columns`: only these fields.
+        - `columns`: the fields to return.
         """
         listing = Listing(experiment, model, split, where, sort, limit, as_of, retracted)
         return operations.query.runs_frame(self._database, listing, columns)
@@ -378,7 +385,7 @@ class Log:
         as_of: Moment | None = None,
         retracted: bool = False,
     ) -> list[RunRow]:
-        """The same as `runs`, as the dicts that `list --json` prints."""
+        """Return the same runs as `runs` does, as the dicts that `list --json` prints."""
         listing = Listing(experiment, model, split, where, sort, limit, as_of, retracted)
         return operations.query.run_rows(self._database, listing)
 
@@ -394,7 +401,7 @@ class Log:
         draws: int | None = None,
         save: str | None = None,
     ) -> results.Comparison:
-        """Rank candidates by the plan's metric: which one, how sure, and at what cost.
+        """Rank an experiment's candidates by the plan's metric, and say how sure the winner is.
 
         - `candidates`: models or runs; by default, all.
         - `split`: test by default, and validation while there is no test run.
@@ -405,7 +412,9 @@ class Log:
         - `draws`: resampling draws, 4,000 by default.
         - `save`: a note with which the result is kept in the history.
         """
-        flat = [e for each in candidates for e in ([each] if isinstance(each, str | Run) else each)]
+        flat: list[Run | str] = []
+        for given in candidates:
+            flat += [given] if isinstance(given, str | Run) else given
         asked = operations.compare.RunFilter(
             split=split,
             test_sets=values.several(test_set),
@@ -425,8 +434,10 @@ class Log:
         since: Moment | Run | None = None,
         kind: Kind | Iterable[Kind] | None = None,
     ) -> "pd.DataFrame":
-        """What happened in one experiment or all, oldest first; or only to a `model`, or of some
-        `kind`. `since` is a moment, a run, or EXPERIMENT@ALIAS for its last promotion.
+        """Return what happened in one experiment or all as a DataFrame, oldest first.
+
+        - `model`, `kind`: keep only the entries about this model, or of these kinds.
+        - `since`: a moment, a run, or EXPERIMENT@ALIAS for that alias's last promotion.
         """
         rows = self.history_rows(experiment, model=model, since=since, kind=kind)
         return operations.query.frame(rows, HISTORY_COLUMNS)
@@ -439,17 +450,17 @@ class Log:
         since: Moment | Run | None = None,
         kind: Kind | Iterable[Kind] | None = None,
     ) -> list[HistoryRow]:
-        """The same as `history`, as dicts, with each saved or kept comparison in full."""
+        """Return the same entries as `history` does, as dicts that hold each comparison in full."""
         start = since.id if isinstance(since, Run) else since
         return operations.history.history(self._database, experiment, model, start, kind)
 
     def sql(self, query: str) -> "pd.DataFrame":
-        """Run one `query`, a SELECT. The database itself keeps it from writing."""
+        """Run one SELECT `query` on the log, and return a DataFrame. The query cannot write."""
         columns, rows = self.sql_rows(query)
         return operations.query.frame(rows, columns)
 
     def sql_rows(self, query: str) -> tuple[list[str], list[Json]]:
-        """The same as `sql`, as column names and dicts of JSON values."""
+        """Run one SELECT `query` as `sql` does, and return column names and rows as dicts."""
         return operations.query.sql(self._database, query)
 
     def promote(
@@ -457,8 +468,8 @@ class Log:
     ) -> results.Promoted:
         """Give a test `run` an `alias`, if it passes the gate. To roll back, promote the older run.
 
-        - `reason`: why. It stays on the record.
-        - `require_better`: only if it clearly beats the alias's holder.
+        - `reason`: why the run is promoted. It stays on the record.
+        - `require_better`: refuse unless the run clearly beats the alias's holder.
         """
         reference = _reference(run)
         return operations.promote.promote(self._database, reference, reason, alias, require_better)
@@ -468,11 +479,11 @@ class Log:
         return operations.registry.demote(self._database, alias, reason)
 
     def aliases(self, experiment: str | None = None) -> "pd.DataFrame":
-        """Each alias that a run holds, with its threshold and why it was promoted."""
+        """Return a DataFrame of the aliases, each with its run, threshold and promotion's reason."""
         return operations.query.frame(self.alias_rows(experiment), ALIAS_COLUMNS)
 
     def alias_rows(self, experiment: str | None = None) -> list[AliasRow]:
-        """The same as `aliases`, as dicts."""
+        """Return the same aliases as `aliases` does, as dicts."""
         return operations.registry.aliases(self._database, experiment)
 
     def observe(
@@ -490,12 +501,13 @@ class Log:
         note: str | None = None,
         **file_options: Unpack[FileKeywords],
     ) -> results.Observation:
-        """Attach what a `run` did in deployment.
+        """Record what a `run`'s model did in service, and compare that with the run's results.
 
         - `events`, `alerts`, `confirmed`: cases scored, alerts raised, and those that were real.
         - `missed`: an estimate of the positives that raised none.
         - `audited`, `audit_found`: random non-alerts that were labelled, and those found real.
-        - `batch`: new predictions in place of counts, read by the `file_options`.
+        - `batch`: new predictions in place of counts. They are read as the run's files were,
+          unless the `file_options` say otherwise. Labels on the alerts alone give no recall.
         - `days`, `note`: the length of the period, and its name.
         """
         counts = operations.observe.StatedCounts(
@@ -509,7 +521,7 @@ class Log:
     def audit(
         self, experiment: str | None = None, *, fail_on: Literal["error", "warning"] = "error"
     ) -> results.Audit:
-        """Hold one experiment, or all, to every rule. A finding as severe as `fail_on` fails."""
+        """Check one experiment, or all, by every rule. A finding of `fail_on` or worse fails."""
         return operations.audit.audit(self._database, experiment, fail_on)
 
     def waive(self, target: Run | str, rule: str, *, reason: str) -> results.Waived:
@@ -520,7 +532,7 @@ class Log:
         return operations.audit.waive(self._database, target, rule, reason)
 
     def verify(self, *, head: str | None = None, recompute: bool = False) -> results.Verification:
-        """Check the chain, every typed row and every kept prediction.
+        """Check that nothing in the log was altered: its hash chain, tables and kept rows.
 
         - `head`: a digest noted earlier, which must still be in the chain.
         - `recompute`: also replay thresholds and metrics from the kept predictions.
@@ -543,7 +555,7 @@ class Log:
 
         - `host`: 127.0.0.1 by default. There is no login, so whoever reaches it reads the log.
         - `port`: 8642 by default; 0 takes any free one.
-        - `no_browser`: do not open one.
+        - `no_browser`: do not open a browser window.
         """
         from evallog.web.server import serve
 
@@ -554,7 +566,7 @@ class Log:
         return operations.archive.export(self._database, file)
 
     def import_log(self, file: PathLike) -> results.ImportedLog:
-        """`import`: read an exported `file` into an empty log, or into one that it continues."""
+        """Read an exported `file` into an empty log, or into a log that it continues (`import`)."""
         return operations.archive.import_log(self._database, file)
 
     def import_table(
@@ -574,7 +586,7 @@ class Log:
 
         Refused rows raise nothing: see the result's `refused` and `rows`.
 
-        - `map`: from our names to theirs.
+        - `map`: from each of evallog's field names to the file's name for it.
         - `default`: values for runs that state none.
         - `dry_run`: say what would happen, and write nothing.
         - `skip_malformed`: list malformed runs instead of stopping.
@@ -618,7 +630,7 @@ class Log:
         return operations.prune.prune(self._database, experiment, split, before)
 
     def upgrade(self) -> results.Upgraded:
-        """`db upgrade`: bring the database to this version's schema, or create it."""
+        """Bring the database to this version's schema, or create it (`db upgrade`)."""
         before, after = self._database.upgrade()
         return results.Upgraded(database=str(self._database.location), before=before, to=after)
 

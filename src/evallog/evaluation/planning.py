@@ -1,4 +1,4 @@
-"""Plans: their terms, their written reason, and amendments."""
+"""Checks the terms and the written reason of a plan, and works out what an amendment changes."""
 
 import shlex
 import unicodedata
@@ -7,16 +7,21 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, get_args
 
 from evallog.basics import values
-from evallog.basics.wording import flag, listed, quoted
+from evallog.basics.messages import flag_of, option
+from evallog.basics.terms import PLAN_METRICS, UNSET, PromoteOn, Terms
+from evallog.basics.wording import listed, quoted
 from evallog.entries.events import PlanVersion
-from evallog.entries.terms import PLAN_METRICS, TERMS, UNSET, PromoteOn, Terms
 from evallog.errors import InputError, Refused
 
+# A judgement: these turn away "n/a", "test" and "aaaaaaaaaaaa", and let any short sentence pass.
 _LEAST_LETTERS = 12
 _LEAST_DIFFERENT = 5
+# A judgement: no cost or daily volume is larger, and products of such numbers stay finite.
+_LARGEST_AMOUNT = 1e18
+# These rates must lie strictly between 0 and 1. Those in `_RATES` may also be 0 or 1.
 _OPEN_RATES = ("recall_confidence", "deploy_prevalence")
 _RATES = ("min_recall", "min_precision", "min_specificity")
-# A term, and the one that it means nothing without.
+# In each pair, the first term means nothing unless the second term is also set.
 _NEEDS = [
     ("recall_confidence", "min_recall"),
     ("max_alerts_per_day", "events_per_day"),
@@ -26,70 +31,87 @@ _NEEDS = [
 
 
 def is_a_reason(text: str) -> bool:
-    """Long enough to say why. A syllable or ideograph counts double; a repeated word, once."""
+    """Return whether a text has enough different letters to be a written reason.
+
+    A Korean syllable or a Chinese ideograph counts as two letters, and a repeated word counts once.
+    """
     letters = [
         character
         for word in dict.fromkeys(text.casefold().split())
         for character in word
         if unicodedata.category(character)[0] in "LM"
     ]
-    length = sum(2 if unicodedata.east_asian_width(each) == "W" else 1 for each in letters)
+    length = sum(2 if unicodedata.east_asian_width(letter) == "W" else 1 for letter in letters)
     return length >= _LEAST_LETTERS and len(set(letters)) >= _LEAST_DIFFERENT
 
 
-def _reason(text: str | None, option: str, experiment: str) -> str:
-    written = values.text(text or "", option).strip()
+def _reason(text: str | None, keyword: str, experiment: str) -> str:
+    """Return a plan's rationale or an amendment's reason, or refuse one that says too little."""
+    written = values.text(text or "", option(keyword)).strip()
     if is_a_reason(written):
         return written
-    seen = (
-        f"{option} {quoted(written)} is too short to be a reason"
-        if written
-        else f"{option} is missing"
-    )
-    example = '--beta 2 --rationale "A missed failure loses data; a false alarm costs a review."'
-    if option == "--amend":
+    problem = f"{quoted(written)} is too short to be a reason" if written else "is missing"
+    if keyword == "amend":
+        question = "why the plan changes"
         example = '--min-recall 0.8 --amend "The contract now requires it."'
+    else:
+        question = "which mistake costs more, and why"
+        example = (
+            '--beta 2 --rationale "A missed failure loses data; a false alarm costs a review."'
+        )
     raise Refused(
-        f"{seen}. Say in a sentence "
-        f"{'why the plan changes' if option == '--amend' else 'which mistake costs more, and why'}:"
+        f"{option(keyword)} {problem}. Say in a sentence {question}:"
         f"\n  evallog plan {shlex.quote(experiment)} {example}",
         "rationale-missing",
     )
 
 
 def _term(name: str, value: Any) -> Any:
-    option = flag(name)
+    """Check the value that the user gave for one term of a plan, and return it converted."""
+    what = option(name)
     if name == "metric":
-        return values.choice(value, option, PLAN_METRICS)
+        return values.choice(value, what, PLAN_METRICS)
     if name == "promote_on":
-        return values.choice(str(value).replace("_", "-"), option, get_args(PromoteOn))
+        return values.choice(str(value).replace("_", "-"), what, get_args(PromoteOn))
     if name in ("require_verified", "require_blind"):
-        return values.boolean(value, option)
+        return values.boolean(value, what)
     if name == "max_test_looks":
-        return values.whole(value, option, 1)
+        return values.whole(value, what, 1)
     if name in _OPEN_RATES or name in _RATES:
-        return values.number(value, option, 0, 1, ends=name in _RATES)
+        return values.number(value, what, 0, 1, ends=name in _RATES)
     if name == "beta":
-        return values.number(value, option, 0, ends=False)
-    return values.number(value, option, 0, 1e18, ends=name.startswith("cost"))
+        return values.number(value, what, 0, ends=False)
+    return values.number(value, what, 0, _LARGEST_AMOUNT, ends=name.startswith("cost"))
 
 
 def _coherent(terms: Terms) -> Terms:
+    """Return a plan's terms unchanged, or raise an error if they contradict each other."""
     for name, needed in _NEEDS:
         if getattr(terms, name) is not None and getattr(terms, needed) is None:
-            raise InputError(f"{flag(name)} needs {flag(needed)} too.")
+            raise InputError(f"{option(name)} needs {option(needed)} too.")
     if terms.metric == "expected_cost" and terms.cost_fn is None:
-        raise InputError("--metric expected_cost needs --cost-fn and --cost-fp.")
+        raise InputError(
+            f"{option('metric', 'expected_cost')} needs {option('cost_fn')} and "
+            f"{option('cost_fp')}."
+        )
     if terms.require_blind and terms.promote_on_folds:
-        raise InputError("A plan with --require-blind cannot promote on cross-validation.")
+        raise InputError(
+            f"A plan with {option('require_blind', True)} cannot promote on cross-validation, "
+            "because cross-validation needs the labels. Keep one of the two terms."
+        )
     if terms.cost_fn == terms.cost_fp == 0:
-        raise InputError("--cost-fn and --cost-fp cannot both be 0.")
+        raise InputError(f"{option('cost_fn')} and {option('cost_fp')} cannot both be 0.")
     if terms.recall_confidence is not None and terms.min_recall in (0, 1):
-        raise InputError("With --recall-confidence, --min-recall must be above 0 and below 1.")
+        raise InputError(
+            f"With {option('recall_confidence')}, {option('min_recall')} must be above 0 and "
+            "below 1."
+        )
     return terms
 
 
 def describe_changes(changes: Mapping[str, tuple[Any, Any]]) -> str:
+    """Return changes to a plan's terms as a phrase, such as "beta 2 → 1"."""
+
     def shown(value: Any) -> str:
         return "none" if value is None else str(values.plain(value)).lower()
 
@@ -98,8 +120,10 @@ def describe_changes(changes: Mapping[str, tuple[Any, Any]]) -> str:
 
 @dataclass(frozen=True)
 class PlanRequest:
+    """What one command says about an experiment's plan: some terms, a reason, an amendment."""
+
     experiment: str
-    # The terms that the user spelled out, by name. None removes one.
+    # The terms that the user spelled out, by name. The value None removes a term.
     stated: dict[str, Any]
     rationale: str | None = None
     amend: str | None = None
@@ -113,32 +137,34 @@ class PlanRequest:
         amend: str | None = None,
         unset: str | Iterable[str] | None = None,
     ) -> Self:
+        """Check the terms that the user gave, and return them as a request to make or amend."""
         experiment = values.experiment(experiment)
         stated = {name: _term(name, value) for name, value in terms.items() if value is not None}
         for word in values.several(unset):
-            name = values.choice(word.lstrip("-").replace("-", "_"), "--unset", TERMS[2:])
+            name = values.choice(word.lstrip("-").replace("-", "_"), option("unset"), tuple(UNSET))
             if name in stated:
-                raise InputError(f"{flag(name)} is both set and unset.")
+                raise InputError(f"{option(name)} is both set and unset. Give only one of the two.")
             stated[name] = UNSET[name]
         return cls(experiment, stated, rationale, amend)
 
     @property
     def says_anything(self) -> bool:
+        """Return whether the command states any term, rationale or amendment of the plan."""
         return bool(self.stated) or self.rationale is not None or self.amend is not None
 
     def next_version(self, current: PlanVersion | None) -> PlanVersion | None:
-        """The version to append, or None where the plan already says all that is stated."""
+        """Return the plan version to append, or None if the plan already says what is stated."""
         if current is None:
             return self.first_version()
-        wording = values.optional(_reason, self.rationale, "--rationale", self.experiment)
-        reason = values.optional(_reason, self.amend, "--amend", self.experiment)
+        wording = values.optional(_reason, self.rationale, "rationale", self.experiment)
+        reason = values.optional(_reason, self.amend, "amend", self.experiment)
         terms = replace(current.terms, **self.stated)
         changes = terms.changes_from(current.terms)
         if reason is None and changes:
             raise _conflict(current, changes)
         if reason is None or (not changes and wording in (None, current.rationale)):
             return None
-        # The old rationale argued for the old objective, so it cannot stand for the new one.
+        # The old rationale argued for the old β or metric, so the amendment's reason replaces it.
         inherited = reason if changes.keys() & {"beta", "metric"} else current.rationale
         return PlanVersion(
             experiment=self.experiment,
@@ -149,30 +175,34 @@ class PlanRequest:
         )
 
     def first_version(self) -> PlanVersion:
+        """Return version 1 of a new experiment's plan, or raise an error if it is incomplete."""
         if self.amend is not None:
             raise InputError(
-                f"{quoted(self.experiment)} has no plan to amend. Leave out --amend to make one."
+                f"{quoted(self.experiment)} has no plan to amend. Leave out {option('amend')} to "
+                "make one."
             )
         if "beta" not in self.stated and self.stated.get("metric", "fbeta") == "fbeta":
             raise InputError(
-                "A plan needs --beta: above 1 where a miss costs more than a false alarm, below 1 "
-                "where a false alarm costs more."
+                f"A plan needs {option('beta')}: above 1 where a miss costs more than a false "
+                "alarm, below 1 where a false alarm costs more."
             )
         terms = _coherent(replace(Terms(beta=1.0), **self.stated))
-        rationale = _reason(self.rationale, "--rationale", self.experiment)
+        rationale = _reason(self.rationale, "rationale", self.experiment)
         return PlanVersion(experiment=self.experiment, version=1, terms=terms, rationale=rationale)
 
 
 def _conflict(current: PlanVersion, changes: Mapping[str, tuple[Any, Any]]) -> Refused:
-    def option(name: str, new: Any) -> str:
-        if new is None or new is False:
-            return f"--unset {flag(name)[2:]}"
-        return flag(name) if new is True else f"{flag(name)} {values.plain(new)}"
+    """Return the refusal of terms that differ from the plan, with the command that amends it."""
 
-    options = " ".join(option(name, new) for name, (_, new) in changes.items())
+    def as_flag(name: str, new: Any) -> str:
+        if new is None or new is False:
+            return f"--unset {flag_of(name).removeprefix('--')}"
+        return flag_of(name) if new is True else f"{flag_of(name)} {values.plain(new)}"
+
+    flags = " ".join(as_flag(name, new) for name, (_, new) in changes.items())
     return Refused(
         f"This differs from version {current.version} of the plan: {describe_changes(changes)}. "
         "Keep to the plan, or change it on the record:\n"
-        f'  evallog plan {shlex.quote(current.experiment)} {options} --amend "WHY IT CHANGES"',
+        f'  evallog plan {shlex.quote(current.experiment)} {flags} --amend "WHY IT CHANGES"',
         "plan-conflict",
     )

@@ -1,4 +1,4 @@
-"""`verify --recompute`: a run's threshold and numbers, worked out again from what is kept."""
+"""`verify --recompute`: computes a run's threshold and metrics again from its kept rows."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -29,9 +29,14 @@ from evallog.metrics.tally import SCORE_METRICS
 
 Load = Callable[[DataSet | None], Predictions | None]
 
+# A judgement: another processor or library version may differ by this much in rounding.
+_ROUNDING_ERROR = 1e-9
+# The calibration slope is fitted by iteration, which another processor may stop a step sooner.
+_FITTING_ERROR = 1e-5
+
 
 def replay(run: RunRecord, plan: PlanVersion, load: Load) -> Iterator[tuple[str, Any, Any]]:
-    """Each field that comes out differently, with its recorded and its recomputed value."""
+    """Recompute a run, and yield (name, recorded, recomputed) for each figure that differs."""
     try:
         again = _from_rates(run, plan) if run.reported else _from_rows(run, plan, load)
         recorded, recomputed = _numbers(run), _numbers(again)
@@ -40,22 +45,22 @@ def replay(run: RunRecord, plan: PlanVersion, load: Load) -> Iterator[tuple[str,
         yield "confusion", plain(run.measurement.cells), "nothing that is possible"
         return
     for name in recomputed | recorded:
-        # The slope is fitted, and another processor may stop a step sooner.
-        tolerance = 1e-5 if name == "calibration" else 1e-9
+        tolerance = _FITTING_ERROR if name == "calibration" else _ROUNDING_ERROR
         if not _close(recorded.get(name), recomputed.get(name), tolerance):
             yield name, recorded.get(name), recomputed.get(name)
 
 
 def _from_rates(run: RunRecord, plan: PlanVersion) -> RunRecord:
+    """Recompute a run that was reported as rates, from those rates as they were typed."""
     info = RunInfo(run.experiment, run.model, source=run.threshold_source)
     again = reported_run(info, plan, Rates.of(run.reported or {}))
-    # An import may state these beside the rates, which cannot give them.
+    # An import may state average precision and ROC AUC, which the rates cannot give.
     areas = {name: getattr(run.measurement, name) for name in SCORE_METRICS}
     return replace(again.with_decision(threshold=run.threshold), metrics=again.metrics | areas)
 
 
 def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
-    """From the kept predictions; where there are none, from the run's own counts."""
+    """Recompute a run from its kept predictions or, if none are kept, from its stored counts."""
     threshold, measurement, groups, folds = run.cut, run.measurement, run.groups, run.folds
     chosen = run.evidence == "verified" and run.basis == "scores"
     if validation := load(run.validation) if chosen or folds else None:
@@ -76,8 +81,8 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
             measure_decided(repeats, plan.terms),
             measure_groups(repeats, plan.terms),
         )
-        clusters = describe_clusters(repeats[0], [each.predicted for each in repeats], run.focus)
-        # The first release did not store it.
+        clusters = describe_clusters(repeats[0], [part.predicted for part in repeats], run.focus)
+        # The first release stored no figures of score quality, so its runs have none to compare.
         quality = quality and score_quality(rows, sampled=run.measurement.sampled)
         if quality and run.lower_is_positive:
             quality = quality._replace(calibration=None)
@@ -105,10 +110,11 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
 
 
 def _numbers(run: RunRecord) -> dict[Any, Any]:
+    """Return every figure of a run that can be recomputed, by the name that `verify` reports."""
     groups = {
-        f"groups.{column}.{value}": [plain(each.cells), _spread(each)]
+        f"groups.{column}.{value}": [plain(group.cells), _spread(group)]
         for column, by_value in run.groups.items()
-        for value, each in by_value.items()
+        for value, group in by_value.items()
     }
     return {
         "threshold": run.threshold,
@@ -122,7 +128,7 @@ def _numbers(run: RunRecord) -> dict[Any, Any]:
         **groups,
         "clusters": run.clusters and [value for _, value in sorted(run.clusters.items())],
         "spread": _spread(run.measurement),
-        "folds": [[each.threshold, plain(each.measurement.cells)] for each in run.folds or ()],
+        "folds": [[fold.threshold, plain(fold.measurement.cells)] for fold in run.folds or ()],
         **_of_scores(run.score_quality),
     }
 
@@ -133,16 +139,20 @@ def _of_scores(quality: ScoreQuality | None) -> dict[str, Any]:
     figures: list[tuple[str, Any]] = sorted((quality.calibration or {}).items())
     return {
         "intervals": [ends for _, ends in sorted(quality.intervals.items())],
-        "calibration": [[each["value"], each["interval"]] for _, each in figures],
+        "calibration": [[figure["value"], figure["interval"]] for _, figure in figures],
     }
 
 
 def _spread(measurement: Measurement) -> list[Any] | None:
     spread = measurement.spread
-    return spread and [[error for _, (error, _) in sorted(spread.errors.items())], *spread[1:]]
+    if spread is None:
+        return None
+    errors = [error for _, (error, _) in sorted(spread.errors.items())]
+    return [errors, spread.size, spread.recall_effects, spread.precision_effects]
 
 
 def _close(first: Any, second: Any, tolerance: float) -> bool:
+    """Return whether two numbers, or two nested lists of them, agree to a relative tolerance."""
     if isinstance(first, list) and isinstance(second, list):
         pairs = zip(first, second, strict=False)
         return len(first) == len(second) and all(_close(*pair, tolerance) for pair in pairs)

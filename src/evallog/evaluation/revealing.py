@@ -1,24 +1,25 @@
-"""A submission's rows before their labels, and joining the labels to them."""
+"""Checks a submission's rows while they have no labels, and later joins the labels to them."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from evallog.basics.terms import ABSTAINED
 from evallog.basics.wording import counted
 from evallog.datasets.joins import shared_places
 from evallog.datasets.predictions import Codes, Predictions, Rows
-from evallog.entries.terms import ABSTAINED
 from evallog.evaluation import refusals
 from evallog.evaluation.overlap import OverlapCheck, is_refused
 
 
 def check_overlap(validation: Predictions, test: Predictions, cut: float | None) -> None:
-    """Refuses what ids and scores alone can prove. `reveal` looks again, with the labels."""
+    """Refuse unlabelled test rows if ids and scores alone prove that they are validation rows.
+
+    `reveal` checks again once the labels are known.
+    """
     if validation.row_scores is None or test.row_scores is None:
         return
-    # Decisions stand in for the labels.
-    sides = [replace(each, labels=each.decide(cut).clip(0)) for each in (validation, test)]
-    check = OverlapCheck(sides[0], sides[1])
+    check = OverlapCheck(_with_decisions(validation, cut), _with_decisions(test, cut))
     if not (found := check.run()) or not is_refused(found):
         return
     # Healthy machines may keep their scores from one period to the next, but not those that fail.
@@ -31,27 +32,37 @@ def check_overlap(validation: Predictions, test: Predictions, cut: float | None)
         )
 
 
+def _with_decisions(rows: Predictions, cut: float | None) -> Predictions:
+    """Return rows in which the model's predicted classes stand in for the labels."""
+    return replace(rows, labels=rows.decide(cut).clip(0))
+
+
 def _recoded(codes: Codes, old: tuple[str, ...], new: tuple[str, ...]) -> Codes:
-    # The last place takes the code of an abstention.
+    """Convert positions in one list of class names to positions in another list."""
+    # ABSTAINED is -1, so it picks the last item, and stays ABSTAINED.
     places = [*(new.index(name) if name in new else ABSTAINED for name in old), ABSTAINED]
     return np.array(places, np.int16)[codes]
 
 
 def with_labels(submitted: Predictions, truth: Rows, classes: tuple[str, ...]) -> Predictions:
-    """The rows that both have. Groups, weights and clusters of the labels' file come first."""
+    """Join submitted scores to their labels by id, and return the rows that have both.
+
+    Where both files have groups, weights or clusters, those of the labels' file are used.
+    """
     assert submitted.ids is not None and truth.ids is not None
-    here, there = np.arange(len(truth)), np.arange(len(truth))
+    in_scores, in_truth = np.arange(len(truth)), np.arange(len(truth))
     if not np.array_equal(submitted.ids, truth.ids):
-        here, there = shared_places(submitted.ids, truth.ids)
-        submitted = submitted.take(here)
+        in_scores, in_truth = shared_places(submitted.ids, truth.ids)
+        submitted = submitted.take(in_scores)
+    label_groups = {name: group.take(in_truth) for name, group in truth.groups.items()}
     rows = replace(
         submitted,
         classes=classes,
-        labels=_recoded(truth.labels[there], truth.classes, classes),
+        labels=_recoded(truth.labels[in_truth], truth.classes, classes),
         labelled=True,
-        groups={**submitted.groups, **{n: each.take(there) for n, each in truth.groups.items()}},
-        weights=submitted.weights if truth.weights is None else truth.weights[there],
-        clusters=submitted.clusters if truth.clusters is None else truth.clusters[there],
+        groups={**submitted.groups, **label_groups},
+        weights=submitted.weights if truth.weights is None else truth.weights[in_truth],
+        clusters=submitted.clusters if truth.clusters is None else truth.clusters[in_truth],
     )
     if classes == submitted.classes or not set(submitted.classes) <= set(classes):
         # Scores alone did not say what the two classes are called.

@@ -66,8 +66,11 @@ def _inherited(reader: Reader, info: RunInfo, source: RunRecord) -> RunInfo:
         # A rescoring need not repeat the params and seed of the run that it measures again.
         seed = promoted.seed if model.seed is None else model.seed
         model = replace(model, params=promoted.params | model.params, seed=seed)
-    if not model.fits_description(info.params, info.seed, info.model_version, info.artifact):
+    if not model.fits_description(info.params, None, info.model_version, info.artifact):
         return info
+    if info.seed not in (None, model.seed):
+        # Where a version was trained with several seeds, this may be another of those seeds.
+        return info if model.seed is None else replace(info, model_version=model.model_version)
     return replace(
         info,
         model_version=model.model_version,

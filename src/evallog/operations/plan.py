@@ -1,9 +1,9 @@
-"""`plan`."""
+"""`plan`: write down an experiment's terms before test is seen, amend them, or show them."""
 
 from typing import cast
 
 from evallog.basics import values
-from evallog.basics.messages import inform, warn
+from evallog.basics.messages import inform, option, warn
 from evallog.entries.events import PlanVersion, Refusal
 from evallog.errors import Refused
 from evallog.evaluation.planning import PlanRequest
@@ -11,23 +11,25 @@ from evallog.results import Plan
 from evallog.results.shapes import PlanRow
 from evallog.store.database import Database
 
-_RECOMMENDATION = (
-    "A threshold that just meets a recall floor on validation truly meets it only about half the "
-    "time. Add --recall-confidence 0.95 to leave room."
-)
-
 
 def plan(database: Database, asked: PlanRequest) -> Plan:
+    """Make or amend a plan if the request says anything, and return the plan with its versions."""
     if asked.says_anything:
         _write(database, asked)
     with database.read() as reader:
         plans = reader.require_plans(asked.experiment)
     terms, rows = plans[-1].terms, list(map(_row, plans))
-    unguarded = 0 < (terms.min_recall or 0) < 1 and terms.recall_confidence is None
-    return Plan(**rows[-1], versions=rows, notes=[_RECOMMENDATION] * unguarded)
+    notes = []
+    if 0 < (terms.min_recall or 0) < 1 and terms.recall_confidence is None:
+        notes.append(
+            "A threshold that just meets a recall floor on validation truly meets it only about "
+            f"half the time. Add {option('recall_confidence', 0.95)} to leave room."
+        )
+    return Plan(**rows[-1], versions=rows, notes=notes)
 
 
 def _write(database: Database, asked: PlanRequest) -> None:
+    """Append the plan's next version, or append the refusal of the request and raise it."""
     try:
         if database.revision() is None:
             # Bad input must not leave a new, empty database behind.
@@ -52,9 +54,10 @@ def _write(database: Database, asked: PlanRequest) -> None:
 
 
 def mention_wording(given: str | None, on_record: str) -> bool:
-    differs = given is not None and values.text(given, "--rationale").strip() != on_record
+    """Warn if a given rationale differs from the plan's, which stays. Return whether it differs."""
+    differs = given is not None and values.text(given, option("rationale")).strip() != on_record
     if differs:
-        warn("The plan keeps its own rationale. To reword it, use `plan --amend`.")
+        warn(f"The plan keeps its own rationale. To reword it, give `plan` {option('amend')} too.")
     return differs
 
 
