@@ -479,7 +479,7 @@ class Log:
         return operations.registry.demote(self._database, alias, reason)
 
     def aliases(self, experiment: str | None = None) -> "pd.DataFrame":
-        """Return a DataFrame of the aliases, each with its run, threshold and promotion's reason."""
+        """Return a DataFrame of the aliases, each with its run, threshold and reason."""
         return operations.query.frame(self.alias_rows(experiment), ALIAS_COLUMNS)
 
     def alias_rows(self, experiment: str | None = None) -> list[AliasRow]:

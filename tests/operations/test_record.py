@@ -70,22 +70,22 @@ def test_a_validation_run_lends_its_threshold(any_log):
 
 
 def test_a_lent_threshold_is_no_better_than_its_lenders(log):
-    lender = log.record("faults", model="m", test=TEST, threshold=0.4, threshold_source="external")
-    run = log.record("faults", model="m", test=simulated(3), threshold_from=lender.id)
+    source = log.record("faults", model="m", test=TEST, threshold=0.4, threshold_source="external")
+    run = log.record("faults", model="m", test=simulated(3), threshold_from=source.id)
     assert (run.threshold, run.threshold_source, run.evidence) == (0.4, "external", "declared")
 
 
 def test_only_a_standing_run_of_the_same_model_and_terms_lends(log):
-    lender = log.record("faults", model="gbm", validation=VALIDATION)
+    source = log.record("faults", model="gbm", validation=VALIDATION)
 
     def fails(why, experiment="faults", model="gbm"):
         with pytest.raises(evallog.InputError, match=why):
-            log.record(experiment, model=model, test=TEST, threshold_from=lender)
+            log.record(experiment, model=model, test=TEST, threshold_from=source)
 
     fails("of the model 'gbm'", model="forest")
     log.plan("other", beta=2, rationale=REASON)
     fails("belongs to the experiment", experiment="other")
-    log.retract(lender, reason="A mistake.")
+    log.retract(source, reason="A mistake.")
     fails("is retracted")
     log.plan("faults", beta=1, amend="Both mistakes now cost the same.")
     fails("other plan terms")
@@ -128,8 +128,8 @@ def test_rates_are_kept_as_given(log):
     ("given", "said"),
     [
         ({}, "nothing to record"),
-        ({**COUNTS, "fp": -1}, "fp must be a whole number"),
-        ({**COUNTS, "fp": 1.5}, "fp must be a whole number"),
+        ({**COUNTS, "fp": -1}, "`fp` must be a whole number"),
+        ({**COUNTS, "fp": 1.5}, "`fp` must be a whole number"),
         ({**COUNTS, "tn": None}, "also needs `tn`"),
         ({**COUNTS, "tp": 0, "fn": 0}, "only one class"),
         ({**COUNTS, "threshold_source": None}, "threshold_source"),
@@ -139,7 +139,7 @@ def test_rates_are_kept_as_given(log):
         ({"test": TEST}, "need a threshold"),
         ({"test": TEST, "threshold": 0.3}, "threshold_source"),
         ({"test": TEST, "threshold": float("nan"), "threshold_source": "fixed"}, "finite"),
-        ({"validation": VALIDATION, "split": "test"}, "split is for counts"),
+        ({"validation": VALIDATION, "split": "test"}, "`split` is for counts"),
         (
             {"precision": 0.01, "recall": 0.9, "support": 50, "prevalence": 0.5}
             | {"threshold_source": "fixed"},
