@@ -23,9 +23,11 @@ def test_the_note_gives_a_threshold_that_decides_as_numpy_does(log, kind, thresh
     run = by_score(log, (LABELS, scores), threshold=threshold, lower_is_positive=lower)
     assert alerts(run) == in_numpy - 2
     assert f"The scores are {kind.__name__}" in notes(run) and "in 2 rows" in notes(run)
+    exact = scores.astype(np.float64)
+    assert alerts(run) == (exact <= threshold if lower else exact >= threshold).sum()
     advised = float(re.search(r"threshold=([\d.]+\d)", notes(run))[1])
-    log.retract(run.id, reason="The service compares in a narrower type.")
-    again = by_score(log, (LABELS, scores), threshold=advised, lower_is_positive=lower)
+    later = ([*LABELS[::-1], 0], np.append(scores[::-1], kind(0.5 if lower else 0)))
+    again = by_score(log, later, threshold=advised, lower_is_positive=lower)
     assert alerts(again) == in_numpy and "The scores are" not in notes(again)
 
 
@@ -47,3 +49,9 @@ def test_a_source_run_s_threshold_and_a_submission_get_the_note(log):
         "faults", model="n", test=later | {"id": list("ijklmnop")}, test_set="q1", **stated
     )
     assert "The scores are float32" in notes(made)
+
+
+def test_observe_warns(log, caplog):
+    run = by_score(log, (LABELS, SCORES), threshold=0.7)
+    observed = log.observe(run.id, batch={"score": np.array(SCORES, np.float32)})
+    assert observed.to_dict()["alerts"] == 1 and "The scores are float32" in caplog.text

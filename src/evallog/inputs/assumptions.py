@@ -77,7 +77,8 @@ def threshold_between_floats(rows: Predictions, threshold: float | None) -> list
             f"The scores are {narrow.__name__}, in which the threshold {threshold!r} becomes "
             f"{rounded!r}. That score, found in {counted(int(number), 'row')}, just misses the "
             "threshold and is no alert here, though NumPy would count it as one. If your service "
-            f"compares in {narrow.__name__}, its real threshold is that score. To measure that, "
-            f"retract the run and record it with {option('threshold', rounded)}."
+            f"compares in {narrow.__name__}, convert its scores to float64 first, so that it "
+            "decides as measured here, or state that score as the threshold of later runs "
+            f"({option('threshold', rounded)})."
         ]
     return []

@@ -114,7 +114,7 @@ class Table:
             rows = np.delete(np.arange(len(data[0])), repeated)
             columns = {index: column.take(rows) for index, column in columns.items()}
         if len(data[0]) == len(repeated):
-            raise InputError(f"{self.source} has no rows of data.")
+            raise InputError(f"{self.source} has no rows of data. Check that the export finished.")
         return columns
 
     def find(self, name: str) -> int | None:

@@ -14,6 +14,7 @@ from evallog.datasets.fingerprints import describe, id_sketch
 from evallog.datasets.predictions import Mask, Predictions
 from evallog.entries.events import DataSet, ObservedCounts, RunRecord, own_scale
 from evallog.errors import InputError
+from evallog.inputs.assumptions import threshold_between_floats
 from evallog.inputs.options import FileOptions
 from evallog.inputs.purpose import Purpose, takes_difference
 from evallog.inputs.splits import read_splits
@@ -86,6 +87,8 @@ def _read(run: RunRecord, batch: Any, options: FileOptions) -> Predictions:
             f"({option('prediction_col')})."
         )
     for warning in changed_columns(run, rows.columns, options):
+        warn(warning)
+    for warning in threshold_between_floats(rows, run.threshold):
         warn(warning)
     return rows
 

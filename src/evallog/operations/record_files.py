@@ -21,8 +21,8 @@ from evallog.evaluation.evaluate import measure, refuse_leaks, too_coarse_note
 from evallog.evaluation.overlap import describe_overlap, is_refused
 from evallog.evaluation.requests import Files, RunInfo
 from evallog.evaluation.threshold_rules import BorrowedThreshold, Splits, rule_for
-from evallog.inputs.columns.outputs import Purpose, takes_difference
 from evallog.inputs.formats.opening import is_engine, is_path
+from evallog.inputs.purpose import Purpose, takes_difference
 from evallog.inputs.splits import read_splits
 from evallog.operations.remembering import changed_columns, options_as_run, output_options
 from evallog.store.database import Database, NoLogYet

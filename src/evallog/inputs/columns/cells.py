@@ -28,7 +28,6 @@ _WHOLE = re.compile(
 _FIRST_ROWS = 100_000
 # A judgement: one value has at most this many spellings, such as 1, 1.0 and +1.
 _SPELLINGS_OF_A_VALUE = 10
-DROP_ADVICE = "or leave such rows out with --drop-missing"
 # Dropping is not advised for scores, because the rows that a model fails on are seldom easy ones.
 SCORE_ADVICE = "Give such a row the score that it would get in service"
 

@@ -19,8 +19,7 @@ from evallog.inputs.columns.classes import Labels
 from evallog.inputs.columns.doubts import ROUNDING
 from evallog.inputs.columns.roles import Columns
 from evallog.inputs.options import FileOptions
-from evallog.inputs.purpose import Purpose as Purpose
-from evallog.inputs.purpose import takes_difference as takes_difference
+from evallog.inputs.purpose import Purpose
 from evallog.inputs.table import Column, is_text
 
 # Judgements: a column's first rows show what it holds, unless they have only a few distinct values.

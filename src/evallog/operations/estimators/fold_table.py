@@ -13,11 +13,11 @@ from evallog.basics.wording import quoted
 from evallog.datasets.predictions import Floats
 from evallog.errors import InputError
 from evallog.inputs.columns.cells import canonical_label
-from evallog.inputs.columns.outputs import Purpose
 from evallog.inputs.columns.roles import Columns, Role
 from evallog.inputs.formats.memory import is_pair, named_columns
 from evallog.inputs.formats.opening import is_engine, is_path
 from evallog.inputs.options import DECLARED, FileOptions
+from evallog.inputs.purpose import Purpose
 from evallog.inputs.splits import read_splits
 from evallog.inputs.table import Column
 from evallog.operations.estimators import row_columns

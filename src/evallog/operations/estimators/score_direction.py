@@ -16,8 +16,9 @@ from evallog.datasets.arrays import to_arrow
 from evallog.datasets.predictions import Floats
 from evallog.inputs import layouts
 from evallog.inputs.columns import numbers
-from evallog.inputs.columns.outputs import Purpose, settle
+from evallog.inputs.columns.outputs import settle
 from evallog.inputs.options import FileOptions
+from evallog.inputs.purpose import Purpose
 from evallog.inputs.splits import read_splits
 from evallog.operations.estimators.fitting import Scale
 
