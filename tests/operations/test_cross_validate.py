@@ -117,6 +117,14 @@ def test_any_splitter_gives_its_folds(log, cv):
     assert ("never holds out" in (run.note or "")) == (len(held_out) < ROWS)
 
 
+def test_leaving_one_out_on_noise_gets_no_advice_to_flip_the_scores(log):
+    noise, labels = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 4 == 0
+    estimator = LogisticRegression(C=1e-3)
+    run = log.cross_validate("faults", estimator, noise, labels, cv=selection.LeaveOneOut())
+    rules = [finding["rule"] for finding in run.findings]
+    assert "folds-differ-in-scale" in rules and "scores-inverted" not in rules
+
+
 def test_rows_that_are_held_out_unevenly_count_once(log):
     cv = selection.ShuffleSplit(4, test_size=0.3, random_state=0)
     run = log.cross_validate("faults", GaussianNB(), X, Y, cv=cv)
