@@ -1,31 +1,19 @@
 """The manual's commands are run, and its tables are held to the code."""
 
-import os
 import re
 import runpy
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from helpers import REASON, ROOT, blocks, page, record_verified, simulated
+from manual import execute
 
 import evallog
 from evallog.audit.rules import RULES
 from evallog.entries.terms import METRICS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def execute(language, code):
-    program = {"sh": ["bash", "-ec"], "python": [sys.executable, "-c"]}[language]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        [*program, code], env=os.environ | {"PATH": path}, capture_output=True, encoding="utf-8"
-    )
-    assert done.returncode == 0, f"{code}\n{done.stdout}{done.stderr}"
-    return done.stdout
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_readme_works_as_written():
