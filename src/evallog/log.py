@@ -396,6 +396,7 @@ class Log:
         split: Split | None = None,
         test_set: Names = None,
         across: bool = False,
+        shared_rows: bool = False,
         plan_version: int | None = None,
         as_of: Moment | None = None,
         draws: int | None = None,
@@ -407,6 +408,7 @@ class Log:
         - `split`: test by default, and validation while there is no test run.
         - `test_set`: a name or fingerprint; by default, the latest set.
         - `across`: pool every set, or those that `test_set` lists.
+        - `shared_rows`: rank runs on a part of a set with runs on the whole, on that part.
         - `plan_version`: under that version's terms.
         - `as_of`: as the log stood at this moment.
         - `draws`: resampling draws, 4,000 by default.
@@ -419,6 +421,7 @@ class Log:
             split=split,
             test_sets=values.several(test_set),
             across=across,
+            shared_rows=shared_rows,
             plan_version=plan_version,
             by_latest_run=True,
         )

@@ -1,4 +1,4 @@
-"""What the rules may look at: an experiment, and what other experiments saw of its sets."""
+"""The facts for the audit rules: one experiment, and what other experiments saw of its sets."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -22,10 +22,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
 
+# A judgement: after so many queries for single runs, it is quicker to read all the runs at once.
 _FEW_QUESTIONS = 20
 
 
 class Found(NamedTuple):
+    """What one audit rule found, before the rule's advice and any waiver are added to it."""
+
     severity: Severity
     # What was seen, with its numbers.
     detail: str
@@ -39,7 +42,7 @@ def _grouped(events: Iterable[E], key: Callable[[E], object]) -> dict[object, li
 
 
 class AuditContext:
-    """Each part is read from the log once, when a rule first asks for it."""
+    """The facts that audit rules ask for. Each is read from the log once, when first needed."""
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, self.reader = experiment, experiment.reader
@@ -47,19 +50,22 @@ class AuditContext:
         self._questions = 0
 
     def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        """Return the result of some work, doing that work only the first time for each key."""
         if key not in self._remembered:
             self._remembered[key] = work()
         result: T = self._remembered[key]
         return result
 
     def terms(self, run: RunRecord) -> Terms:
-        """The run may be of another experiment."""
+        """Return the plan's terms under which a run of this or any other experiment was made."""
         name = run.experiment
         if name == self.experiment.name:
             return self.experiment.terms_of(run)
         return self.once(("experiment", name), lambda: Experiment(self.reader, name)).terms_of(run)
 
     def events_with(self, kind: type[E], field: str, value: object) -> list[E]:
+        """Return the experiment's entries of one kind in which a field has a given value."""
+
         def grouped() -> dict[object, list[E]]:
             return _grouped(self.experiment.events(kind), attrgetter(field))
 
@@ -75,22 +81,23 @@ class AuditContext:
 
     @cached_property
     def load(self) -> "Loader":
+        """Return the loader of kept predictions that all rules share."""
         # Arrow loads only for an audit that needs the predictions.
         from evallog.store.prediction_files import Loader
 
         return Loader(self.reader)
 
     def ranking(self, chosen: CandidateSet) -> Ranking:
-        """The draws are kept, since a report ranks what its audit has just ranked."""
+        """Rank some candidates. The draws are kept, since a report ranks what its audit ranked."""
 
         def drawn() -> list[Draws]:
             return draw_candidates(chosen.candidates, self.load.expect(chosen.data), DEFAULT_DRAWS)
 
-        runs = tuple(tuple(run.id for run in each.runs) for each in chosen.candidates)
+        runs = tuple(tuple(run.id for run in candidate.runs) for candidate in chosen.candidates)
         return Ranking(chosen, self.once(("draws", runs), drawn))
 
     def runs_with_scores(self, digest: str) -> list[RunRecord]:
-        """In any experiment."""
+        """Return the runs, in any experiment, whose test scores have a given digest."""
 
         def every() -> dict[object, list[RunRecord]]:
             found = self.reader.runs_with_scores_of(self.experiment.name)
@@ -120,46 +127,50 @@ class AuditContext:
         return self.reader.runs_validated_on(self.experiment.name, fingerprint)
 
     def _in_bulk(self) -> bool:
-        """A few runs are audited by asking the log; for more, the experiment is read whole."""
+        """Return whether to answer from all of the experiment's runs, rather than by a query."""
         self._questions += 1
         return self._questions > _FEW_QUESTIONS or self.reader.has_read_runs(self.experiment.name)
 
     def seen_under(self, versions: Iterable[int]) -> SeenSets:
+        """Return the sets that runs saw under the given versions of the plan."""
         wanted, name = tuple(versions), self.experiment.name
         return self.once(wanted, lambda: SeenSets(self.reader.sightings_under(name, wanted)))
 
     def seen_before_amendment(self, run: RunRecord) -> RunRecord | None:
-        """A run that saw this run's test set under earlier, other terms."""
+        """Return a run that saw a given run's test set under earlier, different terms, if any."""
         earlier = self.experiment.plans[: run.plan_version - 1]
         if not run.tested:
             return None
         terms = self.terms(run)
         changed = {plan.version: terms.goals_moved_from(plan.terms).keys() for plan in earlier}
         versions = [
-            p.version for p in earlier if changed[p.version] or terms.loosened_from(p.terms)
+            plan.version
+            for plan in earlier
+            if changed[plan.version] or terms.loosened_from(plan.terms)
         ]
         if run.stands_for_test:
             # Saying that there is no test set moves no goal, unless a test was tried first.
-            tried = {each.plan_version for each in self.experiment.runs if each.tested}
-            versions = [v for v in versions if changed[v] != {"promote_on"} or v in tried]
+            tried = {other.plan_version for other in self.experiment.runs if other.tested}
+            versions = [
+                version
+                for version in versions
+                if changed[version] != {"promote_on"} or version in tried
+            ]
         seen = self.seen_under(versions).first(run)
         if seen and seen.submitted:
-            # It may have been revealed only after the plan had become what it is for this run.
-            known = [
-                p.terms for p in self.experiment.plans[: run.plan_version] if p.entry < seen.entry
-            ]
-            return (
-                seen
-                if terms.goals_moved_from(known[-1]) or terms.loosened_from(known[-1])
-                else None
-            )
+            # The labels may have come only after the plan had become what it is for this run.
+            plans = self.experiment.plans[: run.plan_version]
+            at_reveal = [plan.terms for plan in plans if plan.entry < seen.entry][-1]
+            if not (terms.goals_moved_from(at_reveal) or terms.loosened_from(at_reveal)):
+                return None
         return seen
 
     def made_under_its_plan(self, run: RunRecord) -> bool:
-        """False for an imported run that is older than the terms it was imported under."""
+        """Return whether a run was made after its terms were set. An imported run may be older."""
         return run.made_at >= last_change(self.experiment.plans[: run.plan_version]).at
 
     def seen_elsewhere(self, terms: Terms) -> SeenSets:
+        """Return the sets that other experiments saw under another β or metric than the given."""
         return self.once(
             ("elsewhere", terms.metric, terms.beta),
             lambda: SeenSets(self.reader.sightings_elsewhere(self.experiment.name, terms)),

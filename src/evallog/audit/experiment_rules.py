@@ -1,4 +1,4 @@
-"""Rules about the plan, and about the ranking as a whole."""
+"""Audit rules about an experiment's plan, and about the ranking on its current set."""
 
 import math
 from collections.abc import Iterator
@@ -14,19 +14,32 @@ from evallog.entries.terms import Metric
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import effective_support
 
-_MANY_CANDIDATES = 10
+# These limits are judgements, which docs/audit.md states with each rule.
+# A test set is overused once so many candidates were tried on it, and so many of them lie within
+# so many standard errors of the leader.
+_MANY_CANDIDATES, _CLOSE_CANDIDATES, _CLOSE_ERRORS = 10, 3, 3
+# Candidates further down a ranking hardly affect the leader's luck, and are not resampled.
 _MOST_RIVALS = 300
+# The leader is clearly behind on another metric by this gap and by so many standard errors.
+_CLEAR_GAP, _CLEAR_ERRORS = 0.03, 2
+# A leader with so many times another candidate's alerts is a surge.
+_SURGE = 2
+# So many draws give a standard error to within about 2%.
+_NOISE_DRAWS = 1000
 
 
 def _noise(candidate: Candidate, metric: Metric) -> float:
-    """The standard error that the test set's size leaves in a candidate's metric."""
+    """Return the standard error that the test set's size leaves in a candidate's metric."""
     run = candidate.runs[-1]
     if metric == "average_precision":
-        value = run.metrics[metric] or 0.5
-        return math.sqrt(
-            value * (1 - value) / effective_support(run.measurement, len(run.classes), run.focus)
-        )
-    draws = Uncertainty(run.measurement, len(run.classes), 1000).draws(metric, candidate.terms)
+        value = run.metrics[metric]
+        if value is None:
+            return math.inf
+        positives = effective_support(run.measurement, len(run.classes), run.focus)
+        return math.sqrt(value * (1 - value) / positives)
+    draws = Uncertainty(run.measurement, len(run.classes), _NOISE_DRAWS).draws(
+        metric, candidate.terms
+    )
     return float(np.std(draws[np.isfinite(draws)])) if np.isfinite(draws).any() else math.inf
 
 
@@ -35,6 +48,7 @@ def _leader(context: AuditContext) -> Candidate | None:
 
 
 def no_operating_condition(context: AuditContext) -> Iterator[Found]:
+    """Report a plan that has no floor, cost or alert capacity."""
     plan = context.experiment.plans[-1]
     if not plan.terms.floors and plan.terms.cost_fn is None:
         yield Found(
@@ -43,6 +57,7 @@ def no_operating_condition(context: AuditContext) -> Iterator[Found]:
 
 
 def beta_against_costs(context: AuditContext) -> Iterator[Found]:
+    """Report a plan whose β favours one kind of error while its costs favour the other kind."""
     terms = context.experiment.plans[-1].terms
     if terms.cost_fn is None or terms.cost_fp is None:
         return
@@ -56,6 +71,7 @@ def beta_against_costs(context: AuditContext) -> Iterator[Found]:
 
 
 def reused_test_set(context: AuditContext) -> Iterator[Found]:
+    """Report a test set that so many close candidates tried that the leader's value is inflated."""
     best, experiment = _leader(context), context.experiment
     if not best or not context.ranked or not best.runs[0].tested:
         return
@@ -68,12 +84,13 @@ def reused_test_set(context: AuditContext) -> Iterator[Found]:
     metric, noise = best.terms.metric, _noise(best, best.terms.metric)
     ranked = context.ranked.candidates
     alike = [run for run in tried if context.terms(run) == best.terms]
-    if len(alike) != sum(len(each.runs) for each in ranked):
+    if len(alike) != sum(len(candidate.runs) for candidate in ranked):
         ranked = candidates(alike, best.terms)
-    close = [each for each in ranked if each.merit > best.merit - 3 * noise]
-    if len(close) < 3:
+    close = [
+        candidate for candidate in ranked if candidate.merit > best.merit - _CLOSE_ERRORS * noise
+    ]
+    if len(close) < _CLOSE_CANDIDATES:
         return
-    # The figure of `compare`, but that those far behind in a long sweep are spared.
     ranking = context.ranking(replace(context.ranked, candidates=ranked[:_MOST_RIVALS]))
     detail = (
         f"{count} candidates were tried on this test set, {len(close)} of them within noise of "
@@ -89,39 +106,41 @@ def reused_test_set(context: AuditContext) -> Iterator[Found]:
 
 
 def leader_in_dispute(context: AuditContext) -> Iterator[Found]:
+    """Report a leader that is clearly behind another candidate on a metric besides the plan's."""
     best = _leader(context)
     if not best or not context.ranked:
         return
-    eligible, told = [c for c in context.ranked.candidates if not c.missed_floors], []
+    eligible = [candidate for candidate in context.ranked.candidates if not candidate.missed_floors]
+    disputes = []
     for metric in RIVAL_METRICS:
-        scored = {c: value for c in eligible if (value := c.metric(metric)) is not None}
+        scored = {rival: value for rival in eligible if (value := rival.metric(metric)) is not None}
         if best not in scored:
             continue
         other = max(scored, key=scored.__getitem__)
         gap = scored[other] - scored[best]
-        if gap >= 0.03 and gap > 2 * math.hypot(_noise(best, metric), _noise(other, metric)):
+        if gap >= _CLEAR_GAP and gap > _CLEAR_ERRORS * math.hypot(
+            _noise(best, metric), _noise(other, metric)
+        ):
             name = metric_name(metric, best.terms.beta)
-            told.append(
+            disputes.append(
                 f"{other.name} on {name} ({rate(scored[other])} against {rate(scored[best])})"
             )
-    if told:
+    if disputes:
         name = metric_name(best.terms.metric, best.terms.beta)
         yield Found(
-            "warning", f"{best.name} leads on {name}, but is clearly behind {listed(told)}."
+            "warning", f"{best.name} leads on {name}, but is clearly behind {listed(disputes)}."
         )
 
 
 def alert_surge(context: AuditContext) -> Iterator[Found]:
-    """The leader against the runner-up, and against any candidate that holds an alias."""
+    """Report a leader that raises far more alerts than the runner-up or an alias's holder."""
     best = _leader(context)
     if not best or not context.ranked or best.alerts is None:
         return
-    behind = [each for each in context.ranked.candidates if each.merit < best.merit]
-    serving = [
-        c for c in behind if any(run.id in context.experiment.alias_holders for run in c.runs)
-    ]
+    behind = [candidate for candidate in context.ranked.candidates if candidate.merit < best.merit]
+    serving = [candidate for candidate in behind if context.ranked.aliases_of(candidate)]
     for other in [*serving, *behind[:1]]:
-        if other.alerts and best.alerts >= 2 * other.alerts:
+        if other.alerts and best.alerts >= _SURGE * other.alerts:
             yield Found(
                 "warning",
                 f"{best.name} has {metric_name(best.terms.metric, best.terms.beta)} "
@@ -134,8 +153,9 @@ def alert_surge(context: AuditContext) -> Iterator[Found]:
 
 
 def single_seed(context: AuditContext) -> Iterator[Found]:
+    """Report the ranked candidates that have only one seed."""
     ranked = context.ranked.candidates if context.ranked else ()
-    if single := [each.name for each in ranked if len(each.runs) == 1]:
+    if single := [candidate.name for candidate in ranked if len(candidate.runs) == 1]:
         yield Found(
             "info", f"Only one seed for {counted(len(single), 'candidate')}: {listed(single, 5)}."
         )

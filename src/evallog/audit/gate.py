@@ -1,24 +1,35 @@
-"""What a run must pass to be promoted."""
+"""The gate: the checks that a run must pass before it may be promoted to an alias."""
 
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import audit_run
+from evallog.audit.state import Health, floors_missed
+from evallog.basics.messages import option
+from evallog.basics.terms import direction
 from evallog.basics.values import setting_text, several
 from evallog.basics.wording import listed
 from evallog.comparison.candidates import Candidate, candidates, select
 from evallog.comparison.filters import RunFilter
 from evallog.comparison.ranking import Ranking
+from evallog.comparison.service import floor_against_plan
 from evallog.entries.events import RunRecord
-from evallog.entries.terms import direction
 from evallog.errors import Refused
 from evallog.evaluation.planning import describe_changes
-from evallog.metrics.tally import Tally
 from evallog.results.shapes import Finding, SavedRanking
-from evallog.store.experiment import Experiment
+from evallog.store.current_set import newest_set
+from evallog.store.experiment import Experiment, is_same_model
 from evallog.store.prediction_files import Loader
+
+
+class _Match(NamedTuple):
+    """The runs that measure a challenger and an alias's holder on one and the same set."""
+
+    challenger: RunRecord
+    holder: RunRecord
 
 
 def _refused(run: RunRecord, why: str) -> Refused:
@@ -28,20 +39,24 @@ def _refused(run: RunRecord, why: str) -> Refused:
 def pass_gate(
     experiment: Experiment, run: RunRecord, holder_id: str | None, *, require_better: bool
 ) -> SavedRanking | None:
-    """The comparison with the alias's holder, where the two can be compared."""
+    """Raise `Refused` unless a run may be promoted.
+
+    Return the run's comparison with the alias's present holder, or None if there is no holder or
+    the two were never measured on one set.
+    """
     _check_run(experiment, run)
     holder = experiment.reader.run(holder_id) if holder_id else None
     if holder is None:
         return None
-    pair = _on_one_set(experiment, run, holder)
-    if pair is None:
+    match = _on_one_set(experiment, run, holder)
+    if match is None:
         if require_better:
             raise _refused(run, _how_to_rescore(experiment, run, holder))
         return None
-    ranking, challenger = _against_holder(experiment, *pair)
+    ranking, challenger = _against_holder(experiment, match.challenger, match.holder)
     comparison = ranking.to_dict()
     if require_better and ranking.winner is not challenger:
-        rescored = f", rescored as run {pair[1].id}" * (pair[1].id != holder.id)
+        rescored = "" if match.holder.id == holder.id else f", rescored as run {match.holder.id}"
         raise _refused(
             run,
             f"it is not clearly better than the holder, run {holder.id}{rescored}. "
@@ -50,40 +65,56 @@ def pass_gate(
     return comparison
 
 
-def _on_one_set(
-    experiment: Experiment, run: RunRecord, holder: RunRecord
-) -> tuple[RunRecord, RunRecord] | None:
-    """The challenger and the holder on the latest set that both were measured on.
+def _on_one_set(experiment: Experiment, run: RunRecord, holder: RunRecord) -> _Match | None:
+    """Return the runs of a challenger and a holder on the newest set that measured both models.
 
-    Of several rescorings there the best counts, so that a poor one cannot be added to win.
+    If the holder has several rescorings on that set, its best counts, so that nobody can win by
+    adding a poor rescoring.
     """
-    theirs = [each for each in experiment.measurements_of(holder) if each.id != run.id]
-    sign, metric = direction(experiment.terms_of(run).metric), experiment.terms_of(run).metric
-    for ours in reversed(experiment.measurements_of(run)):
-        key = experiment.ranking_key(ours)
-        there = [e for e in theirs if experiment.ranking_key(e) == key and e.id != ours.id]
-        if there:
-            return ours, max(there, key=lambda e: (e.floors_met, sign * (e.metrics[metric] or 0)))
-        if ours.id == run.id:
-            break
-    return None
+    key, metric = experiment.ranking_key, experiment.terms_of(run).metric
+    of_holder = [other for other in experiment.measurements_of(holder) if other.id != run.id]
+
+    def opponents(measurement: RunRecord) -> list[RunRecord]:
+        return [
+            other
+            for other in of_holder
+            if key(other) == key(measurement) and other.id != measurement.id
+        ]
+
+    def merit(opponent: RunRecord) -> tuple[bool, float]:
+        return opponent.floors_met, direction(metric) * (opponent.metrics[metric] or 0)
+
+    opposed = [
+        measurement
+        for measurement in experiment.measurements_of(run)
+        if measurement.entry >= run.entry and opponents(measurement)
+    ]
+    newest = newest_set(experiment, opposed)
+    if newest is None:
+        return None
+    return _Match(newest.latest_run, max(opponents(newest.latest_run), key=merit))
 
 
 def _how_to_rescore(experiment: Experiment, run: RunRecord, holder: RunRecord) -> str:
-    needs = f"--require-better needs it and the holder, run {holder.id}, on one test set"
+    """Explain that two runs share no test set, with the command that would measure both on one."""
+    require_better = option("require_better", True)
+    needs = f"{require_better} needs it and the holder, run {holder.id}, on one test set"
     if experiment.terms_of(run) != experiment.terms_of(holder):
         return (
             f"{needs} under the same plan terms, and the plan was amended in between. Compare "
-            "them yourself, and promote without --require-better."
+            f"them yourself, and promote without {require_better}."
         )
     # To roll back, it is the older run that lacks the later set.
     lacking, later = (run, holder) if run.entry < holder.entry else (holder, run)
     blind = experiment.plans[-1].terms.require_blind
     words = ["evallog", "submit" if blind else "record", run.experiment, "--model", lacking.model]
-    words += ["--seed", str(lacking.seed)] * (lacking.seed is not None)
-    words += [w for k, v in lacking.params.items() for w in ("--param", f"{k}={setting_text(v)}")]
+    if lacking.seed is not None:
+        words += ["--seed", str(lacking.seed)]
+    for name, value in lacking.params.items():
+        words += ["--param", f"{name}={setting_text(value)}"]
     words += ["--threshold-from", lacking.id, "--test", "SCORES_FILE"]
-    words += ["--test-set", str(later.data.name)] * bool(later.data.name)
+    if later.data.name:
+        words += ["--test-set", later.data.name]
     words += _column_flags(later)
     way_on = f"Measure the model of run {lacking.id} on the rows of run {later.id}"
     if blind:
@@ -92,28 +123,28 @@ def _how_to_rescore(experiment: Experiment, run: RunRecord, holder: RunRecord) -
 
 
 def _column_flags(run: RunRecord) -> list[str]:
-    """Those that make the same set of the same rows."""
+    """Return the flags with which another file of a run's rows is recognised as the same set."""
     roles = [role for role in ("id", "weight", "count", "cluster") if role in (run.columns or ())]
     names = [(role, name) for role in roles for name in several((run.columns or {})[role])]
     return [word for role, name in names if name != "id" for word in (f"--{role}-col", name)]
 
 
 def _check_run(experiment: Experiment, run: RunRecord) -> None:
+    """Raise `Refused` if a run may not hold an alias, whichever run holds that alias now."""
     if run.id in experiment.retractions:
-        raise _refused(run, "it is retracted.")
+        raise _refused(run, "it is retracted. Promote a run that is not.")
     if not run.tested:
-        or_else = " Without a test set, the plan needs --promote-on cross-validation."
-        if experiment.plans[-1].terms.promote_on_folds:
-            or_else = " Or record it again: it is older than the plan that promotes on folds."
-        raise _refused(
-            run,
-            "it is a validation run. Test it first: `evallog record ... --test FILE "
-            f"--threshold-from {run.id}`.{or_else * run.cross_validated}",
-        )
+        raise _refused(run, _how_to_test(experiment, run))
     if not run.floors_met:
         raise _refused(run, f"it misses a floor of the plan. `evallog show {run.id}` says which.")
+    if run.stands_for_test:
+        _check_real_tests(experiment, run)
     if experiment.terms_of(run).require_blind and not run.blind:
-        raise _refused(run, "the plan has --require-blind, and the log had its labels first.")
+        raise _refused(
+            run,
+            f"the plan has {option('require_blind', True)}, and the log had its labels first. "
+            "Submit the model's scores on a fresh set with `evallog submit`.",
+        )
     for error in _open_errors(experiment, [run]):
         raise _refused(
             run,
@@ -122,29 +153,81 @@ def _check_run(experiment: Experiment, run: RunRecord) -> None:
         )
 
 
+def _how_to_test(experiment: Experiment, run: RunRecord) -> str:
+    advice = (
+        "it is a validation run. Test it first: `evallog record ... --test FILE "
+        f"--threshold-from {run.id}`."
+    )
+    if not run.cross_validated:
+        return advice
+    if experiment.plans[-1].terms.promote_on_folds:
+        return f"{advice} Or record it again: it is older than the plan that promotes on folds."
+    on_folds = option("promote_on", "cross-validation")
+    return f"{advice} Without a test set, the plan needs {on_folds}."
+
+
+def _check_real_tests(experiment: Experiment, run: RunRecord) -> None:
+    """Refuse a cross-validated run if its model missed a floor on the newest real test set.
+
+    Folds only stand in for a test set. Where the model has a real test, that test decides.
+    """
+    tests = [
+        other
+        for other in experiment.standing
+        if other.test and (other.candidate == run.candidate or is_same_model(other, run))
+    ]
+    newest = newest_set(experiment, tests)
+    if newest is None:
+        return
+    terms, rows = experiment.terms_of(run), experiment.sets.of(newest.latest_run)
+    on_set = [test for test in tests if experiment.sets.of(test) == rows]
+    # The test of this very seed decides if there is one, and otherwise the latest test.
+    test = next((test for test in reversed(on_set) if test.seed == run.seed), newest.latest_run)
+    if missed := floors_missed(test, terms):
+        figures = listed(floor_against_plan(floor, value, terms) for floor, value in missed.items())
+        raise _refused(
+            run,
+            f"its model missed a floor on a real test set, in run {test.id}: {figures}. A real "
+            "test outweighs cross-validation. Improve the model, or test it on a fresh set.",
+        )
+
+
 def _open_errors(experiment: Experiment, runs: Sequence[RunRecord]) -> list[Finding]:
     context = AuditContext(experiment)
-    findings = [each for run in runs for each in audit_run(context, run).findings()]
-    return [each for each in findings if each["severity"] == "error" and not each["waived"]]
+    findings = [finding for run in runs for finding in audit_run(context, run).findings()]
+    return [found for found in findings if found["severity"] == "error" and not found["waived"]]
 
 
-def superseded(experiment: Experiment, run: RunRecord) -> str | None:
-    """The gate goes by the run's own plan, so that a rollback is always possible."""
-    terms = experiment.plans[-1].terms
-    if not (changes := terms.goals_moved_from(experiment.terms_of(run))):
-        return None
-    met = Tally.of(run.measurement, len(run.classes)).meets_floors(terms, run.focus)
-    return (
-        f"Run {run.id} was judged under version {run.plan_version} of the plan, which has since "
-        f"been amended ({describe_changes(changes)})."
-        + ("" if met else " It misses a floor of the latest version.")
-    )
+def cautions_on_promoting(experiment: Experiment, run: RunRecord) -> list[str]:
+    """Return warnings about a run that passed the gate, but whose plan or model has since moved.
+
+    These do not stop a promotion, because a rollback must always be possible.
+    """
+    health, terms = Health(AuditContext(experiment), run), experiment.plans[-1].terms
+    cautions = []
+    if changes := terms.goals_moved_from(experiment.terms_of(run)):
+        cautions.append(
+            f"Run {run.id} was judged under version {run.plan_version} of the plan, which has "
+            f"since been amended ({describe_changes(changes)})."
+        )
+    if missed := health.floors_missed:
+        figures = listed(floor_against_plan(floor, value, terms) for floor, value in missed.items())
+        cautions.append(
+            f"In its latest test (run {health.latest_measurement.id}) this model misses a floor "
+            f"of the latest version of the plan: {figures}."
+        )
+    if experiment.observations_of(run):
+        cautions += [
+            f"This model has had trouble in service. {finding['detail']}"
+            for finding in health.trouble_in_service
+        ]
+    return cautions
 
 
 def doubts_about(experiment: Experiment, leader: Candidate) -> list[str]:
-    """What a reader of a ranking should know about its leader."""
-    name, runs = leader.name, leader.recorded
-    errors = dict.fromkeys(each["rule"] for each in _open_errors(experiment, runs))
+    """Return a note if a ranking's leader has an open audit error or only a declared threshold."""
+    name, runs = leader.name, leader.runs
+    errors = dict.fromkeys(finding["rule"] for finding in _open_errors(experiment, runs))
     if errors:
         return [f"{name} has an open audit error: {listed(errors)}. See `evallog audit`."]
     if any(run.test and run.evidence == "declared" for run in runs):
@@ -155,17 +238,20 @@ def doubts_about(experiment: Experiment, leader: Candidate) -> list[str]:
 def _against_holder(
     experiment: Experiment, run: RunRecord, holder: RunRecord
 ) -> tuple[Ranking, Candidate]:
-    """Each with all its seeds, unless they are seeds of one candidate."""
+    """Rank a challenger against a holder, and return the ranking and the challenger's candidate.
+
+    Both models are taken with all their seeds, unless the two runs are seeds of one candidate.
+    """
     pair = [holder, run]
     chosen = select(experiment, RunFilter(runs=pair))
     if run.candidate != holder.candidate:
         key, wanted = experiment.ranking_key(run), (run.candidate, holder.candidate)
         seeds = [
-            r
-            for r in experiment.standing
-            if r.candidate in wanted and experiment.ranking_key(r) == key
+            other
+            for other in experiment.standing
+            if other.candidate in wanted and experiment.ranking_key(other) == key
         ]
-        # These two count for their seeds, even where a later run has the same seed.
+        # The two runs count for their seeds, even where a later run has the same seed.
         chosen = replace(chosen, candidates=candidates(seeds + pair, chosen.plan.terms))
-    challenger = next(each for each in chosen.candidates if run in each.runs)
+    challenger = next(candidate for candidate in chosen.candidates if run in candidate.runs)
     return Ranking.of(replace(chosen, left_out=[]), Loader(experiment.reader)), challenger

@@ -16,6 +16,7 @@ from evallog.audit import (
 from evallog.audit import experiment_rules as whole
 from evallog.audit import integrity_rules as order
 from evallog.audit import run_rules as single
+from evallog.audit.baseline_rules import no_better_than_trivial
 from evallog.audit.context import AuditContext, Found
 from evallog.basics import progress
 from evallog.basics.wording import counted
@@ -111,6 +112,10 @@ RULES = {
         "Judge it by recall and balanced accuracy, and set --min-recall.",
         of_numbers=single.accuracy_illusion,
         if_set=("min_recall", "Judge it by recall and balanced accuracy."),
+    ),
+    "no-better-than-trivial": Rule(
+        "Check the score column and the model, or test on more rows if positives are few.",
+        of_numbers=no_better_than_trivial,
     ),
     "metric-conflict": Rule(
         "Read precision, recall and alerts, and check that the plan's metric says what matters.",

@@ -1,4 +1,4 @@
-"""Rules about what one run's numbers say, and what they hide."""
+"""Audit rules about what the numbers of a single run say, and what they hide."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from evallog.audit.context import AuditContext, Found
-from evallog.audit.sampling_rules import unsupported_recall_floor
+from evallog.audit.sampling_rules import unclear_sampling, unsupported_recall_floor
 from evallog.basics.values import defined
 from evallog.basics.wording import amount, listed, metric_name, percent, quoted, rate
 from evallog.comparison.deployment import compare_observation, run_cells
@@ -20,7 +20,20 @@ from evallog.metrics.tally import Tally, effective_support
 from evallog.results.shapes import Rate
 
 RIVAL_METRICS: tuple[Metric, ...] = ("fbeta", "balanced_accuracy", "mcc", "average_precision")
+# These limits are judgements, which docs/audit.md states with each rule.
 _ENOUGH_POSITIVES = 30
+# Accuracy looks good from here on, and a recall is failing below these, for β >= 1 and β < 1.
+_GOOD_ACCURACY, _FAILING_RECALL, _FAILING_RECALL_LOW_BETA = 0.8, 0.5, 0.25
+# Metrics conflict if one shows less skill than this, and another so much more.
+_POOR_SKILL, _SKILL_GAP = 0.3, 0.5
+# Two prevalences differ if they are so many standard errors and such a ratio of odds apart.
+_PREVALENCE_ERRORS, _ODDS_RATIO = 3, 1.5
+# Precision has moved if it changes by this amount, or by this share of its value.
+_PRECISION_CHANGE, _PRECISION_SHARE = 0.05, 0.25
+# A finding lists at most so many groups, or so many changes in service.
+_MOST_GROUPS, _MOST_SHIFTS = 3, 4
+# A 95% interval of a rate in n rows reaches no further than this over √n from the rate.
+_WIDEST_REACH = 1.5
 _CLASS_RATES = ("min_recall", "min_specificity")
 _FLOOR_NAMES = {
     "min_recall": "Recall",
@@ -35,15 +48,16 @@ def _positives(run: RunRecord) -> float:
 
 
 def _far_from_floor(run: RunRecord, floor: str, margin: float) -> bool:
-    """Spares the draws: a 95% interval of a rate in n rows reaches no further than 1.5 / √n."""
+    """Return whether a rate is so far from its floor that its interval need not be drawn."""
     counts = plain_counts(run.measurement, len(run.classes))
     if counts is None or floor not in _CLASS_RATES:
         return False
     rows = counts.support if floor == "min_recall" else counts.tn + counts.fp
-    return bool(margin * math.sqrt(rows) > 1.5)
+    return bool(margin * math.sqrt(rows) > _WIDEST_REACH)
 
 
 def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
+    """Report the floors that a run misses, or meets with an interval that crosses the floor."""
     uncertainty = Uncertainty(run.measurement, len(run.classes))
     missed, crossed = [], []
     for floor, bound in terms.floors.items():
@@ -53,9 +67,9 @@ def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
             "The lowest recall" if floor == "min_recall" and not run.binary else _FLOOR_NAMES[floor]
         )
         where = " in deployment" if terms.deploy_prevalence and floor not in _CLASS_RATES else ""
-        said = f"{name}{where} is {shown(defined(value))} against the plan's {bound:,g}"
+        statement = f"{name}{where} is {shown(defined(value))} against the plan's {bound:,g}"
         if not holds(floor, bound, value):
-            missed.append(f"{said}.")
+            missed.append(f"{statement}.")
         elif run.split == "validation" and not run.cross_validated:
             # Its threshold was set right at the floor, so its interval always crosses it.
             continue
@@ -65,27 +79,35 @@ def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
             holds(floor, bound, end) for end in ends
         ):
             crossed.append(
-                f"{said}: met, but its interval is {shown(ends[0])} to {shown(ends[1])}."
+                f"{statement}: met, but its interval is {shown(ends[0])} to {shown(ends[1])}."
             )
     if too_thin := unsupported_recall_floor(run, terms):
         missed.append(too_thin)
+    if assumed := unclear_sampling(run, terms):
+        crossed.append(assumed)
     if missed or crossed:
         yield Found("warning" if missed else "info", " ".join(missed or crossed))
 
 
 def accuracy_illusion(run: RunRecord, terms: Terms) -> Iterator[Found]:
+    """Report a high accuracy that hides a class with poor recall."""
     accuracy = run.metrics["accuracy"]
-    if accuracy is None or accuracy < 0.8:
+    if accuracy is None or accuracy < _GOOD_ACCURACY:
         return
-    if run.binary and min(run.metrics["recall"] or 0, run.metrics["specificity"] or 0) >= 0.5:
+    if (
+        run.binary
+        and min(run.metrics["recall"] or 0, run.metrics["specificity"] or 0) >= _FAILING_RECALL
+    ):
         return
     tally = Tally.of(run.measurement, len(run.classes))
     worst = int(np.nanargmin(tally.recalls))
     recall = float(tally.recalls[worst])
     # A plan may trade recall away on purpose, by its floor or by a β under 1.
-    failing = 0.5
+    failing = _FAILING_RECALL
     if run.binary and worst == 1:
-        failing = min(terms.floors.get("min_recall", 1), 0.25 if terms.beta < 1 else 0.5)
+        if terms.beta < 1:
+            failing = _FAILING_RECALL_LOW_BETA
+        failing = min(terms.floors.get("min_recall", 1), failing)
     if recall < failing:
         yield Found(
             "warning",
@@ -95,64 +117,71 @@ def accuracy_illusion(run: RunRecord, terms: Terms) -> Iterator[Found]:
 
 
 def metric_conflict(run: RunRecord, terms: Terms) -> Iterator[Found]:
-    """On a scale where useless is about 0 and perfect is 1, one metric is poor and another good."""
+    """Report a run that is poor on one metric and good on another, each scaled to make chance 0."""
     given = {name: value for name in RIVAL_METRICS if (value := run.metrics[name]) is not None}
     skill = dict(given)
     if "balanced_accuracy" in skill:
         chance = 1 / len({cell.true for cell in run.measurement.cells})
         skill["balanced_accuracy"] = (skill["balanced_accuracy"] - chance) / (1 - chance)
     worst, best = max(min(skill.values()), 0), max(skill.values())
-    if worst < 0.3 and best - worst >= 0.5:
-        told = listed(
+    if worst < _POOR_SKILL and best - worst >= _SKILL_GAP:
+        details = listed(
             f"{metric_name(name, run.beta)} {rate(value)}" for name, value in given.items()
         )
-        yield Found("warning", f"These tell different stories about one run: {told}.")
+        yield Found("warning", f"These metrics disagree on how good this run is: {details}.")
 
 
 def group_collapse(run: RunRecord, terms: Terms) -> Iterator[Found]:
-    told = []
-    for each in collapses(run):
-        label = "" if each["label"] is None else f" of {quoted(each['label'])}"
-        cases = f"{amount(each['cases'])} {'positives' if each['metric'] == 'recall' else 'alerts'}"
-        told.append(
-            f"{each['metric']}{label} is {rate(each['rate'])} where {each['column']} is "
-            f"{quoted(each['value'])} ({cases}), against {rate(each['elsewhere'])} elsewhere"
+    """Report the groups in which a run's precision or recall is far worse than elsewhere."""
+    details = []
+    for collapse in collapses(run):
+        label = "" if collapse["label"] is None else f" of {quoted(collapse['label'])}"
+        cases = "positives" if collapse["metric"] == "recall" else "alerts"
+        details.append(
+            f"{collapse['metric']}{label} is {rate(collapse['rate'])} where {collapse['column']} "
+            f"is {quoted(collapse['value'])} ({amount(collapse['cases'])} {cases}), against "
+            f"{rate(collapse['elsewhere'])} elsewhere"
         )
-    if told:
-        more = f"; and {len(told) - 3} more" if len(told) > 3 else ""
-        yield Found("warning", f"The {'; '.join(told[:3])}{more}.")
+    if details:
+        more = f"; and {len(details) - _MOST_GROUPS} more" if len(details) > _MOST_GROUPS else ""
+        yield Found("warning", f"The {'; '.join(details[:_MOST_GROUPS])}{more}.")
 
 
 def prevalence_mismatch(run: RunRecord, terms: Terms) -> Iterator[Found]:
-    own = run.totals.prevalence
+    """Report a precision that would differ at validation's or deployment's share of positives."""
+    measured = run.totals.prevalence
     others = {"deployment": terms.deploy_prevalence}
     if run.test and run.validation and (other := run.validation.prevalence):
         # The two shares must differ by more than their positives' own noise.
-        theirs = (
+        on_validation = (
             run.choice.get("smaller_class", run.choice["support"])
             if run.choice
             else _positives(run)
         )
-        if abs(math.log(other / own)) > 3 * math.sqrt(1 / theirs + 1 / _positives(run)):
+        if abs(math.log(other / measured)) > _PREVALENCE_ERRORS * math.sqrt(
+            1 / on_validation + 1 / _positives(run)
+        ):
             others["validation"] = other
-    cells, told = run_cells(run), []
+    cells, details = run_cells(run), []
     for place, prevalence in others.items():
         if prevalence is None or not run.binary:
             continue
         here, there = cells.precision, cells.at(prevalence).precision
-        odds = prevalence / (1 - prevalence) / (own / (1 - own))
-        if not 1 / 1.5 < odds < 1.5 and abs(there - here) >= min(0.05, 0.25 * here) > 0:
-            told.append(f"at {place}'s {percent(prevalence)} it would be {rate(float(there))}")
-    if told:
+        odds = prevalence / (1 - prevalence) / (measured / (1 - measured))
+        notable = min(_PRECISION_CHANGE, _PRECISION_SHARE * here)
+        if not 1 / _ODDS_RATIO < odds < _ODDS_RATIO and abs(there - here) >= notable > 0:
+            details.append(f"at {place}'s {percent(prevalence)} it would be {rate(float(there))}")
+    if details:
         yield Found(
             "warning",
             f"Precision is {rate(run.metrics['precision'])} at this split's prevalence of "
-            f"{percent(own)}; {listed(told)}.",
+            f"{percent(measured)}; {listed(details)}.",
         )
 
 
 def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
-    told = []
+    """Report observations whose recall, precision or alert rate is far from the run's own."""
+    details = []
     for event in context.events_with(ObservedCounts, "run_id", run.id):
         seen = compare_observation(run, context.terms(run), event)
         shifts: dict[Rate, bool | None] = {
@@ -162,20 +191,21 @@ def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
         }
         for name in filter(shifts.get, shifts):
             shown = percent if name == "alert_rate" else rate
-            told.append(
+            details.append(
                 f"On {event.at[:10]} the {name.replace('_', ' ')} was "
                 f"{shown(seen.observed[name])}, where {shown(seen.expected[name])} was expected."
             )
-        told += [
-            f"On {event.at[:10]} the recall of {quoted(each['class'])} was "
-            f"{rate(each['observed'])}, where {rate(each['expected'])} was expected."
-            for each in reversed(seen.classes_lost)
+        details += [
+            f"On {event.at[:10]} the recall of {quoted(lost['class'])} was "
+            f"{rate(lost['observed'])}, where {rate(lost['expected'])} was expected."
+            for lost in reversed(seen.classes_lost)
         ]
-    if told:
-        yield Found("warning", " ".join(told[-4:]))
+    if details:
+        yield Found("warning", " ".join(details[-_MOST_SHIFTS:]))
 
 
 def low_support(run: RunRecord, terms: Terms) -> Iterator[Found]:
+    """Report a run with too few positives for its recall to be trusted."""
     positives, support = _positives(run), run.totals.support
     if positives < _ENOUGH_POSITIVES - 1e-9:
         weighted = (

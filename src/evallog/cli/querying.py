@@ -94,6 +94,7 @@ def show(call: Call) -> None:
     Option("--across", "Pool every set under the plan's terms, or those that are named."),
     Option("--plan-version N", "Under that version's terms. By default, the latest."),
     _AS_OF,
+    Option("--shared-rows", "Rank runs on a part of a set with runs on the whole, on that part."),
     Option("--draws N", "Resampling draws; 4,000 by default."),
     Option("--save NOTE", "Keep the result in the history."),
 )

@@ -1,203 +1,253 @@
-"""`compare --across`: each candidate's counts, pooled over several sets."""
+"""`compare --across`: ranks candidates by their counts added up over several sets."""
 
 import shlex
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from evallog.basics.messages import option
+from evallog.basics.terms import ABSTAINED, Terms
 from evallog.basics.values import plain
 from evallog.basics.wording import counted, listed, quoted
-from evallog.comparison import candidates
-from evallog.comparison.candidates import Candidate, CandidateSet
+from evallog.comparison.candidates import (
+    Candidate,
+    CandidateSet,
+    candidates,
+    leader,
+    left_out,
+    notes_on,
+)
+from evallog.comparison.derived import Derived
 from evallog.comparison.filters import RunFilter, eligible_runs
+from evallog.comparison.labels import Named, candidate_names
 from evallog.comparison.resampling import ByClusters, Draws
 from evallog.entries.events import Measurement, RunRecord
-from evallog.entries.terms import ABSTAINED, Terms
 from evallog.errors import InputError
 from evallog.metrics.draws import affordable
 from evallog.metrics.intervals import SEED
 from evallog.metrics.measure import pooled
-from evallog.metrics.tally import Tally, summarize
+from evallog.metrics.tally import Tally
 from evallog.results.shapes import LeftOut, SetRow
 from evallog.store.current_set import recency
 from evallog.store.experiment import Experiment
 
-# Given a run on each of two sets: whether they share rows, and anything to say of them.
+# Given a run on each of two sets, says whether the sets share rows, with a note on that if any.
 SharesRows = Callable[[RunRecord, RunRecord], tuple[bool, str | None]]
 
 
 class Pooled(NamedTuple):
+    """The candidates over several sets, their draws, and each candidate's value on each set."""
+
     chosen: CandidateSet
     draws: list[Draws]
     sets: list[SetRow]
 
 
+class _Recipe(NamedTuple):
+    """A model with its params, whatever its version. Its retrainings pool as one candidate."""
+
+    model: str
+    params: str
+    # True for the rescoring of an alias's holder on a set that also has a retraining of the model.
+    rescored: bool
+
+
 class _Set(NamedTuple):
+    """One of the sets to be pooled, with the candidate that each recipe has on it."""
+
     fingerprint: str
     name: str | None
-    by_candidate: dict[Hashable, Candidate]
+    # How messages refer to the set.
+    title: str
+    by_recipe: dict[_Recipe, Candidate]
 
     @property
-    def title(self) -> str:
-        return self.name or self.fingerprint
-
-    @property
-    def run(self) -> RunRecord:
-        return next(iter(self.by_candidate.values())).runs[-1]
+    def any_run(self) -> RunRecord:
+        return next(iter(self.by_recipe.values())).runs[-1]
 
 
 def pool_sets(
     experiment: Experiment, asked: RunFilter, shares_rows: SharesRows, draws: int
 ) -> Pooled:
+    """Rank the candidates that have a run on each of several sets, by their summed counts."""
+    across = option("across", True)
     if asked.runs:
-        raise InputError("--across pools candidates, so name models rather than runs.")
-    pool, eligible = eligible_runs(experiment, asked)
+        raise InputError(f"{across} pools candidates, so name models rather than runs.")
+    named, eligible = eligible_runs(experiment, asked)
     anchor = max(eligible, key=recency)
-    terms, kind = experiment.terms_of(anchor), experiment.ranking_key(anchor).without_set
-    by_set = defaultdict(list)
-    for run in sorted(eligible, key=recency):
-        if experiment.ranking_key(run).without_set == kind:
-            by_set[experiment.sets.of(run)].append(run)
-    every = [_set_of(key[0], runs, terms) for key, runs in by_set.items()]
-    sets, left_out, notes = _disjoint(every, shares_rows, experiment.name)
+    terms = experiment.terms_of(anchor)
+    all_sets = _sets_like(experiment, eligible, anchor)
+    sets, omitted, notes = _disjoint(all_sets, shares_rows, experiment.name)
     if len(sets) < 2:
-        why = "".join(f" One is {each['reason']}." for each in left_out[:1])
-        raise InputError(f"--across needs two {anchor.split} sets or more that share no rows.{why}")
-    keys = dict.fromkeys(key for each in sets for key in each.by_candidate)
-    lacking = {key: [each.title for each in sets if key not in each.by_candidate] for key in keys}
-    complete = [key for key in keys if not lacking[key]]
-    left_out += _incomplete(sets, lacking, experiment.name)
+        why = f" One is {omitted[0]['reason']}." if omitted else ""
+        raise InputError(f"{across} needs two {anchor.split} sets or more that share no rows.{why}")
+    recipes = dict.fromkeys(recipe for one_set in sets for recipe in one_set.by_recipe)
+    complete = [
+        recipe for recipe in recipes if all(recipe in one_set.by_recipe for one_set in sets)
+    ]
     if not complete:
         raise InputError(
-            f"No candidate has a run on each of {listed(each.title for each in sets)}. "
-            "Name those to pool by repeating --test-set. Params tell candidates apart, so give a "
-            "fold's or a month's own settings as --tag."
+            f"No candidate has a run on each of {listed(one_set.title for one_set in sets)}. "
+            f"Name the sets to pool in {option('test_set')}. Params tell candidates apart, so give "
+            f"a fold's or a month's own settings in {option('tags')}."
         )
-    classes = _classes([run for s in sets for key in complete for run in s.by_candidate[key].runs])
-    found = {key: _pool_candidate([s.by_candidate[key] for s in sets], classes) for key in complete}
-    ranked = [
-        replace(
-            each, pooled_from=[r for s in sets for r in s.by_candidate[each.runs[0].candidate].runs]
-        )
-        for each in candidates.candidates(
-            (run for seeds in found.values() for run, _ in seeds), terms
-        )
+    omitted += [
+        _incomplete(sets, recipe, experiment.name) for recipe in recipes if recipe not in complete
     ]
-    plan = [each for each in experiment.plans if each.terms == terms][-1]
+    classes = _common_classes([run for recipe in complete for run in _runs_of(sets, recipe)])
+    recipe_of, tallies_of = {}, {}
+    for recipe, name in zip(complete, _names(sets[-1], complete), strict=True):
+        sums, tallies = _pool_seeds([one_set.by_recipe[recipe] for one_set in sets], classes)
+        candidate = Candidate(name, _runs_of(sets, recipe), terms, sums)
+        recipe_of[candidate], tallies_of[candidate] = recipe, tallies
+    ranked = sorted(recipe_of, key=lambda candidate: -candidate.merit)
+    plan = [plan for plan in experiment.plans if plan.terms == terms][-1]
     chosen = CandidateSet(plan, anchor.split, None, None, ranked)
-    placed = {run.id for each in every for c in each.by_candidate.values() for run in c.runs}
-    others = [
-        run for run in pool if run.id not in placed and (not asked.test_sets or run in eligible)
-    ]
-    left_out += candidates.left_out(experiment, others, chosen, anchor)
-    notes += candidates.notes_on(experiment, chosen, asked) + _changes_of_order(sets, ranked)
+    placed = {
+        run.id
+        for one_set in all_sets
+        for candidate in one_set.by_recipe.values()
+        for run in candidate.runs
+    }
+    unplaced = [run for run in (eligible if asked.test_sets else named) if run.id not in placed]
+    omitted += left_out(experiment, unplaced, chosen, anchor)
+    notes += notes_on(experiment, chosen, asked) + _changes_of_order(sets, ranked, recipe_of)
     by_sets = ByClusters(affordable(draws, len(classes)), np.random.default_rng(SEED), of_sets=True)
-    drawn = [
-        by_sets(each, [parts for _, parts in found[each.runs[0].candidate]]) for each in ranked
-    ]
     return Pooled(
-        replace(chosen, left_out=left_out, notes=notes), drawn, [_row(s, ranked) for s in sets]
+        replace(chosen, left_out=omitted, notes=notes),
+        [by_sets(candidate, tallies_of[candidate]) for candidate in ranked],
+        [_set_row(one_set, ranked, recipe_of) for one_set in sets],
     )
 
 
-def _set_of(fingerprint: str, runs: Sequence[RunRecord], terms: Terms) -> _Set:
-    names = [run.data.name for run in runs if run.data.name]
-    ranked = candidates.candidates(_without_versions(runs), terms)
-    return _Set(fingerprint, names[-1] if names else None, {c.runs[0].candidate: c for c in ranked})
-
-
-def _without_versions(runs: Sequence[RunRecord]) -> list[RunRecord]:
-    """One set's runs, so that retrainings are one candidate. The latest version counts.
-
-    A rescoring stays apart only where the set also has a retraining of its model.
-    """
-    ordered = sorted(runs, key=lambda run: run.entry)
-    retrained = {run.candidate[:2] for run in ordered if not run.rescores}
-    pooled = [
-        replace(
-            run,
-            model_version=None,
-            rescores="holder" if run.rescores and run.candidate[:2] in retrained else None,
-        )
-        for run in ordered
-    ]
-    latest = {new.candidate: run.candidate for new, run in zip(pooled, ordered, strict=True)}
+def _sets_like(experiment: Experiment, runs: list[RunRecord], anchor: RunRecord) -> list[_Set]:
+    """Return the sets that have runs on the anchor run's split and terms, oldest first."""
+    anchor_key, by_set = experiment.ranking_key(anchor), defaultdict(list)
+    for run in sorted(runs, key=recency):
+        key = experiment.ranking_key(run)
+        if key.without_set == anchor_key.without_set:
+            by_set[key.rows].append(run)
+    sets = []
+    for (fingerprint, _), on_set in by_set.items():
+        name = next((run.data.name for run in reversed(on_set) if run.data.name), None)
+        by_recipe = _by_recipe(on_set, anchor_key.terms)
+        sets.append(_Set(fingerprint, name, name or fingerprint, by_recipe))
+    uses = Counter(name for name, _ in {(found.name, found.fingerprint) for found in sets})
     return [
-        new
-        for new, run in zip(pooled, ordered, strict=True)
-        if latest[new.candidate] == run.candidate
+        found._replace(title=f"{found.name} ({found.fingerprint})")
+        if found.name and uses[found.name] > 1
+        else found
+        for found in sets
     ]
+
+
+def _by_recipe(runs: Sequence[RunRecord], terms: Terms) -> dict[_Recipe, Candidate]:
+    """Return, for each recipe on one set, the candidate of the recipe's latest version."""
+    retrained = {_recipe(run, rescored=False) for run in runs if not run.rescores}
+    by_recipe = {}
+    for candidate in sorted(candidates(runs, terms), key=lambda found: found.runs[-1].entry):
+        run = candidate.runs[-1]
+        rescored = bool(run.rescores) and _recipe(run, rescored=False) in retrained
+        by_recipe[_recipe(run, rescored=rescored)] = candidate
+    return dict(sorted(by_recipe.items(), key=lambda item: -item[1].merit))
+
+
+def _recipe(run: RunRecord, *, rescored: bool) -> _Recipe:
+    model, params, *_ = run.candidate
+    return _Recipe(model, params, rescored)
+
+
+def _runs_of(sets: list[_Set], recipe: _Recipe) -> list[RunRecord]:
+    return [run for one_set in sets for run in one_set.by_recipe[recipe].runs]
+
+
+def _names(one_set: _Set, recipes: Sequence[_Recipe]) -> list[str]:
+    """Return a name for each recipe, made like a candidate's name but without a version."""
+    runs = [one_set.by_recipe[recipe].runs[-1] for recipe in recipes]
+    return candidate_names(
+        [
+            Named(run.id, run.model, run.params, None, run.rescores if recipe.rescored else None)
+            for run, recipe in zip(runs, recipes, strict=True)
+        ]
+    )
 
 
 def _disjoint(
-    every: list[_Set], shares_rows: SharesRows, experiment: str
+    all_sets: list[_Set], shares_rows: SharesRows, experiment: str
 ) -> tuple[list[_Set], list[LeftOut], list[str]]:
-    """Of two sets that share rows, the later stays."""
+    """Return the sets that can be pooled, the runs that are left out, and notes on the sets.
+
+    Where two sets share rows, the later set is pooled and the earlier set is left out.
+    """
     kept: list[_Set] = []
-    left_out, notes = [], []
-    for each in reversed(every):
-        for other in kept:
-            both = next((key for key in each.by_candidate if key in other.by_candidate), None)
-            runs = [s.by_candidate[both].runs[-1] if both else s.run for s in (each, other)]
-            shared, note = shares_rows(*runs)
+    omitted, notes = [], []
+    for earlier in reversed(all_sets):
+        for later in kept:
+            shared, note = shares_rows(*_comparable_runs(earlier, later))
             if shared:
-                reason = f"on the set {each.title}, which shares rows with {other.title}"
-                if each.fingerprint == other.fingerprint:
-                    reason = f"on the set {each.title} with other weights"
+                reason = f"on the set {earlier.title}, which shares rows with {later.title}"
+                if earlier.fingerprint == later.fingerprint:
+                    reason = f"on the set {earlier.title} with other weights"
                 elif note:
-                    reason = f"on the set {each.title}, which may share rows with {other.title}"
+                    reason = f"on the set {earlier.title}, which may share rows with {later.title}"
                     reason += f" ({note})"
-                left_out.append(
-                    _left_out(list(each.by_candidate.values()), reason, experiment, each)
-                )
+                dropped = list(earlier.by_recipe.values())
+                omitted.append(_left_out(dropped, reason, experiment, earlier))
                 break
             notes.append(note)
         else:
-            kept.append(each)
-    return kept[::-1], left_out, list(dict.fromkeys(filter(None, notes)))
+            kept.append(earlier)
+    return kept[::-1], omitted, list(dict.fromkeys(filter(None, notes)))
 
 
-def _incomplete(
-    sets: list[_Set], lacking: dict[Hashable, list[str]], experiment: str
-) -> list[LeftOut]:
-    left_out = []
-    for key, missing in lacking.items():
-        if missing:
-            has = [each for each in sets if key in each.by_candidate]
-            own = [each.by_candidate[key] for each in has]
-            reason = f"since {own[-1].name} has no run on {listed(missing, 4)}"
-            left_out.append(_left_out(own, reason, experiment, has[-1]))
-    return left_out
+def _comparable_runs(first: _Set, second: _Set) -> tuple[RunRecord, RunRecord]:
+    """Return a run from each of two sets, of one model if possible, so that scores can match."""
+    for recipe, candidate in first.by_recipe.items():
+        if recipe in second.by_recipe:
+            return candidate.runs[-1], second.by_recipe[recipe].runs[-1]
+    return first.any_run, second.any_run
+
+
+def _incomplete(sets: list[_Set], recipe: _Recipe, experiment: str) -> LeftOut:
+    """Describe a recipe that is left out because some of the sets have no run of it."""
+    having = [one_set for one_set in sets if recipe in one_set.by_recipe]
+    lacking = [one_set.title for one_set in sets if recipe not in one_set.by_recipe]
+    last = having[-1]
+    names = dict(zip(last.by_recipe, _names(last, list(last.by_recipe)), strict=True))
+    reason = f"since {names[recipe]} has no run on {listed(lacking, 4)}"
+    return _left_out([one_set.by_recipe[recipe] for one_set in having], reason, experiment, last)
 
 
 def _left_out(dropped: list[Candidate], reason: str, experiment: str, where: _Set) -> LeftOut:
-    runs = [run for each in dropped for run in each.runs]
+    runs = [run for candidate in dropped for run in candidate.runs]
     see = shlex.join(["evallog", "compare", experiment, "--test-set", where.fingerprint])
-    return LeftOut(reason=reason, runs=len(runs), models=sorted({r.model for r in runs}), see=see)
+    models = sorted({run.model for run in runs})
+    return LeftOut(reason=reason, runs=len(runs), models=models, see=see)
 
 
-def _classes(runs: Sequence[RunRecord]) -> list[str]:
+def _common_classes(runs: Sequence[RunRecord]) -> list[str]:
+    """Return the classes of the pooled counts, or raise if some run's counts cannot be added."""
     for run in runs:
-        if run.binary != runs[0].binary or any(
-            cell.weight is None for cell in run.measurement.cells
-        ):
-            why = (
-                "has another number of classes"
-                if run.binary != runs[0].binary
-                else "has unknown counts"
-            )
-            raise InputError(f"Run {run.id} of {quoted(run.model)} {why}, so it cannot be pooled.")
-    return (
-        runs[-1].classes
-        if runs[0].binary
-        else list(dict.fromkeys(c for r in runs for c in r.classes))
-    )
+        if run.binary != runs[0].binary:
+            problem = "has another number of classes"
+        elif any(cell.weight is None for cell in run.measurement.cells):
+            problem = "has unknown counts"
+        else:
+            continue
+        raise InputError(
+            f"Run {run.id} of {quoted(run.model)} {problem}, so it cannot be pooled. Name the "
+            "other models to pool them without it."
+        )
+    if runs[0].binary:
+        return runs[-1].classes
+    return list(dict.fromkeys(name for run in runs for name in run.classes))
 
 
 def _recoded(run: RunRecord, classes: list[str]) -> Measurement:
+    """Return a run's confusion matrix with its classes numbered as in the pooled counts."""
     code = dict(enumerate([0, 1] if run.binary else map(classes.index, run.classes)))
     code[ABSTAINED] = ABSTAINED
     cells = [
@@ -207,58 +257,61 @@ def _recoded(run: RunRecord, classes: list[str]) -> Measurement:
     return run.measurement._replace(cells=cells)
 
 
-def _pool_candidate(on_sets: list[Candidate], classes: list[str]) -> list[tuple[RunRecord, Tally]]:
-    """For each seed, a run with its sums and a tally for each set.
+def _pool_seeds(on_sets: list[Candidate], classes: list[str]) -> tuple[list[Derived], list[Tally]]:
+    """Return each seed's figures summed over the sets, and each seed's tallies set by set.
 
-    Where the sets do not all have the same seeds, each set's are averaged first.
+    Where the sets do not all have the same seeds, the seeds of each set are averaged first.
     """
-    seeds = [{run.seed: [run] for run in each.runs} for each in on_sets]
-    if any(each.keys() != seeds[0].keys() for each in seeds):
-        seeds = [{None: list(each.runs)} for each in on_sets]
-    found = []
-    for seed, (*_, last) in seeds[-1].items():
-        parts = [pooled([_recoded(run, classes) for run in s[seed]], len(s[seed])) for s in seeds]
+    by_set = [{run.seed: [run] for run in candidate.runs} for candidate in on_sets]
+    if any(by_seed.keys() != by_set[0].keys() for by_seed in by_set):
+        by_set = [{None: list(candidate.runs)} for candidate in on_sets]
+    sums, tallies = [], []
+    for seed, (*_, last) in by_set[-1].items():
+        parts = [
+            pooled([_recoded(run, classes) for run in by_seed[seed]], len(by_seed[seed]))
+            for by_seed in by_set
+        ]
         whole = pooled(parts)._replace(out_of_fold=last.cross_validated)
-        totals, metrics, floors_met = summarize(whole, classes, on_sets[0].terms)
-        run = replace(
-            last,
-            seed=seed,
-            classes=classes,
-            measurement=whole,
-            totals=totals,
-            metrics=metrics,
-            floors_met=floors_met,
-            groups={},
-            clusters=None,
-        )
-        found.append((run, Tally.stack([Tally.of(each, len(classes)) for each in parts])))
-    return sorted(found, key=lambda each: each[0].entry)
+        weighted = any(run.weighted for by_seed in by_set for run in by_seed[seed])
+        summed = Derived.of(last, whole, classes, on_sets[0].terms)
+        sums.append(replace(summed, seed=seed, weighted=weighted))
+        tallies.append(Tally.stack([Tally.of(part, len(classes)) for part in parts]))
+    return sums, tallies
 
 
-def _row(where: _Set, ranked: Sequence[Candidate]) -> SetRow:
+def _set_row(
+    one_set: _Set, ranked: Sequence[Candidate], recipe_of: dict[Candidate, _Recipe]
+) -> SetRow:
     return SetRow(
-        test_set=where.fingerprint,
-        name=where.name,
-        rows=plain(where.run.measurement.rows),
-        support=where.run.totals.support,
-        values={c.name: where.by_candidate[c.runs[0].candidate].value for c in ranked},
+        test_set=one_set.fingerprint,
+        name=one_set.name,
+        rows=plain(one_set.any_run.measurement.rows),
+        support=one_set.any_run.totals.support,
+        values={
+            candidate.name: one_set.by_recipe[recipe_of[candidate]].value for candidate in ranked
+        },
     )
 
 
-def _changes_of_order(sets: list[_Set], ranked: Sequence[Candidate]) -> list[str]:
-    best = candidates.leader(ranked) or ranked[0]
-    ahead, missed = defaultdict(list), []
-    for where in sets:
-        there = {each: where.by_candidate[each.runs[0].candidate] for each in ranked}
-        first = max(
-            (c for c in ranked if c is best or not c.missed_floors), key=lambda c: there[c].merit
-        )
-        if there[first].merit > there[best].merit:
-            ahead[first.name].append(where.title)
-        missed += [where.title] * bool(there[best].missed_floors)
-    told = listed((f"{name} is ahead on {listed(titles, 4)}" for name, titles in ahead.items()), 3)
-    notes = [f"The order changes from set to set: {told}."] * bool(told)
-    where_missed = f"{counted(len(missed), 'set')} ({listed(missed, 4)})"
-    return notes + [f"{best.name} misses a floor on {where_missed}."] * bool(
-        missed and not best.missed_floors
-    )
+def _changes_of_order(
+    sets: list[_Set], ranked: Sequence[Candidate], recipe_of: dict[Candidate, _Recipe]
+) -> list[str]:
+    """Return notes on the sets where the overall leader is not first, or misses a floor."""
+    best = leader(ranked) or ranked[0]
+    contenders = [other for other in ranked if other is best or not other.missed_floors]
+    ahead_on, missed_on = defaultdict(list), []
+    for one_set in sets:
+        on_set = {candidate: one_set.by_recipe[recipe_of[candidate]] for candidate in contenders}
+        first = max(contenders, key=lambda candidate: on_set[candidate].merit)
+        if on_set[first].merit > on_set[best].merit:
+            ahead_on[first.name].append(one_set.title)
+        if on_set[best].missed_floors:
+            missed_on.append(one_set.title)
+    notes = []
+    if ahead_on:
+        leads = [f"{name} is ahead on {listed(titles, 4)}" for name, titles in ahead_on.items()]
+        notes.append(f"The order changes from set to set: {listed(leads, 3)}.")
+    if missed_on and not best.missed_floors:
+        where = f"{counted(len(missed_on), 'set')} ({listed(missed_on, 4)})"
+        notes.append(f"{best.name} misses a floor on {where}.")
+    return notes

@@ -35,9 +35,9 @@ class _InverseRates(NamedTuple):
 
 def _inverse_rates(candidate: Candidate) -> _InverseRates | None:
     """Return 1 / precision and 1 / recall if the candidate is one two-class run, or else None."""
-    run = candidate.runs[0]
+    run = candidate.measured[0]
     precision, recall = run.metrics["precision"], run.metrics["recall"]
-    if len(candidate.runs) == 1 and run.binary and precision and recall:
+    if len(candidate.measured) == 1 and run.binary and precision and recall:
         return _InverseRates(1 / precision, 1 / recall)
     return None
 

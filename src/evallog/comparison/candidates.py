@@ -15,14 +15,17 @@ from evallog.basics.messages import option
 from evallog.basics.terms import Metric, Split, Terms, direction
 from evallog.basics.values import mean
 from evallog.basics.wording import by_weight, counted, metric_name, rate
+from evallog.comparison.derived import Derived, Measured
 from evallog.comparison.filters import RunFilter, eligible_runs
 from evallog.comparison.labels import candidate_names
+from evallog.datasets.policies import is_part
+from evallog.datasets.relation import KnownSet, relate
 from evallog.entries.events import DataSet, PlanVersion, RunRecord
 from evallog.errors import InputError
 from evallog.metrics.cells import holds
 from evallog.metrics.tally import Tally
 from evallog.results.shapes import LeftOut
-from evallog.store.current_set import newest_set, recency
+from evallog.store.current_set import lazy_loader, newest_set, recency
 from evallog.store.experiment import Experiment
 
 
@@ -33,16 +36,17 @@ class Candidate:
     name: str
     runs: Sequence[RunRecord]
     terms: Terms
-    # Where sets are pooled, `runs` are sums and these are the runs on record.
-    pooled_from: Sequence[RunRecord] = ()
+    # Each seed's figures, where the runs were pooled over sets or cut down to shared rows.
+    derived: Sequence[Derived] = ()
 
     @property
-    def recorded(self) -> Sequence[RunRecord]:
-        return self.pooled_from or self.runs
+    def measured(self) -> Sequence[Measured]:
+        """Return the figures by which the candidate is ranked, one item for each seed."""
+        return self.derived or self.runs
 
     @cached_property
     def tallies(self) -> list[Tally]:
-        return [Tally.of(run.measurement, len(run.classes)) for run in self.runs]
+        return [Tally.of(seed.measurement, len(seed.classes)) for seed in self.measured]
 
     @cached_property
     def by_seed(self) -> Tally | None:
@@ -52,9 +56,10 @@ class Candidate:
         return Tally(*(part[:, None] for part in Tally.stack(self.tallies).parts))
 
     def metric(self, name: Metric) -> float | None:
-        if len(self.runs) == 1:
-            return self.runs[0].metrics[name]
-        return mean(run.metrics[name] for run in self.runs)
+        """Return the mean of a metric over the candidate's seeds."""
+        if len(self.measured) == 1:
+            return self.measured[0].metrics[name]
+        return mean(seed.metrics[name] for seed in self.measured)
 
     @cached_property
     def value(self) -> float | None:
@@ -67,12 +72,12 @@ class Candidate:
 
     @property
     def alerts(self) -> float | None:
-        return mean(run.totals.alerts for run in self.runs)
+        return mean(seed.totals.alerts for seed in self.measured)
 
     @cached_property
     def missed_floors(self) -> list[str]:
         """Return the names of the plan's floors that the mean over the seeds misses."""
-        if all(run.floors_met for run in self.runs):
+        if all(seed.floors_met for seed in self.measured):
             return []
         return [
             floor
@@ -81,7 +86,7 @@ class Candidate:
         ]
 
     def _floor_value(self, floor: str) -> float:
-        seeds = list(zip(self.runs, self.tallies, strict=True))
+        seeds = list(zip(self.measured, self.tallies, strict=True))
         if floor != "min_recall" or self.runs[0].binary:
             return fmean(tally.floor_value(floor, self.terms, run.focus) for run, tally in seeds)
         by_class = defaultdict(list)
@@ -142,7 +147,7 @@ class CandidateSet:
         """Return the aliases held by a candidate's runs, or by the runs that they rescore."""
         if not self.aliases_by_run:
             return []
-        ids = [run_id for run in candidate.recorded for run_id in (run.id, run.rescores) if run_id]
+        ids = [run_id for run in candidate.runs for run_id in (run.id, run.rescores) if run_id]
         return sorted({alias for run_id in ids for alias in self.aliases_by_run.get(run_id, ())})
 
 
@@ -207,11 +212,21 @@ def _not_current_note(experiment: Experiment, anchor: RunRecord, asked: RunFilte
     (ranked_on, _), (fingerprint, _) = experiment.sets.of(anchor), experiment.sets.of(current)
     if ranked_on == fingerprint:
         return []
-    return [
+    command = f"evallog compare {shlex.quote(experiment.name)}"
+    notes = [
         f"This is the set of the latest run, {anchor.data.name or ranked_on}, but not the current "
         f"set. `status` and the report go by {experiment.current_set.results_title}:\n"
-        f"  evallog compare {shlex.quote(experiment.name)} --test-set {fingerprint}"
+        f"  {command} --test-set {fingerprint}"
     ]
+    part, whole = KnownSet.of(anchor), KnownSet.of(current)
+    if "ids" in anchor.data.sketches and "ids" in current.data.sketches:
+        relation = relate(part, whole, lazy_loader(experiment))
+        if is_part(relation) and relation.labels == "same":
+            notes.append(
+                "These rows are a part of the current set. To rank its runs on them too:\n"
+                f"  {command} --shared-rows"
+            )
+    return notes
 
 
 def _better_earlier(
@@ -302,7 +317,7 @@ def left_out(
     experiment: Experiment, named: list[RunRecord], chosen: CandidateSet, anchor: RunRecord
 ) -> list[LeftOut]:
     """Return the named runs that are not in a ranking, grouped by the reason for that."""
-    ranked = {run.id for candidate in chosen.candidates for run in candidate.recorded}
+    ranked = {run.id for candidate in chosen.candidates for run in candidate.runs}
     by_reason: dict[_Apart, list[RunRecord]] = defaultdict(list)
     for run in named:
         if run.id not in ranked:
@@ -324,7 +339,7 @@ def notes_on(experiment: Experiment, chosen: CandidateSet, asked: RunFilter) -> 
             f"version {experiment.plans[-1].version}, differ."
         )
     runs = [run for candidate in chosen.candidates for run in candidate.runs]
-    if chosen.fingerprint is None:
+    if chosen.candidates[0].derived:
         return notes
     if ambiguity := experiment.sets.ambiguity(runs[0]):
         notes.append(f"These runs may not be on the same rows. They are {ambiguity}.")

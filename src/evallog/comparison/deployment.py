@@ -7,6 +7,7 @@ import numpy as np
 
 from evallog.basics.tails import binomial_at_least, fisher_lower
 from evallog.basics.values import defined
+from evallog.comparison.derived import Measured
 from evallog.comparison.floors import is_breached, judged_floors
 from evallog.comparison.missed import estimated_misses
 from evallog.entries.events import Measurement, ObservedCounts, RunRecord
@@ -29,12 +30,12 @@ _NOTABLE_ALERT_FACTOR, _ALERT_STANDARD_ERRORS = 1.25, 2.8
 _CHANCE = 0.01
 
 
-def run_cells(run: RunRecord) -> Cells:
+def run_cells(run: Measured) -> Cells:
     """Return a run's TP, FP, FN and TN. With many classes, the rarest counts as positive."""
     return Tally.of(run.measurement, len(run.classes)).against_rest(run.focus)
 
 
-def deployment(run: RunRecord, terms: Terms) -> Deployment | None:
+def deployment(run: Measured, terms: Terms) -> Deployment | None:
     """Forecast a run's precision, alerts, misses and cost in service.
 
     Return None if the plan gives neither a deployment prevalence nor a number of events a day.
@@ -103,6 +104,7 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
         floors_breached=list(filter(is_breached, judged_floors(run, terms, event))),
         recorded_at=event.at,
         recorded_by=event.by,
+        id=event.id,
     )
 
 

@@ -1,4 +1,4 @@
-"""The parts of a run's JSON that are worked out when it is shown."""
+"""Works out the parts of a run's JSON that are not stored, such as intervals and groups."""
 
 from collections import Counter
 
@@ -14,7 +14,7 @@ from evallog.metrics.sampling import is_sampled
 from evallog.metrics.tally import Tally, all_metrics, totals
 from evallog.results.shapes import ClassRow, CrossValidation, FoldRow, GroupRow, ThresholdChoice
 
-# Fewer for each group, since a column may have a thousand.
+# A judgement: a group gets fewer draws than a run, since a column may have a thousand groups.
 _GROUP_DRAWS = 2_000
 
 
@@ -26,18 +26,18 @@ def lacks_score_quality(run: RunRecord) -> bool:
     measurement = run.measurement
     if measurement.roc_auc is None or run.data.rows is None:
         return False
-    outdated = is_sampled(measurement, len(run.classes))
+    outdated = not measurement.sampled and is_sampled(measurement, len(run.classes))
     return run.score_quality is None or outdated
 
 
 def score_quality(run: RunRecord, load: Load) -> ScoreQuality | None:
-    """As stored with the run, or else from its kept predictions."""
+    """Return a run's calibration and area intervals, as stored or else from its kept scores."""
     rows = load(run.data) if lacks_score_quality(run) else None
     return quality.score_quality(rows) if rows else run.score_quality
 
 
 def run_details(run: RunRecord, terms: Terms, scores: ScoreQuality | None = None) -> Json:
-    """By the names of `Run`'s attributes."""
+    """Return the attributes of a `Run` that are worked out on demand, by their names."""
     whole, submitted = Uncertainty(run.measurement, len(run.classes)), run.submitted
     return {
         "intervals": whole.metrics(terms) | (scores.intervals if scores else {}),
@@ -46,7 +46,7 @@ def run_details(run: RunRecord, terms: Terms, scores: ScoreQuality | None = None
         "submission": submitted and {"id": submitted.id, "by": submitted.by, "at": submitted.at},
         "classes": class_rows(run, whole),
         "groups": {
-            column: {value: group_row(run, terms, each) for value, each in groups.items()}
+            column: {value: group_row(run, terms, group) for value, group in groups.items()}
             for column, groups in run.groups.items()
         },
         "deployment": deployment(run, terms),
@@ -65,6 +65,7 @@ def run_details(run: RunRecord, terms: Terms, scores: ScoreQuality | None = None
 
 
 def cross_validation(run: RunRecord, terms: Terms) -> CrossValidation | None:
+    """Return a run's figures for each fold, or None if the run has no folds."""
     if not run.folds:
         return None
     rows = []
@@ -93,11 +94,12 @@ def cross_validation(run: RunRecord, terms: Terms) -> CrossValidation | None:
 
 
 def majority_baseline(whole: Uncertainty) -> float | None:
+    """Return the accuracy of always predicting the commonest class."""
     return defined(max(whole.point.support / whole.point.support.sum()))
 
 
 def _choice(run: RunRecord) -> ThresholdChoice | None:
-    """It is kept on the scale of the kept scores, and shown on the user's."""
+    """Return how a run's threshold was chosen, with thresholds on the user's own scale."""
     if not run.choice:
         return None
     choice: ThresholdChoice = {**run.choice, "weighted": _chosen_by_weight(run)}
@@ -109,7 +111,11 @@ def _choice(run: RunRecord) -> ThresholdChoice | None:
 
 
 def _chosen_by_weight(run: RunRecord) -> bool:
-    """Validation may be another run's, with weights of its own. Counted rows do not record it."""
+    """Return whether the validation rows on which a run's threshold was chosen had weights.
+
+    A source run's validation rows may differ in this from the run's own rows. Counted rows do not
+    record their weights, so for them the run's own rows answer.
+    """
     rows = run.validation
     if rows and run.threshold_from and not rows.summary:
         return rows.weights is not None
@@ -117,7 +123,7 @@ def _chosen_by_weight(run: RunRecord) -> bool:
 
 
 def class_rows(run: RunRecord, whole: Uncertainty) -> dict[str, ClassRow]:
-    """Worst recall first; with two classes, the positive one."""
+    """Return each class's figures, worst recall first. Of two classes the positive comes first."""
     tally, drawn = whole.point, whole.drawn.recalls
     recalls, precisions = tally.recalls, tally.precisions
     used = [
@@ -138,6 +144,7 @@ def class_rows(run: RunRecord, whole: Uncertainty) -> dict[str, ClassRow]:
 
 
 def group_row(run: RunRecord, terms: Terms, measurement: Measurement) -> GroupRow:
+    """Return the counts, metrics and intervals of one group of a run's rows."""
     group = Uncertainty(measurement, len(run.classes), _GROUP_DRAWS, within=run.measurement)
     support, prevalence, alerts, _ = totals(group.point, run.focus)
     return GroupRow(

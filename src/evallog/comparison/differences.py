@@ -1,4 +1,4 @@
-"""What changed from one run to another."""
+"""Works out for `diff` what changed from one run to another: settings, groups and rows."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _GROUP_METRICS: tuple[Metric, ...] = ("fbeta", "precision", "recall")
 
 
 def described(run: RunRecord, plan: PlanVersion, artifact: Artifact | None) -> Json:
-    """All that tells runs apart besides their results, by dotted name."""
+    """Return all of a run's settings, but not its results, by dotted names like params.depth."""
     nested: dict[str, Any] = {
         "params": run.params,
         "plan": {"version": plan.version, **vars(plan.terms), "rationale": run.beta_rationale},
@@ -26,42 +26,49 @@ def described(run: RunRecord, plan: PlanVersion, artifact: Artifact | None) -> J
         "git": run.git,
         "tags": run.tags,
     }
-    own = "experiment model model_version seed split threshold lower_is_positive threshold_source"
+    names = "experiment model model_version seed split threshold lower_is_positive threshold_source"
     return {
-        **{name: getattr(run, name) for name in [*own.split(), "evidence", "blind"]},
+        **{name: getattr(run, name) for name in [*names.split(), "evidence", "blind"]},
         "test_set": run.test and run.test.fingerprint,
         "test_set_name": run.test and run.test.name,
         "validation_set": run.validation and run.validation.fingerprint,
         "weighted": run.weighted,
         "positive_class": run.classes[1] if run.binary else None,
-        **{f"{group}.{k}": v for group, each in nested.items() for k, v in (each or {}).items()},
+        **{
+            f"{group}.{name}": value
+            for group, settings in nested.items()
+            for name, value in (settings or {}).items()
+        },
     }
 
 
 def changed(first: Json, second: Json) -> dict[str, list[Any]]:
+    """Return the settings that differ between two runs, each with its two values."""
     pairs = {key: [first.get(key), second.get(key)] for key in first | second}
     return {
-        key: pair for key, pair in pairs.items() if setting_key(pair[0]) != setting_key(pair[1])
+        key: [before, after]
+        for key, (before, after) in pairs.items()
+        if setting_key(before) != setting_key(after)
     }
 
 
 def setting_key(value: Any) -> tuple[bool, Any]:
-    # True equals 1, and is another setting all the same.
+    """Return a key for comparing settings under which True differs from 1, unlike in Python."""
     return isinstance(value, bool), value
 
 
 def group_changes(
     runs: tuple[RunRecord, RunRecord], terms: tuple[Terms, Terms]
 ) -> list[GroupChange]:
-    """For the columns that both have, the largest fall in F-beta first."""
+    """Return how each group changed between two runs, with the largest fall in F-beta first."""
     changes = []
-    for column in [each for each in runs[0].groups if each in runs[1].groups]:
+    for column in [name for name in runs[0].groups if name in runs[1].groups]:
         for value in runs[0].groups[column] | runs[1].groups[column]:
             change = GroupChange(column=column, value=value, support=[], metrics={})
-            for run, own in zip(runs, terms, strict=True):
+            for run, run_terms in zip(runs, terms, strict=True):
                 found = run.groups[column].get(value)
                 tally = found and Tally.of(found, len(run.classes))
-                metrics = all_metrics(tally, found, own) if found and tally else {}
+                metrics = all_metrics(tally, found, run_terms) if found and tally else {}
                 change["support"].append(totals(tally, run.focus).support if tally else None)
                 for name in _GROUP_METRICS:
                     change["metrics"].setdefault(name, []).append(metrics.get(name))
@@ -75,7 +82,7 @@ def group_changes(
 
 
 def row_changes(first: RunRecord, second: RunRecord, load: Load) -> RowChanges | str:
-    """Or why the rows cannot be compared."""
+    """Count the rows that two runs decide differently, or return why they cannot be compared."""
     if first.data.fingerprint != second.data.fingerprint:
         return "The runs are on different sets, so their metrics differ by the data too."
     if not (first.data.pairable and second.data.pairable):
@@ -103,5 +110,5 @@ def row_changes(first: RunRecord, second: RunRecord, load: Load) -> RowChanges |
 
 
 def _alerts(run: RunRecord, rows: Predictions) -> Any:
-    """By repeat and row."""
-    return np.array([each.predicted == run.focus for each in decided(rows, run.cut, run.folds)])
+    """Return whether a run alerts on each row, as an array with one line for each repeat."""
+    return np.array([repeat.predicted == run.focus for repeat in decided(rows, run.cut, run.folds)])

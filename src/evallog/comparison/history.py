@@ -1,4 +1,4 @@
-"""An experiment's story in order, with each change of leader."""
+"""Makes the rows of `history`: an experiment's entries in order, with each change of leader."""
 
 import re
 from collections import defaultdict
@@ -17,10 +17,12 @@ from evallog.results.shapes import HistoryRow
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
 
+# A judgement: so many runs in a row read better as one line.
 _FOLD_FROM = 3
 
 
 def history(reader: Reader, name: str) -> list[HistoryRow]:
+    """Return an experiment's history, oldest first. Without a plan it can hold only refusals."""
     others = reader.other_events(name)
     if others and not reader.plans(name):
         return [_event_row(event, {}) for event in others]
@@ -28,6 +30,7 @@ def history(reader: Reader, name: str) -> list[HistoryRow]:
 
 
 def story(experiment: Experiment, others: list[Event]) -> list[HistoryRow]:
+    """Return a row for each of an experiment's plans, runs and other entries, oldest first."""
     runs = {run.id: run for run in experiment.runs}
     rows = [_plan_row(plan, experiment) for plan in experiment.plans]
     rows += [_run_row(run, experiment) for run in experiment.runs]
@@ -36,7 +39,7 @@ def story(experiment: Experiment, others: list[Event]) -> list[HistoryRow]:
 
 
 def folded(rows: Sequence[HistoryRow]) -> list[HistoryRow]:
-    """For a reader: runs in a row become one line, followed by who then leads."""
+    """Shorten a history: consecutive runs become one line, followed by who leads after them."""
 
     def stretch(row: HistoryRow) -> Hashable:
         kind = {"run": "run", "leader": "run", "submission": "submission"}.get(row["kind"])
@@ -61,7 +64,7 @@ def _as_one(rows: Sequence[HistoryRow]) -> HistoryRow:
     models = dict.fromkeys(str(row["model"]) for row in rows)
     people = dict.fromkeys(row["by"] for row in rows)
     first, last = rows[0]["at"][:10], rows[-1]["at"][:10]
-    since = f", since {first}" * (first != last)
+    since = "" if first == last else f", since {first}"
     return {
         **rows[-1],
         "by": listed(people, 3),
@@ -105,8 +108,11 @@ def _named(event: RunRecord | events.Submission) -> str:
 
 def _run_row(run: RunRecord, experiment: Experiment) -> HistoryRow:
     terms, metrics = experiment.terms_of(run), run.metrics
-    how = [run.id, run.evidence, *["blind"] * run.blind]
-    how += [f"rescoring {run.rescores}"] if run.rescores else []
+    how = [run.id, run.evidence]
+    if run.blind:
+        how.append("blind")
+    if run.rescores:
+        how.append(f"rescoring {run.rescores}")
     original = f", first recorded {run.made_at[:10]}" if run.origin and run.made_at else ""
     summary = (
         f"{_named(run)} on {_split_of(run)} ({', '.join(how)}{original}): "
@@ -128,6 +134,7 @@ def _event_row(event: Event, runs: dict[str, RunRecord]) -> HistoryRow:
 
 
 def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
+    """Return what an entry did, in words, and the reason or note that came with the entry."""
     match event:
         case events.Refusal(action="promote"):
             # What follows the first line is a command to copy.
@@ -165,7 +172,7 @@ def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
 
 
 class _Race:
-    """The standing among runs that may be ranked together, kept up run by run."""
+    """Tracks the leader among runs that may be ranked together, as runs come and are retracted."""
 
     def __init__(self) -> None:
         self._runs: dict[Hashable, dict[int | None, list[RunRecord]]] = defaultdict(dict)
@@ -175,8 +182,11 @@ class _Race:
     def update(self, run: RunRecord, experiment: Experiment, *, retracted: bool) -> None:
         by_seed = self._runs[run.candidate]
         same_seed = by_seed.setdefault(run.seed, [])
-        (same_seed.remove if retracted else same_seed.append)(run)
-        runs = [each[-1] for each in by_seed.values() if each]
+        if retracted:
+            same_seed.remove(run)
+        else:
+            same_seed.append(run)
+        runs = [of_seed[-1] for of_seed in by_seed.values() if of_seed]
         candidate = Candidate(run.model, runs, experiment.terms_of(run))
         previous = self._eligible.pop(run.candidate, None)
         if runs and not candidate.missed_floors and candidate.value is not None:
@@ -184,7 +194,7 @@ class _Race:
         if previous is not None and previous is self.leader:
             # Reversed, so that the leader keeps its place in a tie.
             self.leader = max(
-                reversed(self._eligible.values()), key=lambda c: c.merit, default=None
+                reversed(self._eligible.values()), key=lambda other: other.merit, default=None
             )
         elif run.candidate in self._eligible and (
             not self.leader or candidate.merit > self.leader.merit
@@ -199,6 +209,7 @@ def _split_of(run: RunRecord) -> str:
 def _with_leaders(
     items: list[HistoryRow], experiment: Experiment, runs: dict[str, RunRecord]
 ) -> Iterator[HistoryRow]:
+    """Yield the rows of a history, adding a row after each entry that changed the leader."""
     distinct = list({run.candidate: run for run in experiment.runs}.values())
     names = dict(zip((run.candidate for run in distinct), candidate_names(distinct), strict=True))
     races: dict[Hashable, _Race] = defaultdict(_Race)

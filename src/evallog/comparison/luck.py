@@ -32,7 +32,7 @@ def corrected_leader(eligible: Sequence[tuple[Candidate, Draws]]) -> Selection |
     best, scored = np.full(len(leader_draws.rows), -np.inf), np.zeros(len(leader_draws.rows))
     lowest = -np.inf
     for candidate, draws in eligible:
-        by_seeds = (seed_spread(candidate) or 0) / len(candidate.runs) ** 0.5
+        by_seeds = (seed_spread(candidate) or 0) / len(candidate.measured) ** 0.5
         noise = draws.luck
         if by_seeds:
             noise = noise + by_seeds * rng.standard_normal(len(noise))

@@ -1,26 +1,25 @@
-"""`compare`: which model, how sure, and what it will cost."""
+"""Ranks candidates by the plan's metric: which model leads, how sure that is, and at what cost."""
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain, combinations
+from itertools import combinations
 from typing import Self, cast
 
 import numpy as np
 
 from evallog.basics.values import Json, mean, plain
-from evallog.basics.wording import amount, counted, listed, metric_name, quoted, rate, span
+from evallog.basics.wording import metric_name
 from evallog.comparison import betas, groups
-from evallog.comparison.candidates import Candidate, CandidateSet, better_earlier_note, leader
+from evallog.comparison.candidates import Candidate, CandidateSet, leader
 from evallog.comparison.deployment import deployment
 from evallog.comparison.labels import differing_params
 from evallog.comparison.luck import corrected_leader
 from evallog.comparison.resampling import Draws, Load, draw_candidates, seed_noise, seed_spread
+from evallog.comparison.verdict import ranking_notes, verdict_of
 from evallog.datasets.predictions import Floats
-from evallog.entries.events import RunRecord
 from evallog.entries.terms import direction
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.metrics.intervals import SEED, interval, metric_range
-from evallog.metrics.tally import effective_support
 from evallog.results.shapes import (
     Clusters,
     Deployment,
@@ -32,11 +31,17 @@ from evallog.results.shapes import (
     SetRow,
 )
 
+# A judgement: with more candidates than this, only the leader's pairs are worth listing.
 _ALL_PAIRS_UP_TO = 10
+# A judgement: with fewer effective clusters, an interval is too rough to name a winner by.
 _CLUSTERS_FOR_A_WINNER = 5
+# A judgement: the leader is compared group by group with this many of the best other candidates.
+_RIVALS_BY_GROUP = 3
 
 
 class Ranking:
+    """Candidates in order of merit, with the random draws that say how sure that order is."""
+
     def __init__(
         self, chosen: CandidateSet, draws: Sequence[Draws], sets: list[SetRow] | None = None
     ) -> None:
@@ -48,34 +53,38 @@ class Ranking:
         self._gaps: dict[tuple[Candidate, Candidate], tuple[float, Interval | None]] = {}
         self.leader = leader(self.ranked)
         self.rivals = [
-            each
-            for each in self.ranked
-            if each is not self.leader and not each.missed_floors and each.value is not None
+            other
+            for other in self.ranked
+            if other is not self.leader and not other.missed_floors and other.value is not None
         ]
 
     @classmethod
     def of(cls, chosen: CandidateSet, load: Load, draws: int = DEFAULT_DRAWS) -> Self:
+        """Resample the rows and seeds of some candidates, and return their ranking."""
         return cls(chosen, draw_candidates(chosen.candidates, load, draws))
 
     @cached_property
     def clusters(self) -> Clusters | None:
-        """The coarsest that any run names, the leader's first."""
-        runs = [run for each in (self.leader, *self.ranked) if each for run in each.runs]
-        return min(
-            (run.clusters for run in runs if run.clusters), key=lambda c: c["count"], default=None
-        )
+        """Return the coarsest clusters that any run names. In a tie the leader's come first."""
+        ordered = [self.leader, *self.ranked] if self.leader else self.ranked
+        named = [
+            seed.clusters for candidate in ordered for seed in candidate.measured if seed.clusters
+        ]
+        return min(named, key=lambda clusters: clusters["count"], default=None)
 
     @property
-    def _too_few_clusters(self) -> bool:
+    def too_few_clusters(self) -> bool:
+        """Return whether the positives come from too few clusters to name any winner."""
         return self.clusters is not None and self.clusters["effective"] < _CLUSTERS_FOR_A_WINNER
 
     @cached_property
     def selection(self) -> Selection | None:
+        """Return the leader's value, corrected for the luck of being the best of many."""
         eligible = [self.leader, *self.rivals] if self.leader else []
-        return corrected_leader([(each, self.draws[each]) for each in eligible])
+        return corrected_leader([(candidate, self.draws[candidate]) for candidate in eligible])
 
     def gap(self, first: Candidate, second: Candidate) -> tuple[float | None, list[float] | None]:
-        """The difference of two candidates' values, and its interval."""
+        """Return the first candidate's value minus the second's, and that gap's 95% interval."""
         if first.value is None or second.value is None:
             return None, None
         if (first, second) not in self._gaps:
@@ -91,12 +100,14 @@ class Ranking:
         return by_rows, seed_noise([first, second], len(by_rows), SEED + 1)
 
     def beats(self, first: Candidate, second: Candidate) -> bool:
-        return self._is_clear(self.gap(first, second)[1])
+        """Return whether the first candidate leads the second by the gap's whole interval."""
+        _, ends = self.gap(first, second)
+        return self._is_clear(ends)
 
-    def _beats_on_rows(self, first: Candidate, second: Candidate) -> bool:
-        """Whether the lead would be clear with no seed noise left, as after many more seeds."""
+    def beats_on_rows(self, first: Candidate, second: Candidate) -> bool:
+        """Return whether a candidate's lead would be clear without seed noise, given many seeds."""
         assert first.value is not None and second.value is not None
-        by_rows = self._gap_draws(first, second)[0]
+        by_rows, _ = self._gap_draws(first, second)
         return self._is_clear(interval(by_rows, first.value - second.value))
 
     def _is_clear(self, ends: list[float] | None) -> bool:
@@ -104,21 +115,25 @@ class Ranking:
 
     @property
     def winner(self) -> Candidate | None:
-        """The leader, if it clearly beats every other that meets the floors.
+        """Return the leader if it clearly beats every other candidate that meets the floors.
 
         Holding the best of several to a two-sided interval against each of the others keeps the
         chance of crowning one of equals at 5%, however many there are.
         """
         best = self.leader
-        if best is None or len(self.ranked) < 2 or self._too_few_clusters:
+        if best is None or len(self.ranked) < 2 or self.too_few_clusters:
             return None
         return best if all(self.beats(best, rival) for rival in self.rivals) else None
 
     def to_dict(self) -> SavedRanking:
+        """Return the whole comparison in the form that `compare --json` prints."""
         chosen, winner = self.chosen, self.winner
-        verdict, cause = self._verdict(winner)
-        top = self.ranked[:_ALL_PAIRS_UP_TO]
-        run = self.ranked[0].runs[-1]
+        verdict, cause = verdict_of(self)
+        # Groups are measured on candidate run's own rows, so they say nothing of derived figures.
+        derived = bool(self.ranked[0].derived)
+        top = [] if derived else self.ranked[:_ALL_PAIRS_UP_TO]
+        pairs_by_group = [] if derived else self._pairs_by_group()
+        run = self.ranked[0].measured[-1]
         return {
             "experiment": chosen.plan.experiment,
             "metric": self.terms.metric,
@@ -133,21 +148,23 @@ class Ranking:
             "weighted": run.weighted,
             "prevalence": run.totals.prevalence,
             "floors": self.terms.floors,
-            "paired": all(each.paired for each in self.draws.values()) or self._alone_with_rows(),
+            "paired": all(draws.paired for draws in self.draws.values()) or self._alone_with_rows(),
             "winner": winner.name if winner else None,
             "leader": self.leader.name if self.leader else None,
-            "verdict": " ".join(filter(None, [verdict, better_earlier_note(chosen)]))
-            + self._dependence()
-            + self._never_true(),
+            "verdict": verdict,
             "cause": cause,
-            "models": [self._model(each, p) for each, p in self._p_best_of_all.items()],
+            "models": [
+                self._model(candidate, chance) for candidate, chance in self._p_best_of_all.items()
+            ],
             "pairs": [self._pair(*pair) for pair in self._pairs()],
             "reversals": [
-                each for pair in self._pairs_by_group() for each in groups.reversals(*pair)
+                reversal for pair in pairs_by_group for reversal in groups.reversals(*pair)
             ],
-            "collapses": [each for c in top for each in groups.candidate_collapses(c)],
+            "collapses": [
+                collapse for candidate in top for collapse in groups.candidate_collapses(candidate)
+            ],
             "left_out": chosen.left_out,
-            "notes": chosen.notes + self._notes(),
+            "notes": chosen.notes + ranking_notes(self),
             "cross_validated": run.cross_validated,
             "clusters": self.clusters,
             "selection": self.selection,
@@ -155,7 +172,7 @@ class Ranking:
         }
 
     def _alone_with_rows(self) -> bool:
-        runs = self.ranked[0].runs
+        runs = self.ranked[0].measured
         return len(self.ranked) == len(runs) == 1 and runs[0].data.pairable
 
     @cached_property
@@ -169,27 +186,28 @@ class Ranking:
         return self._p_best(self.ranked)
 
     def _p_best(self, among: Sequence[Candidate]) -> dict[Candidate, float | None]:
-        valued = [each for each in among if each.value is not None]
-        size = max(len(self.draws[each].rows) for each in among)
+        """Return for each candidate the share of draws in which it is best. Ties are shared."""
+        valued = [candidate for candidate in among if candidate.value is not None]
+        size = max(len(self.draws[candidate].rows) for candidate in among)
         # One candidate at a time: a table of all their draws could take a gigabyte.
         top, lowest, contenders = np.full(size, -np.inf), -np.inf, {}
-        for each in valued:
-            merit = np.fmax(self.sign * self.draws[each].joint, -np.inf)
+        for candidate in valued:
+            merit = np.fmax(self.sign * self.draws[candidate].joint, -np.inf)
             if merit.max() >= lowest:
-                contenders[each] = merit
+                contenders[candidate] = merit
                 top = np.maximum(top, np.resize(merit, size))
                 lowest = top.min()
-        best = {each: np.resize(merit, size) == top for each, merit in contenders.items()}
+        best = {candidate: np.resize(merit, size) == top for candidate, merit in contenders.items()}
         sharing = sum(best.values())
-        chances = {each: float((when / sharing).mean()) for each, when in best.items()}
+        chances = {candidate: float((when / sharing).mean()) for candidate, when in best.items()}
         return dict.fromkeys(among) | dict.fromkeys(valued, 0.0) | chances
 
     def _model(self, candidate: Candidate, p_best: float | None) -> ModelRow:
-        runs, metric = candidate.runs, self.terms.metric
-        projected = [each for run in runs if (each := deployment(run, self.terms))]
+        runs, seeds, metric = candidate.runs, candidate.measured, self.terms.metric
+        projected = [figures for seed in seeds if (figures := deployment(seed, self.terms))]
         means = (
             {
-                key: mean(cast(Json, each)[key] for each in projected)
+                key: mean(cast(Json, figures)[key] for figures in projected)
                 for key in Deployment.__annotations__
             }
             if projected
@@ -199,17 +217,17 @@ class Ranking:
             "candidate": candidate.name,
             "model": runs[-1].model,
             "params": runs[-1].params,
-            "runs": [run.id for run in candidate.recorded],
-            "seeds": [run.seed for run in runs],
+            "runs": [run.id for run in runs],
+            "seeds": [seed.seed for seed in seeds],
             "value": candidate.value,
-            "interval": interval(self.draws[candidate].both, candidate.value, metric_range(metric)),
+            "interval": self.draws[candidate].interval_of(candidate),
             "p_best": p_best,
-            "seed_values": [run.metrics[metric] for run in runs],
+            "seed_values": [seed.metrics[metric] for seed in seeds],
             "seed_sd": seed_spread(candidate),
             "by_beta": betas.by_beta(candidate),
             "floors_met": not candidate.missed_floors,
             "missed_floors": candidate.missed_floors,
-            "evidence": min(run.evidence for run in candidate.recorded),
+            "evidence": min(run.evidence for run in runs),
             "precision": candidate.metric("precision"),
             "recall": candidate.metric("recall"),
             "accuracy": candidate.metric("accuracy"),
@@ -217,9 +235,9 @@ class Ranking:
             "expected_cost": candidate.metric("expected_cost"),
             "alerts": plain(candidate.alerts),
             "deployment": cast(Deployment | None, means),
-            "model_version": runs[-1].model_version,
+            "model_version": None if self.sets else runs[-1].model_version,
             "aliases": self.chosen.aliases_of(candidate),
-            "blind": all(run.blind for run in candidate.recorded),
+            "blind": all(run.blind for run in runs),
             "p_best_eligible": self._p_best_eligible.get(candidate),
         }
 
@@ -229,15 +247,17 @@ class Ranking:
         best = self.leader or self.ranked[0]
         place = self.ranked.index(best)
         above, below = self.ranked[:place], self.ranked[place + 1 :]
-        return [(each, best) for each in above] + [(best, each) for each in below]
+        return [(candidate, best) for candidate in above] + [
+            (best, candidate) for candidate in below
+        ]
 
     def _pairs_by_group(self) -> list[tuple[Candidate, Candidate]]:
         best = self.leader or self.ranked[0]
-        return [pair for pair in self._pairs() if best in pair][:3]
+        return [pair for pair in self._pairs() if best in pair][:_RIVALS_BY_GROUP]
 
     def _pair(self, first: Candidate, second: Candidate) -> Pair:
         difference, ends = self.gap(first, second)
-        ours, theirs = first.runs[-1].params, second.runs[-1].params
+        both = first.runs[-1].params, second.runs[-1].params
         return {
             "a": first.name,
             "b": second.name,
@@ -245,142 +265,7 @@ class Ranking:
             "interval": ends,
             "paired": self.draws[first].paired and self.draws[second].paired,
             "crossover_beta": betas.crossover(first, second),
-            "params": {k: [ours.get(k), theirs.get(k)] for k in differing_params([ours, theirs])},
+            "params": {
+                name: [params.get(name) for params in both] for name in differing_params(both)
+            },
         }
-
-    def _verdict(self, winner: Candidate | None) -> tuple[str, str | None]:
-        """One sentence and, where it is too close to call, whether positives or seeds are short."""
-        best = self.leader
-        if best is None:
-            if all(each.missed_floors for each in self.ranked):
-                return "No winner: no candidate meets the plan's floors.", None
-            return f"No winner: {self.metric} is undefined for those that meet the floors.", None
-        if len(self.ranked) == 1:
-            under = " under these terms" if self.chosen.better_earlier else ""
-            return (
-                f"{best.name} is the only candidate{under}, with {self.metric} {rate(best.value)}.",
-                None,
-            )
-        if self.clusters and self._too_few_clusters:
-            return (
-                f"No winner: {best.name} leads, but the positives are worth only "
-                f"{self.clusters['effective']:.1f} clusters, too few to tell candidates apart."
-            ), "clusters"
-        if not self.rivals:
-            return f"{best.name} wins: it is the only candidate that meets the plan's floors.", None
-        close = [each for each in self.rivals if not self.beats(best, each)]
-        # More seeds bring no winner while the rows leave even one rival level with the leader.
-        level = next((each for each in close if not self._beats_on_rows(best, each)), None)
-        rival = level or (close or self.rivals)[0]
-        difference, ends = self.gap(best, rival)
-        assert difference is not None and ends is not None
-        lead = f"{rate(self.sign * difference)} {span(sorted(self.sign * end for end in ends))}"
-        among = " among those that meet the floors" if best is not self.ranked[0] else ""
-        among = f" over {len(self.sets)} sets{among}" if self.sets else among
-        if winner:
-            one_seed = min(len(best.runs), len(rival.runs)) == 1 and not self.sets
-            caveat = "; seed noise was not measured" if one_seed else ""
-            return (
-                f"{best.name} wins{among}, ahead of {rival.name} by {lead} in "
-                f"{self.metric}{caveat}.",
-                None,
-            )
-        cause, size = (
-            self._shortage(best)
-            if level
-            else ("seeds", amount(min(len(best.runs), len(rival.runs))))
-        )
-        standing = f"leads {rival.name} by {lead}" if difference else f"ties with {rival.name}"
-        return (
-            f"It is too close to call{among}: {best.name} {standing} in "
-            f"{self.metric}, and there are too few {cause} ({size}) to tell them apart."
-        ), cause
-
-    def _shortage(self, best: Candidate) -> tuple[str, str]:
-        if self.sets:
-            return "sets", str(len(self.sets))
-        if self.clusters and self.clusters["effective"] < 0.9 * best.runs[0].totals.support:
-            return "clusters", f"{amount(self.clusters['effective'])} effective"
-        return "positives", _positives(best.runs[0])
-
-    def _dependence(self) -> str:
-        dependent = any(run.dependence for each in self.ranked for run in each.runs)
-        if not dependent or self.clusters or self.sets:
-            return ""
-        return (
-            " The rows depend on each other (rows-dependent), so the intervals are too narrow: "
-            "record with --cluster-col."
-        )
-
-    def _never_true(self) -> str:
-        """An answer such as "unsure" counts as one more class, which lowers a macro average."""
-        answers: dict[str, list[str]] = {}
-        for each in self.ranked:
-            for at, run in enumerate(each.runs):
-                if not run.binary:
-                    tally = each.tallies[at]
-                    for code in np.flatnonzero((tally.support == 0) & (tally.predicted > 0)):
-                        answers.setdefault(run.classes[code], []).append(each.name)
-        if not answers:
-            return ""
-        names = list(dict.fromkeys(chain(*answers.values())))
-        return (
-            f" {listed(names, 3)} {'predicts' if len(names) == 1 else 'predict'} "
-            f"{listed(map(quoted, answers), 3)}, which no row has as its true label. If that means "
-            "no answer, record with --abstain, so that it does not count as a class."
-        )
-
-    def _notes(self) -> list[str]:
-        notes = []
-        if self.leader and (picked := self.selection):
-            notes.append(
-                f"{self.leader.name} is the best of {picked['candidates']:,}, which is partly "
-                f"luck. Corrected for that, its {self.metric} is {rate(picked['corrected'])}, and "
-                f"no worse than {rate(picked['lower_bound'])} with 95% confidence."
-            )
-        counts = {run.clusters and run.clusters["count"] for c in self.ranked for run in c.runs}
-        if self.clusters and len(counts) > 1:
-            notes.append(
-                "The runs do not all name the same clusters, so all are judged by the coarsest: "
-                f"{counted(self.clusters['count'], 'cluster')}."
-            )
-        if single := [each.name for each in self.ranked if len(each.runs) == 1 and not self.sets]:
-            notes.append(f"With one seed, seed noise was not measured: {listed(single, 4)}.")
-        unpaired = [each for each in self.ranked if not self.draws[each].paired]
-        if unpaired and len(self.ranked) > 1:
-            reasons = listed(dict.fromkeys(map(_why_unpaired, unpaired)))
-            names = listed((each.name for each in unpaired), 4)
-            notes.append(f"Unpaired, so the intervals are wider: {names} ({reasons}).")
-        return notes + self._cheaper()
-
-    def _cheaper(self) -> list[str]:
-        best = self.leader or self.ranked[0]
-        costs = {c: cost for c in self.ranked if (cost := c.metric("expected_cost")) is not None}
-        if best not in costs or min(costs.values()) >= costs[best] * (1 - 1e-9):
-            return []
-        cheapest, events = min(costs, key=costs.__getitem__), self.terms.events_per_day
-        ours, theirs = (amount(costs[each] * (events or 1)) for each in (best, cheapest))
-        return [
-            f"The {self.metric} leader is not the cheapest: {best.name} costs {ours} "
-            f"{'a day' if events else 'an event'}, and {cheapest.name} {theirs}"
-            f"{' (it misses a floor)' if cheapest.missed_floors else ''}."
-        ]
-
-
-def _positives(run: RunRecord) -> str:
-    support = amount(run.totals.support)
-    if not run.weighted:
-        return support
-    effective = effective_support(run.measurement, len(run.classes), run.focus)
-    return f"{support} by weight, worth {amount(effective)} unweighted rows"
-
-
-def _why_unpaired(candidate: Candidate) -> str:
-    for run in candidate.runs:
-        if run.data.rows is None:
-            return "no predictions were given"
-        if run.data.summary:
-            return "the rows are counted"
-        if not run.data.pairable:
-            return "rows sorted by label, without ids, pair only under a --test-set name"
-    return "the predictions were pruned"

@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 
 from evallog.basics import progress
 from evallog.comparison.candidates import Candidate
+from evallog.comparison.derived import Measured
 from evallog.datasets.predictions import Floats, Predictions
-from evallog.entries.events import ClusterSpread, DataSet, Measurement, RunRecord
+from evallog.entries.events import ClusterSpread, DataSet, Measurement
 from evallog.entries.terms import ABSTAINED, Terms
 from evallog.metrics.cells import Value, ratio
 from evallog.metrics.clusters import (
@@ -110,7 +111,7 @@ class Draws:
 
     def interval_of(self, candidate: Candidate) -> Interval | None:
         """Return a candidate's 95% interval. A single run keeps the interval that `show` gives."""
-        terms, run = candidate.terms, candidate.runs[0]
+        terms, run = candidate.terms, candidate.measured[0]
         if self.as_shown_alone and candidate.value is not None:
             return Uncertainty(run.measurement, len(run.classes)).metric(terms.metric, terms)
         return interval(self.both, candidate.value, metric_range(terms.metric))
@@ -182,7 +183,7 @@ def _renumbered(codes: NDArray[np.int64], size: int) -> tuple[NDArray[np.int64],
     return inverse, len(used)
 
 
-def _cluster_count(run: RunRecord) -> float:
+def _cluster_count(run: Measured) -> float:
     return run.clusters["count"] if run.clusters else np.inf
 
 
@@ -190,7 +191,7 @@ class _SharedRows:
     """The rows that several runs were tested on, and each run's predicted classes by repeat."""
 
     def __init__(self, candidates: Sequence[Candidate], load: Load) -> None:
-        runs = [run for candidate in candidates for run in candidate.runs]
+        runs = [run for candidate in candidates for run in candidate.measured]
         names = dict.fromkeys(name for run in runs if not run.binary for name in run.classes)
         self._code_of = {name: code for code, name in enumerate(names)}
         self.classes = len(names) or 2
@@ -205,9 +206,9 @@ class _SharedRows:
         fingerprints = Counter(run.data.fingerprint for run in runs if run.data.pairable)
         commonest = max(fingerprints, key=fingerprints.__getitem__, default=None)
         for candidate in progress.tracked(candidates, "Loading predictions"):
-            sets = [run.data for run in candidate.runs]
+            sets = [run.data for run in candidate.measured]
             if all(data.pairable and data.fingerprint == commonest for data in sets):
-                decided = {run.id: self._decide(run, load) for run in candidate.runs}
+                decided = {run.id: self._decide(run, load) for run in candidate.measured}
                 if all(decided.values()):
                     self.decided |= decided
 
@@ -218,7 +219,7 @@ class _SharedRows:
         # ABSTAINED is -1, so it picks the last item.
         return np.array([*map(self._code_of.get, rows.classes), ABSTAINED], np.int16)[codes]
 
-    def recoded_measurement(self, run: RunRecord) -> Measurement:
+    def recoded_measurement(self, run: Measured) -> Measurement:
         """Return a run's confusion matrix in the class codes that all the compared runs share."""
         if run.binary:
             return run.measurement
@@ -229,7 +230,7 @@ class _SharedRows:
         ]
         return run.measurement._replace(cells=cells)
 
-    def _decide(self, run: RunRecord, load: Load) -> list[NDArray[Any]]:
+    def _decide(self, run: Measured, load: Load) -> list[NDArray[Any]]:
         rows = load(run.data)
         if rows is None:
             return []
@@ -268,9 +269,9 @@ class _ByRows:
 
     def __call__(self, candidate: Candidate) -> Draws:
         """Return a candidate's draws. Candidates must come in the order they were loaded in."""
-        repeats = (len(self._shared.decided[run.id]) for run in candidate.runs)
+        repeats = (len(self._shared.decided[run.id]) for run in candidate.measured)
         tallies = [Tally.mean(list(islice(self._tallies, count))) for count in repeats]
-        measurement = self._shared.recoded_measurement(candidate.runs[0])
+        measurement = self._shared.recoded_measurement(candidate.measured[0])
         priors = _sampled_priors(measurement, self._shared.classes, self._draws, self._rng)
         if priors is None:
             rows, noise = _paired(candidate, tallies, self._patterns.prior(self._rng))
@@ -293,7 +294,7 @@ class ByClusters:
 
     def __call__(self, candidate: Candidate, by_seed: Sequence[Tally]) -> Draws:
         """Return a candidate's draws, given each seed's tallies by cluster."""
-        terms, first, parts = candidate.terms, candidate.runs[0], Tally.mean(by_seed)
+        terms, first, parts = candidate.terms, candidate.measured[0], Tally.mean(by_seed)
         influence = np.mean(
             [influences(without_each(seed).metric(terms.metric, terms)) for seed in by_seed], 0
         )
@@ -338,8 +339,12 @@ class ByClusters:
 
 def _variance_of_a_hit(candidate: Candidate) -> Floats:
     """Return, by class, the variance of the metric for each hit that could have been a miss."""
-    terms, whole, classes = candidate.terms, candidate.tallies[0], len(candidate.runs[0].classes)
-    squares = Tally.of(candidate.runs[0].measurement, classes, squares=True).support
+    terms, whole, classes = (
+        candidate.terms,
+        candidate.tallies[0],
+        len(candidate.measured[0].classes),
+    )
+    squares = Tally.of(candidate.measured[0].measurement, classes, squares=True).support
     weight = np.nan_to_num(ratio(squares, whole.support))
     step = np.diag(np.where(whole.hits >= weight, weight, -weight))
     # With many classes, which class gets the false alarm is unknown.
@@ -351,7 +356,7 @@ def _variance_of_a_hit(candidate: Candidate) -> Floats:
 
 
 def _fold_widening(candidate: Candidate) -> float:
-    return FOLD_WIDENING if candidate.runs[0].cross_validated else 1.0
+    return FOLD_WIDENING if candidate.measured[0].cross_validated else 1.0
 
 
 def _paired_draws(
@@ -368,7 +373,7 @@ def _paired_draws(
         tally_clusters, rows.cluster_codes, labels, mass=rows.mass, classes=shared.classes
     )
     return lambda candidate: by_clusters(
-        candidate, [tally(shared.decided[run.id]) for run in candidate.runs]
+        candidate, [tally(shared.decided[run.id]) for run in candidate.measured]
     )
 
 
@@ -379,7 +384,10 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
     draws = affordable(draws, shared.classes)
     paired = _paired_draws(shared, draws, rng)
     # Runs that name finer clusters, or none, are on the same rows as those with the coarsest.
-    runs, terms = [run for candidate in candidates for run in candidate.runs], candidates[0].terms
+    runs, terms = (
+        [run for candidate in candidates for run in candidate.measured],
+        candidates[0].terms,
+    )
     coarsest = min(runs, key=_cluster_count)
     effect = (
         Uncertainty(coarsest.measurement, len(coarsest.classes)).effect(terms.metric, terms)
@@ -387,7 +395,7 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
         else 1.0
     )
 
-    def as_clustered(run: RunRecord) -> Measurement:
+    def as_clustered(run: Measured) -> Measurement:
         if run.measurement.spread and _cluster_count(run) == _cluster_count(coarsest):
             return run.measurement
         return inflated(run.measurement._replace(spread=None), effect)
@@ -395,7 +403,7 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
     drawn = []
     eligible = 0
     for candidate in progress.tracked(candidates, "Resampling"):
-        if paired and candidate.runs[0].id in shared.decided:
+        if paired and candidate.measured[0].id in shared.decided:
             drawn.append(paired(candidate))
         else:
             leads = eligible < _FULLY_DRAWN and not candidate.missed_floors
@@ -405,7 +413,7 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
             rows = _unpaired(candidate, size, rng, as_clustered)
             seeds, wider = seed_noise([candidate], size, rng), _fold_widening(candidate)
             drawn.append(Draws(candidate.value or 0, rows, seeds, False, _zeros(size), None, wider))
-        run, *other_seeds = candidate.runs
+        run, *other_seeds = candidate.measured
         if not other_seeds and _cluster_count(run) == _cluster_count(coarsest):
             drawn[-1] = replace(drawn[-1], as_shown_alone=True)
         if not candidate.missed_floors:
@@ -483,19 +491,19 @@ def _sampled_priors(
 def _disagreement_noise(candidate: Candidate, tally: Tally, prior: Tally) -> Floats:
     """Return noise, centred on 0, for disagreements between candidates that a sample lacks."""
     pull = _pull(Drawn(tally, added(tally, prior)), candidate.terms)
-    noise: Floats = (pull - pull.mean()) * (1 + _GAP_PRIOR_FACTOR) / len(candidate.runs) ** 0.5
+    noise: Floats = (pull - pull.mean()) * (1 + _GAP_PRIOR_FACTOR) / len(candidate.measured) ** 0.5
     return noise
 
 
 def _unpaired(
-    candidate: Candidate, draws: int, rng: Generator, adjusted: Callable[[RunRecord], Measurement]
+    candidate: Candidate, draws: int, rng: Generator, adjusted: Callable[[Measured], Measurement]
 ) -> Floats:
     """Return draws of a candidate's value from its confusion matrices alone, averaged over seeds.
 
     Seeds share their test rows, so their luck is taken to move together, not to average out.
     """
     terms, by_seed = candidate.terms, []
-    for run in candidate.runs:
+    for run in candidate.measured:
         measurement, classes = adjusted(run), len(run.classes)
         if counts := plain_counts(measurement, classes):
             by_seed.append(draw_counts(counts, draws, rng).metric(terms.metric, terms))
@@ -513,9 +521,9 @@ def _unpaired(
 
 def seed_spread(candidate: Candidate) -> float | None:
     """Return the standard deviation of a candidate's value over its seeds, if it has several."""
-    if len(candidate.runs) < 2 or candidate.value is None:
+    if len(candidate.measured) < 2 or candidate.value is None:
         return None
-    by_seed = np.array([run.metrics[candidate.terms.metric] for run in candidate.runs], float)
+    by_seed = np.array([run.metrics[candidate.terms.metric] for run in candidate.measured], float)
     return float(by_seed.std(ddof=1))
 
 
@@ -525,7 +533,7 @@ def seed_noise(candidates: Sequence[Candidate], draws: int, rng: Generator | int
     The draws follow Student's t, since a few seeds also leave their own spread uncertain.
     """
     spread = [
-        (sd, len(candidate.runs)) for candidate in candidates if (sd := seed_spread(candidate))
+        (sd, len(candidate.measured)) for candidate in candidates if (sd := seed_spread(candidate))
     ]
     if not spread:
         return _zeros(draws)

@@ -124,7 +124,7 @@ def forecast_notes(experiment: Experiment, candidates: Sequence[Candidate]) -> l
         return []
     notes = []
     for candidate in candidates:
-        by_run = (observations_in_service(experiment, run) for run in candidate.recorded)
+        by_run = (observations_in_service(experiment, run) for run in candidate.runs)
         if sentence := next(filter(None, map(forecast_contradiction, by_run)), None):
             notes.append(f"{candidate.name}: {sentence}")
     return notes

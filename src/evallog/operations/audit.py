@@ -1,4 +1,4 @@
-"""`audit` and `waive`."""
+"""The `audit` command, which lists findings, and `waive`, which accepts a finding on record."""
 
 from collections import Counter
 
@@ -16,25 +16,28 @@ from evallog.store.experiment import Experiment
 
 
 def audit(database: Database, experiment: str | None, fail_on: str) -> Audit:
+    """Check one experiment, or every experiment if none is named, against all audit rules."""
     least = SEVERITIES.index(values.choice(fail_on, "--fail-on", SEVERITIES[:2]))
     with database.read() as reader:
         names = reader.experiments() if experiment is None else [values.experiment(experiment)]
         findings, blind = [], []
-        for each in (Experiment(reader, name) for name in names):
-            findings += experiment_findings(AuditContext(each))
-            blind += [run.id for run in each.standing if run.blind]
-    tally = Counter(each["severity"] for each in findings if not each["waived"])
+        for name in names:
+            audited = Experiment(reader, name)
+            findings += experiment_findings(AuditContext(audited))
+            blind += [run.id for run in audited.standing if run.blind]
+    tally = Counter(finding["severity"] for finding in findings if not finding["waived"])
     ok = not any(tally[severity] for severity in SEVERITIES[: least + 1])
     waived = len(findings) - tally.total()
     return Audit(
         findings=findings,
         ok=ok,
-        counts={**{s: tally[s] for s in SEVERITIES}, "waived": waived},
+        counts={**{severity: tally[severity] for severity in SEVERITIES}, "waived": waived},
         blind_runs=blind,
     )
 
 
 def waive(database: Database, target: Run | str, rule: str, reason: str) -> Waived:
+    """Accept the findings of one rule on a run or an experiment, and record who did so and why."""
     rule, reason = values.choice(rule, "The rule", list(RULES)), values.filled(reason, "--reason")
     name = target.id if isinstance(target, Run) else values.filled(target, "The run")
     with database.write() as writer:
@@ -42,18 +45,18 @@ def waive(database: Database, target: Run | str, rule: str, reason: str) -> Waiv
         experiment, run_id = (run.experiment, run.id) if run else (name, None)
         context = AuditContext(Experiment(writer, experiment))
         findings = audit_run(context, run).findings() if run else experiment_findings(context)
-        ours = [each for each in findings if each["rule"] == rule]
-        if not ours:
+        of_rule = [finding for finding in findings if finding["rule"] == rule]
+        if not of_rule:
             subject = f"run {run_id}" if run else quoted(name)
-            present = listed(dict.fromkeys(each["rule"] for each in findings)) or "none"
+            present = listed(dict.fromkeys(finding["rule"] for finding in findings)) or "none"
             raise InputError(
                 f"There is no {rule} finding to waive for {subject}; it has {present}. A finding "
                 "about the plan or the ranking is waived on the experiment."
             )
-        if all(each["waived"] for each in ours):
-            inform("That is already waived; nothing changed.")
+        if all(finding["waived"] for finding in of_rule):
+            inform(f"The {rule} finding is already waived; nothing changed.")
         else:
-            details = [each["detail"] for each in ours]
+            details = [finding["detail"] for finding in of_rule]
             writer.append(
                 Waiver(
                     experiment=experiment, run_id=run_id, rule=rule, reason=reason, findings=details
@@ -64,5 +67,5 @@ def waive(database: Database, target: Run | str, rule: str, reason: str) -> Waiv
         run=run_id,
         rule=rule,
         reason=reason,
-        findings=sum(each["count"] for each in ours),
+        findings=sum(finding["count"] for finding in of_rule),
     )

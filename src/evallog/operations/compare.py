@@ -1,4 +1,4 @@
-"""`compare`."""
+"""The `compare` command: ranks an experiment's candidates, and may save the result."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,6 +14,8 @@ from evallog.comparison.candidates import select
 from evallog.comparison.filters import RunFilter as RunFilter
 from evallog.comparison.looks import Looks
 from evallog.comparison.ranking import Ranking
+from evallog.comparison.service import forecast_notes
+from evallog.comparison.shared_rows import on_shared_rows
 from evallog.entries.events import RunRecord, SavedComparison
 from evallog.entries.terms import SPLITS
 from evallog.errors import InputError
@@ -33,25 +35,31 @@ def compare(
     draws: int | None,
     save: str | None,
 ) -> Comparison:
+    """Rank the given models or runs, or all candidates if none is given."""
     name, note = values.experiment(name), optional(values.filled, save, "--save")
     draws = optional(values.whole, draws, "--draws", 100, limits.DRAWS) or DEFAULT_DRAWS
     asked = RunFilter(
         split=optional(values.choice, asked.split, "--split", SPLITS),
-        test_sets=[values.name(each, "--test-set") for each in asked.test_sets],
+        test_sets=[values.name(test_set, "--test-set") for test_set in asked.test_sets],
         across=values.boolean(asked.across, "--across"),
         plan_version=optional(values.whole, asked.plan_version, "--plan-version"),
+        shared_rows=values.boolean(asked.shared_rows, "--shared-rows"),
         by_latest_run=asked.by_latest_run,
     )
     with database.read() as reader:
         experiment = Experiment(reader, name, reader.last_entry_at(as_of))
         models, runs = _models_and_runs(experiment, candidates)
         asked, load = replace(asked, models=models, runs=runs), Loader(reader)
-        if asked.across:
+        if asked.shared_rows:
+            ranking = Ranking.of(*on_shared_rows(experiment, asked, load), draws)
+        elif asked.across:
             ranking = Ranking(*pool_sets(experiment, asked, partial(share_rows, load), draws))
         else:
             chosen = select(experiment, asked)
             ranking = Ranking.of(chosen, load.expect(chosen.data), draws)
         result = ranking.to_dict()
+        if not asked.across and any(model["deployment"] for model in result["models"]):
+            result["notes"] += forecast_notes(experiment, ranking.ranked)
         measured = ranking.ranked[0].runs[-1]
         counted = measured.tested and as_of is None and not asked.across
         result["looks"] = Looks(reader).at(measured) if counted else None
@@ -73,10 +81,11 @@ def compare(
 def _models_and_runs(
     experiment: Experiment, given: Iterable[Run | str]
 ) -> tuple[list[str], list[RunRecord]]:
+    """Sort what the user named into names of models or candidates, and runs on record."""
     models, names, runs = {run.model for run in experiment.runs}, [], []
-    for each in given:
-        name = each.id if isinstance(each, Run) else values.filled(each, "The run")
-        if name not in models or isinstance(each, Run):
+    for reference in given:
+        name = reference.id if isinstance(reference, Run) else values.filled(reference, "The run")
+        if name not in models or isinstance(reference, Run):
             try:
                 runs.append(experiment.reader.find_run(name))
                 continue

@@ -1,8 +1,8 @@
-"""`promote`. The gate is passed under the write lock, so nothing can change in between."""
+"""The `promote` command. The gate is checked under the write lock, so its answer holds."""
 
-from evallog.audit.gate import pass_gate, superseded
+from evallog.audit.gate import cautions_on_promoting, pass_gate
 from evallog.basics import values
-from evallog.basics.messages import inform, warn
+from evallog.basics.messages import inform, option, warn
 from evallog.basics.wording import quoted
 from evallog.entries.events import Promotion, Refusal, RunRecord
 from evallog.errors import InputError, Refused
@@ -16,10 +16,13 @@ from evallog.store.writer import Writer
 def promote(
     database: Database, reference: str, reason: str, alias: str, require_better: bool
 ) -> Promoted:
+    """Give an alias to a run that passes the gate. A refusal is put on record, and then raised."""
     reason, alias = values.filled(reason, "--reason"), values.name(alias, "--alias")
     require_better = values.boolean(require_better, "--require-better")
     if "@" in alias:
-        raise InputError(f"--alias {quoted(alias)} cannot hold an @; give the part after it.")
+        raise InputError(
+            f"{option('alias')} {quoted(alias)} cannot hold an @; give the part after it."
+        )
     with database.write() as writer:
         run = writer.find_run(reference)
         try:
@@ -46,12 +49,13 @@ def promote(
 
 def _promotion(writer: Writer, run: RunRecord, alias: str, reason: str, better: bool) -> Promotion:
     experiment = Experiment(writer, run.experiment)
-    held = next((each["run"] for each in experiment.aliases if each["alias"] == alias), None)
-    if held == run.id:
+    in_force = experiment.promotions_in_force.get(alias)
+    held = in_force.run_id if in_force else None
+    if in_force and held == run.id:
         inform(f"Run {held} already holds {run.experiment}@{alias}; nothing changed.")
-        return [each for each in experiment.events(Promotion) if each.alias == alias][-1]
+        return in_force
     comparison = pass_gate(experiment, run, held, require_better=better)
-    if caution := superseded(experiment, run):
+    for caution in cautions_on_promoting(experiment, run):
         warn(caution)
     return writer.append(
         Promotion(

@@ -1,4 +1,4 @@
-"""`retract`, `demote` and `aliases`."""
+"""The commands that withdraw a run (`retract`), clear an alias (`demote`) and list `aliases`."""
 
 from evallog.basics import values
 from evallog.basics.messages import inform
@@ -14,14 +14,16 @@ from evallog.store.experiment import Experiment
 
 
 def retract(database: Database, reference: str, reason: str) -> tuple[RunRecord, Terms]:
+    """Withdraw a run from rankings and the audit, and return the run with its plan's terms."""
     reason = values.filled(reason, "--reason")
     with database.write() as writer:
         run = writer.find_run(reference)
         experiment = Experiment(writer, run.experiment)
-        held = [f"{run.experiment}@{a['alias']}" for a in experiment.aliases if a["run"] == run.id]
+        held = [f"{run.experiment}@{alias}" for alias in experiment.aliases_by_run.get(run.id, ())]
         if held:
             raise InputError(
-                f"Run {run.id} holds {listed(held)}. First promote another run, or clear it with "
+                f"Run {run.id} holds {listed(held)}, so it cannot be retracted. First "
+                "promote another run, or clear the alias with "
                 f"`evallog demote {held[0]} --reason WHY`.",
                 "holds-alias",
             )
@@ -33,6 +35,7 @@ def retract(database: Database, reference: str, reason: str) -> tuple[RunRecord,
 
 
 def demote(database: Database, name: str, reason: str) -> AliasChange:
+    """Clear an alias that is named as EXPERIMENT@ALIAS, so that no run holds it."""
     name, reason = values.filled(name, "The alias"), values.filled(reason, "--reason")
     experiment, at, alias = name.rpartition("@")
     if not at:
@@ -44,6 +47,7 @@ def demote(database: Database, name: str, reason: str) -> AliasChange:
 
 
 def alias_change(event: Promotion | Demotion) -> AliasChange:
+    """Return a promotion or demotion as the result that the user is shown."""
     return AliasChange(
         experiment=event.experiment,
         alias=event.alias,
@@ -56,17 +60,18 @@ def alias_change(event: Promotion | Demotion) -> AliasChange:
 
 
 def aliases(database: Database, experiment: str | None) -> list[AliasRow]:
+    """Return the aliases that are held, each with its run's version, artifact and direction."""
     with database.read() as reader:
         name = values.optional(values.experiment, experiment)
         held = reader.aliases() if name is None else Experiment(reader, name).aliases
-        ids = {each["run"] for each in held}
+        ids = {row["run"] for row in held}
         runs, artifacts = registry.runs_by_id(reader, ids), registry.artifacts(reader, ids)
     return [
         {
-            **each,
-            "model_version": runs[each["run"]].model_version,
-            "artifact": artifacts.get(each["run"]),
-            "lower_is_positive": runs[each["run"]].lower_is_positive,
+            **row,
+            "model_version": runs[row["run"]].model_version,
+            "artifact": artifacts.get(row["run"]),
+            "lower_is_positive": runs[row["run"]].lower_is_positive,
         }
-        for each in held
+        for row in held
     ]

@@ -15,7 +15,7 @@ from evallog.datasets.relation import KnownSet
 from evallog.datasets.seen import SeenSets
 from evallog.entries.events import ObservedCounts
 from evallog.results import Status
-from evallog.results.shapes import LastObservation, StatusRow
+from evallog.results.shapes import ObservationRow, StatusRow
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
@@ -100,7 +100,7 @@ class Overview:
         return row
 
 
-def _last_observation(state: ExperimentState) -> LastObservation | None:
+def _last_observation(state: ExperimentState) -> ObservationRow | None:
     """Return the champion's latest observation, or without a champion the latest of any run."""
     if state.champion:
         observations = state.champion.observation_rows

@@ -222,7 +222,7 @@ class Observation(Result):
     # What the estimate assumes, or why there is none.
     missed_note: str | None = None
     floors_breached: list[shapes.Breach]
-    id: str = ""
+    id: str
 
 
 class Status(Result):

@@ -89,7 +89,7 @@ def newest_set(experiment: "Experiment", runs: Sequence[RunRecord]) -> SetOnReco
     sets = _sets_on_record(experiment, runs)
     if not sets:
         return None
-    load = _lazy_loader(experiment)
+    load = lazy_loader(experiment)
 
     def adds_no_rows(later: SetOnRecord, earlier: SetOnRecord) -> bool:
         if later.known.rows > earlier.known.rows:
@@ -132,7 +132,7 @@ def _sets_on_record(experiment: "Experiment", runs: Sequence[RunRecord]) -> list
     return sorted(sets, key=lambda on_record: on_record.arrival)
 
 
-def _lazy_loader(experiment: "Experiment") -> LoadRows:
+def lazy_loader(experiment: "Experiment") -> LoadRows:
     """Return a function that reads a set's kept rows, and imports Arrow only when it is called."""
 
     def load(data: DataSet) -> "Rows | None":

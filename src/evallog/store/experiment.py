@@ -54,13 +54,10 @@ def is_same_model(run: RunRecord, holder: RunRecord) -> bool:
     if run.rescores:
         return run.rescores == original_id
     # A rescoring has no mark if it came before the promotion, or from the first release.
-    digests = {artifact["sha256"] for artifact in (run.artifact, holder.artifact) if artifact}
     return (
         run.threshold_from == holder.id
         and run.tested is not None
-        and run.model_version == holder.model_version
-        and run.params.items() <= holder.params.items()
-        and len(digests) < 2
+        and holder.decision.fits_description(run.params, run.seed, run.model_version, run.artifact)
     )
 
 
