@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         Attached,
         Audit,
         Comparison,
+        Copied,
         Diff,
         Exported,
         Imported,
@@ -44,7 +45,8 @@ else:
 __version__ = "0.1.0"
 
 __all__ = [
-    "AliasChange", "ArtifactCheck", "Attached", "Audit", "Comparison", "DatabaseError", "Diff",
+    "AliasChange", "ArtifactCheck", "Attached", "Audit", "Comparison", "Copied", "DatabaseError",
+    "Diff",
     "Error", "Exported", "Imported", "ImportedLog", "InputError", "Log", "Observation", "Plan",
     "Promoted", "Pruned", "Refused", "Report", "Result", "Revealed", "Run", "Status", "Submitted",
     "Upgraded", "Verification", "Waived", "connect",

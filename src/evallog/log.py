@@ -572,6 +572,33 @@ class Log:
         """Read an exported `file` into an empty log, or into a log that it continues (`import`)."""
         return operations.archive.import_log(self._database, file)
 
+    def copy(
+        self,
+        experiment: str,
+        *,
+        source: PathLike,
+        run: Run | str | Iterable[Run | str] | None = None,
+    ) -> results.Copied:
+        """Record another log's runs again in this log, under the plan that `experiment` has here.
+
+        A run that is turned down raises nothing: see the result's `refused`.
+
+        - `source`: the other log's path or URL, or a file that `export` wrote.
+        - `run`: the runs to copy; by default, all of the source's experiment of the same name.
+        """
+        named = [run] if isinstance(run, Run | str) else run or ()
+        outcome = operations.copy_runs.copy(
+            self._database, experiment, source, list(map(_reference, named))
+        )
+        return results.Copied(
+            experiment=values.experiment(experiment),
+            source=outcome.source,
+            added=sum(copied.added for copied in outcome.runs),
+            runs=[self._run(copied.run, copied.terms, copied.retracted) for copied in outcome.runs],
+            refused=outcome.refused,
+            notes=outcome.notes,
+        )
+
     def import_table(
         self,
         experiment: str,

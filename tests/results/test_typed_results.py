@@ -93,6 +93,7 @@ def every_result(log):
         log.export("all.jsonl"),
         log.import_log("all.jsonl"),
         log.import_table("faults", "past.csv"),
+        log.copy("faults", source="all.jsonl", run=runs["gbm"]),
         log.status(),
         log.diff(runs["gbm"], rival),
         log.attach(rival, artifact="past.csv"),
@@ -121,7 +122,7 @@ def test_every_result_is_as_declared_and_outlives_its_log(log):
         assert json.dumps(copied.to_dict()) == json.dumps(result.to_dict())
         for key, value in result.to_dict().items():
             held = getattr(copied, key)
-            if isinstance(result, evallog.Revealed) and key == "runs":
+            if isinstance(result, evallog.Revealed | evallog.Copied) and key == "runs":
                 held = [run.to_dict() for run in held]
             assert held == value
         assert copied.to_markdown() and copied._repr_html_() and repr(copied)

@@ -41,6 +41,21 @@ def import_log(call: Call) -> None:
     call.out.result(call.log.import_log(*call.args))
 
 
+@command(
+    "copy",
+    "Data",
+    "disk-faults --source laptop.db",
+    EXPERIMENT,
+    Option("--source LOG_OR_EXPORT", "The other log's path or URL, or its export.", required=True),
+    Option("--run ID", "Copy only this run of the source.", repeatable=True),
+)
+def copy(call: Call) -> int:
+    """Record another log's runs again, under this log's plan."""
+    result = call.log.copy(*call.args, **call.options)
+    call.out.result(result)
+    return Refused.exit_code if result.refused else 0
+
+
 def _import(call: Call, method: Callable[..., "Imported"]) -> int:
     named = {name: call.pairs(name) for name in ("map", "default")}
     result = method(*call.args, **named, **call.options)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         audit,
         borrowing,
         compare,
+        copy_runs,
         cross_validate,
         diff,
         history,

@@ -100,7 +100,7 @@ def _write(
         with suppress(NoLogYet), database.write() as writer:
             plans = _plans(writer, asked)
             draft = RunDraft(reported_run(info, plans[-1], request), {})
-            return _commit(writer, info, plans, draft, git_state)
+            return commit_run(writer, info, plans, draft, git_state)
     plan, borrowed, info = look_up(database, info, asked)
     if isinstance(request, Files):
         loaded = operations.record_files.load(database, info, request, borrowed)
@@ -113,7 +113,7 @@ def _write(
     def commit(
         writer: Writer, plans: list[PlanVersion], draft: RunDraft
     ) -> tuple[RunRecord, Terms]:
-        return _commit(writer, info, plans, draft, git_state)
+        return commit_run(writer, info, plans, draft, git_state)
 
     git_state = git()
     return under_latest_plan(database, asked, plan, draft_under, commit)
@@ -169,7 +169,7 @@ def look_up(
         return asked.first_version(), None, info
 
 
-def _commit(
+def commit_run(
     writer: Writer, info: RunInfo, plans: list[PlanVersion], draft: RunDraft, git: Git | None
 ) -> tuple[RunRecord, Terms]:
     """Check a run against the log and append it, or return the run on record that it repeats."""

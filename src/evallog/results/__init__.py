@@ -297,9 +297,16 @@ class Revealed(Result):
     runs: list[Run]
     notes: list[str]
 
-    def to_dict(self) -> dict[str, Any]:
-        runs = [run.to_dict() for run in self.runs]
-        return {**vars(self), "runs": runs, "notes": list(self.notes)}
+
+class Copied(Result):
+    """The runs that stand for another log's runs, of which `added` are new, and those refused."""
+
+    experiment: str
+    source: str
+    added: int
+    runs: list[Run]
+    refused: list[shapes.NotCopied]
+    notes: list[str]
 
 
 class AliasChange(Result):

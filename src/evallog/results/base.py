@@ -28,7 +28,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as plain values, as the matching command prints it with --json."""
-        return copy.deepcopy({key: getattr(self, key) for key in self._keys()})
+        return {key: _as_json(getattr(self, key)) for key in self._keys()}
 
     def _flat_row(self) -> dict[str, Any]:
         return self.to_dict()
@@ -66,3 +66,10 @@ def _present() -> Any:
     from evallog.results.views import present
 
     return present
+
+
+def _as_json(value: Any) -> Any:
+    """Return a copy of a result's attribute, in which a list of results has become dicts."""
+    if isinstance(value, list) and value and isinstance(value[0], Result):
+        return [result.to_dict() for result in value]
+    return copy.deepcopy(value)

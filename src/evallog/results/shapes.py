@@ -284,7 +284,7 @@ class Git(TypedDict):
 
 
 class Origin(TypedDict):
-    """Where an imported run came from: the tool or file, and its id, date and user there."""
+    """Where an imported or copied run came from: the source, and its id, date and user there."""
 
     source: str
     id: str | None
@@ -292,6 +292,15 @@ class Origin(TypedDict):
     by: str | None
     key: NotRequired[str]
     identity: NotRequired[str]
+
+
+class NotCopied(TypedDict):
+    """A run that `copy` turned down: its id in the other log, its model, and the reason."""
+
+    run: str
+    model: str
+    code: str
+    message: str
 
 
 class Signed(TypedDict):

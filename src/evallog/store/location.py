@@ -51,13 +51,13 @@ class Location:
         return public.render_as_string(hide_password=True).replace("%2F", "/")
 
 
-def locate(target: Target) -> Location:
-    """Return the address of the log that the user named, or else of the default log."""
+def locate(target: Target, keyword: str = "db") -> Location:
+    """Return the address of the log that the user named with an option, or of the default log."""
     if target is None:
         target = os.environ.get("EVALLOG_DB") or "evallog.db"
     if not isinstance(target, str | os.PathLike | URL):
         raise InputError(f"The log cannot be named by a {type(target).__name__}. {_FORMS}")
-    url = target if isinstance(target, URL) else _parse(os.fspath(target))
+    url = target if isinstance(target, URL) else _parse(os.fspath(target), keyword)
     backend = url.get_backend_name()
     if backend == "sqlite":
         if url.host or url.username:
@@ -67,12 +67,12 @@ def locate(target: Target) -> Location:
         name = os.path.abspath(os.path.expanduser(path)) if path else ":memory:"
         return Location(URL.create("sqlite", database=name))
     if backend in ("postgres", "postgresql"):
-        _check_hosts(url)
+        _check_hosts(url, keyword)
         return Location(url.set(drivername="postgresql+psycopg"))
     raise InputError(f"evallog runs on SQLite and Postgres, not on {backend}. {_FORMS}")
 
 
-def _check_hosts(url: URL) -> None:
+def _check_hosts(url: URL, keyword: str) -> None:
     """Raise a clear error for a host name such as db..example, on which the driver would crash."""
     for hosts in (url.host or "", *url.normalized_query.get("host", ())):
         for host in hosts.split(","):
@@ -81,7 +81,7 @@ def _check_hosts(url: URL) -> None:
                     host.encode("idna")
             except UnicodeError:
                 raise InputError(
-                    f"The host in {option('db')} is not a valid name. {_FORMS}"
+                    f"The host in {option(keyword)} is not a valid name. {_FORMS}"
                 ) from None
 
 
@@ -101,12 +101,12 @@ def _url_of(text: str) -> URL:
     return url.update_query_dict({key: query[key] for key in query if key not in url.query})
 
 
-def _parse(text: str) -> URL:
+def _parse(text: str, keyword: str) -> URL:
     if not text.strip():
-        raise InputError(f"{option('db')} is empty, so it names no log. {_FORMS}")
+        raise InputError(f"{option(keyword)} is empty, so it names no log. {_FORMS}")
     # The text is never repeated in these messages, since it may hold a password.
     unreadable = InputError(
-        f"{option('db')} is not a URL that evallog can read. {_FORMS} Write an @ in a password "
+        f"{option(keyword)} is not a URL that evallog can read. {_FORMS} Write an @ in a password "
         "as %40."
     )
     if "\0" in text:

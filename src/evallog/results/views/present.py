@@ -12,6 +12,7 @@ from evallog.basics.wording import counted, quoted
 from evallog.results.views import maintenance
 from evallog.results.views.audit import audit_blocks, audit_table_blocks
 from evallog.results.views.comparison import comparison_blocks
+from evallog.results.views.copying import copy_blocks, copy_sentence
 from evallog.results.views.diff import diff_blocks
 from evallog.results.views.observation import observation_blocks
 from evallog.results.views.phrases import artifact_text
@@ -33,7 +34,7 @@ _MAIN_TABLES = {
 
 def table(result: results.Result) -> list[Json]:
     """Return the main table of a result as flat rows, for a CSV file or a DataFrame."""
-    if isinstance(result, results.Revealed):
+    if isinstance(result, results.Revealed | results.Copied):
         return [flattened(run._flat_row()) for run in result.runs]
     if isinstance(result, results.Diff):
         metrics = {f"metrics.{name}": pair for name, pair in result.metrics.items()}
@@ -67,6 +68,8 @@ def blocks(result: results.Result, *, notes: bool = True) -> Iterable[Block]:
             return observation_blocks(result)
         case results.Imported():
             return maintenance.import_blocks(result)
+        case results.Copied():
+            return copy_blocks(result)
         case results.Status():
             return status_blocks(result)
         case results.Diff():
@@ -124,6 +127,8 @@ def sentence(result: results.Result) -> str:
             return f"Added {added}; the log has {result.entries:,}.\nHead {result.head}"
         case results.Imported():
             return maintenance.import_sentence(result)
+        case results.Copied():
+            return copy_sentence(result)
         case results.Pruned():
             return (
                 f"Pruned the predictions of {counted(len(result.runs), 'run')}, freeing "

@@ -138,7 +138,10 @@ def _provenance(run: Run) -> Iterator[tuple[str, str]]:
         yield "Dropped", counted(run.dropped_rows, "incomplete row")
     if origin := run.origin:
         made = f" (made {when(origin['at'])})" if origin["at"] else ""
-        yield "Imported", f"from {origin['source']}{made}"
+        if origin.get("key") == "copy":
+            yield "Copied", f"from run {origin['id']} of {origin['by']} in {origin['source']}{made}"
+        else:
+            yield "Imported", f"from {origin['source']}{made}"
 
 
 def _columns(columns: Json) -> str:

@@ -1,0 +1,285 @@
+"""`copy`: records another log's runs again in this log, from their kept predictions.
+
+No figure of the other log is trusted. Each threshold is chosen again under this log's plan, and
+each run passes the same checks as in `record`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from evallog.basics import progress, values
+from evallog.basics.messages import option
+from evallog.basics.terms import Terms
+from evallog.basics.wording import counted, listed, quoted
+from evallog.comparison.looks import Looks, candidate_behind, looks_among
+from evallog.datasets.predictions import Predictions
+from evallog.datasets.relation import KnownSet
+from evallog.entries.events import DataSet, PlanVersion, Refusal, RunRecord
+from evallog.errors import InputError, Refused
+from evallog.evaluation.planning import PlanRequest, describe_changes
+from evallog.evaluation.requests import COUNTS, Rates, ReportedCounts, RunInfo
+from evallog.evaluation.runs import reported_run
+from evallog.operations import record
+from evallog.operations.artifact import artifact_of
+from evallog.operations.record_files import Loaded, run_from_files
+from evallog.results.shapes import NotCopied, Origin
+from evallog.store.database import Database
+from evallog.store.experiment import Experiment
+from evallog.store.prediction_files import Loader
+from evallog.store.reader import Reader
+from evallog.store.touches import Touch
+from evallog.store.writer import Writer
+from evallog.transfer.other_log import other_log
+
+# The `key` of a copied run's origin, which tells it from a run that an importer brought in.
+_COPIED = "copy"
+
+
+class CopiedRun(NamedTuple):
+    """A run in this log that stands for a run of the other log."""
+
+    run: RunRecord
+    terms: Terms
+    retracted: bool
+    # False if the run was on record before this call.
+    added: bool
+
+
+class CopyOutcome(NamedTuple):
+    """What became of each run that `copy` was asked to bring in."""
+
+    source: str
+    runs: list[CopiedRun]
+    refused: list[NotCopied]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Original:
+    """A run of the other log, with everything that is needed to record it again."""
+
+    run: RunRecord
+    terms: Terms
+    info: RunInfo
+    # The kept rows by split. A split is missing if the run has none, or if they were pruned.
+    rows: dict[str, Predictions]
+    notes: list[str]
+
+
+def copy(
+    database: Database, experiment: str, source: values.PathLike, references: Sequence[str]
+) -> CopyOutcome:
+    """Copy the named runs of another log, or all live runs of its experiment, oldest first.
+
+    Each run is written in a transaction of its own, so a refused run holds up no other.
+    """
+    asked = PlanRequest.of(experiment, {}, None)
+    plan, _, _ = record.look_up(database, RunInfo(asked.experiment, "model"), asked)
+    with database.read() as reader:
+        copies = _copies_on_record(Experiment(reader, asked.experiment))
+    with other_log(source, database) as other:
+        outcome = CopyOutcome(other.name, [], [], [])
+        with other.database.read() as reader:
+            wanted = _wanted_runs(reader, other.name, asked.experiment, references)
+            left_behind = _looks_left_behind(reader, wanted, copies)
+        for run in progress.tracked(wanted, "Copying"):
+            if run.id in copies:
+                outcome.runs.append(copies[run.id])
+                continue
+            with other.database.read() as reader:
+                original = _read_original(reader, run, asked.experiment, other.name)
+            original.notes.extend(left_behind.get(run.id, ()))
+            try:
+                outcome.runs.append(_record_again(database, asked, plan, original))
+            except (Refused, InputError) as error:
+                if isinstance(error, Refused):
+                    _keep_refusal_once(database, error, original)
+                outcome.refused.append(
+                    NotCopied(run=run.id, model=run.model, code=error.code, message=error.message)
+                )
+    notes = (note for copied in outcome.runs if copied.added for note in copied.run.notes)
+    return outcome._replace(notes=list(dict.fromkeys(notes)))
+
+
+def _copies_on_record(experiment: Experiment) -> dict[str, CopiedRun]:
+    """Return the runs that earlier calls copied, by the ids that they have in their own logs."""
+    return {
+        str(run.origin["id"]): CopiedRun(
+            run, experiment.terms_of(run), run.id in experiment.retractions, added=False
+        )
+        for run in experiment.runs
+        if run.origin and run.origin.get("key") == _COPIED
+    }
+
+
+def _wanted_runs(
+    reader: Reader, log_name: str, target: str, references: Sequence[str]
+) -> list[RunRecord]:
+    """Return the other log's runs that the user named, or else those of the matching experiment."""
+    if references:
+        named = {run.id: run for run in map(reader.find_run, references)}
+        for run in named.values():
+            if run not in Experiment(reader, run.experiment).standing:
+                raise InputError(
+                    f"Run {run.id} was withdrawn or superseded in {log_name}, so it is not copied. "
+                    f"Leave it out of {option('run')}."
+                )
+        return sorted(named.values(), key=lambda run: run.entry)
+    names = reader.experiments()
+    if target not in names and len(names) != 1:
+        raise InputError(
+            f"{log_name} has no experiment {quoted(target)}. It has "
+            f"{listed(map(quoted, names)) or 'none'}. Name the runs to copy with {option('run')}.",
+            "not-found",
+        )
+    return Experiment(reader, target if target in names else names[0]).standing
+
+
+def _looks_left_behind(
+    reader: Reader, wanted: Sequence[RunRecord], copies: dict[str, CopiedRun]
+) -> dict[str, list[str]]:
+    """Return a note for each run whose test set had more looks in the other log than are copied.
+
+    The best of fifty candidates would otherwise pass for the only one that was tried.
+    """
+    ledger, notes = Looks(reader), {}
+    earlier = filter(None, map(reader.run, copies))
+    coming = {candidate_behind(Touch.of(run)) for run in (*wanted, *earlier)}
+    by_set: dict[str, int] = {}
+    for run in wanted:
+        if not run.tested:
+            continue
+        if (key := run.data.fingerprint) not in by_set:
+            looks = looks_among(ledger.touches(KnownSet.of(run)))
+            by_set[key] = sum(candidate_behind(look) not in coming for look in looks)
+        if by_set[key]:
+            notes[run.id] = [
+                f"In the log that this run was copied from, its test set had "
+                f"{counted(by_set[key], 'more look')} by candidates that were not copied. If the "
+                "run was picked among them, its scores are too high."
+            ]
+    return notes
+
+
+def _read_original(reader: Reader, run: RunRecord, target: str, log_name: str) -> _Original:
+    """Load a run's kept rows from the other log, and describe the run as `record` would be told."""
+    load, rows = Loader(reader), {}
+    for split, data in (("validation", run.validation), ("test", run.test)):
+        if data and (kept := load(data)):
+            rows[split] = replace(
+                kept,
+                lower_is_positive=run.lower_is_positive,
+                columns=run.columns or {},
+                dropped=data.dropped,
+                cut_given=kept.argmax and run.evidence == "declared",
+            )
+    # The other log's clock is only its owner's word, and a future date would outrank later runs.
+    made_at = min(run.made_at or run.at, values.timestamp(datetime.now(UTC)))
+    maker = run.submitted.by if run.submitted else run.by
+    origin: Origin = {"source": log_name, "id": run.id, "at": made_at, "by": maker, "key": _COPIED}
+    stated = run.evidence == "declared"
+    info = RunInfo(
+        target,
+        run.model,
+        seed=run.seed,
+        params=run.params,
+        tags=run.tags,
+        note=run.note,
+        split=run.split,
+        test_set=run.data.name,
+        threshold=run.threshold if stated else None,
+        source=run.threshold_source if stated else None,
+        origin=origin,
+        model_version=run.model_version,
+        artifact=artifact_of(reader, run),
+    )
+    return _Original(run, Experiment(reader, run.experiment).terms_of(run), info, rows, [])
+
+
+def _record_again(
+    database: Database, asked: PlanRequest, plan: PlanVersion, original: _Original
+) -> CopiedRun:
+    """Measure a run of the other log under this log's plan, and append it unless it is refused."""
+
+    def commit(writer: Writer, plans: list[PlanVersion], draft: record.RunDraft) -> CopiedRun:
+        head = writer.head()
+        run, terms = record.commit_run(writer, original.info, plans, draft, original.run.git)
+        return CopiedRun(run, terms, False, added=head is None or run.entry > head.number)
+
+    return record.under_latest_plan(
+        database, asked, plan, lambda latest: _draft(original, latest), commit
+    )
+
+
+def _draft(original: _Original, plan: PlanVersion) -> record.RunDraft:
+    """Work out a copied run under a plan, from its predictions or from its counts or rates."""
+    old, info, notes = original.run, original.info, list(original.notes)
+    if changes := plan.terms.goals_moved_from(original.terms):
+        notes.append(
+            "This run was first measured in another log, under other plan terms "
+            f"({describe_changes(changes)}). Its results were seen there."
+        )
+    if old.basis in ("counts", "rates"):
+        numbers = (
+            Rates.of(old.reported)
+            if old.reported
+            else ReportedCounts.of({name: (old.confusion or {})[name] for name in COUNTS})
+        )
+        return record.RunDraft(replace(reported_run(info, plan, numbers), notes=notes), {})
+    _require_rows(original)
+    loaded = Loaded(
+        info, None, original.rows, original.rows, False, notes, old.output_options, None, None
+    )
+    run, files = run_from_files(loaded, plan)
+    run = run.with_decision(validation=_as_first_read(run.validation, old.validation))
+    if old.evidence == "declared":
+        # What made the other log doubt the threshold may not show in the kept rows.
+        run = run.with_decision(evidence="declared", doubt=old.doubt)
+    run = replace(
+        run,
+        test=_as_first_read(run.test, old.test),
+        origin=info.origin,
+        overlap=run.overlap or old.overlap,
+        dependence=old.dependence,
+    )
+    return record.RunDraft(run, files)
+
+
+def _require_rows(original: _Original) -> None:
+    """Raise an error if a run cannot be measured again because the other log pruned its rows."""
+    old = original.run
+    needed = {old.split}
+    if old.evidence == "verified" and old.basis == "scores":
+        needed.add("validation")
+    if missing := sorted(needed - original.rows.keys()):
+        raise InputError(
+            f"The other log no longer keeps this run's {listed(missing)} predictions, so the run "
+            "cannot be measured again. Give its files to `evallog record` instead.",
+            "predictions-pruned",
+        )
+
+
+def _as_first_read(new: DataSet | None, old: DataSet | None) -> DataSet | None:
+    """Give a copied set the two digests that need the original file, which kept rows cannot give.
+
+    Kept rows are sorted by id, and an engine's rows are rounded. So the order of the labels and the
+    digest of the exact scores are taken from the other log.
+    """
+    if new is None or old is None:
+        return new
+    sketches = {key: sketch for key, sketch in new.sketches.items() if key != "order"}
+    if "order" in old.sketches:
+        sketches["order"] = old.sketches["order"]
+    return replace(new, sketches=sketches, scores=old.scores if new.summary else new.scores)
+
+
+def _keep_refusal_once(database: Database, refusal: Refused, original: _Original) -> None:
+    """Put the refusal of a copied run on record, unless an earlier call has done so."""
+    with database.write() as writer:
+        for earlier in writer.events(original.info.experiment, Refusal):
+            origin = earlier.origin
+            if origin and (origin["id"], earlier.code) == (original.run.id, refusal.code):
+                return
+        record.keep_refusal(writer, refusal, original.info, None)
