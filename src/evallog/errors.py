@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from evallog.basics.messages import for_caller
-
 
 class Error(Exception):
     """The base class of evallog's errors. Programs should test `code`, as messages may change."""
@@ -12,7 +10,7 @@ class Error(Exception):
     exit_code = 2
 
     def __init__(self, message: str, code: str | None = None) -> None:
-        self.message = for_caller(message)
+        self.message = message
         super().__init__(self.message)
         self.code = code or self.code
 

@@ -17,9 +17,6 @@ import pytest
 from helpers import COUNTS, REASON, record_verified, simulated, unavailable
 
 import evallog
-from evallog.basics import messages
-from evallog.basics.messages import for_caller
-from evallog.inputs.options import DECLARED
 from evallog.metrics import intervals
 
 PROGRAM = """\
@@ -149,17 +146,6 @@ def test_a_run_reads_a_closed_log_while_it_is_there(log):
     assert kept.aliases == ["champion"]
 
 
-def test_messages_know_every_keyword():
-    methods = [each for name, each in vars(evallog.Log).items() if name[0] != "_"]
-    keywords = {
-        name
-        for method in (evallog.connect, *methods)
-        for name, each in inspect.signature(method).parameters.items()
-        if each.kind is each.KEYWORD_ONLY or each.default is not each.empty
-    }
-    assert set(messages.KEYWORDS) == {*keywords, *DECLARED}
-
-
 def test_a_sweep_draws_no_intervals_until_they_are_read(log, monkeypatch):
     log.plan("faults", min_recall=0.7, amend="The contract now requires this floor.")
     calls, draw = [], intervals.draw_measurement
@@ -169,36 +155,3 @@ def test_a_sweep_draws_no_intervals_until_they_are_read(log, monkeypatch):
     copied = pickle.loads(pickle.dumps(runs))
     assert copied[0].metrics["recall"] == 0.73 and not calls
     assert copied[0].intervals["recall"][0] < 0.73 and len(calls) == 1
-
-
-def test_a_message_names_the_option_as_its_caller_spells_it(log, cli, caplog):
-    simulated(1).rename(columns={"label": "--failed"}).to_csv("val.csv", index=False)
-    words = ["record", "faults", "--model", "m", "--validation", "val.csv"]
-    assert "Name it with --label-col." in cli(*words, expect=2).err
-    with pytest.raises(evallog.InputError, match=r"Name it with label_col\. .*'--failed'"):
-        log.record("faults", model="m", validation="val.csv")
-    log.record("faults", model="m", validation=simulated(1).assign(n=1))
-    assert "pass count_col." in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("written", "in_python"),
-    [
-        ("--min-recall needs --beta.", "min_recall needs `beta`."),
-        ("Pass --missing 'NA' --drop-missing.", "Pass missing='NA', drop_missing=True."),
-        ("--drop-missing must be true or false.", "drop_missing must be true or false."),
-        ("--metric expected_cost needs --cost-fn.", 'metric="expected_cost" needs cost_fn.'),
-        ("Give --map params.K=THEIRS.", 'Give map={"params.K": "THEIRS"}.'),
-        ("Give --map 'recall=Hit rate%'.", 'Give map={"recall": "Hit rate%"}.'),
-        ("Cannot read my --old-runs dir/v.csv; see --json.", None),
-        (
-            "Add --recall-confidence 0.95 or --test FILE.",
-            "Add recall_confidence=0.95 or test=FILE.",
-        ),
-        ("The plan's name 'a --test-set b' is taken.", None),
-        ("Use `plan --amend`, or:\n  evallog plan x --min-recall 0.8", None),
-        ("Cannot read runs/--old-run/x.csv or --old-run.csv.", None),
-    ],
-)
-def test_commands_and_users_text_are_not_respelled(written, in_python):
-    assert for_caller(written) == (in_python or written)

@@ -12,7 +12,7 @@ from evallog.results.shapes import Breach
 from evallog.results.views.breaches import breach_text, is_best_case
 
 
-class _Reading(NamedTuple):
+class _FloorReading(NamedTuple):
     """What one observation showed of one floor."""
 
     day: str
@@ -29,19 +29,19 @@ def floor_breached(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     experiment = context.experiment
     if not context.events_with(ObservedCounts, "run_id", run.id):
         return
-    by_floor: dict[str, list[_Reading]] = defaultdict(list)
+    by_floor: dict[str, list[_FloorReading]] = defaultdict(list)
     for observed, event in experiment.observations_of(run):
         for judged in judged_floors(observed, experiment.terms_in_service(observed, event), event):
             # A best case that meets the floor shows nothing.
             if is_breached(judged) or not is_best_case(judged):
-                by_floor[judged["floor"]].append(_Reading(event.at[:10], judged, observed.id))
+                by_floor[judged["floor"]].append(_FloorReading(event.at[:10], judged, observed.id))
     findings = [found for readings in by_floor.values() for found in _of_floor(readings, run)]
     if findings:
         findings.sort(key=lambda found: found.severity != "warning")
         yield Found(findings[0].severity, " ".join(found.detail for found in findings))
 
 
-def _of_floor(readings: list[_Reading], run: RunRecord) -> Iterator[Found]:
+def _of_floor(readings: list[_FloorReading], run: RunRecord) -> Iterator[Found]:
     """Describe a run's last breach of one floor, if it has any.
 
     A breach beyond chance stays a warning until a later observation is clearly better.

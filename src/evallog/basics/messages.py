@@ -6,7 +6,6 @@ therefore built from parts: its sentences as plain text, and each option through
 
 import json
 import logging
-import re
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -77,59 +76,11 @@ def _as_flag(keyword: str, value: OptionValue | None) -> str:
     return f"{flag} {shlex.quote(str(value))}"
 
 
-_QUOTED = r"""(?<!\w)'(?:[^'\\\n]|\\.)*'|(?<!\w)"(?:[^"\\\n]|\\.)*\""""
-_PAIR = r"[\w.]+=(?:[\w%]+(?:\.\w+)*)?"
-_VALUE = rf"{_QUOTED}|{_PAIR}|(?:[A-Z]+|\d+(?:\.\d+)?|[a-z]+_[a-z_]+|validation|test)(?![\w=])"
-# A command to copy, or the user's own text; else a flag, its value, and whether a flag is next.
-_FLAG = re.compile(
-    rf"^  .*|`[^`]*`|{_QUOTED}|(?<![^\s(])--([a-z][a-z-]*[a-z])(?![\w/=-]|\.\w)"
-    rf"(?: ({_VALUE}))?(?=( --[a-z]| must )?)",
-    re.M,
-)
-_PLURALS = {"param": "params", "tag": "tags"}
-# The keywords of `Log`, by what they take. A test holds them to its signatures.
-_SWITCHES = """across by_line drop_missing dry_run lower_is_positive no_browser recompute
-    require_better require_blind require_verified retracted score_is_confidence skip_malformed"""
-_DICTS = """class_score default map map_class params tags"""
-_OTHERS = """abstain alerts alias amend artifact artifact_sha256 as_of audit_found audited batch
-    before beta cluster_col columns confirmed cost_fn cost_fp count_col cv date_format days db
-    deploy_prevalence draws encoding events events_per_day experiment fail_on fn fold_col fp
-    from_experiment group_col groups head header host id_col kind label_col limit max_alerts_per_day
-    max_test_looks metric min_precision min_recall min_specificity missed missing model
-    model_version note path plan_version port positive precision prediction_col predictions
-    prevalence promote_on rationale reason recall recall_confidence repeat_col save score_col seed
-    sheet since sort split split_col support test test_set threshold threshold_from threshold_source
-    tn tp truth unset validation weight_col where"""
-KEYWORDS = f"{_SWITCHES} {_DICTS} {_OTHERS}".split()
-
-
-def for_caller(message: str) -> str:
-    """Messages are written with flags. In Python, --label-col becomes label_col."""
-    return message if on_command_line.get() else _FLAG.sub(_as_keyword, message)
-
-
-def _as_keyword(found: re.Match[str]) -> str:
-    flag, value, following = found.groups("")
-    keyword = _PLURALS.get(flag, flag).replace("-", "_")
-    if keyword not in KEYWORDS:
-        return found[0]
-    comma = "," * following.startswith(" --")
-    if keyword in _DICTS.split() and "=" in value:
-        key, _, item = value.strip("'\"").partition("=")
-        return f'{keyword}={{"{key}": "{item}"}}{comma}'
-    if value:
-        return f'{keyword}="{value}"{comma}' if value[0].islower() else f"{keyword}={value}{comma}"
-    if keyword in _SWITCHES.split() and following != " must ":
-        return f"{keyword}=True{comma}"
-    # Inside a sentence, a keyword such as `test` would pass for a word.
-    return (keyword if "_" in keyword or not found.start() else f"`{keyword}`") + comma
-
-
 def inform(message: str) -> None:
     """Tell the caller something harmless, through the logger named evallog."""
-    logging.getLogger("evallog").info("%s", for_caller(message))
+    logging.getLogger("evallog").info("%s", message)
 
 
 def warn(message: str) -> None:
     """Warn the caller, through the logger named evallog."""
-    logging.getLogger("evallog").warning("%s", for_caller(message))
+    logging.getLogger("evallog").warning("%s", message)

@@ -84,10 +84,6 @@ def listed(items: Iterable[str], most: int = 8) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def flag(keyword: str) -> str:
-    return "--" + keyword.replace("_", "-")
-
-
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean ...?" with the closest known name, or nothing if none is close."""
     from difflib import get_close_matches

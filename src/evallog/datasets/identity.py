@@ -17,7 +17,7 @@ SetKey = tuple[str, str | None]
 _SETS_NAMED = 4
 
 
-class _Form(IntEnum):
+class _Detail(IntEnum):
     """How closely a run identifies the rows of its set. A vaguer form may join a closer form."""
 
     NO_IDS = 0
@@ -75,10 +75,10 @@ class RankedSets:
 
 def _join_forms(runs: list[RunRecord]) -> dict[Hashable, SetKey]:
     """Map each set in a vaguer form to the one set that is the same rows in the closest form."""
-    forms: dict[Hashable, _Form] = {}
+    forms: dict[Hashable, _Detail] = {}
     for run in runs:
         recorded = run.split, _key_as_recorded(run)
-        forms[recorded] = max(_form(run), forms.get(recorded, _Form.NO_IDS))
+        forms[recorded] = max(_form(run), forms.get(recorded, _Detail.NO_IDS))
     if len(set(forms.values())) < 2:
         return {}
     # Only sets that have a trait in common are compared, each through one run.
@@ -87,7 +87,7 @@ def _join_forms(runs: list[RunRecord]) -> dict[Hashable, SetKey]:
         for trait in (run.data.sketches.get("order"), run.data.name, run.data.scores):
             if trait is not None:
                 by_trait[_size(run), trait].setdefault((run.split, _key_as_recorded(run)), run)
-    fitting: dict[Hashable, dict[SetKey, _Form]] = defaultdict(dict)
+    fitting: dict[Hashable, dict[SetKey, _Detail]] = defaultdict(dict)
     for alike in by_trait.values():
         for key, run in alike.items():
             for other_key, other in alike.items():
@@ -102,12 +102,12 @@ def _join_forms(runs: list[RunRecord]) -> dict[Hashable, SetKey]:
     return joined
 
 
-def _form(run: RunRecord) -> _Form:
+def _form(run: RunRecord) -> _Detail:
     if "ids" in run.data.sketches:
-        return _Form.IDS
+        return _Detail.IDS
     # Row numbers were not always sketched.
     numbered = "numbers" in run.data.sketches or "id" in (run.columns or {})
-    return _Form.ROW_NUMBERS if numbered else _Form.NO_IDS
+    return _Detail.ROW_NUMBERS if numbered else _Detail.NO_IDS
 
 
 def _key_as_recorded(run: RunRecord) -> SetKey:

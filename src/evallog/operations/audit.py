@@ -5,7 +5,7 @@ from collections import Counter
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import RULES, audit_run, experiment_findings
 from evallog.basics import values
-from evallog.basics.messages import inform
+from evallog.basics.messages import inform, option
 from evallog.basics.wording import listed, quoted
 from evallog.entries.events import Waiver
 from evallog.entries.terms import SEVERITIES
@@ -17,7 +17,7 @@ from evallog.store.experiment import Experiment
 
 def audit(database: Database, experiment: str | None, fail_on: str) -> Audit:
     """Check one experiment, or every experiment if none is named, against all audit rules."""
-    least = SEVERITIES.index(values.choice(fail_on, "--fail-on", SEVERITIES[:2]))
+    least = SEVERITIES.index(values.choice(fail_on, option("fail_on"), SEVERITIES[:2]))
     with database.read() as reader:
         names = reader.experiments() if experiment is None else [values.experiment(experiment)]
         findings, blind = [], []
@@ -38,7 +38,10 @@ def audit(database: Database, experiment: str | None, fail_on: str) -> Audit:
 
 def waive(database: Database, target: Run | str, rule: str, reason: str) -> Waived:
     """Accept the findings of one rule on a run or an experiment, and record who did so and why."""
-    rule, reason = values.choice(rule, "The rule", list(RULES)), values.filled(reason, "--reason")
+    rule, reason = (
+        values.choice(rule, "The rule", list(RULES)),
+        values.filled(reason, option("reason")),
+    )
     name = target.id if isinstance(target, Run) else values.filled(target, "The run")
     with database.write() as writer:
         run = writer.find_run(name) if isinstance(target, Run) or not writer.plans(name) else None

@@ -7,7 +7,7 @@ from functools import partial
 from evallog.audit.gate import doubts_about
 from evallog.audit.shared_rows import share_rows
 from evallog.basics import limits, values
-from evallog.basics.messages import inform
+from evallog.basics.messages import inform, option
 from evallog.basics.values import optional
 from evallog.comparison.across import pool_sets
 from evallog.comparison.candidates import select
@@ -36,14 +36,14 @@ def compare(
     save: str | None,
 ) -> Comparison:
     """Rank the given models or runs, or all candidates if none is given."""
-    name, note = values.experiment(name), optional(values.filled, save, "--save")
-    draws = optional(values.whole, draws, "--draws", 100, limits.DRAWS) or DEFAULT_DRAWS
+    name, note = values.experiment(name), optional(values.filled, save, option("save"))
+    draws = optional(values.whole, draws, option("draws"), 100, limits.DRAWS) or DEFAULT_DRAWS
     asked = RunFilter(
-        split=optional(values.choice, asked.split, "--split", SPLITS),
-        test_sets=[values.name(test_set, "--test-set") for test_set in asked.test_sets],
-        across=values.boolean(asked.across, "--across"),
-        plan_version=optional(values.whole, asked.plan_version, "--plan-version"),
-        shared_rows=values.boolean(asked.shared_rows, "--shared-rows"),
+        split=optional(values.choice, asked.split, option("split"), SPLITS),
+        test_sets=[values.name(test_set, option("test_set")) for test_set in asked.test_sets],
+        across=values.boolean(asked.across, option("across")),
+        plan_version=optional(values.whole, asked.plan_version, option("plan_version")),
+        shared_rows=values.boolean(asked.shared_rows, option("shared_rows")),
         by_latest_run=asked.by_latest_run,
     )
     with database.read() as reader:

@@ -17,8 +17,8 @@ def promote(
     database: Database, reference: str, reason: str, alias: str, require_better: bool
 ) -> Promoted:
     """Give an alias to a run that passes the gate. A refusal is put on record, and then raised."""
-    reason, alias = values.filled(reason, "--reason"), values.name(alias, "--alias")
-    require_better = values.boolean(require_better, "--require-better")
+    reason, alias = values.filled(reason, option("reason")), values.name(alias, option("alias"))
+    require_better = values.boolean(require_better, option("require_better"))
     if "@" in alias:
         raise InputError(
             f"{option('alias')} {quoted(alias)} cannot hold an @; give the part after it."

@@ -1,7 +1,7 @@
 """The commands that withdraw a run (`retract`), clear an alias (`demote`) and list `aliases`."""
 
 from evallog.basics import values
-from evallog.basics.messages import inform
+from evallog.basics.messages import inform, option
 from evallog.basics.wording import listed
 from evallog.entries.events import Demotion, Promotion, Retraction, RunRecord
 from evallog.entries.terms import Terms
@@ -15,7 +15,7 @@ from evallog.store.experiment import Experiment
 
 def retract(database: Database, reference: str, reason: str) -> tuple[RunRecord, Terms]:
     """Withdraw a run from rankings and the audit, and return the run with its plan's terms."""
-    reason = values.filled(reason, "--reason")
+    reason = values.filled(reason, option("reason"))
     with database.write() as writer:
         run = writer.find_run(reference)
         experiment = Experiment(writer, run.experiment)
@@ -36,7 +36,7 @@ def retract(database: Database, reference: str, reason: str) -> tuple[RunRecord,
 
 def demote(database: Database, name: str, reason: str) -> AliasChange:
     """Clear an alias that is named as EXPERIMENT@ALIAS, so that no run holds it."""
-    name, reason = values.filled(name, "The alias"), values.filled(reason, "--reason")
+    name, reason = values.filled(name, "The alias"), values.filled(reason, option("reason"))
     experiment, at, alias = name.rpartition("@")
     if not at:
         raise InputError(f"Name the alias as EXPERIMENT@ALIAS, such as {name}@champion.")

@@ -17,7 +17,7 @@ from evallog.store.places import database_behind
 from evallog.transfer.archive import Archive, import_archive
 
 
-class OtherLog(NamedTuple):
+class SourceLog(NamedTuple):
     """A log that runs are copied from, and the name under which the copies remember it."""
 
     database: Database
@@ -26,7 +26,7 @@ class OtherLog(NamedTuple):
 
 
 @contextmanager
-def other_log(source: PathLike, target: Database) -> Iterator[OtherLog]:
+def other_log(source: PathLike, target: Database) -> Iterator[SourceLog]:
     """Open the log that the user named as a source. An export is unpacked into a temporary log."""
     location = locate(source, "source")
     if location == target.location:
@@ -44,7 +44,7 @@ def other_log(source: PathLike, target: Database) -> Iterator[OtherLog]:
         )
     if path is None or database_behind(path):
         with closing(Database(source)) as database:
-            yield OtherLog(database, name)
+            yield SourceLog(database, name)
         return
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -54,4 +54,4 @@ def other_log(source: PathLike, target: Database) -> Iterator[OtherLog]:
         database.upgrade()
         with database.write() as writer:
             import_archive(writer, Archive(path))
-        yield OtherLog(database, name)
+        yield SourceLog(database, name)

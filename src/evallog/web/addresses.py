@@ -6,7 +6,8 @@ from urllib.parse import quote, urlencode
 
 from flask import request
 
-from evallog.basics.wording import flag, listed, quoted, suggestion
+from evallog.basics.messages import flag_of
+from evallog.basics.wording import listed, quoted, suggestion
 from evallog.errors import InputError
 
 Options = Mapping[str, str | bool | Sequence[str] | None]
@@ -68,12 +69,12 @@ def command(name: str, arguments: Sequence[str], options: Options) -> str:
     words: list[str] = []
     for keyword, value in options.items():
         if value is True:
-            words.append(flag(keyword))
+            words.append(flag_of(keyword))
         elif isinstance(value, str):
-            words += [flag(keyword), value]
+            words += [flag_of(keyword), value]
         else:
             for item in value or ():
-                words += [flag(keyword), item]
+                words += [flag_of(keyword), item]
     like_flags = any(argument.startswith("-") for argument in arguments)
     words = [*words, "--", *arguments] if like_flags else [*arguments, *words]
     return shlex.join(["evallog", name, *words])
