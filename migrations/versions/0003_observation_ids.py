@@ -1,4 +1,4 @@
-"""Gives each observation an id, and marks the runs whose rows have weights.
+"""Gives each observation an id, marks the runs with weights, and keeps each entry's login.
 
 Until this version is released, a new column goes in `new_columns` and a new table in `new_tables`,
 with its twin in src/evallog/store/schema.py. `upgrade` adds the keys, the triggers that keep a
@@ -22,6 +22,7 @@ ENTRY_NUMBER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 def new_columns():
     """Return the columns to add, by table. Each must be nullable or have a server default."""
     return {
+        "entries": [sa.Column("login", sa.Text)],
         "observations": [sa.Column("id", sa.Text)],
         "runs": [sa.Column("weighted", sa.Boolean, nullable=False, server_default=sa.false())],
     }
@@ -44,6 +45,8 @@ def upgrade():
         create_event_table(table, columns)
     fill_observation_ids()
     mark_weighted_runs()
+    if on_postgres():
+        vouch_for_logins()
 
 
 def downgrade():
@@ -52,6 +55,27 @@ def downgrade():
 
 def on_postgres():
     return op.get_bind().dialect.name == "postgresql"
+
+
+def vouch_for_logins():
+    """Have Postgres put the session's login on each new entry, whatever the client sends.
+
+    A column's default would not do, because a client can insert any value in its place. The
+    table's owner, who could drop the trigger anyway, may keep the logins of an imported log. The
+    fixed search path keeps a client's own functions and temporary tables out of the check.
+    """
+    op.execute(
+        "CREATE OR REPLACE FUNCTION evallog_login() RETURNS trigger LANGUAGE plpgsql "
+        "SET search_path = pg_catalog, pg_temp AS $$ BEGIN "
+        "IF current_setting('evallog.importing', true) = 'on' THEN "
+        "IF pg_has_role(session_user, (SELECT relowner FROM pg_class WHERE oid = TG_RELID), "
+        "'MEMBER') THEN RETURN NEW; END IF; END IF; "
+        "NEW.login = session_user; RETURN NEW; END $$"
+    )
+    op.execute(
+        "CREATE TRIGGER entries_login BEFORE INSERT ON entries "
+        "FOR EACH ROW EXECUTE FUNCTION evallog_login()"
+    )
 
 
 def fill_observation_ids():

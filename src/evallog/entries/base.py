@@ -16,6 +16,14 @@ class Event:
     entry: int = field(default=0, compare=False)
     at: str = field(default="", compare=False)
     by: str = field(default="", compare=False)
+    # The Postgres login that inserted the entry. It is None for an entry that was made on SQLite,
+    # or before schema 0003.
+    login: str | None = field(default=None, compare=False)
+
+    @property
+    def actor(self) -> str:
+        """Return who made the entry: the Postgres login, or without one the user's own word."""
+        return self.login or self.by
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +35,10 @@ class PlanVersion(Event):
     rationale: str
     # Why the plan was changed. The first version has none.
     amendment: str | None = None
+    # Who reviews the experiment, and which aliases need a reviewer's approval. These are no terms,
+    # because they move neither a threshold nor a ranking.
+    reviewers: list[str] | None = None
+    protected_aliases: list[str] | None = None
 
 
 def last_change(plans: Sequence[PlanVersion]) -> PlanVersion:

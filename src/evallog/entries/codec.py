@@ -163,7 +163,12 @@ _RUN = _DecidedForm(
     git=_GIT,
 )
 _FORMS = {
-    "plan": _Form(events.PlanVersion, "version terms rationale amendment", terms=_TERMS),
+    "plan": _Form(
+        events.PlanVersion,
+        "version terms rationale amendment",
+        "reviewers protected_aliases",
+        terms=_TERMS,
+    ),
     "run": _RUN,
     "refusal": _Form(
         events.Refusal,
@@ -173,6 +178,7 @@ _FORMS = {
     ),
     "retraction": _Form(events.Retraction, "run_id reason"),
     "comparison": _Form(events.SavedComparison, "note comparison winner verdict"),
+    "approval": _Form(events.Approval, "run_id reason threshold artifact_sha256"),
     "promotion": _Form(events.Promotion, "alias run_id previous_run_id reason comparison"),
     "demotion": _Form(events.Demotion, "alias run_id previous_run_id reason"),
     "observation": _Form(
@@ -217,6 +223,8 @@ class Entry:
     number: int
     body: str
     digest: str
+    # The Postgres login that inserted the entry. The server sets it, so no digest covers it.
+    login: str | None = None
 
     @cached_property
     def facts(self) -> Json:
@@ -228,6 +236,7 @@ class Entry:
         facts = self.facts.copy()
         kind = facts.pop("kind")
         stamps = {key: facts.pop(key) for key in ("experiment", "at", "by")}
+        stamps["login"] = self.login
         if kind not in _FORMS:
             raise UnknownFact(f"the kind `{kind}`")
         event: events.Event = _FORMS[kind].decode(facts, entry=self.number, **stamps)

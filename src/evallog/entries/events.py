@@ -25,6 +25,7 @@ from evallog.entries.measurements import (
     Totals,
 )
 from evallog.entries.registry import (
+    Approval,
     Attachment,
     Demotion,
     Promotion,
@@ -38,6 +39,7 @@ from evallog.entries.runs import Basis, RevealedFrom, RunRecord, Submission
 from evallog.entries.service import ObservedCounts
 
 __all__ = [
+    "Approval",
     "Attachment",
     "Basis",
     "CandidateKey",

@@ -1,7 +1,6 @@
 """The entries that say what became of runs: promoted, retracted, waived, pruned or refused."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from evallog.basics.values import Json
 from evallog.entries.base import Event
@@ -20,7 +19,8 @@ class Attachment(Event):
 class Refusal(Event):
     """An attempt that the rules turned down. It says what was tried, and holds no metric."""
 
-    action: Literal["plan", "record", "import", "promote", "submit", "observe"]
+    # The command that was refused, such as `record` or `promote`.
+    action: str
     code: str
     message: str
     beta: float | None = None
@@ -48,6 +48,17 @@ class SavedComparison(Event):
     comparison: SavedRanking
     winner: str | None
     verdict: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approval(Event):
+    """A reviewer's consent that a run, with this threshold and artifact, may go into service."""
+
+    run_id: str
+    reason: str
+    threshold: float | None
+    # None if the run had no artifact when it was approved.
+    artifact_sha256: str | None
 
 
 @dataclass(frozen=True, kw_only=True)

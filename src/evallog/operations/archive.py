@@ -1,11 +1,17 @@
 """The `export` and `import` operations, which move a whole log by way of a JSON Lines file."""
 
 import os
+import shlex
 from pathlib import Path
 
 from evallog.basics.values import PathLike
+from evallog.basics.wording import quoted
+from evallog.errors import Refused
 from evallog.results import Exported, ImportedLog
 from evallog.store.database import Database
+from evallog.store.experiment import Experiment
+from evallog.store.oversight import Oversight
+from evallog.store.reader import Reader
 from evallog.transfer import archive
 from evallog.transfer.output import output_path
 
@@ -25,4 +31,25 @@ def import_log(database: Database, file: PathLike) -> ImportedLog:
         for _ in source:
             pass
     with database.write(create=True) as writer:
-        return archive.import_archive(writer, source)
+        keeps_logins = writer.keep_imported_logins()
+        imported = archive.import_archive(writer, source)
+        if imported.added and not keeps_logins:
+            _refuse_lost_reviews(writer, imported.entries - imported.added, source.path)
+        return imported
+
+
+def _refuse_lost_reviews(reader: Reader, last_known: int, path: Path) -> None:
+    """Refuse an import that would put the importer's login on what only a reviewer may do.
+
+    The refusal is not kept in the log, because the export would then no longer continue the log.
+    """
+    for experiment in reader.experiments():
+        breaches = Oversight(Experiment(reader, experiment)).breaches
+        if any(breach.entry > last_known for breach in breaches):
+            raise Refused(
+                f"{path} has entries of {quoted(experiment)} that need a reviewer, and the server "
+                f"would put your login, {reader.login()}, on all of them. Nothing was imported. "
+                "Only the role that owns the log's tables can import entries under their original "
+                f"names. As that role, run:\n  {shlex.join(['evallog', 'import', str(path)])}",
+                "not-a-reviewer",
+            )

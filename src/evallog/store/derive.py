@@ -28,7 +28,7 @@ def derive(entry: Entry) -> TableRows:
         "recorded_by": facts["by"],
     }
     link = {"number": entry.number, "digest": entry.digest, "body": entry.body}
-    yield _row(schema.entries, values | link)
+    yield _row(schema.entries, values | link | {"login": entry.login})
     match entry.event:
         case PlanVersion() as plan:
             yield _row(schema.plans, values | vars(plan.terms))

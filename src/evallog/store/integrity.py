@@ -268,6 +268,14 @@ def _differences(
             yield problem(name, "changed", message, entry, run, str(column))
 
 
+def lacks_login_trigger(reader: Reader) -> bool:
+    """Return whether a Postgres log has lost the trigger that puts a login on each new entry."""
+    if not reader.on_server:
+        return False
+    query, _ = _TRIGGERS["postgresql"]
+    return "entries_login" not in reader.connection.exec_driver_sql(query).scalars().all()
+
+
 def unguarded_tables(reader: Reader) -> list[str]:
     """Return the tables that lack any of the triggers which keep them append-only."""
     query, endings = _TRIGGERS[reader.connection.dialect.name]

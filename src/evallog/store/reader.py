@@ -26,7 +26,7 @@ _PAGE = 500
 # Stored files are fetched together up to this size. A judgement: it saves round trips to a distant
 # server, and takes little memory.
 BATCH_BYTES = 16 * 2**20
-_ENTRIES = select(entries.c.number, entries.c.body, entries.c.digest)
+_ENTRIES = select(entries.c.number, entries.c.body, entries.c.digest, entries.c.login)
 _RUNS = _ENTRIES.join(runs, runs.c.entry == entries.c.number).order_by(runs.c.entry)
 _SIZES = select(predictions.c.digest, func.sum(func.length(predictions.c.data))).group_by(
     predictions.c.digest
@@ -121,6 +121,21 @@ class Reader:
     def has_read_runs(self, experiment: str) -> bool:
         """Return whether all runs of an experiment are already decoded and in memory."""
         return self._decoded_experiment == experiment
+
+    @property
+    def on_server(self) -> bool:
+        """Return whether the log is on Postgres, where the server knows who is logged in."""
+        return self.connection.dialect.name == "postgresql"
+
+    def login(self) -> str | None:
+        """Return the Postgres login of this connection, whatever SET ROLE says. SQLite has none."""
+        if not self.on_server:
+            return None
+        # A connection's login never changes, so the server is asked only once.
+        remembered = self.connection.info
+        if "login" not in remembered:
+            remembered["login"] = self.connection.exec_driver_sql("SELECT session_user").scalar()
+        return str(remembered["login"])
 
     def head(self) -> Entry | None:
         """Return the log's last entry, or None if the log is empty."""

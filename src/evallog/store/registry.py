@@ -18,7 +18,7 @@ _OPEN = ~exists().where(runs.c.submission == submissions.c.id)
 def events_at(reader: Reader, numbers: Select[Any] | Collection[int], kind: type[E]) -> list[E]:
     """Return the events that the entries with these numbers hold, oldest first."""
     table = schema.entries
-    query = select(*table.c["number", "body", "digest"]).where(table.c.number.in_(numbers))
+    query = select(*table.c["number", "body", "digest", "login"]).where(table.c.number.in_(numbers))
     found = reader.connection.execute(query.order_by(table.c.number))
     return [_decoded(Entry(*row), kind) for row in found]
 

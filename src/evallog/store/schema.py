@@ -131,6 +131,8 @@ entries = Table(
     *_required(Text, "kind", "experiment"),
     *_required(Timestamp, "recorded_at"),
     *_required(Text, "digest", "body"),
+    # On Postgres a trigger sets this column, whatever the client sends.
+    *_optional(Text, "login"),
     Index("ix_entries_experiment", "experiment", "kind", "number"),
     Index("ix_entries_recorded_at", "recorded_at", "number"),
 )

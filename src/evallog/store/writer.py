@@ -29,6 +29,12 @@ PART_BYTES = 4 * 2**20
 # The most rows in one statement. A piece is three values, and old versions of SQLite take 999.
 _MOST_ITEMS = 300
 
+# The trigger `entries_login` reads this setting, and checks the ownership again by itself.
+_KEEP_LOGINS = (
+    "SELECT pg_has_role(session_user, relowner, 'MEMBER'), "
+    "set_config('evallog.importing', 'on', true) FROM pg_class WHERE oid = 'entries'::regclass"
+)
+
 _INSERTS = {table: table.insert() for table in schema.metadata.tables.values()}
 _LAST = (
     select(schema.entries.c.number, schema.entries.c.digest, schema.entries.c.recorded_at)
@@ -78,6 +84,21 @@ class Writer(Reader):
         # The last entry's number, digest and time. Nobody else appends while the lock is held.
         self._last: Sequence[Any] | None = None
         self._waiting: list[Entry] | None = None
+        self._signature: str | None = None
+
+    def sign_as(self, name: str) -> None:
+        """Sign the rest of this transaction's entries with a name, in place of EVALLOG_USER."""
+        self._signature = name
+
+    def keep_imported_logins(self) -> bool:
+        """Ask that adopted entries keep their logins, and return whether they will.
+
+        Postgres grants this only to the owner of the tables. For any other role, the server puts
+        that role's own login on each entry.
+        """
+        if not self.on_server:
+            return True
+        return bool(self.connection.exec_driver_sql(_KEEP_LOGINS).scalar())
 
     @contextmanager
     def batched(self) -> Iterator[None]:
@@ -106,8 +127,8 @@ class Writer(Reader):
         number, previous, last_at = last or (0, GENESIS, "")
         # Times never run backwards, so that "as of" a time is a prefix of the log.
         at = max(values.timestamp(datetime.now(UTC)), last_at)
-        body = values.canonical(encode(event, at, current_user()))
-        entry = Entry(number + 1, body, link(previous, body))
+        body = values.canonical(encode(event, at, self._signature or current_user()))
+        entry = Entry(number + 1, body, link(previous, body), self.login())
         if self._waiting is None:
             self._insert([entry])
         else:

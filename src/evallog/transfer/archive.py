@@ -71,7 +71,8 @@ def _records(reader: Reader, totals: _Totals) -> Iterator[dict[str, str | int]]:
                     "could not be imported again. Run `evallog verify` to see what was changed.",
                     "database-damaged",
                 )
-            yield {"entry": entry.number, "digest": entry.digest, "body": entry.body}
+            login = {"login": entry.login} if entry.login else {}
+            yield {"entry": entry.number, "digest": entry.digest, "body": entry.body, **login}
     for digest, parts in needed_parts(reader, "Exporting predictions"):
         if problem := file_problem(reader, digest, parts):
             raise DatabaseError(
@@ -183,8 +184,9 @@ class Archive:
 
 def _entry_or_part(record: object) -> Entry | Part:
     match record:
-        case {"entry": int(number), "digest": str(digest), "body": str(body)}:
-            return Entry(int(number), body, digest)
+        case {"entry": int(number), "digest": str(digest), "body": str(body), **others}:
+            if isinstance(login := others.get("login"), str | None):
+                return Entry(int(number), body, digest, login)
         case {"predictions": str(digest), "part": int(number), "data": str(data)}:
             if _DIGEST.fullmatch(digest):
                 return Part(digest, int(number), base64.b64decode(data, validate=True))
@@ -203,7 +205,7 @@ def import_archive(writer: Writer, archive: Archive) -> ImportedLog:
             count, head = batch[-1].number, batch[-1].digest
             shared = [entry for entry in batch if entry.number <= known]
             # A digest covers all that came before it, so the last one speaks for the rest.
-            if shared and writer.entry(shared[-1].number) != shared[-1]:
+            if shared and not _is_on_record(writer, shared[-1]):
                 raise InputError(
                     f"{archive.path} does not continue this log: their entries differ. Import it "
                     f"into an empty database with {option('db')}. Nothing was imported.",
@@ -217,6 +219,12 @@ def import_archive(writer: Writer, archive: Archive) -> ImportedLog:
                 raise _bad_predictions(archive, min(missing))
     head = last.digest if last and count < known else head
     return ImportedLog(entries=max(count, known), added=max(count - known, 0), head=head)
+
+
+def _is_on_record(reader: Reader, entry: Entry) -> bool:
+    """Return whether the log has an exported entry, even if it was inserted by another login."""
+    known = reader.entry(entry.number)
+    return known is not None and (known.body, known.digest) == (entry.body, entry.digest)
 
 
 def _keep_needed(writer: Writer, archive: Archive, parts: Iterator[Part]) -> None:
