@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from statistics import NormalDist
 
 from evallog.audit.context import Found
 from evallog.basics.tails import fisher_lower
@@ -61,7 +62,9 @@ def no_better_than_trivial(run: RunRecord, terms: Terms) -> Iterator[Found]:
 def _beats_chance(run: RunRecord, tally: Tally, code: int, level: float) -> bool:
     """Return whether a class is predicted for its own rows clearly more often than for other rows.
 
-    This is Fisher's exact test, one-sided. Weighted rows count by their effective number.
+    This is Fisher's exact test, one-sided. With few positives it often misses real skill, so a
+    ROC AUC that is beyond chance (the Mann-Whitney test) counts too. Weighted rows count by their
+    effective number.
     """
     cells = tally.against_rest(code)
     positives, negatives = float(cells.support), float(cells.fp + cells.tn)
@@ -72,6 +75,11 @@ def _beats_chance(run: RunRecord, tally: Tally, code: int, level: float) -> bool
     recall, false_alarm_rate = float(cells.recall), float(cells.false_alarm_rate)
     if not recall > false_alarm_rate:
         return False
+    area = run.metrics["roc_auc"]
+    if run.binary and area is not None:
+        area_error = math.sqrt((positives + negatives + 1) / (12 * positives * negatives))
+        if NormalDist(0.5, area_error).cdf(area) > 1 - level:
+            return True
     hits, false_alarms = recall * positives, false_alarm_rate * negatives
     alert_rate = (hits + false_alarms) / (positives + negatives)
     error = math.sqrt(alert_rate * (1 - alert_rate) * (1 / positives + 1 / negatives))

@@ -11,13 +11,13 @@ from evallog.basics.values import defined
 from evallog.basics.wording import amount, listed, metric_name, percent, quoted, rate
 from evallog.comparison.deployment import compare_observation, run_cells
 from evallog.comparison.groups import collapses
+from evallog.comparison.service import departures
 from evallog.entries.events import ObservedCounts, RunRecord
 from evallog.entries.terms import Metric, Terms
 from evallog.metrics.cells import holds
 from evallog.metrics.draws import plain_counts
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import Tally, effective_support
-from evallog.results.shapes import Rate
 
 RIVAL_METRICS: tuple[Metric, ...] = ("fbeta", "balanced_accuracy", "mcc", "average_precision")
 # These limits are judgements, which docs/audit.md states with each rule.
@@ -183,23 +183,8 @@ def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     """Report observations whose recall, precision or alert rate is far from the run's own."""
     details = []
     for event in context.events_with(ObservedCounts, "run_id", run.id):
-        seen = compare_observation(run, context.terms(run), event)
-        shifts: dict[Rate, bool | None] = {
-            "recall": seen.recall_lost,
-            "precision": seen.precision_lost,
-            "alert_rate": seen.alert_rate_left,
-        }
-        for name in filter(shifts.get, shifts):
-            shown = percent if name == "alert_rate" else rate
-            details.append(
-                f"On {event.at[:10]} the {name.replace('_', ' ')} was "
-                f"{shown(seen.observed[name])}, where {shown(seen.expected[name])} was expected."
-            )
-        details += [
-            f"On {event.at[:10]} the recall of {quoted(lost['class'])} was "
-            f"{rate(lost['observed'])}, where {rate(lost['expected'])} was expected."
-            for lost in reversed(seen.classes_lost)
-        ]
+        if shifts := departures(compare_observation(run, context.terms(run), event)):
+            details.append(f"On {event.at[:10]} {'; '.join(shifts[:_MOST_SHIFTS])}.")
     if details:
         yield Found("warning", " ".join(details[-_MOST_SHIFTS:]))
 

@@ -1,0 +1,21 @@
+"""The rule `no-better-than-trivial`."""
+
+import pytest
+from helpers import record_counts, record_verified
+
+
+def fired(run):
+    return any(finding["rule"] == "no-better-than-trivial" for finding in run.findings)
+
+
+def test_no_better_than_trivial(log):
+    assert fired(record_counts(log, "alerts on 98%", 980, 48_020))
+    assert fired(record_counts(log, "alerts at random", 100, 4_900))
+    assert fired(record_verified(log, "noise", data={"skill": 0}))
+
+
+@pytest.mark.parametrize(
+    "tp, fp, rows", [(800, 200, 2_000), (50, 5, 50_000), (990, 20_000, 50_000)]
+)
+def test_a_useful_model_is_not_called_trivial(log, tp, fp, rows):
+    assert not fired(record_counts(log, "useful", tp, fp, rows=rows))
