@@ -196,6 +196,8 @@ def _sketches(split: Predictions) -> dict[str, str]:
     if (
         split.scores is not None
         and split.labelled
+        # A batch from service may have rows of only one class.
+        and 0 < split.labels.sum() < len(split)
         and (split.counts is not None or not like_ranks(split.sorted_scores))
     ):
         sketches[PROFILE_KEY] = score_profile(split)
