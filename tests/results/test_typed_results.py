@@ -148,8 +148,8 @@ def test_a_run_reads_a_closed_log_while_it_is_there(log):
 
 def test_a_sweep_draws_no_intervals_until_they_are_read(log, monkeypatch):
     log.plan("faults", min_recall=0.7, amend="The contract now requires this floor.")
-    calls, draw = [], intervals.draw_measurement
-    monkeypatch.setattr(intervals, "draw_measurement", lambda *a: calls.append(a) or draw(*a))
+    calls, draw = [], intervals.draw_counts
+    monkeypatch.setattr(intervals, "draw_counts", lambda *a: calls.append(a) or draw(*a))
     runs = [log.record("faults", model="m", seed=seed, **COUNTS) for seed in range(3)]
     log.close()
     copied = pickle.loads(pickle.dumps(runs))
