@@ -39,7 +39,7 @@ def rules(run):
     return {each["rule"] for each in run.findings}
 
 
-def test_pooled_areas_stand_beside_the_mean_of_the_folds(log, cli):
+def test_folds_differ_in_scale(log, cli):
     rows = out_of_fold()
     assert "folds-differ-in-scale" not in rules(
         log.record("faults", model="alike", validation=rows, **FOLDS)

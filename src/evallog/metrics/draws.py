@@ -8,6 +8,7 @@ gamma-distributed weight. Every metric is a ratio of weights, so that equals a D
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import islice
+from statistics import NormalDist
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -33,6 +34,8 @@ _MOST_VALUES = 2_000_000
 _FEWEST_DRAWS = 400
 # From this shape on, the cube of a normal has a gamma's 2.5% and 97.5% points to within 0.1%.
 _CUBE_FROM_SHAPE = 30
+# A judgement: for smaller shapes, one in this many sorted draws serves as a quantile.
+_THINNING = 10
 
 
 def affordable(draws: int, classes: int) -> int:
@@ -252,18 +255,28 @@ def draw_counts(counts: Cells, draws: int, rng: np.random.Generator | None = Non
 
 @lru_cache(maxsize=256)
 def _fixed_gamma(shape: float, cell: int, draws: int) -> Floats:
-    """Return seeded gamma draws, which are independent from one of the four cells to the next."""
+    """Return seeded gamma draws, which are independent from one of the four cells to the next.
+
+    Every run reuses these numbers, so a chance excess in one tail would never average out. They
+    are therefore spread evenly over the distribution, and only their order is random.
+    """
     if shape < _CUBE_FROM_SHAPE:
-        drawn: Floats = np.random.default_rng([SEED, cell]).standard_gamma(shape, draws)
+        many = np.random.default_rng(SEED).standard_gamma(shape, _THINNING * draws)
+        drawn: Floats = np.sort(many)[_THINNING // 2 :: _THINNING]
     else:
-        root = _fixed_normal(cell, draws) / (3 * shape**0.5) + (1 - 1 / (9 * shape))
+        root = _normal_quantiles(draws) / (3 * shape**0.5) + (1 - 1 / (9 * shape))
         drawn = shape * root * root * root
+    drawn = drawn[_fixed_order(cell, draws)]
     drawn.flags.writeable = False
     return drawn
 
 
+@lru_cache(maxsize=4)
+def _normal_quantiles(draws: int) -> Floats:
+    quantile = NormalDist().inv_cdf
+    return np.array([quantile((rank + 0.5) / draws) for rank in range(draws)])
+
+
 @lru_cache(maxsize=16)
-def _fixed_normal(cell: int, draws: int) -> Floats:
-    normal = np.random.default_rng([SEED, cell]).standard_normal(draws)
-    # Every run reuses these numbers, so any chance offset in them would never average out.
-    return (normal - normal.mean()) / normal.std() if draws > 1 else normal
+def _fixed_order(cell: int, draws: int) -> NDArray[np.int64]:
+    return np.random.default_rng([SEED, cell]).permutation(draws)
