@@ -10,7 +10,7 @@ from evallog.comparison.candidates import CandidateSet, select
 from evallog.comparison.filters import NothingToCompare, RunFilter
 from evallog.comparison.ranking import Ranking
 from evallog.comparison.resampling import Draws, draw_candidates
-from evallog.datasets.identity import SeenSets
+from evallog.datasets.seen import SeenSets
 from evallog.entries.events import Event, RunRecord, last_change
 from evallog.entries.terms import Severity, Terms
 from evallog.metrics.draws import DEFAULT_DRAWS

@@ -5,10 +5,8 @@ from collections.abc import Hashable, Iterable
 from enum import IntEnum
 
 from evallog.basics.wording import listed, quoted
-from evallog.datasets.policies import ranks_together, reuses_rows, shares_looks
+from evallog.datasets.policies import ranks_together
 from evallog.datasets.relation import KnownSet, relate
-from evallog.datasets.seen import SeenSets as SeenSets
-from evallog.datasets.sketches import mostly_within
 from evallog.entries.events import DataSet, RunRecord
 
 # A set's fingerprint, and what tells its weights from others.
@@ -135,18 +133,3 @@ def same_submitted_scores(first: DataSet, second: DataSet) -> bool:
         or (first.scores, first.fingerprint) == (second.scores, second.fingerprint)
         or (sketch is not None and sketch == second.sketches.get("scores"))
     )
-
-
-SizedSet = KnownSet
-
-
-def one_test_set(first: KnownSet, second: KnownSet) -> bool:
-    return shares_looks(relate(first, second))
-
-
-def same_rows(first: DataSet, second: DataSet) -> bool:
-    return reuses_rows(relate(KnownSet(first, None, 0, 0), KnownSet(second, None, 1, 0)))
-
-
-def shares_most(first: DataSet, second: DataSet, kind: str) -> bool:
-    return mostly_within(first.sketches.get(kind), second.sketches.get(kind))

@@ -131,8 +131,8 @@ def count_shared_labels(first: Rows, second: Rows) -> tuple[int, LabelCounts | N
     first_labels, second_labels = first.labels[in_first], second.labels[in_second]
     first_rare = first_labels != np.bincount(first_labels).argmax()
     second_rare = second_labels != np.bincount(second_labels[~first_rare]).argmax()
-    rare = (int(mask.sum()) for mask in (first_rare, second_rare, first_rare & second_rare))
-    return len(in_first), LabelCounts(len(in_first), *rare)
+    shared, both = len(in_first), int((first_rare & second_rare).sum())
+    return shared, LabelCounts(shared, int(first_rare.sum()), int(second_rare.sum()), both)
 
 
 def look_up_sketches(rows: Rows, sketches: IdSketches) -> tuple[bool, LabelCounts | None]:
@@ -155,7 +155,7 @@ def look_up_sketches(rows: Rows, sketches: IdSketches) -> tuple[bool, LabelCount
     # The pruned set's rare rows are known up to a limit. The share of the rows below that limit
     # which the pruned set has at all is estimated from the sample of all its ids.
     in_reach = shortened <= sketches.rare.limit
-    share = max(len(found), 1) / max(np.count_nonzero(shortened <= sketches.ids.limit), 1)
-    rare_here = max(both, np.count_nonzero(rare & in_reach) * share)
-    shared = max(np.count_nonzero(in_reach) * share, rare_here + len(found_rare) - both)
+    share = max(len(found), 1) / max(int((shortened <= sketches.ids.limit).sum()), 1)
+    rare_here = max(both, int((rare & in_reach).sum()) * share)
+    shared = max(int(in_reach.sum()) * share, rare_here + len(found_rare) - both)
     return True, LabelCounts(shared, rare_here, len(found_rare), both, exact=False)

@@ -162,7 +162,8 @@ def _overlap_with_same_labels(join: IdJoin, share: float) -> Overlap | None:
 
 def _rarest(join: IdJoin) -> Hashable:
     """Return the label of the test split's smallest class."""
-    present = {label: size for label, size in join.second_classes.items() if size}
+    sizes = join.second_classes.items()
+    present: dict[Hashable, int] = {label: size for label, size in sizes if size}
     return min(present, key=present.__getitem__)
 
 
