@@ -45,6 +45,7 @@ def test_a_forecast_that_observations_contradict_is_marked_everywhere(log, cli, 
     log.waive(champion, "prior-shift", reason=WHY)
     report = prose(log.report("live", "report.html").file)
     shown = [report["header"], report["deployment"], cli("show", champion.id).prose]
+    shown.append(cli("compare", "live").prose)
     for text in [*shown, Client()(f"/runs/{champion.id}").text]:
         assert "Observations contradict the forecast" in text and "371 misses a day" in text
         assert "in trouble" not in text

@@ -1,4 +1,4 @@
-"""What a plan commits to, and the words that it and its runs are stated in."""
+"""The terms that a plan commits to, and the names of metrics, splits and severities."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -38,13 +38,13 @@ NO_ANSWER = "(no answer)"
 
 
 def direction(metric: str) -> int:
-    """1 where more is better, -1 where less is."""
+    """Return 1 for a metric where more is better, and -1 where less is better."""
     return -1 if metric == "expected_cost" else 1
 
 
 @dataclass(frozen=True)
 class Terms:
-    """Runs are ranked together only under equal terms."""
+    """The settings of a plan, such as β and the floors. Only runs with equal terms rank together."""
 
     beta: float
     metric: PlanMetric = "fbeta"
@@ -59,7 +59,7 @@ class Terms:
     require_verified: bool = False
     min_specificity: float | None = None
     promote_on: PromoteOn = "test"
-    # These say how test may be used. They move neither a threshold nor a ranking.
+    # The last two terms only limit the use of test, so they do not keep runs out of a ranking.
     max_test_looks: int | None = field(default=None, compare=False)
     require_blind: bool = field(default=False, compare=False)
 
@@ -77,22 +77,27 @@ class Terms:
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
     def goals_moved_from(self, old: Self) -> dict[str, tuple[Any, Any]]:
-        return {n: pair for n, pair in self.changes_from(old).items() if n not in _PROCEDURE}
+        """Return the old and new value of each changed term, except the limits on using test."""
+        return {
+            name: pair for name, pair in self.changes_from(old).items() if name not in _PROCEDURE
+        }
 
     def loosened_from(self, old: Self) -> bool:
-        """Whether test may now be used in a way that the old terms refused."""
-        looks, before = (each.max_test_looks or float("inf") for each in (self, old))
+        """Return whether these terms allow a use of test that the old terms refused."""
+        looks, before = (terms.max_test_looks or float("inf") for terms in (self, old))
         return looks > before or old.require_blind > self.require_blind
 
     def tune_alike(self, other: Self) -> bool:
+        """Return whether two sets of terms would choose the same threshold on the same rows."""
         return self.goals_moved_from(other).keys() <= {"require_verified", "promote_on"}
 
 
 _PROCEDURE = ("max_test_looks", "require_blind")
-TERMS = tuple(each.name for each in fields(Terms))
-# What a term is while the plan says nothing of it.
-UNSET: dict[str, Any] = {each.name: each.default for each in fields(Terms)[2:]}
+TERMS = tuple(term.name for term in fields(Terms))
+# The value of each optional term in a plan that does not state the term.
+UNSET: dict[str, Any] = {term.name: term.default for term in fields(Terms)[2:]}
 
 
 def stated_terms(terms: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a plan's β and metric, and each other term that differs from its default."""
     return {name: terms[name] for name in TERMS if name not in UNSET or terms[name] != UNSET[name]}
