@@ -196,8 +196,9 @@ def test_no_page_or_download_passes_a_lost_log_off_as_empty(log, form, left):
     a, b = (log.record("faults", model=model, **COUNTS).id for model in "ab")
     log.close()
     get = Client()
-    Path("evallog.db").unlink()
-    if left is not None:
+    if left is None:
+        Path("evallog.db").unlink()
+    else:
         Path("evallog.db").write_text(left)
     for address in ("/", "/runs", "/experiments/faults", f"/runs/{a}", f"/diff/{a}/{b}"):
         answer = get(address, 503, **({"format": form} if form else {}))

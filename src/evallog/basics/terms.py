@@ -44,7 +44,7 @@ def direction(metric: str) -> int:
 
 @dataclass(frozen=True)
 class Terms:
-    """The settings of a plan, such as β and the floors. Only runs with equal terms rank together."""
+    """A plan's settings, such as β and the floors. Only runs with equal terms rank together."""
 
     beta: float
     metric: PlanMetric = "fbeta"
