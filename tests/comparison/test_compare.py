@@ -239,3 +239,9 @@ def test_nothing_to_compare(log):
     log.plan("empty", beta=1, rationale=REASON)
     with pytest.raises(evallog.InputError, match="has no runs"):
         log.compare("empty")
+
+
+def test_one_run_has_one_interval_in_show_and_in_compare(log):
+    runs = {model: record_verified(log, model) for model in ("gbm", "forest")}
+    ranked = {row["model"]: row["interval"] for row in log.compare("faults").models}
+    assert ranked == {model: log.show(run.id).intervals["fbeta"] for model, run in runs.items()}

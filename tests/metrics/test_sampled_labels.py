@@ -72,6 +72,13 @@ def test_an_alert_in_the_sliver_widens_precision(log):
     assert log.show(run.id).intervals == run.intervals
 
 
+def test_weights_that_fit_both_ways_of_sampling_say_what_is_assumed(log):
+    log.plan("floored", beta=2, rationale=REASON, min_recall=0.9)
+    run = log.record("floored", model="gbm", test=reviewed(false_alarms=0), **FIXED)
+    [finding] = [finding for finding in run.findings if finding["rule"] == "floor-missed"]
+    assert finding["severity"] == "info" and "as low as 0.333" in finding["detail"]
+
+
 def test_down_sampled_negatives_keep_their_narrow_recall(log):
     frame = reviewed(false_alarms=3, false_alarm_weight=100.0)
     run = log.record("faults", model="gbm", test=frame, **FIXED)
