@@ -258,7 +258,7 @@ def _fixed_gamma(shape: float, cell: int, draws: int) -> Floats:
     """Return seeded gamma draws, which are independent from one of the four cells to the next.
 
     Every run reuses these numbers, so a chance excess in one tail would never average out. They
-    are therefore spread evenly over the distribution, and only their order is random.
+    are therefore spread evenly over the distribution, and put in an order for each cell.
     """
     if shape < _CUBE_FROM_SHAPE:
         many = np.random.default_rng(SEED).standard_gamma(shape, _THINNING * draws)
@@ -279,4 +279,10 @@ def _normal_quantiles(draws: int) -> Floats:
 
 @lru_cache(maxsize=16)
 def _fixed_order(cell: int, draws: int) -> NDArray[np.int64]:
-    return np.random.default_rng([SEED, cell]).permutation(draws)
+    """Return an order of the quantiles under which the four cells combine evenly.
+
+    It follows the multiples of an irrational number (a Kronecker sequence). A random order would
+    leave the cells slightly correlated, in the same way for every run.
+    """
+    step = (2, 3, 5, 7)[cell] ** 0.5
+    return np.argsort(np.argsort(np.arange(1, draws + 1) * step % 1))
