@@ -181,7 +181,7 @@ def test_machines_that_recur_only_warn(log):
 
 
 def test_coarse_scores_ask_for_ids(log):
-    assert "--id-col" in " ".join(verify(log, BARE_VALIDATION.round(1), BARE_TEST.round(1)).notes)
+    assert "(id_col)" in " ".join(verify(log, BARE_VALIDATION.round(1), BARE_TEST.round(1)).notes)
     assert not verify(log, VALIDATION.round(1), TEST.round(1)).notes
 
 
