@@ -34,6 +34,7 @@ def fill(log):
     log.attach(best, artifact="s3://models/gbm", artifact_sha256="ab" * 32)
     scores = simulated(3).drop(columns="label")
     log.submit("faults", model="gbm", test=scores, test_set="q2", threshold_from=best)
+    log.wrong_rows(best, split="test", limit=1)
     log.prune("faults", split="validation")
     return best
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         Upgraded,
         Verification,
         Waived,
+        WrongRows,
     )
 else:
 
@@ -49,5 +50,5 @@ __all__ = [
     "Diff",
     "Error", "Exported", "Imported", "ImportedLog", "InputError", "Log", "Observation", "Plan",
     "Promoted", "Pruned", "Refused", "Report", "Result", "Revealed", "Run", "Status", "Submitted",
-    "Upgraded", "Verification", "Waived", "connect",
+    "Upgraded", "Verification", "Waived", "WrongRows", "connect",
 ]  # fmt: skip

@@ -335,6 +335,81 @@ class Log:
         """Return what differs from run `a` to run `b`, such as a champion and its challenger."""
         return operations.diff.diff(self._database, _reference(a), _reference(b))
 
+    def errors(
+        self,
+        run: Run | str,
+        *,
+        data: Any = None,
+        id_col: Names = None,
+        label_col: str | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        by: Names = None,
+        against: Run | str | None = None,
+        split: Split = "validation",
+        limit: int | None = None,
+    ) -> "pd.DataFrame":
+        """Return a DataFrame of the rows that a `run` gets wrong, the most confident first.
+
+        - `data`: your own table, as a path or a DataFrame, whose columns are added to each row.
+          It is joined by id or, if the run had no ids, by position.
+        - `id_col`, `label_col`: its columns of ids and labels, if they are named otherwise than
+          in the run. Its labels are checked against those on record.
+        - `encoding`, `sheet`: of a text file, and of a workbook that has several.
+        - `by`: columns for whose values the metrics are returned instead, with intervals.
+        - `against`: an earlier run. The rows that `run` fixed and broke are returned instead.
+        - `split`: the rows to read. Reading test rows goes on record.
+        - `limit`: the most rows to return.
+        """
+        found = self.wrong_rows(
+            run,
+            data=data,
+            id_col=id_col,
+            label_col=label_col,
+            encoding=encoding,
+            sheet=sheet,
+            by=by,
+            against=against,
+            split=split,
+            limit=limit,
+        )
+        return operations.wrong_rows.as_frame(found)
+
+    def wrong_rows(
+        self,
+        run: Run | str,
+        *,
+        data: Any = None,
+        id_col: Names = None,
+        label_col: str | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        by: Names = None,
+        against: Run | str | None = None,
+        split: Split = "validation",
+        limit: int | None = None,
+    ) -> results.WrongRows:
+        """Return the same rows as `errors` does, as dicts, with a count of each kind of row."""
+        reading = {"id_col": id_col, "label_col": label_col, "encoding": encoding, "sheet": sheet}
+        asked = operations.wrong_rows.ErrorsRequest(
+            run=_reference(run),
+            against=values.optional(_reference, against),
+            split=split,
+            data=data,
+            options=FileOptions.of(reading),
+            by=list(dict.fromkeys(values.several(by))),
+            limit=limit,
+        )
+        return operations.wrong_rows.errors(self._database, asked)
+
+    def predictions(self, run: Run | str, split: Split = "validation") -> "pd.DataFrame":
+        """Return a DataFrame of the labels, scores and decisions that the log keeps of a `run`.
+
+        Rows that had ids come in the order of their `id_hash`, and have no `position`. Reading
+        the test `split` goes on record.
+        """
+        return operations.wrong_rows.predictions(self._database, _reference(run), split)
+
     def retract(self, run: Run | str, *, reason: str) -> Run:
         """Withdraw a run. It stays in the log with the `reason`, and leaves lists and rankings."""
         return self._run(

@@ -9,6 +9,7 @@ from evallog.audit import (
     blind_rules,
     budget_rules,
     cluster_rules,
+    inspection_rules,
     retries,
     score_rules,
     service_rules,
@@ -84,6 +85,11 @@ RULES = {
     "over-budget": Rule(
         "Compare candidates on validation, and confirm the best on a fresh test set.",
         budget_rules.over_budget,
+    ),
+    "test-inspected": Rule(
+        "Confirm it on a fresh test set, and study errors on validation rows.",
+        inspection_rules.came_after_inspection,
+        shared=("warning",),
     ),
     "seeds-retracted": Rule(
         "Check the reasons in `evallog history`; the mean of the rest is optimistic.",
@@ -185,6 +191,7 @@ RULES = {
 _PLACES = {rule: position for position, rule in enumerate(RULES)}
 # These rules never give an error, so `status` skips them when it asks whether the audit passes.
 _ONLY_WARN = """validation-too-small beta-shopping seeds-retracted refused-earlier test-reuse
+    test-inspected
     floor-missed accuracy-illusion metric-conflict group-collapse alert-surge prevalence-mismatch
     floor-breached prior-shift scores-inverted low-support rows-dependent few-clusters
     folds-differ-in-scale splits-share-clusters miscalibrated single-seed no-better-than-trivial"""

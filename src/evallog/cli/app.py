@@ -9,7 +9,7 @@ from contextvars import copy_context
 from evallog.basics.messages import on_command_line
 
 # Importing these declares their commands.
-from evallog.cli import maintaining, querying, recording, registry, reviewing, serving  # noqa: F401
+from evallog.cli import maintaining, next_steps, querying, recording, registry, reviewing, serving  # noqa: F401
 from evallog.cli.command import Call
 from evallog.cli.messages import say
 from evallog.cli.output import report_error

@@ -113,7 +113,7 @@ def compare(call: Call) -> None:
     Option(
         "--kind KIND",
         "plan, run, refusal, retraction, comparison, promotion, demotion, observation, waiver, "
-        "prune, attachment, submission or leader.",
+        "prune, attachment, submission, inspection or leader.",
         repeatable=True,
     ),
 )

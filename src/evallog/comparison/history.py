@@ -166,6 +166,9 @@ def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
             alerts = "" if event.alerts is None else f", {counted(event.alerts, 'alert')}"
             what = f"{_named(event)} ({event.id}) on {event.test.name}"
             return f"Submitted {what}, {counted(event.rows, 'row')}{alerts}", event.note
+        case events.Inspection(against=other):
+            against = f", against {other}" if other else ""
+            return f"Read the {event.split} rows of {subject}{against}", None
         case events.Prune():
             return f"Pruned {counted(len(event.digests), 'file')} of kept predictions", None
     raise TypeError(type(event))

@@ -12,7 +12,14 @@ from evallog.basics.values import one_spelling
 from evallog.datasets.identity import same_submitted_scores
 from evallog.datasets.policies import reuses_rows, shares_looks
 from evallog.datasets.relation import KnownSet, Relation, relate
-from evallog.entries.events import DataSet, ObservedCounts, Promotion, RunRecord, Submission
+from evallog.entries.events import (
+    DataSet,
+    Inspection,
+    ObservedCounts,
+    Promotion,
+    RunRecord,
+    Submission,
+)
 from evallog.results.shapes import Look
 from evallog.store import registry, touches
 from evallog.store.experiment import is_same_model
@@ -107,6 +114,36 @@ class Looks:
             and test_set.experiment == observation.experiment
             and reuses_rows(self._relate(batch, test_set))
         ]
+
+    def is_test_set(self, validation: KnownSet) -> bool:
+        """Return whether some validation rows are a test set of any run or open submission."""
+        known = (*self._test_sets, *map(KnownSet.of, self.open_submissions))
+        return any(reuses_rows(self._relate(validation, test_set)) for test_set in known)
+
+    def inspections(self, test_set: KnownSet) -> list[Touch]:
+        """Return each time that someone read a test set row by row, oldest first.
+
+        An inspection shows no new candidate's result, so it is no look and spends no budget.
+        """
+        found = []
+        for inspection, run in self._inspections:
+            if inspection.split == "test" or run.stands_for_test:
+                shown_rows = shares_looks(self._relate(test_set, KnownSet.of(run)))
+            else:
+                validation = KnownSet.validation_of(run)
+                assert validation is not None
+                shown_rows = reuses_rows(self._relate(validation, test_set))
+            if shown_rows:
+                touch = Touch.of(run)._replace(entry=inspection.entry)
+                found.append(touch._replace(by=inspection.by, at=inspection.at))
+        return found
+
+    @cached_property
+    def _inspections(self) -> list[tuple[Inspection, RunRecord]]:
+        inspections = registry.inspections(self._reader)
+        ids = {inspection.run_id for inspection in inspections}
+        runs = registry.runs_by_id(self._reader, ids) if ids else {}
+        return [(inspection, runs[inspection.run_id]) for inspection in inspections]
 
     def presumed_match(self, test_set: KnownSet) -> tuple[KnownSet, Relation] | None:
         """Return another set whose looks count for a test set, though it may have other rows."""

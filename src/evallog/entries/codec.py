@@ -189,6 +189,7 @@ _FORMS = {
         measurement=_MEASUREMENT,
     ),
     "waiver": _Form(events.Waiver, "run_id rule reason findings"),
+    "inspection": _Form(events.Inspection, "run_id split", "against"),
     "prune": _Form(events.Prune, "runs digests bytes"),
     "attachment": _Form(events.Attachment, "run_id artifact", artifact=_ARTIFACT),
     "submission": _DecidedForm(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from evallog.basics.terms import Split
 from evallog.basics.values import Json
 from evallog.entries.base import Event
 from evallog.results.shapes import Artifact, Origin, SavedRanking
@@ -100,3 +101,14 @@ class Prune(Event):
     runs: list[str]
     digests: list[str]
     bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection(Event):
+    """A user's reading of a test set row by row, through `errors` or `predictions`."""
+
+    run_id: str
+    # Validation rows are inspected only where they also serve as a test set.
+    split: Split
+    # The id of the run that the rows were compared with, if any.
+    against: str | None = None

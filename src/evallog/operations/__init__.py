@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         status,
         submit,
         verify,
+        wrong_rows,
     )
 else:
 

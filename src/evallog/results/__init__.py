@@ -248,6 +248,29 @@ class Diff(Result):
     notes: list[str]
 
 
+class WrongRows(Result):
+    """The rows that a run gets wrong or, with `by`, the run's metrics for each value of a column.
+
+    `errors --json` prints only the list `rows`.
+    """
+
+    run: str
+    model: str
+    against: str | None
+    split: Split
+    metric: PlanMetric
+    beta: float
+    rows_read: float
+    # By kind, such as missed, how many rows the whole split has. Weights are not applied.
+    counts: dict[str, int]
+    by: list[str]
+    # Whether the user's own table was joined to the rows.
+    joined: bool
+    # The keys of each listed row. With `by` this is empty.
+    columns: list[str]
+    rows: list[dict[str, Any]]
+
+
 class Attached(Result):
     """A run, and the artifact (its model's file or folder) that was just attached to the run."""
 

@@ -15,7 +15,7 @@ Interval = list[float]
 Confusion = dict[str, Any]
 Kind = Literal[
     "plan", "run", "refusal", "retraction", "comparison", "promotion", "demotion", "observation",
-    "waiver", "prune", "attachment", "submission", "leader",
+    "waiver", "prune", "attachment", "submission", "inspection", "leader",
 ]  # fmt: skip
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Select, exists, func, select
 
 from evallog.entries.codec import Entry
-from evallog.entries.events import ObservedCounts, RunRecord, Submission
+from evallog.entries.events import Inspection, ObservedCounts, RunRecord, Submission
 from evallog.results.shapes import Artifact
 from evallog.store import schema
 from evallog.store.reader import E, Reader, _decoded
@@ -62,6 +62,15 @@ def submitted_files(reader: Reader) -> list[tuple[str | None, str]]:
 
 def observations(reader: Reader) -> list[ObservedCounts]:
     return events_at(reader, select(schema.observations.c.entry), ObservedCounts)
+
+
+def inspections(reader: Reader) -> list[Inspection]:
+    """Return every reading of test rows, in any experiment, oldest first."""
+    table = schema.entries
+    # Naming the experiments lets the database use its index, which begins with the experiment.
+    in_any = table.c.experiment.in_(select(schema.plans.c.experiment))
+    numbers = select(table.c.number).where(in_any, table.c.kind == "inspection")
+    return events_at(reader, numbers, Inspection)
 
 
 def revealed_runs(reader: Reader, experiment: str, test_set: str | None = None) -> list[RunRecord]:

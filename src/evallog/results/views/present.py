@@ -20,6 +20,11 @@ from evallog.results.views.plan import plan_blocks
 from evallog.results.views.run import run_blocks
 from evallog.results.views.status import status_blocks
 from evallog.results.views.submission import revealed_blocks, submitted_blocks
+from evallog.results.views.wrong_rows import (
+    wrong_rows_blocks,
+    wrong_rows_sentence,
+    wrong_rows_table,
+)
 
 # The attribute that holds the rows of each result's main table. Any other result is a single row.
 _MAIN_TABLES = {
@@ -36,6 +41,8 @@ def table(result: results.Result) -> list[Json]:
     """Return the main table of a result as flat rows, for a CSV file or a DataFrame."""
     if isinstance(result, results.Revealed | results.Copied):
         return [flattened(run._flat_row()) for run in result.runs]
+    if isinstance(result, results.WrongRows):
+        return wrong_rows_table(result)
     if isinstance(result, results.Diff):
         metrics = {f"metrics.{name}": pair for name, pair in result.metrics.items()}
         pairs = (result.changed | metrics | result.totals).items()
@@ -74,6 +81,8 @@ def blocks(result: results.Result, *, notes: bool = True) -> Iterable[Block]:
             return status_blocks(result)
         case results.Diff():
             return diff_blocks(result)
+        case results.WrongRows():
+            return wrong_rows_blocks(result)
         case results.Submitted():
             return submitted_blocks(result, notes=notes)
         case results.Revealed():
@@ -101,6 +110,8 @@ def sentence(result: results.Result) -> str:
             return f"{counted(len(result.experiments), 'experiment')}, {needing} needing attention"
         case results.Diff():
             return f"from run {result.a} to run {result.b}"
+        case results.WrongRows():
+            return wrong_rows_sentence(result)
         case results.Attached():
             return f"Run {result.run} has the artifact {artifact_text(result.artifact)}."
         case results.ArtifactCheck():

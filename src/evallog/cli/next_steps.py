@@ -1,0 +1,27 @@
+"""Declares the commands that say what to do next: which rows to look at, and how many to label."""
+
+from evallog.cli.command import RUN, Call, Option, command
+
+
+@command(
+    "errors",
+    "Query",
+    "disk-faults@champion --data disks.csv --limit 20",
+    RUN,
+    Option("--data FILE", "Your own table, whose columns are shown beside each row."),
+    Option("--id-col NAME", "Its ids; by default, named as in the run.", repeatable=True),
+    Option("--label-col NAME", "Its labels, which are checked against the log's."),
+    Option("--encoding NAME", "Of a text file, if not UTF-8."),
+    Option("--sheet NAME", "The sheet of a workbook that has several."),
+    Option("--by COLUMN", "Give the metrics for each of its values instead.", repeatable=True),
+    Option("--against RUN", "List the rows that were fixed and broken since this run."),
+    Option("--split SPLIT", "By default validation. Reading test rows goes on record."),
+    Option("--limit N", "At most this many rows."),
+)
+def errors(call: Call) -> None:
+    """List the rows that a run gets wrong, most confident first."""
+    from evallog.results.views.wrong_rows import wrong_rows_blocks
+
+    found = call.log.wrong_rows(*call.args, **call.options)
+    blocks = wrong_rows_blocks(found, shortened="limit" not in call.options)
+    call.out.show(lambda: found.rows, lambda: blocks, found.table, found.columns)

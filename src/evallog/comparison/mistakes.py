@@ -1,0 +1,158 @@
+"""Finds the kept rows that a run gets wrong, and those that it fixes or breaks against another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evallog.basics.terms import ABSTAINED, NO_ANSWER
+from evallog.datasets.predictions import Floats, Mask, Predictions
+from evallog.entries.events import RunRecord
+from evallog.metrics.measure import decided
+
+Places = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class DecidedRows:
+    """One split's kept rows with a run's decisions on them.
+
+    Each array has one line for each repeat of a cross-validation, and otherwise a single line.
+    """
+
+    run: RunRecord
+    rows: Predictions
+
+    @cached_property
+    def repeats(self) -> list[Predictions]:
+        """Return the rows with their predicted classes, once for each repeat."""
+        rows = self.rows
+        if rows.repeats and not self.run.folds:
+            # These are a source run's folds, of which this run has only the one threshold.
+            parts = map(rows.with_outputs, rows.repeats.values())
+            return [replace(part, predicted=part.decide(self.run.cut)) for part in parts]
+        return decided(rows, self.run.cut, self.run.folds)
+
+    @cached_property
+    def predicted(self) -> NDArray[Any]:
+        """Return the code of each row's predicted class."""
+        return np.array([repeat.predicted for repeat in self.repeats])
+
+    @cached_property
+    def wrong(self) -> Mask:
+        """Return whether each row's predicted class differs from its label."""
+        differs: Mask = self.predicted != self.rows.labels
+        return differs
+
+    @cached_property
+    def _kept_scores(self) -> Floats | None:
+        """Return each row's score as it is kept: with many classes, that of the predicted class."""
+        if self.rows.row_scores is None:
+            return None
+        if self.rows.class_scores is None:
+            return np.array([repeat.scores for repeat in self.repeats])
+        every_row = np.arange(len(self.rows))
+        lines = []
+        for repeat, predicted in zip(self.repeats, self.predicted, strict=True):
+            assert repeat.class_scores is not None
+            scores = repeat.class_scores[every_row, predicted]
+            lines.append(np.where(predicted == ABSTAINED, np.nan, scores))
+        return np.array(lines)
+
+    @cached_property
+    def scores(self) -> Floats:
+        """Return each row's score as the user gave it, or NaN where the run has no scores."""
+        if self._kept_scores is None:
+            return np.full(self.predicted.shape, np.nan)
+        return 0.0 - self._kept_scores if self.run.lower_is_positive else self._kept_scores
+
+    @cached_property
+    def confidence(self) -> Floats:
+        """Return how sure the model is of each decision, as a number that serves for sorting.
+
+        With two classes that is the score's distance from the threshold, and with many classes it
+        is the score of the predicted class.
+        """
+        scores = self._kept_scores
+        if scores is None:
+            return np.zeros(self.predicted.shape)
+        if not self.rows.binary:
+            return np.nan_to_num(scores, nan=-np.inf)
+        above = scores - np.array(list(map(self._thresholds, range(len(scores)))))
+        return np.where(self.predicted == 1, above, -above)
+
+    def _thresholds(self, line: int) -> Floats:
+        """Return the threshold that each row of one repeat was judged by, on the kept scale."""
+        repeat = self.repeats[line]
+        assert repeat.scores is not None
+        if repeat.folds and self.run.folds and self.run.basis == "scores":
+            name = list(self.rows.repeats)[line]
+            by_fold = {fold.name: fold.threshold for fold in self.run.folds if fold.repeat == name}
+            thresholds = np.array([by_fold[fold] for fold in repeat.folds.values], float)
+            return thresholds[repeat.folds.codes]
+        cut = self.run.cut
+        if cut is None:
+            # The run goes by predicted classes. The lowest score that alerts is as good as a cut.
+            cut = repeat.scores[repeat.predicted == 1].min(initial=repeat.scores.max())
+        return np.full(len(repeat), cut)
+
+    def class_names(self, codes: NDArray[Any]) -> NDArray[Any]:
+        """Return the names of the classes with the given codes."""
+        # The code ABSTAINED is -1, and so picks the last name.
+        return np.array([*self.rows.classes, NO_ANSWER], object)[codes]
+
+    def columns(self, lines: Places, rows: Places) -> dict[str, NDArray[Any]]:
+        """Return what the log keeps of some rows, each in a given repeat, as named columns."""
+        kept = self.rows
+        columns = {
+            "label": self.class_names(kept.labels[rows]),
+            "predicted": self.class_names(self.predicted[lines, rows]),
+            "score": self.scores[lines, rows],
+        }
+        for name, amounts in (("weight", kept.weights), ("count", kept.counts)):
+            if amounts is not None:
+                columns[name] = amounts[rows]
+        if kept.repeats:
+            folds = [outputs.folds for outputs in kept.repeats.values() if outputs.folds]
+            names = np.array([np.array(fold.values, object)[fold.codes] for fold in folds])
+            columns["fold"] = names[lines, rows]
+        if len(kept.repeats) > 1:
+            columns["repeat"] = np.array(list(kept.repeats), object)[lines]
+        return columns
+
+
+class Listed(NamedTuple):
+    """The rows that `errors` lists, the most confident first."""
+
+    rows: Places
+    # The repeat of a cross-validation in which each row is shown, as a line of `DecidedRows`.
+    lines: Places
+    kinds: NDArray[Any]
+    # In how many repeats each row is of its kind.
+    times: NDArray[Any]
+
+
+def kinds_of(judged: DecidedRows, other: DecidedRows | None) -> dict[str, Mask]:
+    """Return, for each kind of row that `errors` lists, which rows are of that kind."""
+    if other:
+        return {"fixed": other.wrong & ~judged.wrong, "broken": judged.wrong & ~other.wrong}
+    if not judged.rows.binary:
+        return {"wrong": judged.wrong}
+    positive = judged.rows.labels == 1
+    return {"missed": judged.wrong & positive, "false-alarm": judged.wrong & ~positive}
+
+
+def most_confident_first(judged: DecidedRows, kinds: dict[str, Mask]) -> Listed:
+    """List the rows of some kinds. A row of several repeats comes once, at its most confident."""
+    parts: list[Sequence[NDArray[Any]]] = []
+    for kind, chosen in kinds.items():
+        rows = np.flatnonzero(chosen.any(axis=0))
+        confidence = np.nan_to_num(judged.confidence[:, rows])
+        lines = np.where(chosen[:, rows], confidence, -np.inf).argmax(axis=0)
+        parts.append((rows, lines, np.full(len(rows), kind, object), chosen[:, rows].sum(axis=0)))
+    listed = Listed(*map(np.concatenate, zip(*parts, strict=True)))
+    order = np.lexsort((listed.rows, -judged.confidence[listed.lines, listed.rows]))
+    return Listed(*(column[order] for column in listed))

@@ -1,0 +1,43 @@
+"""Measures a run on each value of a column that was not named when the run was recorded."""
+
+from dataclasses import replace
+
+from evallog.basics.terms import Terms
+from evallog.basics.values import Json, plain
+from evallog.comparison.details import group_row
+from evallog.comparison.mistakes import DecidedRows
+from evallog.datasets.predictions import Categories, Mask
+from evallog.metrics.measure import measure_decided, measure_groups, rows_by_value
+
+
+def slice_rows(
+    judged: DecidedRows, terms: Terms, columns: dict[str, Categories], kinds: dict[str, Mask]
+) -> list[Json]:
+    """Return the metrics and intervals of each value of some columns, worst F-beta first.
+
+    The figures are those that `record` would have given for a group column. Each row also says how
+    many of its rows are of each of the `kinds`, such as missed or fixed.
+    """
+    # The rows may be the run's validation rows, which the run's own measurement does not describe.
+    whole = replace(judged.run, measurement=measure_decided(judged.repeats, terms))
+    measured = measure_groups([replace(part, groups=columns) for part in judged.repeats], terms)
+    mass = 1.0 if judged.rows.mass is None else judged.rows.mass
+    amounts = {kind: chosen.mean(axis=0) * mass for kind, chosen in kinds.items()}
+    found: list[Json] = []
+    for name, column in columns.items():
+        rows = [
+            {
+                "column": name,
+                "value": value,
+                **group_row(whole, terms, measured[name][value]),
+                "kinds": {kind: plain(float(of[members].sum())) for kind, of in amounts.items()},
+            }
+            for value, members in rows_by_value(column)
+        ]
+        found += sorted(rows, key=_worst_first)
+    return found
+
+
+def _worst_first(row: Json) -> tuple[bool, float]:
+    fbeta = row["metrics"]["fbeta"]
+    return fbeta is None or not row["support"], fbeta or 0
