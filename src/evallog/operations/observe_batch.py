@@ -56,7 +56,7 @@ def count(
         missed_estimate=None if isinstance(estimate, str) else estimate,
         no_estimate=estimate if isinstance(estimate, str) else None,
         labelled_ids=id_sketch(labelled_rows) if labelled_rows else None,
-        data=_identify(labelled_rows) if labelled_rows else None,
+        data=_identify(rows) if labelled_rows else None,
     )
 
 
@@ -142,7 +142,11 @@ def _use_partial_labels(
 
 
 def _identify(rows: Predictions) -> DataSet:
-    """Return the fingerprint and sketches of a batch's labelled rows, which are not kept."""
+    """Return the fingerprint and sketches of a batch with labels, whose rows are not kept.
+
+    Rows without a label count as negatives here. The confirmed alerts are then the rare rows, by
+    which a test set with the same ids is told from the same machines in another period.
+    """
     return replace(describe(rows, None, "", ""), rows=None, outputs=None)
 
 
