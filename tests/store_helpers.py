@@ -3,6 +3,7 @@
 import sqlalchemy
 from helpers import COUNTS, REASON, record_verified, refused, simulated
 
+from evallog.entries.events import Approval
 from evallog.store import schema
 
 TABLES = schema.metadata.tables
@@ -36,6 +37,10 @@ def fill(log):
     log.submit("faults", model="gbm", test=scores, test_set="q2", threshold_from=best)
     log.wrong_rows(best, split="test", limit=1)
     log.prune("faults", split="validation")
+    # Written directly, since `approve` would need a second login on Postgres.
+    facts = {"reason": REASON, "threshold": best.threshold, "artifact_sha256": "ab" * 32}
+    with log._database.write() as writer:
+        writer.append(Approval(experiment="faults", run_id=best.id, **facts))
     return best
 
 

@@ -73,8 +73,10 @@ class Log:
             operations.show.detach(self._database, self._handed_out.copy())
         self._database.close()
 
-    def _run(self, record: RunRecord, terms: Terms, retracted: bool = False) -> Run:
-        rest = operations.show.LazyRun(self._database, record, terms, retracted)
+    def _run(
+        self, record: RunRecord, terms: Terms, retracted: bool = False, until: int | None = None
+    ) -> Run:
+        rest = operations.show.LazyRun(self._database, record, terms, retracted, until)
         self._handed_out.add(rest)
         return Run(row_of(record, retracted=retracted), rest)
 
@@ -98,6 +100,8 @@ class Log:
         promote_on: PromoteOn | None = None,
         max_test_looks: int | None = None,
         require_blind: bool | None = None,
+        reviewer: Names = None,
+        protect: Names = None,
         unset: Names = None,
         amend: str | None = None,
     ) -> results.Plan:
@@ -113,6 +117,8 @@ class Log:
         - `promote_on`: cross-validation lets such runs be promoted, where there is no test set.
         - `max_test_looks`: refuse any further candidate on one test set.
         - `require_blind`: refuse test runs that do not come from `submit` and `reveal`.
+        - `reviewer`: all who may amend the plan, reveal, relabel, waive and approve from now on.
+        - `protect`: aliases that need a reviewer's approval, as champion then always does.
         - `amend`: the reason for a new version. Terms that are not named stay.
         - `unset`: terms that the amendment removes.
         """
@@ -133,7 +139,9 @@ class Log:
             "max_test_looks": max_test_looks,
             "require_blind": require_blind,
         }
-        asked = PlanRequest.of(experiment, terms, rationale, amend, unset)
+        asked = PlanRequest.of(
+            experiment, terms, rationale, amend, unset, reviewer=reviewer, protect=protect
+        )
         return operations.plan.plan(self._database, asked)
 
     def record(
@@ -327,9 +335,14 @@ class Log:
         """
         return operations.artifact.check(self._database, _reference(run), path)
 
-    def status(self, experiment: str | None = None) -> results.Status:
-        """Return the champion, leader, looks and open problems of one experiment, or of all."""
-        return operations.status.status(self._database, experiment)
+    def status(
+        self, experiment: str | None = None, *, as_of: Moment | None = None
+    ) -> results.Status:
+        """Return the champion, leader, looks and open problems of one experiment, or of all.
+
+        With `as_of`, the answer is what the log said at that moment.
+        """
+        return operations.status.status(self._database, experiment, as_of)
 
     def diff(self, a: Run | str, b: Run | str) -> results.Diff:
         """Return what differs from run `a` to run `b`, such as a champion and its challenger."""
@@ -416,9 +429,12 @@ class Log:
             *operations.registry.retract(self._database, _reference(run), reason), True
         )
 
-    def show(self, run: Run | str) -> Run:
-        """Return one `run`, with its intervals and audit findings."""
-        return self._run(*operations.show.find(self._database, _reference(run)))
+    def show(self, run: Run | str, *, as_of: Moment | None = None) -> Run:
+        """Return one `run`, with its intervals and audit findings.
+
+        With `as_of`, an alias means its holder at that moment, and later entries are left out.
+        """
+        return self._run(*operations.show.find(self._database, _reference(run), as_of))
 
     def runs(
         self,
@@ -541,6 +557,14 @@ class Log:
         """Run one SELECT `query` as `sql` does, and return column names and rows as dicts."""
         return operations.query.sql(self._database, query)
 
+    def approve(self, run: Run | str, *, reason: str) -> results.Approved:
+        """Let a `run` take a protected alias, with the `reason` on record.
+
+        Only a reviewer who did not record or submit the run may do so. The approval holds for the
+        run's present threshold and artifact.
+        """
+        return operations.approve.approve(self._database, _reference(run), reason)
+
     def promote(
         self, run: Run | str, *, reason: str, alias: str = "champion", require_better: bool = False
     ) -> results.Promoted:
@@ -556,13 +580,20 @@ class Log:
         """Clear an `alias`, given as EXPERIMENT@ALIAS, with the `reason` on record."""
         return operations.registry.demote(self._database, alias, reason)
 
-    def aliases(self, experiment: str | None = None) -> "pd.DataFrame":
-        """Return a DataFrame of the aliases, each with its run, threshold and reason."""
-        return operations.query.frame(self.alias_rows(experiment), ALIAS_COLUMNS)
+    def aliases(
+        self, experiment: str | None = None, *, as_of: Moment | None = None
+    ) -> "pd.DataFrame":
+        """Return a DataFrame of the aliases, each with its run, threshold and reason.
 
-    def alias_rows(self, experiment: str | None = None) -> list[AliasRow]:
+        With `as_of`, these are the aliases that were held at that moment.
+        """
+        return operations.query.frame(self.alias_rows(experiment, as_of=as_of), ALIAS_COLUMNS)
+
+    def alias_rows(
+        self, experiment: str | None = None, *, as_of: Moment | None = None
+    ) -> list[AliasRow]:
         """Return the same aliases as `aliases` does, as dicts."""
-        return operations.registry.aliases(self._database, experiment)
+        return operations.registry.aliases(self._database, experiment, as_of)
 
     def observe(
         self,
@@ -597,10 +628,18 @@ class Log:
         )
 
     def audit(
-        self, experiment: str | None = None, *, fail_on: Literal["error", "warning"] = "error"
+        self,
+        experiment: str | None = None,
+        *,
+        fail_on: Literal["error", "warning"] = "error",
+        run: Run | str | None = None,
     ) -> results.Audit:
-        """Check one experiment, or all, by every rule. A finding of `fail_on` or worse fails."""
-        return operations.audit.audit(self._database, experiment, fail_on)
+        """Check one experiment, or all, by every rule. A finding of `fail_on` or worse fails.
+
+        With `run`, only that run is checked, so that other runs cannot fail a deployment's gate.
+        """
+        reference = values.optional(_reference, run)
+        return operations.audit.audit(self._database, experiment, fail_on, reference)
 
     def waive(self, target: Run | str, rule: str, *, reason: str) -> results.Waived:
         """Accept the present findings of a `rule` on a `target`, a run or an experiment.

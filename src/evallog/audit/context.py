@@ -32,6 +32,8 @@ class Found(NamedTuple):
     severity: Severity
     # What was seen, with its numbers.
     detail: str
+    # What to do, where the rule's usual advice does not fit this case.
+    advice: str | None = None
 
 
 def _grouped(events: Iterable[E], key: Callable[[E], object]) -> dict[object, list[E]]:

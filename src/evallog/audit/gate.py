@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from evallog.audit.approval_rules import NEEDS_APPROVAL, how_to_approve
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import audit_run
 from evallog.audit.state import Health, floors_missed
@@ -22,6 +23,7 @@ from evallog.evaluation.planning import describe_changes
 from evallog.results.shapes import Finding, SavedRanking
 from evallog.store.current_set import newest_set
 from evallog.store.experiment import Experiment, is_same_model
+from evallog.store.oversight import Oversight
 from evallog.store.prediction_files import Loader
 
 
@@ -44,7 +46,7 @@ def pass_gate(
     Return the run's comparison with the alias's present holder, or None if there is no holder or
     the two were never measured on one set.
     """
-    _check_run(experiment, run)
+    check_run(experiment, run)
     holder = experiment.reader.run(holder_id) if holder_id else None
     if holder is None:
         return None
@@ -129,14 +131,18 @@ def _column_flags(run: RunRecord) -> list[str]:
     return [word for role, name in names if name != "id" for word in (f"--{role}-col", name)]
 
 
-def _check_run(experiment: Experiment, run: RunRecord) -> None:
+def check_run(experiment: Experiment, run: RunRecord) -> None:
     """Raise `Refused` if a run may not hold an alias, whichever run holds that alias now."""
     if run.id in experiment.retractions:
         raise _refused(run, "it is retracted. Promote a run that is not.")
     if not run.tested:
         raise _refused(run, _how_to_test(experiment, run))
     if not run.floors_met:
-        raise _refused(run, f"it misses a floor of the plan. `evallog show {run.id}` says which.")
+        raise _refused(
+            run,
+            "it misses a floor of the plan, and no waiver lifts a floor. Promote a run that meets "
+            f"the floors. To see which floor this run misses:\n  evallog show {run.id}",
+        )
     if run.stands_for_test:
         _check_real_tests(experiment, run)
     if experiment.terms_of(run).require_blind and not run.blind:
@@ -145,12 +151,29 @@ def _check_run(experiment: Experiment, run: RunRecord) -> None:
             f"the plan has {option('require_blind', True)}, and the log had its labels first. "
             "Submit the model's scores on a fresh set with `evallog submit`.",
         )
+    reviewers = Oversight(experiment).reviewers
+    who = f", ask {' or '.join(reviewers)} to run" if reviewers else ""
     for error in _open_errors(experiment, [run]):
-        raise _refused(
-            run,
-            f"it has the audit error {error['rule']}. {error['message']} To accept it on the "
-            f"record:\n  evallog waive {run.id} {error['rule']} --reason WHY",
-        )
+        # That error is about an alias which the run holds already, and `check_approval` decides.
+        if error["rule"] != "unapproved":
+            raise _refused(
+                run,
+                f"it has the audit error {error['rule']}. {error['message']} To accept it on the "
+                f"record{who}:\n  evallog waive {run.id} {error['rule']} --reason WHY",
+            )
+
+
+def check_approval(oversight: Oversight, run: RunRecord, alias: str) -> None:
+    """Raise `Refused` if an alias is protected, and no approval holds for the run as it is now."""
+    if alias not in oversight.protected_aliases or oversight.approvals_of(run):
+        return
+    lacking = "the run has none"
+    if oversight.approvals_ever_given(run):
+        lacking = "the run's artifact was attached after it was approved"
+    raise _refused(
+        run,
+        f"the alias {alias} {NEEDS_APPROVAL}, and {lacking}. {how_to_approve(oversight, run)}",
+    )
 
 
 def _how_to_test(experiment: Experiment, run: RunRecord) -> str:

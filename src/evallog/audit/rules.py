@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evallog.audit import (
+    approval_rules,
     blind_rules,
     budget_rules,
     cluster_rules,
@@ -21,7 +22,7 @@ from evallog.audit.baseline_rules import no_better_than_trivial
 from evallog.audit.context import AuditContext, Found
 from evallog.basics import progress
 from evallog.basics.wording import counted
-from evallog.entries.events import Retraction, RunRecord, Waiver, last_change
+from evallog.entries.events import Approval, Retraction, RunRecord, Waiver, last_change
 from evallog.entries.terms import SEVERITIES, Severity, Terms
 from evallog.results.shapes import Finding, Signed
 
@@ -48,6 +49,12 @@ RULES = {
         "Measure the amended plan on a fresh test set.",
         order.plan_after_test,
         order.amendment_awaits_fresh_test,
+    ),
+    "unapproved": Rule(
+        "Have a reviewer look into these entries and undo what is wrong. A reviewer can then "
+        "accept them with `evallog waive EXPERIMENT unapproved --reason WHY`.",
+        approval_rules.holder_unapproved,
+        approval_rules.entries_round_the_gate,
     ),
     "threshold-retried": Rule(
         "Settle the threshold on one validation set, and confirm it on fresh test rows.",
@@ -198,9 +205,10 @@ _ONLY_WARN = """validation-too-small beta-shopping seeds-retracted refused-earli
 _RULES_WITH_ERRORS = {name: rule for name, rule in RULES.items() if name not in _ONLY_WARN.split()}
 
 
-def signed(event: Waiver | Retraction) -> Signed:
-    """Return who made a waiver or retraction, when, and why."""
-    return Signed(by=event.by, at=event.at, reason=event.reason)
+def signed(event: Waiver | Retraction | Approval) -> Signed:
+    """Return who made a waiver, retraction or approval, when, and why."""
+    name = event.actor if isinstance(event, Approval) else event.by
+    return Signed(by=name, at=event.at, reason=event.reason)
 
 
 def _waivers(context: AuditContext, run: RunRecord | None) -> dict[str, Signed]:
@@ -212,6 +220,8 @@ def _waivers(context: AuditContext, run: RunRecord | None) -> dict[str, Signed]:
     waivers = context.events_with(Waiver, "run_id", None)
     if run:
         waivers = waivers + context.events_with(Waiver, "run_id", run.id)
+    oversight = approval_rules.oversight_of(context)
+    waivers = [waiver for waiver in waivers if oversight.lets_waive(waiver, run)]
     latest_first = sorted(waivers, key=lambda waiver: -waiver.entry)
     return {waiver.rule: signed(waiver) for waiver in latest_first if waiver.entry > since}
 
@@ -229,6 +239,7 @@ def _finding(
         term, other_advice = if_set
         if getattr(terms, term) is not None:
             advice = other_advice
+    advice = found.advice or advice
     return Finding(
         rule=rule,
         severity=found.severity,
@@ -305,6 +316,20 @@ def experiment_findings(context: AuditContext, *, errors_only: bool = False) -> 
     if errors_only:
         findings = [finding for finding in findings if finding["severity"] == "error"]
     return folded(_in_order(findings), experiment.alias_holders)
+
+
+def findings_for_gate(context: AuditContext, run: RunRecord) -> list[Finding]:
+    """Return one run's findings, and any entries of its experiment that went round the reviewers.
+
+    Such an entry may have changed the plan or the labels that the run was judged by.
+    """
+    name, terms = context.experiment.name, context.experiment.plans[-1].terms
+    waiver = _waivers(context, None).get("unapproved")
+    breaches = [
+        _finding(name, terms, None, "unapproved", found, waiver)
+        for found in approval_rules.entries_round_the_gate(context)
+    ]
+    return _in_order([*audit_run(context, run).findings(), *breaches])
 
 
 def findings_of_runs(context: AuditContext, runs: Iterable[RunRecord]) -> list[Finding]:

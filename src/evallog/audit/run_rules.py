@@ -56,10 +56,16 @@ def _far_from_floor(run: RunRecord, floor: str, margin: float) -> bool:
     return bool(margin * math.sqrt(rows) > _WIDEST_REACH)
 
 
+# The advice where a floor on precision, specificity or alerts is in doubt.
+_FEWER_FALSE_ALARMS = "Choose the threshold on more or newer validation rows, or improve the model."
+
+
 def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
     """Report the floors that a run misses, or meets with an interval that crosses the floor."""
     uncertainty = Uncertainty(run.measurement, len(run.classes))
     missed, crossed = [], []
+    # Leaving room for recall lowers the threshold, which makes every other floor harder to meet.
+    other_floor_in_doubt = False
     for floor, bound in terms.floors.items():
         value = uncertainty.point.floor_value(floor, terms, run.focus)
         shown = amount if floor.startswith("max") else rate
@@ -81,12 +87,17 @@ def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
             crossed.append(
                 f"{statement}: met, but its interval is {shown(ends[0])} to {shown(ends[1])}."
             )
+        else:
+            continue
+        if floor != "min_recall":
+            other_floor_in_doubt = True
     if too_thin := unsupported_recall_floor(run, terms):
         missed.append(too_thin)
     if assumed := unclear_sampling(run, terms):
         crossed.append(assumed)
     if missed or crossed:
-        yield Found("warning" if missed else "info", " ".join(missed or crossed))
+        advice = _FEWER_FALSE_ALARMS if other_floor_in_doubt else None
+        yield Found("warning" if missed else "info", " ".join(missed or crossed), advice)
 
 
 def accuracy_illusion(run: RunRecord, terms: Terms) -> Iterator[Found]:

@@ -5,6 +5,7 @@
 
 from functools import cached_property
 
+from evallog.audit.approval_rules import awaiting_approval, oversight_of
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import experiment_findings, findings_of_runs
 from evallog.basics.terms import Terms
@@ -153,6 +154,19 @@ class ExperimentState:
             run.candidate == first.candidate and key(run).rows == key(first).rows
             for run in self.champion.measurements
         )
+
+    @cached_property
+    def awaiting_approval(self) -> list[RunRecord]:
+        """Return the runs that need an approval to take or keep a protected alias, oldest first.
+
+        The leader counts through its latest run, unless one of its runs is approved already.
+        """
+        proposed = []
+        if self.leader and not self.leader_is_champion and self.leader.runs[-1].tested:
+            oversight = oversight_of(self.context)
+            if not any(map(oversight.approvals_of, self.leader.runs)):
+                proposed.append(self.leader.runs[-1])
+        return awaiting_approval(self.context, proposed)
 
     @cached_property
     def open_errors(self) -> list[Finding]:

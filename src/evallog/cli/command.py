@@ -62,6 +62,7 @@ class Option:
 EXPERIMENT = Argument("EXPERIMENT", "The name of the experiment, such as disk-faults.")
 ANY_EXPERIMENT = Argument("[EXPERIMENT]", "One experiment. By default, all of them.")
 RUN = Argument("RUN", "A run's id, the start of its id, or EXPERIMENT@ALIAS.")
+AS_OF = Option("--as-of TIME", "What was known then: an ISO date or time, UTC by default.")
 REASON = Option("--reason TEXT", "Why. It stays on the record.", required=True)
 ARTIFACT = [
     Option("--artifact PATH|URI", "The model's file or folder, which is hashed; or its URI."),

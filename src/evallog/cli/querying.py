@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from evallog.cli.command import ANY_EXPERIMENT, EXPERIMENT, RUN, Argument, Call, Option, command
+from evallog.cli.command import (
+    ANY_EXPERIMENT,
+    AS_OF,
+    EXPERIMENT,
+    RUN,
+    Argument,
+    Call,
+    Option,
+    command,
+)
 
 _SHOWN = (
     "id",
@@ -17,7 +26,6 @@ _SHOWN = (
     "prevalence",
 )
 _MODEL = Option("--model NAME", "Only this model.")
-_AS_OF = Option("--as-of TIME", "What was known then: an ISO date or time, UTC by default.")
 
 
 @command(
@@ -32,7 +40,7 @@ _AS_OF = Option("--as-of TIME", "What was known then: an ISO date or time, UTC b
     ),
     Option("--sort KEY", "Best first; -KEY reverses. By default, newest first."),
     Option("--limit N", "At most this many."),
-    _AS_OF,
+    AS_OF,
     Option("--retracted", "Include retracted runs."),
     Option("--columns A,B", "Print these fields instead.", repeatable=True),
 )
@@ -63,10 +71,10 @@ def list_runs(call: Call) -> None:
     )
 
 
-@command("status", "Query", "", ANY_EXPERIMENT)
+@command("status", "Query", "", ANY_EXPERIMENT, AS_OF)
 def status(call: Call) -> None:
     """Sum up the log, with what needs attention first."""
-    call.out.result(call.log.status(*call.args))
+    call.out.result(call.log.status(*call.args, **call.options))
 
 
 @command("diff", "Query", "disk-faults@champion 3f9a1c", RUN, Argument("RUN", "The later one."))
@@ -75,10 +83,10 @@ def diff(call: Call) -> None:
     call.out.result(call.log.diff(*call.args))
 
 
-@command("show", "Query", "disk-faults@champion --json", RUN)
+@command("show", "Query", "disk-faults@champion --json", RUN, AS_OF)
 def show(call: Call) -> None:
     """Show one run, with its intervals and findings."""
-    call.out.result(call.log.show(*call.args))
+    call.out.result(call.log.show(*call.args, **call.options))
 
 
 @command(
@@ -93,7 +101,7 @@ def show(call: Call) -> None:
     ),
     Option("--across", "Pool every set under the plan's terms, or those that are named."),
     Option("--plan-version N", "Under that version's terms. By default, the latest."),
-    _AS_OF,
+    AS_OF,
     Option("--shared-rows", "Rank runs on a part of a set with runs on the whole, on that part."),
     Option("--draws N", "Resampling draws; 4,000 by default."),
     Option("--save NOTE", "Keep the result in the history."),
@@ -113,7 +121,7 @@ def compare(call: Call) -> None:
     Option(
         "--kind KIND",
         "plan, run, refusal, retraction, comparison, promotion, demotion, observation, waiver, "
-        "prune, attachment, submission, inspection or leader.",
+        "approval, prune, attachment, submission, inspection or leader.",
         repeatable=True,
     ),
 )

@@ -36,6 +36,12 @@ _PLAN = {
         Option("--cost-fn COST", "The cost of one miss."),
         Option("--cost-fp COST", "The cost of one false alarm."),
     ],
+    "Review": [
+        Option(
+            "--reviewer NAME", "May amend, reveal, relabel, waive and approve.", repeatable=True
+        ),
+        Option("--protect ALIAS", "Needs an approval, as champion then does.", repeatable=True),
+    ],
     "Amending": [
         Option("--amend REASON", "Make a new version. Terms that are not named stay."),
         Option("--unset TERM", "Remove a term, such as min-recall.", repeatable=True),

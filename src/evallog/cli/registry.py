@@ -5,6 +5,7 @@ from dataclasses import replace
 from evallog.cli.command import (
     ANY_EXPERIMENT,
     ARTIFACT,
+    AS_OF,
     REASON,
     RUN,
     Argument,
@@ -15,13 +16,13 @@ from evallog.cli.command import (
 from evallog.cli.file_options import FILE_SECTIONS, file_keywords
 
 
-@command("aliases", "Registry", "disk-faults", ANY_EXPERIMENT)
+@command("aliases", "Registry", "disk-faults", ANY_EXPERIMENT, AS_OF)
 def aliases(call: Call) -> None:
     """List which run holds each alias."""
     from evallog.results.shapes import ALIAS_COLUMNS
     from evallog.results.views.tables import alias_blocks, alias_table
 
-    items = call.log.alias_rows(*call.args)
+    items = call.log.alias_rows(*call.args, **call.options)
     call.out.show(
         lambda: items,
         lambda: alias_blocks(items),

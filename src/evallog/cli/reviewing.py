@@ -5,7 +5,16 @@ import shlex
 from pathlib import Path
 
 from evallog.basics.blocks import Text
-from evallog.cli.command import ANY_EXPERIMENT, EXPERIMENT, REASON, Argument, Call, Option, command
+from evallog.cli.command import (
+    ANY_EXPERIMENT,
+    EXPERIMENT,
+    REASON,
+    RUN,
+    Argument,
+    Call,
+    Option,
+    command,
+)
 from evallog.cli.messages import say
 
 _FOUND_SOMETHING = 1
@@ -53,12 +62,19 @@ def demo(call: Call) -> None:
     "disk-faults --fail-on warning",
     ANY_EXPERIMENT,
     Option("--fail-on LEVEL", "Exit with 1 on an error (default), or on a warning too."),
+    Option("--run RUN", "Check only this run, or the holder of EXPERIMENT@ALIAS."),
 )
 def audit(call: Call) -> int:
     """Check whether the results can be trusted."""
     result = call.log.audit(*call.args, **call.options)
     call.out.result(result)
     return 0 if result.ok else _FOUND_SOMETHING
+
+
+@command("approve", "Review", '3f9a1c --reason "Checked the report and the groups."', RUN, REASON)
+def approve(call: Call) -> None:
+    """Let a run take a protected alias. For the plan's reviewers."""
+    call.out.result(call.log.approve(*call.args, **call.options))
 
 
 @command(

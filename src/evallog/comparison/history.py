@@ -10,6 +10,7 @@ from evallog.basics.wording import amount, by_weight, counted, listed, metric_na
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.labels import candidate_names
 from evallog.entries import events
+from evallog.entries.base import review_changes
 from evallog.entries.codec import KIND_OF
 from evallog.entries.events import Event, PlanVersion, RunRecord
 from evallog.entries.terms import stated_terms
@@ -63,11 +64,13 @@ def folded(rows: Sequence[HistoryRow]) -> list[HistoryRow]:
 def _as_one(rows: Sequence[HistoryRow]) -> HistoryRow:
     models = dict.fromkeys(str(row["model"]) for row in rows)
     people = dict.fromkeys(row["by"] for row in rows)
+    logins = dict.fromkeys(row["login"] for row in rows if row["login"])
     first, last = rows[0]["at"][:10], rows[-1]["at"][:10]
     since = "" if first == last else f", since {first}"
     return {
         **rows[-1],
         "by": listed(people, 3),
+        "login": listed(logins, 3) or None,
         "summary": f"{counted(len(rows), rows[0]['kind'])} of {listed(models, 6)}{since}.",
         "reason": None,
         "run": None,
@@ -87,14 +90,17 @@ def _row(
         run=run.id if run else None,
         entry=event.entry,
         experiment=event.experiment,
+        login=event.login,
     )
 
 
 def _plan_row(plan: PlanVersion, experiment: Experiment) -> HistoryRow:
     if plan.version == 1:
         shown = stated_terms(vars(plan.terms))
+        shown |= {name: new for name, (_, new) in review_changes(None, plan).items()}
     else:
-        changes = plan.terms.changes_from(experiment.plans[plan.version - 2].terms)
+        before = experiment.plans[plan.version - 2]
+        changes = plan.terms.changes_from(before.terms) | review_changes(before, plan)
         shown = {name: f"{plain(old)} → {plain(new)}" for name, (old, new) in changes.items()}
     terms = ", ".join(f"{name} {plain(value)}" for name, value in shown.items()) or "reworded"
     reason = plan.amendment or plan.rationale
@@ -139,8 +145,10 @@ def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
         case events.Refusal(action="promote"):
             # What follows the first line is a command to copy.
             cause = event.message.partition("cannot be promoted: ")[2] or event.message
-            cause = re.split(r"(?<=\.) (?=`|See |To |Test it|Measure )|\n", cause)[0]
+            cause = re.split(r"(?<=\.) (?=`|See |To |Test it|Measure |Ask )|\n", cause)[0]
             return f"Refused promote of {subject} ({event.code})", cause
+        case events.Refusal(run_id=str(), code="not-a-reviewer"):
+            return f"Refused {event.action} of {subject}: {event.code}", None
         case events.Refusal(threshold_source=source):
             model = f" of {event.model}" if event.model else ""
             details = f" (β {plain(event.beta)}, threshold source {source})" if source else ""
@@ -152,6 +160,8 @@ def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
         case events.Promotion(previous_run_id=previous):
             after = f", after {previous}" if previous else ""
             return f"Promoted {subject} to {event.alias}{after}", event.reason
+        case events.Approval():
+            return f"Approved {subject}", event.reason
         case events.Demotion():
             return f"Cleared {event.alias}, which {subject} held", event.reason
         case events.ObservedCounts():

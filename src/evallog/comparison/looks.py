@@ -83,25 +83,32 @@ class Looks:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
 
-    def at(self, tested: RunRecord | Submission) -> list[Look]:
-        """Return the looks at the set that a run was tested on, or that a submission scored."""
-        return shown(looks_among(self.touches(KnownSet.of(tested))))
+    def at(self, tested: RunRecord | Submission, until: int | None = None) -> list[Look]:
+        """Return the looks at the set that a run was tested on, or that a submission scored.
 
-    def touches(self, test_set: KnownSet, new: Touching | None = None) -> list[Touch]:
+        With `until`, the looks are counted as they stood after the entry of that number.
+        """
+        return shown(looks_among(self.touches(KnownSet.of(tested), until=until)))
+
+    def touches(
+        self, test_set: KnownSet, new: Touching | None = None, until: int | None = None
+    ) -> list[Touch]:
         """Return every use of a test set's rows, oldest first, and `new` last if that is given.
 
         Last month's test set may serve as this month's validation. So uses as validation count
         only once a later run or submission has made the rows a test set again.
         """
         found = self._tests(test_set, None if isinstance(new, ObservedCounts) else new)
-        last_test = max((touch.entry for touch in found), default=0)
+        last_entry = UNWRITTEN if until is None else until
+        last_test = max((touch.entry for touch in found if touch.entry <= last_entry), default=0)
         found += [touch for touch in self._validations(test_set) if touch.entry < last_test]
         for observation, batch in self._batches:
             if reuses_rows(self._relate(batch, test_set)):
                 found.append(self._batch_touch(observation, observation.entry))
         if isinstance(new, ObservedCounts):
             found.append(self._batch_touch(new, UNWRITTEN))
-        return sorted(found, key=lambda touch: touch.entry)
+        by_then = [touch for touch in found if touch.entry <= last_entry]
+        return sorted(by_then, key=lambda touch: touch.entry)
 
     def test_sets_in(self, observation: ObservedCounts) -> list[KnownSet]:
         """Return the test sets of an observation's experiment whose rows its batch reuses."""

@@ -47,3 +47,13 @@ def last_change(plans: Sequence[PlanVersion]) -> PlanVersion:
     while position and plans[position - 1].terms == plans[position].terms:
         position -= 1
     return plans[position]
+
+
+def review_changes(old: PlanVersion | None, new: PlanVersion) -> dict[str, tuple[str, str]]:
+    """Return the old and new text of the reviewers and protected aliases, where they differ."""
+    changes = {}
+    for name in ("reviewers", "protected_aliases"):
+        before, after = getattr(old, name, None), getattr(new, name)
+        if before != after:
+            changes[name] = " + ".join(before or ["none"]), " + ".join(after or ["none"])
+    return changes

@@ -2,16 +2,18 @@
 
 import shlex
 import unicodedata
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
 
 from evallog.basics import values
 from evallog.basics.messages import flag_of, option
 from evallog.basics.terms import PLAN_METRICS, UNSET, PromoteOn, Terms
 from evallog.basics.wording import listed, quoted
+from evallog.entries.base import review_changes
 from evallog.entries.events import PlanVersion
 from evallog.errors import InputError, Refused
+from evallog.evaluation.review_request import REVIEW_KEYWORDS, Names, ReviewRequest
 
 # A judgement: these turn away "n/a", "test" and "aaaaaaaaaaaa", and let any short sentence pass.
 _LEAST_LETTERS = 12
@@ -127,6 +129,7 @@ class PlanRequest:
     stated: dict[str, Any]
     rationale: str | None = None
     amend: str | None = None
+    review: ReviewRequest = field(default_factory=ReviewRequest)
 
     @classmethod
     def of(
@@ -135,22 +138,43 @@ class PlanRequest:
         terms: Mapping[str, Any],
         rationale: str | None,
         amend: str | None = None,
-        unset: str | Iterable[str] | None = None,
+        unset: Names = None,
+        *,
+        reviewer: Names = None,
+        protect: Names = None,
     ) -> Self:
         """Check the terms that the user gave, and return them as a request to make or amend."""
         experiment = values.experiment(experiment)
         stated = {name: _term(name, value) for name, value in terms.items() if value is not None}
-        for word in values.several(unset):
-            name = values.choice(word.lstrip("-").replace("-", "_"), option("unset"), tuple(UNSET))
+        removable = (*UNSET, *REVIEW_KEYWORDS)
+        removed = [
+            values.choice(word.lstrip("-").replace("-", "_"), option("unset"), removable)
+            for word in values.several(unset)
+        ]
+        for name in removed:
+            if name in REVIEW_KEYWORDS:
+                continue
             if name in stated:
                 raise InputError(f"{option(name)} is both set and unset. Give only one of the two.")
             stated[name] = UNSET[name]
-        return cls(experiment, stated, rationale, amend)
+        return cls(
+            experiment, stated, rationale, amend, ReviewRequest.of(reviewer, protect, removed)
+        )
 
     @property
     def says_anything(self) -> bool:
         """Return whether the command states any term, rationale or amendment of the plan."""
-        return bool(self.stated) or self.rationale is not None or self.amend is not None
+        has_text = self.rationale is not None or self.amend is not None
+        return has_text or bool(self.stated or self.review.flags)
+
+    @property
+    def command(self) -> list[str]:
+        """Return the words of the shell command that makes this request."""
+        words = ["evallog", "plan", self.experiment, *_flags(self.stated), *self.review.flags]
+        for flag, text in (("--rationale", self.rationale), ("--amend", self.amend)):
+            if text is not None:
+                words += [flag, text]
+        return words
 
     def next_version(self, current: PlanVersion | None) -> PlanVersion | None:
         """Return the plan version to append, or None if the plan already says what is stated."""
@@ -160,19 +184,24 @@ class PlanRequest:
         reason = values.optional(_reason, self.amend, "amend", self.experiment)
         terms = replace(current.terms, **self.stated)
         changes = terms.changes_from(current.terms)
+        flags = _flags({name: new for name, (_, new) in changes.items()}) + self.review.flags
+        changes |= review_changes(current, self.review.applied_to(current))
         if reason is None and changes:
-            raise _conflict(current, changes)
+            raise _conflict(current, changes, flags)
         if reason is None or (not changes and wording in (None, current.rationale)):
             return None
         # The old rationale argued for the old β or metric, so the amendment's reason replaces it.
         inherited = reason if changes.keys() & {"beta", "metric"} else current.rationale
-        return PlanVersion(
+        amended = PlanVersion(
             experiment=self.experiment,
             version=current.version + 1,
             terms=_coherent(terms),
             rationale=wording or inherited,
             amendment=reason,
+            reviewers=current.reviewers,
+            protected_aliases=current.protected_aliases,
         )
+        return self.review.applied_to(amended)
 
     def first_version(self) -> PlanVersion:
         """Return version 1 of a new experiment's plan, or raise an error if it is incomplete."""
@@ -188,21 +217,33 @@ class PlanRequest:
             )
         terms = _coherent(replace(Terms(beta=1.0), **self.stated))
         rationale = _reason(self.rationale, "rationale", self.experiment)
-        return PlanVersion(experiment=self.experiment, version=1, terms=terms, rationale=rationale)
+        first = PlanVersion(experiment=self.experiment, version=1, terms=terms, rationale=rationale)
+        return self.review.applied_to(first)
 
 
-def _conflict(current: PlanVersion, changes: Mapping[str, tuple[Any, Any]]) -> Refused:
+def _flags(terms: Mapping[str, Any]) -> list[str]:
+    """Return the words with which a shell command gives a plan these terms, or removes them."""
+    words = []
+    for name, value in terms.items():
+        if value is None or value is False:
+            words += ["--unset", flag_of(name).removeprefix("--")]
+        elif value is True:
+            words.append(flag_of(name))
+        else:
+            words += [flag_of(name), str(values.plain(value))]
+    return words
+
+
+def _conflict(
+    current: PlanVersion, changes: Mapping[str, tuple[Any, Any]], flags: list[str]
+) -> Refused:
     """Return the refusal of terms that differ from the plan, with the command that amends it."""
-
-    def as_flag(name: str, new: Any) -> str:
-        if new is None or new is False:
-            return f"--unset {flag_of(name).removeprefix('--')}"
-        return flag_of(name) if new is True else f"{flag_of(name)} {values.plain(new)}"
-
-    flags = " ".join(as_flag(name, new) for name, (_, new) in changes.items())
+    way_on = "change it on the record"
+    if current.reviewers:
+        way_on = f"have a reviewer ({' or '.join(current.reviewers)}) {way_on}"
+    command = shlex.join(["evallog", "plan", current.experiment, *flags])
     return Refused(
         f"This differs from version {current.version} of the plan: {describe_changes(changes)}. "
-        "Keep to the plan, or change it on the record:\n"
-        f'  evallog plan {shlex.quote(current.experiment)} {flags} --amend "WHY IT CHANGES"',
+        f'Keep to the plan, or {way_on}:\n  {command} --amend "WHY IT CHANGES"',
         "plan-conflict",
     )

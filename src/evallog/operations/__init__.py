@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evallog.operations import (  # noqa: F401
+        approve,
         archive,
         artifact,
         audit,

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from evallog.basics import values
-from evallog.basics.messages import inform, option
+from evallog.basics.messages import inform, option, warn
 from evallog.entries.events import Attachment, RunRecord
 from evallog.errors import InputError
 from evallog.operations import artifact_address, artifact_files
@@ -12,6 +12,8 @@ from evallog.results import ArtifactCheck, Attached
 from evallog.results.shapes import Artifact
 from evallog.store import registry
 from evallog.store.database import Database
+from evallog.store.experiment import Experiment
+from evallog.store.oversight import Oversight
 from evallog.store.reader import Reader
 from evallog.store.writer import Writer
 
@@ -41,6 +43,11 @@ def attach_once(writer: Writer, run: RunRecord, artifact: Artifact) -> Artifact:
     """
     known = artifact_of(writer, run)
     if known is None:
+        if Oversight(Experiment(writer, run.experiment)).approvals_of(run):
+            warn(
+                f"Run {run.id} was approved without an artifact, so it now needs a new approval: "
+                f"`evallog approve {run.id} --reason WHY`."
+            )
         writer.append(Attachment(experiment=run.experiment, run_id=run.id, artifact=artifact))
         return artifact
     if known["sha256"] != artifact["sha256"]:

@@ -3,28 +3,38 @@
 from collections import Counter
 
 from evallog.audit.context import AuditContext
-from evallog.audit.rules import RULES, audit_run, experiment_findings
+from evallog.audit.rules import RULES, audit_run, experiment_findings, findings_for_gate
 from evallog.basics import values
 from evallog.basics.messages import inform, option
 from evallog.basics.wording import listed, quoted
-from evallog.entries.events import Waiver
+from evallog.entries.events import RunRecord, Waiver
 from evallog.entries.terms import SEVERITIES
 from evallog.errors import InputError
+from evallog.operations.reviewers import keeping_refusal, require_reviewer
 from evallog.results import Audit, Run, Waived
+from evallog.results.shapes import Finding
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
+from evallog.store.reader import Reader
 
 
-def audit(database: Database, experiment: str | None, fail_on: str) -> Audit:
-    """Check one experiment, or every experiment if none is named, against all audit rules."""
+def audit(
+    database: Database, experiment: str | None, fail_on: str, reference: str | None = None
+) -> Audit:
+    """Check one run, one experiment, or by default every experiment, against all audit rules."""
     least = SEVERITIES.index(values.choice(fail_on, option("fail_on"), SEVERITIES[:2]))
     with database.read() as reader:
-        names = reader.experiments() if experiment is None else [values.experiment(experiment)]
+        wanted = values.optional(values.experiment, experiment)
         findings, blind = [], []
-        for name in names:
-            audited = Experiment(reader, name)
-            findings += experiment_findings(AuditContext(audited))
-            blind += [run.id for run in audited.standing if run.blind]
+        if reference is not None:
+            audited, asked = _run_to_audit(reader, wanted, reference)
+            findings += findings_for_gate(AuditContext(audited), asked)
+            blind += [asked.id] if asked.blind else []
+        else:
+            for name in [wanted] if wanted else reader.experiments():
+                audited = Experiment(reader, name)
+                findings += experiment_findings(AuditContext(audited))
+                blind += [run.id for run in audited.standing if run.blind]
     tally = Counter(finding["severity"] for finding in findings if not finding["waived"])
     ok = not any(tally[severity] for severity in SEVERITIES[: least + 1])
     waived = len(findings) - tally.total()
@@ -36,6 +46,37 @@ def audit(database: Database, experiment: str | None, fail_on: str) -> Audit:
     )
 
 
+def _run_to_audit(reader: Reader, name: str | None, reference: str) -> tuple[Experiment, RunRecord]:
+    """Find the run that a gate asks about. If the experiment is named, a bare alias will do."""
+    if name and reference in Experiment(reader, name).promotions_in_force:
+        reference = f"{name}@{reference}"
+    run = reader.find_run(reference)
+    if name not in (None, run.experiment):
+        raise InputError(
+            f"Run {run.id} belongs to the experiment {quoted(run.experiment)}, not to "
+            f"{quoted(name)}. Name that experiment, or none."
+        )
+    experiment = Experiment(reader, run.experiment)
+    if run.id not in {standing.id for standing in experiment.standing}:
+        raise InputError(
+            f"Run {run.id} was retracted or superseded, so it cannot pass an audit. "
+            f"`evallog show {run.id}` says why."
+        )
+    return experiment, run
+
+
+def _gate_still_refuses(experiment: Experiment, findings: list[Finding]) -> list[str]:
+    """Return a note if waived findings of `floor-missed` concern test runs that miss a floor."""
+    waived = {run_id for finding in findings for run_id in finding["runs"]}
+    missing = [run.id for run in experiment.standing if run.id in waived and not run.floors_met]
+    if not missing:
+        return []
+    return [
+        f"This only quiets the audit. No waiver lifts a floor, so the gate still refuses to "
+        f"promote {listed(missing, 3)}. Promote a run that meets the floors."
+    ]
+
+
 def waive(database: Database, target: Run | str, rule: str, reason: str) -> Waived:
     """Accept the findings of one rule on a run or an experiment, and record who did so and why."""
     rule, reason = (
@@ -43,9 +84,11 @@ def waive(database: Database, target: Run | str, rule: str, reason: str) -> Waiv
         values.filled(reason, option("reason")),
     )
     name = target.id if isinstance(target, Run) else values.filled(target, "The run")
-    with database.write() as writer:
+    with keeping_refusal(database), database.write() as writer:
         run = writer.find_run(name) if isinstance(target, Run) or not writer.plans(name) else None
         experiment, run_id = (run.experiment, run.id) if run else (name, None)
+        command = ["evallog", "waive", run_id or experiment, rule, "--reason", reason]
+        require_reviewer(writer, experiment, "waive", command)
         context = AuditContext(Experiment(writer, experiment))
         findings = audit_run(context, run).findings() if run else experiment_findings(context)
         of_rule = [finding for finding in findings if finding["rule"] == rule]
@@ -56,6 +99,9 @@ def waive(database: Database, target: Run | str, rule: str, reason: str) -> Waiv
                 f"There is no {rule} finding to waive for {subject}; it has {present}. A finding "
                 "about the plan or the ranking is waived on the experiment."
             )
+        if rule == "unapproved":
+            of_rule = _waivable_breaches(of_rule)
+        notes = _gate_still_refuses(context.experiment, of_rule) if rule == "floor-missed" else []
         if all(finding["waived"] for finding in of_rule):
             inform(f"The {rule} finding is already waived; nothing changed.")
         else:
@@ -71,4 +117,15 @@ def waive(database: Database, target: Run | str, rule: str, reason: str) -> Waiv
         rule=rule,
         reason=reason,
         findings=sum(finding["count"] for finding in of_rule),
+        notes=notes,
+    )
+
+
+def _waivable_breaches(findings: list[Finding]) -> list[Finding]:
+    """Return the findings of `unapproved` that a waiver can cover, or raise if there are none."""
+    if breaches := [finding for finding in findings if finding["run"] is None]:
+        return breaches
+    raise InputError(
+        "A waiver cannot stand in for an approval. A reviewer who did not make the run can give "
+        f"one:\n  evallog approve {findings[0]['run']} --reason WHY"
     )

@@ -1,15 +1,20 @@
 """`plan`: write down an experiment's terms before test is seen, amend them, or show them."""
 
+from dataclasses import replace
 from typing import cast
 
 from evallog.basics import values
 from evallog.basics.messages import inform, option, warn
+from evallog.basics.wording import listed
 from evallog.entries.events import PlanVersion, Refusal
 from evallog.errors import Refused
 from evallog.evaluation.planning import PlanRequest
+from evallog.operations.reviewers import OWN_WORD, require_reviewer
 from evallog.results import Plan
 from evallog.results.shapes import PlanRow
 from evallog.store.database import Database
+from evallog.store.oversight import binding_plans
+from evallog.store.reader import Reader
 
 
 def plan(database: Database, asked: PlanRequest) -> Plan:
@@ -18,14 +23,40 @@ def plan(database: Database, asked: PlanRequest) -> Plan:
         _write(database, asked)
     with database.read() as reader:
         plans = reader.require_plans(asked.experiment)
+        latest = _in_force(plans)
+        notes = _notes_on_reviewers(reader, latest.reviewers or [])
     terms, rows = plans[-1].terms, list(map(_row, plans))
-    notes = []
     if 0 < (terms.min_recall or 0) < 1 and terms.recall_confidence is None:
         notes.append(
             "A threshold that just meets a recall floor on validation truly meets it only about "
             f"half the time. Add {option('recall_confidence', 0.95)} to leave room."
         )
-    return Plan(**rows[-1], versions=rows, notes=notes)
+    return Plan(**_row(latest), versions=rows, notes=notes)
+
+
+def _in_force(plans: list[PlanVersion]) -> PlanVersion:
+    """Return a plan's latest version, with the reviewers that were last named by right.
+
+    A version that someone else inserted round the reviewers does not change who they are.
+    """
+    binding = binding_plans(plans)[-1]
+    return replace(
+        plans[-1], reviewers=binding.reviewers, protected_aliases=binding.protected_aliases
+    )
+
+
+def _notes_on_reviewers(reader: Reader, reviewers: list[str]) -> list[str]:
+    """Return a note if nothing vouches for the reviewers' names, or if one of them has no login."""
+    if not reviewers:
+        return []
+    if not reader.on_server:
+        return [OWN_WORD]
+    if unknown := sorted(set(reviewers) - reader.login_roles()):
+        return [
+            f"The server has no login role named {listed(unknown)}. On Postgres a reviewer is a "
+            "login, whatever EVALLOG_USER says. Have an administrator create the role."
+        ]
+    return []
 
 
 def _write(database: Database, asked: PlanRequest) -> None:
@@ -35,8 +66,10 @@ def _write(database: Database, asked: PlanRequest) -> None:
             # Bad input must not leave a new, empty database behind.
             asked.first_version()
         with database.write(create=True) as writer:
-            current = next(reversed(writer.plans(asked.experiment)), None)
+            plans = writer.plans(asked.experiment)
+            current = _in_force(plans) if plans else None
             if new := asked.next_version(current):
+                require_reviewer(writer, asked.experiment, "plan", asked.command)
                 writer.append(new)
             elif current and not mention_wording(asked.rationale, current.rationale):
                 inform("The plan already says that; nothing changed.")
@@ -63,5 +96,6 @@ def mention_wording(given: str | None, on_record: str) -> bool:
 
 def _row(plan: PlanVersion) -> PlanRow:
     row = {"experiment": plan.experiment, "version": plan.version, **vars(plan.terms)}
+    row |= {"reviewers": plan.reviewers or [], "protected_aliases": plan.protected_aliases or []}
     row |= {"rationale": plan.rationale, "amendment": plan.amendment}
     return cast(PlanRow, row | {"recorded_at": plan.at, "recorded_by": plan.by})

@@ -1,15 +1,18 @@
 """The `promote` command. The gate is checked under the write lock, so its answer holds."""
 
-from evallog.audit.gate import cautions_on_promoting, pass_gate
+from evallog.audit.gate import cautions_on_promoting, check_approval, pass_gate
+from evallog.audit.rules import signed
 from evallog.basics import values
 from evallog.basics.messages import inform, option, warn
 from evallog.basics.wording import quoted
 from evallog.entries.events import Promotion, Refusal, RunRecord
 from evallog.errors import InputError, Refused
 from evallog.operations.registry import alias_change
+from evallog.operations.reviewers import OWN_WORD, acting_user
 from evallog.results import Promoted
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
+from evallog.store.oversight import Oversight
 from evallog.store.writer import Writer
 
 
@@ -42,9 +45,26 @@ def promote(
                 )
             )
         else:
-            change = vars(alias_change(event))
-            return Promoted(**change, threshold=run.threshold, comparison=event.comparison)
+            return _result(Experiment(writer, run.experiment), run, event)
     raise refusal
+
+
+def _result(experiment: Experiment, run: RunRecord, promotion: Promotion) -> Promoted:
+    oversight = Oversight(experiment)
+    held_before = any(
+        (earlier.alias, earlier.run_id) == (promotion.alias, run.id)
+        for earlier in experiment.events(Promotion)
+        if earlier.entry < promotion.entry
+    )
+    approvals = oversight.approvals_of(run)
+    return Promoted(
+        **vars(alias_change(promotion)),
+        threshold=run.threshold,
+        comparison=promotion.comparison,
+        rollback=held_before,
+        approvals=list(map(signed, approvals)),
+        notes=[OWN_WORD] if approvals and not experiment.reader.on_server else [],
+    )
 
 
 def _promotion(writer: Writer, run: RunRecord, alias: str, reason: str, better: bool) -> Promotion:
@@ -55,6 +75,11 @@ def _promotion(writer: Writer, run: RunRecord, alias: str, reason: str, better: 
         inform(f"Run {held} already holds {run.experiment}@{alias}; nothing changed.")
         return in_force
     comparison = pass_gate(experiment, run, held, require_better=better)
+    # This check comes last, so that no reviewer is asked to approve what the gate would refuse.
+    oversight = Oversight(experiment)
+    check_approval(oversight, run, alias)
+    if oversight.reviewers:
+        writer.sign_as(acting_user(writer))
     for caution in cautions_on_promoting(experiment, run):
         warn(caution)
     return writer.append(

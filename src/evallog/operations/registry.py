@@ -6,6 +6,7 @@ from evallog.basics.wording import listed
 from evallog.entries.events import Demotion, Promotion, Retraction, RunRecord
 from evallog.entries.terms import Terms
 from evallog.errors import InputError
+from evallog.operations.reviewers import keeping_refusal, require_reviewer
 from evallog.results import AliasChange
 from evallog.results.shapes import AliasRow
 from evallog.store import registry
@@ -16,8 +17,10 @@ from evallog.store.experiment import Experiment
 def retract(database: Database, reference: str, reason: str) -> tuple[RunRecord, Terms]:
     """Withdraw a run from rankings and the audit, and return the run with its plan's terms."""
     reason = values.filled(reason, option("reason"))
-    with database.write() as writer:
+    with keeping_refusal(database), database.write() as writer:
         run = writer.find_run(reference)
+        command = ["evallog", "retract", run.id, "--reason", reason]
+        require_reviewer(writer, run.experiment, "retract", command, made=run)
         experiment = Experiment(writer, run.experiment)
         held = [f"{run.experiment}@{alias}" for alias in experiment.aliases_by_run.get(run.id, ())]
         if held:
@@ -59,13 +62,18 @@ def alias_change(event: Promotion | Demotion) -> AliasChange:
     )
 
 
-def aliases(database: Database, experiment: str | None) -> list[AliasRow]:
+def aliases(
+    database: Database, experiment: str | None, as_of: values.Moment | None = None
+) -> list[AliasRow]:
     """Return the aliases that are held, each with its run's version, artifact and direction."""
     with database.read() as reader:
         name = values.optional(values.experiment, experiment)
-        held = reader.aliases() if name is None else Experiment(reader, name).aliases
+        if name is not None:
+            reader.require_plans(name)
+        until = reader.last_entry_at(as_of)
+        held = reader.aliases(name, until)
         ids = {row["run"] for row in held}
-        runs, artifacts = registry.runs_by_id(reader, ids), registry.artifacts(reader, ids)
+        runs, artifacts = registry.runs_by_id(reader, ids), registry.artifacts(reader, ids, until)
     return [
         {
             **row,

@@ -1,5 +1,6 @@
 """`reveal`: measure every open submission on a set against its labels, and append all the runs."""
 
+import os
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,10 +18,11 @@ from evallog.evaluation.blindness import Submitting, unsearchable_notes
 from evallog.evaluation.evaluate import measure
 from evallog.evaluation.runs import identity_of, run_id_of
 from evallog.evaluation.threshold_rules import Splits
-from evallog.inputs.options import ABOUT_SCORES, FileOptions
+from evallog.inputs.options import ABOUT_SCORES, FileOptions, passed_on
 from evallog.operations.known_labels import Compared, first_labels, labelled_sets
 from evallog.operations.label_file import LabelFile
 from evallog.operations.record_files import Packed, keep
+from evallog.operations.reviewers import keeping_refusal, require_reviewer
 from evallog.store import registry
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
@@ -48,7 +50,13 @@ def reveal(
         raise InputError(f"Give the labels with {option('truth', Placeholder('FILE'))}.")
     for keyword in set(options.in_use) & set(ABOUT_SCORES):
         raise InputError(f"{option(keyword)} is about predictions, so it goes with `submit`.")
-    with database.read() as reader:
+    truth = (
+        os.fspath(options.truth) if isinstance(options.truth, str | os.PathLike) else "LABELS_FILE"
+    )
+    command = ["evallog", "reveal", experiment, "--test-set", test_set, "--truth", truth]
+    command += passed_on(vars(options) | {"truth": None})
+    with keeping_refusal(database), database.read() as reader:
+        require_reviewer(reader, experiment, "reveal", command)
         submissions = _submissions(reader, experiment, test_set)
     labels = LabelFile(options, submissions)
     drafts: dict[str, RunRecord] = {}
@@ -61,7 +69,8 @@ def reveal(
         unmeasured = [submission for submission in waiting if submission.id not in drafts]
         for submission in progress.tracked(unmeasured, "Revealing"):
             drafts[submission.id] = _measured(database, submission, labels, packed, compared)
-        with database.write() as writer:
+        with keeping_refusal(database), database.write() as writer:
+            require_reviewer(writer, experiment, "reveal", command)
             waiting = _open(writer, experiment, test_set)
             if not waiting:
                 return _repeated(writer, experiment, test_set, labels.digest), []

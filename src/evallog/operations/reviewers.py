@@ -31,9 +31,11 @@ def acting_user(reader: Reader) -> str:
     return reader.login() or current_user()
 
 
-def any_of(names: Sequence[str]) -> str:
-    """Return names as alternatives in a sentence, such as "rita or omar"."""
-    return " or ".join(names)
+def who_you_are(reader: Reader) -> str:
+    """Return a clause that tells the acting user which name counts, and where it comes from."""
+    if reader.on_server:
+        return f"you are logged in to Postgres as {acting_user(reader)}"
+    return f"you are {acting_user(reader)} (set by EVALLOG_USER, or else by your login)"
 
 
 def not_a_reviewer(
@@ -73,15 +75,12 @@ def require_reviewer(
         if isinstance(reader, Writer):
             reader.sign_as(user)
         return
-    you_are = f"you are {user} (EVALLOG_USER)"
-    if reader.on_server:
-        you_are = f"you are logged in to Postgres as {user}"
     what = "retract another person's entry" if made else f"use `{action}`"
     if action == "plan":
         what = "amend the plan"
     message = (
-        f"Only a reviewer of {quoted(experiment)} may {what}, and {you_are}. Ask "
-        f"{any_of(reviewers)} to run:\n  {shlex.join(command)}"
+        f"Only a reviewer of {quoted(experiment)} may {what}, and {who_you_are(reader)}. Ask "
+        f"{' or '.join(reviewers)} to run:\n  {shlex.join(command)}"
     )
     raise not_a_reviewer(experiment, action, message, made if isinstance(made, RunRecord) else None)
 

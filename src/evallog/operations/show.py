@@ -5,26 +5,46 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
+from evallog.audit.approval_rules import approval_note, oversight_of
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import RunAudit, audit_run, signed
 from evallog.audit.score_rules import quality_of
 from evallog.audit.state import Health
+from evallog.basics.messages import option
+from evallog.basics.values import Moment
 from evallog.comparison.details import lacks_score_quality, run_details
 from evallog.comparison.service import forecast_contradiction
 from evallog.entries.events import Attachment, RunRecord, ScoreQuality
 from evallog.entries.terms import Terms
-from evallog.errors import DatabaseError
+from evallog.errors import DatabaseError, InputError
 from evallog.results.shapes import Artifact, ObservationRow, Signed
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 
 
-def find(database: Database, reference: str) -> tuple[RunRecord, Terms, bool]:
-    """Look up a run, and return it with its plan's terms and whether it is retracted."""
+class FoundRun(NamedTuple):
+    """A run that was looked up, with its plan's terms and whether it is retracted."""
+
+    run: RunRecord
+    terms: Terms
+    retracted: bool
+    # The last entry that counts, if the run is to be shown as it stood at an earlier time.
+    until: int | None
+
+
+def find(database: Database, reference: str, as_of: Moment | None = None) -> FoundRun:
+    """Look up a run by its id or alias, now or as the log stood at an earlier time."""
     with database.read() as reader:
-        run = reader.find_run(reference)
-        experiment = Experiment(reader, run.experiment)
-        return run, experiment.terms_of(run), run.id in experiment.retractions
+        until = reader.last_entry_at(as_of)
+        run = reader.find_run(reference, until)
+        if until is not None and run.entry > until:
+            raise InputError(
+                f"Run {run.id} was not on record yet at that time: it was recorded at {run.at}. "
+                f"Give a later time in {option('as_of')}.",
+                "not-found",
+            )
+        experiment = Experiment(reader, run.experiment, until)
+        return FoundRun(run, experiment.terms_of(run), run.id in experiment.retractions, until)
 
 
 class _FromLog(NamedTuple):
@@ -38,6 +58,8 @@ class _FromLog(NamedTuple):
     observations: list[ObservationRow]
     troubles: list[str]
     forecast_warning: str | None
+    approvals: list[Signed]
+    approval_note: str | None
 
 
 # The attributes of a `Run` that other entries of the log decide.
@@ -49,6 +71,8 @@ _KEYS_FROM_LOG = {
     "observations",
     "troubles",
     "forecast_warning",
+    "approvals",
+    "approval_note",
 }
 
 
@@ -59,13 +83,23 @@ class LazyRun:
     gone by then, it uses what was kept when the log was closed.
     """
 
-    def __init__(self, database: Database, run: RunRecord, terms: Terms, retracted: bool) -> None:
+    def __init__(
+        self,
+        database: Database,
+        run: RunRecord,
+        terms: Terms,
+        retracted: bool,
+        until: int | None = None,
+    ) -> None:
+        self.until = until
         self.run, self._terms, self._retracted = run, terms, retracted
         self._source: Database | _FromLog = database
         self.kept: _FromLog | None = None
 
     def values_with(self, key: str) -> Mapping[str, Any]:
         """Return the value of one attribute, and of the attributes that are found with it."""
+        if key == "login":
+            return {"login": self.run.login}
         if key not in _KEYS_FROM_LOG:
             # Runs from before calibration was kept with them have it worked out from their rows.
             older = lacks_score_quality(self.run)
@@ -81,6 +115,8 @@ class LazyRun:
             "observations": facts.observations,
             "troubles": facts.troubles,
             "forecast_warning": facts.forecast_warning,
+            "approvals": facts.approvals,
+            "approval_note": facts.approval_note,
         }
 
     def _from_log(self) -> _FromLog:
@@ -91,7 +127,8 @@ class LazyRun:
             with source.read() as reader:
                 # Another log may have taken the place of the log that was closed.
                 if not facts or reader.run(self.run.id):
-                    facts = self.read(AuditContext(Experiment(reader, self.run.experiment)))
+                    experiment = Experiment(reader, self.run.experiment, self.until)
+                    facts = self.read(AuditContext(experiment))
         except DatabaseError:
             if not facts:
                 raise
@@ -102,7 +139,8 @@ class LazyRun:
         """Read from the log what its other entries say of this run."""
         experiment, run = context.experiment, self.run
         retraction = experiment.retractions.get(run.id) if self._retracted else None
-        aliases = [held["alias"] for held in experiment.aliases if held["run"] == run.id]
+        held = experiment.reader.aliases(run.experiment, self.until)
+        aliases = [row["alias"] for row in held if row["run"] == run.id]
         attached = context.events_with(Attachment, "run_id", run.id)
         health = Health(context, run)
         in_service = bool(aliases or health.observations)
@@ -115,6 +153,8 @@ class LazyRun:
             health.observation_rows,
             health.troubles if in_service else [],
             forecast_contradiction(health.observations),
+            approvals=list(map(signed, oversight_of(context).approvals_of(run))),
+            approval_note=approval_note(context, run),
         )
 
     @property
@@ -133,6 +173,6 @@ def detach(database: Database, runs: Iterable[LazyRun]) -> None:
     """
     if waiting := [lazy for lazy in runs if lazy.needs_log]:
         with suppress(DatabaseError), database.read() as reader:
-            context = cache(lambda name: AuditContext(Experiment(reader, name)))
+            context = cache(lambda name, until: AuditContext(Experiment(reader, name, until)))
             for lazy in waiting:
-                lazy.kept = lazy.read(context(lazy.run.experiment))
+                lazy.kept = lazy.read(context(lazy.run.experiment, lazy.until))

@@ -21,11 +21,14 @@ from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
 
 
-def status(database: Database, experiment: str | None) -> Status:
-    """Sum up one experiment, or every experiment if none is named."""
+def status(
+    database: Database, experiment: str | None, as_of: values.Moment | None = None
+) -> Status:
+    """Sum up one experiment, or every experiment if none is named, now or at an earlier time."""
     with database.read() as reader:
-        names = reader.experiments() if experiment is None else [values.experiment(experiment)]
-        overview = Overview(reader)
+        until = reader.last_entry_at(as_of)
+        names = reader.experiments(until) if experiment is None else [values.experiment(experiment)]
+        overview = Overview(reader, until)
         return in_order([overview.row(name) for name in progress.tracked(names, "Summing up")])
 
 
@@ -59,18 +62,18 @@ class _SharedContext(AuditContext):
 class Overview:
     """Makes the rows of `status` from one read of the log, sharing work between experiments."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader, self.looks = reader, Looks(reader)
+    def __init__(self, reader: Reader, until: int | None = None) -> None:
+        self._reader, self._until, self.looks = reader, until, Looks(reader)
         # For each experiment whose row was made, the set whose looks that row counts.
         self.current_sets: dict[str, KnownSet] = {}
         self._seen_elsewhere: dict[tuple[str, float], SeenSets] = {}
 
     def row(self, name: str) -> StatusRow:
         """Return the row of `status` for one experiment."""
-        experiment = Experiment(self._reader, name)
+        experiment = Experiment(self._reader, name, self._until)
         state = ExperimentState(_SharedContext(experiment, self._seen_elsewhere))
         current, leader, champion = state.current_set, state.leader, state.champion
-        looks = self.looks.at(current.event) if current.event else []
+        looks = self.looks.at(current.event, self._until) if current.event else []
         if current.event:
             self.current_sets[name] = KnownSet.of(current.event)
         findings = champion.findings if champion else []
@@ -95,6 +98,7 @@ class Overview:
             open_submissions=len(current.open_submissions),
             last_observation=_last_observation(state),
             attention=[],
+            awaiting_approval=[run.id for run in state.awaiting_approval],
         )
         row["attention"] = list(_attention(row, state))
         return row
@@ -127,6 +131,9 @@ def _attention(row: StatusRow, state: ExperimentState) -> Iterator[str]:
             yield f"{state.leader.name} leads on {where} test set, and is not the champion."
         if note := better_earlier_note(state.ranked):
             yield note
+    if unapproved := state.awaiting_approval:
+        runs = listed((f"{run.model_name} ({run.id})" for run in unapproved), 5)
+        yield f"Waiting for a reviewer's approval (`evallog approve RUN`): {runs}."
     if row["open_submissions"]:
         waiting = counted(row["open_submissions"], "submission waits", "submissions wait")
         yield f"{waiting} for labels."

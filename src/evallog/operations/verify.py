@@ -9,10 +9,13 @@ from evallog.basics.wording import counted, listed, quoted
 from evallog.entries.codec import Entry
 from evallog.entries.events import PlanVersion, RunRecord
 from evallog.errors import DatabaseError, InputError
+from evallog.operations.reviewers import OWN_WORD
 from evallog.results import Verification
 from evallog.results.shapes import Problem
 from evallog.store.database import Database
-from evallog.store.integrity import ChainCheck, problem, unguarded_tables
+from evallog.store.experiment import Experiment
+from evallog.store.integrity import ChainCheck, lacks_login_trigger, problem, unguarded_tables
+from evallog.store.oversight import Oversight
 from evallog.store.reader import Reader
 from evallog.store.writer import GENESIS
 
@@ -44,6 +47,11 @@ def verify(database: Database, head: str | None, recompute: bool) -> Verificatio
             count += len(wrong)
             problems += wrong[: _MOST_PROBLEMS - len(problems)]
         unguarded = unguarded_tables(reader)
+        notes = _notes_on_logins(reader) if not count else []
+        # A damaged log cannot be trusted to say who its reviewers are.
+        if not count:
+            problems = list(_round_the_gate(reader))
+            count = len(problems)
     if not found_head:
         message = (
             f"The digest {wanted} is not in the chain: the log was rewritten or shortened, or is "
@@ -51,7 +59,6 @@ def verify(database: Database, head: str | None, recompute: bool) -> Verificatio
         )
         problems.append(problem("entries", "removed", message, field="digest"))
         count += 1
-    notes = []
     if unguarded:
         notes.append(
             f"The append-only triggers are gone from {listed(unguarded)}, so the database no "
@@ -68,6 +75,25 @@ def verify(database: Database, head: str | None, recompute: bool) -> Verificatio
         problem_count=count,
         notes=notes,
     )
+
+
+def _round_the_gate(reader: Reader) -> Iterator[Problem]:
+    """Yield a problem for each entry that needed a reviewer, unless one has since accepted it."""
+    for name in reader.experiments():
+        for breach in Oversight(Experiment(reader, name)).open_breaches:
+            message = f"{breach.detail} `evallog audit` says what to do in {quoted(name)}."
+            yield problem("entries", "added", message, breach.entry, breach.run_id, "login")
+
+
+def _notes_on_logins(reader: Reader) -> list[str]:
+    """Return a note if a log has reviewers and nothing vouches for who made its entries."""
+    if lacks_login_trigger(reader):
+        return [
+            "The trigger entries_login is missing or disabled, so the server no longer vouches for "
+            "who adds entries. Export the log and import it into a new database to get it back."
+        ]
+    reviewed = any(reader.plans(name)[-1].reviewers for name in reader.experiments())
+    return [OWN_WORD] if reviewed and not reader.on_server else []
 
 
 class _Replayer:

@@ -35,6 +35,8 @@ class Plan(Result):
     amendment: str | None
     recorded_at: str
     recorded_by: str
+    reviewers: list[str]
+    protected_aliases: list[str]
     versions: list[shapes.PlanRow]
     notes: list[str]
 
@@ -118,6 +120,12 @@ class Run(Result):
     troubles: list[str]
     # What was seen in service, if observations contradict the forecast in `deployment`.
     forecast_warning: str | None
+    # The Postgres login that recorded or revealed the run. It is None for a run made on SQLite.
+    login: str | None
+    # The reviewers' approvals that hold for the run's present threshold and artifact.
+    approvals: list[shapes.Signed]
+    # Says so if an approval has lapsed, or if nothing vouches for an approver's name.
+    approval_note: str | None
 
     def __init__(self, row: shapes.RunRow, source: RunSource) -> None:
         vars(self).update(row)
@@ -352,6 +360,27 @@ class Promoted(AliasChange):
 
     threshold: float | None
     comparison: shapes.SavedRanking | None
+    # Whether the run has held this alias before.
+    rollback: bool
+    # The approvals that the run has. A protected alias needs at least one.
+    approvals: list[shapes.Signed]
+    notes: list[str]
+
+
+class Approved(Result):
+    """A reviewer's approval of a run, which holds for this threshold and this artifact only."""
+
+    experiment: str
+    run: str
+    by: str
+    at: str
+    reason: str
+    # The Postgres login of the reviewer. It is None on SQLite, where `by` is the user's own word.
+    login: str | None
+    threshold: float | None
+    lower_is_positive: bool
+    artifact: shapes.Artifact | None
+    notes: list[str]
 
 
 class Waived(Result):
@@ -362,6 +391,7 @@ class Waived(Result):
     rule: str
     reason: str
     findings: int
+    notes: list[str]
 
 
 class Report(Result):

@@ -15,7 +15,7 @@ Interval = list[float]
 Confusion = dict[str, Any]
 Kind = Literal[
     "plan", "run", "refusal", "retraction", "comparison", "promotion", "demotion", "observation",
-    "waiver", "prune", "attachment", "submission", "inspection", "leader",
+    "waiver", "prune", "attachment", "submission", "inspection", "leader", "approval",
 ]  # fmt: skip
 
 
@@ -43,6 +43,9 @@ class PlanRow(TypedDict):
     amendment: str | None
     recorded_at: str
     recorded_by: str
+    # Both are empty in a plan that names no reviewers.
+    reviewers: list[str]
+    protected_aliases: list[str]
 
 
 class Artifact(TypedDict):
@@ -304,7 +307,7 @@ class NotCopied(TypedDict):
 
 
 class Signed(TypedDict):
-    """Who made a retraction or a waiver, when, and for what reason."""
+    """Who made a retraction, a waiver or an approval, when, and for what reason."""
 
     by: str
     at: str
@@ -457,6 +460,8 @@ class HistoryRow(TypedDict):
     run: str | None
     entry: int
     experiment: str
+    # The Postgres login that made the entry, which the server vouches for. `by` is a user's word.
+    login: str | None
     comparison: NotRequired[SavedRanking | None]
 
 
@@ -546,6 +551,8 @@ class StatusRow(TypedDict):
     open_submissions: int
     last_observation: ObservationRow | None
     attention: list[str]
+    # The ids of the runs that need a reviewer's approval before they can take, or keep, an alias.
+    awaiting_approval: list[str]
 
 
 class RowChanges(TypedDict):

@@ -146,6 +146,26 @@ class Oversight:
         found = [*self._acts_of_others(), *self._false_approvals(), *self._unapproved_promotions()]
         return sorted(found, key=lambda breach: breach.entry)
 
+    @property
+    def open_breaches(self) -> list[Breach]:
+        """Return the entries inserted round the reviewers, unless one has since accepted them."""
+        waivers = self._experiment.events(Waiver) if self.breaches else []
+        if any(waiver.rule == "unapproved" and self.lets_waive(waiver, None) for waiver in waivers):
+            return []
+        return self.breaches
+
+    def lets_waive(self, waiver: Waiver, run: RunRecord | None) -> bool:
+        """Return whether a waiver may cover a finding on a run, or with None on the experiment.
+
+        A waiver counts only if a reviewer made it. For `unapproved` it never stands in for a run's
+        approval, and it ends as soon as a further entry is inserted round the reviewers.
+        """
+        if not self.was_allowed(waiver):
+            return False
+        if waiver.rule != "unapproved":
+            return True
+        return run is None and all(breach.entry < waiver.entry for breach in self.breaches)
+
     def _reserved_acts(self) -> Iterator[tuple[Event, str | None, str]]:
         """Yield each entry that only a reviewer may make, with its run and what it did."""
         experiment = self._experiment

@@ -137,6 +137,11 @@ class Reader:
             remembered["login"] = self.connection.exec_driver_sql("SELECT session_user").scalar()
         return str(remembered["login"])
 
+    def login_roles(self) -> set[str]:
+        """Return the names of the roles that can log in to the Postgres server."""
+        query = "SELECT rolname FROM pg_roles WHERE rolcanlogin"
+        return set(self.connection.exec_driver_sql(query).scalars())
+
     def head(self) -> Entry | None:
         """Return the log's last entry, or None if the log is empty."""
         return next(iter(self._entries(_ENTRIES.order_by(entries.c.number.desc()).limit(1))), None)
@@ -183,8 +188,12 @@ class Reader:
         )
         return self.connection.execute(query.limit(1)).scalar() or 0
 
-    def experiments(self) -> list[str]:
-        return sorted(self.connection.execute(select(plans.c.experiment).distinct()).scalars())
+    def experiments(self, until: int | None = None) -> list[str]:
+        """Return the names of the experiments that have a plan: now, or by the entry `until`."""
+        query = select(plans.c.experiment).distinct()
+        if until is not None:
+            query = query.where(plans.c.entry <= until)
+        return sorted(self.connection.execute(query).scalars())
 
     def models(self, experiment: str) -> list[str]:
         query = select(runs.c.model).where(runs.c.experiment == experiment).distinct()
@@ -256,9 +265,12 @@ class Reader:
         found = self._entries(_BY_ID, id=run_id)
         return _decoded(found[0], RunRecord) if found else None
 
-    def find_run(self, reference: str) -> RunRecord:
-        """Return the run that a user named by its id, the start of its id, or EXPERIMENT@ALIAS."""
-        prefix = self.holder(reference) if "@" in reference else reference.lower()
+    def find_run(self, reference: str, until: int | None = None) -> RunRecord:
+        """Return the run that a user named by its id, the start of its id, or EXPERIMENT@ALIAS.
+
+        With `until`, an alias means the run that held the alias after the entry of that number.
+        """
+        prefix = self.holder(reference, until) if "@" in reference else reference.lower()
         found = []
         if re.fullmatch("[0-9a-f]{12}", prefix):
             found = [prefix]
@@ -281,11 +293,17 @@ class Reader:
             "not-found",
         )
 
-    def holder(self, reference: str) -> str:
+    def holder(self, reference: str, until: int | None = None) -> str:
         """Return the id of the run that holds EXPERIMENT@ALIAS, or raise if no run does."""
         experiment, _, alias = reference.rpartition("@")
         self.require_plans(experiment)
-        held = {row["alias"]: row["run"] for row in self.aliases(experiment)}
+        held = {row["alias"]: row["run"] for row in self.aliases(experiment, until)}
+        if alias not in held and until is not None:
+            raise InputError(
+                f"No run held {quoted(reference)} at that time.{suggestion(alias, held)} "
+                "`evallog history --kind promotion` says when each alias was given.",
+                "not-found",
+            )
         if alias not in held:
             raise InputError(
                 f"No run holds {quoted(reference)}.{suggestion(alias, held)} "
@@ -294,11 +312,13 @@ class Reader:
             )
         return held[alias]
 
-    def aliases(self, experiment: str | None = None) -> list[AliasRow]:
-        """Return each alias that a run holds now, in one experiment or in all."""
+    def aliases(self, experiment: str | None = None, until: int | None = None) -> list[AliasRow]:
+        """Return the aliases of one experiment or of all: now, or after the entry `until`."""
         latest = select(func.max(promotions.c.entry)).group_by(
             promotions.c.experiment, promotions.c.alias
         )
+        if until is not None:
+            latest = latest.where(promotions.c.entry <= until)
         if experiment is not None:
             latest = latest.where(promotions.c.experiment == experiment)
         query = (

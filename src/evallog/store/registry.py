@@ -28,10 +28,14 @@ def runs_by_id(reader: Reader, ids: Collection[str]) -> dict[str, RunRecord]:
     return {run.id: run for run in found}
 
 
-def artifacts(reader: Reader, run_ids: Collection[str]) -> dict[str, Artifact]:
-    """Return the artifacts of these runs by run id, whether given at once or attached later."""
+def artifacts(
+    reader: Reader, run_ids: Collection[str], until: int | None = None
+) -> dict[str, Artifact]:
+    """Return the artifacts of these runs by run id, except any attached after the entry `until`."""
     table = schema.artifacts
     query = select(*table.c["run_id", "uri", "sha256"]).where(table.c.run_id.in_(run_ids))
+    if until is not None:
+        query = query.where(table.c.entry <= until)
     found = reader.connection.execute(query)
     return {run_id: Artifact(uri=uri, sha256=sha256) for run_id, uri, sha256 in found}
 

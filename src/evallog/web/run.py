@@ -30,11 +30,9 @@ _RUN_ID = re.compile(r"\b[0-9a-f]{12}\b")
 
 def page(site: Site, reference: str) -> Response:
     allow_only()
-    record, terms, retracted = operations.show.find(
-        site.database, values.filled(reference, "The run")
-    )
-    rest = operations.show.LazyRun(site.database, record, terms, retracted)
-    run = Run(row_of(record, retracted=retracted), rest)
+    found = operations.show.find(site.database, values.filled(reference, "The run"))
+    rest = operations.show.LazyRun(site.database, *found)
+    run = Run(row_of(found.run, retracted=found.retracted), rest)
     if wanted_format():
         return download_result(f"run-{run.id}", run)
     parts: list[Part] = [*opening_blocks(run), *_score_tiles(run), *detail_blocks(run)]

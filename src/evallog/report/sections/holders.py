@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from evallog.audit.approval_rules import approval_note, oversight_of
 from evallog.audit.state import CHAMPION
 from evallog.basics.wording import counted, listed, rate
 from evallog.entries.events import Promotion
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
 from evallog.report.leaderboard import Leaderboard
-from evallog.results.shapes import Finding
+from evallog.results.shapes import Finding, Signed
+from evallog.results.views.approval import approvals_text
 from evallog.results.views.phrases import artifact_text, day
 
 _SERIOUS = ("error", "warning")
@@ -26,6 +28,21 @@ def holder_facts(report: ReportData) -> Iterator[tuple[str, str]]:
         yield "Champion" if alias == CHAMPION else "Alias", _holder(report, promotions[alias])
         if artifact := report.artifacts.get(promotions[alias].run_id):
             yield "Its artifact", artifact_text(artifact)
+        yield from _approval(report, promotions[alias])
+
+
+def _approval(report: ReportData, promotion: Promotion) -> Iterator[tuple[str, str]]:
+    """Yield a line on who approved an alias's holder, or on the approval that it lacks."""
+    context, run = report.state.context, report.runs[promotion.run_id]
+    oversight = oversight_of(context)
+    approvals = [
+        Signed(by=approval.actor, at=approval.at, reason=clipped(approval.reason, _LONGEST_REASON))
+        for approval in oversight.approvals_of(run)
+    ]
+    if text := approvals_text(approvals, approval_note(context, run)):
+        yield "Approved", text
+    elif promotion.alias in oversight.protected_aliases:
+        yield "Approved", "By no reviewer, though the plan protects this alias."
 
 
 def _holder(report: ReportData, promotion: Promotion) -> str:

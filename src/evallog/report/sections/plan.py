@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from evallog.audit.approval_rules import oversight_of
 from evallog.basics.blocks import Facts, Grid, Text
 from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, listed, metric_name, percent
@@ -24,6 +25,13 @@ def plan(report: ReportData) -> Iterator[Part]:
     facts = [*_terms(shown.terms), *_use_of_test(shown, latest)]
     if (amended := last_change(plans[: shown.version])).version > 1:
         facts.append(("Amended", f"In {_signed(amended)}: {clipped(amended.amendment or '')}"))
+    oversight = oversight_of(report.state.context)
+    if oversight.reviewers:
+        protected = listed(oversight.protected_aliases)
+        text = f"{listed(oversight.reviewers)}, whose approval is needed for {protected}"
+        if not report.experiment.reader.on_server:
+            text += ". In this SQLite log, names are the users' own word"
+        facts.append(("Reviewers", text))
     yield Facts(facts)
     if board and (seen := _tested_before(report, board, worded)):
         runs_then = counted(seen, "run")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from evallog.basics.blocks import Block, Facts, Grid, Heading, Text
+from evallog.basics.wording import listed
 from evallog.results import Plan
 from evallog.results.views.phrases import day, terms_text, when
 
@@ -10,7 +11,13 @@ from evallog.results.views.phrases import day, terms_text, when
 def plan_blocks(plan: Plan) -> Iterator[Block]:
     yield Heading(f"Plan for {plan.experiment}, version {plan.version}")
     made = f"{when(plan.recorded_at)} by {plan.recorded_by}"
-    yield Facts([("Terms", terms_text(vars(plan))), ("Reason", plan.rationale), ("Made", made)])
+    facts = [("Terms", terms_text(vars(plan))), ("Reason", plan.rationale)]
+    if plan.reviewers:
+        facts += [
+            ("Reviewers", listed(plan.reviewers)),
+            ("Protects", listed(plan.protected_aliases)),
+        ]
+    yield Facts([*facts, ("Made", made)])
     if len(plan.versions) > 1:
         rows = [
             [

@@ -10,6 +10,7 @@ from evallog.basics.render import markdown as markdown
 from evallog.basics.values import Json
 from evallog.basics.wording import counted, quoted
 from evallog.results.views import maintenance
+from evallog.results.views.approval import approved_blocks, approved_sentence
 from evallog.results.views.audit import audit_blocks, audit_table_blocks
 from evallog.results.views.comparison import comparison_blocks
 from evallog.results.views.copying import copy_blocks, copy_sentence
@@ -17,6 +18,7 @@ from evallog.results.views.diff import diff_blocks
 from evallog.results.views.observation import observation_blocks
 from evallog.results.views.phrases import artifact_text
 from evallog.results.views.plan import plan_blocks
+from evallog.results.views.promotion import promotion_blocks, promotion_sentence
 from evallog.results.views.run import run_blocks
 from evallog.results.views.status import status_blocks
 from evallog.results.views.submission import revealed_blocks, submitted_blocks
@@ -87,6 +89,12 @@ def blocks(result: results.Result, *, notes: bool = True) -> Iterable[Block]:
             return submitted_blocks(result, notes=notes)
         case results.Revealed():
             return revealed_blocks(result, notes=notes)
+        case results.Approved():
+            return approved_blocks(result)
+        case results.Promoted():
+            return promotion_blocks(result)
+        case results.Waived():
+            return [Text(sentence(result)), *(Text(note, "warning") for note in result.notes)]
     return [Text(sentence(result))]
 
 
@@ -121,7 +129,9 @@ def sentence(result: results.Result) -> str:
         case results.Revealed():
             return f"{counted(len(result.runs), 'run')} on {result.test_set_name}"
         case results.Promoted():
-            return _promotion_sentence(result)
+            return promotion_sentence(result)
+        case results.Approved():
+            return approved_sentence(result)
         case results.AliasChange():
             return f"Cleared {result.experiment}@{result.alias}, which run {result.previous} held."
         case results.Waived():
@@ -149,13 +159,3 @@ def sentence(result: results.Result) -> str:
         case results.Upgraded():
             return maintenance.upgrade_sentence(result)
     raise TypeError(type(result))
-
-
-def _promotion_sentence(promoted: results.Promoted) -> str:
-    text = f"Run {promoted.run} holds {promoted.experiment}@{promoted.alias}."
-    if not promoted.previous:
-        return text
-    verdict = "The two were measured on different sets or terms."
-    if promoted.comparison:
-        verdict = promoted.comparison["verdict"]
-    return f"{text} It follows run {promoted.previous}. {verdict}"

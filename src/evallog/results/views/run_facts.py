@@ -16,6 +16,7 @@ from evallog.basics.wording import (
 )
 from evallog.results import Run
 from evallog.results.shapes import Deployment, FeasibleRange
+from evallog.results.views.approval import approvals_text
 from evallog.results.views.phrases import (
     ASSUMPTION,
     FEW_NAMES,
@@ -120,6 +121,8 @@ def _provenance(run: Run) -> Iterator[tuple[str, str]]:
         yield "Note", run.note
     if run.aliases:
         yield "Aliases", ", ".join(run.aliases)
+    if run.approvals or run.approval_note:
+        yield "Approved", approvals_text(run.approvals, run.approval_note)
     if run.artifact:
         yield "Artifact", artifact_text(run.artifact)
     if run.rescores:
@@ -155,6 +158,8 @@ def _columns(columns: Json) -> str:
 
 def _recorded(run: Run) -> str:
     text = f"{when(run.recorded_at)} by {run.recorded_by}"
+    if run.login not in (None, run.recorded_by):
+        text += f" (login {run.login})"
     if run.git and run.git["commit"]:
         text += f", at commit {run.git['commit'][:_SHORT_COMMIT]}"
         if run.git["dirty"]:

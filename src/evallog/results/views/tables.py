@@ -151,7 +151,9 @@ def history_blocks(items: Sequence[HistoryRow], unfolded: int = 0) -> Iterator[B
     rows = [
         [
             minute(item["at"]),
-            item["by"],
+            item["by"]
+            if item["login"] in (None, item["by"])
+            else f"{item['by']} (login {item['login']})",
             item["kind"],
             f"{item['experiment']}: {item['summary']}" if several_experiments else item["summary"],
         ]
