@@ -219,12 +219,13 @@ def test_an_export_keeps_the_clusters(log, db):
         )
 
 
-def test_clusters_that_a_borrower_forgets_are_mentioned(log):
-    lender = log.record("faults", model="m", validation=patients(), cluster_col="patient")
-    for seed, column in ((1, None), (2, "patient")):
-        test = patients(seed, prefix="t")
-        run = log.record("faults", model="m", test=test, threshold_from=lender, cluster_col=column)
-        assert any("has clusters" in note for note in run.notes) == (column is None)
+def test_a_source_runs_clusters_are_remembered_or_their_absence_is_mentioned(log):
+    source = log.record("faults", model="m", validation=patients(), cluster_col="patient")
+    for seed, has_column in ((1, False), (2, True)):
+        test = patients(seed, prefix="t").drop(columns=[] if has_column else ["patient"])
+        run = log.record("faults", model="m", test=test, threshold_from=source)
+        assert any("has clusters" in note for note in run.notes) != has_column
+        assert (run.clusters is not None) == has_column
 
 
 def test_finer_clusters_are_judged_by_the_coarsest_after_prune(log):

@@ -50,7 +50,8 @@ def test_from_the_note_to_every_later_use(log, cli):
     assert found.to_dict()["id"] != stray.id and "no answer" in cli("show", found.id).out
     seen = log.observe(found.id, batch=rows, abstain="unsure")
     assert seen.alerts == (rows.pred == found.minority_class).sum()
-    assert "abstain" in rejection(log.observe, found.id, batch=rows)
+    # The run remembers which answer means no answer.
+    assert log.observe(found.id, batch=rows).alerts == seen.alerts
     cli("report", "faults", "--output", "report.html")
     assert "shy" in Path("report.html").read_text(encoding="utf-8")
     cli("verify", "--recompute")

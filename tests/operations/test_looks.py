@@ -94,7 +94,8 @@ def as_validation(log, model):
 @pytest.mark.parametrize(
     "try_on_test", [through_observe, through_labelled_alerts, in_another_experiment, as_validation]
 )
-def test_a_candidate_picked_on_test_elsewhere_is_over_budget(budgeted, try_on_test, best):
+def test_over_budget(budgeted, try_on_test, best):
+    """A candidate that was picked on the test rows in some other way has taken its looks."""
     for model in range(3):
         try_on_test(budgeted, model)
     with refused("test-budget-spent"):
