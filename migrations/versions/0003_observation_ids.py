@@ -24,7 +24,11 @@ def new_columns():
     return {
         "entries": [sa.Column("login", sa.Text)],
         "observations": [sa.Column("id", sa.Text)],
-        "runs": [sa.Column("weighted", sa.Boolean, nullable=False, server_default=sa.false())],
+        "runs": [
+            sa.Column("weighted", sa.Boolean, nullable=False, server_default=sa.false()),
+            sa.Column("retuned_from", sa.Text),
+            sa.Column("supersedes", sa.Text),
+        ],
     }
 
 
@@ -43,6 +47,14 @@ def upgrade():
             op.add_column(table, column)
     for table, columns in new_tables().items():
         create_event_table(table, columns)
+    corrected = sa.text("supersedes IS NOT NULL")
+    op.create_index(
+        "ix_runs_supersedes",
+        "runs",
+        ["supersedes"],
+        sqlite_where=corrected,
+        postgresql_where=corrected,
+    )
     fill_observation_ids()
     mark_weighted_runs()
     if on_postgres():

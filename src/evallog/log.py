@@ -74,11 +74,16 @@ class Log:
         self._database.close()
 
     def _run(
-        self, record: RunRecord, terms: Terms, retracted: bool = False, until: int | None = None
+        self,
+        record: RunRecord,
+        terms: Terms,
+        retracted: bool = False,
+        until: int | None = None,
+        superseded_by: str | None = None,
     ) -> Run:
         rest = operations.show.LazyRun(self._database, record, terms, retracted, until)
         self._handed_out.add(rest)
-        return Run(row_of(record, retracted=retracted), rest)
+        return Run(row_of(record, retracted=retracted, superseded_by=superseded_by), rest)
 
     def plan(
         self,
@@ -423,8 +428,45 @@ class Log:
         """
         return operations.wrong_rows.predictions(self._database, _reference(run), split)
 
-    def retract(self, run: Run | str, *, reason: str) -> Run:
-        """Withdraw a run. It stays in the log with the `reason`, and leaves lists and rankings."""
+    def relabel(
+        self, experiment: str, *, test_set: str, reason: str, **file_options: Unpack[FileKeywords]
+    ) -> results.Relabelled:
+        """Correct the labels of a `test_set`, and measure its runs again at their thresholds.
+
+        Of the `file_options`, `truth` is required: a table of ids with all of the labels, or only
+        the corrected labels. The old runs stay in the log, superseded, with the `reason`.
+        """
+        name, test_set = values.experiment(experiment), values.name(test_set, option("test_set"))
+        options = FileOptions.of(file_options)
+        outcome = operations.relabel.relabel(self._database, name, test_set, reason, options)
+        return outcome.result([self._run(run, terms) for run, terms in outcome.runs])
+
+    def retune(
+        self,
+        run: Run | str,
+        *,
+        reason: str,
+        validation: Any = None,
+        **file_options: Unpack[FileKeywords],
+    ) -> Run:
+        """Choose a new threshold for the model of a `run` under the current plan, for a `reason`.
+
+        It is chosen on the run's kept validation rows, or on the newer rows in `validation`, which
+        the `file_options` say how to read. The new run has no test figure.
+        """
+        options = FileOptions.of(file_options)
+        return self._run(
+            *operations.retune.retune(self._database, _reference(run), reason, validation, options)
+        )
+
+    def retract(self, run: Run | results.Observation | str, *, reason: str) -> Any:
+        """Withdraw a run or an observation, and return that `Run` or `Observation`.
+
+        It stays in the log with the `reason`, and leaves lists, rankings and the audit.
+        """
+        run = run.id if isinstance(run, results.Observation) else _reference(run)
+        if observation := operations.retract_observation.find_observation(self._database, run):
+            return operations.retract_observation.retract(self._database, observation, reason)
         return self._run(
             *operations.registry.retract(self._database, _reference(run), reason), True
         )
@@ -458,7 +500,7 @@ class Log:
         - `sort`: a field to put the best first by; a leading minus reverses it.
         - `limit`: the most runs to return.
         - `as_of`: show the runs as they stood at this moment.
-        - `retracted`: include retracted runs.
+        - `retracted`: include retracted and superseded runs.
         - `columns`: the fields to return.
         """
         listing = Listing(experiment, model, split, where, sort, limit, as_of, retracted)

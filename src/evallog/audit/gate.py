@@ -17,7 +17,7 @@ from evallog.comparison.candidates import Candidate, candidates, select
 from evallog.comparison.filters import RunFilter
 from evallog.comparison.ranking import Ranking
 from evallog.comparison.service import floor_against_plan
-from evallog.entries.events import RunRecord
+from evallog.entries.events import Promotion, RunRecord
 from evallog.errors import Refused
 from evallog.evaluation.planning import describe_changes
 from evallog.results.shapes import Finding, SavedRanking
@@ -39,7 +39,12 @@ def _refused(run: RunRecord, why: str) -> Refused:
 
 
 def pass_gate(
-    experiment: Experiment, run: RunRecord, holder_id: str | None, *, require_better: bool
+    experiment: Experiment,
+    run: RunRecord,
+    holder_id: str | None,
+    *,
+    alias: str,
+    require_better: bool,
 ) -> SavedRanking | None:
     """Raise `Refused` unless a run may be promoted.
 
@@ -47,6 +52,8 @@ def pass_gate(
     the two were never measured on one set.
     """
     check_run(experiment, run)
+    if run.retuned_from:
+        _check_retuned(experiment, run, alias)
     holder = experiment.reader.run(holder_id) if holder_id else None
     if holder is None:
         return None
@@ -89,7 +96,7 @@ def _on_one_set(experiment: Experiment, run: RunRecord, holder: RunRecord) -> _M
     opposed = [
         measurement
         for measurement in experiment.measurements_of(run)
-        if measurement.entry >= run.entry and opponents(measurement)
+        if measurement.first_entry >= run.first_entry and opponents(measurement)
     ]
     newest = newest_set(experiment, opposed)
     if newest is None:
@@ -101,13 +108,18 @@ def _how_to_rescore(experiment: Experiment, run: RunRecord, holder: RunRecord) -
     """Explain that two runs share no test set, with the command that would measure both on one."""
     require_better = option("require_better", True)
     needs = f"{require_better} needs it and the holder, run {holder.id}, on one test set"
-    if experiment.terms_of(run) != experiment.terms_of(holder):
+    if run.retuned_from:
+        return f"{needs}, and a retuned run has no test yet. Promote it without {require_better}."
+    # To roll back, it is the older run that lacks the later set.
+    rolls_back = run.first_entry < holder.first_entry and not holder.retuned_from
+    lacking, later = (run, holder) if rolls_back else (holder, run)
+    # A holder can be rescored after an amendment, but only under the current terms.
+    can_rescore = not rolls_back and experiment.terms_of(run) == experiment.plans[-1].terms
+    if experiment.terms_of(run) != experiment.terms_of(holder) and not can_rescore:
         return (
             f"{needs} under the same plan terms, and the plan was amended in between. Compare "
             f"them yourself, and promote without {require_better}."
         )
-    # To roll back, it is the older run that lacks the later set.
-    lacking, later = (run, holder) if run.entry < holder.entry else (holder, run)
     blind = experiment.plans[-1].terms.require_blind
     words = ["evallog", "submit" if blind else "record", run.experiment, "--model", lacking.model]
     if lacking.seed is not None:
@@ -135,7 +147,14 @@ def check_run(experiment: Experiment, run: RunRecord) -> None:
     """Raise `Refused` if a run may not hold an alias, whichever run holds that alias now."""
     if run.id in experiment.retractions:
         raise _refused(run, "it is retracted. Promote a run that is not.")
-    if not run.tested:
+    if run.id in experiment.successors:
+        latest = experiment.latest_version(run)
+        raise _refused(
+            run,
+            f"it {experiment.why_withdrawn(run)}. Promote that run instead:\n"
+            f"  evallog promote {latest.id} --reason WHY",
+        )
+    if not run.tested and not run.retuned_from:
         raise _refused(run, _how_to_test(experiment, run))
     if not run.floors_met:
         raise _refused(
@@ -145,7 +164,7 @@ def check_run(experiment: Experiment, run: RunRecord) -> None:
         )
     if run.stands_for_test:
         _check_real_tests(experiment, run)
-    if experiment.terms_of(run).require_blind and not run.blind:
+    if experiment.terms_of(run).require_blind and not run.blind and not run.retuned_from:
         raise _refused(
             run,
             f"the plan has {option('require_blind', True)}, and the log had its labels first. "
@@ -173,6 +192,26 @@ def check_approval(oversight: Oversight, run: RunRecord, alias: str) -> None:
     raise _refused(
         run,
         f"the alias {alias} {NEEDS_APPROVAL}, and {lacking}. {how_to_approve(oversight, run)}",
+    )
+
+
+def _check_retuned(experiment: Experiment, run: RunRecord, alias: str) -> None:
+    """Refuse a retuned run unless its model has already passed the gate for this very alias.
+
+    A retuned run has no test of its own, so it stands on the test of the run that held the alias.
+    """
+    held = {event.run_id for event in experiment.events(Promotion) if event.alias == alias}
+    for other in experiment.at_any_threshold(run):
+        if other.tested and not held.isdisjoint(other.ids):
+            return
+    words = ["evallog", "record", run.experiment, "--model", run.model, "--threshold-from", run.id]
+    if experiment.plans[-1].terms.require_blind:
+        words = ["evallog", "submit", *words[2:], "--test-set", "NAME"]
+    raise _refused(
+        run,
+        f"its threshold is retuned and untested, and no tested run of its model has held {alias}. "
+        "Measure it on a fresh test set, and promote the run that this gives:\n"
+        f"  {shlex.join(words)} --test SCORES_FILE",
     )
 
 
@@ -239,6 +278,12 @@ def cautions_on_promoting(experiment: Experiment, run: RunRecord) -> list[str]:
             f"In its latest test (run {health.latest_measurement.id}) this model misses a floor "
             f"of the latest version of the plan: {figures}."
         )
+    cautions += [
+        finding["detail"]
+        for finding in (health.findings if run.retuned_from or experiment.successors else ())
+        if finding["rule"] in ("labels-corrected", "retuned-untested")
+        and finding["severity"] != "info"
+    ]
     if experiment.observations_of(run):
         cautions += [
             f"This model has had trouble in service. {finding['detail']}"

@@ -42,6 +42,20 @@ _FLOAT_SLACK = 1e-12
 _LEAST_RATE = 1e-300
 # Bounds the search for whole counts. Among so many numbers of hits, one fits if any does.
 _MOST_HITS_TRIED = 100_000
+# The terms that describe the world in which a model serves, as opposed to how models are judged.
+_OPERATING_CONDITIONS = {
+    "min_recall",
+    "recall_confidence",
+    "min_precision",
+    "min_specificity",
+    "max_alerts_per_day",
+    "events_per_day",
+    "deploy_prevalence",
+    "cost_fn",
+    "cost_fp",
+    "cost_fn_col",
+    "cost_fp_col",
+}
 
 
 def _leader_change(context: AuditContext, seen: RunRecord, plan: PlanVersion) -> str:
@@ -92,15 +106,29 @@ def plan_after_test(context: AuditContext, run: RunRecord) -> Iterator[Found]:
 
 
 def amendment_awaits_fresh_test(context: AuditContext) -> Iterator[Found]:
-    """Report a plan that was amended after a test, and has had no test run since."""
-    tested = [run for run in context.experiment.runs if run.tested]
+    """Report a plan whose objective was amended after a test, and has had no test run since.
+
+    Floors, capacities, costs and prevalences change with the world. Amending those is an error only
+    in a run that uses a seen set under the new terms, which `plan_after_test` reports.
+    """
+    tested = [run for run in context.experiment.runs if run.tested and not run.corrects]
     latest = last_change(context.experiment.plans)
     # A run that was revealed after the amendment had shown nothing by then.
     shown = (run for run in tested if run.entry < latest.entry)
     before = [run for run in shown if context.terms(run) != latest.terms]
+    if before and _only_conditions_moved(context, before, latest):
+        return
     since = (run for run in tested if context.terms(run) == latest.terms)
     if before and not any(map(context.made_under_its_plan, since)):
         yield _amended_after(context, before[-1], latest)
+
+
+def _only_conditions_moved(
+    context: AuditContext, earlier_runs: list[RunRecord], latest: PlanVersion
+) -> bool:
+    """Return whether only operating conditions were amended since the newest tested terms."""
+    newest = max(earlier_runs, key=lambda run: run.plan_version)
+    return latest.terms.goals_moved_from(context.terms(newest)).keys() <= _OPERATING_CONDITIONS
 
 
 def splits_share_rows(context: AuditContext, run: RunRecord) -> Iterator[Found]:

@@ -10,6 +10,7 @@ from evallog.audit import (
     blind_rules,
     budget_rules,
     cluster_rules,
+    correction_rules,
     inspection_rules,
     retries,
     score_rules,
@@ -101,6 +102,16 @@ RULES = {
     "seeds-retracted": Rule(
         "Check the reasons in `evallog history`; the mean of the rest is optimistic.",
         blind_rules.seeds_retracted,
+    ),
+    "labels-corrected": Rule(
+        "Check in `evallog history` who corrected the labels and why. Corrections should come from "
+        "a review that did not depend on one model's alerts.",
+        correction_rules.labels_corrected,
+        shared=("warning", "info"),
+    ),
+    "retuned-untested": Rule(
+        "Measure it on later labels, with `record` or `submit` and --threshold-from, or `observe`.",
+        correction_rules.retuned_untested,
     ),
     "refused-earlier": Rule(_VERIFY, order.refused_earlier),
     "test-reuse": Rule(
@@ -195,9 +206,19 @@ RULES = {
         "Record three seeds or more to measure training noise.", of_experiment=whole.single_seed
     ),
 }
+# These rules judge the order in which things were done, which no correction of labels can undo.
+_ABOUT_ORDER = (
+    "plan-after-test",
+    "threshold-retried",
+    "splits-share-rows",
+    "beta-shopping",
+    "over-budget",
+    "seeds-retracted",
+)
 _PLACES = {rule: position for position, rule in enumerate(RULES)}
 # These rules never give an error, so `status` skips them when it asks whether the audit passes.
-_ONLY_WARN = """validation-too-small beta-shopping seeds-retracted refused-earlier test-reuse
+_ONLY_WARN = """labels-corrected retuned-untested
+    validation-too-small beta-shopping seeds-retracted refused-earlier test-reuse
     test-inspected
     floor-missed accuracy-illusion metric-conflict group-collapse alert-surge prevalence-mismatch
     floor-breached prior-shift scores-inverted low-support rows-dependent few-clusters
@@ -214,12 +235,19 @@ def signed(event: Waiver | Retraction | Approval) -> Signed:
 def _waivers(context: AuditContext, run: RunRecord | None) -> dict[str, Signed]:
     """Return the waivers that cover a run, or the experiment if no run is given, by rule.
 
-    A waiver on the experiment covers only the runs and the plan that existed when it was made.
+    A waiver on the experiment covers only the runs and the plan that existed when it was made. The
+    waivers of a superseded run pass to its successor, but none covers a later correction itself.
     """
-    since = run.entry if run else last_change(context.experiment.plans).entry
+    since = run.first_entry if run else last_change(context.experiment.plans).entry
     waivers = context.events_with(Waiver, "run_id", None)
     if run:
-        waivers = waivers + context.events_with(Waiver, "run_id", run.id)
+        for run_id in run.ids:
+            waivers = waivers + context.events_with(Waiver, "run_id", run_id)
+        waivers = [
+            waiver
+            for waiver in waivers
+            if waiver.rule != "labels-corrected" or waiver.entry > run.entry
+        ]
     oversight = approval_rules.oversight_of(context)
     waivers = [waiver for waiver in waivers if oversight.lets_waive(waiver, run)]
     latest_first = sorted(waivers, key=lambda waiver: -waiver.entry)
@@ -296,6 +324,11 @@ def audit_run(context: AuditContext, run: RunRecord, rules: Mapping[str, Rule] =
         if rule.of_run
         for found in rule.of_run(context, run)
     ]
+    for superseded in filter(None, map(context.run, run.ids[:-1])):
+        for name in _ABOUT_ORDER:
+            check = rules[name].of_run if name in rules else None
+            if check and name not in dict(from_log):
+                from_log += [(name, found) for found in check(context, superseded)]
     return RunAudit(run, context.terms(run), from_log, _waivers(context, run))
 
 
@@ -358,6 +391,10 @@ def folded(findings: list[Finding], alias_holders: set[str]) -> list[Finding]:
     for position, finding in enumerate(findings):
         shared = finding["run"] and finding["severity"] in RULES[finding["rule"]].shared
         cause = finding["rule"], finding["severity"], finding["advice"], str(finding["waiver"])
+        if finding["rule"] == "labels-corrected":
+            # Each correction of labels is a cause of its own.
+            by_cause[cause, finding["detail"]].append(finding)
+            continue
         by_cause[cause if shared else position].append(finding)
     return [
         _as_one(sorted(group, key=lambda finding: finding["run"] not in alias_holders))

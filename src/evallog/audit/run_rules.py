@@ -12,7 +12,7 @@ from evallog.basics.wording import amount, listed, metric_name, percent, quoted,
 from evallog.comparison.deployment import compare_observation, run_cells
 from evallog.comparison.groups import collapses
 from evallog.comparison.service import departures
-from evallog.entries.events import ObservedCounts, RunRecord
+from evallog.entries.events import RunRecord
 from evallog.entries.terms import Metric, Terms
 from evallog.metrics.cells import holds
 from evallog.metrics.draws import plain_counts
@@ -193,7 +193,7 @@ def prevalence_mismatch(run: RunRecord, terms: Terms) -> Iterator[Found]:
 def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     """Report observations whose recall, precision or alert rate is far from the run's own."""
     details = []
-    for event in context.events_with(ObservedCounts, "run_id", run.id):
+    for event in context.experiment.observations_naming(run):
         if shifts := departures(compare_observation(run, context.terms(run), event)):
             details.append(f"On {event.at[:10]} {'; '.join(shifts[:_MOST_SHIFTS])}.")
     if details:

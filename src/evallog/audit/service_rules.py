@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evallog.audit.context import AuditContext, Found
 from evallog.comparison.floors import is_breached, judged_floors
-from evallog.entries.events import ObservedCounts, RunRecord
+from evallog.entries.events import RunRecord
 from evallog.metrics.cells import holds
 from evallog.results.shapes import Breach
 from evallog.results.views.breaches import breach_text, is_best_case
@@ -27,7 +27,7 @@ def floor_breached(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     The finding is a warning at most, since an error would stand in the way of a rollback.
     """
     experiment = context.experiment
-    if not context.events_with(ObservedCounts, "run_id", run.id):
+    if not experiment.observations_naming(run):
         return
     by_floor: dict[str, list[_FloorReading]] = defaultdict(list)
     for observed, event in experiment.observations_of(run):

@@ -149,10 +149,11 @@ class ExperimentState:
         if self.leader is None or self.champion is None:
             return False
         key = self.experiment.ranking_key
-        first = self.leader.runs[0]
+        first, runs = self.leader.runs[0], self.champion.measurements
+        if any(run.retuned_from for run in self.experiment.standing):
+            runs = runs + self.experiment.at_any_threshold(self.champion.run)
         return any(
-            run.candidate == first.candidate and key(run).rows == key(first).rows
-            for run in self.champion.measurements
+            run.candidate == first.candidate and key(run).rows == key(first).rows for run in runs
         )
 
     @cached_property

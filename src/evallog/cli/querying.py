@@ -41,7 +41,7 @@ _MODEL = Option("--model NAME", "Only this model.")
     Option("--sort KEY", "Best first; -KEY reverses. By default, newest first."),
     Option("--limit N", "At most this many."),
     AS_OF,
-    Option("--retracted", "Include retracted runs."),
+    Option("--retracted", "Include retracted and superseded runs."),
     Option("--columns A,B", "Print these fields instead.", repeatable=True),
 )
 def list_runs(call: Call) -> None:
@@ -120,7 +120,8 @@ def compare(call: Call) -> None:
     Option("--since WHEN", "An ISO date or time, a run, or EXPERIMENT@ALIAS for its promotion."),
     Option(
         "--kind KIND",
-        "plan, run, refusal, retraction, comparison, promotion, demotion, observation, waiver, "
+        "plan, run, refusal, retraction, relabelling, "
+        "comparison, promotion, demotion, observation, waiver, "
         "approval, prune, attachment, submission, inspection or leader.",
         repeatable=True,
     ),

@@ -1,6 +1,7 @@
 """Declares the commands that add to an experiment, such as `plan`, `record` and `submit`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from evallog.basics.blocks import Text
@@ -8,7 +9,8 @@ from evallog.basics.values import typed_param
 from evallog.cli.command import ARTIFACT, EXPERIMENT, REASON, RUN, Call, Option, command
 from evallog.cli.file_options import FILE_SECTIONS, file_keywords, section
 from evallog.cli.messages import say
-from evallog.inputs.options import ABOUT_SCORES, BOTH_SPLITS
+from evallog.inputs.options import ABOUT_SCORES, BOTH_SPLITS, CORRECTION_OPTIONS, DECLARED
+from evallog.results import Observation
 
 _PLAN = {
     "Objective": [
@@ -175,8 +177,54 @@ def reveal(call: Call) -> None:
     call.out.result(revealed, revealed.blocks(notes=False))
 
 
-@command("retract", "Record", '3f9a1c --reason "The features leaked the label."', RUN, REASON)
+@command(
+    "relabel",
+    "Record",
+    'disk-faults --test-set 2026-q1 --truth corrected.csv --reason "Late reports."',
+    EXPERIMENT,
+    Option("--test-set NAME", "The set's name, or its fingerprint.", required=True),
+    Option("--truth FILE", "Ids with all the labels, or only the corrected ones.", required=True),
+    REASON,
+    sections=_without(FILE_SECTIONS, "truth", *DECLARED.keys() - CORRECTION_OPTIONS),
+)
+def relabel(call: Call) -> None:
+    """Correct a test set's labels, and measure its runs again.
+
+    Thresholds stay frozen, aliases follow their models, and no look is taken.
+    """
+    call.out.result(call.log.relabel(*call.args, **call.options))
+
+
+@command(
+    "retune",
+    "Record",
+    'disk-faults@champion --reason "Review capacity halved."',
+    RUN,
+    REASON,
+    Option("--validation FILE", "Newer labelled scores. By default, the run's kept rows."),
+    sections=_without(FILE_SECTIONS, "prediction_col"),
+)
+def retune(call: Call) -> None:
+    """Choose a new threshold for a run's model, under the current plan.
+
+    No test row is read. The new run can take the alias from its parent.
+    """
+    call.options.update(file_keywords(call))
+    run = call.log.retune(*call.args, **call.options)
+    call.out.result(run, run.blocks(notes=False))
+
+
+@command(
+    "retract",
+    "Record",
+    '3f9a1c --reason "The features leaked the label."',
+    replace(RUN, help="A run, as an id or EXPERIMENT@ALIAS, or an observation's id."),
+    REASON,
+)
 def retract(call: Call) -> None:
-    """Withdraw a run. It stays in the log, with the reason."""
-    run = call.log.retract(*call.args, **call.options)
-    call.out.result(run, [Text(f"Run {run.id} ({run.model}) is retracted.")])
+    """Withdraw a run or an observation. It stays in the log, with the reason."""
+    retracted = call.log.retract(*call.args, **call.options)
+    sentence = f"Run {retracted.id} ({retracted.model}) is retracted."
+    if isinstance(retracted, Observation):
+        sentence = f"Observation {retracted.id} of run {retracted.run} is retracted."
+    call.out.result(retracted, [Text(sentence)])

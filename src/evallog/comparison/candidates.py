@@ -187,7 +187,7 @@ def select(experiment: Experiment, asked: RunFilter) -> CandidateSet:
         result,
         left_out=left_out(experiment, named, result, anchor),
         notes=notes,
-        aliases_by_run=experiment.aliases_by_run,
+        aliases_by_run=experiment.aliases_by_any_id,
         better_earlier=_better_earlier(experiment, eligible, ranked),
     )
 
@@ -290,6 +290,8 @@ def _why_apart(experiment: Experiment, run: RunRecord, anchor: RunRecord) -> _Ap
     command = f"evallog compare {name}"
     if run.id in experiment.retractions:
         return _Apart("retracted", f"evallog list {name} --retracted")
+    if run.id in experiment.successors:
+        return _Apart("superseded after labels were corrected", f"evallog list {name} --retracted")
     if run.split != anchor.split:
         return _Apart(f"on the {run.split} split", f"{command} --split {run.split}")
     if run.cross_validated and not anchor.cross_validated:
@@ -305,6 +307,10 @@ def _why_apart(experiment: Experiment, run: RunRecord, anchor: RunRecord) -> _Ap
     fingerprint, weights = experiment.sets.of(run)
     anchor_fingerprint, anchor_weights = experiment.sets.of(anchor)
     if fingerprint != anchor_fingerprint:
+        if experiment.correction_missed_by(run):
+            return _Apart(
+                "on labels that were corrected since", f"{command} --test-set {fingerprint}"
+            )
         elsewhere = f"on another {run.split} set ({run.data.name or fingerprint})"
         reason = experiment.sets.ambiguity(run) or elsewhere
         return _Apart(reason, f"{command} --test-set {fingerprint}")

@@ -72,8 +72,8 @@ def _named_runs(experiment: Experiment, asked: RunFilter) -> list[RunRecord]:
                 "not-found",
             )
     for run in asked.runs:
-        if run.id in experiment.retractions:
-            raise InputError(f"Run {run.id} is retracted, so it cannot be compared.")
+        if why := experiment.why_withdrawn(run):
+            raise InputError(f"Run {run.id} {why}, so it cannot be compared.")
         if run not in experiment.runs:
             raise InputError(
                 f"Run {run.id} is not in this experiment at that time, so it cannot be compared."
@@ -88,7 +88,7 @@ def _named_runs(experiment: Experiment, asked: RunFilter) -> list[RunRecord]:
 
 
 def _fitting(experiment: Experiment, named: list[RunRecord], asked: RunFilter) -> list[RunRecord]:
-    runs = [run for run in named if run.id not in experiment.retractions]
+    runs = [run for run in named if run.id not in experiment.withdrawn]
     if asked.split:
         runs = [run for run in runs if run.split == asked.split]
     if asked.test_sets:

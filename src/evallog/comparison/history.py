@@ -8,6 +8,7 @@ from itertools import groupby
 from evallog.basics.values import plain
 from evallog.basics.wording import amount, by_weight, counted, listed, metric_name, rate
 from evallog.comparison.candidates import Candidate
+from evallog.comparison.corrections import effects_on_ranking
 from evallog.comparison.labels import candidate_names
 from evallog.entries import events
 from evallog.entries.base import review_changes
@@ -119,6 +120,10 @@ def _run_row(run: RunRecord, experiment: Experiment) -> HistoryRow:
         how.append("blind")
     if run.rescores:
         how.append(f"rescoring {run.rescores}")
+    if run.retuned_from:
+        how.append(f"retuned from {run.retuned_from}")
+    if run.corrects:
+        how.append(f"superseding {run.corrects.ids[-1]}")
     original = f", first recorded {run.made_at[:10]}" if run.origin and run.made_at else ""
     summary = (
         f"{_named(run)} on {_split_of(run)} ({', '.join(how)}{original}): "
@@ -136,6 +141,10 @@ def _event_row(event: Event, runs: dict[str, RunRecord]) -> HistoryRow:
     row = _row(event, f"{what}: {reason}" if reason else f"{what}.", reason or None, run)
     if isinstance(event, events.SavedComparison | events.Promotion):
         row["comparison"] = event.comparison
+    if isinstance(event, events.ObservationRetraction):
+        row["kind"] = "retraction"
+    if isinstance(event, events.Relabelling):
+        row["summary"] = " ".join([row["summary"], *effects_on_ranking(event)])
     return row
 
 
@@ -155,6 +164,13 @@ def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
             return f"Refused {event.action}{model}{details}: {event.code}", None
         case events.Retraction():
             return f"Retracted {subject}", event.reason
+        case events.ObservationRetraction():
+            return f"Retracted observation {event.observation_id} of {subject}", event.reason
+        case events.Relabelling():
+            labels = counted(event.changed, "label")
+            return f"Corrected {labels} of the {event.rows:,} in {event.test_set}", event.reason
+        case events.Promotion(relabelled=True):
+            return f"The alias {event.alias} followed its model to {subject}", None
         case events.SavedComparison():
             return f"{event.verdict} Saved", event.note
         case events.Promotion(previous_run_id=previous):
@@ -167,7 +183,7 @@ def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
         case events.ObservedCounts():
             known = event.counts | {"audited": event.audited, "found there": event.audit_found}
             counts = (f"{amount(n)} {name}" for name, n in known.items() if n is not None)
-            return f"Observed {subject}: {', '.join(counts)}", event.note
+            return f"Observed {subject}, as {event.id}: {', '.join(counts)}", event.note
         case events.Waiver():
             return f"Waived {event.rule} for {subject}", event.reason
         case events.Attachment(artifact=artifact):
@@ -226,12 +242,19 @@ def _with_leaders(
     distinct = list({run.candidate: run for run in experiment.runs}.values())
     names = dict(zip((run.candidate for run in distinct), candidate_names(distinct), strict=True))
     races: dict[Hashable, _Race] = defaultdict(_Race)
+    retractions = {retraction.entry for retraction in experiment.retractions.values()}
     for item in items:
         yield item
-        if item["kind"] not in ("run", "retraction"):
+        if item["kind"] != "run" and item["entry"] not in retractions:
             continue
         run = runs[str(item["run"])]
         race = races[experiment.ranking_key(run)]
+        if run.corrects and item["kind"] == "run":
+            # The row of the correction itself says whether the leader changed.
+            superseded = runs[run.corrects.ids[-1]]
+            races[experiment.ranking_key(superseded)].update(superseded, experiment, retracted=True)
+            race.update(run, experiment, retracted=False)
+            continue
         before = race.leader and names[race.leader.runs[0].candidate]
         race.update(run, experiment, retracted=item["kind"] == "retraction")
         now = race.leader

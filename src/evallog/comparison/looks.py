@@ -152,6 +152,11 @@ class Looks:
         runs = registry.runs_by_id(self._reader, ids) if ids else {}
         return [(inspection, runs[inspection.run_id]) for inspection in inspections]
 
+    def experiments_using(self, test_set: KnownSet) -> set[str]:
+        """Return the experiments that use a test set's rows in any way, also as validation."""
+        uses = [*self.touches(test_set), *self._validations(test_set)]
+        return {touch.experiment for touch in uses}
+
     def presumed_match(self, test_set: KnownSet) -> tuple[KnownSet, Relation] | None:
         """Return another set whose looks count for a test set, though it may have other rows."""
         for other in (*self._test_sets, *map(KnownSet.of, self.open_submissions)):
@@ -267,7 +272,7 @@ class Looks:
             entry=entry,
             by=observation.by,
             at=observation.at,
-            rescores=run.rescores or (holder.id if holder else None),
+            rescores=run.rescores or (holder.first_id if holder else None),
             fingerprint=rows.fingerprint,
             outputs=str(rows.scores or observation.batch),
             used_as="batch",

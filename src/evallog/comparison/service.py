@@ -7,7 +7,7 @@ from evallog.basics.values import defined
 from evallog.basics.wording import amount, counted, listed, percent, quoted, rate
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.deployment import compare_observation
-from evallog.entries.events import ObservedCounts, RunRecord
+from evallog.entries.events import RunRecord
 from evallog.results import Observation
 from evallog.results.shapes import ObservationRow, Rate
 from evallog.results.views.phrases import day
@@ -120,7 +120,7 @@ def forecast_contradiction(observations: Sequence[Observation]) -> str | None:
 
 def forecast_notes(experiment: Experiment, candidates: Sequence[Candidate]) -> list[str]:
     """Return a note on each ranked candidate whose forecast is contradicted by observations."""
-    if not experiment.events(ObservedCounts):
+    if not experiment.observations:
         return []
     notes = []
     for candidate in candidates:

@@ -135,16 +135,18 @@ _CHOICE = _Form(
     shapes.ThresholdChoice,
     "rows support value precision recall floors_feasible hard_scores recall_required "
     "feasible_range",
-    "smaller_class distinct_scores declined sampled",
+    "labels_corrected plan_version smaller_class distinct_scores declined sampled",
 )
 _RUN = _DecidedForm(
     events.RunRecord,
     "id identity model split plan_version beta beta_rationale basis threshold threshold_source "
     "evidence classes measurement totals metrics floors_met test validation groups threshold_from "
     "choice overlap optimum reported origin seed params tags note notes git",
+    "corrects retuned_from "
     "clusters shared_clusters split_clusters dependence folds stands_for_test model_version "
     "artifact rescores columns lower_is_positive score_quality submitted blind doubt "
     "output_options",
+    corrects=_Form(events.Corrects, "ids entry at by", "login"),
     artifact=_ARTIFACT,
     score_quality=_Form(events.ScoreQuality, "intervals", "calibration"),
     submitted=_Form(events.RevealedFrom, "id entry at by truth withheld", "labelled_by"),
@@ -179,7 +181,9 @@ _FORMS = {
     "retraction": _Form(events.Retraction, "run_id reason"),
     "comparison": _Form(events.SavedComparison, "note comparison winner verdict"),
     "approval": _Form(events.Approval, "run_id reason threshold artifact_sha256"),
-    "promotion": _Form(events.Promotion, "alias run_id previous_run_id reason comparison"),
+    "promotion": _Form(
+        events.Promotion, "alias run_id previous_run_id reason comparison", "relabelled"
+    ),
     "demotion": _Form(events.Demotion, "alias run_id previous_run_id reason"),
     "observation": _Form(
         events.ObservedCounts,
@@ -187,6 +191,12 @@ _FORMS = {
         "measurement audited audit_found missed_estimate no_estimate labelled_ids data",
         data=_DATA_SET,
         measurement=_MEASUREMENT,
+    ),
+    "observation_retraction": _Form(events.ObservationRetraction, "observation_id run_id reason"),
+    "relabelling": _Form(
+        events.Relabelling,
+        "test_set reason changed rows successors fingerprints leader_before leader_after favour "
+        "unmeasured other_experiments",
     ),
     "waiver": _Form(events.Waiver, "run_id rule reason findings"),
     "inspection": _Form(events.Inspection, "run_id split", "against"),

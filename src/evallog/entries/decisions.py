@@ -60,6 +60,8 @@ class Decision:
     artifact: Artifact | None = None
     # The id of the promoted run that this is a rescoring of: the same model on a later set.
     rescores: str | None = None
+    # The id of the parent run, if `retune` chose this threshold anew for that run's model.
+    retuned_from: str | None = None
     tags: Json = field(default_factory=dict)
     note: str | None = None
     git: Git | None = None
@@ -132,6 +134,7 @@ class _DecisionFields:
     model_version: str | None = _from_decision("model_version")
     artifact: Artifact | None = _from_decision("artifact")
     rescores: str | None = _from_decision("rescores")
+    retuned_from: str | None = _from_decision("retuned_from")
     tags: Json = _from_decision("tags")
     note: str | None = _from_decision("note")
     git: Git | None = _from_decision("git")

@@ -4,6 +4,7 @@ Each kind is a frozen dataclass in one of the modules below. `codec.py` turns th
 """
 
 from evallog.entries.base import Event, PlanVersion, last_change
+from evallog.entries.corrections import Corrects, ObservationRetraction, Relabelling
 from evallog.entries.decisions import (
     CandidateKey,
     DecidedEvent,
@@ -46,6 +47,7 @@ __all__ = [
     "CandidateKey",
     "Cell",
     "ClusterSpread",
+    "Corrects",
     "DataSet",
     "DecidedEvent",
     "Decision",
@@ -55,6 +57,7 @@ __all__ = [
     "Fold",
     "Inspection",
     "Measurement",
+    "ObservationRetraction",
     "ObservedCounts",
     "Optimum",
     "Overlap",
@@ -62,6 +65,7 @@ __all__ = [
     "Promotion",
     "Prune",
     "Refusal",
+    "Relabelling",
     "Retraction",
     "RevealedFrom",
     "RunRecord",

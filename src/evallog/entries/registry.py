@@ -71,6 +71,8 @@ class Promotion(Event):
     previous_run_id: str | None
     reason: str
     comparison: SavedRanking | None
+    # Whether the alias only follows its model to the run that `relabel` measured again.
+    relabelled: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from evallog.basics.terms import Split
 from evallog.basics.values import Json
+from evallog.entries.corrections import Corrects
 from evallog.entries.decisions import CandidateKey, DecidedEvent
 from evallog.entries.measurements import (
     DataSet,
@@ -82,6 +83,23 @@ class RunRecord(DecidedEvent):
     score_quality: ScoreQuality | None = None
     submitted: RevealedFrom | None = None
     blind: bool = False
+    # Set if `relabel` made this run, by measuring an earlier run again on corrected labels.
+    corrects: Corrects | None = None
+
+    @property
+    def ids(self) -> list[str]:
+        """Return the ids of the runs that this run supersedes, oldest first, and then its own."""
+        return [*self.corrects.ids, self.id] if self.corrects else [self.id]
+
+    @property
+    def first_id(self) -> str:
+        """Return the id that the run had before any correction of its labels."""
+        return self.corrects.ids[0] if self.corrects else self.id
+
+    @property
+    def first_entry(self) -> int:
+        """Return the number of the entry that recorded the run, before any correction of labels."""
+        return self.corrects.entry if self.corrects else self.entry
 
     @property
     def binary(self) -> bool:
@@ -125,8 +143,11 @@ class RunRecord(DecidedEvent):
     def made_at(self) -> str:
         """Return when the run was made, which for an imported run is its original time.
 
-        An imported run with no time gives empty text, which sorts as the oldest.
+        An imported run with no time gives empty text, which sorts as the oldest. A correction
+        of the run's labels does not change the time.
         """
+        if self.corrects:
+            return self.corrects.at
         return (self.origin["at"] or "") if self.origin else self.at
 
     @property
@@ -135,7 +156,7 @@ class RunRecord(DecidedEvent):
 
         For a revealed run, that is the entry of its submission.
         """
-        return self.submitted.entry if self.submitted else self.entry
+        return self.submitted.entry if self.submitted else self.first_entry
 
     @property
     def alerts(self) -> float | None:

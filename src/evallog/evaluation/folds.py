@@ -1,7 +1,8 @@
 """Judges each fold of a cross-validation at a threshold that was chosen on the other folds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -49,6 +50,19 @@ def measure_folds(
             threshold = threshold_of(repeat, fold)
             folds.append(Fold(name, fold, threshold, measure(repeat.take(held_out), threshold)))
     return folds
+
+
+def measure_folds_again(rows: Predictions, folds: Sequence[Fold]) -> list[Fold]:
+    """Measure every fold of every repeat at the threshold that the fold had before."""
+    again = []
+    for name, outputs in rows.repeats.items():
+        frozen = {fold.name: fold.threshold for fold in folds if fold.repeat == name}
+        again += measure_folds(replace(rows, repeats={name: outputs}), partial(_frozen, frozen))
+    return again
+
+
+def _frozen(thresholds: dict[str, float | None], _: Predictions, fold: str) -> float | None:
+    return thresholds[fold]
 
 
 def clusters_in_several_folds(rows: Predictions) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from evallog.basics.terms import Terms
 from evallog.basics.values import plain
 from evallog.datasets.predictions import Predictions
 from evallog.entries.events import (
@@ -17,7 +18,7 @@ from evallog.entries.events import (
     own_scale,
 )
 from evallog.errors import InputError
-from evallog.evaluation.folds import cross_fit, measure_folds
+from evallog.evaluation.folds import cross_fit, measure_folds, measure_folds_again
 from evallog.evaluation.requests import Rates, RunInfo
 from evallog.evaluation.runs import reported_run, summarize_run
 from evallog.evaluation.thresholds import choose_threshold
@@ -35,10 +36,18 @@ _ROUNDING_ERROR = 1e-9
 _FITTING_ERROR = 1e-5
 
 
-def replay(run: RunRecord, plan: PlanVersion, load: Load) -> Iterator[tuple[str, Any, Any]]:
-    """Recompute a run, and yield (name, recorded, recomputed) for each figure that differs."""
+def replay(
+    run: RunRecord, plan: PlanVersion, load: Load, chosen_under: PlanVersion | None = None
+) -> Iterator[tuple[str, Any, Any]]:
+    """Recompute a run, and yield (name, recorded, recomputed) for each figure that differs.
+
+    `chosen_under` is the plan that the threshold was chosen under, if that is not the run's own.
+    """
+    tuning_terms = (chosen_under or plan).terms
     try:
-        again = _from_rates(run, plan) if run.reported else _from_rows(run, plan, load)
+        again = (
+            _from_rates(run, plan) if run.reported else _from_rows(run, plan, load, tuning_terms)
+        )
         recorded, recomputed = _numbers(run), _numbers(again)
     except (InputError, ArithmeticError, AssertionError, LookupError, TypeError, ValueError):
         # Only an entry that evallog did not write can fail to be worked out at all.
@@ -59,18 +68,22 @@ def _from_rates(run: RunRecord, plan: PlanVersion) -> RunRecord:
     return replace(again.with_decision(threshold=run.threshold), metrics=again.metrics | areas)
 
 
-def _from_rows(run: RunRecord, plan: PlanVersion, load: Load) -> RunRecord:
+def _from_rows(run: RunRecord, plan: PlanVersion, load: Load, tuning_terms: Terms) -> RunRecord:
     """Recompute a run from its kept predictions or, if none are kept, from its stored counts."""
     threshold, measurement, groups, folds = run.cut, run.measurement, run.groups, run.folds
     chosen = run.evidence == "verified" and run.basis == "scores"
     if validation := load(run.validation) if chosen or folds else None:
         # Before schema 0003, no choice allowed for labels that were sampled by score.
         sampled = bool(run.choice and run.choice.get("sampled"))
-        if chosen:
+        # A threshold stays frozen when the labels that it was chosen on are corrected.
+        frozen = bool(run.choice and run.choice.get("labels_corrected"))
+        if chosen and not frozen:
             threshold = choose_threshold(
-                validation, Curve.of(validation), plan.terms, notice_sampling=sampled
+                validation, Curve.of(validation), tuning_terms, notice_sampling=sampled
             ).threshold
-        if folds and accepted_choice(run.choice):
+        if folds and frozen:
+            folds = measure_folds_again(validation, folds)
+        elif folds and accepted_choice(run.choice):
             folds = cross_fit(validation, plan.terms, notice_sampling=sampled)
         elif folds:
             folds = measure_folds(validation, lambda *_: threshold)

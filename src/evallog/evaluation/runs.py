@@ -103,6 +103,8 @@ def identity_of(run: RunRecord, plan_key: int | str) -> str:
     model = [run.candidate.model, run.candidate.params]
     facts = [run.experiment, plan_key, model, run.seed, sets, cells, run.threshold]
     later = [{"model_version": run.model_version}] if run.model_version else []
+    if run.retuned_from:
+        later.append({"retuned_from": run.retuned_from})
     return values.digest([*facts, *later])[:32]
 
 

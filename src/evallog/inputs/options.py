@@ -109,6 +109,18 @@ ABOUT_SCORES = (
     "map_class",
     "abstain",
 )
+# The file options that apply to a table of corrected labels.
+CORRECTION_OPTIONS = (
+    "truth",
+    "label_col",
+    "id_col",
+    "by_line",
+    "header",
+    "missing",
+    "drop_missing",
+    "encoding",
+    "sheet",
+)
 _MAPPING_FORMS = {
     "class_score": "each class to its score column",
     "map_class": "each predicted class to its label",

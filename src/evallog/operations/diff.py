@@ -56,8 +56,8 @@ def diff(database: Database, first: str, second: str) -> Diff:
 def _cautions(experiment: Experiment, run: RunRecord, other: RunRecord) -> list[str]:
     """Return notes on what makes a run unfit to be compared with another, and on what to do."""
     notes = []
-    if run.id in experiment.retractions:
-        notes.append(f"Run {run.id} is retracted.")
+    if why := experiment.why_withdrawn(run):
+        notes.append(f"Run {run.id} {why}.")
     if run.split == "validation" and not run.cross_validated:
         notes.append(
             f"Run {run.id} was measured on validation rows, not on test, so its metrics are "

@@ -85,7 +85,7 @@ def observe(
 def _append_once(database: Database, run: RunRecord, new: ObservedCounts) -> ObservedCounts:
     """Append an observation and return it, or return the equal one that is already on record."""
     with database.write() as writer:
-        for earlier in writer.events(run.experiment, ObservedCounts):
+        for earlier in Experiment(writer, run.experiment).observations:
             if earlier == new:
                 inform(
                     "Already on record. A new period with the same counts needs its own "

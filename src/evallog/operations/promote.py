@@ -74,7 +74,7 @@ def _promotion(writer: Writer, run: RunRecord, alias: str, reason: str, better: 
     if in_force and held == run.id:
         inform(f"Run {held} already holds {run.experiment}@{alias}; nothing changed.")
         return in_force
-    comparison = pass_gate(experiment, run, held, require_better=better)
+    comparison = pass_gate(experiment, run, held, alias=alias, require_better=better)
     # This check comes last, so that no reviewer is asked to approve what the gate would refuse.
     oversight = Oversight(experiment)
     check_approval(oversight, run, alias)

@@ -54,7 +54,11 @@ def _runs_behind_aliases(reader: Reader) -> set[str]:
     protected: set[str] = set()
     for alias in reader.aliases():
         runs = reader.runs_of_model(alias["experiment"], alias["model"])
-        measured = [run for run in runs if alias["run"] in (run.id, run.rescores)]
+        holder = reader.run(alias["run"])
+        measured = [
+            run for run in runs if holder and (run.id == holder.id or run.rescores in holder.ids)
+        ]
+        measured.sort(key=lambda run: (run.first_entry, run.entry))
         held = {(run.candidate, run.data.fingerprint) for run in (measured[0], measured[-1])}
         protected |= {run.id for run in runs if (run.candidate, run.data.fingerprint) in held}
     return protected

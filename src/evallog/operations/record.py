@@ -179,6 +179,14 @@ def commit_run(
     twins = writer.twins(identity)
     for run_id, retracted in twins.items():
         if not retracted and (first := writer.run(run_id)):
+            latest = Experiment(writer, first.experiment).latest_version(first)
+            if latest.id != first.id and twins.get(latest.id):
+                continue
+            if latest.id != first.id and latest.id not in twins:
+                warn(
+                    f"These labels were corrected since, so run {latest.id} supersedes {first.id}."
+                )
+            first = latest
             added = "nothing was added"
             if info.artifact and not operations.artifact.artifact_of(writer, first):
                 added = "its artifact was attached"
@@ -237,7 +245,12 @@ def check_one_threshold(
     same_scores: Iterable[refusals.Decided],
 ) -> None:
     """Refuse a new threshold for test scores that are on record with another threshold."""
-    standing = [other for other in same_scores if other.id not in experiment.retractions]
+    # A superseded run's threshold still binds its scores, for as long as its successor stands.
+    latest = [
+        experiment.latest_version(other) if isinstance(other, RunRecord) else other
+        for other in same_scores
+    ]
+    standing = [other for other in latest if other.id not in experiment.retractions]
     refusals.check_retry(new, terms, [(other, experiment.terms_of(other)) for other in standing])
 
 
@@ -257,7 +270,7 @@ def _with_command(action: Action, refusal: Refused, info: RunInfo, files: Files)
 
 
 def keep_refusal(
-    writer: Writer, refusal: Refused, info: RunInfo, beta: float | None, action: Action = "record"
+    writer: Writer, refusal: Refused, info: RunInfo, beta: float | None, action: str = "record"
 ) -> None:
     """Append to the log that a run or submission was refused, with its model and the reason."""
     plans = writer.plans(info.experiment)

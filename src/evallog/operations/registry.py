@@ -22,6 +22,12 @@ def retract(database: Database, reference: str, reason: str) -> tuple[RunRecord,
         command = ["evallog", "retract", run.id, "--reason", reason]
         require_reviewer(writer, run.experiment, "retract", command, made=run)
         experiment = Experiment(writer, run.experiment)
+        if run.id in experiment.successors:
+            raise InputError(
+                f"Run {run.id} {experiment.why_withdrawn(run)}, so it no longer counts. To "
+                "withdraw the model's result, retract that run:\n"
+                f"  evallog retract {experiment.latest_version(run).id} --reason WHY"
+            )
         held = [f"{run.experiment}@{alias}" for alias in experiment.aliases_by_run.get(run.id, ())]
         if held:
             raise InputError(

@@ -1,6 +1,7 @@
 """`reveal`: measure every open submission on a set against its labels, and append all the runs."""
 
 import os
+import shlex
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from evallog.evaluation.blindness import Submitting, unsearchable_notes
 from evallog.evaluation.evaluate import measure
 from evallog.evaluation.runs import identity_of, run_id_of
 from evallog.evaluation.threshold_rules import Splits
+from evallog.inputs.corrections import correction_flags
 from evallog.inputs.options import ABOUT_SCORES, FileOptions, passed_on
 from evallog.operations.known_labels import Compared, first_labels, labelled_sets
 from evallog.operations.label_file import LabelFile
@@ -73,7 +75,7 @@ def reveal(
             require_reviewer(writer, experiment, "reveal", command)
             waiting = _open(writer, experiment, test_set)
             if not waiting:
-                return _repeated(writer, experiment, test_set, labels.digest), []
+                return _repeated(writer, experiment, test_set, labels.digest, options), []
             if all(submission.id in drafts for submission in waiting):
                 runs = _commit(writer, [drafts[submission.id] for submission in waiting], packed)
                 notes = labels.notes + _waiting_elsewhere(writer, waiting[0])
@@ -163,14 +165,21 @@ def _commit(writer: Writer, runs: list[RunRecord], packed: Packed) -> list[Revea
     return [RevealedRun(run, experiment.terms_of(run), retracted=False) for run in written]
 
 
-def _repeated(reader: Reader, name: str, test_set: str, digest: str) -> list[RevealedRun]:
+def _repeated(
+    reader: Reader, name: str, test_set: str, digest: str, options: FileOptions
+) -> list[RevealedRun]:
     """Return the runs of a set that is already revealed, or raise an error if the labels differ."""
     runs, experiment = registry.revealed_runs(reader, name, test_set), Experiment(reader, name)
     done = f"The set {quoted(test_set)} was revealed on {runs[0].at[:10]} by {runs[0].by}"
-    if runs[0].submitted and runs[0].submitted.truth != digest:
+    first_labels = runs[0].submitted.truth if runs[0].submitted else digest
+    runs = [run for run in runs if run.id not in experiment.successors]
+    if digest not in (first_labels, *(run.data.fingerprint for run in runs if run.corrects)):
+        truth = options.truth if isinstance(options.truth, str) else "LABELS_FILE"
+        command = ["evallog", "relabel", name, "--test-set", test_set, "--truth", truth]
         raise InputError(
-            f"{done}, with other labels, and a set is revealed once. If those were wrong, retract "
-            "its runs and `record` them with the right ones; they are then not blind.",
+            f"{done}, with other labels, and a set is revealed once. If those labels were wrong, "
+            "correct them. The runs are then measured again, and stay blind:\n"
+            f"  {shlex.join([*command, *correction_flags(options)])} --reason WHY",
             "already-revealed",
         )
     inform(f"{done}; nothing was added.")

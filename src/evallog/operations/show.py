@@ -30,6 +30,8 @@ class FoundRun(NamedTuple):
     retracted: bool
     # The last entry that counts, if the run is to be shown as it stood at an earlier time.
     until: int | None
+    # The id of the run that took this run's place when its labels were corrected.
+    superseded_by: str | None
 
 
 def find(database: Database, reference: str, as_of: Moment | None = None) -> FoundRun:
@@ -44,7 +46,8 @@ def find(database: Database, reference: str, as_of: Moment | None = None) -> Fou
                 "not-found",
             )
         experiment = Experiment(reader, run.experiment, until)
-        return FoundRun(run, experiment.terms_of(run), run.id in experiment.retractions, until)
+        retracted, successor = run.id in experiment.retractions, experiment.successors.get(run.id)
+        return FoundRun(run, experiment.terms_of(run), retracted, until, successor)
 
 
 class _FromLog(NamedTuple):

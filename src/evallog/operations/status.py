@@ -13,7 +13,6 @@ from evallog.comparison.looks import Looks
 from evallog.comparison.service import floor_against_plan, observation_rows
 from evallog.datasets.relation import KnownSet
 from evallog.datasets.seen import SeenSets
-from evallog.entries.events import ObservedCounts
 from evallog.results import Status
 from evallog.results.shapes import ObservationRow, StatusRow
 from evallog.store.database import Database
@@ -109,7 +108,7 @@ def _last_observation(state: ExperimentState) -> ObservationRow | None:
     if state.champion:
         observations = state.champion.observation_rows
     else:
-        events = state.experiment.events(ObservedCounts)
+        events = state.experiment.observations
         run = state.context.run(events[-1].run_id) if events else None
         observations = observation_rows(state.experiment, run) if run else []
     return observations[-1] if observations else None

@@ -126,7 +126,9 @@ class _Replayer:
             return
         try:
             plan = self._plans[run.experiment, run.plan_version]
-            differences = list(self._replay(run, plan, self._load))
+            version = run.choice.get("plan_version") if run.choice else None
+            chosen_under = self._plans[run.experiment, version] if version else None
+            differences = list(self._replay(run, plan, self._load, chosen_under))
         except (DatabaseError, KeyError):
             # The chain check reports damaged predictions and lost plans itself.
             return

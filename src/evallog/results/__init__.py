@@ -93,6 +93,9 @@ class Run(Result):
     rescores: str | None
     blind: bool
     lower_is_positive: bool
+    retuned_from: str | None
+    supersedes: str | None
+    superseded_by: str | None
     intervals: dict[Metric, shapes.Interval | None]
     classes: dict[str, shapes.ClassRow]
     groups: dict[str, dict[str, shapes.GroupRow]]
@@ -231,6 +234,8 @@ class Observation(Result):
     missed_note: str | None = None
     floors_breached: list[shapes.Breach]
     id: str
+    # Who withdrew the observation, when and why. Only the result of `retract` has this.
+    retraction: shapes.Signed | None = None
 
 
 class Status(Result):
@@ -337,6 +342,24 @@ class Copied(Result):
     added: int
     runs: list[Run]
     refused: list[shapes.NotCopied]
+    notes: list[str]
+
+
+class Relabelled(Result):
+    """A correction of a set's labels, with the runs that were measured again on the new labels."""
+
+    experiment: str
+    test_set_name: str
+    # The number of labels that changed.
+    changed: int
+    runs: list[Run]
+    # By each alias that followed its model, the id of its new holder.
+    aliases: dict[str, str]
+    leader_before: str | None
+    leader_after: str | None
+    favour: shapes.Favour | None
+    unmeasured: list[shapes.UnmeasuredRun]
+    other_experiments: list[str]
     notes: list[str]
 
 

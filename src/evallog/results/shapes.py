@@ -16,6 +16,7 @@ Confusion = dict[str, Any]
 Kind = Literal[
     "plan", "run", "refusal", "retraction", "comparison", "promotion", "demotion", "observation",
     "waiver", "prune", "attachment", "submission", "inspection", "leader", "approval",
+    "relabelling",
 ]  # fmt: skip
 
 
@@ -101,6 +102,12 @@ class RunRow(TypedDict):
     lower_is_positive: bool
     # The rows have weights, so the support and every other count is a sum of weights.
     weighted: bool
+    # If `retune` made this run, the id of the run whose model it gives a new threshold.
+    retuned_from: str | None
+    # If `relabel` made this run, the id of the run that it measured again on corrected labels.
+    supersedes: str | None
+    # If this run's labels were corrected, the id of the run that took its place.
+    superseded_by: str | None
 
 
 class Estimate(TypedDict):
@@ -221,6 +228,10 @@ class ThresholdChoice(TypedDict):
     sampled: NotRequired[bool]
     # The threshold that evallog would have chosen, if the user declared a different threshold.
     declined: NotRequired[float]
+    # The validation labels were corrected after the threshold had been chosen on them.
+    labels_corrected: NotRequired[bool]
+    # The version of the plan that the threshold was chosen under, if its terms have since changed.
+    plan_version: NotRequired[int]
     weighted: NotRequired[bool]
 
 
@@ -588,3 +599,23 @@ class ImportedRow(TypedDict):
     run: str | None
     code: str | None
     reason: str | None
+
+
+class Favour(TypedDict):
+    """The finding that corrected labels side with one candidate more than chance explains."""
+
+    candidate: str
+    rival: str
+    # Of the `disputed` corrected rows, on which just one of the two is right, `sided` favour the
+    # candidate. `chance` is how often honest corrections would give so many.
+    sided: int
+    disputed: int
+    chance: float
+
+
+class UnmeasuredRun(TypedDict):
+    """A run that `relabel` could not measure again, so that it keeps the old labels."""
+
+    run: str
+    model: str
+    why: Literal["pruned", "counts", "no-ids"]

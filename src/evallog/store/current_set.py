@@ -62,7 +62,7 @@ class SetOnRecord(NamedTuple):
 
 def recency(run: RunRecord) -> tuple[bool, bool, str, int]:
     """Return a sort key that puts the latest run last, and test runs after validation runs."""
-    return run.split == "test", run.cross_validated, run.made_at, run.entry
+    return run.split == "test", run.cross_validated, run.made_at, run.first_entry
 
 
 def find_current_set(experiment: "Experiment") -> CurrentSet:
@@ -111,6 +111,8 @@ def _sets_on_record(experiment: "Experiment", runs: Sequence[RunRecord]) -> list
     """Return the test sets of some runs, in the order in which the sets came on record."""
     # Cross-validated runs that stand for a test count only while there is no real test run.
     tested = [run for run in runs if run.test] or [run for run in runs if run.tested]
+    # Runs that missed a correction of their labels must not make the old labels current again.
+    tested = [run for run in tested if not experiment.correction_missed_by(run)] or tested
     by_set = defaultdict(list)
     for run in tested:
         fingerprint, _ = experiment.sets.of(run)

@@ -72,6 +72,7 @@ def run_columns(run: RunRecord) -> Json:
         "scores_digest": run.tested.scores if run.tested else None,
         "folds": _folds_per_repeat(run),
         "submission": run.submitted.id if run.submitted else None,
+        "supersedes": run.corrects.ids[-1] if run.corrects else None,
         "blind": run.blind,
         "lower_is_positive": run.lower_is_positive,
         "weighted": run.weighted,

@@ -11,9 +11,11 @@ from evallog.datasets.identity import RankedSets, SetKey
 from evallog.entries.events import (
     Demotion,
     Event,
+    ObservationRetraction,
     ObservedCounts,
     PlanVersion,
     Promotion,
+    Relabelling,
     Retraction,
     RunRecord,
     Submission,
@@ -44,10 +46,11 @@ def is_same_model(run: RunRecord, holder: RunRecord) -> bool:
     """Return whether a run measures the very model that an alias's holder measures.
 
     That is true of the holder, of the run that the holder rescores, and of the rescorings of
-    either. The champion's health, the gate and `diff` all go by this function.
+    either, also after their labels are corrected. A retuned run has another threshold, so it is not
+    the same model as its parent. The champion's health, the gate and `diff` go by this function.
     """
-    original_id = holder.rescores or holder.id
-    if run.id in (holder.id, original_id):
+    original_id = holder.rescores or holder.first_id
+    if run.first_id in (holder.first_id, original_id):
         return True
     if run.seed not in (None, holder.seed):
         return False
@@ -55,7 +58,7 @@ def is_same_model(run: RunRecord, holder: RunRecord) -> bool:
         return run.rescores == original_id
     # A rescoring has no mark if it came before the promotion, or from the first release.
     return (
-        run.threshold_from == holder.id
+        run.threshold_from in holder.ids
         and run.tested is not None
         and holder.decision.fits_description(run.params, run.seed, run.model_version, run.artifact)
     )
@@ -99,8 +102,90 @@ class Experiment:
 
     @cached_property
     def standing(self) -> list[RunRecord]:
-        """Return the experiment's runs that are not retracted, oldest first."""
-        return [run for run in self.runs if run.id not in self.retractions]
+        """Return the experiment's live runs, oldest first: those that are not withdrawn.
+
+        A run on corrected labels stands in the place of the run that it supersedes.
+        """
+        live = [run for run in self.runs if run.id not in self.withdrawn]
+        return sorted(live, key=lambda run: run.first_entry) if self.successors else live
+
+    @cached_property
+    def successors(self) -> dict[str, str]:
+        """Return, by the id of each superseded run, the id of the run that took its place."""
+        return {
+            old_id: new_id
+            for relabelling in self.events(Relabelling)
+            for old_id, new_id in relabelling.successors.items()
+        }
+
+    @cached_property
+    def withdrawn(self) -> set[str]:
+        """Return the ids of the runs that no longer count: the retracted and the superseded.
+
+        Rankings, the audit, the gate and the experiment's state all leave out exactly these runs.
+        """
+        return self.retractions.keys() | self.successors.keys()
+
+    def latest_version(self, run: RunRecord) -> RunRecord:
+        """Return the run that measures a run on the latest corrected labels, or the run itself."""
+        run_id = run.id
+        while run_id in self.successors:
+            run_id = self.successors[run_id]
+        return run if run_id == run.id else self.reader.run(run_id) or run
+
+    def why_withdrawn(self, run: RunRecord) -> str | None:
+        """Return a phrase such as "is retracted" for a run that no longer counts, or else None."""
+        if run.id in self.successors:
+            latest = self.latest_version(run)
+            return f"is superseded by run {latest.id}, which has the corrected labels"
+        return "is retracted" if run.id in self.retractions else None
+
+    def correction_missed_by(self, run: RunRecord) -> Relabelling | None:
+        """Return the correction that replaced the labels which a run is measured on, or None."""
+        if not (run.tested or run.cross_validated) or run.retuned_from:
+            return None
+        for relabelling in reversed(self.events(Relabelling)):
+            if run.data.fingerprint in relabelling.fingerprints.values():
+                return None
+            if run.data.fingerprint in relabelling.fingerprints:
+                return relabelling
+        return None
+
+    def model_origin(self, run: RunRecord) -> str:
+        """Return the id of the first run of a run's fitted model, whatever its threshold is now.
+
+        This follows retunings, rescorings and corrections back to the run that they began with.
+        """
+        while True:
+            earlier_id = run.retuned_from or run.rescores or run.threshold_from
+            earlier = self.reader.run(earlier_id) if earlier_id else None
+            if earlier is None:
+                return run.first_id
+            lent_by_draft = not (earlier.tested or earlier.retuned_from)
+            if not run.retuned_from and (lent_by_draft or not is_same_model(run, earlier)):
+                return run.first_id
+            run = earlier
+
+    def at_any_threshold(self, run: RunRecord) -> list[RunRecord]:
+        """Return the live runs of a run's fitted model, before and after any retuning."""
+        origin = self.model_origin(run)
+        alike = (other for other in self.standing if other.model == run.model)
+        return [other for other in alike if self.model_origin(other) == origin]
+
+    @cached_property
+    def observation_retractions(self) -> dict[str, ObservationRetraction]:
+        """Return the retraction of each retracted observation, by the observation's id."""
+        return {event.observation_id: event for event in self.events(ObservationRetraction)}
+
+    @cached_property
+    def observations(self) -> list[ObservedCounts]:
+        """Return the experiment's observations that are not retracted, oldest first."""
+        events = self.events(ObservedCounts)
+        return [event for event in events if event.id not in self.observation_retractions]
+
+    def observations_naming(self, run: RunRecord) -> list[ObservedCounts]:
+        """Return the observations that name a run, or a run that it supersedes, oldest first."""
+        return [event for event in self.observations if event.run_id in run.ids]
 
     @cached_property
     def aliases(self) -> list[AliasRow]:
@@ -111,7 +196,18 @@ class Experiment:
     def promotions_in_force(self) -> dict[str, Promotion]:
         """Return, for each alias that is held, the promotion that gave the alias to its holder."""
         changes: list[Promotion | Demotion] = [*self.events(Promotion), *self.events(Demotion)]
-        last = {change.alias: change for change in sorted(changes, key=lambda event: event.entry)}
+        last: dict[str, Promotion | Demotion] = {}
+        for change in sorted(changes, key=lambda event: event.entry):
+            before = last.get(change.alias)
+            if (
+                isinstance(change, Promotion)
+                and change.relabelled
+                and isinstance(before, Promotion)
+            ):
+                # The alias only followed its model, so the earlier promotion is still in force.
+                last[change.alias] = replace(before, run_id=change.run_id)
+            else:
+                last[change.alias] = change
         return {alias: change for alias, change in last.items() if isinstance(change, Promotion)}
 
     @cached_property
@@ -121,6 +217,13 @@ class Experiment:
         for alias, promotion in self.promotions_in_force.items():
             by_run.setdefault(promotion.run_id, []).append(alias)
         return by_run
+
+    @cached_property
+    def aliases_by_any_id(self) -> dict[str, list[str]]:
+        """Return each holder's aliases by the holder's id, and by the ids that it superseded."""
+        return {
+            run_id: self.aliases_by_run[run.id] for run in self._holder_runs for run_id in run.ids
+        }
 
     @cached_property
     def alias_holders(self) -> set[str]:
@@ -144,7 +247,7 @@ class Experiment:
     def measurements_of(self, holder: RunRecord) -> list[RunRecord]:
         """Return a run and the other runs that measure the very same model, oldest first.
 
-        Retracted runs are left out.
+        Retracted and superseded runs are left out.
         """
         return [run for run in self.standing if is_same_model(run, holder)]
 
@@ -161,9 +264,9 @@ class Experiment:
 
     @cached_property
     def _observations(self) -> list[tuple[RunRecord, ObservedCounts]]:
-        observations = self.events(ObservedCounts)
+        observations = self.observations
         run_ids = {observation.run_id for observation in observations}
-        runs = {run.id: run for run in map(self.reader.run, run_ids) if run}
+        runs = {run.id: self.latest_version(run) for run in map(self.reader.run, run_ids) if run}
         return [(runs[observation.run_id], observation) for observation in observations]
 
     def plan_of(self, run: RunRecord | Submission) -> PlanVersion:

@@ -100,15 +100,17 @@ def _filtered(listing: Listing, until: int | None, connection: Connection) -> Se
             f"{option('where')} can be given at most {_MOST_CONDITIONS} times. Join conditions on "
             "one field with `in`."
         )
-    retracted = where.is_retracted(until)
-    query: Select[Any] = select(runs, retracted.label("retracted"))
+    retracted, successor = where.is_retracted(until), where.superseded_by(until)
+    query: Select[Any] = select(
+        runs, retracted.label("retracted"), successor.label("superseded_by")
+    )
     for name in ("experiment", "model", "split"):
         if (wanted := getattr(listing, name)) is not None:
             query = query.where(runs.c[name] == wanted)
     if until is not None:
         query = query.where(runs.c.entry <= until)
     if not listing.retracted:
-        query = query.where(~retracted)
+        query = query.where(~retracted, successor.is_(None))
     return query.where(*(where.parse(condition, until, connection) for condition in conditions))
 
 
@@ -122,12 +124,12 @@ def _sorted(
         query = query.outerjoin(table, (table.c.entry == runs.c.entry) & (table.c.key == setting))
         spelled = func.nullif(table.c.value, "null", type_=table.c.value.type)
         columns: list[tuple[Any, bool]] = [(table.c.number, True), (spelled, False)]
-    elif key == "retracted":
-        columns = [(where.is_retracted(until), False)]
+    elif key not in runs.c:
+        columns = [(where.field_column(key, until), False)]
     else:
         is_text = type(runs.c[key].type) is type(runs.c.model.type)
         columns = [(runs.c[key], not is_text and key not in _LEAST_FIRST)]
-    nullable = setting or (key in runs.c and runs.c[key].nullable)
+    nullable = setting or key == "superseded_by" or (key in runs.c and runs.c[key].nullable)
     for column, descending in columns:
         ordered = where.bytewise(column, connection)
         # SQLite has NULLS LAST only from 3.30.
@@ -149,7 +151,8 @@ def run_row(row: Json) -> RunRow:
     return cast(RunRow, shown)
 
 
-def row_of(run: RunRecord, *, retracted: bool) -> RunRow:
+def row_of(run: RunRecord, *, retracted: bool, superseded_by: str | None = None) -> RunRow:
     """Return the record that `list` would give for a run, without asking the database."""
     stamps = {"recorded_at": run.at, "recorded_by": run.by, "retracted": retracted}
+    stamps["superseded_by"] = superseded_by
     return run_row(vars(run) | vars(run.decision) | run_columns(run) | stamps)

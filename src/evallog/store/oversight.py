@@ -64,7 +64,7 @@ class Oversight:
 
     def lineage(self, run: RunRecord) -> list[RunRecord]:
         """Return a run, followed by the runs that it superseded when labels were corrected."""
-        return [run]
+        return [run, *filter(None, map(self._reader.run, reversed(run.ids[:-1])))]
 
     def authors_of(self, run: RunRecord) -> set[str]:
         """Return who recorded or submitted a run. Revealing or correcting labels does not count."""

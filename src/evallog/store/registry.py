@@ -77,6 +77,21 @@ def inspections(reader: Reader) -> list[Inspection]:
     return events_at(reader, numbers, Inspection)
 
 
+def observations_starting(reader: Reader, prefix: str) -> list[ObservedCounts]:
+    """Return the observations whose ids begin with some hex digits."""
+    table = schema.observations
+    return events_at(
+        reader, select(table.c.entry).where(table.c.id.startswith(prefix)), ObservedCounts
+    )
+
+
+def run_ids_starting(reader: Reader, prefix: str) -> list[str]:
+    """Return the ids of the runs that begin with some hex digits."""
+    return list(
+        reader.connection.execute(select(runs.c.id).where(runs.c.id.startswith(prefix))).scalars()
+    )
+
+
 def revealed_runs(reader: Reader, experiment: str, test_set: str | None = None) -> list[RunRecord]:
     submission_ids = select(submissions.c.id).where(submissions.c.experiment == experiment)
     if test_set is not None:

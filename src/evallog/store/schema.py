@@ -207,6 +207,9 @@ _append_columns(
     _switch("lower_is_positive"),
     _switch("weighted"),
 )
+_append_columns(runs, *_optional(Text, "retuned_from", "supersedes"))
+_CORRECTED = text("supersedes IS NOT NULL")
+Index("ix_runs_supersedes", runs.c.supersedes, sqlite_where=_CORRECTED, postgresql_where=_CORRECTED)
 Index("ix_runs_test_set", runs.c.test_set, runs.c.entry)
 _REVEALED = text("submission IS NOT NULL")
 Index("ix_runs_submission", runs.c.submission, sqlite_where=_REVEALED, postgresql_where=_REVEALED)

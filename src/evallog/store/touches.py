@@ -7,7 +7,7 @@ from sqlalchemy import exists, func, or_, select
 
 from evallog.entries.events import RunRecord, Submission
 from evallog.store.reader import Reader
-from evallog.store.registry import events_at
+from evallog.store.registry import events_at, runs_by_id
 from evallog.store.schema import prediction_uses, runs, submissions
 
 # A cross-validated run whose rows count as test has a digest of its scores, though it is no test.
@@ -50,7 +50,7 @@ class Touch(NamedTuple):
             metrics = event.metrics
             outputs = _outputs(event.data.scores, metrics["recall"], metrics["precision"])
             # A revealed run's look was taken by whoever submitted it.
-            first = event.submitted or event
+            first = event.submitted or event.corrects or event
             entry, by, at = first.entry, first.by, first.at
         who = event.seed, by, at, event.id
         return cls(entry, event.experiment, *event.candidate, *who, event.data.fingerprint, outputs)
@@ -100,14 +100,36 @@ def tests_on(reader: Reader, fingerprints: Collection[str]) -> list[Touch]:
     model = runs.c["experiment", "model", "params", "model_version", "rescores", "seed"]
     results = runs.c["scores_digest", "recall", "precision"]
     query = (
-        select(entry, *model, by, at, runs.c.id, _MEASURED_SET, *results)
+        select(entry, *model, by, at, runs.c.id, _MEASURED_SET, *results, runs.c.supersedes)
         .outerjoin_from(runs, submissions, runs.c.submission == submissions.c.id)
         .where(on_set)
     )
-    return [
-        Touch._make((*described, _outputs(scores_digest, recall, precision), "test"))
-        for *described, scores_digest, recall, precision in reader.connection.execute(query)
-    ]
+    found, corrected_ids = [], []
+    for *described, digest, recall, precision, supersedes in reader.connection.execute(query):
+        touch = Touch._make((*described, _outputs(digest, recall, precision), "test"))
+        if supersedes:
+            corrected_ids.append(touch.id)
+        else:
+            found.append(touch)
+    return _with_corrected(reader, found, corrected_ids) if corrected_ids else found
+
+
+def _with_corrected(reader: Reader, found: list[Touch], corrected_ids: list[str]) -> list[Touch]:
+    """Add the touches of runs on corrected labels, so that none of those runs takes a new look.
+
+    A digest of scores takes in the labels. So all runs that differ only by corrections are given
+    the digest of the latest of them, which a later run with the same scores will have too.
+    """
+    corrected = runs_by_id(reader, corrected_ids).values()
+    found = found + [Touch.of(run) for run in corrected]
+    outputs_of = {touch.id: touch.outputs for touch in found}
+    latest = {
+        outputs_of[run_id]: outputs_of[run.id]
+        for run in corrected
+        for run_id in run.ids
+        if run_id in outputs_of
+    }
+    return [touch._replace(outputs=latest.get(touch.outputs, touch.outputs)) for touch in found]
 
 
 def runs_validated_on(reader: Reader, fingerprints: Collection[str]) -> list[RunRecord]:

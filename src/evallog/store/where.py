@@ -34,7 +34,11 @@ Condition = ColumnElement[bool]
 
 SETTINGS = {"params": run_params, "tags": run_tags}
 _INTERNAL = ("identity", "scores_digest", "class_confusion", "params", "tags")
-FIELDS = (*(name for name in runs.columns.keys() if name not in _INTERNAL), "retracted")  # noqa: SIM118
+FIELDS = (
+    *(column.name for column in runs.columns if column.name not in _INTERNAL),
+    "retracted",
+    "superseded_by",
+)
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
@@ -80,6 +84,20 @@ def is_retracted(until: int | None) -> Condition:
     return found if until is None else found.where(retractions.c.entry <= until)
 
 
+def superseded_by(until: int | None) -> ColumnElement[Any]:
+    """Return SQL for the id of the run that supersedes a run, as of entry `until` if given."""
+    later = runs.alias()
+    found = select(later.c.id).where(later.c.supersedes == runs.c.id).limit(1)
+    return (found if until is None else found.where(later.c.entry <= until)).scalar_subquery()
+
+
+def field_column(name: str, until: int | None) -> ColumnElement[Any]:
+    """Return the SQL for one of `FIELDS`, as of entry number `until` if given."""
+    if name == "retracted":
+        return is_retracted(until)
+    return superseded_by(until) if name == "superseded_by" else runs.c[name]
+
+
 def bytewise(column: Any, connection: Connection) -> Any:
     """Make a text column compare by its bytes, as in SQLite, whatever Postgres's collation is."""
     on_postgres = connection.dialect.name == "postgresql"
@@ -95,7 +113,7 @@ def parse(text: str, until: int | None, connection: Connection) -> Condition:
         table = SETTINGS[group]
         matches = _setting_condition(table, key, clause, connection)
         return exists().where(table.c.entry == runs.c.entry, table.c.key == key, matches)
-    column = is_retracted(until) if name == "retracted" else runs.c[name]
+    column = field_column(name, until)
     for value in clause.values:
         if type(column.type) is Text:
             _reject_doubtful(clause, value, connection, column == value.text)

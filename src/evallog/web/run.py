@@ -31,8 +31,8 @@ _RUN_ID = re.compile(r"\b[0-9a-f]{12}\b")
 def page(site: Site, reference: str) -> Response:
     allow_only()
     found = operations.show.find(site.database, values.filled(reference, "The run"))
-    rest = operations.show.LazyRun(site.database, *found)
-    run = Run(row_of(found.run, retracted=found.retracted), rest)
+    rest = operations.show.LazyRun(site.database, found.run, found.terms, found.retracted)
+    run = Run(row_of(found.run, retracted=found.retracted, superseded_by=found.superseded_by), rest)
     if wanted_format():
         return download_result(f"run-{run.id}", run)
     parts: list[Part] = [*opening_blocks(run), *_score_tiles(run), *detail_blocks(run)]

@@ -11,7 +11,6 @@ from evallog.comparison.service import (
     missed_per_day,
     observed_text,
 )
-from evallog.entries.events import ObservedCounts
 from evallog.report.data import ReportData
 from evallog.report.parts import Details, Part, Tile, Tiles
 from evallog.results import Observation
@@ -94,7 +93,7 @@ def _service_tiles(observation: Observation) -> Iterator[Tile]:
 
 def observations(report: ReportData) -> Iterator[Part]:
     """Yield the experiment's observations, newest first: a few in full, and the rest as a table."""
-    events = report.experiment.events(ObservedCounts)
+    events = report.experiment.observations
     newest_first = events[-_MOST_OBSERVATIONS:][::-1]
     for event in newest_first[:_IN_FULL]:
         observation = report.observation(event)

@@ -14,6 +14,7 @@ from evallog.results.views.approval import approved_blocks, approved_sentence
 from evallog.results.views.audit import audit_blocks, audit_table_blocks
 from evallog.results.views.comparison import comparison_blocks
 from evallog.results.views.copying import copy_blocks, copy_sentence
+from evallog.results.views.corrections import relabelled_blocks, relabelled_sentence
 from evallog.results.views.diff import diff_blocks
 from evallog.results.views.observation import observation_blocks
 from evallog.results.views.phrases import artifact_text
@@ -41,7 +42,7 @@ _MAIN_TABLES = {
 
 def table(result: results.Result) -> list[Json]:
     """Return the main table of a result as flat rows, for a CSV file or a DataFrame."""
-    if isinstance(result, results.Revealed | results.Copied):
+    if isinstance(result, results.Relabelled | results.Revealed | results.Copied):
         return [flattened(run._flat_row()) for run in result.runs]
     if isinstance(result, results.WrongRows):
         return wrong_rows_table(result)
@@ -95,6 +96,8 @@ def blocks(result: results.Result, *, notes: bool = True) -> Iterable[Block]:
             return promotion_blocks(result)
         case results.Waived():
             return [Text(sentence(result)), *(Text(note, "warning") for note in result.notes)]
+        case results.Relabelled():
+            return relabelled_blocks(result)
     return [Text(sentence(result))]
 
 
@@ -134,6 +137,8 @@ def sentence(result: results.Result) -> str:
             return approved_sentence(result)
         case results.AliasChange():
             return f"Cleared {result.experiment}@{result.alias}, which run {result.previous} held."
+        case results.Relabelled():
+            return relabelled_sentence(result)
         case results.Waived():
             subject = f"run {result.run}" if result.run else quoted(result.experiment)
             findings = counted(result.findings, "finding")

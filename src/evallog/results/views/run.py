@@ -50,6 +50,11 @@ def run_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
 
 def opening_blocks(run: Run) -> Iterator[Block]:
     """Yield what must be read before a run's scores: a retraction, trouble, and the class ratio."""
+    if run.superseded_by:
+        yield Text(
+            f"Superseded: this run's labels were corrected since. See run {run.superseded_by}.",
+            "error",
+        )
     if retraction := run.retraction:
         yield Text(f"Retracted by {retraction['by']}: {retraction['reason']}", "error")
     if run.troubles:

@@ -125,6 +125,10 @@ def _provenance(run: Run) -> Iterator[tuple[str, str]]:
         yield "Approved", approvals_text(run.approvals, run.approval_note)
     if run.artifact:
         yield "Artifact", artifact_text(run.artifact)
+    if run.retuned_from:
+        yield "Retuned", f"the model of run {run.retuned_from}, at a new threshold"
+    if run.supersedes:
+        yield "Supersedes", f"run {run.supersedes}, whose labels were corrected"
     if run.rescores:
         yield "Rescores", f"run {run.rescores}, on a later test set"
     if run.test_set or run.test_set_name:
