@@ -199,6 +199,18 @@ def test_beta_shopping(log):
     assert not found(log, "beta-shopping")
 
 
+@pytest.mark.parametrize("terms", [{"beta": 0.5}, {"beta": 2, "min_recall": 0.2}])
+def test_two_plans_written_before_the_set_was_seen_are_no_shopping(log, terms):
+    log.plan("review", beta=2, min_recall=0.99, rationale=REASON)
+    log.plan("block", rationale=REASON, **terms)
+    declare(log, 0.5, experiment="review")
+    declare(log, 0.5, experiment="block")
+    assert not found(log, "beta-shopping", "block")
+    log.plan("block", beta=0.25, amend=REASON)
+    declare(log, 0.5, experiment="block")
+    assert severities(log, "beta-shopping", "block") == ["warning"]
+
+
 def test_a_floor_lowered_in_a_new_experiment_is_shopping(log):
     for name, floor in (("strict", 0.99), ("lax", 0.2)):
         log.plan(name, beta=2, rationale=REASON, min_recall=floor)

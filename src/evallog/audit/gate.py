@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from evallog.audit.approval_rules import NEEDS_APPROVAL, how_to_approve
 from evallog.audit.context import AuditContext
+from evallog.audit.rescoring import rescoring_command
 from evallog.audit.rules import audit_run
 from evallog.audit.state import Health, floors_missed
 from evallog.basics.messages import option
 from evallog.basics.terms import direction
-from evallog.basics.values import setting_text, several
 from evallog.basics.wording import listed
 from evallog.comparison.candidates import Candidate, candidates, select
 from evallog.comparison.filters import RunFilter
@@ -66,10 +66,11 @@ def pass_gate(
     comparison = ranking.to_dict()
     if require_better and ranking.winner is not challenger:
         rescored = "" if match.holder.id == holder.id else f", rescored as run {match.holder.id}"
+        see = shlex.join(["evallog", "diff", match.holder.id, match.challenger.id])
         raise _refused(
             run,
             f"it is not clearly better than the holder, run {holder.id}{rescored}. "
-            f"{comparison['verdict']} See `evallog compare`.",
+            f"{comparison['verdict']} To see the two side by side:\n  {see}",
         )
     return comparison
 
@@ -120,27 +121,21 @@ def _how_to_rescore(experiment: Experiment, run: RunRecord, holder: RunRecord) -
             f"{needs} under the same plan terms, and the plan was amended in between. Compare "
             f"them yourself, and promote without {require_better}."
         )
-    blind = experiment.plans[-1].terms.require_blind
-    words = ["evallog", "submit" if blind else "record", run.experiment, "--model", lacking.model]
-    if lacking.seed is not None:
-        words += ["--seed", str(lacking.seed)]
-    for name, value in lacking.params.items():
-        words += ["--param", f"{name}={setting_text(value)}"]
-    words += ["--threshold-from", lacking.id, "--test", "SCORES_FILE"]
-    if later.data.name:
-        words += ["--test-set", later.data.name]
-    words += _column_flags(later)
+    was_promoted = any(
+        is_same_model(lacking, promoted)
+        for promotion in experiment.events(Promotion)
+        if (promoted := experiment.reader.run(promotion.run_id))
+    )
+    if experiment.plans[-1].terms.require_blind and not (later.submitted and was_promoted):
+        commands = (rescoring_command("submit", model, "NAME", later) for model in (holder, run))
+        return (
+            f"{needs}. Submit both models on a fresh set, at their frozen thresholds, and then "
+            "`reveal` it:\n  " + "\n  ".join(commands)
+        )
     way_on = f"Measure the model of run {lacking.id} on the rows of run {later.id}"
-    if blind:
-        way_on = "Measure both on a fresh set, since a revealed one takes no more submissions"
-    return f"{needs}. {way_on}, at its frozen threshold:\n  {shlex.join(words)}"
-
-
-def _column_flags(run: RunRecord) -> list[str]:
-    """Return the flags with which another file of a run's rows is recognised as the same set."""
-    roles = [role for role in ("id", "weight", "count", "cluster") if role in (run.columns or ())]
-    names = [(role, name) for role in roles for name in several((run.columns or {})[role])]
-    return [word for role, name in names if name != "id" for word in (f"--{role}-col", name)]
+    labels = " (with the labels, so not blind)" if later.submitted else ""
+    command = rescoring_command("record", lacking, later.data.name, later)
+    return f"{needs}. {way_on}{labels}, at its frozen threshold:\n  {command}"
 
 
 def check_run(experiment: Experiment, run: RunRecord) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from evallog.basics.wording import counted, exact, listed, metric_name, percent,
 from evallog.comparison.candidates import candidates, leader
 from evallog.datasets.policies import how_to_tell_apart, reuses_rows
 from evallog.datasets.relation import KnownSet, relate
+from evallog.datasets.seen import SeenSets
 from evallog.entries.events import (
     Optimum,
     PlanVersion,
@@ -29,6 +31,7 @@ from evallog.evaluation.overlap import describe_overlap, is_refused
 from evallog.evaluation.planning import describe_changes
 from evallog.evaluation.refusals import TUNING_CODES
 from evallog.metrics.tally import summarize
+from evallog.store.experiment import Experiment
 
 # A judgement, checked by benchmarks/integrity.py: where honest thresholds hit the test optimum more
 # often than this, hitting it is only a note.
@@ -192,7 +195,7 @@ def beta_shopping(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     """Report a test set that another experiment has already judged by another metric or floor."""
     terms = context.terms(run)
     seen = run.tested and context.seen_elsewhere(terms).first(run)
-    if seen and seen.entry < run.decided:
+    if seen and seen.entry < run.decided and not _both_planned_first(context, run, seen):
         then, now = (
             f"{metric_name(goal.metric, goal.beta)} (β {goal.beta:g})"
             for goal in (context.terms(seen), terms)
@@ -206,6 +209,32 @@ def beta_shopping(context: AuditContext, run: RunRecord) -> Iterator[Found]:
         yield from _floor_shopping(context, run, context.runs_with_scores(run.tested.scores))
 
 
+def _both_planned_first(context: AuditContext, run: RunRecord, other: RunRecord) -> bool:
+    """Return whether two experiments' plans were written before either of them saw their test set.
+
+    The two are then separate decisions on one score, such as blocking and reviewing a payment, and
+    neither objective can have been picked to suit the results.
+    """
+
+    def experiment_of(name: str) -> tuple[Experiment, SeenSets]:
+        experiment = Experiment(context.reader, name)
+        versions = [plan.version for plan in experiment.plans]
+        return experiment, SeenSets(context.reader.sightings_under(name, versions))
+
+    plans, sightings = [], [other]
+    for tested in (run, other):
+        name = tested.experiment
+        experiment, seen = context.once(("sightings", name), partial(experiment_of, name))
+        plans.append(last_change(experiment.plans[: tested.plan_version]))
+        sightings.append(seen.first(tested) or tested)
+    # A copied or imported run saw the set at its original time, before it came into this log.
+    return all(
+        plan.entry < sighting.entry and plan.at <= sighting.made_at
+        for plan in plans
+        for sighting in sightings
+    )
+
+
 def _floor_shopping(
     context: AuditContext, run: RunRecord, same_scores: list[RunRecord]
 ) -> Iterator[Found]:
@@ -214,7 +243,8 @@ def _floor_shopping(
         elsewhere = other.experiment != run.experiment
         if elsewhere and other.entry < run.decided and not other.floors_met:
             other_terms = context.terms(other)
-            if other_terms.floors != context.terms(run).floors:
+            differ = other_terms.floors != context.terms(run).floors
+            if differ and not _both_planned_first(context, run, other):
                 changes = describe_changes(context.terms(run).changes_from(other_terms))
                 yield Found(
                     "warning",

@@ -160,13 +160,20 @@ class ExperimentState:
     def awaiting_approval(self) -> list[RunRecord]:
         """Return the runs that need an approval to take or keep a protected alias, oldest first.
 
-        The leader counts through its latest run, unless one of its runs is approved already.
+        The leader counts through its latest run, unless one of its runs is approved already. So
+        does the latest retuning of the champion.
         """
+        if not oversight_of(self.context).reviewers:
+            return []
         proposed = []
         if self.leader and not self.leader_is_champion and self.leader.runs[-1].tested:
             oversight = oversight_of(self.context)
             if not any(map(oversight.approvals_of, self.leader.runs)):
                 proposed.append(self.leader.runs[-1])
+        if self.champion and self.promotion:
+            since, same_model = self.promotion.entry, self.experiment.at_any_threshold
+            retuned = [run for run in same_model(self.champion.run) if run.retuned_from]
+            proposed += [run for run in retuned[-1:] if run.entry > since]
         return awaiting_approval(self.context, proposed)
 
     @cached_property

@@ -161,9 +161,15 @@ def not_blind(new: Decided, why: str, way_on: str) -> Refused:
     )
 
 
-def check_evidence(run: Decided, terms: Terms, doubt: str | None) -> None:
-    """Raise `Refused` if the plan requires a blind run or a verified threshold, and this is not."""
-    if terms.require_blind and isinstance(run, RunRecord) and run.tested:
+def check_evidence(
+    run: Decided, terms: Terms, doubt: str | None, *, late_rescoring: bool = False
+) -> None:
+    """Raise `Refused` if the plan requires a blind run or a verified threshold, and this is not.
+
+    A `late_rescoring` measures a promoted model on a set that is already revealed. It need not be
+    blind, since without it no challenger on that set could ever be compared with that model.
+    """
+    if terms.require_blind and isinstance(run, RunRecord) and run.tested and not late_rescoring:
         raise not_blind(
             run,
             f"The plan accepts only blind test runs ({option('require_blind')}), and this run "

@@ -39,6 +39,8 @@ DraftT = TypeVar("DraftT")
 ResultT = TypeVar("ResultT")
 EventT = TypeVar("EventT", RunRecord, Submission)
 
+_NOT_BLIND = "This rescoring is not blind: it was recorded after the set's labels were revealed."
+
 
 class RunDraft(NamedTuple):
     """A run that is measured but not yet in the log, and the predictions to store with it."""
@@ -199,6 +201,8 @@ def commit_run(
     if run.threshold_from:
         # The source run may have been retracted while this run was measured.
         operations.borrowing.source_run(writer, run.threshold_from, info, plan.terms)
+    if _is_late_rescoring(writer, run):
+        run = replace(run, notes=[*run.notes, _NOT_BLIND])
     run = keep_files(writer, draft.files, run)
     run = replace(
         run,
@@ -233,9 +237,18 @@ def _check_against_log(writer: Writer, run: RunRecord, terms: Terms) -> None:
         same_scores += [other for other in waiting if same_submitted_scores(run.test, other.test)]
     if same_scores:
         check_one_threshold(Experiment(writer, run.experiment), run, terms, same_scores)
-    refusals.check_evidence(run, terms, run.doubt)
+    late = _is_late_rescoring(writer, run)
+    refusals.check_evidence(run, terms, run.doubt, late_rescoring=late)
     if run.tested:
         check_budget(writer, run, terms)
+
+
+def _is_late_rescoring(reader: Reader, run: RunRecord) -> bool:
+    """Return whether a run measures a promoted model on a set whose labels were revealed before."""
+    if not run.rescores or not run.test:
+        return False
+    revealed = registry.revealed_runs(reader, run.experiment)
+    return any(other.data.fingerprint == run.test.fingerprint for other in revealed)
 
 
 def check_one_threshold(

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from evallog.audit.context import AuditContext
+from evallog.audit.rescoring import champion_not_revealed, champion_not_submitted
 from evallog.audit.state import ExperimentState, Health
 from evallog.basics import progress, values
 from evallog.basics.terms import Terms
@@ -136,6 +137,9 @@ def _attention(row: StatusRow, state: ExperimentState) -> Iterator[str]:
     if row["open_submissions"]:
         waiting = counted(row["open_submissions"], "submission waits", "submissions wait")
         yield f"{waiting} for labels."
+    yield from champion_not_submitted(state.experiment, state.current_set.open_submissions)
+    if missing := champion_not_revealed(state.experiment):
+        yield missing
     if row["max_test_looks"] and row["looks"] >= row["max_test_looks"]:
         yield "The looks at the current test set are spent, so a new candidate needs a fresh set."
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from evallog.audit.rescoring import champion_not_submitted
 from evallog.basics import values
 from evallog.basics.messages import Placeholder, inform, option, warn
 from evallog.basics.terms import Terms
@@ -260,6 +261,9 @@ def _result(writer: Writer, submission: Submission) -> Submitted:
             f"The log has labels for {submission.labelled_by}. The run will be blind only if the "
             "revealed labels show these to be other cases under the same ids."
         )
+    waiting = registry.open_submissions(writer, submission.experiment)
+    on_this_set = [other for other in waiting if other.test.name == submission.test.name]
+    notes += champion_not_submitted(Experiment(writer, submission.experiment), on_this_set)
     return Submitted(
         id=submission.id,
         experiment=submission.experiment,

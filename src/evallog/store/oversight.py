@@ -13,8 +13,11 @@ from evallog.entries.events import (
     Approval,
     Attachment,
     Event,
+    ObservationRetraction,
+    ObservedCounts,
     PlanVersion,
     Promotion,
+    Relabelling,
     Retraction,
     RunRecord,
     Submission,
@@ -63,8 +66,16 @@ class Oversight:
         return not reviewers or event.actor in reviewers
 
     def lineage(self, run: RunRecord) -> list[RunRecord]:
-        """Return a run, followed by the runs that it superseded when labels were corrected."""
-        return [run, *filter(None, map(self._reader.run, reversed(run.ids[:-1])))]
+        """Return a run, followed by the runs that it superseded when labels were corrected.
+
+        A correction that no reviewer made ends the list, so that it inherits no approval.
+        """
+        runs = [run]
+        for run_id in reversed(run.ids[:-1]):
+            if not self.was_allowed(runs[-1]) or not (earlier := self._reader.run(run_id)):
+                break
+            runs.append(earlier)
+        return runs
 
     def authors_of(self, run: RunRecord) -> set[str]:
         """Return who recorded or submitted a run. Revealing or correcting labels does not count."""
@@ -171,8 +182,16 @@ class Oversight:
         experiment = self._experiment
         for plan in experiment.plans[1:]:
             yield plan, None, f"amended the plan to version {plan.version}"
+        reported = set()
+        for relabelling in experiment.events(Relabelling):
+            yield relabelling, None, "corrected the labels of a test set"
+            if not self.was_allowed(relabelling):
+                reported.update(relabelling.successors.values())
         for run in experiment.runs:
-            if run.submitted:
+            if run.corrects:
+                if run.id not in reported:
+                    yield run, run.id, f"added run {run.id} as measured on corrected labels"
+            elif run.submitted:
                 yield run, run.id, f"revealed the labels of run {run.id}"
         for waiver in experiment.events(Waiver):
             yield waiver, waiver.run_id, f"waived {waiver.rule}"
@@ -180,6 +199,11 @@ class Oversight:
             retracted = self._reader.run(retraction.run_id)
             if retracted and retraction.actor not in self.authors_of(retracted):
                 yield retraction, retracted.id, f"retracted another's run, {retracted.id}"
+        observers = {seen.id: seen.actor for seen in experiment.events(ObservedCounts)}
+        for withdrawal in experiment.events(ObservationRetraction):
+            if withdrawal.actor != observers.get(withdrawal.observation_id):
+                act = f"retracted another's observation, {withdrawal.observation_id}"
+                yield withdrawal, withdrawal.run_id, act
 
     def _acts_of_others(self) -> Iterator[Breach]:
         for event, run_id, act in self._reserved_acts():

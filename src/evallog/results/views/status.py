@@ -34,7 +34,7 @@ def status_blocks(status: Status) -> Iterator[Block]:
     for row in status.experiments:
         cells = status_cells(row)
         if row["attention"]:
-            yield Text(f"{row['experiment']}: {' '.join(row['attention'])}", cells.tone)
+            yield Text(f"{row['experiment']}: {_paragraph(row['attention'])}", cells.tone)
         champion = cells.champion
         if cells.champion_since:
             champion += f" since {cells.champion_since}"
@@ -43,6 +43,12 @@ def status_blocks(status: Status) -> Iterator[Block]:
     yield Grid(header, lines, range(len(header)))
     if not any(row["attention"] for row in status.experiments):
         yield Text("Nothing needs attention.", "quiet")
+
+
+def _paragraph(sentences: list[str]) -> str:
+    """Join sentences, with a line break after any that ends in a command on a line of its own."""
+    ended = (sentence + ("\n" if "\n" in sentence else " ") for sentence in sentences)
+    return "".join(ended).rstrip()
 
 
 def status_cells(row: StatusRow) -> StatusCells:
