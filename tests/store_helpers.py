@@ -36,6 +36,12 @@ def fill(log):
     scores = simulated(3).drop(columns="label")
     log.submit("faults", model="gbm", test=scores, test_set="q2", threshold_from=best)
     log.wrong_rows(best, split="test", limit=1)
+    log.retract(log.observe(best, events=9000, alerts=90), reason=REASON)
+    log.retune(best, reason=REASON, validation=simulated(5))
+    late_set = {"threshold_from": best, "test": simulated(4), "test_set": "q3"}
+    log.record("faults", model="gbm", **late_set)
+    corrected = simulated(4)[["id", "label"]][:9].assign(label=1)
+    log.relabel("faults", test_set="q3", truth=corrected, reason=REASON)
     log.prune("faults", split="validation")
     # Written directly, since `approve` would need a second login on Postgres.
     facts = {"reason": REASON, "threshold": best.threshold, "artifact_sha256": "ab" * 32}

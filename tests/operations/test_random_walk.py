@@ -93,6 +93,23 @@ class Walk:
         missed = self.random.choice([20, 400])
         self.log.observe(run, events=6000, alerts=700, confirmed=400, missed=missed)
 
+    def step_retract_an_observation(self):
+        if observations := self.log.show("faults@champion").observations:
+            self.log.retract(self.random.choice(observations)["id"], reason=REASON)
+
+    def step_relabel(self):
+        month, looks = (
+            self.random.choice([*MONTHS, 5, 6]),
+            self.log.status().experiments[0]["looks"],
+        )
+        truth = self.scores(month, "linear")[["id", "label"]].sample(6, random_state=month)
+        truth = truth.assign(label=self.random.randrange(2))
+        self.log.relabel("faults", test_set=f"month-{month}", truth=truth, reason=WHY)
+        assert self.log.status().experiments[0]["looks"] == looks
+
+    def step_retune(self):
+        self.log.promote(self.log.retune("faults@champion", reason=WHY), reason=WHY)
+
     def step_amend(self):
         self.log.plan("faults", min_recall=self.random.choice([0.4, 0.7]), amend=WHY)
 
@@ -119,8 +136,14 @@ class Walk:
 
     def check_warnings(self, row, audit):
         champion = self.log.show(row["champion"])
-        original = champion.rescores or champion.id
-        same_model = {champion.id, original} | {
+        first = champion
+        while first.supersedes:
+            first = self.log.show(first.supersedes)
+        original = champion.rescores or first.id
+        latest = self.log.show(original)
+        while latest.superseded_by:
+            latest = self.log.show(latest.superseded_by)
+        same_model = {champion.id, latest.id} | {
             run["id"]
             for run in self.log.run_rows("faults")
             if run["rescores"] == original and run["seed"] in (None, champion.seed)
@@ -159,4 +182,4 @@ def test_status_compare_the_audit_and_the_pages_agree(log, seed, steps):
         walk.check()
     (row,) = log.status().experiments
     assert (row["leader"] or "") in walk.pages("/experiments/faults").text
-    assert log.verify().ok
+    assert log.verify(recompute=True).ok

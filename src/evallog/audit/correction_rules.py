@@ -34,11 +34,15 @@ def labels_corrected(context: AuditContext, run: RunRecord) -> Iterator[Found]:
 def retuned_untested(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     """Report a retuned run whose threshold no later labels have measured yet."""
     if run.retuned_from and run.threshold is not None and not _is_measured_since(context, run):
+        experiment, parent = context.experiment, context.run(run.retuned_from)
+        retracted = ""
+        if parent and experiment.latest_version(parent).id in experiment.retractions:
+            retracted = " The parent run, whose test it stands on, has been retracted."
         yield Found(
             "warning",
             f"The threshold {exact(run.threshold)} replaced that of run {run.retuned_from} on "
             f"{run.at[:10]}. It was chosen on validation and no later labels have measured it, so "
-            "this run's figures are optimistic.",
+            f"this run's figures are optimistic.{retracted}",
         )
 
 

@@ -160,7 +160,7 @@ RULES = {
         shared=("warning",),
     ),
     "floor-breached": Rule(
-        "Choose the threshold again on recent rows, retrain, or roll back.",
+        "Choose the threshold again on recent rows (`evallog retune`), retrain, or roll back.",
         service_rules.floor_breached,
     ),
     "prior-shift": Rule(

@@ -24,6 +24,7 @@ from evallog.operations.reviewers import keeping_refusal, require_reviewer
 from evallog.results import Relabelled, Run
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
+from evallog.store.reader import Reader
 from evallog.store.writer import Writer
 
 
@@ -69,10 +70,12 @@ def relabel(
     while True:
         with keeping_refusal(database), database.read() as reader:
             require_reviewer(reader, name, "relabel", command)
-            experiment = Experiment(reader, name)
-            runs = runs_on_set(experiment, test_set)
-            remeasured = remeasure(experiment, runs, options)
-            relabelling = _describe(experiment, test_set, reason, runs, remeasured)
+            runs = runs_on_set(Experiment(reader, name), test_set)
+        remeasured = remeasure(database, runs, options)
+        with database.read() as reader:
+            if not _still_fits(reader, test_set, runs, remeasured):
+                continue
+            relabelling = _describe(Experiment(reader, name), test_set, reason, runs, remeasured)
         if not remeasured.successors:
             inform("The runs on this set have these labels already; nothing was added.")
             return RelabelOutcome(relabelling, [], {})
@@ -110,7 +113,7 @@ def _describe(
     unmeasured = {row["run"] for row in remeasured.unmeasured}
     key = experiment.ranking_key
     # The leader is that of the latest ranking on the set, and a part of the set is no such ranking.
-    measurable = [run for run in runs if run.id not in unmeasured]
+    measurable = [run for run in runs if run.id not in unmeasured] or runs
     anchor = max(measurable, key=lambda run: (run.measurement.rows, run.first_entry))
     before = [run for run in runs if key(run) == key(anchor)]
     after = [successors.get(run.id, run) for run in before if run.id not in unmeasured]
@@ -136,13 +139,13 @@ def _describe(
 
 
 def _still_fits(
-    writer: Writer, test_set: str, runs: list[RunRecord], remeasured: Remeasured
+    reader: Reader, test_set: str, runs: list[RunRecord], remeasured: Remeasured
 ) -> bool:
     """Return whether the set has the same live runs as were measured, with their files kept."""
-    now = runs_on_set(Experiment(writer, runs[0].experiment), test_set)
+    now = runs_on_set(Experiment(reader, runs[0].experiment), test_set)
     outputs = {str(run.data.outputs) for run in remeasured.successors.values()}
     return [run.id for run in now] == [run.id for run in runs] and (
-        writer.kept_among(outputs) == outputs
+        reader.kept_among(outputs) == outputs
     )
 
 
@@ -150,9 +153,10 @@ def _commit(writer: Writer, relabelling: Relabelling, remeasured: Remeasured) ->
     """Append the correction, the runs on the corrected labels, and the moves of their aliases."""
     experiment = Experiment(writer, relabelling.experiment)
     held = experiment.promotions_in_force
+    writer.keep(remeasured.packed)
     drafts, taken = {}, dict[str, int]()
     for old_id, run in remeasured.successors.items():
-        run = keep_files(writer, remeasured.packed, run)
+        run = keep_files(writer, {}, run)
         identity = identity_of(run, last_change(experiment.plans[: run.plan_version]).version)
         taken[identity] = taken.get(identity, len(writer.twins(identity)) - 1) + 1
         old = writer.run(old_id)

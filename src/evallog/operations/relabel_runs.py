@@ -10,13 +10,14 @@ from evallog.basics.wording import counted, listed, quoted, suggestion
 from evallog.datasets.policies import is_part
 from evallog.datasets.predictions import Codes, Predictions, Rows
 from evallog.datasets.relation import KnownSet, relate
-from evallog.entries.events import RunRecord
+from evallog.entries.events import DataSet, PlanVersion, RunRecord
 from evallog.errors import InputError
 from evallog.evaluation.correcting import labels_by_id, labels_by_line, measure_again
 from evallog.inputs.corrections import read_corrections
 from evallog.inputs.options import FileOptions
 from evallog.operations.record_files import Packed, keep
 from evallog.results.shapes import UnmeasuredRun
+from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.store.prediction_files import Loader
 
@@ -83,10 +84,27 @@ def _no_runs(experiment: Experiment, test_set: str, live: list[RunRecord]) -> In
     )
 
 
-def remeasure(experiment: Experiment, runs: list[RunRecord], options: FileOptions) -> Remeasured:
+class _BriefLoader:
+    """Loads each set of kept rows in a transaction of its own, so that no writer waits long."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def __call__(self, data: DataSet | None) -> Predictions | None:
+        with self._database.read() as reader:
+            return Loader(reader)(data)
+
+    def rows(self, data: DataSet) -> Rows | None:
+        with self._database.read() as reader:
+            return Loader(reader).rows(data)
+
+
+def remeasure(database: Database, runs: list[RunRecord], options: FileOptions) -> Remeasured:
     """Read the corrected labels, and measure each run whose labels they change."""
-    load, result = Loader(experiment.reader), Remeasured()
-    kept = experiment.reader.kept_among({digest for run in runs for digest in run.data.kept})
+    load, result = _BriefLoader(database), Remeasured()
+    with database.read() as reader:
+        plans = reader.plans(runs[0].experiment)
+        kept = reader.kept_among({digest for run in runs for digest in run.data.kept})
     with_rows = []
     for run in runs:
         if run.data.summary:
@@ -104,7 +122,9 @@ def remeasure(experiment: Experiment, runs: list[RunRecord], options: FileOption
     corrections = _Corrections(with_rows, options, load)
     for run in progress.tracked(with_rows, "Measuring again"):
         rows = load(run.data)
-        assert rows is not None
+        if rows is None:
+            result.unmeasured.append(UnmeasuredRun(run=run.id, model=run.model, why="pruned"))
+            continue
         labels = corrections.labels_for(rows)
         if labels is None:
             result.unmeasured.append(UnmeasuredRun(run=run.id, model=run.model, why="no-ids"))
@@ -113,13 +133,14 @@ def remeasure(experiment: Experiment, runs: list[RunRecord], options: FileOption
             rows = replace(rows, labels=labels, dropped=run.data.dropped)
             result.changed = max(result.changed, changed)
             result.labels[run.data.fingerprint] = Rows(rows.classes, labels, ids=rows.ids)
-            result.successors[run.id] = _successor(experiment, run, rows, load, result.packed)
+            plan = plans[run.plan_version - 1]
+            result.successors[run.id] = _successor(run, plan, rows, load, result.packed)
     result.notes = corrections.notes
     return result
 
 
 def _successor(
-    experiment: Experiment, run: RunRecord, rows: Predictions, load: Loader, packed: Packed
+    run: RunRecord, plan: PlanVersion, rows: Predictions, load: _BriefLoader, packed: Packed
 ) -> RunRecord:
     """Pack a run's corrected rows for storing, and return the run that is measured on them."""
     corrected_set = keep(rows, run.data.name, packed, run.data.kept)
@@ -128,7 +149,7 @@ def _successor(
         sketches = {kind: text for kind, text in corrected_set.sketches.items() if kind != "order"}
         corrected_set = replace(corrected_set, sketches=sketches)
     validation = load(run.validation) if run.test else None
-    return measure_again(run, experiment.plan_of(run), rows, corrected_set, validation)
+    return measure_again(run, plan, rows, corrected_set, validation)
 
 
 def _check_labels(run: RunRecord, rows: Predictions, labels: Codes) -> None:
@@ -148,7 +169,7 @@ def _check_labels(run: RunRecord, rows: Predictions, labels: Codes) -> None:
 class _Corrections:
     """The user's file of corrected labels, checked against the rows of the runs on one set."""
 
-    def __init__(self, runs: list[RunRecord], options: FileOptions, load: Loader) -> None:
+    def __init__(self, runs: list[RunRecord], options: FileOptions, load: _BriefLoader) -> None:
         largest = max(runs, key=lambda run: ("id" in (run.columns or {}), run.measurement.rows))
         id_columns = values.several((largest.columns or {}).get("id"))
         sets = [load.rows(data) for data in {run.data.rows: run.data for run in runs}.values()]

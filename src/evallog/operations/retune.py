@@ -62,6 +62,8 @@ def retune(
                 decision, columns=parent.columns, output_options=parent.output_options
             )
         decision = replace(decision, retuned_from=parent.id, git=parent.git)
+        if decision.threshold == parent.threshold:
+            notes.append(f"The current plan gives the same threshold as run {parent.id} has.")
         run = measure(decision, plan, splits, None, notes)
         # Even folds that the plan would promote on are no test of a threshold chosen afterwards.
         return record.RunDraft(replace(run, stands_for_test=False), packed)

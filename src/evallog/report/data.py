@@ -87,7 +87,7 @@ class ReportData:
     def observation(self, event: ObservedCounts) -> Observation:
         """Return an observation set beside what was expected, and judged by the floors in force."""
         if event.entry not in self._observations:
-            run = self.runs[event.run_id]
+            run = self.experiment.latest_version(self.runs[event.run_id])
             terms = self.experiment.terms_in_service(run, event)
             self._observations[event.entry] = compare_observation(run, terms, event)
         return self._observations[event.entry]

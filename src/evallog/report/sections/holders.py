@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from evallog.audit.approval_rules import approval_note, oversight_of
 from evallog.audit.state import CHAMPION
 from evallog.basics.wording import counted, listed, rate
-from evallog.entries.events import Promotion
+from evallog.comparison.corrections import describe_relabelling
+from evallog.entries.events import Promotion, Relabelling
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
 from evallog.report.leaderboard import Leaderboard
 from evallog.results.shapes import Finding, Signed
 from evallog.results.views.approval import approvals_text
-from evallog.results.views.phrases import artifact_text, day
+from evallog.results.views.phrases import artifact_text, day, threshold_text
 
 _SERIOUS = ("error", "warning")
 # Judgements of what fits on the first screen: a promotion's reason, and the names of rules.
@@ -29,6 +30,16 @@ def holder_facts(report: ReportData) -> Iterator[tuple[str, str]]:
         if artifact := report.artifacts.get(promotions[alias].run_id):
             yield "Its artifact", artifact_text(artifact)
         yield from _approval(report, promotions[alias])
+
+
+def correction_facts(report: ReportData) -> Iterator[tuple[str, str]]:
+    """Yield a line on each correction of the labels that the ranked runs are measured on."""
+    runs = [run for row in report.board.rows for run in row.runs] if report.board else []
+    superseded = {run_id for run in runs for run_id in run.ids[:-1]}
+    for relabelling in report.experiment.events(Relabelling):
+        if not superseded.isdisjoint(relabelling.successors):
+            reason = clipped(relabelling.reason, _LONGEST_REASON)
+            yield "Labels", f"{' '.join(describe_relabelling(relabelling))} The reason: {reason}"
 
 
 def _approval(report: ReportData, promotion: Promotion) -> Iterator[tuple[str, str]]:
@@ -49,6 +60,11 @@ def _holder(report: ReportData, promotion: Promotion) -> str:
     """Say which run holds an alias, how it ranks, what warnings it has, and who promoted it."""
     run = report.runs[promotion.run_id]
     sentences = [f"The {promotion.alias} is {report.name_of(run)}, run {run.id}."]
+    if run.retuned_from:
+        sentences.append(
+            f"It is the model of run {run.retuned_from}, retuned on validation to the threshold "
+            f"{threshold_text(run.threshold, run.lower_is_positive)}."
+        )
     if report.board:
         sentences += _place_in_ranking(report.board, promotion.alias)
     sentences.append(f"It has {_open_findings_text(report.health_now(run).findings)}.")

@@ -11,7 +11,7 @@ from evallog.entries.events import RunRecord
 from evallog.report.data import ReportData
 from evallog.report.leaderboard import Leaderboard, run_name
 from evallog.report.parts import Part, Tile, Tiles
-from evallog.report.sections.holders import audit_text, holder_facts
+from evallog.report.sections.holders import audit_text, correction_facts, holder_facts
 from evallog.report.sections.service import trouble
 from evallog.report.sections.verdict import how_sure, ranking_headline, verdict
 from evallog.results.shapes import Deployment
@@ -92,6 +92,7 @@ def _facts(report: ReportData) -> Iterator[tuple[str, str]]:
         submissions = counted(len(waiting), "submission")
         yield "Unrevealed", f"{submissions} of {models}, on {sets}: no labels yet."
     yield from holder_facts(report)
+    yield from correction_facts(report)
     yield "Audit", audit_text(report)
 
 
