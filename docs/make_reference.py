@@ -9,10 +9,9 @@ from typing import is_typeddict
 
 import evallog
 import evallog.cli.app
-from evallog.basics import values
+from evallog.basics import terms, values
 from evallog.cli.command import COMMANDS, OUTPUT
 from evallog.cli.parsing import GROUPS
-from evallog.entries import terms
 from evallog.inputs import options
 from evallog.results import shapes
 
@@ -23,6 +22,7 @@ ALIASES = (
     "Split",
     "Source",
     "PromoteOn",
+    "Unit",
     "Evidence",
     "Severity",
     "Metrics",

@@ -1,4 +1,4 @@
-"""Gives each observation an id, marks the runs with weights, and keeps each entry's login.
+"""Gives each observation an id, marks weighted runs, and adds logins, costs by row and NPV.
 
 Until this version is released, a new column goes in `new_columns` and a new table in `new_tables`,
 with its twin in src/evallog/store/schema.py. `upgrade` adds the keys, the triggers that keep a
@@ -24,10 +24,18 @@ def new_columns():
     return {
         "entries": [sa.Column("login", sa.Text)],
         "observations": [sa.Column("id", sa.Text)],
+        "plans": [
+            sa.Column("cost_fn_col", sa.Text),
+            sa.Column("cost_fp_col", sa.Text),
+            sa.Column("unit", sa.Text, nullable=False, server_default="row"),
+        ],
         "runs": [
             sa.Column("weighted", sa.Boolean, nullable=False, server_default=sa.false()),
             sa.Column("retuned_from", sa.Text),
             sa.Column("supersedes", sa.Text),
+            sa.Column("npv", sa.Double),
+            sa.Column("savings", sa.Double),
+            sa.Column("amount_recall", sa.Double),
         ],
     }
 
@@ -56,7 +64,7 @@ def upgrade():
         postgresql_where=corrected,
     )
     fill_observation_ids()
-    mark_weighted_runs()
+    fill_run_columns()
     if on_postgres():
         vouch_for_logins()
 
@@ -100,16 +108,27 @@ def fill_observation_ids():
     fill_column("observations", "id", ids)
 
 
-def mark_weighted_runs():
-    """Set `weighted` for the runs on record whose rows have weights other than 1."""
+def fill_run_columns():
+    """Give the runs on record their NPV, and mark those whose rows have weights other than 1."""
     query = sa.text("SELECT number, body FROM entries WHERE kind = 'run'")
-    weighted = {}
+    weighted, npv = {}, {}
     for entry, body in op.get_bind().execute(query):
         # A damaged entry must not stop the upgrade, since only an upgraded log can be verified.
         with suppress(ValueError, LookupError, TypeError, ArithmeticError):
-            if has_weights(json.loads(body)):
+            run = json.loads(body)
+            if has_weights(run):
                 weighted[entry] = True
+            if len(run["classes"]) == 2:
+                npv[entry] = npv_of(run)
     fill_column("runs", "weighted", weighted)
+    fill_column("runs", "npv", npv)
+
+
+def npv_of(run):
+    cells = run["measurement"]["cells"]
+    quiet = {true: weight for true, predicted, weight, _ in cells if predicted == 0}
+    tn, fn = quiet.get(0, 0), quiet.get(1, 0)
+    return None if tn is None or fn is None or not tn + fn else tn / (tn + fn)
 
 
 def has_weights(run):

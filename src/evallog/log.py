@@ -7,7 +7,7 @@ from weakref import WeakSet
 from evallog import operations, results
 from evallog.basics import values
 from evallog.basics.messages import option
-from evallog.basics.terms import PlanMetric, PromoteOn, Source, Split, Terms
+from evallog.basics.terms import PlanMetric, PromoteOn, Source, Split, Terms, Unit
 from evallog.basics.values import Json, Moment, PathLike
 from evallog.entries.events import RunRecord
 from evallog.evaluation.planning import PlanRequest
@@ -83,7 +83,7 @@ class Log:
     ) -> Run:
         rest = operations.show.LazyRun(self._database, record, terms, retracted, until)
         self._handed_out.add(rest)
-        return Run(row_of(record, retracted=retracted, superseded_by=superseded_by), rest)
+        return Run(row_of(record, terms, retracted=retracted, superseded_by=superseded_by), rest)
 
     def plan(
         self,
@@ -101,6 +101,9 @@ class Log:
         deploy_prevalence: float | None = None,
         cost_fn: float | None = None,
         cost_fp: float | None = None,
+        cost_fn_col: str | None = None,
+        cost_fp_col: str | None = None,
+        unit: Unit | None = None,
         require_verified: bool | None = None,
         promote_on: PromoteOn | None = None,
         max_test_looks: int | None = None,
@@ -118,6 +121,9 @@ class Log:
         - `recall_confidence`: leaves room, so that the recall floor holds on new data.
         - `events_per_day`, `deploy_prevalence`: what deployment looks like.
         - `cost_fn`, `cost_fp`: of one miss, and of one false alarm.
+        - `cost_fn_col`, `cost_fp_col`: columns whose value in each row multiplies those costs,
+          which are then 1 by default.
+        - `unit`: incident counts stretches of positive rows and of alerts, in place of rows.
         - `require_verified`: refuse thresholds that are only declared.
         - `promote_on`: cross-validation lets such runs be promoted, where there is no test set.
         - `max_test_looks`: refuse any further candidate on one test set.
@@ -138,6 +144,9 @@ class Log:
             "deploy_prevalence": deploy_prevalence,
             "cost_fn": cost_fn,
             "cost_fp": cost_fp,
+            "cost_fn_col": cost_fn_col,
+            "cost_fp_col": cost_fp_col,
+            "unit": unit,
             "require_verified": require_verified,
             "min_specificity": min_specificity,
             "promote_on": promote_on,

@@ -31,6 +31,12 @@ ORACLES = {
     "average_precision": lambda y, p, s: sk.average_precision_score(y, s),
     "roc_auc": lambda y, p, s: sk.roc_auc_score(y, s),
     "expected_cost": lambda y, p, s: np.mean(9 * (y > p) + 2 * (y < p)),
+    "npv": lambda y, p, s: sk.precision_score(y, p, pos_label=0, zero_division=np.nan),
+    "savings": lambda y, p, s: (
+        1 - np.sum(9 * (y > p) + 2 * (y < p)) / min(9 * y.sum(), 2 * (1 - y).sum())
+    ),
+    # Constant costs have no amounts. test_money.py holds this metric to brute force.
+    "amount_recall": lambda y, p, s: np.nan,
 }
 
 
@@ -93,6 +99,7 @@ def by_brute_force(rows, terms):
             "gmean": tpr * (1 - fpr),
             "mcc": Fraction(agreement * abs(agreement), spread) if spread else -2,
             "expected_cost": -9 * prior * (1 - tpr) - 2 * (1 - prior) * fpr,
+            "savings": -9 * prior * (1 - tpr) - 2 * (1 - prior) * fpr,
         }[terms.metric]
         met = (
             tpr >= Fraction(str(terms.min_recall or 0))
@@ -193,7 +200,9 @@ def test_the_interval_of_a_rate_is_jeffreys():
 @pytest.mark.parametrize("cells", [(10, 0, 0, 90), (0, 5, 10, 85), (1, 0, 0, 1), (3, 2, 1, 10**9)])
 def test_an_interval_holds_its_estimate(cells):
     run, terms = Uncertainty(counts(*cells), 2), Terms(2, cost_fn=9, cost_fp=2)
-    for name, (low, high) in run.metrics(terms).items():
+    intervals = run.metrics(terms)
+    assert intervals.pop("amount_recall") is None
+    for name, (low, high) in intervals.items():
         assert low <= run.point.metric(name, terms) <= high and low < high, name
 
 

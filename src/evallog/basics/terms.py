@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, get_args
 
-PlanMetric = Literal["fbeta", "balanced_accuracy", "gmean", "mcc", "expected_cost"]
+PlanMetric = Literal["fbeta", "balanced_accuracy", "gmean", "mcc", "expected_cost", "savings"]
 Metric = Literal[
     "fbeta",
     "f1",
@@ -18,16 +18,24 @@ Metric = Literal[
     "average_precision",
     "roc_auc",
     "expected_cost",
+    "npv",
+    "savings",
+    "amount_recall",
 ]
 Split = Literal["validation", "test"]
 # An imported run may also have the source `unknown`.
 Source = Literal["validation", "fixed", "external", "test"]
 PromoteOn = Literal["test", "cross-validation"]
+Unit = Literal["row", "incident"]
 Evidence = Literal["verified", "declared"]
 Severity = Literal["error", "warning", "info"]
 
 METRICS: tuple[Metric, ...] = get_args(Metric)
 PLAN_METRICS: tuple[PlanMetric, ...] = get_args(PlanMetric)
+# The metrics that follow from a plan's costs.
+MONEY_METRICS: tuple[Metric, ...] = ("expected_cost", "savings", "amount_recall")
+# The metrics that came with schema 0003. An entry stores them only if its plan `counts_money`.
+ADDED_METRICS: tuple[Metric, ...] = ("npv", "savings", "amount_recall")
 SPLITS: tuple[Split, ...] = get_args(Split)
 SOURCES: tuple[Source, ...] = get_args(Source)
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -59,6 +67,10 @@ class Terms:
     require_verified: bool = False
     min_specificity: float | None = None
     promote_on: PromoteOn = "test"
+    # The columns whose value in a row multiplies `cost_fn` and `cost_fp`.
+    cost_fn_col: str | None = None
+    cost_fp_col: str | None = None
+    unit: Unit = "row"
     # The last two terms only limit the use of test, so they do not keep runs out of a ranking.
     max_test_looks: int | None = field(default=None, compare=False)
     require_blind: bool = field(default=False, compare=False)
@@ -71,6 +83,25 @@ class Terms:
     @property
     def promote_on_folds(self) -> bool:
         return self.promote_on == "cross-validation"
+
+    @property
+    def by_incident(self) -> bool:
+        return self.unit == "incident"
+
+    @property
+    def amount_columns(self) -> tuple[str, ...]:
+        """Return the names of the columns that price each row's miss or false alarm."""
+        return tuple(dict.fromkeys(filter(None, (self.cost_fn_col, self.cost_fp_col))))
+
+    @property
+    def has_costs(self) -> bool:
+        """Return whether the plan prices misses and false alarms, by row or by a constant."""
+        return self.cost_fn is not None or self.cost_fn_col is not None
+
+    @property
+    def counts_money(self) -> bool:
+        """Return whether the plan ranks by savings, or has costs that differ from row to row."""
+        return self.metric == "savings" or bool(self.amount_columns)
 
     def changes_from(self, old: Self) -> dict[str, tuple[Any, Any]]:
         pairs = {name: (getattr(old, name), getattr(self, name)) for name in TERMS}

@@ -93,12 +93,21 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {quoted(by_folded[near[0]])}?" if near else ""
 
 
+def cost_text(cost: float | None, column: str | None) -> str | None:
+    """Describe what one mistake costs under a plan, or return None if the plan does not say."""
+    if column is None:
+        return None if cost is None else f"{cost:,.10g}"
+    factor = "" if cost in (None, 1) else f"{cost:,.10g} times "
+    return f"{factor}the row's {quoted(column)}"
+
+
 def metric_name(metric: str, beta: float) -> str:
     special = {
         "fbeta": f"F{beta:g}",
         "f1": "F1",
         "gmean": "G-mean",
         "mcc": "MCC",
+        "npv": "NPV",
         "roc_auc": "ROC AUC",
     }
     return special.get(metric, metric.replace("_", " "))

@@ -16,7 +16,11 @@ _PLAN = {
     "Objective": [
         Option("--beta B", "Above 1 where a miss costs more than a false alarm."),
         Option("--rationale TEXT", "Which mistake costs more, and why."),
-        Option("--metric NAME", "fbeta (default), balanced_accuracy, gmean, mcc or expected_cost."),
+        Option(
+            "--metric NAME",
+            "fbeta (default), balanced_accuracy, gmean, mcc, expected_cost or savings.",
+        ),
+        Option("--unit WHAT", "row (default), or incident to count stretches of rows in time."),
         Option("--require-verified", "Refuse thresholds that are only declared."),
         Option("--promote-on WHAT", "test (default), or cross-validation where there is no test."),
         Option("--max-test-looks N", "Refuse any further candidate on one test set."),
@@ -37,6 +41,8 @@ _PLAN = {
         Option("--deploy-prevalence RATE", "The share of positives in deployment."),
         Option("--cost-fn COST", "The cost of one miss."),
         Option("--cost-fp COST", "The cost of one false alarm."),
+        Option("--cost-fn-col NAME", "A miss costs this column's amount, times any --cost-fn."),
+        Option("--cost-fp-col NAME", "A false alarm costs this column's, times any --cost-fp."),
     ],
     "Review": [
         Option(

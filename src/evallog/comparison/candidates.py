@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from evallog.basics.messages import option
-from evallog.basics.terms import Metric, Split, Terms, direction
+from evallog.basics.terms import MONEY_METRICS, Metric, Split, Terms, direction
 from evallog.basics.values import mean
 from evallog.basics.wording import by_weight, counted, metric_name, rate
 from evallog.comparison.derived import Derived, Measured
@@ -256,9 +256,10 @@ def _better_earlier(
 
 def _objective(terms: Terms) -> tuple[object, ...]:
     """Return the terms on which the value of the plan's metric depends."""
-    if terms.metric == "expected_cost":
-        return terms.metric, terms.cost_fn, terms.cost_fp, terms.deploy_prevalence
-    return terms.metric, terms.beta, terms.deploy_prevalence
+    if terms.metric in MONEY_METRICS:
+        costs = terms.cost_fn, terms.cost_fp, terms.cost_fn_col, terms.cost_fp_col
+        return terms.metric, costs, terms.deploy_prevalence
+    return terms.metric, terms.beta, terms.unit, terms.deploy_prevalence
 
 
 def better_earlier_note(chosen: CandidateSet) -> str | None:

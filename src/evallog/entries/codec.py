@@ -11,7 +11,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from evallog.basics.terms import PLAN_METRICS, PromoteOn, Terms
+from evallog.basics.terms import ADDED_METRICS, PLAN_METRICS, PromoteOn, Terms, Unit
 from evallog.basics.values import Json
 from evallog.entries import events
 from evallog.results import shapes
@@ -69,6 +69,28 @@ class _DecidedForm(_Form):
         return self.build(decision=events.Decision(**decided), **others, **stamps)
 
 
+class _RunForm(_DecidedForm):
+    """The stored form of a run, which leaves out the metrics that came with schema 0003 if it can.
+
+    A run that counts no money thus has the same entry as before. NPV is never stored, because it
+    follows from the confusion matrix.
+    """
+
+    def encode(self, value: Any) -> Json:
+        facts = super().encode(value)
+        facts["metrics"] = {
+            name: figure
+            for name, figure in value.metrics.items()
+            if name not in ADDED_METRICS or (name != "npv" and figure is not None)
+        }
+        return facts
+
+    def _assemble(self, facts: Json, stamps: Json) -> Any:
+        metrics = dict.fromkeys(ADDED_METRICS) | facts["metrics"]
+        metrics["npv"] = facts["measurement"].npv if len(facts["classes"]) == 2 else None
+        return super()._assemble(facts | {"metrics": metrics}, stamps)
+
+
 class _ByName(NamedTuple):
     """The stored form of a dict whose values all have one form."""
 
@@ -107,14 +129,16 @@ def _terms(**facts: Any) -> Terms:
     if facts["metric"] not in PLAN_METRICS:
         raise UnknownFact(f"the metric `{facts['metric']}`")
     promote_on: PromoteOn = "cross-validation" if facts.pop("promote_on_folds", False) else "test"
-    return Terms(**facts, promote_on=promote_on)
+    unit: Unit = "incident" if facts.pop("by_incident", False) else "row"
+    return Terms(**facts, promote_on=promote_on, unit=unit)
 
 
 _TERMS = _Form(
     _terms,
     "beta metric min_recall recall_confidence min_precision max_alerts_per_day events_per_day "
     "deploy_prevalence cost_fn cost_fp require_verified",
-    "min_specificity promote_on_folds max_test_looks require_blind",
+    "min_specificity promote_on_folds max_test_looks require_blind cost_fn_col cost_fp_col "
+    "by_incident",
 )
 _MEASUREMENT = _Form(
     events.Measurement,
@@ -137,7 +161,7 @@ _CHOICE = _Form(
     "feasible_range",
     "labels_corrected plan_version smaller_class distinct_scores declined sampled",
 )
-_RUN = _DecidedForm(
+_RUN = _RunForm(
     events.RunRecord,
     "id identity model split plan_version beta beta_rationale basis threshold threshold_source "
     "evidence classes measurement totals metrics floors_met test validation groups threshold_from "

@@ -62,6 +62,13 @@ class Measurement(NamedTuple):
         """Return the sum of the weights in the confusion matrix's known cells."""
         return sum(cell.weight or 0 for cell in self.cells)
 
+    @property
+    def npv(self) -> float | None:
+        """Return the share of non-alerts that are negative, for a matrix of two classes."""
+        quiet = {cell.true: cell.weight for cell in self.cells if cell.predicted == 0}
+        tn, fn = quiet.get(0, 0), quiet.get(1, 0)
+        return None if tn is None or fn is None or not tn + fn else tn / (tn + fn)
+
     def confusion(self, classes: Sequence[str]) -> Confusion:
         """Return the confusion matrix as tp, fp, fn and tn or, with many classes, by class name."""
         weights = {(cell.true, cell.predicted): plain(cell.weight) for cell in self.cells}

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
 
 from evallog.basics import values
-from evallog.basics.messages import flag_of, option
-from evallog.basics.terms import PLAN_METRICS, UNSET, PromoteOn, Terms
+from evallog.basics.features import require_combination
+from evallog.basics.messages import Placeholder, flag_of, option
+from evallog.basics.terms import MONEY_METRICS, PLAN_METRICS, UNSET, PromoteOn, Terms, Unit
 from evallog.basics.wording import listed, quoted
 from evallog.entries.base import review_changes
 from evallog.entries.events import PlanVersion
@@ -27,8 +28,6 @@ _RATES = ("min_recall", "min_precision", "min_specificity")
 _NEEDS = [
     ("recall_confidence", "min_recall"),
     ("max_alerts_per_day", "events_per_day"),
-    ("cost_fn", "cost_fp"),
-    ("cost_fp", "cost_fn"),
 ]
 
 
@@ -73,6 +72,10 @@ def _term(name: str, value: Any) -> Any:
     what = option(name)
     if name == "metric":
         return values.choice(value, what, PLAN_METRICS)
+    if name == "unit":
+        return values.choice(value, what, get_args(Unit))
+    if name in ("cost_fn_col", "cost_fp_col"):
+        return values.name(value, what)
     if name == "promote_on":
         return values.choice(str(value).replace("_", "-"), what, get_args(PromoteOn))
     if name in ("require_verified", "require_blind"):
@@ -88,27 +91,69 @@ def _term(name: str, value: Any) -> Any:
 
 def _coherent(terms: Terms) -> Terms:
     """Return a plan's terms unchanged, or raise an error if they contradict each other."""
+    if terms.by_incident:
+        _check_incident_terms(terms)
+    _check_costs(terms)
     for name, needed in _NEEDS:
+        if terms.by_incident and name == "max_alerts_per_day":
+            # The rows' own times say how many days the alarms are spread over.
+            continue
         if getattr(terms, name) is not None and getattr(terms, needed) is None:
             raise InputError(f"{option(name)} needs {option(needed)} too.")
-    if terms.metric == "expected_cost" and terms.cost_fn is None:
-        raise InputError(
-            f"{option('metric', 'expected_cost')} needs {option('cost_fn')} and "
-            f"{option('cost_fp')}."
-        )
     if terms.require_blind and terms.promote_on_folds:
         raise InputError(
             f"A plan with {option('require_blind', True)} cannot promote on cross-validation, "
             "because cross-validation needs the labels. Keep one of the two terms."
         )
-    if terms.cost_fn == terms.cost_fp == 0:
-        raise InputError(f"{option('cost_fn')} and {option('cost_fp')} cannot both be 0.")
     if terms.recall_confidence is not None and terms.min_recall in (0, 1):
         raise InputError(
             f"With {option('recall_confidence')}, {option('min_recall')} must be above 0 and "
             "below 1."
         )
     return terms
+
+
+def _check_costs(terms: Terms) -> None:
+    """Raise an error unless the plan prices both kinds of mistake, or needs no prices at all."""
+    miss = [name for name in ("cost_fn", "cost_fn_col") if getattr(terms, name) is not None]
+    alarm = [name for name in ("cost_fp", "cost_fp_col") if getattr(terms, name) is not None]
+    if bool(miss) != bool(alarm):
+        lacking, mistake = ("cost_fp", "a false alarm") if miss else ("cost_fn", "a miss")
+        raise InputError(
+            f"{option((miss or alarm)[0])} needs {option(lacking)} too, the cost of {mistake}. If "
+            f"that differs by row, give {option(f'{lacking}_col', Placeholder('NAME'))}."
+        )
+    if terms.metric in MONEY_METRICS and not miss:
+        raise InputError(
+            f"{option('metric', terms.metric)} needs {option('cost_fn')} and "
+            f"{option('cost_fp')}, or the columns that hold each row's cost "
+            f"({option('cost_fn_col')}, {option('cost_fp_col')})."
+        )
+    if terms.cost_fn == terms.cost_fp == 0:
+        raise InputError(f"{option('cost_fn')} and {option('cost_fp')} cannot both be 0.")
+    if terms.metric == "savings" and 0 in (terms.cost_fn, terms.cost_fp):
+        raise InputError(
+            "Savings are a share of what it costs to alert on nothing or on everything, and with "
+            f"a cost of 0 one of those is free. Make {option('cost_fn')} and {option('cost_fp')} "
+            f"both above 0, or use {option('metric', 'expected_cost')}."
+        )
+
+
+def _check_incident_terms(terms: Terms) -> None:
+    """Raise an error if a plan that counts incidents has a term that only makes sense for rows."""
+    require_combination(terms, "incidents")
+    by_rows = [
+        option(name)
+        for name in ("cost_fn", "cost_fp", "deploy_prevalence")
+        if getattr(terms, name) is not None
+    ]
+    if terms.metric != "fbeta":
+        by_rows.insert(0, option("metric", terms.metric))
+    if by_rows:
+        raise InputError(
+            f"{by_rows[0]} is about rows, so it does not go with {option('unit', 'incident')}, "
+            "which ranks by F-beta over incidents and alarms. Keep one of the two."
+        )
 
 
 def describe_changes(changes: Mapping[str, tuple[Any, Any]]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evallog.basics import values
+from evallog.basics.features import require_combination
 from evallog.basics.terms import Split, Terms
 from evallog.basics.values import mean
 from evallog.datasets.fingerprints import summary_set
@@ -20,7 +21,7 @@ from evallog.evaluation.deciding import decision_at
 from evallog.evaluation.requests import Rates, ReportedCounts, RunInfo, required_source
 from evallog.evaluation.threshold_rules import OperatingPoint
 from evallog.metrics.measure import pooled
-from evallog.metrics.tally import COUNT_METRICS, summarize
+from evallog.metrics.tally import stored_metrics, summarize
 from evallog.results.shapes import Metrics
 
 
@@ -40,7 +41,11 @@ def summarize_run(
             counts = pooled([fold.measurement for fold in folds if fold.repeat == repeat])
             _, repeat_metrics, _ = summarize(counts, classes, terms)
             by_repeat.append(repeat_metrics)
-        metrics |= {name: mean(found[name] for found in by_repeat) for name in COUNT_METRICS}
+        for name in stored_metrics(terms):
+            metrics[name] = mean(found[name] for found in by_repeat)
+    if not terms.counts_money:
+        # Such a run is stored as it always was. Its savings are worked out when it is shown.
+        metrics["savings"] = None
     return totals, metrics, floors_met
 
 
@@ -72,6 +77,7 @@ def run_record(
 
 def reported_run(info: RunInfo, plan: PlanVersion, numbers: ReportedCounts | Rates) -> RunRecord:
     """Return the run for counts or rates that were measured elsewhere, without its id."""
+    require_combination(plan.terms, "counts")
     basis: Basis = "counts" if isinstance(numbers, ReportedCounts) else "rates"
     decision = decision_at(info, plan, OperatingPoint(info.threshold, required_source(info.source)))
     run = run_record(decision, plan, numbers.measurement(), info.split or "test", basis, ["0", "1"])

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evallog.basics.features import require_combination
 from evallog.basics.messages import Placeholder, option
-from evallog.basics.terms import Evidence, Terms
-from evallog.basics.wording import counted, listed, quoted
+from evallog.basics.terms import MONEY_METRICS, Evidence, Terms
+from evallog.basics.wording import counted, listed, metric_name, quoted
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.scores import are_hard
 from evallog.entries.events import Fold, RunRecord, own_scale
@@ -240,10 +241,13 @@ def operating_point(splits: Splits, rule: ThresholdRule, terms: Terms) -> Operat
     The result is not verified if the scores are really decisions that were made beforehand.
     """
     rows = splits.measured
-    if not rows.binary and terms.metric == "expected_cost":
+    if not rows.binary:
+        require_combination(terms, "many_classes")
+    if not rows.binary and terms.metric in MONEY_METRICS:
         raise InputError(
-            "The plan ranks by expected cost, which needs two classes, and these rows have "
-            f"{len(rows.classes)}. Record them in an experiment with another {option('metric')}."
+            f"The plan ranks by {metric_name(terms.metric, terms.beta)}, which needs two classes, "
+            f"and these rows have {len(rows.classes)}. Record them in an experiment with another "
+            f"{option('metric')}."
         )
     point = rule.apply(splits, terms)
     if splits.validation and splits.validation.repeats and not point.folds:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evallog.entries.terms import Terms
+from evallog.basics.terms import MONEY_METRICS, Terms
 
 # A float, or an array of them with one for each threshold or draw.
 Value = Any
@@ -82,6 +82,10 @@ class Cells(NamedTuple):
         return ratio(self.tn, self.tn + self.fp)
 
     @property
+    def npv(self) -> Value:
+        return ratio(self.tn, self.tn + self.fn)
+
+    @property
     def false_alarm_rate(self) -> Value:
         return ratio(self.fp, self.tn + self.fp)
 
@@ -127,17 +131,49 @@ class Cells(NamedTuple):
             return Cells(*(ratio(cell, self.total) for cell in self))
         return from_rates(prevalence, self.recall, self.false_alarm_rate)
 
-    def expected_cost(self, terms: Terms) -> Value:
-        """Return the cost of misses and false alarms per event, or NaN if none is planned."""
-        if terms.cost_fn is None or terms.cost_fp is None:
-            return np.full(np.shape(self.tp), np.nan)
-        shares = self.at(terms.deploy_prevalence)
-        return terms.cost_fn * shares.fn + terms.cost_fp * shares.fp
+    def _stakes(self, terms: Terms, costs: "Cells | None") -> "Cells":
+        """Return, per event, what each cell's rows would cost if all were decided wrongly.
 
-    def metric(self, name: str, terms: Terms) -> Value:
+        The result is at the plan's deployment prevalence, and NaN where the costs are unknown.
+        """
+        prevalence = terms.deploy_prevalence
+        if costs is None:
+            shares = self.at(prevalence)
+            miss, alarm = terms.cost_fn, terms.cost_fp
+            if miss is None or alarm is None or terms.amount_columns:
+                miss = alarm = np.nan
+            return Cells(miss * shares.tp, alarm * shares.fp, miss * shares.fn, alarm * shares.tn)
+        if prevalence is None:
+            return Cells(*(ratio(cell, self.total) for cell in costs))
+        positives, negatives = self.support / prevalence, (self.fp + self.tn) / (1 - prevalence)
+        return Cells(*map(ratio, costs, (positives, negatives, positives, negatives)))
+
+    def expected_cost(self, terms: Terms, costs: "Cells | None" = None) -> Value:
+        """Return the cost of misses and false alarms per event, or NaN if none is planned."""
+        stakes = self._stakes(terms, costs)
+        return stakes.fn + stakes.fp
+
+    def savings(self, terms: Terms, costs: "Cells | None" = None) -> Value:
+        """Return the share of the cost that a model saves, against the best policy without one.
+
+        That policy is the cheaper of alerting on nothing and alerting on everything (Bahnsen and
+        others 2014). Savings are negative where the model costs more.
+        """
+        stakes = self._stakes(terms, costs)
+        baseline = np.minimum(stakes.tp + stakes.fn, stakes.fp + stakes.tn)
+        return 1 - ratio(stakes.fn + stakes.fp, np.where(baseline > 0, baseline, np.nan))
+
+    def amount_recall(self, terms: Terms, costs: "Cells | None" = None) -> Value:
+        """Return the share of the positives' cost that is caught, if misses are priced by row."""
+        if costs is None or terms.cost_fn_col is None:
+            return np.full(np.shape(self.tp), np.nan)
+        return costs.recall
+
+    def metric(self, name: str, terms: Terms, costs: "Cells | None" = None) -> Value:
+        """Return a metric by name. Under costs by row, `costs` sums each cell's rows' costs."""
         if name in ("fbeta", "f1"):
             return self.fbeta(terms.beta if name == "fbeta" else 1.0)
-        return self.expected_cost(terms) if name == "expected_cost" else getattr(self, name)
+        return getattr(self, name)(terms, costs) if name in MONEY_METRICS else getattr(self, name)
 
     def floor_value(self, floor: str, terms: Terms) -> Value:
         """Return the figure that a floor is judged on, at any deployment prevalence in the plan."""

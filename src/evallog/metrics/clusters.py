@@ -15,7 +15,7 @@ from evallog.datasets.predictions import Floats, Rows
 from evallog.entries.events import ClusterSpread, Measurement
 from evallog.entries.terms import Terms
 from evallog.metrics.cells import Value, ratio
-from evallog.metrics.tally import COUNT_METRICS, Tally
+from evallog.metrics.tally import Tally, stored_metrics
 from evallog.results.shapes import Clusters
 
 # A judgement: the most numbers in one array, which is 32 MB.
@@ -144,7 +144,7 @@ def cluster_spread(parts: Tally, whole: Measurement, terms: Terms) -> ClusterSpr
     classes = parts.hits.shape[1]
     rest, clusters = without_each(parts), clusters_behind(parts)
     errors = {}
-    for name in COUNT_METRICS:
+    for name in stored_metrics(terms):
         influence = influences(rest.metric(name, terms))
         errors[str(name)] = [float(np.sqrt((influence**2).sum())), freedom_of(influence, clusters)]
     squares = Tally.of(whole, classes, squares=True)

@@ -36,7 +36,8 @@ FOLD_WIDENING = 1.2
 
 def metric_range(metric: str) -> tuple[float, float]:
     """Return the lowest and the highest value that a metric can take."""
-    return {"mcc": (-1.0, 1.0), "expected_cost": (0.0, np.inf)}.get(metric, (0.0, 1.0))
+    special = {"mcc": (-1.0, 1.0), "expected_cost": (0.0, np.inf), "savings": (-np.inf, 1.0)}
+    return special.get(metric, (0.0, 1.0))
 
 
 def interval(
@@ -194,7 +195,8 @@ class Uncertainty:
         if self.point.binary and name in ("recall", "specificity"):
             of_negatives, of_positives = spread.recall_effects
             return of_positives if name == "recall" else of_negatives
-        error, freedom = spread.errors[name]
+        # Where the run keeps no error for a metric, the cluster size gives the worst case.
+        error, freedom = spread.errors.get(name) or (0.0, spread.errors[terms.metric][1])
         values = self._drawn_as_independent.metric(name, terms)
         variance = values[np.isfinite(values)].var() if np.isfinite(values).any() else 0.0
         # A variance this small is a rounding error: the metric is the same in every draw.

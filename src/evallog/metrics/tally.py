@@ -7,15 +7,21 @@ from typing import Any, Self, cast
 
 import numpy as np
 
+from evallog.basics.terms import ABSTAINED, ADDED_METRICS, METRICS, Metric, Terms
 from evallog.basics.values import defined, plain
 from evallog.datasets.predictions import Floats
 from evallog.entries.events import Measurement, Totals
-from evallog.entries.terms import ABSTAINED, METRICS, Metric, Terms
 from evallog.metrics.cells import Cells, Value, fbeta, holds, ratio
 from evallog.results.shapes import Metrics
 
 SCORE_METRICS: tuple[Metric, ...] = ("average_precision", "roc_auc")
 COUNT_METRICS = tuple(name for name in METRICS if name not in SCORE_METRICS)
+
+
+def stored_metrics(terms: Terms) -> list[Metric]:
+    """Return the metrics of a confusion matrix that a run's entry stores under the given terms."""
+    left_out = ("npv",) if terms.counts_money else ADDED_METRICS
+    return [name for name in COUNT_METRICS if name not in left_out]
 
 
 def cell_columns(measurement: Measurement) -> tuple[Any, Any, Floats, Floats]:

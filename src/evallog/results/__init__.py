@@ -6,7 +6,7 @@ Each key of a command's JSON is an attribute of its result, and is declared here
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from evallog.basics.terms import Evidence, Metric, PlanMetric, PromoteOn, Severity, Split
+from evallog.basics.terms import Evidence, Metric, PlanMetric, PromoteOn, Severity, Split, Unit
 from evallog.results import shapes
 from evallog.results.base import Result as Result
 
@@ -29,6 +29,9 @@ class Plan(Result):
     require_verified: bool
     min_specificity: float | None
     promote_on: PromoteOn
+    cost_fn_col: str | None
+    cost_fp_col: str | None
+    unit: Unit
     max_test_looks: int | None
     require_blind: bool
     rationale: str

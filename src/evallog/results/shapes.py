@@ -5,7 +5,7 @@ None stands for a value that is undefined or does not apply.
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from evallog.basics.terms import Evidence, Metric, PlanMetric, PromoteOn, Severity, Split
+from evallog.basics.terms import Evidence, Metric, PlanMetric, PromoteOn, Severity, Split, Unit
 
 Metrics = dict[Metric, float | None]
 # The low and the high end of a 95% interval.
@@ -38,6 +38,9 @@ class PlanRow(TypedDict):
     require_verified: bool
     min_specificity: float | None
     promote_on: PromoteOn
+    cost_fn_col: str | None
+    cost_fp_col: str | None
+    unit: Unit
     max_test_looks: int | None
     require_blind: bool
     rationale: str

@@ -10,10 +10,10 @@ from sqlalchemy import Connection, Select, func, select
 
 from evallog.basics import limits, values
 from evallog.basics.messages import option
+from evallog.basics.terms import METRICS, SPLITS, Terms, direction
 from evallog.basics.values import Json, plain, text
 from evallog.entries.events import RunRecord
-from evallog.entries.terms import METRICS, SPLITS, direction
-from evallog.results.shapes import RunRow
+from evallog.results.shapes import Metrics, RunRow
 from evallog.store import where
 from evallog.store.derive import run_columns
 from evallog.store.reader import Reader
@@ -83,7 +83,7 @@ def _in_order(
     if key not in METRICS:
         yield _sorted(query, key, reverse, until, connection)
         return
-    metric = runs.c[key]
+    metric = where.field_column(key, until)
     order = metric.desc() if (direction(key) > 0) != reverse else metric.asc()
     # Validation scores are optimistic, so they are never ranked among test scores.
     for split in [listing.split] if listing.split else ["test", "validation"]:
@@ -101,8 +101,12 @@ def _filtered(listing: Listing, until: int | None, connection: Connection) -> Se
             "one field with `in`."
         )
     retracted, successor = where.is_retracted(until), where.superseded_by(until)
+    stored = [
+        where.savings().label("savings") if column is runs.c.savings else column
+        for column in runs.c
+    ]
     query: Select[Any] = select(
-        runs, retracted.label("retracted"), successor.label("superseded_by")
+        *stored, retracted.label("retracted"), successor.label("superseded_by")
     )
     for name in ("experiment", "model", "split"):
         if (wanted := getattr(listing, name)) is not None:
@@ -151,8 +155,23 @@ def run_row(row: Json) -> RunRow:
     return cast(RunRow, shown)
 
 
-def row_of(run: RunRecord, *, retracted: bool, superseded_by: str | None = None) -> RunRow:
+def metrics_under(run: RunRecord, terms: Terms) -> Metrics:
+    """Return all of a run's metrics, with the savings that only its plan's terms can supply.
+
+    A run stores its savings only if its plan counts money. `where.savings` is this in SQL.
+    """
+    cost = run.metrics["expected_cost"]
+    if terms.counts_money or cost is None or terms.cost_fn is None or terms.cost_fp is None:
+        return run.metrics
+    prevalence = terms.deploy_prevalence or run.totals.prevalence
+    baseline = min(terms.cost_fn * prevalence, terms.cost_fp * (1 - prevalence))
+    return {**run.metrics, "savings": 1 - cost / baseline if baseline else None}
+
+
+def row_of(
+    run: RunRecord, terms: Terms, *, retracted: bool, superseded_by: str | None = None
+) -> RunRow:
     """Return the record that `list` would give for a run, without asking the database."""
     stamps = {"recorded_at": run.at, "recorded_by": run.by, "retracted": retracted}
-    stamps["superseded_by"] = superseded_by
+    stamps |= {"superseded_by": superseded_by, "savings": metrics_under(run, terms)["savings"]}
     return run_row(vars(run) | vars(run.decision) | run_columns(run) | stamps)

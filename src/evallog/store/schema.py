@@ -30,8 +30,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.types import TypeEngine
 
+from evallog.basics.terms import ADDED_METRICS, METRICS
 from evallog.basics.values import timestamp
-from evallog.entries.terms import METRICS
 
 VERSION_TABLE = "evallog_version"
 # The schema versions, oldest first. They are listed here so that Alembic, which is slow to import,
@@ -159,8 +159,11 @@ _append_columns(
     Column("promote_on", Text, nullable=False, server_default="test"),
     Column("max_test_looks", BigInteger),
     _switch("require_blind"),
+    *_optional(Text, "cost_fn_col", "cost_fp_col"),
+    Column("unit", Text, nullable=False, server_default="row"),
 )
 
+_FIRST_METRICS = [name for name in METRICS if name not in ADDED_METRICS]
 runs = _event(
     "runs",
     *_required(Text, "id", "model"),
@@ -172,7 +175,7 @@ runs = _event(
     *_required(Text, "threshold_source", "evidence"),
     *_optional(Text, "threshold_from", "test_set", "test_set_name", "validation_set"),
     *_required(Double, "rows", "support", "prevalence"),
-    *_optional(Double, "alerts", "tp", "fp", "fn", "tn", *METRICS),
+    *_optional(Double, "alerts", "tp", "fp", "fn", "tn", *_FIRST_METRICS),
     *_required(Boolean, "floors_met"),
     *_required(BigInteger, "dropped_rows"),
     *_required(Text, "identity"),
@@ -189,7 +192,7 @@ runs = _event(
     CheckConstraint("evidence IN ('verified', 'declared')", "evidence"),
     CheckConstraint("beta > 0", "beta"),
     CheckConstraint("beta_rationale <> ''", "beta_rationale"),
-    *_within(0, "prevalence", *(m for m in METRICS if m not in ("mcc", "expected_cost"))),
+    *_within(0, "prevalence", *(m for m in _FIRST_METRICS if m not in ("mcc", "expected_cost"))),
     *_within(-1, "mcc"),
     *_not_negative("support", "alerts", "tp", "fp", "fn", "tn", "expected_cost"),
     Index("ix_runs_identity", "identity"),
@@ -207,7 +210,9 @@ _append_columns(
     _switch("lower_is_positive"),
     _switch("weighted"),
 )
-_append_columns(runs, *_optional(Text, "retuned_from", "supersedes"))
+_append_columns(
+    runs, *_optional(Text, "retuned_from", "supersedes"), *_optional(Double, *ADDED_METRICS)
+)
 _CORRECTED = text("supersedes IS NOT NULL")
 Index("ix_runs_supersedes", runs.c.supersedes, sqlite_where=_CORRECTED, postgresql_where=_CORRECTED)
 Index("ix_runs_test_set", runs.c.test_set, runs.c.entry)

@@ -14,8 +14,10 @@ from sqlalchemy import (
     Connection,
     Table,
     and_,
+    case,
     exists,
     false,
+    func,
     literal,
     not_,
     or_,
@@ -27,7 +29,7 @@ from evallog.basics import values
 from evallog.basics.messages import option
 from evallog.basics.wording import quoted, suggestion
 from evallog.errors import InputError
-from evallog.store.schema import Timestamp, retractions, run_params, run_tags, runs
+from evallog.store.schema import Timestamp, plans, retractions, run_params, run_tags, runs
 from evallog.store.where_values import Clause, Value, split_condition
 
 Condition = ColumnElement[bool]
@@ -91,10 +93,31 @@ def superseded_by(until: int | None) -> ColumnElement[Any]:
     return (found if until is None else found.where(later.c.entry <= until)).scalar_subquery()
 
 
+def savings() -> ColumnElement[Any]:
+    """Return SQL for a run's savings. This is the twin of `metrics_under` in store/listing.py.
+
+    A run stores its savings only if its plan counts money. For any other run they follow from its
+    expected cost and its plan's constant costs.
+    """
+    prevalence = func.coalesce(plans.c.deploy_prevalence, runs.c.prevalence)
+    never, always = plans.c.cost_fn * prevalence, plans.c.cost_fp * (1 - prevalence)
+    baseline = func.nullif(case((never < always, never), else_=always), 0, type_=never.type)
+    from_plan = select(1 - runs.c.expected_cost / baseline).where(
+        plans.c.experiment == runs.c.experiment,
+        plans.c.version == runs.c.plan_version,
+        plans.c.cost_fn_col.is_(None),
+        plans.c.cost_fp_col.is_(None),
+    )
+    has_cost = runs.c.expected_cost.is_not(None)
+    return func.coalesce(runs.c.savings, case((has_cost, from_plan.scalar_subquery())))
+
+
 def field_column(name: str, until: int | None) -> ColumnElement[Any]:
     """Return the SQL for one of `FIELDS`, as of entry number `until` if given."""
     if name == "retracted":
         return is_retracted(until)
+    if name == "savings":
+        return savings()
     return superseded_by(until) if name == "superseded_by" else runs.c[name]
 
 

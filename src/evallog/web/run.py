@@ -32,7 +32,12 @@ def page(site: Site, reference: str) -> Response:
     allow_only()
     found = operations.show.find(site.database, values.filled(reference, "The run"))
     rest = operations.show.LazyRun(site.database, found.run, found.terms, found.retracted)
-    run = Run(row_of(found.run, retracted=found.retracted, superseded_by=found.superseded_by), rest)
+    run = Run(
+        row_of(
+            found.run, found.terms, retracted=found.retracted, superseded_by=found.superseded_by
+        ),
+        rest,
+    )
     if wanted_format():
         return download_result(f"run-{run.id}", run)
     parts: list[Part] = [*opening_blocks(run), *_score_tiles(run), *detail_blocks(run)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from evallog.audit.approval_rules import oversight_of
 from evallog.basics.blocks import Facts, Grid, Text
 from evallog.basics.terms import Terms
-from evallog.basics.wording import counted, listed, metric_name, percent
+from evallog.basics.wording import cost_text, counted, listed, metric_name, percent
 from evallog.entries.events import PlanVersion, last_change
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
@@ -132,7 +132,10 @@ def _terms(terms: Terms) -> Iterator[tuple[str, str]]:
             (terms.events_per_day, "{:,.10g} events a day"),
             (terms.deploy_prevalence and percent(terms.deploy_prevalence), "a prevalence of {}"),
         ],
-        "Costs": [(terms.cost_fn, "{:,.10g} a miss"), (terms.cost_fp, "{:,.10g} a false alarm")],
+        "Costs": [
+            (cost_text(terms.cost_fn, terms.cost_fn_col), "{} a miss"),
+            (cost_text(terms.cost_fp, terms.cost_fp_col), "{} a false alarm"),
+        ],
     }
     for name, pairs in forms.items():
         if stated := [form.format(value) for value, form in pairs if value is not None]:
