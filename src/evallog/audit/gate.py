@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -194,17 +195,25 @@ def _check_retuned(experiment: Experiment, run: RunRecord, alias: str) -> None:
     """Refuse a retuned run unless its model has already passed the gate for this very alias.
 
     A retuned run has no test of its own, so it stands on the test of the run that held the alias.
+    If the model has left the alias since, that run must still be fit for a rollback.
     """
+    in_force = experiment.promotions_in_force.get(alias)
+    of_model = experiment.at_any_threshold(run)
+    if in_force and in_force.run_id in {other.id for other in of_model}:
+        return
     held = {event.run_id for event in experiment.events(Promotion) if event.alias == alias}
-    for other in experiment.at_any_threshold(run):
+    for other in of_model:
         if other.tested and not held.isdisjoint(other.ids):
-            return
+            with suppress(Refused):
+                check_run(experiment, other)
+                return
     words = ["evallog", "record", run.experiment, "--model", run.model, "--threshold-from", run.id]
     if experiment.plans[-1].terms.require_blind:
         words = ["evallog", "submit", *words[2:], "--test-set", "NAME"]
     raise _refused(
         run,
-        f"its threshold is retuned and untested, and no tested run of its model has held {alias}. "
+        f"its threshold is retuned and untested, and no promotable run of its model has held "
+        f"{alias}. "
         "Measure it on a fresh test set, and promote the run that this gives:\n"
         f"  {shlex.join(words)} --test SCORES_FILE",
     )

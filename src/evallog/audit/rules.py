@@ -213,6 +213,7 @@ _ABOUT_ORDER = (
     "splits-share-rows",
     "beta-shopping",
     "over-budget",
+    "test-inspected",
     "seeds-retracted",
 )
 _PLACES = {rule: position for position, rule in enumerate(RULES)}
