@@ -21,6 +21,8 @@ _PER_ROW = (
     "weights",
     "counts",
     "clusters",
+    "times",
+    "time_ranks",
     "positions",
     "has_label",
 )
@@ -56,6 +58,9 @@ class Rows:
     groups: Mapping[str, Categories] = field(default_factory=dict)
     # Each row's cluster, as a hash of its name.
     clusters: NDArray[np.uint64] | None = None
+    # Each row's time in microseconds, and its place in order of series, time and line in the file.
+    times: NDArray[np.int64] | None = None
+    time_ranks: NDArray[np.int32] | None = None
     dropped: int = 0
     # Not kept: each row's place in its file, and the hashes of id columns whose values recur.
     positions: NDArray[Any] | None = None

@@ -8,6 +8,7 @@ from evallog.basics.terms import ABSTAINED
 from evallog.basics.wording import counted
 from evallog.datasets.joins import shared_places
 from evallog.datasets.predictions import Codes, Predictions, Rows
+from evallog.datasets.series import Places, time_ranks
 from evallog.evaluation import refusals
 from evallog.evaluation.overlap import OverlapCheck, is_refused
 
@@ -44,6 +45,19 @@ def _recoded(codes: Codes, old: tuple[str, ...], new: tuple[str, ...]) -> Codes:
     return np.array(places, np.int16)[codes]
 
 
+def _in_time_order(rows: Predictions, truth: Rows, in_truth: Places) -> Predictions:
+    """Order joined rows by series and time again, since the labels may have brought either.
+
+    Equal times keep the order of the file that has the times.
+    """
+    times, ranks = rows.times, rows.time_ranks
+    if truth.times is not None and truth.time_ranks is not None:
+        times, ranks = truth.times[in_truth], truth.time_ranks[in_truth]
+    if times is None:
+        return rows
+    return replace(rows, times=times, time_ranks=time_ranks(times, rows.clusters, ranks))
+
+
 def with_labels(submitted: Predictions, truth: Rows, classes: tuple[str, ...]) -> Predictions:
     """Join submitted scores to their labels by id, and return the rows that have both.
 
@@ -64,6 +78,7 @@ def with_labels(submitted: Predictions, truth: Rows, classes: tuple[str, ...]) -
         weights=submitted.weights if truth.weights is None else truth.weights[in_truth],
         clusters=submitted.clusters if truth.clusters is None else truth.clusters[in_truth],
     )
+    rows = _in_time_order(rows, truth, in_truth)
     if classes == submitted.classes or not set(submitted.classes) <= set(classes):
         # Scores alone did not say what the two classes are called.
         return rows

@@ -92,7 +92,7 @@ def _difference(first: Predictions, second: Predictions) -> str | None:
         return f"numbers of rows, {len(first):,} and {len(second):,}"
     shared: dict[str, Any] = {
         name: (getattr(first, name), getattr(second, name))
-        for name in ("ids", "labels", "weights", "clusters")
+        for name in ("ids", "labels", "weights", "clusters", "times")
     }
     for name, group in first.groups.items():
         shared[f"values of {quoted(name)}"] = group.codes, second.groups[name].codes

@@ -22,7 +22,7 @@ from evallog.inputs.split_names import SPLIT_OF
 from evallog.inputs.table import Column, is_text
 
 # The roles that describe a row and not a model, so that the file of labels may hold them too.
-SHARED_ROLES = ("group", "weight", "count", "cluster")
+SHARED_ROLES = ("group", "weight", "count", "cluster", "time")
 
 
 def find_columns(
@@ -67,6 +67,7 @@ def find_columns(
         finder.require("split")
     else:
         finder.guess("split")
+    finder.files_as_series()
     finder.mention_unused()
     return finder.read()
 
@@ -276,7 +277,7 @@ def lacking_ids(columns: Columns, options: FileOptions) -> Mask:
 
 
 def lacking_shared(columns: Columns, options: FileOptions) -> list[tuple[str, str]]:
-    """Return the role and name of each group, weight, count or cluster column that is not there."""
+    """Return the role and name of each column that describes the rows, but is not there."""
     return [
         (role, name)
         for role in SHARED_ROLES

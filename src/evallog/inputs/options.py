@@ -55,6 +55,9 @@ class FileKeywords(TypedDict, total=False):
     cluster_col: Annotated[
         str | None, _column("Rows that share their luck: one patient, machine or incident.")
     ]
+    time_col: Annotated[
+        str | None, _column("Each row's time, to count incidents. A cluster is then one series.")
+    ]
     fold_col: Annotated[
         str | None, _column("The validation rows are out-of-fold; this is each one's fold.")
     ]
@@ -145,6 +148,7 @@ class FileOptions:
     weight_col: str | None = None
     count_col: str | None = None
     cluster_col: str | None = None
+    time_col: str | None = None
     fold_col: str | None = None
     repeat_col: str | None = None
     score_is_confidence: bool = False

@@ -14,10 +14,11 @@ from evallog.basics.wording import counted, quoted
 from evallog.datasets.predictions import Floats, Mask
 from evallog.errors import InputError
 from evallog.inputs import folds, gaps, layouts
-from evallog.inputs.columns import answers, cells, ids, label_lists, numbers
+from evallog.inputs.columns import answers, cells, ids, label_lists, numbers, times
 from evallog.inputs.columns.classes import Labels
 from evallog.inputs.columns.outputs import read_labels, settle
 from evallog.inputs.columns.roles import Columns
+from evallog.inputs.formats.folders import FILE_COLUMN
 from evallog.inputs.options import FileOptions
 from evallog.inputs.purpose import Purpose
 from evallog.inputs.table import Column
@@ -44,7 +45,8 @@ class PreparedSplit:
     # The hashes of id columns whose values recur, and so may name clusters.
     recurring: dict[str, ids.Hashes]
     clusters: ids.Hashes | None
-    # The names of the id and cluster columns, by role.
+    times: times.Times | None
+    # The names of the id, cluster and time columns, by role.
     names: dict[str, Any]
 
 
@@ -73,11 +75,16 @@ def prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> Prepare
         # A line with the count 0 stands for no rows, so it must not add a class or a group.
         columns = columns.take(np.flatnonzero(counts))
     label, prediction, cluster = map(columns.one, ("label", "prediction", "cluster"))
+    clusters = _clusters(cluster, options) if cluster else None
+    time = columns.one("time")
+    row_times = times.read_times(time, options.missing, columns.notes) if time else None
+    if row_times is not None and not _has_series(columns, row_times, clusters):
+        columns, clusters = columns.without("cluster"), None
     hashes = _hashes(columns)
     former_ids = [] if hashes is None or columns.one("fold") else _former_ids(columns)
-    hashed_roles = ["cluster"] if hashes is None else ["id", "cluster"]
+    hashed_roles = ["cluster", "time"] if hashes is None else ["id", "cluster", "time"]
     return PreparedSplit(
-        columns=columns.without("id", "cluster"),
+        columns=columns.without("id", "cluster", "time"),
         true=read_labels(label, options, purpose) if label else None,
         predicted=answers.read_answers(columns, options, known) if prediction else None,
         hashes=hashes,
@@ -85,7 +92,8 @@ def prepare(columns: Columns, options: FileOptions, purpose: Purpose) -> Prepare
         former_ids=former_ids,
         formerly_positional=bool(former_ids) and ids.were_positions(all_ids),
         recurring={} if cluster else _recurring(columns, hashes is not None),
-        clusters=_clusters(cluster, options) if cluster else None,
+        clusters=clusters,
+        times=row_times,
         names={role: name for role, name in columns.names().items() if role in hashed_roles},
     )
 
@@ -94,6 +102,30 @@ def amounts(columns: Columns, role: str, options: FileOptions) -> Floats | None:
     """Return a split's weights or counts, or None if the split has no such column."""
     column = columns.one(role)
     return numbers.amounts(column, options.missing, role) if column else None
+
+
+def _has_series(columns: Columns, row_times: times.Times, clusters: ids.Hashes | None) -> bool:
+    """Return whether timed rows fall into several series, with a note where that is in doubt.
+
+    Where no column names the series, a folder's files are series if their periods overlap.
+    """
+    if clusters is None:
+        if not columns.one("repeat"):
+            columns.notes.extend(times.lone_series_notes(row_times, columns.source))
+        return False
+    if "cluster" not in columns.guessed:
+        return True
+    if times.run_side_by_side(row_times, clusters):
+        columns.notes.append(
+            f"Each file in {columns.source} is read as one series. If a column names the series "
+            f"instead, give that column as {option('cluster_col')}."
+        )
+        return True
+    columns.notes.append(
+        f"The files in {columns.source} follow one another in time, so they are read as one "
+        f"series. If each file is a series of its own, give {option('cluster_col', FILE_COLUMN)}."
+    )
+    return False
 
 
 def _guessed_id_is_the_cluster(columns: Columns) -> bool:
@@ -149,6 +181,8 @@ def _without_incomplete(columns: Columns, options: FileOptions, purpose: Purpose
             unanswered |= answers.lacking(columns, options, known)
         elif role in ("cluster", "fold", "repeat"):
             incomplete |= _lacking(column, options)
+        elif role == "time":
+            incomplete |= cells.empty_rows(column, options.missing)
         elif role in _NUMERIC_ROLES:
             values, absent = numbers.with_gaps(column, options.missing, _NUMERIC_ROLES[role])
             if _NUMERIC_ROLES[role] == "score":

@@ -14,6 +14,7 @@ from evallog.basics.terms import ABSTAINED
 from evallog.basics.values import name as checked_name
 from evallog.basics.wording import listed, quoted
 from evallog.datasets.predictions import Categories, Predictions
+from evallog.datasets.series import time_ranks
 from evallog.errors import InputError
 from evallog.inputs import assumptions, folds, layouts, truth_join
 from evallog.inputs.columns import cells, ids
@@ -226,6 +227,8 @@ def build(
         dropped=columns.dropped,
         ids=part.hashes,
         clusters=part.clusters,
+        times=part.times,
+        time_ranks=None if part.times is None else time_ranks(part.times, part.clusters),
         recurring=part.recurring,
         positions=None if part.hashes is None else np.arange(len(columns), dtype=np.int32),
         positional=part.positional,

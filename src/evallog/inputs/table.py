@@ -95,6 +95,8 @@ class Table:
     notes: Sequence[str] = ()
     # The dotted names of the fields inside nested columns, which an option can ask for.
     inner_names: Sequence[str] = ()
+    # For a folder whose files may each be one series, the position of the column of file names.
+    file_column: int | None = None
 
     def read(self, indices: Iterable[int]) -> dict[int, Column]:
         """Read the columns at these positions, leaving out rows that only repeat the header."""

@@ -20,7 +20,7 @@ from evallog.inputs.options import FileOptions
 from evallog.inputs.truth import read_truth
 
 # These columns may come with the scores or with the labels. Each fills one field of `Rows`.
-_FIELD_OF_OPTION = {"weight_col": "weights", "cluster_col": "clusters"}
+_FIELD_OF_OPTION = {"weight_col": "weights", "cluster_col": "clusters", "time_col": "times"}
 
 
 class LabelFile:
@@ -150,6 +150,7 @@ def _with_submitted_columns(options: FileOptions, submissions: Sequence[Submissi
         group_col=tuple(dict.fromkeys([*options.group_col, *named_as("group_col")])),
         weight_col=options.weight_col or next(iter(named_as("weight_col")), None),
         cluster_col=options.cluster_col or next(iter(named_as("cluster_col")), None),
+        time_col=options.time_col or next(iter(named_as("time_col")), None),
     )
 
 

@@ -84,8 +84,8 @@ def submit(
 
 
 def _named_columns(options: FileOptions) -> Json | None:
-    """Return the id, group, weight and cluster columns that the user named, for `reveal` to use."""
-    roles = ("id", "group", "weight", "cluster")
+    """Return the columns about the rows that the user named, for `reveal` to look for."""
+    roles = ("id", "group", "weight", "cluster", "time")
     named = {f"{role}_col": list(options.columns_for(role)) for role in roles}
     return {keyword: names for keyword, names in named.items() if names} or None
 

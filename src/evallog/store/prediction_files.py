@@ -29,6 +29,8 @@ _ROW_COLUMNS = {
     "weight": "weights",
     "count": "counts",
     "cluster": "clusters",
+    "time": "times",
+    "time_rank": "time_ranks",
 }
 
 
@@ -53,6 +55,7 @@ class PredictionFile:
         table = pa.Table.from_arrays(arrays, list(self.columns))
         # Only codes repeat enough to gain from a dictionary. Scores and hashes take 8 bytes.
         codes = [name for name, column in self.columns.items() if column.itemsize < 8]
+        codes = [name for name in codes if name != "time_rank"]
         sink = pa.BufferOutputStream()
         pq.write_table(
             table.replace_schema_metadata({"evallog": canonical(self.about)}),

@@ -39,7 +39,7 @@ _ONLY_BY_FLAG = {
 _ROW_NUMBERS = ["row", "row_ids", "row_index", "row_number", "row_num", "index", "idx", "inst#"]
 _OUTPUT_ROLES = ("score", "prediction", "class_score")
 # A column may have one of these roles in addition to another role.
-_MAY_SHARE = ("group", "id", "cluster", "fold")
+_MAY_SHARE = ("group", "id", "cluster", "fold", "time")
 
 # A role such as "label", and a key that tells apart several columns with that role.
 Role = tuple[str, Any]
@@ -160,6 +160,7 @@ def open_with(given: Any, role: str, options: FileOptions, splits: int = 1) -> T
         sheet=options.sheet,
         splits=splits,
         header=header,
+        timed=bool(options.time_col or options.remembered_for("time")),
     )
 
 
@@ -217,6 +218,13 @@ class Finder:
                 # Like a guessed id, a single remembered id is ignored if its values repeat.
                 if role == "id" and len(names) == 1:
                     self._guessed.add(role)
+
+    def files_as_series(self) -> None:
+        """Guess that each file of a folder is one series, if there are times but no clusters."""
+        has_clusters = self.has("cluster") or self.options.cluster_col is not None
+        if self.table.file_column is not None and self.has("time") and not has_clusters:
+            self.found["cluster", None] = self.table.file_column
+            self._guessed.add("cluster")
 
     def has(self, role: str) -> bool:
         return any(kind == role for kind, _ in self.found)

@@ -21,9 +21,12 @@ from evallog.inputs.table import PEEK, Place, Table, plain
 # These formats keep replaced files beside the current ones, and only their log tells them apart.
 _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 _SPARK_PART = re.compile(r"part-\d{5}-.*c\d{3}\.")
+_NUMBERED_PART = re.compile(r"part[-._]\d")
 _NUMBERING = re.compile(r"[0-9a-f]*\d[0-9a-f]*")
 # A judgement: how many folders above a partition the log of its table may lie.
 _PARTITION_DEPTH = 3
+# In a folder of timed rows, the column under which each row's file name can be read.
+FILE_COLUMN = "file"
 
 
 class _PartFile(NamedTuple):
@@ -35,8 +38,13 @@ class _PartFile(NamedTuple):
     partition: dict[str, str]
 
 
-def folder_table(source: str, open_part: Callable[[str], Table | None], splits: int) -> Table:
-    """Open all part files of a folder as one table. `open_part` returns None for an empty file."""
+def folder_table(
+    source: str, open_part: Callable[[str], Table | None], splits: int, *, timed: bool = False
+) -> Table:
+    """Open all part files of a folder as one table. `open_part` returns None for an empty file.
+
+    The files of `timed` rows may be named after their series, so their names become a column.
+    """
     root, notes = Path(os.path.expanduser(source)), list[str]()
     with read_as("a folder", source):
         _reject_table_formats(root, source)
@@ -51,7 +59,11 @@ def folder_table(source: str, open_part: Callable[[str], Table | None], splits: 
             f"{source} is a folder with no Parquet files, CSV or JSON Lines in it. Check the path."
         )
     limits.check_rows(sum(part.table.rows for part in parts), source, splits)
-    _check_alike(parts, source, notes)
+    _check_alike(parts, source, notes, timed=timed)
+    named_by_file = timed and _may_be_series(parts)
+    if named_by_file:
+        for part in parts:
+            part.partition[FILE_COLUMN] = _without_extension(part.name)
     if _SPARK_PART.match(paths[0].name) and not (_table_root(root) / "_SUCCESS").exists():
         notes.append(
             f"{source} has Spark's part files but no _SUCCESS, the file that marks a finished job. "
@@ -90,7 +102,23 @@ def folder_table(source: str, open_part: Callable[[str], Table | None], splits: 
         names_from_line=first.names_from_line,
         notes=notes,
         inner_names=first.inner_names,
+        file_column=names.index(FILE_COLUMN) if named_by_file and len(parts) > 1 else None,
     )
+
+
+def _may_be_series(parts: list[_PartFile]) -> bool:
+    """Return whether a folder's files have names of their own, and no column called `file`."""
+    return not any(
+        part.partition
+        or _NUMBERED_PART.match(part.name)
+        or part.table.find(FILE_COLUMN) is not None
+        for part in parts
+    )
+
+
+def _without_extension(name: str) -> str:
+    """Return a file's path without its extension, and without any .gz after the extension."""
+    return os.path.splitext(name.removesuffix(".gz"))[0]
 
 
 def _stored(table: Table) -> list[str]:
@@ -159,16 +187,17 @@ def _partition(path: Path) -> dict[str, str]:
     }
 
 
-def _check_alike(parts: list[_PartFile], source: str, notes: list[str]) -> None:
+def _check_alike(parts: list[_PartFile], source: str, notes: list[str], *, timed: bool) -> None:
     """Raise an error unless the files in a folder look like parts of one table.
 
     The names of parts differ only in their numbers, whereas val.csv and test.csv are two tables.
+    Files of `timed` rows may have any names, since each may be named after its machine.
     """
     names = [part.name.rpartition("/")[2] for part in parts]
     shown = listed((quoted(part.name) for part in parts), 3)
     if any(not part.table.rows for part in parts if not part.name.endswith(".parquet")):
         bare = {re.sub(r"[-_\W]+|\b[a-f]{4,}\b", "", _NUMBERING.sub("", name)) for name in names}
-        if len(bare) > 1:
+        if len(bare) > 1 and not timed:
             raise InputError(
                 f"The folder {source} holds {shown}, which are not parts of one table. Give the "
                 "path of one file."

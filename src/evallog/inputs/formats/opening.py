@@ -57,12 +57,13 @@ def open_table(
     sheet: str | None = None,
     splits: int = 1,
     header: Sequence[str] = (),
+    timed: bool = False,
 ) -> Table:
     """Open a file, a folder, an engine's query or a table in memory as a `Table`.
 
     `wanted` lists the column names that are looked for, by which the header row is recognised.
     `role`, such as "test", names data in memory in messages. `header` names the columns of a text
-    file that has no header row.
+    file that has no header row. `timed` rows may lie in a folder with one file for each series.
     """
     if isinstance(given, Table):
         return given
@@ -82,7 +83,7 @@ def open_table(
         empty = not file.start.strip() and ".parquet" not in file.path.suffixes
         return None if empty else _file_table(file, keys, sheet, header, dotted)
 
-    return folder_table(os.fspath(given), open_part, splits)
+    return folder_table(os.fspath(given), open_part, splits, timed=timed)
 
 
 def _file_table(

@@ -16,7 +16,7 @@ from evallog.inputs.formats.memory import length, memory_table, named_columns
 from evallog.inputs.table import Column, name_key
 
 SOURCE = "the validation data"
-ROLES = ("id", "group", "weight", "cluster")
+ROLES = ("id", "group", "weight", "cluster", "time")
 _ROLES_WITH_SEVERAL_COLUMNS = ("id", "group")
 
 
