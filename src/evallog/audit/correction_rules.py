@@ -40,9 +40,9 @@ def retuned_untested(context: AuditContext, run: RunRecord) -> Iterator[Found]:
             retracted = " The parent run, whose test it stands on, has been retracted."
         yield Found(
             "warning",
-            f"The threshold {exact(run.threshold)} replaced that of run {run.retuned_from} on "
-            f"{run.at[:10]}. It was chosen on validation and no later labels have measured it, so "
-            f"this run's figures are optimistic.{retracted}",
+            f"The threshold {exact(run.threshold)} was chosen on validation on {run.at[:10]}, for "
+            f"the model of run {run.retuned_from}. No later labels have measured that threshold, "
+            f"so this run's figures are optimistic.{retracted}",
         )
 
 

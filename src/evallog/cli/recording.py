@@ -217,7 +217,11 @@ def retune(call: Call) -> None:
     """
     call.options.update(file_keywords(call))
     run = call.log.retune(*call.args, **call.options)
-    call.out.result(run, run.blocks(notes=False))
+    blocks = list(run.blocks(notes=False))
+    if run.floors_met and not run.aliases:
+        advice = f"To put this threshold in service:\n  evallog promote {run.id} --reason WHY"
+        blocks.append(Text(advice))
+    call.out.result(run, blocks)
 
 
 @command(

@@ -70,7 +70,9 @@ def _tested_before(report: ReportData, board: Leaderboard, version: PlanVersion)
     results were seen.
     """
     sets = report.experiment.sets
-    earlier = [run for run in report.experiment.runs if run.tested and run.entry < version.entry]
+    earlier = [
+        run for run in report.experiment.runs if run.tested and run.first_entry < version.entry
+    ]
     return sum(sets.of(run)[0] == board.ranked.fingerprint for run in earlier)
 
 
