@@ -468,6 +468,25 @@ class Log:
             *operations.retune.retune(self._database, _reference(run), reason, validation, options)
         )
 
+    def size(
+        self,
+        experiment: str,
+        *,
+        width: float | None = None,
+        difference: float | None = None,
+        recall: float | None = None,
+        precision: float | None = None,
+        prevalence: float | None = None,
+    ) -> results.Size:
+        """Return how many positives and labelled rows a test set needs.
+
+        - `width`: for a 95% interval of the plan's metric that is this wide from end to end.
+        - `difference`: to show a gap of this size between two models four times in five.
+        - `recall`, `precision`, `prevalence`: assumed rates, in place of the runs on record.
+        """
+        asked = operations.size.SizeRequest(width, difference, recall, precision, prevalence)
+        return operations.size.size(self._database, experiment, asked)
+
     def retract(self, run: Run | results.Observation | str, *, reason: str) -> Any:
         """Withdraw a run or an observation, and return that `Run` or `Observation`.
 

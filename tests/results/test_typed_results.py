@@ -91,6 +91,8 @@ def every_result(log):
         log.import_log("all.jsonl"),
         log.import_table("faults", "past.csv"),
         log.copy("faults", source="all.jsonl", run=runs["gbm"]),
+        log.size("faults", width=0.05),
+        log.wrong_rows(rival, limit=3),
         log.status(),
         log.diff(runs["gbm"], rival),
         log.attach(rival, artifact="past.csv"),

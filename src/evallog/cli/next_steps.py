@@ -1,6 +1,6 @@
 """Declares the commands that say what to do next: which rows to look at, and how many to label."""
 
-from evallog.cli.command import RUN, Call, Option, command
+from evallog.cli.command import EXPERIMENT, RUN, Call, Option, command
 
 
 @command(
@@ -25,3 +25,19 @@ def errors(call: Call) -> None:
     found = call.log.wrong_rows(*call.args, **call.options)
     blocks = wrong_rows_blocks(found, shortened="limit" not in call.options)
     call.out.show(lambda: found.rows, lambda: blocks, found.table, found.columns)
+
+
+@command(
+    "size",
+    "Query",
+    "disk-faults --width 0.05",
+    EXPERIMENT,
+    Option("--width W", "For a 95% interval of the plan's metric that is W from end to end."),
+    Option("--difference D", "To show a gap of D between two models four times in five."),
+    Option("--recall R", "Assumed, in place of the latest run."),
+    Option("--precision P", "Assumed, in place of the latest run."),
+    Option("--prevalence P", "The assumed share of positives; by default, the plan's."),
+)
+def size(call: Call) -> None:
+    """Say how many labelled rows a test set needs."""
+    call.out.result(call.log.size(*call.args, **call.options))

@@ -128,8 +128,8 @@ class Ranking:
     def to_dict(self) -> SavedRanking:
         """Return the whole comparison in the form that `compare --json` prints."""
         chosen, winner = self.chosen, self.winner
-        verdict, cause = verdict_of(self)
-        # Groups are measured on candidate run's own rows, so they say nothing of derived figures.
+        verdict = verdict_of(self)
+        # Groups are measured on each run's own rows, so they say nothing of derived figures.
         derived = bool(self.ranked[0].derived)
         top = [] if derived else self.ranked[:_ALL_PAIRS_UP_TO]
         pairs_by_group = [] if derived else self._pairs_by_group()
@@ -151,8 +151,8 @@ class Ranking:
             "paired": all(draws.paired for draws in self.draws.values()) or self._alone_with_rows(),
             "winner": winner.name if winner else None,
             "leader": self.leader.name if self.leader else None,
-            "verdict": verdict,
-            "cause": cause,
+            "verdict": verdict.text,
+            "cause": verdict.cause,
             "models": [
                 self._model(candidate, chance) for candidate, chance in self._p_best_of_all.items()
             ],
@@ -169,6 +169,7 @@ class Ranking:
             "clusters": self.clusters,
             "selection": self.selection,
             "sets": self.sets,
+            "positives_needed": verdict.positives_needed,
         }
 
     def _alone_with_rows(self) -> bool:

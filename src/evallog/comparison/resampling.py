@@ -108,6 +108,8 @@ class Draws:
     widened: float = 1.0
     # The candidate is a single run, and the comparison does not change how its rows are clustered.
     as_shown_alone: bool = False
+    # How much of a paired gap's variance this candidate's prior makes up.
+    prior_variance: float = 0.0
 
     def interval_of(self, candidate: Candidate) -> Interval | None:
         """Return a candidate's 95% interval. A single run keeps the interval that `show` gives."""
@@ -274,14 +276,17 @@ class _ByRows:
         measurement = self._shared.recoded_measurement(candidate.measured[0])
         priors = _sampled_priors(measurement, self._shared.classes, self._draws, self._rng)
         if priors is None:
-            rows, noise = _paired(candidate, tallies, self._patterns.prior(self._rng))
+            rows, noise, of_prior = _paired(candidate, tallies, self._patterns.prior(self._rng))
         else:
             rows = _mean_over_seeds(candidate, tallies, priors.shared, sampled=True)
             noise = _disagreement_noise(candidate, tallies[0], priors.separate)
+            of_prior = float(noise.var())
         wider = _fold_widening(candidate)
         rows = rows if wider == 1 else np.nanmedian(rows) + wider * (rows - np.nanmedian(rows))
         seeds = seed_noise([candidate], self._draws, self._rng)
-        return Draws(candidate.value or 0, rows, seeds, True, noise, widened=wider)
+        return Draws(
+            candidate.value or 0, rows, seeds, True, noise, widened=wider, prior_variance=of_prior
+        )
 
 
 class ByClusters:
@@ -427,8 +432,10 @@ def _zeros(draws: int) -> Floats:
     return np.broadcast_to(0.0, draws)
 
 
-def _paired(candidate: Candidate, tallies: list[Tally], prior: Tally) -> tuple[Floats, Floats]:
-    """Return paired draws of a candidate's value, and the further noise to add in any gap.
+def _paired(
+    candidate: Candidate, tallies: list[Tally], prior: Tally
+) -> tuple[Floats, Floats, float]:
+    """Return paired draws of a candidate's value, a gap's further noise, and the prior's variance.
 
     Each candidate draws its own prior, because two that agree on every test row may yet differ.
     """
@@ -436,7 +443,8 @@ def _paired(candidate: Candidate, tallies: list[Tally], prior: Tally) -> tuple[F
     pull = _pull(Drawn(first, added(first, prior)), candidate.terms)
     # Seeds disagree on different rows, and many classes are widened already.
     share = _GAP_PRIOR_FACTOR / len(tallies) if first.binary else 0.0
-    return _mean_over_seeds(candidate, tallies, prior), share * (pull - pull.mean())
+    rows = _mean_over_seeds(candidate, tallies, prior)
+    return rows, share * (pull - pull.mean()), float((1 + share) ** 2 * pull.var())
 
 
 def _mean_over_seeds(

@@ -8,6 +8,8 @@ import numpy as np
 from evallog.basics.wording import amount, counted, listed, quoted, rate, span
 from evallog.comparison.candidates import Candidate, better_earlier_note
 from evallog.comparison.derived import Measured
+from evallog.comparison.gap_size import Needed, needed_for_gap
+from evallog.metrics.sizing import rounded_up
 from evallog.metrics.tally import effective_support
 
 if TYPE_CHECKING:
@@ -25,6 +27,8 @@ class Verdict(NamedTuple):
     text: str
     # "positives", "seeds", "clusters" or "sets"; None unless it is too close to call.
     cause: str | None = None
+    # The positives that would show the gap that was seen four times in five, if any number would.
+    positives_needed: int | None = None
 
 
 def verdict_of(ranking: "Ranking") -> Verdict:
@@ -76,11 +80,33 @@ def _against_rivals(ranking: "Ranking", best: Candidate) -> Verdict:
         )
     cause, size = _shortage(ranking, best) if level else ("seeds", amount(seeds))
     standing = f"leads {rival.name} by {lead}" if difference else f"ties with {rival.name}"
-    return Verdict(
+    text = (
         f"It is too close to call{among}: {best.name} {standing} in "
-        f"{ranking.metric}, and there are too few {cause} ({size}) to tell them apart.",
-        cause,
+        f"{ranking.metric}, and there are too few {cause} ({size}) to tell them apart."
     )
+    # Pooled sets differ from each other by more than the luck of their rows.
+    needed = None if ranking.sets else needed_for_gap(ranking, best, rival, abs(difference))
+    if needed is None:
+        return Verdict(text, cause)
+    positives = None if needed.seeds_are_limit else needed.positives
+    return Verdict(f"{text} {_what_would_decide(ranking, best, needed, cause)}", cause, positives)
+
+
+def _what_would_decide(ranking: "Ranking", best: Candidate, needed: Needed, cause: str) -> str:
+    """Return a sentence that says how large a set would decide a gap of the size that was seen."""
+    run, size = best.measured[0], counted(needed.positives, "positive")
+    if run.totals.minority_class is not None:
+        size = f"{counted(needed.positives, 'row')} of {quoted(run.totals.minority_class)}"
+    if run.weighted:
+        size = f"{needed.rows:,} labelled rows sampled the same way, with {size} by weight"
+    if ranking.clusters:
+        clusters = rounded_up(ranking.clusters["count"] * needed.growth)
+        size = f"{counted(clusters, 'cluster')} with {size}"
+    if not needed.seeds_are_limit:
+        return f"Deciding a gap of this size would take about {size}."
+    if cause == "seeds":
+        return "Seed noise is the limit, and more labels would not decide it."
+    return f"Seed noise is a limit too: deciding would take more seeds, and at least {size}."
 
 
 def _shortage(ranking: "Ranking", best: Candidate) -> tuple[str, str]:

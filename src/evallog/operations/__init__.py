@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         retune,
         reveal,
         show,
+        size,
         status,
         submit,
         verify,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from evallog.audit.gate import doubts_about
 from evallog.audit.shared_rows import share_rows
@@ -75,7 +76,14 @@ def compare(
                 )
             )
         inform("Saved the comparison; `evallog history` shows it.")
-    return Comparison(**result)
+    return Comparison(**result, _draw_chart=partial(_draw_chart, database, ranking))
+
+
+def _draw_chart(database: Database, ranking: Ranking, chart: str) -> Any:
+    # The report's code loads only if a chart is asked for.
+    from evallog.operations.charts import plot_ranking
+
+    return plot_ranking(database, ranking, chart)
 
 
 def _models_and_runs(

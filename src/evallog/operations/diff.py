@@ -2,6 +2,7 @@
 
 from evallog.basics.wording import quoted
 from evallog.comparison import differences
+from evallog.comparison.paired_differences import paired_differences
 from evallog.entries.events import RunRecord
 from evallog.entries.terms import METRICS
 from evallog.operations.artifact import artifact_of
@@ -21,11 +22,18 @@ def diff(database: Database, first: str, second: str) -> Diff:
             differences.described(run, plan, artifact_of(reader, run))
             for run, plan in zip(runs, plans, strict=True)
         ]
-        rows = differences.row_changes(a, b, Loader(reader))
+        load = Loader(reader)
+        rows = differences.row_changes(a, b, load)
+        paired = None if isinstance(rows, str) else paired_differences(a, b, plans[0], load)
         # Where the rows cannot be compared, `rows` is the sentence that says why.
         notes = [rows] if isinstance(rows, str) else []
         for experiment, run, other in zip(experiments, runs, (b, a), strict=True):
             notes += _cautions(experiment, run, other)
+    if paired and paired["roc_auc"] and a.measurement.sampled:
+        notes.append(
+            "The labels were sampled by score, which leaves few among the low scores. The "
+            "intervals of the changes in ROC AUC and average precision may be too narrow."
+        )
     if a.beta != b.beta:
         notes.append(
             f"F-beta is at β {a.beta:g} for the first run and {b.beta:g} for the second, so the "
@@ -50,6 +58,7 @@ def diff(database: Database, first: str, second: str) -> Diff:
         groups=differences.group_changes(runs, (plans[0].terms, plans[1].terms)),
         rows=None if isinstance(rows, str) else rows,
         notes=notes,
+        differences=paired,
     )
 
 

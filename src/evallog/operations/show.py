@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evallog.audit.approval_rules import approval_note, oversight_of
 from evallog.audit.context import AuditContext
@@ -20,6 +20,9 @@ from evallog.errors import DatabaseError, InputError
 from evallog.results.shapes import Artifact, ObservationRow, Signed
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class FoundRun(NamedTuple):
@@ -98,11 +101,16 @@ class LazyRun:
         self.run, self._terms, self._retracted = run, terms, retracted
         self._source: Database | _FromLog = database
         self.kept: _FromLog | None = None
+        # Curves need the kept rows at any later time. A pickled copy has no log.
+        self._database: Database | None = database
 
     def values_with(self, key: str) -> Mapping[str, Any]:
         """Return the value of one attribute, and of the attributes that are found with it."""
         if key == "login":
             return {"login": self.run.login}
+        if key == "metric":
+            # A run's `repr` asks for this, and should not wait for the intervals.
+            return {"metric": self._terms.metric}
         if key not in _KEYS_FROM_LOG:
             # Runs from before calibration was kept with them have it worked out from their rows.
             older = lacks_score_quality(self.run)
@@ -121,6 +129,26 @@ class LazyRun:
             "approvals": facts.approvals,
             "approval_note": facts.approval_note,
         }
+
+    def curve(self, split: str | None) -> "pd.DataFrame":
+        """Return the points of the run's precision-recall curve on one split."""
+        from evallog.operations.charts import curve
+
+        return curve(self._open_log(), self.run, split)
+
+    def plot(self, chart: str | None) -> Any:
+        """Return one of the report's charts for the run, as a Plotly figure."""
+        from evallog.operations.charts import plot_run
+
+        return plot_run(self._open_log(), self.run, chart)
+
+    def _open_log(self) -> Database:
+        if self._database is None:
+            raise InputError(
+                "A copy of a run is not tied to its log, so it cannot read its scores. Get the run "
+                f"again with `log.show({self.run.id!r})`."
+            )
+        return self._database
 
     def _from_log(self) -> _FromLog:
         if isinstance(source := self._source, _FromLog):
@@ -166,7 +194,7 @@ class LazyRun:
 
     def __getstate__(self) -> dict[str, Any]:
         self._from_log()
-        return vars(self)
+        return vars(self) | {"_database": None}
 
 
 def detach(database: Database, runs: Iterable[LazyRun]) -> None:

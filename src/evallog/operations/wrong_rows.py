@@ -178,7 +178,7 @@ def _decided_rows(reader: Reader, run: RunRecord, split: Split) -> DecidedRows:
             "what you see there can leak into the next model."
         )
     else:
-        advice = "Record the run again from its files to bring them back."
+        advice = "Choose a later run, or one that holds an alias: pruning leaves its rows."
     raise InputError(f"{problem} {advice}")
 
 

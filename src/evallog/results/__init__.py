@@ -3,12 +3,16 @@
 Each key of a command's JSON is an attribute of its result, and is declared here in the same order.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from evallog.basics.terms import Evidence, Metric, PlanMetric, PromoteOn, Severity, Split, Unit
+from evallog.errors import InputError
 from evallog.results import shapes
 from evallog.results.base import Result as Result
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Plan(Result):
@@ -49,6 +53,12 @@ class RunSource(Protocol):
 
     def values_with(self, key: str) -> Mapping[str, Any]:
         """Return the value of one attribute, with any others that are worked out along with it."""
+
+    def curve(self, split: str | None) -> "pd.DataFrame":
+        """Return the points of the run's precision-recall curve on one split."""
+
+    def plot(self, chart: str | None) -> Any:
+        """Return one of the report's charts for the run, as a Plotly figure."""
 
 
 class Run(Result):
@@ -140,6 +150,32 @@ class Run(Result):
     def _flat_row(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in shapes.RunRow.__annotations__}
 
+    def curve(self, split: Split | None = None) -> "pd.DataFrame":
+        """Return the recall, precision and alerts at each score, by default on the run's split.
+
+        Only validation points have a `threshold`, so that none is picked on test. With many
+        classes, the curve is that of the rarest class against the rest.
+        """
+        return self._source.curve(split)
+
+    def plot(self, chart: str | None = None) -> Any:
+        """Return a chart of the report as a Plotly figure; by default, the precision-recall curve.
+
+        Other charts are named like "curves-validation". An unknown name lists those there are.
+        """
+        return self._source.plot(chart)
+
+    def by_class(self) -> "pd.DataFrame":
+        """Return a DataFrame of each class's support, recall and precision, worst recall first."""
+        import pandas as pd
+
+        rows = []
+        for name, row in self.classes.items():
+            low, high = row["recall_interval"] or (None, None)
+            rows.append([name, row["support"], row["recall"], low, high, row["precision"]])
+        columns = ["class", "support", "recall", "recall_low", "recall_high", "precision"]
+        return pd.DataFrame(rows, columns=columns)
+
     # Type checkers must not see this method, or they would accept any misspelt attribute.
     if not TYPE_CHECKING:
 
@@ -182,6 +218,25 @@ class Comparison(Result):
     selection: shapes.Selection | None = None
     sets: list[shapes.SetRow] | None = None
     looks: list[shapes.Look] | None = None
+    # The positives that would decide a gap that is too close to call, four times in five.
+    positives_needed: int | None = None
+
+    def plot(self, chart: str = "ranking") -> Any:
+        """Return a chart of the report as a Plotly figure; by default, the ranking.
+
+        Other charts are named like "curves-test". An unknown name lists those there are.
+        """
+        draw_chart: Callable[[str], Any] | None = vars(self).get("_draw_chart")
+        if draw_chart is None:
+            raise InputError(
+                "A copy of a comparison is not tied to its log, so it cannot draw charts. Call "
+                "`log.compare` again, and plot the result."
+            )
+        return draw_chart(chart)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Drawing needs the open log, which cannot be pickled.
+        return {key: value for key, value in vars(self).items() if key != "_draw_chart"}
 
 
 class Audit(Result):
@@ -261,6 +316,31 @@ class Diff(Result):
     groups: list[shapes.GroupChange]
     # This is None unless both runs were measured on the same rows, and those rows are kept.
     rows: shapes.RowChanges | None
+    notes: list[str]
+    # The value of `b` minus that of `a`, paired row by row. This is None where `rows` is None.
+    differences: dict[Metric, shapes.Estimate | None] | None = None
+
+
+class Size(Result):
+    """The number of positives and labelled rows that a test set needs for some purpose.
+
+    Both are None where seed noise is the limit, so that no number of labels would do.
+    """
+
+    # Like a run's support, this is by weight where rows have weights.
+    positives: int | None
+    rows: int | None
+    clusters: int | None
+    experiment: str
+    metric: PlanMetric
+    beta: float
+    width: float | None
+    difference: float | None
+    # The runs that the answer was worked out from, and how many times their set's size it is.
+    runs: list[str]
+    growth: float | None
+    weighted: bool
+    minority_class: str | None
     notes: list[str]
 
 

@@ -460,6 +460,7 @@ class SavedRanking(TypedDict):
     selection: NotRequired[Selection | None]
     sets: NotRequired[list[SetRow] | None]
     looks: NotRequired[list[Look] | None]
+    positives_needed: NotRequired[int | None]
 
 
 class HistoryRow(TypedDict):

@@ -15,7 +15,7 @@ from evallog.basics.terms import SPLITS, Terms
 from evallog.basics.values import Json, defined
 from evallog.basics.wording import estimate, quoted, rate
 from evallog.comparison.deployment import run_cells
-from evallog.datasets.predictions import Floats
+from evallog.datasets.predictions import Floats, Predictions
 from evallog.entries.events import RunRecord
 from evallog.metrics.cells import Cells, holds
 from evallog.metrics.curves import Curve
@@ -124,18 +124,26 @@ def _chart(board: Leaderboard, split: str) -> Iterator[Chart]:
     yield Chart(f"curves-{split}", split.title(), drawn)
 
 
+def focus_curve(run: RunRecord, rows: Predictions) -> tuple[int, Curve] | None:
+    """Return the code of a run's positive or rarest class in some rows, and that class's curve.
+
+    Return None if the rows have no scores for that class.
+    """
+    if rows.binary and rows.scores is not None:
+        return 1, Curve.of(rows)
+    if rows.class_scores is None or run.classes[run.focus] not in rows.classes:
+        return None
+    focus = rows.classes.index(run.classes[run.focus])
+    return focus, Curve(rows.labels == focus, rows.class_scores[:, focus], rows.mass)
+
+
 def _sampled_curve(board: Leaderboard, run: RunRecord, split: str) -> _SampledCurve | None:
     """Return a run's precision-recall curve on one split, or None if no scores are kept for it."""
     rows = board.load(getattr(run, split))
-    if rows is None:
+    found = focus_curve(run, rows) if rows else None
+    if rows is None or found is None:
         return None
-    if rows.binary and rows.scores is not None:
-        focus, curve = 1, Curve.of(rows)
-    elif rows.class_scores is not None and run.classes[run.focus] in rows.classes:
-        focus = rows.classes.index(run.classes[run.focus])
-        curve = Curve(rows.labels == focus, rows.class_scores[:, focus], rows.mass)
-    else:
-        return None
+    focus, curve = found
     scores = curve.positive_scores
     if not len(scores):
         return None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from evallog.basics.blocks import Block, Grid, Heading, Text
-from evallog.basics.wording import UNDEFINED, amount, counted, metric_name, percent, rate
+from evallog.basics.wording import UNDEFINED, amount, counted, metric_name, percent, rate, span
 from evallog.results import Diff
 from evallog.results.shapes import GroupChange
 from evallog.results.views.phrases import SHORT_ID, distinct_numbers, distinct_settings, group_name
@@ -40,11 +40,23 @@ def diff_body(diff: Diff) -> Iterator[Block]:
             f"On the same rows: {counted(moved['newly_caught'], 'positive')} newly caught and "
             f"{amount(moved['newly_missed'])} newly missed; "
             f"{counted(moved['new_false_alarms'], 'new false alarm')} and "
-            f"{amount(moved['cleared_false_alarms'])} cleared. `compare` says whether that is "
-            "beyond chance.",
+            f"{amount(moved['cleared_false_alarms'])} cleared. `errors --against` lists them.",
             "strong",
         )
+    if rows := list(_paired_rows(diff)):
+        yield Grid(["paired change", "", "95% interval", "beyond chance"], rows, (0, 3))
+        yield Text("These allow for the luck of the rows; `compare` adds that of seeds.", "quiet")
     yield from (Text(note, "info") for note in diff.notes)
+
+
+def _paired_rows(diff: Diff) -> Iterator[list[str]]:
+    """Yield a table row for each metric's change on the same rows, with its interval."""
+    for metric, change in (diff.differences or {}).items():
+        if change and (ends := change["interval"]):
+            name = "F-beta" if metric == "fbeta" else metric_name(metric, beta=1)
+            low, high = ends
+            clear = "yes" if low > 0 or high < 0 else "no"
+            yield [name, _change(0.0, change["value"]), span(ends), clear]
 
 
 def _settings(key: str, before: Any, after: Any) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from evallog.basics.blocks import Block, Text
 from evallog.basics.render import flattened, notebook_html
 from evallog.basics.render import markdown as markdown
 from evallog.basics.values import Json
-from evallog.basics.wording import counted, quoted
+from evallog.basics.wording import counted, metric_name, quoted, rate
 from evallog.results.views import maintenance
 from evallog.results.views.approval import approved_blocks, approved_sentence
 from evallog.results.views.audit import audit_blocks, audit_table_blocks
@@ -21,6 +21,7 @@ from evallog.results.views.phrases import artifact_text
 from evallog.results.views.plan import plan_blocks
 from evallog.results.views.promotion import promotion_blocks, promotion_sentence
 from evallog.results.views.run import run_blocks
+from evallog.results.views.size import size_blocks, size_sentence
 from evallog.results.views.status import status_blocks
 from evallog.results.views.submission import revealed_blocks, submitted_blocks
 from evallog.results.views.wrong_rows import (
@@ -86,6 +87,8 @@ def blocks(result: results.Result, *, notes: bool = True) -> Iterable[Block]:
             return diff_blocks(result)
         case results.WrongRows():
             return wrong_rows_blocks(result)
+        case results.Size():
+            return size_blocks(result)
         case results.Submitted():
             return submitted_blocks(result, notes=notes)
         case results.Revealed():
@@ -107,7 +110,10 @@ def sentence(result: results.Result) -> str:
         case results.Plan():
             return f"{result.experiment}, version {result.version}"
         case results.Run():
-            return f"{result.id}, {result.model} on {result.split} in {result.experiment}"
+            score = (
+                f"{metric_name(result.metric, result.beta)} {rate(result.metrics[result.metric])}"
+            )
+            return f"{result.id}, {result.model} on {result.split} in {result.experiment}, {score}"
         case results.Comparison():
             return result.verdict
         case results.Audit():
@@ -123,6 +129,8 @@ def sentence(result: results.Result) -> str:
             return f"from run {result.a} to run {result.b}"
         case results.WrongRows():
             return wrong_rows_sentence(result)
+        case results.Size():
+            return size_sentence(result)
         case results.Attached():
             return f"Run {result.run} has the artifact {artifact_text(result.artifact)}."
         case results.ArtifactCheck():

@@ -1,0 +1,83 @@
+"""Works out how many labels would show a gap between two ranked candidates, four times in five."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from evallog.comparison.candidates import Candidate
+from evallog.comparison.resampling import seed_noise, seed_spread
+from evallog.metrics.clusters import SKEW_WIDENING, freedom_of, widening
+from evallog.metrics.intervals import SEED, interval
+from evallog.metrics.sizing import GapNoise, rounded_up
+from evallog.metrics.tally import Tally, effective_support
+
+if TYPE_CHECKING:
+    from evallog.comparison.ranking import Ranking
+
+
+class Needed(NamedTuple):
+    """The size of a set that would show some gap."""
+
+    # Like a run's support and rows: positives are summed by weight, and rows are counted.
+    positives: int
+    rows: int
+    # How many times the present set's size that is.
+    growth: float
+    # If true, the size holds only once more seeds are recorded. With these seeds, none would do.
+    seeds_are_limit: bool = False
+
+
+def needed_for_gap(
+    ranking: "Ranking", first: Candidate, second: Candidate, difference: float
+) -> Needed | None:
+    """Return the size of set that shows a true gap between two candidates four times in five.
+
+    Return None if the gap is too small for any set that could be labelled.
+    """
+    run, noise = first.measured[0], _gap_noise(ranking, first, second, difference)
+    support = run.totals.support
+    positives = max(effective_support(run.measurement, len(run.classes), run.focus), 1)
+    with_these_seeds = noise.growth_for(difference, positives)
+    growth = with_these_seeds or noise.without_seeds.growth_for(difference, positives)
+    if growth is None:
+        return None
+    sizes = rounded_up(support * growth), rounded_up(run.measurement.rows * growth)
+    return Needed(*sizes, growth, seeds_are_limit=with_these_seeds is None)
+
+
+def _gap_noise(
+    ranking: "Ranking", first: Candidate, second: Candidate, difference: float
+) -> GapNoise:
+    """Divide the noise in the gap between two candidates into that of rows, prior and seeds."""
+    draws, other = ranking.draws[first], ranking.draws[second]
+    if draws.jackknife and other.jackknife:
+        influence = draws.jackknife.influence - other.jackknife.influence
+        freedom = freedom_of(influence, draws.jackknife.clusters)
+        noise = GapNoise(
+            sampling=float(influence @ influence) * draws.widened**2,
+            prior=float((draws.gap_noise - other.gap_noise).var()),
+            widening=lambda growth: SKEW_WIDENING * float(widening(freedom * growth)),
+        )
+    else:
+        whole = float(np.nanvar(draws.minus(other)))
+        prior = min(draws.prior_variance + other.prior_variance, whole)
+        noise = GapNoise(whole - prior, prior)
+    # Two candidates that nearly agree today could differ by more only on further rows.
+    unseen_gap = difference - abs((first.value or 0) - (second.value or 0))
+    noise = noise._replace(sampling=max(noise.sampling, unseen_gap * _worth_of_a_hit(first)))
+    variances = [(seed_spread(side) or 0) ** 2 / len(side.measured) for side in (first, second)]
+    ends = interval(seed_noise([first, second], len(draws.rows), SEED + 1), 0.0) or [0.0, 0.0]
+    return noise._replace(seeds=sum(variances), seed_reach=(ends[1] - ends[0]) / 2)
+
+
+def _worth_of_a_hit(candidate: Candidate) -> float:
+    """Return how far the plan's metric moves if one typical positive row is missed, not caught."""
+    run, whole, terms = candidate.measured[0], candidate.tallies[0], candidate.terms
+    rows = effective_support(run.measurement, len(run.classes), run.focus)
+    step = np.zeros(len(run.classes))
+    step[run.focus] = min(run.totals.support / max(rows, 1), whole.hits[run.focus])
+    # With many classes, which class gets the false alarm is unknown.
+    alarms = step[::-1] if whole.binary else 0.0
+    moved = Tally(whole.hits - step, whole.misses + step, whole.false_alarms + alarms)
+    change = moved.metric(terms.metric, terms) - whole.metric(terms.metric, terms)
+    return float(np.nan_to_num(abs(change)))

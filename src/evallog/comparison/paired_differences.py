@@ -1,0 +1,44 @@
+"""Gives `diff` the paired differences between two runs on the same rows, with 95% intervals."""
+
+from dataclasses import replace
+
+from evallog.basics.terms import Metric
+from evallog.comparison.candidates import Candidate, CandidateSet
+from evallog.comparison.ranking import Ranking
+from evallog.comparison.resampling import Load
+from evallog.entries.events import PlanVersion, RunRecord
+from evallog.metrics.area_gaps import area_differences
+from evallog.results.shapes import Estimate
+
+
+def paired_differences(
+    first: RunRecord, second: RunRecord, plan: PlanVersion, load: Load
+) -> dict[Metric, Estimate | None] | None:
+    """Return the second run's ROC AUC, average precision and F-beta minus the first run's.
+
+    The runs must have kept rows that pair. Return None if they call different classes positive.
+    """
+    rows, other = load(first.data), load(second.data)
+    assert rows is not None and other is not None
+    if first.binary != second.binary or (first.binary and (rows.labels != other.labels).any()):
+        return None
+    areas = area_differences(rows, other) or {}
+    return {
+        "roc_auc": areas.get("roc_auc"),
+        "average_precision": areas.get("average_precision"),
+        "fbeta": _fbeta_gap(first, second, plan, load) if first.beta == second.beta else None,
+    }
+
+
+def _fbeta_gap(
+    first: RunRecord, second: RunRecord, plan: PlanVersion, load: Load
+) -> Estimate | None:
+    """Return the gap in F-beta from one run to another, exactly as `compare` gives it."""
+    if first.id == second.id:
+        return Estimate(value=0.0, interval=[0.0, 0.0])
+    plan = replace(plan, terms=replace(plan.terms, metric="fbeta"))
+    before, after = (Candidate(run.id, [run], plan.terms) for run in (first, second))
+    ranked = sorted((before, after), key=lambda candidate: -candidate.merit)
+    chosen = CandidateSet(plan, first.split, first.data.fingerprint, first.data.name, ranked)
+    value, ends = Ranking.of(chosen, load).gap(after, before)
+    return None if value is None else Estimate(value=value, interval=ends)

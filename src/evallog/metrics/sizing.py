@@ -1,0 +1,128 @@
+"""Works out how many times larger a set must be for a narrow interval, or to show a gap.
+
+The larger set is taken to be like the present one: the same rates, the same way of sampling, and
+more clusters of the same kind. See docs/methods.md.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from evallog.basics.tails import Z
+from evallog.basics.terms import Terms
+from evallog.entries.events import Cell, Measurement
+from evallog.metrics.intervals import Uncertainty
+
+# The standard normal's 80% point, for a gap that is found four times in five.
+Z_POWER = 0.8416
+# A judgement: no set with more positives than this is ever labelled.
+MOST_POSITIVES = 1e9
+# These halvings find a size between 1 and MOST_POSITIVES to within 0.04%.
+_BISECTIONS = 16
+# A judgement: a size is an estimate, so more digits would only pretend to precision.
+_DIGITS = 3
+
+
+def rounded_up(amount: float) -> int:
+    """Round a number of rows or positives up to three significant digits."""
+    unit = 10 ** max(math.floor(math.log10(max(amount, 1))) + 1 - _DIGITS, 0)
+    return int(math.ceil(amount / unit) * unit)
+
+
+def least_growth(is_enough: Callable[[float], bool], positives: float) -> float | None:
+    """Return the least factor by which a set's positives must grow to pass a check.
+
+    The factor may be below 1. Return None if no set that could be labelled would pass.
+    """
+    low, high = 1 / positives, MOST_POSITIVES / positives
+    if not is_enough(high):
+        return None
+    for _ in range(_BISECTIONS):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if is_enough(middle) else (middle, high)
+    return high
+
+
+def assumed_measurement(recall: float, precision: float, prevalence: float) -> Measurement:
+    """Return the confusion matrix that some rates imply for a set with one positive row."""
+    rows, false_alarms = 1 / prevalence, recall * (1 - precision) / precision
+    counts = {
+        (0, 0): rows - 1 - false_alarms,
+        (0, 1): false_alarms,
+        (1, 0): 1 - recall,
+        (1, 1): recall,
+    }
+    return Measurement(rows, [Cell(*at, count, count) for at, count in counts.items() if count > 0])
+
+
+def grown(measurement: Measurement, growth: float) -> Measurement:
+    """Return what a set would measure that is `growth` times as large, and otherwise the same."""
+    cells = [
+        cell._replace(weight=cell.weight * growth, squared_weight=cell.squared_weight * growth)
+        if cell.weight is not None and cell.squared_weight is not None
+        else cell
+        for cell in measurement.cells
+    ]
+    spread = measurement.spread
+    if spread:
+        errors = {
+            name: [error / math.sqrt(growth), max(freedom * growth, 1)]
+            for name, (error, freedom) in spread.errors.items()
+        }
+        spread = spread._replace(errors=errors)
+    return measurement._replace(rows=measurement.rows * growth, cells=cells, spread=spread)
+
+
+def interval_width(measurement: Measurement, classes: int, terms: Terms) -> float | None:
+    """Return the distance between the ends of the 95% interval of the plan's metric."""
+    ends = Uncertainty(measurement, classes).metric(terms.metric, terms)
+    return None if ends is None else ends[1] - ends[0]
+
+
+def growth_for_width(
+    measurement: Measurement, classes: int, terms: Terms, positives: float, width: float
+) -> float | None:
+    """Return how many times larger a set must be for an interval of at most the given width."""
+
+    def is_enough(growth: float) -> bool:
+        reached = interval_width(grown(measurement, growth), classes, terms)
+        return reached is not None and reached <= width
+
+    return least_growth(is_enough, positives)
+
+
+def width_for_difference(difference: float) -> float:
+    """Return the width of one model's interval at which a gap to another shows four times in five.
+
+    The other model is taken to be as good, and to make its mistakes independently.
+    """
+    return difference / (Z + Z_POWER) / math.sqrt(2) * 2 * Z
+
+
+class GapNoise(NamedTuple):
+    """The noise in the gap between two candidates, by how each part falls as a set grows."""
+
+    # The variance from the choice of rows or clusters, which falls as one over the growth.
+    sampling: float
+    # The variance that the interval's prior adds, which falls as the square of that.
+    prior: float = 0.0
+    # How many times wider than 1.96 standard errors the interval is made, at a given growth.
+    widening: Callable[[float], float] = lambda growth: 1.0
+    # The variance from the seeds, and half the width of its 95% interval. Neither falls.
+    seeds: float = 0.0
+    seed_reach: float = 0.0
+
+    def least_gap(self, growth: float) -> float:
+        """Return the least true gap whose interval leaves out 0 four times in five."""
+        by_rows = self.widening(growth) ** 2 * self.sampling / growth + self.prior / growth**2
+        reach = math.hypot(Z * math.sqrt(by_rows), self.seed_reach)
+        return reach + Z_POWER * math.sqrt(self.sampling / growth + self.seeds)
+
+    def growth_for(self, difference: float, positives: float) -> float | None:
+        """Return how many times larger a set must be to show a gap, or None if none can."""
+        return least_growth(lambda growth: self.least_gap(growth) <= difference, positives)
+
+    @property
+    def without_seeds(self) -> "GapNoise":
+        """Return the noise that would be left with very many seeds."""
+        return self._replace(seeds=0.0, seed_reach=0.0)
