@@ -1,12 +1,14 @@
 """`relabel`: runs are measured again on corrected labels, and nothing can be won by it."""
 
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import REASON, WHY, record_counts, refused, simulated
 from sklearn.metrics import fbeta_score
+from ui_helpers import Client
 
 import evallog
 from evallog.comparison.favour import siding
@@ -171,7 +173,8 @@ def test_labels_picked_for_one_model_are_reported_even_in_small_steps(log):
     assert any("The changes favour forest" in found["message"] for found in warnings)
 
 
-def test_a_change_of_leader_is_a_warning_that_an_earlier_waiver_does_not_cover(log):
+def test_labels_corrected(log):
+    """A change of leader is a warning, which an earlier waiver does not cover."""
     runs = {model: record(log, model) for model in MODELS}
     relabel(log, flipped(scores("gbm")))
     log.waive("faults", "labels-corrected", reason=WHY)
@@ -306,3 +309,39 @@ def test_unknown_ids_can_be_ignored(log):
     record(log, "gbm")
     truth = pd.concat([flipped(scores("gbm")), scores("gbm", 3)[:2]])
     assert relabel(log, truth, drop_missing=True).changed == 8
+
+
+def test_the_report_and_the_pages_show_the_correction(log):
+    old = record(log, "gbm")
+    log.promote(old, reason=REASON)
+    log.observe(old, events=9000, alerts=900, confirmed=500)
+    (new,) = relabel(log, flipped(scores("gbm"))).runs
+    retuned = log.retune(new, reason=WHY, validation=scores("gbm", 5))
+    log.promote(retuned, reason=WHY)
+    pages = Client()
+    log.report("faults", output="report.md")
+    for text in (Path("report.md").read_text(encoding="utf-8"), pages("/experiments/faults").text):
+        assert "corrected 8 labels of the 1,200" in text and "retuned on validation" in text
+    assert (
+        new.id in pages(f"/runs/{old.id}").text and "Retuned" in pages(f"/runs/{retuned.id}").text
+    )
+    assert (
+        log.run_rows("faults", where=f"superseded_by={new.id}", retracted=True)[0]["id"] == old.id
+    )
+    assert log.run_rows("faults", sort="superseded_by", retracted=True)[0]["id"] == old.id
+    assert [run["id"] for run in log.run_rows("faults", as_of=old.recorded_at)] == [old.id]
+
+
+def test_a_run_that_comes_while_the_labels_are_read_is_measured_too(log, monkeypatch):
+    from evallog.operations import relabel as operation
+
+    record(log, "gbm")
+    remeasure = operation.remeasure
+
+    def remeasure_then_record(*arguments):
+        remeasured = remeasure(*arguments)
+        record(log, "forest")
+        return remeasured
+
+    monkeypatch.setattr(operation, "remeasure", remeasure_then_record)
+    assert [run.model for run in relabel(log, flipped(scores("gbm"))).runs] == ["gbm", "forest"]

@@ -116,7 +116,8 @@ def test_retuning_is_no_way_round_the_gate(log, cli):
         log.promote(log.retune("faults@champion", reason=WHY), reason=WHY, alias="shadow")
 
 
-def test_a_seen_set_under_the_new_terms_is_an_error_and_no_test_of_the_threshold(log):
+def test_retuned_untested(log):
+    """Only new rows with their misses measure a threshold. A seen set is an error instead."""
     run = log.retune(promote_and_amend(log), reason=WHY)
     log.promote(run, reason=WHY)
     again = log.record("faults", model="gbm", test=gbm(2), threshold_from=run)
@@ -193,3 +194,15 @@ def test_without_kept_scores_newer_rows_are_asked_for(log):
     with pytest.raises(evallog.InputError, match=r"keeps no validation scores.*validation="):
         log.retune(run, reason=WHY)
     assert log.retune(run, reason=WHY, validation=gbm(5)).evidence == "verified"
+
+
+def test_a_former_champion_returns_retuned_only_if_it_could_return_as_it_was(log):
+    parent = promote_and_amend(log)
+    run = log.retune(parent, reason=WHY)
+    log.demote("faults@champion", reason=WHY)
+    log.promote(run, reason=WHY)
+    log.demote("faults@champion", reason=WHY)
+    log.retract(parent, reason="The features leaked the label.")
+    with refused("not-promotable"):
+        log.promote(run, reason=WHY)
+    assert "has been retracted" in log.show(run).findings[0]["message"]

@@ -47,11 +47,14 @@ def test_health_takes_in_rescorings_and_the_current_floors(log):
     assert status(log, "busy")["audit_ok"] and not seen.floors_breached
     log.plan("busy", max_alerts_per_day=100, amend=WHY)
     row = status(log, "busy")
-    assert not row["audit_ok"] and not log.audit("busy").ok
+    assert row["audit_ok"] and log.audit("busy").ok
     attention = " ".join(row["attention"])
-    assert "floor-breached" in attention and "audit fails" in attention
+    assert "floor-breached" in attention and "evallog retune" in attention
     assert "against the plan's 100" in attention
     assert log.observe(champion, alerts=260, days=1).floors_breached[0]["bound"] == 100
+    log.plan("busy", beta=1, amend=WHY)
+    row = status(log, "busy")
+    assert not row["audit_ok"] and "audit fails" in " ".join(row["attention"])
 
 
 def test_the_state_can_be_read_as_of_an_earlier_entry(log):

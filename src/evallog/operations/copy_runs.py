@@ -177,7 +177,7 @@ def _read_original(reader: Reader, run: RunRecord, target: str, log_name: str) -
             )
     # The other log's clock is only its owner's word, and a future date would outrank later runs.
     made_at = min(run.made_at or run.at, values.timestamp(datetime.now(UTC)))
-    maker = run.submitted.by if run.submitted else run.by
+    maker = (run.submitted or run.corrects or run).by
     origin: Origin = {"source": log_name, "id": run.id, "at": made_at, "by": maker, "key": _COPIED}
     stated = run.evidence == "declared"
     info = RunInfo(

@@ -158,4 +158,8 @@ def _champion_troubles(champion: Health, terms: Terms) -> Iterator[str]:
             floor_against_plan(floor, value, terms)
             for floor, value in champion.floors_missed.items()
         )
-        yield f"In its latest test (run {run.id}) the champion misses a current floor: {missed}."
+        where = "On validation" if run.retuned_from else "In its latest test"
+        sentence = f"{where} (run {run.id}) the champion misses a current floor: {missed}."
+        if run.threshold is not None and run.floors_met:
+            sentence += " `evallog retune` chooses a threshold for the amended plan."
+        yield sentence
