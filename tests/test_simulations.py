@@ -15,6 +15,7 @@ from benchmarks import (
     ranking,
     sampling,
     service,
+    sizing,
     workflows,
 )
 
@@ -135,3 +136,14 @@ def test_dependent_rows_are_covered(simulate):
 @pytest.mark.parametrize("order", dependence.ORDERS)
 def test_independent_rows_are_not_called_dependent(order):
     assert dependence.noticed(dependence.independent(order), 10, np.random.default_rng(0)) == 0
+
+
+@pytest.mark.parametrize("name", ["200 positives", "200 positives in clusters"])
+def test_a_set_of_the_size_named_keeps_its_promises(name):
+    ratios, found = sizing.promises(sizing.CASES[name], 0.06, 30, np.random.default_rng(0))
+    assert abs(ratios.mean() - 1) <= 0.15 and found.mean() >= 0.8 - slack(0.8, 30)
+
+
+def test_gaps_in_the_areas_are_covered():
+    held = sizing.area_coverage(sizing.CASES["50 positives"], 300, np.random.default_rng(0))
+    assert min(held.values()) >= 0.93 - slack(0.93, 300)

@@ -218,6 +218,24 @@ def test_test_rows_that_are_read_as_validation_go_on_record_too(log):
     assert inspected(log, record(log, "later", 2))
 
 
+def test_labels_that_are_corrected_after_reading_them_mark_no_earlier_candidate(log, caplog):
+    run = record(log, test_set="june")
+    doubtful = log.errors(run, split="test", data=table(2), limit=3)
+    truth = doubtful[["id", "predicted"]].rename(columns={"predicted": "label"})
+    [corrected] = log.relabel("faults", test_set="june", truth=truth, reason=REASON).runs
+    assert not inspected(log, corrected)
+    left = log.errors(corrected, split="test", data=table(2))
+    assert len(left) == len(log.errors(run, split="test")) - 3 and "is superseded" in caplog.text
+    labels = table(2).label.where(~table(2).id.isin(truth.id), 1 - table(2).label)
+    later = log.record(
+        "faults", model="next", validation=table(1, 1), test=table(2, 1).assign(label=labels)
+    )
+    assert inspected(log, later)
+    log.plan("faults", min_recall=0.95, amend=REASON)
+    retuned = log.retune(corrected, reason=REASON)
+    assert len(log.errors(retuned)) == len(wrong(table(), retuned.threshold))
+
+
 def test_users_text_stays_text(log, cli):
     run = record(log)
     table().assign(text="=cmd()\x1b[2J\nnext", kind="mine", code="007").to_csv(

@@ -110,6 +110,11 @@ class Walk:
     def step_retune(self):
         self.log.promote(self.log.retune("faults@champion", reason=WHY), reason=WHY)
 
+    def step_read_test_rows(self):
+        looks = self.log.status().experiments[0]["looks"]
+        self.log.wrong_rows(self.any_run(), split="test", limit=1)
+        assert self.log.status().experiments[0]["looks"] == looks
+
     def step_amend(self):
         self.log.plan("faults", min_recall=self.random.choice([0.4, 0.7]), amend=WHY)
 

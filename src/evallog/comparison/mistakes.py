@@ -82,7 +82,8 @@ class DecidedRows:
         if not self.rows.binary:
             return np.nan_to_num(scores, nan=-np.inf)
         above = scores - np.array(list(map(self._thresholds, range(len(scores)))))
-        return np.where(self.predicted == 1, above, -above)
+        distance: Floats = np.where(self.predicted == 1, above, -above)
+        return distance
 
     def _thresholds(self, line: int) -> Floats:
         """Return the threshold that each row of one repeat was judged by, on the kept scale."""
@@ -92,7 +93,7 @@ class DecidedRows:
             name = list(self.rows.repeats)[line]
             by_fold = {fold.name: fold.threshold for fold in self.run.folds if fold.repeat == name}
             thresholds = np.array([by_fold[fold] for fold in repeat.folds.values], float)
-            return thresholds[repeat.folds.codes]
+            return thresholds.take(repeat.folds.codes)
         cut = self.run.cut
         if cut is None:
             # The run goes by predicted classes. The lowest score that alerts is as good as a cut.
@@ -102,7 +103,7 @@ class DecidedRows:
     def class_names(self, codes: NDArray[Any]) -> NDArray[Any]:
         """Return the names of the classes with the given codes."""
         # The code ABSTAINED is -1, and so picks the last name.
-        return np.array([*self.rows.classes, NO_ANSWER], object)[codes]
+        return np.array([*self.rows.classes, NO_ANSWER], object).take(codes)
 
     def columns(self, lines: Places, rows: Places) -> dict[str, NDArray[Any]]:
         """Return what the log keeps of some rows, each in a given repeat, as named columns."""

@@ -190,7 +190,8 @@ def _by_id(
     source, hashes = id_columns[0].source, ids.hash_ids(id_columns)[0][candidates]
     for former_spelling in ids.former_hashes(id_columns):
         former = former_spelling()[candidates]
-        hashes = max(hashes, former, key=lambda spelled: int(np.isin(rows.ids, spelled).sum()))
+        if np.isin(rows.ids, former).sum() > np.isin(rows.ids, hashes).sum():
+            hashes = former
     order = np.argsort(hashes, kind="stable")
     first, after = (np.searchsorted(hashes[order], rows.ids, side) for side in ("left", "right"))
     matches = after - first
@@ -302,7 +303,9 @@ def _mostly_same(codes: NDArray[Any], rows: Predictions, known: NDArray[np.bool_
     commonest = np.bincount(on_record).argmax()
     rare_in_table, rare_on_record = codes != commonest, on_record != commonest
     both = rare_in_table & (codes == on_record)
-    counts = LabelCounts(len(codes), *(int(m.sum()) for m in (rare_in_table, rare_on_record, both)))
+    counts = LabelCounts(
+        len(codes), int(rare_in_table.sum()), int(rare_on_record.sum()), int(both.sum())
+    )
     return judge_labels(counts, numbered=rows.positional) != "other"
 
 

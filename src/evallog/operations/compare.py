@@ -76,7 +76,9 @@ def compare(
                 )
             )
         inform("Saved the comparison; `evallog history` shows it.")
-    return Comparison(**result, _draw_chart=partial(_draw_chart, database, ranking))
+    comparison = Comparison(**result)
+    vars(comparison)["_draw_chart"] = partial(_draw_chart, database, ranking)
+    return comparison
 
 
 def _draw_chart(database: Database, ranking: Ranking, chart: str) -> Any:

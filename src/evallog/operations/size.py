@@ -125,8 +125,8 @@ def _for_one_model(
         assert asked.difference is not None
         width = sizing.width_for_difference(asked.difference)
         notes.append(
-            "There are no two candidates to compare yet, so this takes their mistakes to be "
-            "independent. Models that fail on the same rows need fewer labels."
+            "The two models' mistakes are taken to be independent. Models that fail on the same "
+            "rows need fewer labels; with two on record, their own rows show how many."
         )
     positives = max(effective_support(measurement, classes, focus), 1)
     growth = sizing.growth_for_width(measurement, classes, terms, positives, width)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from evallog.basics import values
-from evallog.basics.messages import Placeholder, inform, option
+from evallog.basics.messages import Placeholder, inform, option, warn
 from evallog.basics.terms import SPLITS, Split
 from evallog.basics.values import Json
 from evallog.basics.wording import listed, quoted
@@ -160,6 +160,8 @@ def _decided_rows(reader: Reader, run: RunRecord, split: Split) -> DecidedRows:
     """Load a run's kept rows of one split, or raise an error that says why there are none."""
     data = _set_of(run, split)
     if rows := Loader(reader)(data):
+        if withdrawn := Experiment(reader, run.experiment).why_withdrawn(run):
+            warn(f"Run {run.id} {withdrawn}.")
         return DecidedRows(run, replace(rows, lower_is_positive=run.lower_is_positive))
     if run.basis in ("counts", "rates"):
         raise InputError(

@@ -81,8 +81,9 @@ def _as_plotly(chart: Chart, figure: Figure) -> Any:
 
 
 def _colour_of(trace: Json) -> str | None:
-    colour: str | None = trace.get("fillcolor")
-    return colour or trace.get("marker", trace.get("line", {})).get("color")
+    drawn_as = trace.get("marker") or trace.get("line") or {}
+    colour: str | None = trace.get("fillcolor") or drawn_as.get("color")
+    return colour
 
 
 def _coloured(value: Any, colours: dict[str, str]) -> Any:
