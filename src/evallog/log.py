@@ -316,7 +316,7 @@ class Log:
         - `fit_params`: arguments for the estimator's `fit`, such as `sample_weight`.
         - `more`: any other keyword of `record`.
         """
-        operations.record.check_before_fits(self._database, experiment, more, Log.record)
+        terms = operations.record.check_before_fits(self._database, experiment, more, Log.record)
         keywords = operations.cross_validate.out_of_fold(
             estimator,
             X,
@@ -327,6 +327,7 @@ class Log:
             params=params,
             fit_params=fit_params,
             keywords=more,
+            terms=terms,
         )
         run = self.record(experiment, **keywords)
         operations.cross_validate.warn_of_replacement(self._database, run.id)

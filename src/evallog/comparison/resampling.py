@@ -16,11 +16,11 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from evallog.basics import progress
+from evallog.basics.terms import ABSTAINED, MONEY_METRICS, Terms
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.derived import Measured
 from evallog.datasets.predictions import Floats, Predictions
 from evallog.entries.events import ClusterSpread, DataSet, Measurement
-from evallog.entries.terms import ABSTAINED, Terms
 from evallog.metrics.cells import Value, ratio
 from evallog.metrics.clusters import (
     SKEW_WIDENING,
@@ -36,12 +36,15 @@ from evallog.metrics.draws import (
     MOST_NOISE_SOURCES,
     Drawn,
     PatternDraws,
+    PricedDraws,
     added,
     affordable,
     draw_counts,
     draw_measurement,
     plain_counts,
+    prior_costs,
     sampled_prior,
+    with_costs,
 )
 from evallog.metrics.intervals import (
     FOLD_WIDENING,
@@ -53,6 +56,7 @@ from evallog.metrics.intervals import (
     metric_range,
 )
 from evallog.metrics.measure import decided
+from evallog.metrics.money import cost_sums, row_costs
 from evallog.metrics.sampling import unseen_weights
 from evallog.metrics.tally import Tally
 from evallog.results.shapes import Interval
@@ -247,7 +251,14 @@ class _SharedRows:
 class _ByRows:
     """Makes paired draws from independent rows. Rows that all runs treat alike share a weight."""
 
-    def __init__(self, shared: _SharedRows, rows: Predictions, draws: int, rng: Generator) -> None:
+    def __init__(
+        self,
+        shared: _SharedRows,
+        rows: Predictions,
+        costs: Floats | None,
+        draws: int,
+        rng: Generator,
+    ) -> None:
         labels = shared.recoded(rows.labels, rows)
         pattern = count_patterns(labels, list(chain(*shared.decided.values())), shared.classes)
         weights = np.bincount(pattern, rows.mass).astype(float)
@@ -263,9 +274,13 @@ class _ByRows:
             run: [d[example] for d in repeats] for run, repeats in shared.decided.items()
         }
         true = labels[example].astype(np.intp)
-        self._patterns = PatternDraws(
-            true, weights[used], squares[used], shared.classes, draws, rng
-        )
+        sums = weights[used], squares[used]
+        self._patterns: PatternDraws | PricedDraws
+        if costs is None:
+            self._patterns = PatternDraws(true, *sums, shared.classes, draws, rng)
+        else:
+            cost, cost_squares = cost_sums(rows, costs, pattern)
+            self._patterns = PricedDraws(true, sums, (cost[used], cost_squares[used]), draws, rng)
         self._tallies = self._patterns.tallies(list(chain(*shared.decided.values())))
         self._shared, self._draws, self._rng = shared, draws, rng
 
@@ -276,7 +291,9 @@ class _ByRows:
         measurement = self._shared.recoded_measurement(candidate.measured[0])
         priors = _sampled_priors(measurement, self._shared.classes, self._draws, self._rng)
         if priors is None:
-            rows, noise, of_prior = _paired(candidate, tallies, self._patterns.prior(self._rng))
+            rows, noise, of_prior = _paired(
+                candidate, tallies, with_costs(self._patterns.prior(self._rng), measurement)
+            )
         else:
             rows = _mean_over_seeds(candidate, tallies, priors.shared, sampled=True)
             noise = _disagreement_noise(candidate, tallies[0], priors.separate)
@@ -335,15 +352,24 @@ class ByClusters:
         jackknife = Jackknife(sources.astype(float), self._weights @ sources, clusters)
         if self._of_sets:
             per_hit = _variance_of_a_hit(candidate) / len(by_seed)
-            jackknife = jackknife._replace(hits=parts.hits, variance_of_a_hit=per_hit)
+            hits = parts.costs.hits if parts.costs and _by_money(terms) else parts.hits
+            jackknife = jackknife._replace(hits=hits, variance_of_a_hit=per_hit)
         seeds = seed_noise([candidate], self._draws, self._rng)
         return Draws(
             candidate.value or 0, rows, seeds, True, noise, jackknife, _fold_widening(candidate)
         )
 
 
+def _by_money(terms: Terms) -> bool:
+    """Return whether the plan ranks by costs that differ from row to row."""
+    return terms.metric in MONEY_METRICS and bool(terms.amount_columns)
+
+
 def _variance_of_a_hit(candidate: Candidate) -> Floats:
-    """Return, by class, the variance of the metric for each hit that could have been a miss."""
+    """Return, by class, the variance of the metric for each hit that could have been a miss.
+
+    In a ranking by costs by row, the variance is for each unit of cost among the hits.
+    """
     terms, whole, classes = (
         candidate.terms,
         candidate.tallies[0],
@@ -353,8 +379,12 @@ def _variance_of_a_hit(candidate: Candidate) -> Floats:
     weight = np.nan_to_num(ratio(squares, whole.support))
     step = np.diag(np.where(whole.hits >= weight, weight, -weight))
     # With many classes, which class gets the false alarm is unknown.
-    alarms = step[:, ::-1] if whole.binary else 0.0
-    moved = Tally(whole.hits - step, whole.misses + step, whole.false_alarms + alarms)
+    change_of_one = Tally(-step, step, step[:, ::-1] if whole.binary else np.zeros_like(step))
+    if _by_money(terms):
+        measurement = candidate.measured[0].measurement
+        change_of_one = with_costs(change_of_one, measurement)
+        weight = weight * prior_costs(measurement)
+    moved = added(whole, change_of_one)
     change = moved.metric(terms.metric, terms) - whole.metric(terms.metric, terms)
     variances: Floats = np.nan_to_num(ratio(change**2, weight))
     return variances
@@ -365,17 +395,23 @@ def _fold_widening(candidate: Candidate) -> float:
 
 
 def _paired_draws(
-    shared: _SharedRows, draws: int, rng: Generator
+    shared: _SharedRows, terms: Terms, draws: int, rng: Generator
 ) -> Callable[[Candidate], Draws] | None:
     """Return a function that makes a candidate's paired draws, or None if no rows are shared."""
     rows = shared.rows
     if rows is None or not shared.decided:
         return None
+    costs = row_costs(rows, terms) if _by_money(terms) else None
     if rows.cluster_codes is None:
-        return _ByRows(shared, rows, draws, rng)
+        return _ByRows(shared, rows, costs, draws, rng)
     by_clusters, labels = ByClusters(draws, rng), shared.recoded(rows.labels, rows)
     tally = partial(
-        tally_clusters, rows.cluster_codes, labels, mass=rows.mass, classes=shared.classes
+        tally_clusters,
+        rows.cluster_codes,
+        labels,
+        mass=rows.mass,
+        classes=shared.classes,
+        costs=costs,
     )
     return lambda candidate: by_clusters(
         candidate, [tally(shared.decided[run.id]) for run in candidate.measured]
@@ -387,7 +423,7 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
     rng = np.random.default_rng(SEED)
     shared = _SharedRows(candidates, load)
     draws = affordable(draws, shared.classes)
-    paired = _paired_draws(shared, draws, rng)
+    paired = _paired_draws(shared, candidates[0].terms, draws, rng)
     # Runs that name finer clusters, or none, are on the same rows as those with the coarsest.
     runs, terms = (
         [run for candidate in candidates for run in candidate.measured],
@@ -491,8 +527,10 @@ def _sampled_priors(
     alert_weights[quiet] = np.delete(alert_weights, quiet)[np.delete(support, quiet).argmax()]
     light = Tally(alert_weights, alert_weights, alert_weights)
     return _SampledPriors(
-        sampled_prior(unseen, support, draws, np.random.default_rng(SEED + 4)),
-        sampled_prior(light, support, draws, rng),
+        with_costs(
+            sampled_prior(unseen, support, draws, np.random.default_rng(SEED + 4)), measurement
+        ),
+        with_costs(sampled_prior(light, support, draws, rng), measurement),
     )
 
 
@@ -513,7 +551,8 @@ def _unpaired(
     terms, by_seed = candidate.terms, []
     for run in candidate.measured:
         measurement, classes = adjusted(run), len(run.classes)
-        if counts := plain_counts(measurement, classes):
+        counts = None if _by_money(terms) else plain_counts(measurement, classes)
+        if counts:
             by_seed.append(draw_counts(counts, draws, rng).metric(terms.metric, terms))
             continue
         uncertainty = Uncertainty(measurement, classes, draws, rng)

@@ -83,7 +83,25 @@ def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> D
         summary=split.counts is not None,
         sketches=sketches,
         dropped=split.dropped,
+        amounts=_amounts_digest(split),
     )
+
+
+def _amounts_digest(rows: Rows) -> str | None:
+    """Return a digest of the amounts that price a set's rows, or None if the set has none.
+
+    Amounts are cut to single precision, which some file formats keep them in.
+    """
+    if not rows.amounts:
+        return None
+    columns = [rows.amounts[name].astype(np.float32) for name in sorted(rows.amounts)]
+    if rows.counts is None:
+        return _digest("amounts", *columns)
+    # The lines of counted rows differ from model to model, so their order must not matter.
+    hashes = rows.labels.astype(np.uint64)
+    for column in columns:
+        hashes = scramble(scramble(hashes) + column.view(np.uint32))
+    return _digest(["amounts", int((hashes * rows.counts.astype(np.uint64)).sum(dtype=np.uint64))])
 
 
 def as_on_record(

@@ -56,6 +56,8 @@ class Rows:
     weights: Floats | None = None
     counts: Floats | None = None
     groups: Mapping[str, Categories] = field(default_factory=dict)
+    # By the name that the plan gives it, each column of amounts that prices the rows' mistakes.
+    amounts: Mapping[str, Floats] = field(default_factory=dict)
     # Each row's cluster, as a hash of its name.
     clusters: NDArray[np.uint64] | None = None
     # Each row's time in microseconds, and its place in order of series, time and line in the file.
@@ -168,6 +170,7 @@ class Predictions(Outputs, Rows):
         return replace(
             self,
             groups={name: group.take(rows) for name, group in self.groups.items()},
+            amounts={name: column[rows] for name, column in self.amounts.items()},
             recurring={name: hashes[rows] for name, hashes in self.recurring.items()},
             folds=self.folds and self.folds.take(rows),
             repeats={name: repeat.take(rows).outputs for name, repeat in repeats.items()},

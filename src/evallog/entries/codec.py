@@ -143,13 +143,15 @@ _TERMS = _Form(
 _MEASUREMENT = _Form(
     events.Measurement,
     "rows cells average_precision roc_auc",
-    "spread out_of_fold sampled heaviest_alert",
+    "spread out_of_fold sampled heaviest_alert costs",
     cells=_Cells(),
+    costs=_Form(events.Costs, "cells squared_costs rows_for_most", cells=_Cells()),
     spread=_Form(events.ClusterSpread, "errors size recall_effects precision_effects"),
 )
 _DATA_SET = _Form(
     events.DataSet,
     "fingerprint name prevalence rows outputs scores weights pairable summary sketches dropped",
+    "amounts",
 )
 _ORIGIN = _Form(shapes.Origin, "source id at by", "key identity")
 _ARTIFACT = _Form(shapes.Artifact, "uri sha256")

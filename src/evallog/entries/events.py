@@ -16,6 +16,7 @@ from evallog.entries.decisions import (
 from evallog.entries.measurements import (
     Cell,
     ClusterSpread,
+    Costs,
     DataSet,
     Dependence,
     Fold,
@@ -48,6 +49,7 @@ __all__ = [
     "Cell",
     "ClusterSpread",
     "Corrects",
+    "Costs",
     "DataSet",
     "DecidedEvent",
     "Decision",

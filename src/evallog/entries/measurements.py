@@ -41,6 +41,18 @@ class Cell(NamedTuple):
     squared_weight: float | None
 
 
+class Costs(NamedTuple):
+    """What the rows of a confusion matrix would cost if decided wrongly, under costs by row."""
+
+    # In each cell, the sum of the rows' weighted costs and the sum of the squares of those.
+    cells: list[Cell]
+    # For negatives and for positives, the sum of each row's weight times its squared cost.
+    squared_costs: list[float]
+    # For negatives and for positives, the fewest rows that carry over half of the class's costs.
+    # None where several sets are pooled.
+    rows_for_most: list[int] | None
+
+
 class Measurement(NamedTuple):
     """A model's confusion matrix on one set, with the two metrics that need the model's scores."""
 
@@ -56,6 +68,7 @@ class Measurement(NamedTuple):
     sampled: bool = False
     # For such labels of two classes, the greatest weight of a row on which the model alerts.
     heaviest_alert: float | None = None
+    costs: Costs | None = None
 
     @property
     def total_weight(self) -> float:
@@ -115,6 +128,8 @@ class DataSet:
     sketches: dict[str, str] = field(default_factory=dict)
     # The number of rows that were left out for missing values.
     dropped: int = 0
+    # A digest of the amounts that price the rows, under a plan with costs by row.
+    amounts: str | None = None
 
     @property
     def kept(self) -> list[str]:

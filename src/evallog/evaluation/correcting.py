@@ -52,7 +52,7 @@ def measure_again(
         if validation is None:
             again = source_checks.note_reused_validation(again)
     else:
-        folds = measure_folds_again(rows, run.folds or ())
+        folds = measure_folds_again(rows, run.folds or (), plan.terms)
         decision = replace(run.decision, validation=corrected_set, folds=folds)
         if run.choice:
             decision = replace(decision, choice={**run.choice, "labels_corrected": True})

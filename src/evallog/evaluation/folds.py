@@ -35,11 +35,11 @@ def cross_fit(rows: Predictions, terms: Terms, *, notice_sampling: bool = True) 
             others, Curve.of(others), terms, notice_sampling=notice_sampling
         ).threshold
 
-    return measure_folds(rows, on_other_folds)
+    return measure_folds(rows, on_other_folds, terms)
 
 
 def measure_folds(
-    rows: Predictions, threshold_of: Callable[[Predictions, str], float | None]
+    rows: Predictions, threshold_of: Callable[[Predictions, str], float | None], terms: Terms
 ) -> list[Fold]:
     """Measure every fold of every repeat, at the threshold that `threshold_of` gives for it."""
     folds = []
@@ -48,16 +48,19 @@ def measure_folds(
         repeat = replace(rows.with_outputs(outputs), groups={}, ids=None, recurring={})
         for fold, held_out in rows_by_value(outputs.folds):
             threshold = threshold_of(repeat, fold)
-            folds.append(Fold(name, fold, threshold, measure(repeat.take(held_out), threshold)))
+            measurement = measure(repeat.take(held_out), threshold, terms=terms)
+            folds.append(Fold(name, fold, threshold, measurement))
     return folds
 
 
-def measure_folds_again(rows: Predictions, folds: Sequence[Fold]) -> list[Fold]:
+def measure_folds_again(rows: Predictions, folds: Sequence[Fold], terms: Terms) -> list[Fold]:
     """Measure every fold of every repeat at the threshold that the fold had before."""
     again = []
     for name, outputs in rows.repeats.items():
         frozen = {fold.name: fold.threshold for fold in folds if fold.repeat == name}
-        again += measure_folds(replace(rows, repeats={name: outputs}), partial(_frozen, frozen))
+        again += measure_folds(
+            replace(rows, repeats={name: outputs}), partial(_frozen, frozen), terms
+        )
     return again
 
 

@@ -10,10 +10,10 @@ from decimal import Decimal
 
 import numpy as np
 
+from evallog.basics.terms import MONEY_METRICS, Terms
 from evallog.basics.wording import metric_name
 from evallog.datasets.predictions import Floats, Mask, Predictions
 from evallog.datasets.scores import distinct, like_ranks, occur_once
-from evallog.entries.terms import Terms
 from evallog.evaluation.thresholds import Floors, best_places, effective_rows, plan_merit
 from evallog.metrics.cells import Cells
 from evallog.metrics.curves import Curve
@@ -59,16 +59,35 @@ class Coincidence:
     refused: bool = False
 
 
+def _goals(terms: Terms) -> list[Terms]:
+    """Return the plan's terms, and the same terms with each other objective that the plan states.
+
+    A plan with costs can be tuned for the least cost, whatever it ranks by, and other tools do that
+    at the test set's own prevalence. A plan that counts money still states a β.
+    """
+    goals = [terms]
+    if terms.has_costs:
+        cheapest = (
+            terms if terms.metric in MONEY_METRICS else replace(terms, metric="expected_cost")
+        )
+        goals += [cheapest, replace(cheapest, deploy_prevalence=None)]
+    if terms.counts_money:
+        goals.append(replace(terms, metric="fbeta"))
+    return list(dict.fromkeys(goals))
+
+
 def _optima(split: Predictions, curve: Curve, terms: Terms) -> dict[float, str]:
     """Map the lowest alerting score at each usual objective's optimum to that objective's name."""
     corners = curve.corners
     cells = curve.at(corners)
-    planned, name = plan_merit(cells, terms), metric_name(terms.metric, terms.beta)
-    objectives: list[tuple[str, Floats, Mask | None]] = []
+    within_floors: list[Mask | None] = []
     for floors in {terms, replace(terms, recall_confidence=None)} if terms.floors else ():
-        objectives.append((name, planned, Floors(floors, effective_rows(split)).met(cells)))
+        within_floors.append(Floors(floors, effective_rows(split)).met(cells))
+    objectives: list[tuple[str, Floats, Mask | None]] = []
+    for goal in _goals(terms):
+        name, planned = metric_name(goal.metric, goal.beta), plan_merit(split, corners, cells, goal)
+        objectives += [(name, planned, allowed) for allowed in (*within_floors, None)]
     objectives += [
-        (name, planned, None),
         ("F1", cells.fbeta(1.0), None),
         ("Youden's J", cells.balanced_accuracy, None),
         *((metric_name(metric, 1), getattr(cells, metric), None) for metric in ("mcc", "gmean")),

@@ -82,11 +82,11 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load, tuning_terms: Term
                 validation, Curve.of(validation), tuning_terms, notice_sampling=sampled
             ).threshold
         if folds and frozen:
-            folds = measure_folds_again(validation, folds)
+            folds = measure_folds_again(validation, folds, plan.terms)
         elif folds and accepted_choice(run.choice):
             folds = cross_fit(validation, plan.terms, notice_sampling=sampled)
         elif folds:
-            folds = measure_folds(validation, lambda *_: threshold)
+            folds = measure_folds(validation, lambda *_: threshold, plan.terms)
     clusters, quality = run.clusters, run.score_quality
     if rows := load(run.data):
         repeats = decided(rows, threshold, folds)
@@ -125,7 +125,7 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load, tuning_terms: Term
 def _numbers(run: RunRecord) -> dict[Any, Any]:
     """Return every figure of a run that can be recomputed, by the name that `verify` reports."""
     groups = {
-        f"groups.{column}.{value}": [plain(group.cells), _spread(group)]
+        f"groups.{column}.{value}": [plain(group.cells), _spread(group), *_costs(group)]
         for column, by_value in run.groups.items()
         for value, group in by_value.items()
     }
@@ -141,6 +141,7 @@ def _numbers(run: RunRecord) -> dict[Any, Any]:
         **groups,
         "clusters": run.clusters and [value for _, value in sorted(run.clusters.items())],
         "spread": _spread(run.measurement),
+        "costs": _costs(run.measurement),
         "folds": [[fold.threshold, plain(fold.measurement.cells)] for fold in run.folds or ()],
         **_of_scores(run.score_quality),
     }
@@ -154,6 +155,11 @@ def _of_scores(quality: ScoreQuality | None) -> dict[str, Any]:
         "intervals": [ends for _, ends in sorted(quality.intervals.items())],
         "calibration": [[figure["value"], figure["interval"]] for _, figure in figures],
     }
+
+
+def _costs(measurement: Measurement) -> list[Any]:
+    costs = measurement.costs
+    return [plain(costs.cells), costs.squared_costs, costs.rows_for_most] if costs else []
 
 
 def _spread(measurement: Measurement) -> list[Any] | None:

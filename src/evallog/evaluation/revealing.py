@@ -61,7 +61,7 @@ def _in_time_order(rows: Predictions, truth: Rows, in_truth: Places) -> Predicti
 def with_labels(submitted: Predictions, truth: Rows, classes: tuple[str, ...]) -> Predictions:
     """Join submitted scores to their labels by id, and return the rows that have both.
 
-    Where both files have groups, weights or clusters, those of the labels' file are used.
+    Where both files have groups, weights, clusters or amounts, those of the labels' file are used.
     """
     assert submitted.ids is not None and truth.ids is not None
     in_scores, in_truth = np.arange(len(truth)), np.arange(len(truth))
@@ -69,12 +69,14 @@ def with_labels(submitted: Predictions, truth: Rows, classes: tuple[str, ...]) -
         in_scores, in_truth = shared_places(submitted.ids, truth.ids)
         submitted = submitted.take(in_scores)
     label_groups = {name: group.take(in_truth) for name, group in truth.groups.items()}
+    label_amounts = {name: amounts[in_truth] for name, amounts in truth.amounts.items()}
     rows = replace(
         submitted,
         classes=classes,
         labels=_recoded(truth.labels[in_truth], truth.classes, classes),
         labelled=True,
         groups={**submitted.groups, **label_groups},
+        amounts={**submitted.amounts, **label_amounts},
         weights=submitted.weights if truth.weights is None else truth.weights[in_truth],
         clusters=submitted.clusters if truth.clusters is None else truth.clusters[in_truth],
     )

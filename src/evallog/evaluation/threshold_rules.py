@@ -249,10 +249,17 @@ def operating_point(splits: Splits, rule: ThresholdRule, terms: Terms) -> Operat
             f"and these rows have {len(rows.classes)}. Record them in an experiment with another "
             f"{option('metric')}."
         )
+    for name in terms.amount_columns:
+        if rows.labelled and name not in rows.amounts:
+            raise InputError(
+                f"The plan now prices each row by the column {quoted(name)}, and these rows were "
+                "read without that column. Give the predictions again, in a file that has it "
+                f"({option('validation', Placeholder('FILE'))})."
+            )
     point = rule.apply(splits, terms)
     if splits.validation and splits.validation.repeats and not point.folds:
         threshold = point.threshold
-        point = replace(point, folds=measure_folds(splits.validation, lambda *_: threshold))
+        point = replace(point, folds=measure_folds(splits.validation, lambda *_: threshold, terms))
     if point.evidence != "verified" or rows.row_scores is None:
         return point
     columns = [rows.row_scores] if rows.class_scores is None else rows.class_scores.T

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from evallog.basics.tails import positives_needed, positives_to_catch
+from evallog.basics.terms import MONEY_METRICS, Terms, direction
 from evallog.basics.values import defined, plain
 from evallog.basics.wording import amount, counted, percent
 from evallog.datasets.predictions import Floats, Mask, Predictions, Rows
 from evallog.datasets.scores import are_hard, distinct
-from evallog.entries.terms import Terms, direction
 from evallog.metrics.cells import Cells, Value, holds, ratio
 from evallog.metrics.clusters import rate_effects
 from evallog.metrics.curves import Curve
+from evallog.metrics.money import costs_at
 from evallog.metrics.sampling import sampled_by_score
 from evallog.results.shapes import FeasibleRange, ThresholdChoice
 
@@ -153,9 +154,13 @@ def _cube_root_moments(mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
     return root * (1 - relative_variance), root**2 * relative_variance
 
 
-def plan_merit(cells: Cells, terms: Terms) -> Floats:
-    """Return the plan's metric for each confusion matrix, signed so that higher is better."""
-    merit: Floats = direction(terms.metric) * cells.metric(terms.metric, terms)
+def plan_merit(rows: Predictions, thresholds: Floats, cells: Cells, terms: Terms) -> Floats:
+    """Return the plan's metric at each threshold, signed so that higher is better.
+
+    `cells` holds the confusion matrix of the rows at each of the thresholds.
+    """
+    costs = costs_at(rows, thresholds, terms) if terms.metric in MONEY_METRICS else None
+    merit: Floats = direction(terms.metric) * cells.metric(terms.metric, terms, costs)
     return merit
 
 
@@ -178,7 +183,7 @@ def choose_threshold(
     cells = curve.at(corners)
     allowed = floors.met(cells)
     feasible = bool(allowed.any())
-    merit = plan_merit(cells, terms)
+    merit = plan_merit(split, corners, cells, terms)
     place = best_places(merit, allowed if feasible else None)[-1]
     chosen = Cells(*(cell[place] for cell in cells))
     facts: ThresholdChoice = {
@@ -186,7 +191,7 @@ def choose_threshold(
         "support": plain(float(chosen.support)),
         "smaller_class": min(effective_rows(split, label) for label in (0, 1)),
         "distinct_scores": [len(distinct(curve.negatives.scores)), len(curve.positive_scores)],
-        "value": defined(chosen.metric(terms.metric, terms)),
+        "value": defined(direction(terms.metric) * merit[place]),
         "precision": defined(chosen.precision),
         "recall": defined(chosen.recall),
         "floors_feasible": feasible,

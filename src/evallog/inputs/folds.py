@@ -96,4 +96,6 @@ def _difference(first: Predictions, second: Predictions) -> str | None:
     }
     for name, group in first.groups.items():
         shared[f"values of {quoted(name)}"] = group.codes, second.groups[name].codes
+    for name, amounts in first.amounts.items():
+        shared[f"values of {quoted(name)}"] = amounts, second.amounts[name]
     return next((name for name, pair in shared.items() if not np.array_equal(*pair)), None)

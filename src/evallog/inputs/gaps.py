@@ -71,6 +71,8 @@ def _way_on(role: str) -> str:
             "Give each of these rows a cluster too: its machine or day or, if the row is "
             "independent of all others, a value of its own, such as its id."
         )
+    if role == "amount":
+        return "Fill in each row's amount, or 0 where a mistake on that row costs nothing."
     if role in ("weight", "count"):
         return f"Fill in the {role} 1 for each row that stands only for itself."
     return f"Fill in the {role} of each of these rows."

@@ -22,7 +22,7 @@ from evallog.inputs.split_names import SPLIT_OF
 from evallog.inputs.table import Column, is_text
 
 # The roles that describe a row and not a model, so that the file of labels may hold them too.
-SHARED_ROLES = ("group", "weight", "count", "cluster", "time")
+SHARED_ROLES = ("group", "weight", "count", "cluster", "time", "amount")
 
 
 def find_columns(
@@ -77,6 +77,11 @@ def _pair_columns(pair: Any, role: str, options: FileOptions) -> Columns:
         raise InputError(
             f"{option(named[0])} needs a table, but {role} is a pair of arrays. Pass a DataFrame, "
             "or a dict of arrays."
+        )
+    if options.amounts:
+        raise InputError(
+            f"The plan prices each row by {listed(map(quoted, options.amounts))}, but {role} is a "
+            "pair of arrays. Pass a DataFrame, or a dict of arrays, that has the amounts too."
         )
     labels, outputs = map(from_tensors, pair)
     if length(labels) and named_columns(labels) is None and length(next(iter(labels))) is not None:
@@ -210,7 +215,8 @@ def without_labels(splits: dict[str, Columns], options: FileOptions) -> dict[str
             )
         for role, name in lacking_shared(validation, options):
             raise InputError(
-                f"{validation.source} has no column {quoted(name)} ({option(f'{role}_col')}). The "
+                f"{validation.source} has no column {quoted(name)} "
+                f"({option(options.keyword_for(role, name))}). The "
                 "threshold is chosen on these rows, so add the column to them."
             )
     if (test := splits.get("test")) is None:
@@ -282,5 +288,5 @@ def lacking_shared(columns: Columns, options: FileOptions) -> list[tuple[str, st
         (role, name)
         for role in SHARED_ROLES
         for name in options.columns_for(role)
-        if (role, name if role == "group" else None) not in columns.by_role
+        if (role, name if role in ("group", "amount") else None) not in columns.by_role
     ]

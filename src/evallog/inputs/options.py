@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NamedTuple, Self, TypedDict, get_args, get_type_hints
 
 from evallog.basics.messages import flag_of, option
+from evallog.basics.terms import Terms
 from evallog.basics.values import Json, boolean, several
 from evallog.basics.wording import quoted, suggestion
 from evallog.errors import InputError
@@ -167,6 +168,8 @@ class FileOptions:
     # Not a keyword: the column names of an earlier run by role, as in `RunRecord.columns`. Each is
     # used for its role if no option names another column and the table has it.
     remembered: Mapping[str, Any] = field(default_factory=dict)
+    # Not a keyword: the columns of amounts that the plan names, each with the term that names it.
+    amounts: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
@@ -198,10 +201,23 @@ class FileOptions:
         """Return a copy in which the named options have their default values again."""
         return replace(self, **{name: getattr(_DEFAULTS, name) for name in names})
 
+    def under(self, terms: Terms) -> Self:
+        """Return a copy that also reads the columns by which a plan prices each row."""
+        named = {terms.cost_fp_col: "cost_fp_col", terms.cost_fn_col: "cost_fn_col"}
+        return replace(self, amounts={name: named[name] for name in terms.amount_columns})
+
+    def keyword_for(self, role: str, name: str) -> str:
+        """Return the keyword with which the user named a column for a role."""
+        if role == "amount":
+            return self.amounts[name]
+        return role if role == "class_score" else f"{role}_col"
+
     def columns_for(self, role: str) -> tuple[str, ...]:
         """Return the column names that the options give for a role, such as "label" or "id"."""
         if role == "class_score":
             return tuple(self.class_score.values())
+        if role == "amount":
+            return tuple(self.amounts)
         return several(getattr(self, f"{role}_col"))
 
     def remembered_for(self, role: str) -> tuple[str, ...]:
@@ -215,7 +231,7 @@ class FileOptions:
         roles = [name.removesuffix("_col") for name in DECLARED if name.endswith("_col")]
         return [
             name
-            for role in (*roles, "class_score")
+            for role in (*roles, "class_score", "amount")
             for name in (*self.columns_for(role), *self.remembered_for(role))
         ]
 

@@ -24,7 +24,13 @@ from evallog.inputs.purpose import Purpose
 from evallog.inputs.table import Column
 
 # The roles that hold numbers, and what a message calls one such number.
-_NUMERIC_ROLES = {"score": "score", "class_score": "score", "weight": "weight", "count": "count"}
+_NUMERIC_ROLES = {
+    "score": "score",
+    "class_score": "score",
+    "weight": "weight",
+    "count": "count",
+    "amount": "amount",
+}
 
 
 @dataclass(frozen=True, eq=False)

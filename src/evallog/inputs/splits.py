@@ -17,7 +17,7 @@ from evallog.datasets.predictions import Categories, Predictions
 from evallog.datasets.series import time_ranks
 from evallog.errors import InputError
 from evallog.inputs import assumptions, folds, layouts, truth_join
-from evallog.inputs.columns import cells, ids
+from evallog.inputs.columns import cells, ids, numbers
 from evallog.inputs.columns.classes import (
     known_classes,
     one_class,
@@ -224,6 +224,10 @@ def build(
             checked_name(name, option("group_col")): _group(columns, column, options)
             for name, column in columns.all("group").items()
         },
+        amounts={
+            name: numbers.amounts(column, options.missing, "amount")
+            for name, column in columns.all("amount").items()
+        },
         dropped=columns.dropped,
         ids=part.hashes,
         clusters=part.clusters,
@@ -278,6 +282,7 @@ def _in_canonical_order(split: Predictions) -> Predictions:
         return split
     keys: list[Any] = [split.clusters, split.folds and split.folds.codes]
     keys += [split.counts, split.weights, *(group.codes for group in split.groups.values())]
+    keys += split.amounts.values()
     keys += [] if split.class_scores is None else list(split.class_scores.T)
     keys += [split.predicted, split.scores, split.labels, split.has_label]
     return split.take(np.lexsort([key for key in keys if key is not None]))

@@ -218,7 +218,9 @@ def _joined(columns: Columns, truth: Columns, finder: Finder) -> Columns:
         columns, by_role=truth.by_role | columns.by_role, doubts=truth.doubts | columns.doubts
     )
     for role, name in lacking_shared(joined, finder.options):
-        finder.table.require(name, f"{role}_col", f"; nor has {joined.source}")
+        finder.table.require(
+            name, finder.options.keyword_for(role, name), f"; nor has {joined.source}"
+        )
     return joined
 
 

@@ -6,6 +6,7 @@ clustered rows that tell as much as one independent row. See docs/methods.md.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,21 @@ def widening(freedom: Value) -> Value:
 
 
 def tally_clusters(
-    codes: NDArray[Any], true: Any, decisions: Sequence[Any], mass: Floats | None, classes: int
+    codes: NDArray[Any],
+    true: Any,
+    decisions: Sequence[Any],
+    mass: Floats | None,
+    classes: int,
+    costs: Floats | None = None,
 ) -> Tally:
-    """Return each cluster's hits, misses and false alarms, averaged over any repeats."""
+    """Return each cluster's hits, misses and false alarms, averaged over any repeats.
+
+    `costs` holds each row's cost, under a plan with costs by row.
+    """
+    if costs is not None:
+        weighted = costs if mass is None else costs * mass
+        by_cost = tally_clusters(codes, true, decisions, weighted, classes)
+        return replace(tally_clusters(codes, true, decisions, mass, classes), costs=by_cost)
     # Merged clusters are still independent of each other, and fit in memory with many classes.
     codes = codes % (_MOST_VALUES // classes) if codes.max() * classes > _MOST_VALUES else codes
     return Tally.mean(
@@ -58,7 +71,8 @@ def without_each(parts: Tally) -> Tally:
     """Return, for each cluster, the tally of all the other clusters."""
     # A sum less its only term may miss 0 by a rounding error.
     rests = ((part.sum(0) - part, part.sum(0)) for part in parts.parts)
-    return Tally(*(np.where(rest > 1e-12 * whole, rest, 0.0) for rest, whole in rests))
+    kept = (np.where(rest > 1e-12 * whole, rest, 0.0) for rest, whole in rests)
+    return Tally(*kept, costs=parts.costs and without_each(parts.costs))
 
 
 def influences(left_out: Floats) -> Floats:

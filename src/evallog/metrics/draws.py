@@ -5,7 +5,9 @@ the same label and the same predictions form one *pattern*, and a draw gives eac
 gamma-distributed weight. Every metric is a ratio of weights, so that equals a Dirichlet draw.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import islice
 from statistics import NormalDist
@@ -27,6 +29,9 @@ SEED = 20_260_101
 DEFAULT_DRAWS = 4_000
 # Jeffreys' prior: half a hit and half a miss for each class.
 _PRIOR_ROWS = 0.5
+# Under costs by row, a row of the prior costs its class's mean cost, plus this many times the
+# distance from there to the size-weighted mean. It was chosen on `benchmarks/money.py`.
+_COSTLY_PRIOR = 2.0
 # Limits on memory and time, all judgements: the independent random numbers in one draw, the
 # numbers in one array (16 MB), and the draws that are made however many classes there are.
 MOST_NOISE_SOURCES = 2_048
@@ -120,6 +125,13 @@ class PatternDraws:
                 false_alarms = others[0].weights() if others else missed[:, ::-1]
                 yield Tally(hits.weights(), missed, false_alarms)
 
+    def times(self, factors: Floats) -> Self:
+        """Return the very same draws, with each pattern's weight multiplied by a factor."""
+        scaled = copy.copy(self)
+        scaled._weights, scaled._squares = self._weights * factors, self._squares * factors**2
+        scaled._loading = self._loading * factors
+        return scaled
+
     def _drawn(self, sums: Sequence[_PatternSum]) -> list[_PatternSum]:
         loadings = np.concatenate([total.noise for total in sums], dtype=self._noise.dtype)
         summed = (loadings @ self._noise.T).reshape(len(sums), self._classes, -1)
@@ -178,6 +190,73 @@ class PatternDraws:
         return np.where(weight > 0, scale, scale.max()) if self._classes == 2 else scale
 
 
+class PricedDraws:
+    """Random weights for patterns whose rows differ in cost. Its tallies have their `costs`.
+
+    Each pattern is split in two: rows that all cost the same, and rows that cost nothing. The
+    split keeps the mean and the variance of the pattern's total cost, and so the way in which that
+    total moves with the number of rows.
+    """
+
+    def __init__(
+        self,
+        true: NDArray[Any],
+        weights: tuple[Floats, Floats],
+        costs: tuple[Floats, Floats],
+        draws: int,
+        rng: np.random.Generator,
+    ) -> None:
+        """Take each pattern's sum and sum of squares, both of its weights and of its costs."""
+        (weight, squares), (cost, cost_squares) = weights, costs
+        typical = squares / weight
+        costly = np.minimum(np.nan_to_num(ratio(cost**2 * typical, cost_squares)), weight)
+        unit_cost = np.nan_to_num(ratio(cost, costly))
+        split = np.concatenate([costly, weight - costly])
+        split_squares = np.concatenate(
+            [np.nan_to_num(ratio(cost_squares, unit_cost**2)), (weight - costly) * typical]
+        )
+        # Rows that all cost the same leave only a rounding error for the second part.
+        used = np.flatnonzero(split > 1e-12 * np.tile(weight, 2))
+        self._origin = used % len(true)
+        self._counts = PatternDraws(
+            true[self._origin], split[used], split_squares[used], 2, draws, rng
+        )
+        self._costs = self._counts.times(np.append(unit_cost, np.zeros(len(true)))[used])
+
+    def tallies(self, decisions: Sequence[NDArray[Any]]) -> Iterator[Tally]:
+        """Yield the drawn tally of each run, given each run's predicted class for each pattern."""
+        split = [predicted[self._origin] for predicted in decisions]
+        both = zip(self._counts.tallies(split), self._costs.tallies(split), strict=True)
+        for counts, costs in both:
+            yield replace(counts, costs=costs)
+
+    def prior(self, rng: np.random.Generator) -> Tally:
+        """Draw the prior's rows, which `with_costs` then prices."""
+        return self._counts.prior(rng)
+
+
+def prior_costs(measurement: Measurement) -> Floats:
+    """Return the cost of a negative and of a positive row that the sample may lack.
+
+    Amounts have heavy tails, so most samples lack the largest ones. The cost therefore starts from
+    the size-weighted mean, Σa²/Σa. Where all rows cost the same, it is simply that cost.
+    """
+    tally = Tally.of(measurement, 2)
+    assert tally.costs and measurement.costs
+    mean = ratio(tally.costs.support, tally.support)
+    size_weighted = ratio(np.array(measurement.costs.squared_costs, float), tally.costs.support)
+    costs: Floats = np.nan_to_num(mean + _COSTLY_PRIOR * (size_weighted - mean))
+    return costs
+
+
+def with_costs(prior: Tally, measurement: Measurement) -> Tally:
+    """Return a tally of further rows with their costs, if the measurement has costs by row."""
+    if measurement.costs is None:
+        return prior
+    hits, misses = (rows * prior_costs(measurement) for rows in (prior.hits, prior.misses))
+    return replace(prior, costs=Tally(hits, misses, misses[..., ::-1]))
+
+
 def sampled_prior(unseen: Tally, support: Floats, draws: int, rng: np.random.Generator) -> Tally:
     """Draw the hits, misses and false alarms that labels sampled by score may have overlooked.
 
@@ -194,7 +273,8 @@ def sampled_prior(unseen: Tally, support: Floats, draws: int, rng: np.random.Gen
 
 def added(first: Tally, second: Tally) -> Tally:
     """Return the sum of two tallies of hits, misses and false alarms."""
-    return Tally(*(a + b for a, b in zip(first.parts, second.parts, strict=True)))
+    costs = added(first.costs, second.costs) if first.costs and second.costs else None
+    return Tally(*(a + b for a, b in zip(first.parts, second.parts, strict=True)), costs=costs)
 
 
 class Drawn(NamedTuple):
@@ -217,12 +297,22 @@ def draw_measurement(
     """
     true, predicted, weights, squares = cell_columns(measurement)
     draws = affordable(draws, classes)
-    patterns = PatternDraws(true, weights, squares, classes, draws, rng)
+    patterns: PatternDraws | PricedDraws
+    if measurement.costs is None:
+        patterns = PatternDraws(true, weights, squares, classes, draws, rng)
+    else:
+        sums = np.zeros((2, 2, 2))
+        for cell in measurement.costs.cells:
+            sums[:, cell.true, cell.predicted] = cell.weight, cell.squared_weight
+        cost, cost_squares = sums[:, true, predicted]
+        patterns = PricedDraws(true, (weights, squares), (cost, cost_squares), draws, rng)
     [bare] = patterns.tallies([predicted])
     if unseen is None:
-        return Drawn(bare, added(bare, patterns.prior(rng)))
-    support = np.bincount(true, weights, classes).astype(float)
-    return Drawn(bare, added(bare, sampled_prior(unseen, support, draws, rng)))
+        prior = patterns.prior(rng)
+    else:
+        support = np.bincount(true, weights, classes).astype(float)
+        prior = sampled_prior(unseen, support, draws, rng)
+    return Drawn(bare, added(bare, with_costs(prior, measurement)))
 
 
 def plain_counts(measurement: Measurement, classes: int) -> Cells | None:

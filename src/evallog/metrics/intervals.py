@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
+from evallog.basics.terms import MONEY_METRICS, Metric, Terms
 from evallog.datasets.predictions import Floats
-from evallog.entries.events import Measurement
-from evallog.entries.terms import Metric, Terms
+from evallog.entries.events import Cell, Measurement
 from evallog.metrics.cells import Cells, Value
 from evallog.metrics.clusters import design_effect
 from evallog.metrics.draws import (
@@ -95,12 +95,16 @@ def inflated(measurement: Measurement, effects: float | Sequence[float]) -> Meas
     folds = _fold_effect(measurement)
     if folds == 1 and effects == 1:
         return measurement
-    cells = []
-    for cell in measurement.cells:
+
+    def raised(cell: Cell) -> Cell:
         effect = effects[cell.true] if isinstance(effects, Sequence) else effects
         squares = cell.squared_weight
-        cells.append(cell._replace(squared_weight=squares * folds * effect) if squares else cell)
-    return measurement._replace(cells=cells, spread=None, out_of_fold=False)
+        return cell._replace(squared_weight=squares * folds * effect) if squares else cell
+
+    cells, costs = list(map(raised, measurement.cells)), measurement.costs
+    if costs:
+        costs = costs._replace(cells=list(map(raised, costs.cells)))
+    return measurement._replace(cells=cells, costs=costs, spread=None, out_of_fold=False)
 
 
 def _fold_effect(measurement: Measurement) -> float:
@@ -144,7 +148,10 @@ class Uncertainty:
         within: Measurement | None = None,
     ) -> None:
         self.point = Tally.of(measurement, classes)
-        self._measurement, self._within = measurement, within
+        # Only the metrics of money are drawn with the costs, so amounts move no other interval.
+        self._priced = measurement if measurement.costs else None
+        self._measurement = measurement._replace(costs=None) if self._priced else measurement
+        self._within = within
         self._classes, self._draws, self._rng = classes, draws, rng
 
     @cached_property
@@ -152,12 +159,12 @@ class Uncertainty:
         """Return the weights of errors that the sample may lack, if it was drawn by score."""
         return unseen_weights(self._measurement, self._classes, self._within)
 
-    def _draw(self, effects: float | Sequence[float]) -> Drawn:
+    def _draw(self, effects: float | Sequence[float], priced: Measurement | None = None) -> Drawn:
         unseen = self.unseen
         if unseen is not None:
             scale = np.asarray(effects) * _fold_effect(self._measurement)
             unseen = Tally(*(weights * scale for weights in unseen.parts))
-        measurement = inflated(self._measurement, effects)
+        measurement = inflated(priced or self._measurement, effects)
         return draw_measurement(measurement, self._classes, self._draws, self._generator(), unseen)
 
     def _generator(self) -> Generator:
@@ -197,7 +204,11 @@ class Uncertainty:
             return of_positives if name == "recall" else of_negatives
         # Where the run keeps no error for a metric, the cluster size gives the worst case.
         error, freedom = spread.errors.get(name) or (0.0, spread.errors[terms.metric][1])
-        values = self._drawn_as_independent.metric(name, terms)
+        if self._priced and name in MONEY_METRICS:
+            drawn = draw_measurement(self._priced, 2, self._draws, self._generator())
+            values = drawn.without_prior.metric(name, terms)
+        else:
+            values = self._drawn_as_independent.metric(name, terms)
         variance = values[np.isfinite(values)].var() if np.isfinite(values).any() else 0.0
         # A variance this small is a rounding error: the metric is the same in every draw.
         measured = error**2 / variance if error and variance > 1e-24 else np.nan
@@ -205,8 +216,13 @@ class Uncertainty:
 
     def draws(self, name: str, terms: Terms) -> Floats:
         """Return plausible true values of a metric."""
+        values: Floats
+        if self._priced and name in MONEY_METRICS:
+            drawn = self._draw(self.effect(name, terms), self._priced)
+            values = drawn.with_prior.metric(name, terms)
+            return values
         if self._drawn_counts is not None:
-            values: Floats = self._drawn_counts.metric(name, terms)
+            values = self._drawn_counts.metric(name, terms)
             return values
         if self._measurement.spread is None:
             drawn = self._drawn_for_recalls

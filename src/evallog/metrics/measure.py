@@ -15,11 +15,20 @@ from evallog.entries.events import Cell, Fold, Measurement
 from evallog.entries.terms import ABSTAINED, Terms
 from evallog.metrics.clusters import cluster_spread, tally_clusters
 from evallog.metrics.curves import Curve
+from evallog.metrics.money import measure_costs, pooled_costs, row_costs
 from evallog.metrics.sampling import sampled_by_score
 
 
-def measure(split: Predictions, threshold: float | None, curve: Curve | None = None) -> Measurement:
-    """Return the rows' confusion matrix at a threshold, with the areas if there are scores."""
+def measure(
+    split: Predictions,
+    threshold: float | None,
+    curve: Curve | None = None,
+    terms: Terms | None = None,
+) -> Measurement:
+    """Return the rows' confusion matrix at a threshold, with the areas if there are scores.
+
+    If `terms` has costs by row, the result also sums the rows' costs.
+    """
     # There is one more place than there are classes, for rows that got no answer.
     size = len(split.classes) + 1
     predicted = split.decide(threshold)
@@ -36,7 +45,9 @@ def measure(split: Predictions, threshold: float | None, curve: Curve | None = N
         for true, answer in [divmod(int(used[at]), size)]
     ]
     areas = _score_metrics(split, curve)
-    measurement = Measurement(split.rows, cells, *areas)
+    measurement = Measurement(
+        split.rows, cells, *areas, costs=measure_costs(split, predicted, terms)
+    )
     if split.weights is None or not sampled_by_score(split):
         return measurement
     heaviest = float(split.weights[predicted == 1].max(initial=0)) if split.binary else 0
@@ -76,6 +87,7 @@ def pooled(parts: Sequence[Measurement], over: int = 1) -> Measurement:
         area,
         sampled=any(part.sampled for part in parts),
         heaviest_alert=max(part.heaviest_alert or 0 for part in parts) or None,
+        costs=pooled_costs([part.costs for part in parts], over),
     )
 
 
@@ -103,11 +115,13 @@ def measure_decided(
 ) -> Measurement:
     """Measure rows with predicted classes, averaging over repeats and allowing for clusters."""
     rows, size = repeats[0], len(repeats[0].classes)
-    parts = [measure(repeat, None, curve) for repeat in repeats]
+    parts = [measure(repeat, None, curve, terms) for repeat in repeats]
     whole = parts[0] if len(parts) == 1 else pooled(parts, len(parts))
     if rows.cluster_codes is not None and whole.cells:
         decisions = [repeat.predicted for repeat in repeats]
-        by_cluster = tally_clusters(rows.cluster_codes, rows.labels, decisions, rows.mass, size)
+        by_cluster = tally_clusters(
+            rows.cluster_codes, rows.labels, decisions, rows.mass, size, row_costs(rows, terms)
+        )
         whole = whole._replace(spread=cluster_spread(by_cluster, whole, terms))
     return whole._replace(out_of_fold=rows.folds is not None)
 

@@ -1,7 +1,7 @@
 """Works out metrics for any number of classes, from each class's hits, misses and false alarms."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self, cast
 
@@ -41,6 +41,8 @@ class Tally:
     hits: Floats
     misses: Floats
     false_alarms: Floats
+    # Under costs by row, the same tally with each row counted by its cost.
+    costs: "Tally | None" = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, measurement: Measurement, classes: int, *, squares: bool = False) -> Self:
@@ -52,7 +54,11 @@ class Tally:
                 value = cell.squared_weight if squares else cell.weight
                 table[cell.true][cell.predicted] += np.nan if value is None else value
             (tn, fp), (fn, tp) = table
-            return cls(np.array([tn, tp]), np.array([fp, fn]), np.array([fn, fp]))
+            costs = None
+            if measurement.costs:
+                of_costs = Measurement(measurement.rows, measurement.costs.cells)
+                costs = Tally.of(of_costs, 2, squares=squares)
+            return cls(np.array([tn, tp]), np.array([fp, fn]), np.array([fn, fp]), costs=costs)
         true, predicted, weights, squared = cell_columns(measurement)
         mass, right = squared if squares else weights, true == predicted
         alarms = ~right & (predicted != ABSTAINED)
@@ -77,13 +83,18 @@ class Tally:
 
     @classmethod
     def mean(cls, tallies: Sequence[Self]) -> Self:
-        return (
-            tallies[0] if len(tallies) == 1 else cls(*(p.mean(0) for p in cls.stack(tallies).parts))
-        )
+        if len(tallies) == 1:
+            return tallies[0]
+        stacked = cls.stack(tallies)
+        costs = stacked.costs and Tally(*(part.mean(0) for part in stacked.costs.parts))
+        return cls(*(part.mean(0) for part in stacked.parts), costs=costs)
 
     @classmethod
     def stack(cls, tallies: Sequence[Self]) -> Self:
-        return cls(*map(np.stack, zip(*(tally.parts for tally in tallies), strict=True)))
+        priced = [tally.costs for tally in tallies if tally.costs]
+        costs = Tally.stack(priced) if len(priced) == len(tallies) else None
+        parts = zip(*(tally.parts for tally in tallies), strict=True)
+        return cls(*map(np.stack, parts), costs=costs)
 
     @property
     def parts(self) -> tuple[Floats, Floats, Floats]:
@@ -129,7 +140,8 @@ class Tally:
     def metric(self, name: str, terms: Terms) -> Value:
         """Return a metric by name, or NaN if hits, misses and false alarms do not define it."""
         if self.binary:
-            return self.against_rest(1).metric(name, terms)
+            costs = self.costs and self.costs.against_rest(1)
+            return self.against_rest(1).metric(name, terms, costs)
         total = self.support.sum(-1)
         match name:
             case "fbeta" | "f1":
@@ -223,7 +235,7 @@ def tally_each(measurements: Sequence[Measurement], classes: int) -> tuple[Tally
 
 def all_metrics(tally: Tally, measurement: Measurement, terms: Terms) -> Metrics:
     """Return every metric of a measurement by name, with None for those that are undefined."""
-    table = tally.against_rest(1) if tally.binary else tally
+    table = tally.against_rest(1) if tally.binary and not tally.costs else tally
     return {
         name: getattr(measurement, name)
         if name in SCORE_METRICS

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from evallog.basics import values
 from evallog.basics.messages import warn
+from evallog.basics.terms import Terms
 from evallog.basics.wording import quoted
 from evallog.errors import InputError
 from evallog.evaluation.requests import Files, RunInfo, required_source
@@ -45,6 +46,7 @@ def out_of_fold(
     params: Mapping[str, Any] | None,
     fit_params: Mapping[str, Any] | None,
     keywords: Mapping[str, Any],
+    terms: Terms,
 ) -> dict[str, Any]:
     """Fit the estimator fold by fold, and return the keywords with which `record` logs the result.
 
@@ -53,7 +55,7 @@ def out_of_fold(
     keywords = {name: value for name, value in keywords.items() if value is not None}
     check_estimator(estimator)
     params, fit_params = _as_dict(params, "params"), _as_dict(fit_params, "fit_params")
-    table = FoldTable(X, y, _labels(y), groups, keywords)
+    table = FoldTable(X, y, _labels(y), groups, keywords, terms)
     check_params(estimator, params, fit_params, len(table.labels))
     description = _run_description(estimator, model, params, fit_params, keywords)
     wrapper = threshold_wrapper(estimator)

@@ -100,8 +100,13 @@ class LabelFile:
         for name in groups:
             if name not in truth.groups and name not in scored.groups:
                 raise _column_lacking(submission, "group_col", name)
+        priced_by = named.get("amounts", {})
+        for name, keyword in priced_by.items():
+            if name not in truth.amounts and name not in scored.amounts:
+                raise _column_lacking(submission, keyword, name)
         changes: dict[str, Any] = {
-            "groups": {name: group for name, group in truth.groups.items() if name in groups}
+            "amounts": {name: truth.amounts[name] for name in priced_by if name in truth.amounts},
+            "groups": {name: group for name, group in truth.groups.items() if name in groups},
         }
         for keyword, field in _FIELD_OF_OPTION.items():
             name, came_with_scores = (
@@ -148,6 +153,11 @@ def _with_submitted_columns(options: FileOptions, submissions: Sequence[Submissi
         options,
         id_col=options.id_col or tuple(named[0].get("id_col", ())),
         group_col=tuple(dict.fromkeys([*options.group_col, *named_as("group_col")])),
+        amounts={
+            name: keyword
+            for columns in named
+            for name, keyword in columns.get("amounts", {}).items()
+        },
         weight_col=options.weight_col or next(iter(named_as("weight_col")), None),
         cluster_col=options.cluster_col or next(iter(named_as("cluster_col")), None),
         time_col=options.time_col or next(iter(named_as("time_col")), None),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evallog.basics import progress
 from evallog.basics.messages import option
+from evallog.basics.terms import Terms
 from evallog.basics.values import Json
 from evallog.datasets import fingerprints
 from evallog.datasets.predictions import Predictions
@@ -65,6 +66,7 @@ def load(
     info: RunInfo,
     files: Files,
     borrowed: BorrowedThreshold | None,
+    terms: Terms,
     *,
     unlabelled_test: bool = False,
 ) -> Loaded:
@@ -72,12 +74,13 @@ def load(
     purpose = replace(_purpose(info, files, borrowed), unlabelled_test=unlabelled_test)
     given: Mapping[str, Any] = files.by_role
     options = options_as_run(files.options, borrowed.run) if borrowed else files.options
+    options = options.under(terms)
     notes, counted, about_outputs = list[str](), None, output_options(options)
     if any(map(is_engine, given.values())):
         from evallog.inputs.engines.reducing import within_row_limit
 
         given, notes, counted = within_row_limit(
-            given, options, purpose.threshold, borrowing=borrowed is not None
+            given, options, purpose.threshold, terms, borrowing=borrowed is not None
         )
     as_read, reading_notes = read_splits(given, options, purpose)
     if len({rows.predicted is None for rows in as_read.values()}) > 1:

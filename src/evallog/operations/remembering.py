@@ -27,6 +27,8 @@ def options_as_run(
     What the user gives comes first, and a remembered column is used only if the new table has it.
     `without` names roles, such as "group", whose columns are not wanted.
     """
+    # The plan says which amounts are needed, and it may have changed since the run.
+    without = (*without, "amount")
     columns = {role: names for role, names in (run.columns or {}).items() if role not in without}
     options = replace(options, remembered=columns)
     if options.score_col or options.class_score:

@@ -47,7 +47,7 @@ def retune(
     files = Files(validation, None, None, _as_parent(options, parent))
     if kept is None:
         files.check(info)
-    loaded = record_files.load(database, info, files, None) if kept is None else None
+    loaded = record_files.load(database, info, files, None, plan.terms) if kept is None else None
 
     def draft_under(plan: PlanVersion) -> record.RunDraft:
         packed: record_files.Packed = {}

@@ -60,7 +60,9 @@ def submit(
             )
         files.check(info)
         plan, borrowed, info = record.look_up(database, info, asked)
-        loaded = record_files.load(database, info, files, borrowed, unlabelled_test=True)
+        loaded = record_files.load(
+            database, info, files, borrowed, plan.terms, unlabelled_test=True
+        )
         if "test" not in loaded.kept:
             raise InputError(
                 f"The table given as {option('predictions')} has no test rows to submit. Check "
@@ -70,7 +72,7 @@ def submit(
         def draft_under(plan: PlanVersion) -> _SubmissionDraft:
             packed: record_files.Packed = {}
             submission = _decided(loaded, plan, packed).with_decision(git=git)
-            submission = replace(submission, named=_named_columns(files.options))
+            submission = replace(submission, named=_named_columns(files.options.under(plan.terms)))
             return _search_for_labels(database, submission, packed, loaded)
 
         def commit(writer: Writer, plans: list[PlanVersion], draft: _SubmissionDraft) -> Submitted:
@@ -86,7 +88,8 @@ def submit(
 def _named_columns(options: FileOptions) -> Json | None:
     """Return the columns about the rows that the user named, for `reveal` to look for."""
     roles = ("id", "group", "weight", "cluster", "time")
-    named = {f"{role}_col": list(options.columns_for(role)) for role in roles}
+    named: Json = {f"{role}_col": list(options.columns_for(role)) for role in roles}
+    named["amounts"] = dict(options.amounts)
     return {keyword: names for keyword, names in named.items() if names} or None
 
 

@@ -82,6 +82,7 @@ def pack(split: Predictions, *, submitted: bool = False) -> tuple[PredictionFile
     """Return two files for a split: the rows that all runs on it share, and this run's outputs."""
     shared = {name: getattr(split, field) for name, field in _ROW_COLUMNS.items()}
     shared |= {f"group:{name}": split.groups[name].codes for name in sorted(split.groups)}
+    shared |= {f"amount:{name}": split.amounts[name] for name in sorted(split.amounts)}
     if submitted:
         # `reveal` needs these, to notice rows that depend on each other.
         shared["position"] = split.positions
@@ -132,6 +133,15 @@ def _outputs(output_file: PredictionFile, prefix: str = "", folds: Sequence[str]
     )
 
 
+def _with_prefix(file: PredictionFile, prefix: str) -> dict[str, NDArray[Any]]:
+    """Return the columns of a file whose names start with a prefix, by the rest of each name."""
+    return {
+        name.removeprefix(prefix): column
+        for name, column in file.columns.items()
+        if name.startswith(prefix)
+    }
+
+
 def _unpack(shared: PredictionFile, output_file: PredictionFile) -> Predictions:
     """Rebuild a split's predictions from its file of shared rows and its file of outputs."""
     per_row: Json = {field: shared.columns.get(name) for name, field in _ROW_COLUMNS.items()}
@@ -147,11 +157,8 @@ def _unpack(shared: PredictionFile, output_file: PredictionFile) -> Predictions:
             for name, names in shared.about["groups"].items()
         },
         positions=shared.columns.get("position"),
-        recurring={
-            name.removeprefix("recurring:"): ids
-            for name, ids in shared.columns.items()
-            if name.startswith("recurring:")
-        },
+        recurring=_with_prefix(shared, "recurring:"),
+        amounts=_with_prefix(shared, "amount:"),
         **per_row,
     )
 

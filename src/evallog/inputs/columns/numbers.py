@@ -188,8 +188,15 @@ def finite(column: Column, tokens: Collection[str], what: str) -> Floats:
 
 
 def amounts(column: Column, tokens: Collection[str], what: str) -> Floats:
-    """Return a column's weights or counts, or raise an error if any is negative or out of range."""
+    """Return a column's weights, counts or amounts, or raise an error if any is out of range."""
     found = finite(column, tokens, what)
+    if what == "amount" and (negative := found < 0).any():
+        row = int(negative.argmax())
+        raise InputError(
+            f"{column.at(row)}: the amount {quoted(column.data[row].as_py())} is negative "
+            f"({counted(int(negative.sum()), 'such row')}), and a mistake cannot cost less than "
+            "nothing. Write what a mistake on that row would cost, which for a refund may be 0."
+        )
     bad = (found < 0) | (found > limits.COUNT) | ((found > 0) & (found < _SMALLEST_WEIGHT))
     if what == "count":
         bad |= found != np.floor(found)

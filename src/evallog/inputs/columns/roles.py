@@ -39,7 +39,9 @@ _ONLY_BY_FLAG = {
 _ROW_NUMBERS = ["row", "row_ids", "row_index", "row_number", "row_num", "index", "idx", "inst#"]
 _OUTPUT_ROLES = ("score", "prediction", "class_score")
 # A column may have one of these roles in addition to another role.
-_MAY_SHARE = ("group", "id", "cluster", "fold", "time")
+_MAY_SHARE = ("group", "id", "cluster", "fold", "time", "amount")
+# A column with one of these roles may still be guessed to have another role.
+_BESIDE_ANY = ("group", "cluster", "amount")
 
 # A role such as "label", and a key that tells apart several columns with that role.
 Role = tuple[str, Any]
@@ -92,11 +94,11 @@ class Columns:
     def names(self) -> dict[str, Any]:
         """Return the names of the used columns by role, as a run stores them.
 
-        Ids and groups have a list of names, and class scores a dict from class to name.
+        Ids, groups and amounts have a list of names, and class scores a dict from class to name.
         """
         names: dict[str, Any] = {}
         for (role, key), column in self.without(*self.unnamed).by_role.items():
-            if role in ("id", "group"):
+            if role in ("id", "group", "amount"):
                 names.setdefault(role, []).append(column.name)
             elif role == "class_score":
                 names.setdefault(role, {})[key] = column.name
@@ -174,7 +176,7 @@ def _by_key(role: str, names: Sequence[str], classes: Iterable[str]) -> dict[Any
         return by_class
     if role == "id":
         return dict(enumerate(names))
-    if role == "group":
+    if role in ("group", "amount"):
         return {name: name for name in names}
     return {None: names[0]} if names else {}
 
@@ -198,8 +200,9 @@ class Finder:
                     continue
                 if lacking and (error := doubts.no_header(self.table)):
                     raise error
-                keyword = "class_score" if role == "class_score" else f"{role}_col"
-                self.found[role, key] = self.table.require(name, keyword)
+                keyword = self.options.keyword_for(role, name)
+                remark = ", in the plan" if role == "amount" else ""
+                self.found[role, key] = self.table.require(name, keyword, remark)
 
     def remembered(self, *roles: str) -> None:
         """Take an earlier run's columns for those roles that no option names, if they are here."""
@@ -235,7 +238,7 @@ class Finder:
 
     def _with_names(self, names: list[str]) -> list[int]:
         keys = set(map(name_key, names))
-        taken = {at for (role, _), at in self.found.items() if role not in ("group", "cluster")}
+        taken = {at for (role, _), at in self.found.items() if role not in _BESIDE_ANY}
         free = [at for at in range(len(self.table.names)) if at not in taken]
         return [at for at in free if name_key(self.table.names[at]) in keys]
 
@@ -326,7 +329,14 @@ class Finder:
 
     def _reject_two_roles(self) -> None:
         role_of: dict[int, str] = {}
+        priced = [at for (role, _), at in self.found.items() if role == "amount"]
         for (role, _), at in self.found.items():
+            if role in ("weight", "count") and at in priced:
+                raise InputError(
+                    f"The plan already prices each row by {quoted(self.table.names[at])}. As a "
+                    f"{role} too, each amount would count twice and inflate the alerts. Leave out "
+                    f"{option(f'{role}_col')}."
+                )
             if role in _MAY_SHARE:
                 continue
             if at in role_of:
@@ -375,7 +385,7 @@ class Finder:
 
 
 def _with_number_formats(by_role: dict[Role, Column]) -> dict[Role, Column]:
-    """Convert plain scores to floats, and pass their decimal mark on to weights and counts."""
+    """Convert plain scores to floats, and pass their decimal mark on to the other numbers."""
     scores = {
         (role, key): compact(column)
         for (role, key), column in by_role.items()
@@ -385,6 +395,6 @@ def _with_number_formats(by_role: dict[Role, Column]) -> dict[Role, Column]:
     amounts = {
         (role, key): replace(column, decimal=mark)
         for (role, key), column in by_role.items()
-        if role in ("weight", "count")
+        if role in ("weight", "count", "amount")
     }
     return by_role | scores | amounts

@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from evallog.basics import limits
+from evallog.basics.features import require_combination
 from evallog.basics.messages import option
+from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, listed, quoted
 from evallog.datasets.arrays import to_arrow
 from evallog.errors import InputError
@@ -36,7 +38,12 @@ class Reduced(NamedTuple):
 
 
 def within_row_limit(
-    given: Mapping[str, Any], options: FileOptions, threshold: float | None, *, borrowing: bool
+    given: Mapping[str, Any],
+    options: FileOptions,
+    threshold: float | None,
+    terms: Terms,
+    *,
+    borrowing: bool,
 ) -> Reduced:
     """Return the tables as they are if each split fits the row limit, and else as counted rows.
 
@@ -59,6 +66,7 @@ def within_row_limit(
                 return Reduced(
                     {"predictions": column.without_training().with_rows(2)}, column.notes
                 )
+        require_combination(terms, "engines")
         notes = []
         for role, table in tables.items():
             used = _countable(table.without_rows(), role, options).by_role.values()

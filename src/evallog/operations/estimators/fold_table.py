@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog.basics.messages import option, options
+from evallog.basics.terms import Terms
 from evallog.basics.wording import quoted
 from evallog.datasets.predictions import Floats
 from evallog.errors import InputError
@@ -39,7 +40,13 @@ class FoldTable:
     """The rows of X as evallog sees them: checked before the fits, and given scores afterwards."""
 
     def __init__(
-        self, X: Any, y: Any, labels: NDArray[Any], groups: Any, keywords: Mapping[str, Any]
+        self,
+        X: Any,
+        y: Any,
+        labels: NDArray[Any],
+        groups: Any,
+        keywords: Mapping[str, Any],
+        terms: Terms,
     ) -> None:
         _reject_other_predictions(keywords)
         row_columns.require_aligned(X, "y", y)
@@ -51,6 +58,8 @@ class FoldTable:
         self._file_options = _file_options(keywords, described, self._classes)
 
         by_role = {("label", None): as_column("y", labels), **described.by_role}
+        by_role |= row_columns.amount_columns(X, terms)
+        self._terms = terms
         unnamed = {"label", "score", "class_score", "prediction", "fold", "repeat"}
         if not described.names("id"):
             # Row numbers let runs be paired row by row, even where the labels are sorted.
@@ -73,7 +82,9 @@ class FoldTable:
         if (is_path(test) and test != "-") or is_pair(test) or named_columns(test):
             given["test"] = test
         purpose = Purpose(thresholded=True, choosing=True)
-        splits = read_splits(given, FileOptions.of(self._file_options), purpose)[0]
+        splits = read_splits(given, FileOptions.of(self._file_options).under(self._terms), purpose)[
+            0
+        ]
         self._classes = splits["validation"].classes
         for number, fold in enumerate(folds, 1):
             if (self.labels[fold.train] == self.labels[fold.train[0]]).all():

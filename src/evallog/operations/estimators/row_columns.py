@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from evallog.basics.messages import option
+from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, quoted
 from evallog.errors import InputError
 from evallog.inputs.columns.roles import Role
@@ -71,6 +72,20 @@ def row_columns(X: Any, groups: Any, keywords: Mapping[str, Any]) -> RowColumns:
                 column = _column_of_x(X, argument, str(item))
             key = {"id": position, "group": column.name}.get(role)
             found.by_role[role, key] = column
+    return found
+
+
+def amount_columns(X: Any, terms: Terms) -> dict[Role, Column]:
+    """Return the columns of X by which the plan prices each row, or raise if X lacks any."""
+    found: dict[Role, Column] = {}
+    for name in terms.amount_columns:
+        if named_columns(X) is None or memory_table(X, "X", 1).find(name) is None:
+            raise InputError(
+                f"The plan prices each row by the column {quoted(name)}, which X does not have. "
+                "Pass X as a DataFrame with that column. If the amount is no feature, drop it in "
+                "the estimator's pipeline."
+            )
+        found["amount", name] = _column_of_x(X, "cost_fn_col", name)
     return found
 
 
