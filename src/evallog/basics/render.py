@@ -121,11 +121,11 @@ def csv_text(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> 
     names = columns or list(dict.fromkeys(name for row in rows for name in row))
     text = io.StringIO()
     table = [names, *([row.get(name) for name in names] for row in rows)] if names else []
-    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in table)
+    csv.writer(text, lineterminator="\n").writerows(map(csv_cell, row) for row in table)
     return text.getvalue()
 
 
-def _csv_cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     """Return a value for a CSV file, guarding text that a spreadsheet would run as a formula."""
     if isinstance(value, bool | list | dict):
         value = canonical(value)

@@ -71,6 +71,8 @@ class Rows:
     labelled: bool = True
     # For a batch in which only some rows have labels, which rows do. The others have the label 0.
     has_label: Mask | None = None
+    # Whether `sample` drew these rows by their scores, and `reveal` gave them their weights.
+    sampled: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)

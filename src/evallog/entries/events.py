@@ -39,6 +39,7 @@ from evallog.entries.registry import (
     Waiver,
 )
 from evallog.entries.runs import Basis, RevealedFrom, RunRecord, Submission
+from evallog.entries.samples import Sample, Stratum
 from evallog.entries.service import ObservedCounts
 
 __all__ = [
@@ -71,8 +72,10 @@ __all__ = [
     "Retraction",
     "RevealedFrom",
     "RunRecord",
+    "Sample",
     "SavedComparison",
     "ScoreQuality",
+    "Stratum",
     "Submission",
     "Totals",
     "Waiver",

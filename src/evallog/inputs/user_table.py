@@ -68,7 +68,7 @@ class JoinedTable:
         for at, column in self.columns.items():
             data = column.data if at in self.id_columns else _typed(column.data)
             name = f"{column.name}_{at + 1}" if column.name in found else column.name
-            found[name] = list(map(_json_cell, self._taken(data, kept_rows)))
+            found[name] = list(map(json_cell, self._taken(data, kept_rows)))
         return found
 
     def _taken(self, data: Any, kept_rows: Places) -> list[Any]:
@@ -102,7 +102,7 @@ def join_table(
         given, "data", wanted, encoding=options.encoding, sheet=options.sheet, splits=2
     )
     columns = table.read(range(len(table.names)))
-    candidates = _rows_of_split(table, columns, split, run_columns)
+    candidates = rows_of_split(table, columns, split, run_columns)
     id_columns = _id_columns(table, options, rows, run_columns)
     if rows.ids is None:
         places = _by_position(table, candidates, rows, split)
@@ -121,7 +121,7 @@ def _find(table: Table, role: str, run_columns: Json) -> int | None:
     return next((at for at in map(table.find, names) if at is not None), None)
 
 
-def _rows_of_split(
+def rows_of_split(
     table: Table, columns: dict[int, Column], split: Split, run_columns: Json
 ) -> Places:
     """Return the table's rows, without those that it marks as another split or a later repeat."""
@@ -317,7 +317,7 @@ def _scores_agree(joined: JoinedTable, rows: Predictions, run_columns: Json) -> 
     at = _find(joined.table, "score", run_columns)
     if at is None or rows.scores is None or (joined.places == ABSENT).any():
         return None
-    scores = _numbers(joined.columns[at].take(joined.places))
+    scores = column_numbers(joined.columns[at].take(joined.places))
     if scores is None or len(np.unique(scores)) <= _MOST_NUMBERS:
         return None
     kept = -rows.scores if rows.lower_is_positive else rows.scores
@@ -342,7 +342,7 @@ def _typed(data: Any) -> Any:
         return filled.cast(pa.float64())
 
 
-def _numbers(column: Column) -> Floats | None:
+def column_numbers(column: Column) -> Floats | None:
     """Return a column as floats, with NaN for empty cells, or None if it holds anything else."""
     data = _typed(column.data)
     if not cells.is_number(data) and not pa.types.is_decimal(data.type):
@@ -352,7 +352,7 @@ def _numbers(column: Column) -> Floats | None:
 
 def _ranges(column: Column) -> Categories | None:
     """Cut a column of many different numbers into ranges of about equally many rows."""
-    numbers = _numbers(column)
+    numbers = column_numbers(column)
     if numbers is None:
         return None
     filled = ~np.isnan(numbers)
@@ -369,16 +369,16 @@ def _ranges(column: Column) -> Categories | None:
     return Categories((*names, ""), codes.astype(np.int16))
 
 
-def _json_cell(value: Any) -> Any:
+def json_cell(value: Any) -> Any:
     """Return one cell of a user's table as a value that strict JSON can hold."""
     if isinstance(value, float | Decimal):
         return float(value) if math.isfinite(value) else None
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, dict):
-        return {str(key): _json_cell(item) for key, item in value.items()}
+        return {str(key): json_cell(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_json_cell, value))
+        return list(map(json_cell, value))
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return value.isoformat() if isinstance(value, date | time) else str(value)

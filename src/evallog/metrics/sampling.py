@@ -33,7 +33,11 @@ def sampled_by_score(rows: Rows) -> bool:
     since they gather where nearly every row was labelled. And some class has both light and heavy
     rows, since whoever drew the sample did not know the labels. The answer depends only on labels
     and weights, so it is the same for every model and threshold on a set.
+
+    Rows that evallog sampled itself say so, and need no such marks.
     """
+    if rows.sampled:
+        return True
     if rows.weights is None:
         return False
     used = rows.weights > 0

@@ -104,6 +104,8 @@ def pack(split: Predictions, *, submitted: bool = False) -> tuple[PredictionFile
         "groups": {name: group.values for name, group in split.groups.items()},
         "positional": split.positional,
     }
+    if split.sampled:
+        about["sampled"] = True
     return (
         PredictionFile(
             {name: column for name, column in shared.items() if column is not None}, about
@@ -152,6 +154,7 @@ def _unpack(shared: PredictionFile, output_file: PredictionFile) -> Predictions:
         repeats=repeats,
         **vars(next(iter(repeats.values())) if repeats else _outputs(output_file)),
         positional=shared.about["positional"],
+        sampled=shared.about.get("sampled", False),
         groups={
             name: Categories(tuple(names), shared.columns[f"group:{name}"])
             for name, names in shared.about["groups"].items()

@@ -16,10 +16,11 @@ from evallog.store.places import SIDE_FILES, database_behind
 _OTHER_FORMATS = (".csv", ".docx", ".parquet", ".pdf", ".png", ".pptx", ".tsv", ".xlsx", ".zip")
 
 
-def output_path(file: PathLike, database: Database, written_as: str) -> Path:
+def output_path(file: PathLike, database: Database, written_as: str, suffix: str = "") -> Path:
     """Return the path to write to, or raise if writing there would harm a database or mislead.
 
     `written_as` is a sentence that says which format is written, for a name that suggests another.
+    `suffix` is that format's ending, if it is a table's or a document's, such as ".csv".
     """
     path, log_path = Path(os.path.expanduser(file)), database.location.path
     if log_path:
@@ -37,7 +38,7 @@ def output_path(file: PathLike, database: Database, written_as: str) -> Path:
         raise InputError(
             f"Writing {path} would damage the SQLite database {other}. Name another file."
         )
-    if path.suffix.lower() in _OTHER_FORMATS:
+    if path.suffix.lower() in set(_OTHER_FORMATS) - {suffix}:
         raise InputError(f"{path} would not be a {path.suffix} file: {written_as}")
     return path
 
