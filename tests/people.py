@@ -48,7 +48,10 @@ def printed_commands(message, **placeholders):
     """The words of each command that a message prints on a line of its own, filled in."""
     lines = re.findall(r"^  evallog (.*)$", message, re.M)
     assert lines, f"No command in: {message}"
-    reasons = dict.fromkeys(["WHY", "WHY IT CHANGES"], "The contract was changed this quarter.")
+    reasons = dict.fromkeys(
+        ["WHY", "WHY IT CHANGES", "WHICH MISTAKE COSTS MORE"],
+        "The contract was changed this quarter.",
+    )
     filled = reasons | placeholders
     return [[str(filled.get(word, word)) for word in shlex.split(line)] for line in lines]
 

@@ -84,6 +84,12 @@ def a_threshold_from_test(story):
     return declared(0.3, "test")
 
 
+@refusal("tuned-on-test")
+def a_threshold_from_test_under_a_blind_plan(story):
+    story.does(*PLAN, "--require-blind")
+    return declared(0.3, "test")
+
+
 @refusal("rationale-missing")
 def a_plan_without_a_reason(story):
     return ["plan", "faults", "--beta", "0.5", "--rationale", "todo"]
@@ -184,6 +190,22 @@ def a_validation_run(story):
 def a_validation_run_under_a_blind_plan(story):
     story.does(*PLAN, "--require-blind")
     return promote(story.records("--validation", "val.csv"))
+
+
+@refusal("not-promotable")
+def a_run_that_proved_not_to_be_blind(story):
+    story.does(*PLAN, "--require-blind")
+    (champion,) = story.reveals("test", ["--model", "gbm", "--validation", "val.csv"])
+    story.does(*promote(champion))
+    story.reveals("val2", ["--model", "new", "--validation", "val.csv"])
+    story.write("late", simulated(4, 1, rows=800))
+    return promote(story.records("--threshold-from", champion, "--test", "late.csv"))
+
+
+@refusal("not-promotable")
+def a_retracted_run(story):
+    story.does(*PLAN)
+    return promote(story.does("retract", story.records(), "--reason", WHY)["id"])
 
 
 @refusal("not-promotable")

@@ -142,7 +142,11 @@ def _how_to_rescore(experiment: Experiment, run: RunRecord, holder: RunRecord) -
 def check_run(experiment: Experiment, run: RunRecord) -> None:
     """Raise `Refused` if a run may not hold an alias, whichever run holds that alias now."""
     if run.id in experiment.retractions:
-        raise _refused(run, "it is retracted. Promote a run that is not.")
+        raise _refused(
+            run,
+            "it is retracted. Promote a run that is not. To list those:\n"
+            f"  evallog list {shlex.quote(run.experiment)}",
+        )
     if run.id in experiment.successors:
         latest = experiment.latest_version(run)
         raise _refused(
@@ -164,7 +168,7 @@ def check_run(experiment: Experiment, run: RunRecord) -> None:
         raise _refused(
             run,
             f"the plan has {option('require_blind', True)}, and the log had its labels first. "
-            "Submit the model's scores on a fresh set with `evallog submit`.",
+            f"Submit the model's scores on a fresh set:\n  {_test_command(experiment, run)}",
         )
     reviewers = Oversight(experiment).reviewers
     who = f", ask {' or '.join(reviewers)} to run" if reviewers else ""
@@ -220,16 +224,20 @@ def _check_retuned(experiment: Experiment, run: RunRecord, alias: str) -> None:
 
 
 def _how_to_test(experiment: Experiment, run: RunRecord) -> str:
-    advice = (
-        "it is a validation run. Test it first: `evallog record ... --test FILE "
-        f"--threshold-from {run.id}`."
-    )
-    if not run.cross_validated:
-        return advice
-    if experiment.plans[-1].terms.promote_on_folds:
-        return f"{advice} Or record it again: it is older than the plan that promotes on folds."
-    on_folds = option("promote_on", "cross-validation")
-    return f"{advice} Without a test set, the plan needs {on_folds}."
+    """Explain that a run has no test yet, with the command that measures it on a test set."""
+    why = "it is a validation run."
+    if run.cross_validated and experiment.plans[-1].terms.promote_on_folds:
+        why += " It is older than the plan that promotes on folds, so you could record it again."
+    elif run.cross_validated:
+        why += f" Without a test set, the plan needs {option('promote_on', 'cross-validation')}."
+    return f"{why} Test it first, at its frozen threshold:\n  {_test_command(experiment, run)}"
+
+
+def _test_command(experiment: Experiment, run: RunRecord) -> str:
+    """Return the command that measures a run's model on a new test set, as the plan allows."""
+    if experiment.plans[-1].terms.require_blind:
+        return rescoring_command("submit", run, "NAME", run)
+    return rescoring_command("record", run, None, run)
 
 
 def _check_real_tests(experiment: Experiment, run: RunRecord) -> None:
@@ -254,7 +262,8 @@ def _check_real_tests(experiment: Experiment, run: RunRecord) -> None:
         raise _refused(
             run,
             f"its model missed a floor on a real test set, in run {test.id}: {figures}. A real "
-            "test outweighs cross-validation. Improve the model, or test it on a fresh set.",
+            "test outweighs cross-validation. Improve the model, or test it on a fresh set:\n"
+            f"  {_test_command(experiment, run)}",
         )
 
 

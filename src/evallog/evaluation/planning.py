@@ -46,23 +46,25 @@ def is_a_reason(text: str) -> bool:
     return length >= _LEAST_LETTERS and len(set(letters)) >= _LEAST_DIFFERENT
 
 
-def _reason(text: str | None, keyword: str, experiment: str) -> str:
+def _reason(text: str | None, keyword: str, request: "PlanRequest") -> str:
     """Return a plan's rationale or an amendment's reason, or refuse one that says too little."""
     written = values.text(text or "", option(keyword)).strip()
     if is_a_reason(written):
         return written
     problem = f"{quoted(written)} is too short to be a reason" if written else "is missing"
     if keyword == "amend":
-        question = "why the plan changes"
-        example = '--min-recall 0.8 --amend "The contract now requires it."'
+        question = 'why the plan changes, such as "The contract now requires it."'
     else:
-        question = "which mistake costs more, and why"
-        example = (
-            '--beta 2 --rationale "A missed failure loses data; a false alarm costs a review."'
+        question = (
+            'which mistake costs more, and why, such as "A missed failure loses data; a false '
+            'alarm costs a review."'
         )
+        request = replace(request, rationale="WHICH MISTAKE COSTS MORE")
+    if request.amend is not None and not is_a_reason(str(request.amend)):
+        request = replace(request, amend="WHY IT CHANGES")
     raise Refused(
-        f"{option(keyword)} {problem}. Say in a sentence {question}:"
-        f"\n  evallog plan {shlex.quote(experiment)} {example}",
+        f"{option(keyword)} {problem}. Say in a sentence {question}"
+        f"\n  {shlex.join(request.command)}",
         "rationale-missing",
     )
 
@@ -225,8 +227,8 @@ class PlanRequest:
         """Return the plan version to append, or None if the plan already says what is stated."""
         if current is None:
             return self.first_version()
-        wording = values.optional(_reason, self.rationale, "rationale", self.experiment)
-        reason = values.optional(_reason, self.amend, "amend", self.experiment)
+        wording = values.optional(_reason, self.rationale, "rationale", self)
+        reason = values.optional(_reason, self.amend, "amend", self)
         terms = replace(current.terms, **self.stated)
         changes = terms.changes_from(current.terms)
         flags = _flags({name: new for name, (_, new) in changes.items()}) + self.review.flags
@@ -261,7 +263,7 @@ class PlanRequest:
                 "alarm, below 1 where a false alarm costs more."
             )
         terms = _coherent(replace(Terms(beta=1.0), **self.stated))
-        rationale = _reason(self.rationale, "rationale", self.experiment)
+        rationale = _reason(self.rationale, "rationale", self)
         first = PlanVersion(experiment=self.experiment, version=1, terms=terms, rationale=rationale)
         return self.review.applied_to(first)
 

@@ -18,6 +18,8 @@ from evallog.results.shapes import Look
 # The message of each of these refusals ends in a colon. The command to run instead is added to it.
 TUNING_CODES = ("tuned-on-test", "threshold-is-test-optimum", "threshold-retried", "splits-overlap")
 CODES = (*TUNING_CODES, "unverified")
+# Where a message ends in these words, its command must not name the refused test file again.
+ON_FRESH_ROWS = "on fresh test rows"
 
 Decided = RunRecord | Submission
 
@@ -84,7 +86,7 @@ def check_retry(run: Decided, terms: Terms, same_scores: Sequence[tuple[Decided,
     first = binding[0]
     way_on = "choose the threshold on validation"
     if first.evidence == "verified":
-        way_on = "keep that run, or measure the new threshold on fresh test rows"
+        way_on = f"keep that run, or measure the new threshold {ON_FRESH_ROWS}"
     kind = "run"
     undo = (
         f"If that run was a mistake, `evallog retract {first.id} --reason WHY`; the audit will "
@@ -92,7 +94,7 @@ def check_retry(run: Decided, terms: Terms, same_scores: Sequence[tuple[Decided,
     )
     if isinstance(first, Submission):
         kind = "submission"
-        undo = "A submission cannot be withdrawn. Measure the new threshold on fresh test rows"
+        undo = f"A submission cannot be withdrawn. Measure the new threshold {ON_FRESH_ROWS}"
     raise Refused(
         f"These test scores are on record as {kind} {first.id} (model {quoted(first.model)}) with "
         f"another threshold. Trying thresholds on test is tuning on test. {undo}:",

@@ -77,8 +77,10 @@ def keeping_refusals(
     try:
         yield
     except Refused as error:
-        refusal = _with_command(action, error, info, files)
         with database.write(create=True) as writer:
+            plans = writer.plans(info.experiment)
+            blind_plan = bool(plans) and plans[-1].terms.require_blind
+            refusal = _with_command(action, error, info, files, blind_plan=blind_plan)
             source = info.source
             if source is None and files.by_role.keys() - {"test"}:
                 source = "validation"
@@ -267,19 +269,32 @@ def check_one_threshold(
     refusals.check_retry(new, terms, [(other, experiment.terms_of(other)) for other in standing])
 
 
-def _with_command(action: Action, refusal: Refused, info: RunInfo, files: Files) -> Refused:
-    """Add to a refusal of a threshold the command that has evallog choose one on validation."""
+def _with_command(
+    action: Action, refusal: Refused, info: RunInfo, files: Files, *, blind_plan: bool
+) -> Refused:
+    """Complete a refusal with a command that will be accepted, and that reads the files alike."""
+    file_flags = passed_on(vars(files.options))
+    without_labels = passed_on(vars(files.options) | {"truth": None})
+    if refusal.code in ("not-blind", "test-budget-spent") and "\n  " in refusal.message:
+        # These messages end in a command already, which lacks only the flags for the files.
+        flags = without_labels if refusal.code == "not-blind" else file_flags
+        return Refused(f"{refusal.message} {shlex.join(flags)}".rstrip(), refusal.code)
     if refusal.code not in refusals.CODES:
         return refusal
     test = os.fspath(files.test) if isinstance(files.test, str | os.PathLike) else "TEST_FILE"
+    test_set = info.test_set
+    if refusal.message.endswith(f"{refusals.ON_FRESH_ROWS}:"):
+        test, test_set = "FRESH_TEST_FILE", None
+    has_test = files.options.fold_col is None or files.by_role.keys() != {"validation"}
+    if blind_plan and has_test and action == "record":
+        action, test, file_flags = "submit", "SCORES_FILE", without_labels
     words = ["evallog", action, info.experiment, "--model", info.model]
     words += ["--validation", "VALIDATION_FILE"]
-    if files.options.fold_col is None or files.by_role.keys() != {"validation"}:
+    if has_test:
         words += ["--test", test]
     if action == "submit":
-        words += ["--test-set", info.test_set or "NAME"]
-    words += passed_on(vars(files.options))
-    return Refused(f"{refusal.message}\n  {shlex.join(words)}", refusal.code)
+        words += ["--test-set", test_set or "NAME"]
+    return Refused(f"{refusal.message}\n  {shlex.join(words + file_flags)}", refusal.code)
 
 
 def keep_refusal(
