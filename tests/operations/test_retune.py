@@ -3,6 +3,7 @@
 import shlex
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import REASON, WHY, record_counts, record_verified, refused, simulated
 
@@ -91,12 +92,22 @@ def test_newer_rows_are_read_as_the_parents_were(log):
 
 def test_test_rows_are_refused_as_validation(log, cli):
     parent = promote_and_amend(log)
-    gbm(2).sample(frac=0.8, random_state=0).to_csv("test.csv", index=False)
+    pd.concat([gbm(2).sample(frac=0.3, random_state=0), gbm(6)]).to_csv("test.csv", index=False)
     gbm(5).to_csv("newer.csv", index=False)
     refusal = cli("retune", parent.id, "--validation", "test.csv", "--reason", WHY, expect=3)
     assert "the test set 'q1'" in refusal.err and not refusal.out
     assert "Refused retune" in cli("history", "faults").out
     assert follow(cli, refusal, VALIDATION_FILE="newer.csv")["retuned_from"] == parent.id
+
+
+def test_a_retired_test_set_may_serve_as_validation(log):
+    parent = promote_and_amend(log)
+    for month in (3, 4):
+        log.record("faults", model="gbm", test=gbm(month), threshold_from=parent)
+    assert log.retune(parent, reason=WHY, validation=gbm(3)).floors_met
+    for month in (2, 4):
+        with refused("splits-overlap"):
+            log.retune(parent, reason=WHY, validation=gbm(month).drop(columns="id"))
 
 
 def test_another_models_scores_are_no_retuning(log):

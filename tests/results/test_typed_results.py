@@ -99,6 +99,7 @@ def every_result(log):
         log.check_artifact(rival),
         log.submit("faults", model="late", test_set="june", test=scores, **declared),
         log.reveal("faults", test_set="june", truth=june[["id", "label"]]),
+        log.relabel("faults", test_set="june", truth=june[:9].assign(label=1), reason=REASON),
         log.prune("faults"),
         log.upgrade(),
     ]

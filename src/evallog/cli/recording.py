@@ -186,7 +186,8 @@ def reveal(call: Call) -> None:
 @command(
     "relabel",
     "Record",
-    'disk-faults --test-set 2026-q1 --truth corrected.csv --reason "Late reports."',
+    "disk-faults --test-set 2026-q1 --truth corrected.csv \\\n"
+    '    --reason "Late failure reports came in."',
     EXPERIMENT,
     Option("--test-set NAME", "The set's name, or its fingerprint.", required=True),
     Option("--truth FILE", "Ids with all the labels, or only the corrected ones.", required=True),

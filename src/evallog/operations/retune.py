@@ -8,7 +8,6 @@ from evallog.basics import values
 from evallog.basics.messages import Placeholder, inform, option, warn
 from evallog.basics.terms import Terms
 from evallog.basics.wording import quoted
-from evallog.datasets.policies import reuses_rows
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.relation import KnownSet, relate, scores_within
 from evallog.entries.events import DataSet, PlanVersion, RunRecord, Submission, last_change
@@ -185,8 +184,8 @@ def _commit(
 def _check_newer_rows(experiment: Experiment, parent: RunRecord, run: RunRecord) -> None:
     """Refuse validation rows that are test rows, or that show the scores of another model.
 
-    An older test set may serve as validation, as it may in `record`. The parent's own test set and
-    the current set may not, because the model's standing rests on them.
+    An older test set may serve as validation, as it may in `record`. The current set may not, and
+    neither may the model's first and latest test sets, because the model's standing rests on them.
     """
     rows, current = KnownSet.of(run), experiment.current_set
     before = parent.validation
@@ -197,17 +196,19 @@ def _check_newer_rows(experiment: Experiment, parent: RunRecord, run: RunRecord)
             "with `evallog record`."
         )
     tests: list[RunRecord | Submission | None] = [current.anchor, *current.open_submissions]
-    tests += experiment.at_any_threshold(parent)
+    of_model = [other for other in experiment.at_any_threshold(parent) if other.test]
+    tests += [parent, *of_model[:1], *of_model[-1:]]
     load = Loader(experiment.reader)
     for test in tests:
         if test is None or test.test is None:
             continue
-        if reuses_rows(relate(rows, KnownSet.of(test), load.rows)):
+        if relate(rows, KnownSet.of(test), load.rows).match == "same":
             name = quoted(test.test.name) if test.test.name else test.test.fingerprint
             raise Refused(
-                f"These rows are the test set {name}, and a threshold that is chosen on test rows "
-                f"is tuned on test. Leave out {option('validation')} to use the kept validation "
-                f"rows, or give labelled rows that are not in that set:\n  {_command(parent)}",
+                f"Some or all of these rows are in the test set {name}, and a threshold must not "
+                f"be chosen on test rows. Leave out {option('validation')} to use the kept "
+                "validation rows, or give labelled rows that are not in that "
+                f"set:\n  {_command(parent)}",
                 "splits-overlap",
             )
 
