@@ -12,7 +12,7 @@ import numpy as np
 
 from evallog.basics import values
 from evallog.basics.messages import Placeholder, inform, option, warn
-from evallog.basics.terms import SPLITS, Split
+from evallog.basics.terms import SPLITS, Split, Terms
 from evallog.basics.values import Json
 from evallog.basics.wording import listed, quoted
 from evallog.comparison.looks import Looks
@@ -24,6 +24,7 @@ from evallog.entries.events import DataSet, Inspection, RunRecord
 from evallog.errors import InputError
 from evallog.inputs.options import FileOptions
 from evallog.inputs.user_table import ABSENT, JoinedTable, join_table
+from evallog.metrics.money import row_costs
 from evallog.results import WrongRows
 from evallog.store import registry
 from evallog.store.database import Database
@@ -76,7 +77,7 @@ def errors(database: Database, asked: ErrorsRequest) -> WrongRows:
         names = []
     else:
         shown = Listed(*(column[:limit] for column in found))
-        table = _listed_columns(shown, judged, other, joined, split)
+        table = _listed_columns(shown, judged, other, joined, split, terms)
         names = list(table)
         rows = [dict(zip(names, row, strict=True)) for row in zip(*table.values(), strict=True)]
     if of_test:
@@ -120,7 +121,7 @@ def predictions(database: Database, reference: str, split_name: str | None) -> "
     for name, hashes in (("id_hash", kept.ids), ("cluster_hash", kept.clusters)):
         if hashes is not None:
             columns[name] = hashes[rows]
-    _add_columns(columns, _kept_groups(judged, rows))
+    _add_columns(columns, _kept_columns(judged, rows))
     if of_test:
         _put_on_record(database, run, split, None)
     return pd.DataFrame(columns)
@@ -252,11 +253,13 @@ def _grouping(name: str, judged: DecidedRows, joined: JoinedTable | None) -> Cat
     return groups[name]
 
 
-def _kept_groups(judged: DecidedRows, rows: Any) -> Json:
-    return {
+def _kept_columns(judged: DecidedRows, rows: Any) -> Json:
+    """Return the user's own columns that the log keeps for some rows: groups and amounts."""
+    groups = {
         name: np.array(group.values, object)[group.codes[rows]]
         for name, group in judged.rows.groups.items()
     }
+    return groups | {name: amounts[rows] for name, amounts in judged.rows.amounts.items()}
 
 
 def _add_columns(table: Json, columns: Json) -> None:
@@ -278,6 +281,7 @@ def _listed_columns(
     other: DecidedRows | None,
     joined: JoinedTable | None,
     split: Split,
+    terms: Terms,
 ) -> dict[str, list[Any]]:
     """Return the columns of the rows that `errors` lists: the log's first, and then the user's."""
     unknown = [None] * len(shown.rows)
@@ -286,6 +290,8 @@ def _listed_columns(
     else:
         positions = shown.rows.tolist() if _in_given_order(judged, split) else unknown
     arrays = {"kind": shown.kinds, **judged.columns(shown.lines, shown.rows)}
+    if (costs := row_costs(judged.rows, terms)) is not None:
+        arrays["cost"] = costs[shown.rows]
     if len(judged.repeats) > 1:
         arrays["repeats"] = shown.times
     if other:
@@ -293,7 +299,9 @@ def _listed_columns(
         arrays |= {f"against_{name}": of_other[name] for name in ("predicted", "score")}
     table: Json = {"position": positions} | {name: _cells(array) for name, array in arrays.items()}
     table["id"] = joined.ids(shown.rows) if joined and joined.id_columns else unknown
-    user_columns = {name: _cells(group) for name, group in _kept_groups(judged, shown.rows).items()}
+    user_columns = {
+        name: _cells(group) for name, group in _kept_columns(judged, shown.rows).items()
+    }
     if joined:
         user_columns |= joined.cells(shown.rows)
     if joined and not joined.id_columns and "id" in user_columns:
