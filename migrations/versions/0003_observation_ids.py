@@ -36,6 +36,7 @@ def new_columns():
             sa.Column("npv", sa.Double),
             sa.Column("savings", sa.Double),
             sa.Column("amount_recall", sa.Double),
+            sa.Column("unit", sa.Text, nullable=False, server_default="row"),
         ],
     }
 

@@ -112,7 +112,8 @@ def leader_in_dispute(context: AuditContext) -> Iterator[Found]:
         return
     eligible = [candidate for candidate in context.ranked.candidates if not candidate.missed_floors]
     disputes = []
-    for metric in RIVAL_METRICS:
+    # The other metrics count rows, which a plan by incidents has chosen not to go by.
+    for metric in () if best.terms.by_incident else RIVAL_METRICS:
         scored = {rival: value for rival in eligible if (value := rival.metric(metric)) is not None}
         if best not in scored:
             continue
@@ -139,6 +140,7 @@ def alert_surge(context: AuditContext) -> Iterator[Found]:
         return
     behind = [candidate for candidate in context.ranked.candidates if candidate.merit < best.merit]
     serving = [candidate for candidate in behind if context.ranked.aliases_of(candidate)]
+    alerts = "alarms" if best.terms.by_incident else "alerts"
     for other in [*serving, *behind[:1]]:
         if other.alerts and best.alerts >= _SURGE * other.alerts:
             yield Found(
@@ -147,7 +149,7 @@ def alert_surge(context: AuditContext) -> Iterator[Found]:
                 f"{rate(best.value)} "
                 f"against {rate(other.value)} for {other.name}, with "
                 f"{best.alerts / other.alerts:.1f} "
-                f"times the alerts ({amount(best.alerts)} against {amount(other.alerts)}).",
+                f"times the {alerts} ({amount(best.alerts)} against {amount(other.alerts)}).",
             )
             return
 

@@ -11,6 +11,7 @@ from evallog.audit import (
     budget_rules,
     cluster_rules,
     correction_rules,
+    incident_rules,
     inspection_rules,
     retries,
     score_rules,
@@ -21,6 +22,7 @@ from evallog.audit import integrity_rules as order
 from evallog.audit import run_rules as single
 from evallog.audit.baseline_rules import no_better_than_trivial
 from evallog.audit.context import AuditContext, Found
+from evallog.audit.incident_rules import by_unit
 from evallog.basics import progress
 from evallog.basics.wording import counted
 from evallog.entries.events import Approval, Retraction, RunRecord, Waiver, last_change
@@ -139,11 +141,11 @@ RULES = {
     ),
     "no-better-than-trivial": Rule(
         "Check the score column and the model, or test on more rows if positives are few.",
-        of_numbers=no_better_than_trivial,
+        of_numbers=by_unit(no_better_than_trivial, incident_rules.no_better_than_random_alarms),
     ),
     "metric-conflict": Rule(
         "Read precision, recall and alerts, and check that the plan's metric says what matters.",
-        of_numbers=single.metric_conflict,
+        of_numbers=by_unit(single.metric_conflict),
         of_experiment=whole.leader_in_dispute,
     ),
     "group-collapse": Rule(
@@ -156,7 +158,7 @@ RULES = {
     ),
     "prevalence-mismatch": Rule(
         "Quote precision at the deployment prevalence, or weight the rows to it (--weight-col).",
-        of_numbers=single.prevalence_mismatch,
+        of_numbers=by_unit(single.prevalence_mismatch),
         shared=("warning",),
     ),
     "floor-breached": Rule(
@@ -178,7 +180,7 @@ RULES = {
     ),
     "low-support": Rule(
         "Gather more rows of that class before concluding.",
-        of_numbers=single.low_support,
+        of_numbers=by_unit(single.low_support, incident_rules.few_incidents),
         shared=("warning",),
     ),
     "rows-dependent": Rule(
@@ -186,6 +188,12 @@ RULES = {
         "long stretches of a series.",
         of_numbers=cluster_rules.rows_dependent,
         shared=("warning",),
+    ),
+    "incidents-fit-better": Rule(
+        "If one alert is enough to catch an incident, amend the plan with --unit incident, or "
+        "start an experiment that has it.",
+        of_numbers=incident_rules.incidents_fit_better,
+        shared=("info",),
     ),
     "few-clusters": Rule(
         "Gather positives from more clusters; more rows of the same ones add little.",

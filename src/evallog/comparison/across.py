@@ -22,6 +22,7 @@ from evallog.comparison.candidates import (
 )
 from evallog.comparison.derived import Derived
 from evallog.comparison.filters import RunFilter, eligible_runs
+from evallog.comparison.incident_gaps import draw_by_incidents
 from evallog.comparison.labels import Named, candidate_names
 from evallog.comparison.resampling import ByClusters, Draws
 from evallog.entries.events import Measurement, RunRecord
@@ -115,10 +116,16 @@ def pool_sets(
     unplaced = [run for run in (eligible if asked.test_sets else named) if run.id not in placed]
     omitted += left_out(experiment, unplaced, chosen, anchor)
     notes += notes_on(experiment, chosen, asked) + _changes_of_order(sets, ranked, recipe_of)
-    by_sets = ByClusters(affordable(draws, len(classes)), np.random.default_rng(SEED), of_sets=True)
+    if terms.by_incident:
+        # Pooling has made each set one block.
+        drawn = draw_by_incidents(ranked, draws)
+    else:
+        rng = np.random.default_rng(SEED)
+        by_sets = ByClusters(affordable(draws, len(classes)), rng, of_sets=True)
+        drawn = [by_sets(candidate, tallies_of[candidate]) for candidate in ranked]
     return Pooled(
         replace(chosen, left_out=omitted, notes=notes),
-        [by_sets(candidate, tallies_of[candidate]) for candidate in ranked],
+        drawn,
         [_set_row(one_set, ranked, recipe_of) for one_set in sets],
     )
 

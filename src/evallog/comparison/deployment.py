@@ -9,6 +9,7 @@ from evallog.basics.tails import binomial_at_least, fisher_lower
 from evallog.basics.values import defined
 from evallog.comparison.derived import Measured
 from evallog.comparison.floors import is_breached, judged_floors
+from evallog.comparison.incident_figures import incident_figures
 from evallog.comparison.missed import estimated_misses
 from evallog.entries.events import Measurement, ObservedCounts, RunRecord
 from evallog.entries.terms import Terms
@@ -73,8 +74,16 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
     tested = run_cells(run)
     expected = tested.at(terms.deploy_prevalence)
     seen = Cells(confirmed, alerts - confirmed, missed, max(events - alerts - missed, 0.0))
+    if event.measurement and event.measurement.by_incident:
+        seen = Tally.of(event.measurement, 2).against_rest(1)
     observed, projected = (_described(cells, events, terms.beta) for cells in (seen, expected))
     projected["alerts_per_day"] = defined(expected.alerts * events / days)
+    if terms.by_incident and math.isnan(events):
+        daily = tested.floor_value("max_alerts_per_day", terms)
+        projected["alerts"], projected["alerts_per_day"] = defined(daily * days), defined(daily)
+    if terms.by_incident and not event.measurement:
+        # Counts of incidents and alarms do not say how many rows were positive.
+        observed["prevalence"] = observed["accuracy"] = None
     observed["alerts"], observed["alert_rate"] = defined(alerts), defined(alerts / events)
     observed["alerts_per_day"] = defined(alerts / days)
     missed_estimate, missed_note = estimated_misses(event)
@@ -91,7 +100,7 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
         batch=event.batch,
         expected=projected,
         observed=observed,
-        change=_decomposed(expected, seen, terms.beta),
+        change=None if terms.by_incident else _decomposed(expected, seen, terms.beta),
         minority_class=run.totals.minority_class,
         recall_lost=_recall_lost(run, tested, seen, event.measurement),
         classes_lost=_classes_lost(run, event.measurement),
@@ -105,6 +114,8 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
         recorded_at=event.at,
         recorded_by=event.by,
         id=event.id,
+        unit=terms.unit,
+        incidents=event.measurement and incident_figures(event.measurement, terms),
     )
 
 
@@ -177,7 +188,9 @@ def _precision_lost(run: RunRecord, terms: Terms, seen: Cells) -> bool | None:
         return None
     drawn = Uncertainty(run.measurement, len(run.classes)).drawn.against_rest(run.focus)
     lowest = float(np.nanquantile(drawn.at(terms.deploy_prevalence).precision, _CHANCE))
-    chance = binomial_at_least(round(seen.fp), round(seen.alerts), 1 - lowest)
+    # By incidents, several alarms in one incident are a single trial of precision.
+    trials = seen.tp + seen.fp
+    chance = binomial_at_least(round((1 - seen.precision) * trials), round(trials), 1 - lowest)
     return bool(seen.precision < _NOTABLE_PRECISION_SHARE * expected and chance < _CHANCE)
 
 

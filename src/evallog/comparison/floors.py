@@ -1,6 +1,7 @@
 """Judges what a model was observed to do in service against each of the plan's floors."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,9 @@ def judged_floors(run: RunRecord, terms: Terms, event: ObservedCounts) -> list[B
     """
     if not terms.floors:
         return []
+    if terms.by_incident and not event.measurement:
+        # Specificity counts negative rows, which counts of incidents and alarms do not give.
+        terms = replace(terms, min_specificity=None)
     rates = _measured(run, terms, event.measurement) if event.measurement else _counted(run, event)
     judged: list[Breach] = []
     for floor, value, low, high in (*rates, *_capacity(terms, event)):

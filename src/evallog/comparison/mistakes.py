@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog.basics.terms import ABSTAINED, NO_ANSWER
+from evallog.comparison.incident_mistakes import incident_changes, missed_and_false
 from evallog.datasets.predictions import Floats, Mask, Predictions
 from evallog.entries.events import RunRecord
 from evallog.metrics.measure import decided
@@ -116,6 +117,9 @@ class DecidedRows:
         for name, amounts in (("weight", kept.weights), ("count", kept.counts)):
             if amounts is not None:
                 columns[name] = amounts[rows]
+        if kept.times is not None:
+            times = np.datetime_as_string(kept.times[rows].astype("M8[us]"), "auto")
+            columns["time"] = times.astype(object)
         if kept.repeats:
             folds = [outputs.folds for outputs in kept.repeats.values() if outputs.folds]
             names = np.array([np.array(fold.values, object)[fold.codes] for fold in folds])
@@ -138,12 +142,27 @@ class Listed(NamedTuple):
 
 def kinds_of(judged: DecidedRows, other: DecidedRows | None) -> dict[str, Mask]:
     """Return, for each kind of row that `errors` lists, which rows are of that kind."""
+    if judged.run.measurement.by_incident:
+        return _kinds_by_incident(judged, other)
     if other:
         return {"fixed": other.wrong & ~judged.wrong, "broken": judged.wrong & ~other.wrong}
     if not judged.rows.binary:
         return {"wrong": judged.wrong}
     positive = judged.rows.labels == 1
     return {"missed": judged.wrong & positive, "false-alarm": judged.wrong & ~positive}
+
+
+def _kinds_by_incident(judged: DecidedRows, other: DecidedRows | None) -> dict[str, Mask]:
+    """Mark the first row of each incident and of each false alarm that `errors` lists."""
+    alerts = judged.predicted == 1
+    if other is None:
+        missed, false_alarms = missed_and_false(judged.rows, alerts)
+        return {"missed": missed, "false-alarm": false_alarms}
+    changes = incident_changes(judged.rows, other.predicted == 1, alerts)
+    return {
+        "fixed": changes.newly_caught | changes.cleared_false_alarms,
+        "broken": changes.newly_missed | changes.new_false_alarms,
+    }
 
 
 def most_confident_first(judged: DecidedRows, kinds: dict[str, Mask]) -> Listed:

@@ -22,11 +22,15 @@ def paired_differences(
     assert rows is not None and other is not None
     if first.binary != second.binary or (first.binary and (rows.labels != other.labels).any()):
         return None
-    areas = area_differences(rows, other) or {}
+    same_unit = first.measurement.by_incident == second.measurement.by_incident
+    # The areas' intervals take rows as independent, which those of a lone series are not.
+    lone_series = plan.terms.by_incident and rows.clusters is None
+    areas = {} if lone_series else area_differences(rows, other) or {}
+    comparable = first.beta == second.beta and same_unit
     return {
         "roc_auc": areas.get("roc_auc"),
         "average_precision": areas.get("average_precision"),
-        "fbeta": _fbeta_gap(first, second, plan, load) if first.beta == second.beta else None,
+        "fbeta": _fbeta_gap(first, second, plan, load) if comparable else None,
     }
 
 

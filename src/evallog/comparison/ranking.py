@@ -12,6 +12,8 @@ from evallog.basics.wording import metric_name
 from evallog.comparison import betas, groups
 from evallog.comparison.candidates import Candidate, CandidateSet, leader
 from evallog.comparison.deployment import deployment
+from evallog.comparison.incident_figures import mean_incidents
+from evallog.comparison.incident_gaps import draw_by_incidents
 from evallog.comparison.labels import differing_params
 from evallog.comparison.luck import corrected_leader
 from evallog.comparison.resampling import Draws, Load, draw_candidates, seed_noise, seed_spread
@@ -61,6 +63,8 @@ class Ranking:
     @classmethod
     def of(cls, chosen: CandidateSet, load: Load, draws: int = DEFAULT_DRAWS) -> Self:
         """Resample the rows and seeds of some candidates, and return their ranking."""
+        if chosen.plan.terms.by_incident:
+            return cls(chosen, draw_by_incidents(chosen.candidates, draws))
         return cls(chosen, draw_candidates(chosen.candidates, load, draws))
 
     @cached_property
@@ -75,6 +79,9 @@ class Ranking:
     @property
     def too_few_clusters(self) -> bool:
         """Return whether the positives come from too few clusters to name any winner."""
+        if self.terms.by_incident:
+            # Gaps by incidents keep their coverage down to two series (`benchmarks/incidents.py`).
+            return False
         return self.clusters is not None and self.clusters["effective"] < _CLUSTERS_FOR_A_WINNER
 
     @cached_property
@@ -169,6 +176,7 @@ class Ranking:
             "clusters": self.clusters,
             "selection": self.selection,
             "sets": self.sets,
+            "unit": self.terms.unit,
             "positives_needed": verdict.positives_needed,
         }
 
@@ -240,6 +248,7 @@ class Ranking:
             "aliases": self.chosen.aliases_of(candidate),
             "blind": all(run.blind for run in runs),
             "p_best_eligible": self._p_best_eligible.get(candidate),
+            "incidents": mean_incidents(seeds),
         }
 
     def _pairs(self) -> Sequence[tuple[Candidate, Candidate]]:

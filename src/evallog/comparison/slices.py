@@ -7,6 +7,7 @@ from evallog.basics.values import Json, plain
 from evallog.comparison.details import group_row
 from evallog.comparison.mistakes import DecidedRows
 from evallog.datasets.predictions import Categories, Mask
+from evallog.metrics.incidents import check_whole_series
 from evallog.metrics.measure import measure_decided, measure_groups, rows_by_value
 
 
@@ -18,6 +19,7 @@ def slice_rows(
     The figures are those that `record` would have given for a group column. Each row also says how
     many of its rows are of each of the `kinds`, such as missed or fixed.
     """
+    check_whole_series(replace(judged.rows, groups=columns), terms)
     # The rows may be the run's validation rows, which the run's own measurement does not describe.
     whole = replace(judged.run, measurement=measure_decided(judged.repeats, terms))
     measured = measure_groups([replace(part, groups=columns) for part in judged.repeats], terms)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from evallog.basics.terms import ADDED_METRICS, PLAN_METRICS, PromoteOn, Terms, Unit
 from evallog.basics.values import Json
 from evallog.entries import events
+from evallog.entries.incidents import IncidentCounts
 from evallog.results import shapes
 
 _DECISION_FIELDS = frozenset(field.name for field in fields(events.Decision))
@@ -143,9 +144,14 @@ _TERMS = _Form(
 _MEASUREMENT = _Form(
     events.Measurement,
     "rows cells average_precision roc_auc",
-    "spread out_of_fold sampled heaviest_alert costs",
+    "spread out_of_fold sampled heaviest_alert costs incidents",
     cells=_Cells(),
     costs=_Form(events.Costs, "cells squared_costs rows_for_most", cells=_Cells()),
+    incidents=_Form(
+        IncidentCounts,
+        "rows negatives seconds incidents caught alarms false_alarms alerted_negatives series",
+        "median_delay delay_interval caught_by_chance is_unit",
+    ),
     spread=_Form(events.ClusterSpread, "errors size recall_effects precision_effects"),
 )
 _DATA_SET = _Form(

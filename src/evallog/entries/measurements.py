@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from evallog.basics.terms import ABSTAINED, NO_ANSWER, Metric
 from evallog.basics.values import plain
+from evallog.entries.incidents import IncidentCounts
 from evallog.results.shapes import Calibration, Confusion, Interval
 
 # The true and the predicted class of each cell, where there are two classes.
@@ -69,6 +70,18 @@ class Measurement(NamedTuple):
     # For such labels of two classes, the greatest weight of a row on which the model alerts.
     heaviest_alert: float | None = None
     costs: Costs | None = None
+    # Where the rows have times, their incidents and alarms. The cells always count rows.
+    incidents: IncidentCounts | None = None
+
+    @property
+    def by_incident(self) -> bool:
+        """Return whether the metrics, support and alerts go by incidents and alarms."""
+        return self.incidents is not None and self.incidents.is_unit
+
+    @property
+    def by_row(self) -> "Measurement":
+        """Return the measurement of the rows alone, whatever the plan's unit is."""
+        return self._replace(incidents=None) if self.incidents else self
 
     @property
     def total_weight(self) -> float:
@@ -78,6 +91,8 @@ class Measurement(NamedTuple):
     @property
     def npv(self) -> float | None:
         """Return the share of non-alerts that are negative, for a matrix of two classes."""
+        if self.by_incident:
+            return None
         quiet = {cell.true: cell.weight for cell in self.cells if cell.predicted == 0}
         tn, fn = quiet.get(0, 0), quiet.get(1, 0)
         return None if tn is None or fn is None or not tn + fn else tn / (tn + fn)

@@ -34,8 +34,10 @@ from evallog.evaluation.optimum import (
 )
 from evallog.evaluation.overlap import OverlapCheck, describe_overlap, is_refused
 from evallog.evaluation.runs import run_record
+from evallog.evaluation.series_checks import check_series, series_in_both
 from evallog.evaluation.threshold_rules import Splits
 from evallog.metrics.clusters import describe_clusters
+from evallog.metrics.incident_curve import curve_in_unit
 from evallog.metrics.measure import decided, measure_decided, measure_groups
 from evallog.metrics.quality import score_quality
 
@@ -66,6 +68,7 @@ def measure(
         test = replace(splits.test, lower_is_positive=decision.lower_is_positive)
         splits = replace(splits, test=test)
     rows, terms, notes = splits.measured, plan.terms, list(notes)
+    check_series(rows, terms)
     if splits.test and splits.curve and decision.choice and "smaller_class" in decision.choice:
         size = validation_size(decision.choice, splits.test)
         decision = replace(decision, choice={**decision.choice, "smaller_class": size})
@@ -88,10 +91,11 @@ def measure(
         overlap=overlap,
         optimum=optimum,
         clusters=describe_clusters(repeats[0], [repeat.predicted for repeat in repeats], run.focus),
-        shared_clusters=_shared_clusters(splits) or None,
+        shared_clusters=_shared_clusters(splits, terms) or None,
         split_clusters=split_clusters or None,
-        dependence=find_dependence(repeats[0], run.focus),
-        score_quality=score_quality(rows, splits.curve),
+        # Both take rows as the unit, and the second takes those of a lone series as independent.
+        dependence=None if terms.by_incident else find_dependence(repeats[0], run.focus),
+        score_quality=None if terms.by_incident else score_quality(rows, splits.curve),
     )
 
 
@@ -109,11 +113,13 @@ def _basis(rows: Predictions) -> Basis:
     return "class_scores" if rows.argmax else "classes"
 
 
-def _shared_clusters(splits: Splits) -> int:
+def _shared_clusters(splits: Splits, terms: Terms) -> int:
     """Return how many clusters have rows in both validation and test."""
     validation, test = splits.validation, splits.test
     if not validation or not test or validation.clusters is None or test.clusters is None:
         return 0
+    if terms.by_incident and validation.times is not None:
+        return series_in_both(validation, test)
     return len(np.intersect1d(validation.clusters, test.clusters))
 
 
@@ -146,7 +152,9 @@ def _optimum(splits: Splits, decision: Decision, terms: Terms) -> Optimum | None
         suspect = (size or ENOUGH_TO_CHOOSE) < ENOUGH_TO_CHOOSE or found.refused
         if validation is None and cut is not None:
             # The validation rows were pruned, so a copy of test shows only in their stored totals.
-            suspect |= mirrors_test(chosen, rows.rows, splits.curve.at(cut))
+            suspect |= mirrors_test(
+                chosen, rows.rows, curve_in_unit(rows, splits.curve, terms).at(cut)
+            )
         return Optimum(found.objective, found.chance) if suspect else None
     scores = validation.scores if validation else None
     # A threshold that equals a validation score has an honest way to have got its digits.

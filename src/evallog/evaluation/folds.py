@@ -13,7 +13,8 @@ from evallog.entries.terms import Terms
 from evallog.errors import InputError
 from evallog.evaluation.thresholds import choose_threshold
 from evallog.metrics.curves import Curve
-from evallog.metrics.measure import measure, rows_by_value
+from evallog.metrics.incidents import count_incidents
+from evallog.metrics.measure import decided, measure, rows_by_value
 from evallog.metrics.sampling import sampled_by_score
 
 
@@ -48,7 +49,11 @@ def measure_folds(
         repeat = replace(rows.with_outputs(outputs), groups={}, ids=None, recurring={})
         for fold, held_out in rows_by_value(outputs.folds):
             threshold = threshold_of(repeat, fold)
-            measurement = measure(repeat.take(held_out), threshold, terms=terms)
+            part = repeat.take(held_out)
+            measurement = measure(part, threshold, terms=terms)
+            if terms.by_incident:
+                counts = count_incidents(decided(part, threshold, None), is_unit=True)
+                measurement = measurement._replace(incidents=counts)
             folds.append(Fold(name, fold, threshold, measurement))
     return folds
 

@@ -14,9 +14,12 @@ from evallog.basics.terms import MONEY_METRICS, Terms
 from evallog.basics.wording import metric_name
 from evallog.datasets.predictions import Floats, Mask, Predictions
 from evallog.datasets.scores import distinct, like_ranks, occur_once
-from evallog.evaluation.thresholds import Floors, best_places, effective_rows, plan_merit
+from evallog.evaluation.thresholds import Floors, best_places, effective_positives, plan_merit
 from evallog.metrics.cells import Cells
 from evallog.metrics.curves import Curve
+from evallog.metrics.incident_cells import IncidentCells
+from evallog.metrics.incident_curve import IncidentCurve
+from evallog.metrics.incidents import has_incidents
 from evallog.results.shapes import ThresholdChoice
 
 # A threshold is refused if an honest one would lie so near a test optimum less often than this.
@@ -82,16 +85,17 @@ def _optima(split: Predictions, curve: Curve, terms: Terms) -> dict[float, str]:
     cells = curve.at(corners)
     within_floors: list[Mask | None] = []
     for floors in {terms, replace(terms, recall_confidence=None)} if terms.floors else ():
-        within_floors.append(Floors(floors, effective_rows(split)).met(cells))
+        within_floors.append(Floors(floors, effective_positives(split, curve)).met(cells))
     objectives: list[tuple[str, Floats, Mask | None]] = []
     for goal in _goals(terms):
         name, planned = metric_name(goal.metric, goal.beta), plan_merit(split, corners, cells, goal)
         objectives += [(name, planned, allowed) for allowed in (*within_floors, None)]
-    objectives += [
-        ("F1", cells.fbeta(1.0), None),
-        ("Youden's J", cells.balanced_accuracy, None),
-        *((metric_name(metric, 1), getattr(cells, metric), None) for metric in ("mcc", "gmean")),
-    ]
+    objectives.append(("F1", cells.fbeta(1.0), None))
+    if terms.by_incident:
+        objectives = [(f"{name} by incidents", merit, met) for name, merit, met in objectives]
+    else:
+        objectives.append(("Youden's J", cells.balanced_accuracy, None))
+        objectives += [(metric_name(m, 1), getattr(cells, m), None) for m in ("mcc", "gmean")]
     optima: dict[float, str] = {}
     for objective, merit, allowed in objectives:
         places = best_places(merit, allowed)
@@ -178,7 +182,10 @@ class _Neighbourhood:
         thresholds scatter over about as many positives as the square root of their number, and
         further where validation had fewer positives than test.
         """
-        positive_scores, positives = self.curve.positive_scores, effective_rows(self._split)
+        positive_scores, positives = (
+            self.curve.positive_scores,
+            effective_positives(self._split, self.curve),
+        )
         chosen_on = min(self._chosen_on or positives, positives)
         place = int(np.searchsorted(positive_scores, self.score))
         reach = math.ceil(positives / math.sqrt(chosen_on) / 2 - _FLOAT_SLACK)
@@ -224,7 +231,8 @@ def mirrors_test(choice: ThresholdChoice, rows: int, cells: Cells) -> bool:
         return False
     hits = (choice["recall"] or 0) * choice["support"]
     false_alarms = hits / (choice["precision"] or 1) - hits
-    differing = abs(hits - cells.tp) + abs(false_alarms - cells.fp)
+    on_test = cells.equivalent_false_alarms if isinstance(cells, IncidentCells) else cells.fp
+    differing = abs(hits - cells.tp) + abs(false_alarms - on_test)
     return bool(differing < abs(choice["rows"] - rows) + _COUNT_SLACK)
 
 
@@ -238,8 +246,23 @@ def find_coincidence(
     """Return the most suspect way in which a threshold matches an optimum of the test set, or None.
 
     `threshold` may be None where predicted classes come with the scores. `chosen_on` is the size of
-    validation's smaller class, where that is known.
+    validation's smaller class, where that is known. `curve` is the split's curve by rows. Rows with
+    times could have been tuned on by rows or by incidents, so both are tried under any plan.
     """
+    by_rows = Terms(terms.beta) if terms.by_incident else terms
+    found = _coincidences(split, curve, threshold, by_rows, chosen_on)
+    if has_incidents(split):
+        by_incidents = terms if terms.by_incident else Terms(terms.beta, unit="incident")
+        found += _coincidences(
+            split, IncidentCurve(split, curve), threshold, by_incidents, chosen_on
+        )
+    return min(found, key=lambda match: (not match.refused, match.chance), default=None)
+
+
+def _coincidences(
+    split: Predictions, curve: Curve, threshold: float | None, terms: Terms, chosen_on: int | None
+) -> list[Coincidence]:
+    """Return every way in which a threshold matches an optimum of one curve of the test set."""
     decided = split.decide(threshold) == 1
     scored: Floats = split.scores  # type: ignore[assignment]
     if split.predicted is None:
@@ -253,11 +276,14 @@ def find_coincidence(
     for score, objective in _optima(split, curve, terms).items():
         around = _Neighbourhood(split, curve, score, chosen_on)
         optimal = curve.at(score)
-        if (optimal.tp, optimal.fp) == (given.tp, given.fp):
-            found.append(Coincidence(objective, around.chance_of_hitting()))
+        if (optimal.tp, optimal.fp, optimal.tn) == (given.tp, given.fp, given.tn):
+            chance = around.chance_of_hitting()
+            if isinstance(curve, IncidentCurve):
+                chance = min(max(chance, around.chance_of_hitting(curve.plateau(score))), 1)
+            found.append(Coincidence(objective, chance))
         if threshold is not None and not ranks:
             found += _by_digits(around, threshold, objective)
-    return min(found, key=lambda match: (not match.refused, match.chance), default=None)
+    return found
 
 
 def _by_digits(around: _Neighbourhood, threshold: float, objective: str) -> list[Coincidence]:

@@ -125,7 +125,12 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load, tuning_terms: Term
 def _numbers(run: RunRecord) -> dict[Any, Any]:
     """Return every figure of a run that can be recomputed, by the name that `verify` reports."""
     groups = {
-        f"groups.{column}.{value}": [plain(group.cells), _spread(group), *_costs(group)]
+        f"groups.{column}.{value}": [
+            plain(group.cells),
+            _spread(group),
+            *_costs(group),
+            *(group.incidents or ()),
+        ]
         for column, by_value in run.groups.items()
         for value, group in by_value.items()
     }
@@ -142,6 +147,7 @@ def _numbers(run: RunRecord) -> dict[Any, Any]:
         "clusters": run.clusters and [value for _, value in sorted(run.clusters.items())],
         "spread": _spread(run.measurement),
         "costs": _costs(run.measurement),
+        "incidents": list(run.measurement.incidents or ()),
         "folds": [[fold.threshold, plain(fold.measurement.cells)] for fold in run.folds or ()],
         **_of_scores(run.score_quality),
     }

@@ -17,6 +17,7 @@ from evallog.entries.events import Fold, RunRecord, own_scale
 from evallog.errors import InputError
 from evallog.evaluation.folds import cross_fit, measure_folds
 from evallog.evaluation.requests import RunInfo, required_source
+from evallog.evaluation.series_checks import check_series
 from evallog.evaluation.thresholds import choose_threshold
 from evallog.metrics.curves import Curve
 from evallog.results.shapes import ThresholdChoice
@@ -256,6 +257,7 @@ def operating_point(splits: Splits, rule: ThresholdRule, terms: Terms) -> Operat
                 "read without that column. Give the predictions again, in a file that has it "
                 f"({option('validation', Placeholder('FILE'))})."
             )
+    check_series(splits.validation, terms)
     point = rule.apply(splits, terms)
     if splits.validation and splits.validation.repeats and not point.folds:
         threshold = point.threshold

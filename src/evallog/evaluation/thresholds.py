@@ -15,6 +15,7 @@ from evallog.datasets.scores import are_hard, distinct
 from evallog.metrics.cells import Cells, Value, holds, ratio
 from evallog.metrics.clusters import rate_effects
 from evallog.metrics.curves import Curve
+from evallog.metrics.incident_curve import IncidentCurve, curve_in_unit
 from evallog.metrics.money import costs_at
 from evallog.metrics.sampling import sampled_by_score
 from evallog.results.shapes import FeasibleRange, ThresholdChoice
@@ -53,6 +54,13 @@ def effective_rows(split: Rows, label: int = 1) -> int:
         return int(chosen.sum())
     total = mass[chosen].sum()
     return max(1, int(total * (total / squares[chosen].sum()) * (1 + 1e-12)))
+
+
+def effective_positives(split: Rows, curve: Curve) -> int:
+    """Return the positives that a curve rests on: its incidents, or else its effective rows."""
+    if isinstance(curve, IncidentCurve):
+        return curve.independent_incidents(None)
+    return effective_rows(split)
 
 
 def _independent_positives(split: Predictions, terms: Terms) -> int:
@@ -94,10 +102,12 @@ class Floors:
         if to_catch is None:
             needed = positives_needed(terms.min_recall, terms.recall_confidence)
             noun = "independent positive" if clustered else "positive"
+            if terms.by_incident:
+                noun = "independent incident"
             self.shortfall = (
                 f"Recall of {terms.min_recall:g} at {percent(terms.recall_confidence)} confidence "
                 f"needs at least {counted(needed, noun)} in validation, which has {positives}. "
-                "Validate on more positives."
+                f"Validate on more {'incidents' if terms.by_incident else 'positives'}."
             )
 
     def allow_for_sampling(self, split: Predictions, curve: Curve, effect: float) -> None:
@@ -171,11 +181,16 @@ def choose_threshold(
 
     Of equally good thresholds the highest is taken. If none meets the floors, the best of all is
     taken, with a note. Without `notice_sampling`, labels that were sampled by score are treated
-    like any other weighted rows, as they were before schema 0003.
+    like any other weighted rows, as they were before schema 0003. `curve` is the split's curve by
+    rows, whatever the plan's unit is.
     """
-    positives = _independent_positives(split, terms)
-    floors = Floors(terms, positives, split.clusters is not None)
+    curve = curve_in_unit(split, curve, terms)
     wants_confidence = terms.min_recall is not None and terms.recall_confidence is not None
+    if isinstance(curve, IncidentCurve):
+        positives = curve.independent_incidents(terms.min_recall if wants_confidence else None)
+    else:
+        positives = _independent_positives(split, terms)
+    floors = Floors(terms, positives, split.clusters is not None)
     sampled = notice_sampling and wants_confidence and sampled_by_score(split)
     if sampled:
         floors.allow_for_sampling(split, curve, max(effective_rows(split) / positives, 1))
@@ -185,11 +200,11 @@ def choose_threshold(
     feasible = bool(allowed.any())
     merit = plan_merit(split, corners, cells, terms)
     place = best_places(merit, allowed if feasible else None)[-1]
-    chosen = Cells(*(cell[place] for cell in cells))
+    chosen = curve.at(corners[place])
     facts: ThresholdChoice = {
         "rows": split.rows,
         "support": plain(float(chosen.support)),
-        "smaller_class": min(effective_rows(split, label) for label in (0, 1)),
+        "smaller_class": min(effective_rows(split, 0), effective_positives(split, curve)),
         "distinct_scores": [len(distinct(curve.negatives.scores)), len(curve.positive_scores)],
         "value": defined(direction(terms.metric) * merit[place]),
         "precision": defined(chosen.precision),

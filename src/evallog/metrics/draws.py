@@ -322,6 +322,8 @@ def plain_counts(measurement: Measurement, classes: int) -> Cells | None:
     """
     if classes != 2 or measurement.spread or measurement.out_of_fold or measurement.sampled:
         return None
+    if measurement.by_incident:
+        return None
     table = [[0.0, 0.0], [0.0, 0.0]]
     for cell in measurement.cells:
         if cell.weight is None or cell.weight != cell.squared_weight:

@@ -20,8 +20,10 @@ from evallog.metrics.draws import (
     plain_counts,
 )
 from evallog.metrics.draws import SEED as SEED
+from evallog.metrics.incident_cells import IncidentSums
+from evallog.metrics.incident_draws import IncidentDraws, recall_effect
 from evallog.metrics.sampling import rows_worth, unseen_weights
-from evallog.metrics.tally import COUNT_METRICS, Tally, effective_support
+from evallog.metrics.tally import COUNT_METRICS, IncidentTally, Tally, effective_support
 from evallog.results.shapes import Interval
 
 # The share of the draws that a 95% interval leaves out at each end.
@@ -120,6 +122,10 @@ def recall_rows(measurement: Measurement, classes: int, code: int) -> float:
 
     This allows for weights, clusters, folds, and labels that were sampled by score.
     """
+    if measurement.incidents and measurement.by_incident:
+        blocks = IncidentSums.by_block(measurement.incidents)
+        effect = recall_effect(blocks.caught, blocks.incidents) * _fold_effect(measurement)
+        return float(blocks.incidents.sum() / effect)
     effects = _recall_effects(measurement)
     rows = effective_support(inflated(measurement, effects), classes, code)
     unseen = unseen_weights(measurement, classes)
@@ -187,8 +193,17 @@ class Uncertainty:
         return draw_counts(counts, self._draws, self._rng)
 
     @cached_property
+    def incident_draws(self) -> IncidentDraws:
+        """Return the draws of a measurement that has counts of incidents and alarms."""
+        counts, fold_effect = self._measurement.incidents, _fold_effect(self._measurement)
+        assert counts is not None
+        return IncidentDraws(counts, self._draws, self._generator(), fold_effect)
+
+    @cached_property
     def drawn(self) -> Tally:
         """Return draws that suit each class's recall, and any figure made from recalls alone."""
+        if self._measurement.by_incident:
+            return IncidentTally.holding(self.incident_draws.cells)
         if self._drawn_counts is None:
             return self._drawn_for_recalls.with_prior
         tp, fp, fn, tn = self._drawn_counts
@@ -216,6 +231,8 @@ class Uncertainty:
 
     def draws(self, name: str, terms: Terms) -> Floats:
         """Return plausible true values of a metric."""
+        if self._measurement.by_incident:
+            return self.incident_draws.metric(name, terms)
         values: Floats
         if self._priced and name in MONEY_METRICS:
             drawn = self._draw(self.effect(name, terms), self._priced)

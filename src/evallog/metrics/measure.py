@@ -15,6 +15,7 @@ from evallog.entries.events import Cell, Fold, Measurement
 from evallog.entries.terms import ABSTAINED, Terms
 from evallog.metrics.clusters import cluster_spread, tally_clusters
 from evallog.metrics.curves import Curve
+from evallog.metrics.incidents import count_incidents, has_incidents, pooled_incidents
 from evallog.metrics.money import measure_costs, pooled_costs, row_costs
 from evallog.metrics.sampling import sampled_by_score
 
@@ -88,6 +89,7 @@ def pooled(parts: Sequence[Measurement], over: int = 1) -> Measurement:
         sampled=any(part.sampled for part in parts),
         heaviest_alert=max(part.heaviest_alert or 0 for part in parts) or None,
         costs=pooled_costs([part.costs for part in parts], over),
+        incidents=pooled_incidents([part.incidents for part in parts], over),
     )
 
 
@@ -117,7 +119,10 @@ def measure_decided(
     rows, size = repeats[0], len(repeats[0].classes)
     parts = [measure(repeat, None, curve, terms) for repeat in repeats]
     whole = parts[0] if len(parts) == 1 else pooled(parts, len(parts))
-    if rows.cluster_codes is not None and whole.cells:
+    if has_incidents(rows):
+        whole = whole._replace(incidents=count_incidents(repeats, is_unit=terms.by_incident))
+    # Counts by incidents hold their own spread between series.
+    if not terms.by_incident and rows.cluster_codes is not None and whole.cells:
         decisions = [repeat.predicted for repeat in repeats]
         by_cluster = tally_clusters(
             rows.cluster_codes, rows.labels, decisions, rows.mass, size, row_costs(rows, terms)
@@ -142,6 +147,9 @@ def measure_groups(
 ) -> dict[str, dict[str, Measurement]]:
     """Measure each group of rows separately. The result is keyed by column and then by value."""
     bare = [replace(rows, groups={}, ids=None, positions=None, recurring={}) for rows in repeats]
+    if not terms.by_incident:
+        # A group may then hold parts of series, whose incidents would mean nothing.
+        bare = [replace(rows, times=None, time_ranks=None) for rows in bare]
     return {
         column: {
             value: measure_decided([repeat.take(rows) for repeat in bare], terms)

@@ -83,6 +83,11 @@ def growth_for_width(
     measurement: Measurement, classes: int, terms: Terms, positives: float, width: float
 ) -> float | None:
     """Return how many times larger a set must be for an interval of at most the given width."""
+    if measurement.by_incident:
+        # Stored blocks cannot be multiplied, so the width is taken to fall with the root of size.
+        present = interval_width(measurement, classes, terms)
+        growth = None if present is None else (present / width) ** 2
+        return growth if growth and growth * positives <= MOST_POSITIVES else None
 
     def is_enough(growth: float) -> bool:
         reached = interval_width(grown(measurement, growth), classes, terms)

@@ -12,6 +12,7 @@ from evallog.basics.values import defined, plain
 from evallog.datasets.predictions import Floats
 from evallog.entries.events import Measurement, Totals
 from evallog.metrics.cells import Cells, Value, fbeta, holds, ratio
+from evallog.metrics.incident_cells import IncidentCells, IncidentSums
 from evallog.results.shapes import Metrics
 
 SCORE_METRICS: tuple[Metric, ...] = ("average_precision", "roc_auc")
@@ -45,8 +46,15 @@ class Tally:
     costs: "Tally | None" = field(default=None, kw_only=True)
 
     @classmethod
-    def of(cls, measurement: Measurement, classes: int, *, squares: bool = False) -> Self:
-        """Tally a confusion matrix by its weights or, with `squares`, by its squared weights."""
+    def of(cls, measurement: Measurement, classes: int, *, squares: bool = False) -> "Tally":
+        """Tally a confusion matrix by its weights or, with `squares`, by its squared weights.
+
+        Under a plan by incidents, the tally counts incidents and alarms instead of rows.
+        """
+        if measurement.incidents and measurement.by_incident:
+            return IncidentTally.holding(
+                IncidentCells.of(IncidentSums.total(measurement.incidents))
+            )
         if classes == 2:
             # An audit makes several tallies for each run, and four cells are quicker without numpy.
             table = [[0.0, 0.0], [0.0, 0.0]]
@@ -212,8 +220,34 @@ class Tally:
         return np.clip(ratio(agreement - by_chance, np.where(scale > 0, scale, np.nan)), -1, 1)
 
 
+@dataclass(frozen=True, eq=False)
+class IncidentTally(Tally):
+    """A tally by incidents, which gives every metric and floor from its `cells`.
+
+    The arrays hold the incidents caught and missed, and as many false alarms as give the same
+    precision. So recall, precision and F-beta stay right in a plain `Tally` of the same arrays.
+    """
+
+    cells: IncidentCells
+
+    @classmethod
+    def holding(cls, cells: IncidentCells) -> Self:
+        """Return the tally of one confusion matrix by incidents, or of many draws of it."""
+        false_alarms = cells.equivalent_false_alarms
+        parts = ([cells.tn, cells.tp], [false_alarms, cells.fn], [cells.fn, false_alarms])
+        hits, misses, alarms = (np.stack(part, axis=-1) for part in parts)
+        return cls(hits, misses, alarms, cells)
+
+    def against_rest(self, focus: int) -> Cells:
+        """Return the confusion matrix by incidents, whose class is always the positive one."""
+        return self.cells
+
+
 def tally_each(measurements: Sequence[Measurement], classes: int) -> tuple[Tally, Tally]:
     """Tally many measurements at once. Return the tallies of their weights and of the squares."""
+    if measurements[0].by_incident:
+        tallies = Tally.stack([Tally.of(measurement, classes) for measurement in measurements])
+        return tallies, tallies
     cells = [cell for measurement in measurements for cell in measurement.cells]
     true, predicted, *masses = cell_columns(Measurement(0, cells))
     size, right = len(measurements) * classes, true == predicted
@@ -264,6 +298,8 @@ def summarize(
 
 def effective_support(measurement: Measurement, classes: int, focus: int) -> float:
     """Return how many unweighted rows would tell as much as one class's weighted rows (Kish)."""
+    if measurement.incidents and measurement.by_incident:
+        return float(sum(measurement.incidents.incidents))
     cells = [cell for cell in measurement.cells if cell.true == focus]
     weight = sum(np.nan if cell.weight is None else cell.weight for cell in cells)
     square = sum(cell.squared_weight or 0 for cell in cells)

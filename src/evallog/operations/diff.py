@@ -34,6 +34,16 @@ def diff(database: Database, first: str, second: str) -> Diff:
             "The labels were sampled by score, which leaves few among the low scores. The "
             "intervals of the changes in ROC AUC and average precision may be too narrow."
         )
+    if a.measurement.by_incident != b.measurement.by_incident:
+        notes.append(
+            "One run goes by rows and the other by incidents, so their F-beta, precision, recall, "
+            "support and alerts cannot be compared."
+        )
+    elif a.measurement.by_incident:
+        notes.append(
+            "These runs go by incidents: positives are incidents, and alerts are alarms. "
+            "Specificity, average precision and ROC AUC count rows."
+        )
     if a.beta != b.beta:
         notes.append(
             f"F-beta is at β {a.beta:g} for the first run and {b.beta:g} for the second, so the "

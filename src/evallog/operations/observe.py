@@ -74,12 +74,30 @@ def observe(
         )
     else:
         observation = operations.observe_batch.count(database, run, terms, batch, options)
+    if terms.by_incident:
+        days = _days_by_incident(counts, observation, days)
     observation = replace(
         _with_audit_sample(observation, counts),
         days=optional(values.number, days, option("days"), _FEWEST_DAYS, _MOST_DAYS),
         note=optional(values.text, note, option("note")),
     )
     return compare_observation(run, terms, _append_once(database, run, observation))
+
+
+def _days_by_incident(
+    counts: StatedCounts, observation: ObservedCounts, days: float | None
+) -> float | None:
+    """Return the days that an observation by incidents covers, and reject an audit of rows."""
+    if counts.audited is not None or counts.audit_found is not None:
+        raise InputError(
+            "The run's plan goes by incidents, and a sample of rows does not show how many "
+            f"incidents were missed. Give their number as {option('missed')}, or label a batch."
+        )
+    if observation.days is None:
+        return days
+    if days is not None:
+        inform(f"The batch's own times say how long it is, so {option('days')} is not used.")
+    return observation.days
 
 
 def _append_once(database: Database, run: RunRecord, new: ObservedCounts) -> ObservedCounts:

@@ -14,10 +14,13 @@ from evallog.datasets.fingerprints import describe, id_sketch
 from evallog.datasets.predictions import Mask, Predictions
 from evallog.entries.events import DataSet, ObservedCounts, RunRecord, own_scale
 from evallog.errors import InputError
+from evallog.evaluation.series_checks import check_series
 from evallog.inputs.assumptions import threshold_between_floats
 from evallog.inputs.options import FileOptions
 from evallog.inputs.purpose import Purpose, takes_difference
 from evallog.inputs.splits import read_splits
+from evallog.metrics.cells import Cells
+from evallog.metrics.incident_cells import IncidentCells
 from evallog.metrics.measure import decided, measure_decided
 from evallog.metrics.tally import Tally
 from evallog.operations.remembering import changed_columns, options_as_run
@@ -36,6 +39,13 @@ def count(
     rows = _read(run, batch, options)
     # A run from counts has no direction of its own, so the direction of the rows is used.
     cut = own_scale(run.threshold, rows.lower_is_positive)
+    check_series(rows, terms)
+    if terms.by_incident and rows.has_label is not None and rows.has_label.any():
+        raise InputError(
+            "The run's plan goes by incidents, and with some labels empty it is unknown where an "
+            "incident begins and ends. Complete the labels, or observe the batch without its label "
+            "column."
+        )
     labelled_rows = rows if rows.labelled else None
     if rows.has_label is not None:
         rows, labelled_rows = _use_partial_labels(rows, rows.decide(cut) == run.focus, options)
@@ -43,6 +53,7 @@ def count(
     measurement = measure_decided(decided(rows, cut, None), terms)
     cells = Tally.of(measurement, len(rows.classes)).against_rest(run.focus)
     counts_suffice = run.binary and rows.weights is None and rows.clusters is None
+    counts_suffice &= measurement.incidents is None
     estimate = None if complete else _estimate_misses(database, run, rows)
     return ObservedCounts(
         experiment=run.experiment,
@@ -51,6 +62,7 @@ def count(
         alerts=values.plain(float(cells.alerts)),
         confirmed=values.plain(float(cells.tp)) if labelled_rows else None,
         missed=values.plain(float(cells.fn)) if complete else None,
+        days=_days_watched(cells, terms),
         batch=values.digest([file.digest for file in pack(rows)])[:16],
         measurement=measurement if complete and not counts_suffice else None,
         missed_estimate=None if isinstance(estimate, str) else estimate,
@@ -58,6 +70,13 @@ def count(
         labelled_ids=id_sketch(labelled_rows) if labelled_rows else None,
         data=_identify(rows) if labelled_rows else None,
     )
+
+
+def _days_watched(cells: Cells, terms: Terms) -> float | None:
+    """Return a batch's days, added up over its series, if the plan counts alarms by such days."""
+    if not isinstance(cells, IncidentCells) or terms.events_per_day is not None:
+        return None
+    return float(cells.sums.days) or None
 
 
 def _read(run: RunRecord, batch: Any, options: FileOptions) -> Predictions:
@@ -156,6 +175,8 @@ def _estimate_misses(
     """Estimate the positives that an unlabelled batch missed, or return why that is impossible."""
     if not run.binary:
         return "without labels that takes a run with two classes"
+    if run.measurement.by_incident:
+        return "missed incidents cannot be told from the scores alone"
     if run.basis != "scores" or run.cut is None or batch.predicted is not None:
         return "that takes scores and a threshold, both in the run and in the batch"
     if run.split == "validation" and run.choice and not run.cross_validated:

@@ -23,6 +23,7 @@ from evallog.evaluation import refusals
 from evallog.evaluation.planning import PlanRequest
 from evallog.evaluation.requests import Files, Request, RunInfo, request_of
 from evallog.evaluation.runs import identity_of, reported_run, run_id_of
+from evallog.evaluation.same_incidents import check_same_incidents
 from evallog.evaluation.threshold_rules import BorrowedThreshold
 from evallog.inputs.options import FileOptions, passed_on
 from evallog.operations.budget import check_budget
@@ -107,7 +108,7 @@ def _write(
             return commit_run(writer, info, plans, draft, git_state)
     plan, borrowed, info = look_up(database, info, asked)
     if isinstance(request, Files):
-        loaded = operations.record_files.load(database, info, request, borrowed)
+        loaded = operations.record_files.load(database, info, request, borrowed, plan.terms)
 
     def draft_under(plan: PlanVersion) -> RunDraft:
         if isinstance(request, Files):
@@ -239,6 +240,8 @@ def _check_against_log(writer: Writer, run: RunRecord, terms: Terms) -> None:
         same_scores += [other for other in waiting if same_submitted_scores(run.test, other.test)]
     if same_scores:
         check_one_threshold(Experiment(writer, run.experiment), run, terms, same_scores)
+    if terms.by_incident:
+        check_same_incidents(run, Experiment(writer, run.experiment).standing)
     late = _is_late_rescoring(writer, run)
     refusals.check_evidence(run, terms, run.doubt, late_rescoring=late)
     if run.tested:
@@ -320,9 +323,13 @@ def keep_refusal(
 
 def check_before_fits(
     database: Database, experiment: str, keywords: Mapping[str, Any], record: Callable[..., object]
-) -> None:
-    """Raise now for keywords or a plan that `record` would reject only after hours of fitting."""
+) -> Terms:
+    """Raise now for keywords or a plan that `record` would reject only after hours of fitting.
+
+    Return the terms of the plan.
+    """
     parameters = inspect.signature(record).parameters
     FileOptions.of({name: value for name, value in keywords.items() if name not in parameters})
     plan = PlanRequest.of(experiment, {"beta": keywords.get("beta")}, keywords.get("rationale"))
-    look_up(database, RunInfo(plan.experiment, "model"), plan)
+    current, _, _ = look_up(database, RunInfo(plan.experiment, "model"), plan)
+    return current.terms

@@ -13,6 +13,7 @@ from evallog.audit.state import Health
 from evallog.basics.messages import option
 from evallog.basics.values import Moment
 from evallog.comparison.details import lacks_score_quality, run_details
+from evallog.comparison.incident_figures import incident_figures, row_figures
 from evallog.comparison.service import forecast_contradiction
 from evallog.entries.events import Attachment, RunRecord, ScoreQuality
 from evallog.entries.terms import Terms
@@ -111,6 +112,12 @@ class LazyRun:
         if key == "metric":
             # A run's `repr` asks for this, and should not wait for the intervals.
             return {"metric": self._terms.metric}
+        if key in ("incidents", "by_row"):
+            measurement, terms = self.run.measurement, self._terms
+            return {
+                "incidents": incident_figures(measurement, terms),
+                "by_row": row_figures(measurement, self.run.classes, terms),
+            }
         if key not in _KEYS_FROM_LOG:
             # Runs from before calibration was kept with them have it worked out from their rows.
             older = lacks_score_quality(self.run)

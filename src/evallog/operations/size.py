@@ -142,6 +142,11 @@ def _rates_advice() -> str:
 
 def _from_rates(experiment: Experiment, asked: SizeRequest) -> _Answer:
     terms = experiment.plans[-1].terms
+    if terms.by_incident:
+        raise InputError(
+            "The plan goes by incidents, and assumed rates do not say how long those are or how "
+            "they bunch. Record a run, even on validation alone, and ask again without the rates."
+        )
     recall, precision = asked.recall, asked.precision
     prevalence = asked.prevalence or terms.deploy_prevalence
     if recall is None or precision is None or prevalence is None:
@@ -232,6 +237,8 @@ def _from_leaders(experiment: Experiment, asked: SizeRequest) -> _Answer | None:
 def _cautions(run: RunRecord) -> list[str]:
     """Return notes on what makes a run a poor guide to the size of a set."""
     notes = []
+    if run.measurement.by_incident:
+        notes.append("The plan goes by incidents, so each positive here is a whole incident.")
     worth = effective_support(run.measurement, len(run.classes), run.focus)
     if run.clusters:
         worth = min(worth, run.clusters["effective"])

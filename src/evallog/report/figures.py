@@ -11,7 +11,16 @@ from evallog.report.as_html import style_sheet
 from evallog.report.drawing import inert
 from evallog.report.leaderboard import Leaderboard
 from evallog.report.parts import Chart, Figure
-from evallog.report.sections import beta, calibration, classes, curves, groups, ranking, resamples
+from evallog.report.sections import (
+    beta,
+    calibration,
+    classes,
+    curves,
+    groups,
+    incidents,
+    ranking,
+    resamples,
+)
 
 # The sections that draw a ranking. The quickest come first, since they are tried in this order.
 _SECTIONS = (
@@ -23,6 +32,7 @@ _SECTIONS = (
     resamples.folds,
     classes.classes,
     groups.groups,
+    incidents.incidents,
 )
 # The room, in pixels, that a title and a legend take beyond the report's chart.
 _TITLE_HEIGHT, _LEGEND_HEIGHT = 40, 50

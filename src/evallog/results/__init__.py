@@ -109,6 +109,7 @@ class Run(Result):
     retuned_from: str | None
     supersedes: str | None
     superseded_by: str | None
+    unit: Unit
     intervals: dict[Metric, shapes.Interval | None]
     classes: dict[str, shapes.ClassRow]
     groups: dict[str, dict[str, shapes.GroupRow]]
@@ -127,6 +128,9 @@ class Run(Result):
     columns: dict[str, Any] | None
     submission: shapes.SubmittedBy | None
     calibration: shapes.Calibration | None
+    incidents: shapes.Incidents | None
+    # None unless the run's own metrics, support and alerts go by incidents.
+    by_row: shapes.ByRow | None
     artifact: shapes.Artifact | None
     aliases: list[str]
     retraction: shapes.Signed | None
@@ -220,6 +224,7 @@ class Comparison(Result):
     looks: list[shapes.Look] | None = None
     # The positives that would decide a gap that is too close to call, four times in five.
     positives_needed: int | None = None
+    unit: Unit = "row"
 
     def plot(self, chart: str = "ranking") -> Any:
         """Return a chart of the report as a Plotly figure; by default, the ranking.
@@ -294,6 +299,10 @@ class Observation(Result):
     id: str
     # Who withdrew the observation, when and why. Only the result of `retract` has this.
     retraction: shapes.Signed | None = None
+    # By incidents, `alerts` counts alarms, `confirmed` incidents caught, and `missed` the others.
+    unit: Unit = "row"
+    # Only a batch with times and labels has these.
+    incidents: shapes.Incidents | None = None
 
 
 class Status(Result):
@@ -365,6 +374,8 @@ class WrongRows(Result):
     # The keys of each listed row. With `by` this is empty.
     columns: list[str]
     rows: list[dict[str, Any]]
+    # By incidents, each listed row is the first row of a missed incident or of a false alarm.
+    unit: Unit = "row"
 
 
 class Attached(Result):

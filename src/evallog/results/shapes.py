@@ -111,6 +111,8 @@ class RunRow(TypedDict):
     supersedes: str | None
     # If this run's labels were corrected, the id of the run that took its place.
     superseded_by: str | None
+    # By incidents, the support counts incidents, and the alerts alarms. `confusion` counts rows.
+    unit: Unit
 
 
 class Estimate(TypedDict):
@@ -250,6 +252,40 @@ class Clusters(TypedDict):
     caught: float
 
 
+class MeanIncidents(TypedDict):
+    """The main figures by incidents. In a ranking they are means over a candidate's seeds."""
+
+    count: float
+    caught: float
+    false_alarms: float
+    # For one day of one series. None if the rows span no time.
+    false_alarms_per_day: float | None
+    # Over the caught incidents, from an incident's first row to its first alert.
+    median_delay_seconds: float | None
+
+
+class Incidents(MeanIncidents):
+    """A run's figures by incidents and alarms, which any run with a time column has."""
+
+    alarms: float
+    series: int
+    # The days from each series' first row to its last, added up over the series.
+    days: float
+    recall: float | None
+    precision: float | None
+    fbeta: float | None
+    # The 95% intervals of recall, precision, fbeta, false_alarms_per_day and median_delay_seconds.
+    intervals: dict[str, Interval | None]
+
+
+class ByRow(TypedDict):
+    """What a run by incidents would have scored by rows, at the same threshold."""
+
+    support: float
+    alerts: float | None
+    metrics: Metrics
+
+
 class FoldRow(TypedDict):
     """The threshold, counts and metrics of one fold of a cross-validation."""
 
@@ -377,6 +413,7 @@ class ModelRow(TypedDict):
     blind: NotRequired[bool]
     # The chance of being best among the candidates that meet the floors. None if it misses one.
     p_best_eligible: NotRequired[float | None]
+    incidents: NotRequired[MeanIncidents | None]
 
 
 class Pair(TypedDict):
@@ -461,6 +498,7 @@ class SavedRanking(TypedDict):
     sets: NotRequired[list[SetRow] | None]
     looks: NotRequired[list[Look] | None]
     positives_needed: NotRequired[int | None]
+    unit: NotRequired[Unit]
 
 
 class HistoryRow(TypedDict):

@@ -76,6 +76,7 @@ def run_columns(run: RunRecord) -> Json:
         "blind": run.blind,
         "lower_is_positive": run.lower_is_positive,
         "weighted": run.weighted,
+        "unit": "incident" if run.measurement.by_incident else "row",
         "dropped_rows": run.data.dropped,
         "git_commit": run.git["commit"] if run.git else None,
         "originally_at": run.origin["at"] if run.origin else None,

@@ -289,6 +289,9 @@ class Experiment:
             if not in_service:
                 plans = [plan for plan in plans if plan.entry < observation.entry]
         in_force = plans[-1].terms
+        if in_force.unit != self.terms_of(run).unit:
+            # Floors on incidents say nothing of a run by rows, nor the other way round.
+            return self.terms_of(run)
         return replace(
             self.terms_of(run),
             min_recall=in_force.min_recall,

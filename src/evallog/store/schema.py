@@ -213,6 +213,7 @@ _append_columns(
 _append_columns(
     runs, *_optional(Text, "retuned_from", "supersedes"), *_optional(Double, *ADDED_METRICS)
 )
+_append_columns(runs, Column("unit", Text, nullable=False, server_default="row"))
 _CORRECTED = text("supersedes IS NOT NULL")
 Index("ix_runs_supersedes", runs.c.supersedes, sqlite_where=_CORRECTED, postgresql_where=_CORRECTED)
 Index("ix_runs_test_set", runs.c.test_set, runs.c.entry)

@@ -9,7 +9,6 @@ from markupsafe import Markup
 from evallog import operations
 from evallog.basics import values
 from evallog.basics.blocks import Facts, Grid, Text
-from evallog.basics.wording import span
 from evallog.errors import InputError
 from evallog.report.as_html import parts_html
 from evallog.report.parts import Part, Tile, Tiles
@@ -53,10 +52,7 @@ def _score_tiles(run: Run) -> Iterator[Tiles]:
     for cells in score_rows(run):
         yield Tiles(
             "",
-            [
-                Tile(cell.name, cell.value, span(cell.interval) if cell.interval else "")
-                for cell in cells
-            ],
+            [Tile(cell.name, cell.value, cell.interval) for cell in cells],
         )
 
 

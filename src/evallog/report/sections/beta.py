@@ -87,7 +87,8 @@ def betas(board: Leaderboard) -> Iterator[Part]:
     tabled = {*board.top(_MOST_LISTED), *rivals}
     rows = [row for candidate, row in board.rows.items() if candidate in tabled]
     yield Details(
-        board.titled("F-beta in numbers", rows), [rates_grid(rows, macro=not board.binary)]
+        board.titled("F-beta in numbers", rows),
+        [rates_grid(rows, macro=not board.binary, unit=board.terms.unit)],
     )
 
 

@@ -31,6 +31,8 @@ def classes(board: Leaderboard) -> Iterator[Part]:
     shown = with_counts if first.run.binary else with_counts[:MOST_IN_A_ROW]
     if all(len(featured.run.classes) <= _WIDEST_TABLE for featured in shown):
         sums = " Every count is a sum of weights." if first.run.weighted else ""
+        if board.terms.by_incident:
+            sums = " These counts are of rows, not of incidents."
         caption = f"One run of each candidate.{sums}" + board.shown_note(shown)
         yield Matrices([_matrix(featured) for featured in shown], caption)
     else:

@@ -19,6 +19,7 @@ from evallog.datasets.predictions import Floats, Predictions
 from evallog.entries.events import RunRecord
 from evallog.metrics.cells import Cells, holds
 from evallog.metrics.curves import Curve
+from evallog.metrics.incident_curve import IncidentCurve
 from evallog.metrics.tally import SCORE_METRICS
 from evallog.report import drawing as draw
 from evallog.report.leaderboard import Featured, Leaderboard
@@ -50,6 +51,8 @@ def precision_recall(board: Leaderboard) -> Iterator[Part]:
     floors = _floors(board.terms, first)
     key = [*board.key, ("allowed by the floors", draw.ALLOWED)] if floors else board.key
     caption = "One run of each candidate, with a mark at its chosen point."
+    if board.terms.by_incident:
+        caption += " Precision and recall are by incidents, and the areas below by rows."
     if first.binary:
         caption += (
             " Pointing at a validation curve shows its thresholds. Test curves have none, so that "
@@ -130,7 +133,8 @@ def focus_curve(run: RunRecord, rows: Predictions) -> tuple[int, Curve] | None:
     Return None if the rows have no scores for that class.
     """
     if rows.binary and rows.scores is not None:
-        return 1, Curve.of(rows)
+        curve = Curve.of(rows)
+        return 1, IncidentCurve(rows, curve) if run.measurement.by_incident else curve
     if rows.class_scores is None or run.classes[run.focus] not in rows.classes:
         return None
     focus = rows.classes.index(run.classes[run.focus])
@@ -151,7 +155,9 @@ def _sampled_curve(board: Leaderboard, run: RunRecord, split: str) -> _SampledCu
     places = np.searchsorted(-curve.at(scores).recall, -np.linspace(1, 0, _POINTS), "right") - 1
     thresholds = scores[np.unique(places.clip(0))]
     chosen = None
-    if rows.predicted is not None or run.threshold is not None:
+    if isinstance(curve, IncidentCurve):
+        chosen = None if run.cut is None else curve.at(run.cut)
+    elif rows.predicted is not None or run.threshold is not None:
         outcome = 2 * (rows.labels == focus) + (rows.decide(run.cut) == focus)
         tn, fp, fn, tp = np.bincount(outcome, rows.mass, 4)
         chosen = Cells(tp, fp, fn, tn)
@@ -197,6 +203,10 @@ def _floors(terms: Terms, run: RunRecord) -> dict[str, float]:
     With more than two classes, the floors on precision and specificity apply to an average over the
     classes, which one class's curve cannot show.
     """
+    if terms.by_incident:
+        # Alarms and specificity do not follow from precision and recall by incidents.
+        shown = ("min_recall", "min_precision")
+        return {floor: bound for floor, bound in terms.floors.items() if floor in shown}
     on_average = ("min_precision", "min_specificity")
     return {
         floor: bound

@@ -26,7 +26,8 @@ _MOST_CANDIDATES = 12
 def prevalence(report: ReportData) -> Iterator[Part]:
     """Yield charts of each candidate's alerts and cost at other prevalences."""
     board = report.board
-    if board is None:
+    # Alarms do not scale with the share of positive rows, as alerts on single rows do.
+    if board is None or board.terms.by_incident:
         return
     terms, first = board.terms, board.featured[0].run
     stated = (terms.deploy_prevalence, terms.events_per_day, terms.cost_fn)

@@ -121,6 +121,11 @@ def _terms(terms: Terms) -> Iterator[tuple[str, str]]:
         leaning = "recall" if terms.beta > 1 else "precision"
         meaning = "weighs recall and precision alike" if terms.beta == 1 else f"favours {leaning}"
         yield "Ranked by", f"{metric_name('fbeta', terms.beta)}; {beta} {meaning}"
+    if terms.by_incident:
+        yield "Unit", "incidents and alarms, which are unbroken stretches of rows"
+    alerts = "alerts a day"
+    if terms.by_incident:
+        alerts = "alarms a day" if terms.events_per_day else "alarms a day in each series"
     confidence = terms.recall_confidence
     with_confidence = f" (chosen with {percent(confidence)} confidence)" if confidence else ""
     forms: dict[str, list[tuple[object, str]]] = {
@@ -128,7 +133,7 @@ def _terms(terms: Terms) -> Iterator[tuple[str, str]]:
             (terms.min_recall, f"recall of at least {{:g}}{with_confidence}"),
             (terms.min_precision, "precision of at least {:g}"),
             (terms.min_specificity, "specificity of at least {:g}"),
-            (terms.max_alerts_per_day, "at most {:,.10g} alerts a day"),
+            (terms.max_alerts_per_day, f"at most {{:,.10g}} {alerts}"),
         ],
         "Deployment": [
             (terms.events_per_day, "{:,.10g} events a day"),

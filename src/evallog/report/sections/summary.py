@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from evallog.basics.blocks import Facts, Heading, Text
 from evallog.basics.wording import amount, by_weight, counted, listed, percent, quoted, rate
 from evallog.comparison.candidates import better_earlier_note
+from evallog.comparison.incident_figures import incident_figures
 from evallog.comparison.looks import looks_at
 from evallog.entries.events import RunRecord
 from evallog.report.data import ReportData
@@ -14,7 +15,8 @@ from evallog.report.parts import Part, Tile, Tiles
 from evallog.report.sections.holders import audit_text, correction_facts, holder_facts
 from evallog.report.sections.service import trouble
 from evallog.report.sections.verdict import how_sure, ranking_headline, verdict
-from evallog.results.shapes import Deployment
+from evallog.results.shapes import Deployment, MeanIncidents
+from evallog.results.views.incidents import duration, incidents_text
 from evallog.results.views.phrases import FEW_NAMES, clusters_text, threshold_text, when
 
 _MEANINGS = {
@@ -104,7 +106,9 @@ def _tiles(board: Leaderboard) -> Tiles:
         low, high = map(rate, row["interval"])
         between = f"{low} to {high} (95%)"
     tiles = [Tile(board.metric, rate(row["value"]), between)]
-    if run.binary:
+    if board.terms.by_incident and (figures := row.get("incidents")):
+        tiles += _incident_tiles(figures, row["recall"], board.terms.min_recall)
+    elif run.binary:
         positives = counted(run.totals.support, "positive") + weighted
         rows, floor = counted(board.comparison.rows, "row"), board.terms.min_recall
         against = "" if floor is None else f" (floor {floor:g})"
@@ -128,6 +132,19 @@ def _tiles(board: Leaderboard) -> Tiles:
     return Tiles(f"{row['candidate']} on {board.split}: {', '.join(marks)}", tiles)
 
 
+def _incident_tiles(
+    figures: MeanIncidents, recall: float | None, floor: float | None
+) -> list[Tile]:
+    """Return the tiles for the incidents caught, false alarms a day and the time to detect."""
+    against = "" if floor is None else f" (floor {floor:g})"
+    incidents = counted(figures["count"], "incident")
+    return [
+        Tile(f"recall{against}", rate(recall), f"of {incidents} are caught"),
+        Tile("false alarms", amount(figures["false_alarms_per_day"]), "a day, in each series"),
+        Tile("time to detect", duration(figures["median_delay_seconds"]), "the median"),
+    ]
+
+
 def _meaning(board: Leaderboard) -> str:
     """Explain the metric that the plan ranks by, to a reader who does not know the metric."""
     terms = board.terms
@@ -140,6 +157,8 @@ def _meaning(board: Leaderboard) -> str:
     else:
         leaning = "Precision counts more: a false alarm lowers it more than a miss does."
     by_class = "" if board.binary else " It is worked out for each class, and averaged."
+    if terms.by_incident:
+        by_class = " Both count incidents and alarms, not rows."
     return f"One score from 0 to 1 that joins recall and precision. {leaning}{by_class}"
 
 
@@ -201,7 +220,10 @@ def _measured_on(report: ReportData, board: Leaderboard) -> str:
     what = "positive" if rarest is None else f"in the rarest class, {quoted(rarest)}"
     name = f"{result.test_set_name}: " if result.test_set_name else ""
     text = f"{name}{counted(result.rows, 'row')}, with {support} {what}."
-    text += clusters_text(result.clusters)
+    if figures := board.terms.by_incident and incident_figures(run.measurement, board.terms):
+        text = f"{name}{counted(result.rows, 'row')}, with {incidents_text(figures)}."
+    else:
+        text += clusters_text(result.clusters)
     if run.tested:
         text += f" {_looks(report, run)}"
     if board.rows[board.first].get("blind"):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from evallog.basics.blocks import Block, Grid, Heading, Text
+from evallog.basics.terms import Unit
 from evallog.basics.wording import (
     UNDEFINED,
     amount,
@@ -18,6 +19,7 @@ from evallog.basics.wording import (
 )
 from evallog.results import Comparison
 from evallog.results.shapes import Collapse, LeftOut, ModelRow, Pair, Reversal
+from evallog.results.views.incidents import incidents_grid
 from evallog.results.views.phrases import (
     ASSUMPTION,
     FEW_NAMES,
@@ -32,14 +34,18 @@ _MOST_MODELS, _MOST_PAIRS, _MOST_GROUP_LINES = 20, 10, 10
 
 
 def comparison_blocks(result: Comparison) -> Iterator[Block]:
-    yield Heading(f"{result.experiment}: ranked by {metric_name(result.metric, result.beta)}")
+    metric = metric_name(result.metric, result.beta)
+    by_unit = ", counting incidents" if result.unit == "incident" else ""
+    yield Heading(f"{result.experiment}: ranked by {metric}{by_unit}")
     yield Text(scope_sentence(result))
     models = result.models[:_MOST_MODELS]
     yield ranking_grid(result, models)
     if len(result.models) > len(models):
         yield Text(f"And {len(result.models) - len(models):,} more; --csv lists them all.", "quiet")
     yield from _procedure(result)
-    yield rates_grid(models)
+    yield rates_grid(models, unit=result.unit)
+    if by_incidents := incidents_grid(models):
+        yield by_incidents
     if result.sets:
         yield sets_grid(result)
     if result.pairs:
@@ -70,6 +76,13 @@ def scope_sentence(result: Comparison) -> str:
         averages = " Scores are macro averages; alerts and deployment are that class's."
     weighted = by_weight(result.weighted)
     pairing = "paired" if result.paired else "unpaired"
+    if result.unit == "incident":
+        series = counted(result.clusters["count"] if result.clusters else 1, "series", "series")
+        within = "" if result.sets else f" of {series}"
+        return (
+            f"{where}: {counted(result.support, 'incident')} in {counted(result.rows, 'row')}"
+            f"{within}. Plan version {result.plan_version}; 95% intervals, {pairing}."
+        )
     return (
         f"{where}: support {amount(result.support)}{weighted}"
         f"{of_class} in {counted(result.rows, 'row')} "
@@ -139,7 +152,7 @@ def ranking_grid(result: Comparison, models: Sequence[ModelRow]) -> Grid:
     return grid_of_columns(ranking_columns(result, models, metric_name(result.metric, result.beta)))
 
 
-def rates_grid(models: Sequence[ModelRow], *, macro: bool = False) -> Grid:
+def rates_grid(models: Sequence[ModelRow], *, macro: bool = False, unit: Unit = "row") -> Grid:
     """Return a table of each candidate's precision, recall, alerts, and F-beta at three βs.
 
     With `macro`, the rates are titled as averages over the classes, and the alerts are left out
@@ -152,7 +165,9 @@ def rates_grid(models: Sequence[ModelRow], *, macro: bool = False) -> Grid:
         f"{prefix}recall": [rate(model["recall"]) for model in models],
     }
     if not macro:
-        columns["alerts"] = [amount(model["alerts"]) for model in models]
+        columns["alarms" if unit == "incident" else "alerts"] = [
+            amount(model["alerts"]) for model in models
+        ]
     for beta in models[0]["by_beta"]:
         columns[f"{prefix}F{beta}"] = [rate(model["by_beta"][beta]) for model in models]
     return grid_of_columns(columns)

@@ -7,6 +7,7 @@ from evallog.basics.wording import UNDEFINED, amount, metric_name, percent, quot
 from evallog.results import Observation
 from evallog.results.shapes import Rate
 from evallog.results.views.breaches import breach_text
+from evallog.results.views.incidents import main_figures
 
 # The quantities in the order in which they are shown, each with the function that formats it.
 _QUANTITIES: dict[Rate, Callable[[float | None], str]] = {
@@ -21,6 +22,10 @@ _QUANTITIES: dict[Rate, Callable[[float | None], str]] = {
 }
 # A judgement of how many warnings about single classes are still read.
 _MOST_CLASSES = 10
+_BY_INCIDENT = "By incidents and alarms, as the run's plan says."
+_COUNTS_BY_INCIDENT = (
+    "The alerts are taken as alarms, and each confirmed or missed one as an incident of its own."
+)
 
 
 def observation_blocks(observation: Observation) -> Iterator[Block]:
@@ -33,12 +38,20 @@ def observation_body(observation: Observation) -> Iterator[Block]:
     if observation.minority_class is not None:
         yield Text(f"For the rarest class, {quoted(observation.minority_class)}, against the rest.")
     expected, observed, beta = observation.expected, observation.observed, observation.beta
+    titles = {name: metric_name(name, beta) for name in _QUANTITIES}
+    if observation.unit == "incident":
+        yield Text(_BY_INCIDENT if observation.batch else f"{_BY_INCIDENT} {_COUNTS_BY_INCIDENT}")
+        titles |= {"alerts": "alarms", "alerts_per_day": "alarms a day", "alert_rate": "alarm rate"}
     rows = [
-        [metric_name(name, beta), formatted(expected[name]), formatted(observed[name])]
+        [titles[name], formatted(expected[name]), formatted(observed[name])]
         for name, formatted in _QUANTITIES.items()
         if observed[name] is not None
     ]
     yield Grid(["", "expected", "observed"], rows)
+    if observation.incidents:
+        figures = main_figures(observation.incidents)
+        cells = [f"{value} {interval}".rstrip() for _, value, interval in figures]
+        yield Grid([name for name, _, _ in figures], [cells], range(len(cells)))
     if observation.change:
         header = ["change in", "from class ratio", "from recall", "from false alarms", "total"]
         rows = [

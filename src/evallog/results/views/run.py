@@ -17,8 +17,9 @@ from evallog.basics.wording import (
     span,
 )
 from evallog.results import Run
-from evallog.results.shapes import CrossValidation, GroupRow, Interval
+from evallog.results.shapes import CrossValidation, GroupRow, Incidents, Interval
 from evallog.results.views.audit import findings_blocks
+from evallog.results.views.incidents import incidents_text, main_figures
 from evallog.results.views.phrases import clusters_text, group_name, model_text, threshold_text
 from evallog.results.views.run_facts import run_facts
 from evallog.results.views.service import service_blocks
@@ -36,7 +37,8 @@ class ScoreCell(NamedTuple):
 
     name: str
     value: str
-    interval: Interval | None = None
+    # The 95% interval, already formatted, or "" if the figure has none.
+    interval: str = ""
 
 
 def run_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
@@ -84,6 +86,8 @@ def _class_ratio(run: Run) -> str:
     """Say how many rows a run was measured on, and how many of them are positive."""
     rows = counted(run.rows, "weighted row" if run.weighted else "row")
     weighted = by_weight(run.weighted)
+    if run.by_row and run.incidents:
+        return _incident_ratio(run, run.incidents)
     if run.minority_class is None:
         label = "" if run.positive_class == "1" else f" ({quoted(run.positive_class)})"
         sizes = f"{counted(run.support, 'positive')}{label}{weighted} in {rows}"
@@ -107,12 +111,63 @@ def _class_ratio(run: Run) -> str:
     return text
 
 
+def _incident_ratio(run: Run, incidents: Incidents) -> str:
+    """Say how many incidents a run by incidents was measured on, and in how many rows."""
+    folds = run.cross_validation if run.split == "validation" else None
+    split = f"Cross-validation in {folds['folds']} folds" if folds else run.split.title()
+    text = (
+        f"{split}, by incidents: {incidents_text(incidents)}. They take up "
+        f"{percent(run.prevalence)} of {counted(run.rows, 'row')}."
+    )
+    if folds and folds["repeats"] > 1:
+        text += f" Counts and scores are means of {folds['repeats']} repeats."
+    if run.split == "validation" and not folds:
+        text += " Validation scores are optimistic."
+    return text
+
+
+def _span(interval: Interval | None) -> str:
+    return span(interval) if interval else ""
+
+
+def _incident_rows(run: Run, incidents: Incidents) -> Iterator[list[ScoreCell]]:
+    """Yield a run's three main figures by incidents, and then its scores by incidents."""
+    yield [ScoreCell(*figure) for figure in main_figures(incidents)]
+    intervals, fbeta = incidents["intervals"], metric_name("fbeta", run.beta)
+    # A run by incidents averages the scores of its repeats, as a run by rows does.
+    scores = run.metrics if run.by_row else incidents
+    yield [
+        ScoreCell(f"{fbeta} by incidents", rate(scores["fbeta"]), _span(intervals["fbeta"])),
+        ScoreCell("precision", rate(scores["precision"]), _span(intervals["precision"])),
+        ScoreCell("alarms", amount(incidents["alarms"])),
+        ScoreCell("false", amount(incidents["false_alarms"])),
+    ]
+
+
 def score_rows(run: Run) -> Iterator[list[ScoreCell]]:
-    """Yield a run's scores in short rows of related figures, the most important row first."""
+    """Yield a run's scores in short rows of related figures, those in the plan's unit first."""
+    if run.by_row is None:
+        yield from _rows_of_scores(run)
+    if run.incidents:
+        yield from _incident_rows(run, run.incidents)
+    if run.by_row:
+        metrics = run.by_row["metrics"]
+        yield [
+            ScoreCell(f"{metric_name('fbeta', run.beta)} by rows", rate(metrics["fbeta"])),
+            ScoreCell("precision", rate(metrics["precision"])),
+            ScoreCell("recall", rate(metrics["recall"])),
+            ScoreCell("alerts", amount(run.by_row["alerts"])),
+            ScoreCell("average precision", rate(metrics["average_precision"])),
+            ScoreCell("ROC AUC", rate(metrics["roc_auc"])),
+        ]
+
+
+def _rows_of_scores(run: Run) -> Iterator[list[ScoreCell]]:
+    """Yield the scores of a run by rows, the most important row of figures first."""
 
     def cell(metric: Metric, prefix: str = "") -> ScoreCell:
         name = prefix + metric_name(metric, run.beta)
-        return ScoreCell(name, rate(run.metrics[metric]), run.intervals.get(metric))
+        return ScoreCell(name, rate(run.metrics[metric]), _span(run.intervals.get(metric)))
 
     yield [
         cell("fbeta", "" if run.minority_class is None else "macro "),
@@ -145,13 +200,13 @@ def score_rows(run: Run) -> Iterator[list[ScoreCell]]:
             "Brier skill": calibration["brier_skill"],
         }
         yield [
-            ScoreCell(name, rate(figure["value"]), figure["interval"])
+            ScoreCell(name, rate(figure["value"]), _span(figure["interval"]))
             for name, figure in figures.items()
         ]
 
 
 def _score_grid(cells: Sequence[ScoreCell]) -> Grid:
-    row = [f"{cell.value} {span(cell.interval)}" if cell.interval else cell.value for cell in cells]
+    row = [f"{cell.value} {cell.interval}".rstrip() for cell in cells]
     return Grid([cell.name for cell in cells], [row], range(len(cells)))
 
 
@@ -165,7 +220,7 @@ def _confusion_grid(run: Run) -> Grid | None:
             ["positive", amount(counts["tp"]), amount(counts["fn"])],
             ["negative", amount(counts["fp"]), amount(counts["tn"])],
         ]
-        return Grid(["actual", "alert", "no alert"], rows)
+        return Grid(["actual rows" if run.incidents else "actual", "alert", "no alert"], rows)
     answers = list(classes)
     if any(NO_ANSWER in row for row in counts.values()):
         answers.append(NO_ANSWER)
@@ -237,7 +292,8 @@ def _groups(run: Run, column: str, groups: dict[str, GroupRow]) -> Iterator[Bloc
             ]
         )
     fbeta = metric_name("fbeta", run.beta)
-    header = [column, "support", "prev.", fbeta, "precision", "recall", "alerts"]
+    support, alerts = ("incidents", "alarms") if run.by_row else ("support", "alerts")
+    header = [column, support, "prev.", fbeta, "precision", "recall", alerts]
     yield from _shortened(Grid(header, rows))
 
 

@@ -28,6 +28,7 @@ _MARKS = {
     "b": "blind",
     "s": "rescoring",
     "w": "support and alerts by weight",
+    "i": "by incidents and alarms",
 }
 # Columns of measured amounts, which may be rounded. Any other number may be a threshold or a param.
 _AMOUNTS = ("rows", "support", "prevalence", "alerts", "tp", "fp", "fn", "tn")
@@ -95,6 +96,7 @@ def marks(run: RunRow) -> dict[str, str]:
         "b": run["blind"],
         "s": run["rescores"] is not None,
         "w": run.get("weighted"),
+        "i": run.get("unit") == "incident",
     }
     return {letter: meaning for letter, meaning in _MARKS.items() if applies[letter]}
 

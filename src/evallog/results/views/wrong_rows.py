@@ -20,11 +20,23 @@ _SINGULAR_AND_PLURAL = {
     "fixed": ("fixed row", "fixed rows"),
     "broken": ("broken row", "broken rows"),
 }
+_BY_INCIDENT = {
+    "missed": ("missed incident", "missed incidents"),
+    "fixed": ("fixed incident or alarm", "fixed incidents and alarms"),
+    "broken": ("broken incident or alarm", "broken incidents and alarms"),
+}
+
+
+def _names(found: WrongRows, kind: str) -> tuple[str, str]:
+    """Return the singular and the plural of what the rows of one kind stand for."""
+    if found.unit == "incident" and kind in _BY_INCIDENT:
+        return _BY_INCIDENT[kind]
+    return _SINGULAR_AND_PLURAL[kind]
 
 
 def wrong_rows_sentence(found: WrongRows) -> str:
     """Return a sentence that counts the rows of each kind, such as misses and false alarms."""
-    counts = (counted(count, *_SINGULAR_AND_PLURAL[kind]) for kind, count in found.counts.items())
+    counts = (counted(count, *_names(found, kind)) for kind, count in found.counts.items())
     against = f" against run {found.against}" if found.against else ""
     return (
         f"{found.model} (run {found.run}) has {listed(counts)}{against} among "
@@ -58,11 +70,13 @@ def wrong_rows_blocks(found: WrongRows, *, shortened: bool = True) -> Iterator[B
         shown = rows[:_ROWS_OF_A_KIND] if shortened else rows
         left_out += len(rows) - len(shown)
         if shown:
-            _, plural = _SINGULAR_AND_PLURAL[kind]
+            _, plural = _names(found, kind)
             scored = any(row["score"] is not None for row in shown)
             yield Heading(plural.capitalize() + (", the most confident first" if scored else ""))
             yield _grid(shown, names)
     remarks = []
+    if found.unit == "incident" and found.rows:
+        remarks.append("Each incident or alarm is listed once, by its first row.")
     if left_out or hidden:
         parts = [counted(left_out, "more row")] if left_out else []
         if hidden:

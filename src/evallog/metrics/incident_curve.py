@@ -1,0 +1,160 @@
+"""Counts the incidents caught, the alarms and the false alarms at any threshold.
+
+Lowering the threshold joins neighbouring alerts into one alarm. Every such join happens at a known
+score, so each count is a sum of binary searches in sorted scores, and no row is visited twice:
+
+- An incident is caught from its highest score down.
+- The alarms are the alerting rows, less the pairs of neighbours that both alert.
+- The false alarms are the alerting negative rows, less the alerting pairs with a negative row. An
+  alarm that runs from one incident to the next was then taken off twice, and is added back.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from evallog.basics.terms import Terms
+from evallog.datasets.predictions import Floats, Predictions
+from evallog.datasets.scores import distinct
+from evallog.datasets.series import Stretches, Timeline
+from evallog.metrics.cells import Value
+from evallog.metrics.curves import Curve
+from evallog.metrics.incident_cells import IncidentCells, IncidentSums
+from evallog.metrics.incident_draws import effective_blocks, recall_effect
+from evallog.metrics.incidents import Blocks
+
+
+class _Steps(NamedTuple):
+    """The scores at which the counts of incidents and alarms change."""
+
+    # Each incident's highest score.
+    peaks: Floats
+    # The lower score of two neighbouring rows, where both are positive and where one is not.
+    positive_pairs: Floats
+    other_pairs: Floats
+    # The lowest score from the last row of one incident to the first row of the next.
+    bridges: Floats
+    # The scores that are no higher than either neighbour's, and so join two alarms.
+    dips: Floats
+
+
+def _over_stretches(extreme: np.ufunc, scores: Floats, stretches: Stretches) -> Floats:
+    """Return the highest or lowest score in each stretch, as `extreme` is maximum or minimum."""
+    if not len(stretches.starts):
+        return np.empty(0)
+    # One further item lets a stretch end at the last row.
+    edges = np.column_stack(stretches).ravel()
+    found: Floats = extreme.reduceat(np.append(scores, 0.0), edges)[::2]
+    return found
+
+
+def _steps(timeline: Timeline, scores: Floats) -> _Steps:
+    """Find the steps of one model's scores, which are given in the set's own order."""
+    ordered, joined = scores[timeline.order], timeline.continues[1:]
+    pairs = np.minimum(ordered[1:], ordered[:-1])
+    both_positive = timeline.positive[1:] & timeline.positive[:-1]
+    starts, ends = timeline.incidents
+    series = np.searchsorted(timeline.series.starts, starts, "right")
+    same_series = series[1:] == series[:-1]
+    between = Stretches(ends[:-1][same_series] - 1, starts[1:][same_series] + 1)
+    inner = ordered[1:-1]
+    is_dip = joined[1:] & joined[:-1] & (inner <= ordered[2:]) & (inner <= ordered[:-2])
+    return _Steps(
+        _over_stretches(np.maximum, ordered, timeline.incidents),
+        pairs[joined & both_positive],
+        pairs[joined & ~both_positive],
+        _over_stretches(np.minimum, ordered, between),
+        inner[is_dip],
+    )
+
+
+class IncidentCurve(Curve):
+    """The scores of timed rows, arranged to give the counts by incidents at any threshold.
+
+    The repeats of a cross-validation are averaged in it. `by_rows` is the curve of the same rows.
+    """
+
+    def __init__(self, split: Predictions, by_rows: Curve) -> None:
+        self.positives, self.negatives, self.by_rows = by_rows.positives, by_rows.negatives, by_rows
+        self.timeline = Timeline(split)
+        outputs = split.repeats.values() or [split]
+        by_repeat = [_steps(self.timeline, one.scores) for one in outputs if one.scores is not None]
+        self._repeats, self._first_peaks = len(by_repeat), by_repeat[0].peaks
+        self._steps = _Steps(*(np.sort(np.concatenate(s)) for s in zip(*by_repeat, strict=True)))
+        self._seconds = float(self.timeline.seconds.sum())
+
+    @cached_property
+    def scores(self) -> Floats:
+        """Return the scores of all rows, in ascending order."""
+        return self.by_rows.scores
+
+    @cached_property
+    def positive_scores(self) -> Floats:
+        """Return the different scores at which one more incident is caught."""
+        return distinct(self._steps.peaks)
+
+    @property
+    def corners(self) -> Floats:
+        """Return the scores that can be the best threshold.
+
+        Those are the scores of positives, those that join two alarms, and the highest. Any other
+        score only starts or lengthens an alarm on a negative row, which improves nothing.
+        """
+        return distinct(np.sort(np.append(self.by_rows.corners, self._steps.dips)))
+
+    def at(self, thresholds: Value) -> IncidentCells:
+        """Return the counts by incidents at a threshold, or at each of an array of thresholds."""
+
+        def above(ascending: Floats) -> Value:
+            return (len(ascending) - np.searchsorted(ascending, thresholds)) / self._repeats
+
+        steps, alerted_negatives = self._steps, self.negatives.above(thresholds)
+        negative_alarms = above(self.negatives.scores) - above(steps.other_pairs)
+        alarms = negative_alarms + above(self.positives.scores) - above(steps.positive_pairs)
+        same_everywhere = np.ones(np.shape(thresholds))[()]
+        return IncidentCells.of(
+            IncidentSums(
+                rows=len(self.timeline) * same_everywhere,
+                negatives=self.negatives.total * same_everywhere,
+                seconds=self._seconds * same_everywhere,
+                incidents=len(self.timeline.incidents.starts) * same_everywhere,
+                caught=above(steps.peaks),
+                alarms=alarms,
+                false_alarms=np.maximum(negative_alarms + above(steps.bridges), 0),
+                alerted_negatives=alerted_negatives,
+            )
+        )
+
+    def independent_incidents(self, recall: float | None) -> int:
+        """Return how many independent incidents would tell as much about a recall as these do.
+
+        The design effect is measured at the threshold that just gives this recall. Without a
+        recall, all incidents count.
+        """
+        starts = self.timeline.incidents.starts
+        if recall is None or not len(starts):
+            return len(starts)
+        blocks, peaks = Blocks(self.timeline), self._first_peaks
+        caught = peaks >= np.quantile(peaks, 1 - recall, method="lower")
+        incidents = blocks.count(starts)
+        effect = recall_effect(blocks.count(starts[caught]), incidents)
+        # At worst, each block tells as much as a single incident.
+        return max(int(len(starts) / effect), int(effective_blocks(incidents)), 1)
+
+    def plateau(self, score: float) -> float:
+        """Return the width of the range of thresholds, from a score down, that score alike.
+
+        More alerts within an incident that is already caught change nothing, so the range reaches
+        to the next negative row, or to the next incident.
+        """
+        lower = []
+        for ascending in (self.negatives.scores, self._steps.peaks):
+            if place := int(np.searchsorted(ascending, score)):
+                lower.append(float(ascending[place - 1]))
+        return score - max(lower, default=float(self.scores[0]))
+
+
+def curve_in_unit(split: Predictions, by_rows: Curve, terms: Terms) -> Curve:
+    """Return a split's curve in the plan's unit, given the split's curve by rows."""
+    return IncidentCurve(split, by_rows) if terms.by_incident else by_rows
