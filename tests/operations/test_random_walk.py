@@ -151,7 +151,9 @@ class Walk:
         same_model = {champion.id, latest.id} | {
             run["id"]
             for run in self.log.run_rows("faults")
-            if run["rescores"] == original and run["seed"] in (None, champion.seed)
+            if run["seed"] in (None, champion.seed)
+            # On the champion's own test set, a run at its threshold has no mark as a rescoring.
+            and (run["rescores"] or run["threshold_from"]) in (original, champion.id)
         }
         severities = [
             finding["severity"]
