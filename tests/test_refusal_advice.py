@@ -157,6 +157,15 @@ def a_declared_threshold(story):
     return declared(0.3)
 
 
+@refusal("unverified")
+def retuning_on_decisions(story):
+    story.does(*PLAN, "--require-verified")
+    rows = story.rows["val2"]
+    story.write("hard", rows.assign(score=(rows.score > 0.4).astype(float)))
+    story.placeholders["VALIDATION_FILE"] = "val2.csv"
+    return ["retune", story.records(), "--validation", "hard.csv", "--reason", WHY]
+
+
 @refusal("not-blind")
 def labels_with_the_run(story):
     story.does(*PLAN, "--require-blind")

@@ -115,6 +115,7 @@ def test_a_year_of_corrections_and_approvals(on_server, postgres, cli):  # noqa:
     rita.approve(retuned, reason="Fits the new capacity.")
     bob.promote(retuned, reason="Capacity fell.")
     assert ann.audit().ok and "retuned-untested" in open_rules(ann, run="champion")
+    assert not [line for line in status(ann)["attention"] if "champion is missing" in line]
 
     # Autumn: fresh labels measure the new threshold.
     assert not submit(bob, "v2", 3, threshold_from="fraud@champion").notes
@@ -140,6 +141,7 @@ def test_a_year_of_corrections_and_approvals(on_server, postgres, cli):  # noqa:
         first.id,
         v2.id,
     ]
+    assert rita.show(first.id, as_of=winter).superseded_by is None
     assert rita.show("fraud@champion").id == retuned.id
     history = rita.history_rows("fraud")
     assert {row["login"] for row in history} == {"ann", "bob", "rita"}

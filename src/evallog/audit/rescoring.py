@@ -67,8 +67,11 @@ def champion_not_revealed(experiment: Experiment) -> str | None:
     champion = _champion(experiment) if anchor and anchor.submitted else None
     if anchor is None or champion is None:
         return None
-    rows = experiment.sets.of(anchor)
-    if any(experiment.sets.of(run) == rows for run in experiment.measurements_of(champion)):
+    # Under amended terms, or at a new threshold, a set that was seen is no fair test any more.
+    if experiment.plans[-1].terms.goals_moved_from(experiment.terms_of(anchor)):
+        return None
+    same_model = [*experiment.measurements_of(champion), *experiment.at_any_threshold(champion)]
+    if experiment.sets.of(anchor) in map(experiment.sets.of, same_model):
         return None
     return (
         f"The champion is missing from the revealed set {quoted(anchor.data.name)}, so no "

@@ -27,7 +27,7 @@ from evallog.store import registry
 from evallog.store.experiment import Experiment
 
 
-class Breach(NamedTuple):
+class ReviewBreach(NamedTuple):
     """An entry that the plan's reviewers should have made or approved, and did not."""
 
     entry: int
@@ -150,7 +150,7 @@ class Oversight:
         return promotion.alias in (self._plan_before(promotion).protected_aliases or ())
 
     @cached_property
-    def breaches(self) -> list[Breach]:
+    def breaches(self) -> list[ReviewBreach]:
         """Return the entries that were inserted round the reviewers, oldest first."""
         if not self.ever_reviewed:
             return []
@@ -158,7 +158,7 @@ class Oversight:
         return sorted(found, key=lambda breach: breach.entry)
 
     @property
-    def open_breaches(self) -> list[Breach]:
+    def open_breaches(self) -> list[ReviewBreach]:
         """Return the entries inserted round the reviewers, unless one has since accepted them."""
         waivers = self._experiment.events(Waiver) if self.breaches else []
         if any(waiver.rule == "unapproved" and self.lets_waive(waiver, None) for waiver in waivers):
@@ -205,19 +205,19 @@ class Oversight:
                 act = f"retracted another's observation, {withdrawal.observation_id}"
                 yield withdrawal, withdrawal.run_id, act
 
-    def _acts_of_others(self) -> Iterator[Breach]:
+    def _acts_of_others(self) -> Iterator[ReviewBreach]:
         for event, run_id, act in self._reserved_acts():
             if not self.was_allowed(event):
                 reviewers = listed(self._plan_before(event).reviewers or ())
                 yield _breach(event, run_id, f"{act}, which was reserved for {reviewers}")
 
-    def _false_approvals(self) -> Iterator[Breach]:
+    def _false_approvals(self) -> Iterator[ReviewBreach]:
         for approval in self._experiment.events(Approval):
             if not self._is_genuine(approval):
                 act = f"approved run {approval.run_id} without being a reviewer who may approve it"
                 yield _breach(approval, approval.run_id, act)
 
-    def _unapproved_promotions(self) -> Iterator[Breach]:
+    def _unapproved_promotions(self) -> Iterator[ReviewBreach]:
         """Yield the promotions to a protected alias whose run no reviewer has approved, to date."""
         for promotion in self._experiment.events(Promotion):
             run = self._reader.run(promotion.run_id)
@@ -228,6 +228,6 @@ class Oversight:
                 yield _breach(promotion, run.id, act)
 
 
-def _breach(event: Event, run_id: str | None, act: str) -> Breach:
+def _breach(event: Event, run_id: str | None, act: str) -> ReviewBreach:
     alias = "" if event.actor == event.by else f" (under the name {event.by})"
-    return Breach(event.entry, run_id, f"In entry {event.entry}, {event.actor}{alias} {act}.")
+    return ReviewBreach(event.entry, run_id, f"In entry {event.entry}, {event.actor}{alias} {act}.")

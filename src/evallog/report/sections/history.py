@@ -10,6 +10,7 @@ from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
 from evallog.report.parts import Code, Part, Timeline, TimelineItem
 from evallog.results.shapes import HistoryRow
+from evallog.results.views.approval import author_text
 from evallog.results.views.phrases import when
 
 # A judgement of how long a timeline may be and still be read.
@@ -36,7 +37,7 @@ def history(report: ReportData) -> Iterator[Part]:
 
 
 def _event(row: HistoryRow) -> TimelineItem:
-    return TimelineItem(when(row["at"]), row["by"], row["kind"], clipped(row["summary"]))
+    return TimelineItem(when(row["at"]), author_text(row), row["kind"], clipped(row["summary"]))
 
 
 def digest(report: ReportData) -> Iterator[Part]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evallog.basics.blocks import Block, Text
 from evallog.results import Approved
-from evallog.results.shapes import Signed
+from evallog.results.shapes import HistoryRow, Signed
 from evallog.results.views.phrases import artifact_text, day, threshold_text
 
 
@@ -32,3 +32,10 @@ def approvals_text(approvals: Sequence[Signed], note: str | None) -> str:
     if note:
         sentences.append(note)
     return " ".join(sentences)
+
+
+def author_text(row: HistoryRow) -> str:
+    """Return who made an entry, with the Postgres login if that is not the name that was given."""
+    if row["login"] in (None, row["by"]):
+        return row["by"]
+    return f"{row['by']} (login {row['login']})"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from evallog.basics.blocks import Block, Facts, Grid, Heading, Text
 from evallog.basics.wording import listed
 from evallog.results import Plan
+from evallog.results.shapes import PlanRow
 from evallog.results.views.phrases import day, terms_text, when
 
 
@@ -24,10 +25,17 @@ def plan_blocks(plan: Plan) -> Iterator[Block]:
                 str(version["version"]),
                 day(version["recorded_at"]),
                 version["recorded_by"],
-                terms_text(version),
+                _version_terms(version),
                 version["amendment"] or version["rationale"],
             ]
             for version in plan.versions
         ]
         yield Grid(["version", "date", "by", "terms", "reason"], rows, (2, 3, 4))
     yield from (Text(note, "info") for note in plan.notes)
+
+
+def _version_terms(version: PlanRow) -> str:
+    """Return the terms of one version of a plan, followed by its reviewers if it names any."""
+    if not version["reviewers"]:
+        return terms_text(version)
+    return f"{terms_text(version)}; reviewed by {listed(version['reviewers'])}"
