@@ -125,6 +125,11 @@ def _kept_rows(experiment: Experiment, parent: RunRecord, options: FileOptions) 
             f"The log keeps no validation scores for run {parent.id}: there were none, or they "
             f"were pruned. Give the model's scores on labelled rows with {give_file}."
         )
+    if experiment.plans[-1].terms.by_incident and rows.times is None:
+        raise InputError(
+            f"The plan now counts incidents, and the kept validation rows of run {parent.id} have "
+            f"no times. Give the model's scores with {give_file} and {option('time_col')}."
+        )
     return replace(rows, lower_is_positive=parent.lower_is_positive)
 
 

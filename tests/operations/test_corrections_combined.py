@@ -1,0 +1,72 @@
+"""`relabel` and `retune` under the plans that measure more than plain rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import REASON, WHY, simulated
+
+import evallog
+
+BY_AMOUNT = {"metric": "savings", "cost_fn_col": "amount", "cost_fp": 5}
+SERIES = {"time_col": "hour", "cluster_col": "machine"}
+PLANS = {"costs by row": (BY_AMOUNT, {}), "incidents": ({"unit": "incident"}, SERIES)}
+
+
+def table(rows_seed, model_seed=0):
+    """Simulated rows with an amount, in ten series whose positives come in stretches."""
+    rows, rng = np.arange(2000), np.random.default_rng(rows_seed)
+    label = np.repeat(rng.random(400) < 0.12, 5).astype(int)
+    amount = rng.lognormal(4, 1, 2000).round(2)
+    noise = np.random.default_rng([rows_seed, model_seed]).normal(size=2000)
+    return simulated(rows_seed).assign(
+        label=label,
+        score=1 / (1 + np.exp(3 - 3 * label - noise)),
+        amount=amount,
+        machine=[f"m{rows_seed}-{row // 200}" for row in rows],
+        hour=pd.Timestamp("2026-01-01") + pd.to_timedelta(rows % 200, unit="h"),
+    )
+
+
+def figures(run):
+    shown = run.to_dict()
+    return [shown.get(key) for key in ("threshold", "metrics", "intervals", "incidents")]
+
+
+@pytest.mark.parametrize(("terms", "reading"), PLANS.values(), ids=PLANS)
+def test_both_give_what_recording_afresh_gives(log, terms, reading):
+    log.plan("faults", **terms, amend=WHY)
+    for seed, model in enumerate(("gbm", "forest")):
+        files = {"validation": table(1, seed), "test": table(2, seed), **reading}
+        run = log.record("faults", model=model, test_set="q1", **files)
+    log.promote(run, reason=REASON)
+    corrected = table(2, 1)
+    corrected.loc[100:104, "label"] ^= 1
+    corrections = corrected.loc[100:104, ["id", "label"]]
+    relabelled = log.relabel("faults", test_set="q1", truth=corrections, reason=WHY).runs[1]
+    with evallog.connect("fresh.db") as fresh:
+        fresh.plan("faults", beta=2, rationale=REASON, **terms)
+        afresh = fresh.record("faults", model="forest", **files | {"test": corrected})
+        assert figures(relabelled) == figures(afresh) != figures(run)
+        for amended in (log, fresh):
+            amended.plan("faults", min_precision=0.9, amend=WHY)
+        for rows_seed, validation in ((1, None), (5, table(5, 1))):
+            retuned = log.retune("faults@champion", reason=WHY, validation=validation)
+            afresh = fresh.record("faults", model="f", validation=table(rows_seed, 1), **reading)
+            assert figures(retuned) == figures(afresh)
+    log.promote(retuned, reason=WHY)
+    for source, rows_seed in ((retuned, 3), (relabelled, 4)):
+        later = log.record(
+            "faults", model="forest", test=table(rows_seed, 1), threshold_from=source
+        )
+        assert (later.threshold, bool(later.rescores)) == (source.threshold, True)
+    assert log.verify(recompute=True).ok and log.audit("faults").ok
+
+
+@pytest.mark.parametrize(("terms", "reading"), PLANS.values(), ids=PLANS)
+def test_kept_rows_that_lack_what_the_plan_now_needs_ask_for_a_file(log, terms, reading):
+    run = log.record("faults", model="gbm", validation=table(1), test=table(2))
+    log.plan("faults", **terms, amend=WHY)
+    with pytest.raises(evallog.InputError, match="validation="):
+        log.retune(run, reason=WHY)
+    assert log.retune(run, reason=WHY, validation=table(1), **reading).plan_version == 2
+    assert log.verify(recompute=True).ok
