@@ -69,6 +69,13 @@ def fits(value, kind):
     return kind is typing.Any or isinstance(value, int | float if kind is float else kind)
 
 
+def approved_by_rita(log, run):
+    log.plan("faults", reviewer=["rita", "tester"], amend=REASON)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EVALLOG_USER", "rita")
+        return log.approve(run, reason=REASON)
+
+
 def every_result(log):
     runs = logs.fill(log)
     log.export("all.jsonl")
@@ -100,6 +107,7 @@ def every_result(log):
         log.submit("faults", model="late", test_set="june", test=scores, **declared),
         log.reveal("faults", test_set="june", truth=june[["id", "label"]]),
         log.relabel("faults", test_set="june", truth=june[:9].assign(label=1), reason=REASON),
+        approved_by_rita(log, rival),
         log.prune("faults"),
         log.upgrade(),
     ]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from evallog.basics.wording import listed
+from evallog.basics.wording import listed, quoted
 from evallog.entries.events import (
     Approval,
     Attachment,
@@ -20,6 +20,7 @@ from evallog.entries.events import (
     Relabelling,
     Retraction,
     RunRecord,
+    Sample,
     Submission,
     Waiver,
 )
@@ -193,6 +194,8 @@ class Oversight:
                     yield run, run.id, f"added run {run.id} as measured on corrected labels"
             elif run.submitted:
                 yield run, run.id, f"revealed the labels of run {run.id}"
+        for sample in experiment.events(Sample):
+            yield sample, None, f"drew the rows to label of {quoted(sample.test_set)}"
         for waiver in experiment.events(Waiver):
             yield waiver, waiver.run_id, f"waived {waiver.rule}"
         for retraction in experiment.events(Retraction):

@@ -9,6 +9,7 @@ from evallog.basics.terms import METRICS
 from evallog.basics.values import Json, setting_text, short_text
 from evallog.basics.wording import UNDEFINED, amount, exact, metric_name, percent, rate
 from evallog.results.shapes import AliasRow, HistoryRow, RunRow
+from evallog.results.views.approval import author_text
 from evallog.results.views.phrases import (
     SHORT_ID,
     artifact_text,
@@ -157,9 +158,7 @@ def history_blocks(items: Sequence[HistoryRow], unfolded: int = 0) -> Iterator[B
     rows = [
         [
             minute(item["at"]),
-            item["by"]
-            if item["login"] in (None, item["by"])
-            else f"{item['by']} (login {item['login']})",
+            author_text(item),
             item["kind"],
             f"{item['experiment']}: {item['summary']}" if several_experiments else item["summary"],
         ]
