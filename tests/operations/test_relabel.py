@@ -345,3 +345,24 @@ def test_a_run_that_comes_while_the_labels_are_read_is_measured_too(log, monkeyp
 
     monkeypatch.setattr(operation, "remeasure", remeasure_then_record)
     assert [run.model for run in relabel(log, flipped(scores("gbm"))).runs] == ["gbm", "forest"]
+
+
+def test_a_column_that_is_blank_where_the_label_stays(log):
+    record(log, "gbm")
+    sheet = scores("gbm").assign(corrected=None)
+    sheet.loc[sheet.query("label == 0").index[:4], "corrected"] = 1
+    sheet.to_csv("sheet.csv", index=False)
+    asked = {"test_set": "q1", "truth": "sheet.csv", "reason": WHY, "label_col": "corrected"}
+    with pytest.raises(evallog.InputError, match="drop_missing=True"):
+        log.relabel("faults", **asked)
+    assert log.relabel("faults", **asked, drop_missing=True).changed == 4
+
+
+def test_parts_and_other_names_of_the_set_are_corrected_too(log):
+    first = record(log, "gbm")
+    record(log, "forest", test_set="spring")
+    record(log, "linear", scores("linear")[:500], test_set=None)
+    result = relabel(log, flipped(scores("gbm")))
+    assert (len(result.runs), result.changed, result.test_set_name) == (3, 8, "q1")
+    attached = log.attach(first.id, artifact="s3://models/gbm", artifact_sha256="ab" * 32)
+    assert attached.run == result.runs[0].id

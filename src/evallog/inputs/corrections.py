@@ -35,8 +35,9 @@ def read_corrections(
     Unlike a whole set, a few corrections may all be of one class. Every label must be one of
     `classes`, so that a typing error cannot become a class of its own.
     """
-    columns = truth_join.truth_finder(given, options, 1).read()
-    part = prepare(replace(columns, guessed=columns.guessed - {"id"}), options, Purpose())
+    columns = truth_join.truth_finder(given, options, 1).read().only("label", "id")
+    purpose = Purpose(classes=tuple(classes))
+    part = prepare(replace(columns, guessed=columns.guessed - {"id"}), options, purpose)
     assert part.true is not None
     labels = part.true.spelled_as(classes)
     if unknown := [name for name in labels.values if name not in classes]:
@@ -45,6 +46,5 @@ def read_corrections(
             f"the runs on this set are {listed(map(quoted, classes))}. Nothing was changed. Spell "
             "the labels as the runs do. If there is a new class, record the runs again."
         )
-    purpose = Purpose(classes=tuple(classes))
     rows = splits.build(replace(part, true=labels), tuple(classes), options, purpose)
     return rows, part.columns.notes

@@ -32,6 +32,8 @@ def attach(
         raise InputError(f"Name the model's file, folder or URI with {option('artifact')}.")
     with database.write() as writer:
         run = writer.find_run(reference)
+        # The model of a superseded run now stands under the id of that run's successor.
+        run = Experiment(writer, run.experiment).latest_version(run)
         return Attached(run=run.id, artifact=attach_once(writer, run, artifact))
 
 

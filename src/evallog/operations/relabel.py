@@ -10,6 +10,7 @@ from typing import NamedTuple
 from evallog.basics import values
 from evallog.basics.messages import Placeholder, inform, option, warn
 from evallog.basics.terms import Terms
+from evallog.basics.wording import quoted
 from evallog.comparison.corrections import effects_on_ranking, left_uncorrected
 from evallog.entries.events import Promotion, Relabelling, RunRecord, last_change
 from evallog.errors import InputError
@@ -77,7 +78,10 @@ def relabel(
                 continue
             relabelling = _describe(Experiment(reader, name), test_set, reason, runs, remeasured)
         if not remeasured.successors:
-            inform("The runs on this set have these labels already; nothing was added.")
+            inform(
+                f"The column {quoted(remeasured.label_column)} has the labels that the runs on "
+                "this set have already; nothing was added."
+            )
             return RelabelOutcome(relabelling, [], {})
         with keeping_refusal(database), database.write() as writer:
             require_reviewer(writer, name, "relabel", command)
@@ -117,10 +121,10 @@ def _describe(
     anchor = max(measurable, key=lambda run: (run.measurement.rows, run.first_entry))
     before = [run for run in runs if key(run) == key(anchor)]
     after = [successors.get(run.id, run) for run in before if run.id not in unmeasured]
-    terms = experiment.terms_of(anchor)
+    terms, names = experiment.terms_of(anchor), {run.data.name for run in runs}
     return Relabelling(
         experiment=experiment.name,
-        test_set=anchor.data.name or test_set,
+        test_set=test_set if test_set in names else anchor.data.name or test_set,
         reason=reason,
         changed=remeasured.changed,
         rows=round(anchor.measurement.rows),

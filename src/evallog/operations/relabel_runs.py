@@ -32,6 +32,8 @@ class Remeasured:
     labels: dict[str, Rows] = field(default_factory=dict)
     # The most labels that changed for any one run.
     changed: int = 0
+    # The column of the user's file that the labels were read from.
+    label_column: str | None = None
     unmeasured: list[UnmeasuredRun] = field(default_factory=list)
     packed: Packed = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -135,7 +137,7 @@ def remeasure(database: Database, runs: list[RunRecord], options: FileOptions) -
             result.labels[run.data.fingerprint] = Rows(rows.classes, labels, ids=rows.ids)
             plan = plans[run.plan_version - 1]
             result.successors[run.id] = _successor(run, plan, rows, load, result.packed)
-    result.notes = corrections.notes
+    result.notes, result.label_column = corrections.notes, corrections.label_column
     return result
 
 
@@ -188,6 +190,7 @@ class _Corrections:
         self._file, self.notes = read_corrections(
             options.truth, replace(options, remembered=remembered), classes
         )
+        self.label_column: str | None = self._file.columns.get("label")
         if ids:
             self._match_ids(np.concatenate(ids), id_columns, options)
         # A run that came later with the old labels must also get the earlier corrections.
