@@ -69,5 +69,17 @@ def test_a_threshold_lies_in_its_printed_range_whose_ends_meet_the_floors(log, c
     shown = cli("show", run.id).out
     low, high = printed("thresholds from {}", shown), printed("from \\S+ to {} meet", shown)
     assert low <= printed("Threshold {}", shown) <= high
+    in_json = run.threshold_choice["feasible_range"]
+    assert in_json["low"] <= run.threshold <= in_json["high"]
     for end in (low, high):
         assert rows.label[sign * rows.score >= sign * end].mean() >= 0.99
+
+
+@pytest.mark.parametrize("rows, longest", [(simulated(1), 8), (crowded_near_one(1), 13)])
+def test_the_ends_of_a_range_are_short_and_still_meet_the_floors(log, cli, rows, longest):
+    log.plan("strict", beta=2, rationale=REASON, min_recall=0.5, min_specificity=0.5)
+    run = log.record("strict", model="m", validation=rows)
+    shown = cli("show", run.id).out
+    for end in printed("thresholds from {}", shown), printed("from \\S+ to {} meet", shown):
+        correct = (rows.score >= end) == rows.label
+        assert len(repr(end)) <= longest and correct.groupby(rows.label).mean().min() >= 0.5

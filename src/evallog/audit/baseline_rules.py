@@ -7,7 +7,7 @@ from statistics import NormalDist
 from evallog.audit.context import Found
 from evallog.basics.tails import fisher_lower
 from evallog.basics.terms import Terms, direction
-from evallog.basics.wording import metric_name, percent, rate
+from evallog.basics.wording import by_weight, counted, metric_name, percent, rate
 from evallog.entries.events import RunRecord
 from evallog.metrics.cells import Cells
 from evallog.metrics.tally import Tally, effective_support
@@ -49,10 +49,11 @@ def no_better_than_trivial(run: RunRecord, terms: Terms) -> Iterator[Found]:
     if any(_beats_chance(run, tally, code, _CHANCE / len(classes)) for code in classes):
         return
     if run.binary:
+        positives = counted(float(cells.support), "positive") + by_weight(run.weighted)
         detail = (
             f"The model alerts on {percent(cells.recall)} of the positives and on "
-            f"{percent(cells.false_alarm_rate)} of the negatives. On so many rows, alerts raised "
-            "at random could do as well."
+            f"{percent(cells.false_alarm_rate)} of the negatives. With {positives}, that does "
+            "not show it to be better than alerts raised at random."
         )
     else:
         detail = "No class is predicted for its own rows more often than guessing could explain."

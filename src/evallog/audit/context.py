@@ -34,6 +34,8 @@ class Found(NamedTuple):
     detail: str
     # What to do, where the rule's usual advice does not fit this case.
     advice: str | None = None
+    # The entry that gave rise to the finding, if later than the run. No earlier waiver covers it.
+    since: int = 0
 
 
 def _grouped(events: Iterable[E], key: Callable[[E], object]) -> dict[object, list[E]]:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evallog.audit.context import AuditContext, Found
+from evallog.audit.context import Found
 from evallog.audit.sampling_rules import unclear_sampling, unsupported_recall_floor
+from evallog.audit.service_rules import prior_shift as prior_shift
 from evallog.basics.values import defined
 from evallog.basics.wording import amount, listed, metric_name, percent, quoted, rate
-from evallog.comparison.deployment import compare_observation, run_cells
+from evallog.comparison.deployment import run_cells
 from evallog.comparison.groups import collapses
-from evallog.comparison.service import departures
 from evallog.entries.events import RunRecord
 from evallog.entries.terms import Metric, Terms
 from evallog.metrics.cells import holds
@@ -30,8 +30,8 @@ _POOR_SKILL, _SKILL_GAP = 0.3, 0.5
 _PREVALENCE_ERRORS, _ODDS_RATIO = 3, 1.5
 # Precision has moved if it changes by this amount, or by this share of its value.
 _PRECISION_CHANGE, _PRECISION_SHARE = 0.05, 0.25
-# A finding lists at most so many groups, or so many changes in service.
-_MOST_GROUPS, _MOST_SHIFTS = 3, 4
+# A finding lists at most so many groups.
+_MOST_GROUPS = 3
 # A 95% interval of a rate in n rows reaches no further than this over √n from the rate.
 _WIDEST_REACH = 1.5
 _CLASS_RATES = ("min_recall", "min_specificity")
@@ -97,6 +97,8 @@ def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
         crossed.append(assumed)
     if missed or crossed:
         advice = _FEWER_FALSE_ALARMS if other_floor_in_doubt else None
+        if missed == [too_thin]:
+            advice = "Label more of those rows. A better model would not narrow the interval."
         yield Found("warning" if missed else "info", " ".join(missed or crossed), advice)
 
 
@@ -188,16 +190,6 @@ def prevalence_mismatch(run: RunRecord, terms: Terms) -> Iterator[Found]:
             f"Precision is {rate(run.metrics['precision'])} at this split's prevalence of "
             f"{percent(measured)}; {listed(details)}.",
         )
-
-
-def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
-    """Report observations whose recall, precision or alert rate is far from the run's own."""
-    details = []
-    for event in context.experiment.observations_naming(run):
-        if shifts := departures(compare_observation(run, context.terms(run), event)):
-            details.append(f"On {event.at[:10]} {'; '.join(shifts[:_MOST_SHIFTS])}.")
-    if details:
-        yield Found("warning", " ".join(details[-_MOST_SHIFTS:]))
 
 
 def low_support(run: RunRecord, terms: Terms) -> Iterator[Found]:

@@ -1,4 +1,4 @@
-"""The audit rule about floors that a model was seen to breach in service."""
+"""The audit rules about what a model was seen to do in service: breached floors, and shifts."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,10 +6,15 @@ from typing import NamedTuple
 
 from evallog.audit.context import AuditContext, Found
 from evallog.comparison.floors import is_breached, judged_floors
+from evallog.comparison.service import departures, observations_in_service, unresolved
 from evallog.entries.events import RunRecord
 from evallog.metrics.cells import holds
 from evallog.results.shapes import Breach
 from evallog.results.views.breaches import breach_text, is_best_case
+
+# A judgement: a finding lists at most so many observations, and so many figures of each.
+_MOST_SHIFTS = 4
+_RECOVERED = "Nothing needs doing now. Keep observing the model."
 
 
 class _FloorReading(NamedTuple):
@@ -19,6 +24,7 @@ class _FloorReading(NamedTuple):
     judged: Breach
     # The run that the observation names, which may be a rescoring of the audited run.
     run_id: str
+    entry: int
 
 
 def floor_breached(context: AuditContext, run: RunRecord) -> Iterator[Found]:
@@ -34,11 +40,17 @@ def floor_breached(context: AuditContext, run: RunRecord) -> Iterator[Found]:
         for judged in judged_floors(observed, experiment.terms_in_service(observed, event), event):
             # A best case that meets the floor shows nothing.
             if is_breached(judged) or not is_best_case(judged):
-                by_floor[judged["floor"]].append(_FloorReading(event.at[:10], judged, observed.id))
+                reading = _FloorReading(event.at[:10], judged, observed.id, event.entry)
+                by_floor[judged["floor"]].append(reading)
     findings = [found for readings in by_floor.values() for found in _of_floor(readings, run)]
     if findings:
         findings.sort(key=lambda found: found.severity != "warning")
-        yield Found(findings[0].severity, " ".join(found.detail for found in findings))
+        yield Found(
+            findings[0].severity,
+            " ".join(found.detail for found in findings),
+            _RECOVERED if all(found.advice == _RECOVERED for found in findings) else None,
+            max(found.since for found in findings),
+        )
 
 
 def _of_floor(readings: list[_FloorReading], run: RunRecord) -> Iterator[Found]:
@@ -66,9 +78,41 @@ def _of_floor(readings: list[_FloorReading], run: RunRecord) -> Iterator[Found]:
     if len(breaches) > 1:
         detail += f" It was breached in {len(breaches):,} of {len(readings):,} observations"
         detail += ", the latest among them." if breaches[-1] == len(readings) - 1 else "."
-    yield Found("warning" if clear and not recovered else "info", detail)
+    if clear and not recovered:
+        yield Found("warning", detail, since=breach.entry)
+    else:
+        yield Found("info", detail, _RECOVERED if recovered else None)
 
 
 def _is_clearly_better(later: Breach, breach: Breach) -> bool:
     """Return whether a later reading's whole interval is better than the value that breached."""
     return all(holds(breach["floor"], breach["observed"], end) for end in later["interval"])
+
+
+def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    """Report observations whose recall, precision or alert rate is far from the run's own.
+
+    A shift stays a warning until a later observation of the model shows that the figure is back.
+    """
+    entries = {event.id: event.entry for event in context.experiment.observations_naming(run)}
+    if not entries:
+        return
+    observations = observations_in_service(context.experiment, run)
+    shifts = [
+        shift
+        for observation in observations
+        if observation.id in entries
+        for shift in departures(observation)
+    ]
+    lasting = [shift for shift in unresolved(observations) if shift.observation.id in entries]
+    texts: dict[tuple[int, str], list[str]] = defaultdict(list)
+    for shift in lasting or shifts:
+        texts[entries[shift.observation.id], shift.observation.recorded_at].append(shift.text)
+    sentences = [
+        f"On {at[:10]} {'; '.join(figures[:_MOST_SHIFTS])}." for (_, at), figures in texts.items()
+    ]
+    detail = " ".join(sentences[-_MOST_SHIFTS:])
+    if lasting:
+        yield Found("warning", detail, since=entries[lasting[-1].observation.id])
+    elif shifts:
+        yield Found("info", f"{detail} Later observations were as expected again.", _RECOVERED)

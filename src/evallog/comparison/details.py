@@ -105,6 +105,12 @@ def _choice(run: RunRecord) -> ThresholdChoice | None:
     choice: ThresholdChoice = {**run.choice, "weighted": _chosen_by_weight(run)}
     if run.lower_is_positive and (ends := choice["feasible_range"]):
         choice["feasible_range"] = {**ends, "low": 0.0 - ends["high"], "high": 0.0 - ends["low"]}
+    verified = run.evidence == "verified"
+    if verified and run.threshold is not None and (ends := choice["feasible_range"]):
+        # The stored range runs from score to score, but a threshold lies midway between two scores.
+        # It may thus be just outside that range, with the same decisions as the range's end.
+        low, high = min(ends["low"], run.threshold), max(ends["high"], run.threshold)
+        choice["feasible_range"] = {**ends, "low": low, "high": high}
     if run.lower_is_positive and was_declined(choice):
         choice["declined"] = 0.0 - choice["declined"]
     return choice

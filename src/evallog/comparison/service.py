@@ -1,7 +1,9 @@
 """Sets the observations of a run's model in service beside what the run led one to expect."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from evallog.basics.tails import binomial_at_least
 from evallog.basics.terms import Terms
 from evallog.basics.values import defined
 from evallog.basics.wording import amount, counted, listed, percent, quoted, rate
@@ -12,6 +14,20 @@ from evallog.results import Observation
 from evallog.results.shapes import ObservationRow, Rate
 from evallog.results.views.phrases import day
 from evallog.store.experiment import Experiment
+
+# A judgement: a figure is back only if chance explains the improvement less often than this, which
+# is one side of a 95% interval.
+_CHANCE_OF_RETURN = 0.025
+
+
+class Departure(NamedTuple):
+    """One figure of an observation that is beyond chance from what was expected."""
+
+    observation: Observation
+    figure: Rate
+    text: str
+    # With many classes, the class whose recall fell, unless that is the rarest class.
+    of_class: str | None = None
 
 
 def observations_in_service(experiment: Experiment, run: RunRecord) -> list[Observation]:
@@ -53,24 +69,69 @@ def floor_against_plan(floor: str, value: float, terms: Terms) -> str:
     return f"{quantity} {shown} against the plan's {terms.floors[floor]:,g}"
 
 
-def departures(observation: Observation) -> list[str]:
-    """Describe each figure of an observation that is beyond chance from what was expected."""
+def departures(observation: Observation) -> list[Departure]:
+    """Return each figure of an observation that is beyond chance from what was expected."""
     observed, expected = observation.observed, observation.expected
     figures: list[tuple[bool | None, str, Callable[[float | None], str], Rate]] = [
         (observation.recall_lost, "recall", rate, "recall"),
         (observation.precision_lost, "precision", rate, "precision"),
         (observation.alert_rate_left, "the alert rate", percent, "alert_rate"),
     ]
-    described = [
-        f"{name} was {shown(observed[key])}, where {shown(expected[key])} was expected"
-        for departs, name, shown, key in figures
-        if departs
-    ]
-    return described + [
-        f"the recall of {quoted(lost['class'])} was {rate(lost['observed'])}, where "
-        f"{rate(lost['expected'])} was expected"
-        for lost in observation.classes_lost
-    ]
+    found = []
+    for departs, name, shown, key in figures:
+        if departs:
+            text = f"{name} was {shown(observed[key])}, where {shown(expected[key])} was expected"
+            found.append(Departure(observation, key, text))
+    for lost in observation.classes_lost:
+        text = (
+            f"the recall of {quoted(lost['class'])} was {rate(lost['observed'])}, where "
+            f"{rate(lost['expected'])} was expected"
+        )
+        found.append(Departure(observation, "recall", text, lost["class"]))
+    return found
+
+
+def unresolved(observations: Sequence[Observation]) -> list[Departure]:
+    """Return the departures in a model's observations that no later observation has undone.
+
+    The observations are given oldest first, and the departures come in the same order.
+    """
+    lasting: list[Departure] = []
+    for observation in observations:
+        new = departures(observation)
+        departed = {(departure.figure, departure.of_class) for departure in new}
+        lasting = [
+            departure
+            for departure in lasting
+            if (departure.figure, departure.of_class) in departed
+            or not _is_back(departure, observation)
+        ]
+        lasting += new
+    return lasting
+
+
+def _is_back(departure: Departure, later: Observation) -> bool:
+    """Return whether a later observation shows that a figure which departed is as expected again.
+
+    The later figure must be nearer to the expected value than to the departed value, and differ
+    from the departed value by more than chance. A quiet day with three positives shows nothing.
+    """
+    earlier, figure = departure.observation, departure.figure
+    value = later.observed[figure]
+    if departure.of_class is not None:
+        # An observation lists only the classes that fell, so the batch's size is the evidence.
+        labelled_batch = later.batch is not None and later.missed is not None
+        return labelled_batch and 2 * (later.events or 0) >= (earlier.events or 0)
+    departed, expected = earlier.observed[figure], earlier.expected[figure]
+    if not value or departed is None or expected is None:
+        return False
+    if abs(value - departed) <= abs(value - expected):
+        return False
+    count = later.alerts if figure == "alert_rate" else later.confirmed or 0
+    successes, trials = round(count), round(count / value)
+    if value > departed:
+        return binomial_at_least(successes, trials, departed) < _CHANCE_OF_RETURN
+    return binomial_at_least(trials - successes, trials, 1 - departed) < _CHANCE_OF_RETURN
 
 
 def missed_per_day(observation: Observation) -> float | None:
@@ -99,23 +160,16 @@ def observed_text(observation: Observation) -> str:
 def forecast_contradiction(observations: Sequence[Observation]) -> str | None:
     """Return a sentence on what was seen if a model's observations contradict its forecast.
 
-    Recall, precision and the alert rate are each judged by the latest observation that measured
-    them. A waiver changes nothing here, because it does not make a forecast true.
+    A waiver changes nothing here, because it does not make a forecast true.
     """
-    settled: set[str] = set()
-    for observation in reversed(observations):
-        verdicts = {
-            "recall": observation.recall_lost,
-            "precision": observation.precision_lost,
-            "alert_rate": observation.alert_rate_left,
-        }
-        if any(departs and name not in settled for name, departs in verdicts.items()):
-            return (
-                f"Observations contradict the forecast: on {day(observation.recorded_at)} the "
-                f"model had {observed_text(observation)}."
-            )
-        settled |= {name for name, departs in verdicts.items() if departs is not None}
-    return None
+    lasting = [departure for departure in unresolved(observations) if departure.of_class is None]
+    if not lasting:
+        return None
+    observation = lasting[-1].observation
+    return (
+        f"Observations contradict the forecast: on {day(observation.recorded_at)} the model had "
+        f"{observed_text(observation)}."
+    )
 
 
 def forecast_notes(experiment: Experiment, candidates: Sequence[Candidate]) -> list[str]:

@@ -34,6 +34,7 @@ class RankedSets:
     def __init__(self, runs: Iterable[RunRecord]) -> None:
         with_rows = [run for run in runs if not run.data.summary]
         self._joined = _join_forms(with_rows)
+        self._by_run_id: dict[str, SetKey] = {}
         # By name and by size, each set that is known row by row, and whether it is weighted.
         self._known: dict[Hashable, dict[SetKey, bool]] = defaultdict(dict)
         for run in with_rows:
@@ -42,6 +43,11 @@ class RankedSets:
 
     def of(self, run: RunRecord) -> SetKey:
         """Return a key that is equal for runs on the same rows with the same weights."""
+        if run.id not in self._by_run_id:
+            self._by_run_id[run.id] = self._find(run)
+        return self._by_run_id[run.id]
+
+    def _find(self, run: RunRecord) -> SetKey:
         fitting = self._fitting_totals(run)
         if len(fitting) == 1:
             return fitting[0]

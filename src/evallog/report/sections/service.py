@@ -6,10 +6,10 @@ from evallog.audit.state import Health
 from evallog.basics.blocks import Grid, Heading, Text
 from evallog.basics.wording import amount, counted, listed, percent, rate
 from evallog.comparison.service import (
-    departures,
     floor_against_plan,
     missed_per_day,
     observed_text,
+    unresolved,
 )
 from evallog.report.data import ReportData
 from evallog.report.parts import Details, Part, Tile, Tiles
@@ -27,12 +27,12 @@ def trouble_headline(report: ReportData, champion: Health) -> str:
     subject = f"The champion, {report.name_of(champion.run)},"
     if observation := _alarming_observation(champion):
         many_classes = not champion.run.binary
-        breaches = [
-            breach_text(breach, many_classes)
-            for breach in observation.floors_breached
-            if breach["clear"]
-        ]
-        what = (breaches or departures(observation))[0]
+        breaches = [breach for breach in observation.floors_breached if breach["clear"]]
+        if breaches and _has_open_breach(champion):
+            what = breach_text(breaches[0], many_classes)
+        else:
+            lasting = unresolved(champion.observations)
+            what = next(shift.text for shift in lasting if shift.observation is observation)
         return f"{subject} is in trouble in service: {what}."
     if champion.trouble_in_service:
         return f"{subject} is in trouble in service."
@@ -53,13 +53,17 @@ def trouble(report: ReportData, champion: Health) -> Iterator[Part]:
         yield Text(f"The latest observation, on {when}, had {observed_text(latest)}.", "info")
 
 
+def _has_open_breach(champion: Health) -> bool:
+    """Return whether a breached floor is among the champion's open warnings."""
+    return any(finding["rule"] == "floor-breached" for finding in champion.trouble_in_service)
+
+
 def _alarming_observation(champion: Health) -> Observation | None:
     """Return the latest observation that shows what the champion's open warnings are about."""
-    rules = {finding["rule"] for finding in champion.trouble_in_service}
-    if not rules:
+    if not champion.trouble_in_service:
         return None
-    alarming = [observation for observation in champion.observations if departures(observation)]
-    if "floor-breached" in rules:
+    alarming = [shift.observation for shift in unresolved(champion.observations)]
+    if _has_open_breach(champion):
         alarming = [
             observation
             for observation in champion.observations

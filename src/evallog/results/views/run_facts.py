@@ -1,6 +1,7 @@
 """The named facts beneath a run's scores: its threshold, floors, forecast and provenance."""
 
 from collections.abc import Iterator
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from evallog.basics.values import Json, plain, several
 from evallog.basics.wording import (
@@ -15,7 +16,7 @@ from evallog.basics.wording import (
     rate,
 )
 from evallog.results import Run
-from evallog.results.shapes import Deployment, FeasibleRange
+from evallog.results.shapes import Deployment
 from evallog.results.views.approval import approvals_text
 from evallog.results.views.phrases import (
     ASSUMPTION,
@@ -28,6 +29,9 @@ from evallog.results.views.phrases import (
 
 # A judgement: ten digits identify a commit even in a large repository.
 _SHORT_COMMIT = 10
+# Judgements: an end of a range of thresholds has at least so many digits, and rounding takes at
+# most this share off the range. Every float is exact with 17 digits.
+_RANGE_DIGITS, _MOST_RANGE_LOST = range(4, 17), 0.001
 
 
 def run_facts(run: Run) -> Iterator[tuple[str, str]]:
@@ -74,21 +78,23 @@ def _floors(run: Run) -> str:
     feasible = run.threshold_choice["feasible_range"]
     if feasible is None:
         return f"{text}; no validation threshold meets them"
-    low, high = _feasible_thresholds(run, feasible)
+    low, high = (
+        _rounded_inwards(feasible["low"], feasible["high"], run.threshold),
+        _rounded_inwards(feasible["high"], feasible["low"], run.threshold),
+    )
     which = "thresholds" if feasible["unbroken"] else "some thresholds"
     return f"{text}; on validation, {which} from {exact(low)} to {exact(high)} meet them"
 
 
-def _feasible_thresholds(run: Run, feasible: FeasibleRange) -> tuple[float, float]:
-    """Return the lowest and the highest threshold known to meet the floors on validation.
-
-    The stored range runs from score to score, but evallog puts its threshold midway between two
-    scores. That can be just outside the stored range, with the same decisions as the range's end.
-    """
-    known = [feasible["low"], feasible["high"]]
-    if run.evidence == "verified" and run.threshold is not None:
-        known.append(run.threshold)
-    return min(known), max(known)
+def _rounded_inwards(end: float, other_end: float, threshold: float | None) -> float:
+    """Shorten one end of a range by rounding towards the other end, but never past a threshold."""
+    rounding = ROUND_CEILING if end < other_end else ROUND_FLOOR
+    for digits in _RANGE_DIGITS:
+        short = float(Context(digits, rounding).create_decimal(repr(end)))
+        passes = threshold is not None and min(end, short) <= threshold <= max(end, short)
+        if not passes and abs(short - end) <= _MOST_RANGE_LOST * abs(other_end - end):
+            return short
+    return end
 
 
 def _forecast(run: Run, forecast: Deployment) -> str:
