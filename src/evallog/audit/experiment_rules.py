@@ -50,7 +50,7 @@ def _leader(context: AuditContext) -> Candidate | None:
 def no_operating_condition(context: AuditContext) -> Iterator[Found]:
     """Report a plan that has no floor, cost or alert capacity."""
     plan = context.experiment.plans[-1]
-    if not plan.terms.floors and plan.terms.cost_fn is None:
+    if not plan.terms.floors and not plan.terms.has_costs:
         yield Found(
             "warning", f"Version {plan.version} of the plan has no floor, cost or alert capacity."
         )
@@ -59,7 +59,8 @@ def no_operating_condition(context: AuditContext) -> Iterator[Found]:
 def beta_against_costs(context: AuditContext) -> Iterator[Found]:
     """Report a plan whose β favours one kind of error while its costs favour the other kind."""
     terms = context.experiment.plans[-1].terms
-    if terms.cost_fn is None or terms.cost_fp is None:
+    # Beside a column of amounts, a cost is only a factor, and says nothing by itself.
+    if terms.cost_fn is None or terms.cost_fp is None or terms.amount_columns:
         return
     if (terms.beta - 1) * (terms.cost_fn - terms.cost_fp) < 0:
         yield Found(

@@ -13,6 +13,7 @@ from evallog.audit import (
     correction_rules,
     incident_rules,
     inspection_rules,
+    money_rules,
     retries,
     score_rules,
     service_rules,
@@ -181,6 +182,11 @@ RULES = {
     "low-support": Rule(
         "Gather more rows of that class before concluding.",
         of_numbers=by_unit(single.low_support, incident_rules.few_incidents),
+        shared=("warning",),
+    ),
+    "money-concentrated": Rule(
+        "Check those rows' amounts and labels, and test on a longer period before concluding.",
+        of_numbers=money_rules.money_concentrated,
         shared=("warning",),
     ),
     "rows-dependent": Rule(

@@ -317,6 +317,8 @@ def _why_apart(experiment: Experiment, run: RunRecord, anchor: RunRecord) -> _Ap
         return _Apart(reason, f"{command} --test-set {fingerprint}")
     if weights != anchor_weights:
         return _Apart("weighted differently", f"{command} RUN RUN")
+    if run.data.amounts != anchor.data.amounts:
+        return _Apart("priced by other amounts for the same rows", f"{command} RUN RUN")
     return _Apart("replaced by a later run with the same seed", f"evallog list {name}")
 
 

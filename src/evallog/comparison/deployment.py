@@ -1,6 +1,7 @@
 """Forecasts what a run's model will do in service, and compares observations with the forecast."""
 
 import math
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -14,7 +15,7 @@ from evallog.comparison.missed import estimated_misses
 from evallog.entries.events import Measurement, ObservedCounts, RunRecord
 from evallog.entries.terms import Terms
 from evallog.metrics.cells import Cells, from_rates
-from evallog.metrics.intervals import Uncertainty, recall_rows
+from evallog.metrics.intervals import SEED, Uncertainty, recall_rows
 from evallog.metrics.tally import Tally
 from evallog.results import Observation
 from evallog.results.shapes import Cause, ClassLost, Deployment, Rate
@@ -64,6 +65,12 @@ def _described(cells: Cells, events: float, beta: float) -> dict[Rate, float | N
     }
 
 
+def _money(counts: Tally | Cells, terms: Terms) -> dict[Rate, float | None]:
+    """Return the expected cost, savings and amount recall, or None where a figure is unknown."""
+    names: tuple[Rate, ...] = ("expected_cost", "savings", "amount_recall")
+    return {name: defined(counts.metric(name, terms)) for name in names}
+
+
 def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> Observation:
     """Compare an observation with the run's forecast. Figures that were not counted are None."""
     events, alerts, confirmed, missed, days = (
@@ -86,6 +93,12 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
         observed["prevalence"] = observed["accuracy"] = None
     observed["alerts"], observed["alert_rate"] = defined(alerts), defined(alerts / events)
     observed["alerts_per_day"] = defined(alerts / days)
+    projected |= _money(Tally.of(run.measurement, len(run.classes)), terms)
+    as_seen = replace(terms, deploy_prevalence=None)
+    if event.measurement:
+        observed |= _money(Tally.of(event.measurement, len(run.classes)), as_seen)
+    else:
+        observed |= _money(seen, as_seen)
     missed_estimate, missed_note = estimated_misses(event)
     return Observation(
         run=run.id,
@@ -103,6 +116,7 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
         change=None if terms.by_incident else _decomposed(expected, seen, terms.beta),
         minority_class=run.totals.minority_class,
         recall_lost=_recall_lost(run, tested, seen, event.measurement),
+        amount_recall_lost=_amount_recall_lost(run, terms, event.measurement),
         classes_lost=_classes_lost(run, event.measurement),
         precision_lost=_precision_lost(run, terms, seen),
         alert_rate_left=_alert_rate_left(run, terms, alerts, events),
@@ -157,6 +171,23 @@ def _recall_lost(
         now = recall_rows(batch, len(run.classes), run.focus)
     chance = fisher_lower(seen.recall * now, now, tested.recall * positives, positives)
     return bool(tested.recall - seen.recall >= _NOTABLE_LOSS and chance < _CHANCE)
+
+
+def _amount_recall_lost(run: RunRecord, terms: Terms, batch: Measurement | None) -> bool | None:
+    """Return whether the share of the money that is caught fell notably and beyond chance.
+
+    That may happen while recall holds, as when the largest frauds learn to pass. Return None if
+    the observation has no amounts.
+    """
+    if batch is None or batch.costs is None or run.measurement.costs is None:
+        return None
+    rng = np.random.default_rng(SEED)
+    before, after = (Uncertainty(measured, 2, rng=rng) for measured in (run.measurement, batch))
+    fall = before.point.metric("amount_recall", terms) - after.point.metric("amount_recall", terms)
+    if math.isnan(fall):
+        return None
+    no_worse = after.draws("amount_recall", terms) >= before.draws("amount_recall", terms)
+    return bool(fall >= _NOTABLE_LOSS and no_worse.mean() < _CHANCE)
 
 
 def _classes_lost(run: RunRecord, batch: Measurement | None) -> list[ClassLost]:

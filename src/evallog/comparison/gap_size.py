@@ -7,7 +7,7 @@ import numpy as np
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.resampling import seed_noise, seed_spread
 from evallog.metrics.clusters import SKEW_WIDENING, freedom_of, widening
-from evallog.metrics.draws import added, with_costs
+from evallog.metrics.draws import added, priced, size_weighted_costs
 from evallog.metrics.intervals import SEED, interval
 from evallog.metrics.sizing import GapNoise, rounded_up
 from evallog.metrics.tally import Tally, effective_support
@@ -79,6 +79,10 @@ def _worth_of_a_hit(candidate: Candidate) -> float:
     step[run.focus] = min(run.totals.support / max(rows, 1), whole.hits[run.focus])
     # With many classes, which class gets the false alarm is unknown.
     alarms = step[::-1] if whole.binary else np.zeros_like(step)
-    moved = added(whole, with_costs(Tally(-step, step, alarms), run.measurement))
+    one_miss = Tally(-step, step, alarms)
+    if whole.costs:
+        costs = size_weighted_costs(run.measurement)
+        one_miss = priced(one_miss, costs, costs)
+    moved = added(whole, one_miss)
     change = moved.metric(terms.metric, terms) - whole.metric(terms.metric, terms)
     return float(np.nan_to_num(abs(change)))

@@ -120,6 +120,8 @@ class DecidedRows:
         if kept.times is not None:
             times = np.datetime_as_string(kept.times[rows].astype("M8[us]"), "auto")
             columns["time"] = times.astype(object)
+        for name, amounts in kept.amounts.items():
+            columns.setdefault(name, amounts[rows])
         if kept.repeats:
             folds = [outputs.folds for outputs in kept.repeats.values() if outputs.folds]
             names = np.array([np.array(fold.values, object)[fold.codes] for fold in folds])

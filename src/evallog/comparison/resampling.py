@@ -42,8 +42,9 @@ from evallog.metrics.draws import (
     draw_counts,
     draw_measurement,
     plain_counts,
-    prior_costs,
+    priced,
     sampled_prior,
+    size_weighted_costs,
     with_costs,
 )
 from evallog.metrics.intervals import (
@@ -58,7 +59,7 @@ from evallog.metrics.intervals import (
 from evallog.metrics.measure import decided
 from evallog.metrics.money import cost_sums, row_costs
 from evallog.metrics.sampling import unseen_weights
-from evallog.metrics.tally import Tally
+from evallog.metrics.tally import Tally, cell_columns
 from evallog.results.shapes import Interval
 
 Load = Callable[[DataSet], Predictions | None]
@@ -66,6 +67,9 @@ Load = Callable[[DataSet], Predictions | None]
 # A gap rests on the few rows where two candidates disagree, so the prior's noise is raised by this
 # share in a gap. The value was chosen on `benchmarks/ranking.py`.
 _GAP_PRIOR_FACTOR = 0.7
+# Under costs by row, such a row costs this share of the way from the mean cost to the size-weighted
+# mean. The value was chosen on `benchmarks/money.py`.
+_GAP_COST_SHARE = 0.5
 # Judgements, for speed: past this place in the ranking, an unpaired candidate gets this share of
 # the draws, but no fewer than this many.
 _FULLY_DRAWN, _SHARE_OF_DRAWS, _FEWEST_DRAWS = 200, 1 / 8, 500
@@ -290,6 +294,8 @@ class _ByRows:
         tallies = [Tally.mean(list(islice(self._tallies, count))) for count in repeats]
         measurement = self._shared.recoded_measurement(candidate.measured[0])
         priors = _sampled_priors(measurement, self._shared.classes, self._draws, self._rng)
+        if _by_money(candidate.terms):
+            priors = _priced_priors(measurement, priors, self._draws, self._rng)
         if priors is None:
             rows, noise, of_prior = _paired(
                 candidate, tallies, with_costs(self._patterns.prior(self._rng), measurement)
@@ -342,6 +348,8 @@ class ByClusters:
         priors = _sampled_priors(
             first.measurement, len(first.classes), len(drawn.with_prior.hits), self._rng
         )
+        if _by_money(terms):
+            priors = _priced_priors(first.measurement, priors, self._draws, self._rng)
         if priors is None:
             pull = _pull(drawn, terms)
             noise = (pull - pull.mean()) * (1 + _GAP_PRIOR_FACTOR) / len(by_seed) ** 0.5
@@ -381,9 +389,8 @@ def _variance_of_a_hit(candidate: Candidate) -> Floats:
     # With many classes, which class gets the false alarm is unknown.
     change_of_one = Tally(-step, step, step[:, ::-1] if whole.binary else np.zeros_like(step))
     if _by_money(terms):
-        measurement = candidate.measured[0].measurement
-        change_of_one = with_costs(change_of_one, measurement)
-        weight = weight * prior_costs(measurement)
+        costs = size_weighted_costs(candidate.measured[0].measurement)
+        change_of_one, weight = priced(change_of_one, costs, costs), weight * costs
     moved = added(whole, change_of_one)
     change = moved.metric(terms.metric, terms) - whole.metric(terms.metric, terms)
     variances: Floats = np.nan_to_num(ratio(change**2, weight))
@@ -527,11 +534,30 @@ def _sampled_priors(
     alert_weights[quiet] = np.delete(alert_weights, quiet)[np.delete(support, quiet).argmax()]
     light = Tally(alert_weights, alert_weights, alert_weights)
     return _SampledPriors(
-        with_costs(
-            sampled_prior(unseen, support, draws, np.random.default_rng(SEED + 4)), measurement
-        ),
-        with_costs(sampled_prior(light, support, draws, rng), measurement),
+        sampled_prior(unseen, support, draws, np.random.default_rng(SEED + 4)),
+        sampled_prior(light, support, draws, rng),
     )
+
+
+def _priced_priors(
+    measurement: Measurement, sampled: _SampledPriors | None, draws: int, rng: Generator
+) -> _SampledPriors:
+    """Draw the priors of a run that is ranked by costs by row, given any priors of its sampling.
+
+    The very large amounts that a set lacks are lacking for all candidates, so those rows are
+    shared. The rows on which candidates disagree have more ordinary amounts.
+    """
+
+    def jeffreys(generator: Generator) -> Tally:
+        true, _, weights, squares = cell_columns(measurement)
+        return PatternDraws(true, weights, squares, 2, draws, generator).prior(generator)
+
+    shared, separate = sampled or (jeffreys(np.random.default_rng(SEED + 4)), jeffreys(rng))
+    tally = Tally.of(measurement, 2)
+    assert tally.costs
+    mean = np.nan_to_num(ratio(tally.costs.support, tally.support))
+    costs = mean + _GAP_COST_SHARE * (size_weighted_costs(measurement) - mean)
+    return _SampledPriors(with_costs(shared, measurement), priced(separate, costs, costs))
 
 
 def _disagreement_noise(candidate: Candidate, tally: Tally, prior: Tally) -> Floats:

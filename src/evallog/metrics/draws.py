@@ -29,9 +29,9 @@ SEED = 20_260_101
 DEFAULT_DRAWS = 4_000
 # Jeffreys' prior: half a hit and half a miss for each class.
 _PRIOR_ROWS = 0.5
-# Under costs by row, a row of the prior costs its class's mean cost, plus this many times the
-# distance from there to the size-weighted mean. It was chosen on `benchmarks/money.py`.
-_COSTLY_PRIOR = 2.0
+# Under costs by row, how much dearer than the mean a row of the prior is grows with this power of
+# the number of rows in its cell. It was chosen on `benchmarks/money.py`.
+_PRIOR_COST_POWER = 0.3
 # Limits on memory and time, all judgements: the independent random numbers in one draw, the
 # numbers in one array (16 MB), and the draws that are made however many classes there are.
 MOST_NOISE_SOURCES = 2_048
@@ -235,26 +235,39 @@ class PricedDraws:
         return self._counts.prior(rng)
 
 
-def prior_costs(measurement: Measurement) -> Floats:
-    """Return the cost of a negative and of a positive row that the sample may lack.
-
-    Amounts have heavy tails, so most samples lack the largest ones. The cost therefore starts from
-    the size-weighted mean, Σa²/Σa. Where all rows cost the same, it is simply that cost.
-    """
-    tally = Tally.of(measurement, 2)
-    assert tally.costs and measurement.costs
-    mean = ratio(tally.costs.support, tally.support)
-    size_weighted = ratio(np.array(measurement.costs.squared_costs, float), tally.costs.support)
-    costs: Floats = np.nan_to_num(mean + _COSTLY_PRIOR * (size_weighted - mean))
+def size_weighted_costs(measurement: Measurement) -> Floats:
+    """Return Σa²/Σa for negatives and positives: the cost of the row behind a typical coin."""
+    totals = Tally.of(measurement, 2).costs
+    assert totals and measurement.costs
+    squared = np.array(measurement.costs.squared_costs, float)
+    costs: Floats = np.nan_to_num(ratio(squared, totals.support))
     return costs
 
 
+def priced(rows: Tally, hit_costs: Floats, miss_costs: Floats) -> Tally:
+    """Return a tally of two classes with its costs, given by class the cost of a hit and a miss."""
+    misses = rows.misses * miss_costs
+    return replace(rows, costs=Tally(rows.hits * hit_costs, misses, misses[..., ::-1]))
+
+
 def with_costs(prior: Tally, measurement: Measurement) -> Tally:
-    """Return a tally of further rows with their costs, if the measurement has costs by row."""
+    """Return the prior's rows with their costs, if the measurement has costs by row.
+
+    Amounts have heavy tails, so most samples lack the largest ones, and the more rows a cell has
+    the larger is the largest that it could have had. A row of the prior therefore costs more than
+    the size-weighted mean. Where all rows cost the same, it has simply that cost.
+    """
     if measurement.costs is None:
         return prior
-    hits, misses = (rows * prior_costs(measurement) for rows in (prior.hits, prior.misses))
-    return replace(prior, costs=Tally(hits, misses, misses[..., ::-1]))
+    tally, squares = Tally.of(measurement, 2), Tally.of(measurement, 2, squares=True)
+    assert tally.costs
+    mean = np.nan_to_num(ratio(tally.costs.support, tally.support))
+    excess = size_weighted_costs(measurement) - mean
+    hits, misses = (
+        mean + excess * (1 + np.nan_to_num(ratio(weight**2, square))) ** _PRIOR_COST_POWER
+        for weight, square in ((tally.hits, squares.hits), (tally.misses, squares.misses))
+    )
+    return priced(prior, hits, misses)
 
 
 def sampled_prior(unseen: Tally, support: Floats, draws: int, rng: np.random.Generator) -> Tally:

@@ -57,12 +57,18 @@ def assumed_measurement(recall: float, precision: float, prevalence: float) -> M
 
 def grown(measurement: Measurement, growth: float) -> Measurement:
     """Return what a set would measure that is `growth` times as large, and otherwise the same."""
-    cells = [
-        cell._replace(weight=cell.weight * growth, squared_weight=cell.squared_weight * growth)
-        if cell.weight is not None and cell.squared_weight is not None
-        else cell
-        for cell in measurement.cells
-    ]
+
+    def larger(cell: Cell) -> Cell:
+        if cell.weight is None or cell.squared_weight is None:
+            return cell
+        return cell._replace(
+            weight=cell.weight * growth, squared_weight=cell.squared_weight * growth
+        )
+
+    cells, costs = list(map(larger, measurement.cells)), measurement.costs
+    if costs:
+        squared = [of_class * growth for of_class in costs.squared_costs]
+        costs = costs._replace(cells=list(map(larger, costs.cells)), squared_costs=squared)
     spread = measurement.spread
     if spread:
         errors = {
@@ -70,7 +76,9 @@ def grown(measurement: Measurement, growth: float) -> Measurement:
             for name, (error, freedom) in spread.errors.items()
         }
         spread = spread._replace(errors=errors)
-    return measurement._replace(rows=measurement.rows * growth, cells=cells, spread=spread)
+    return measurement._replace(
+        rows=measurement.rows * growth, cells=cells, spread=spread, costs=costs
+    )
 
 
 def interval_width(measurement: Measurement, classes: int, terms: Terms) -> float | None:

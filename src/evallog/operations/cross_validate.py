@@ -55,7 +55,7 @@ def out_of_fold(
     keywords = {name: value for name, value in keywords.items() if value is not None}
     check_estimator(estimator)
     params, fit_params = _as_dict(params, "params"), _as_dict(fit_params, "fit_params")
-    table = FoldTable(X, y, _labels(y), groups, keywords, terms or Terms(beta=1.0))
+    table = FoldTable(X, y, _labels(y), groups, keywords, terms)
     check_params(estimator, params, fit_params, len(table.labels))
     description = _run_description(estimator, model, params, fit_params, keywords)
     wrapper = threshold_wrapper(estimator)

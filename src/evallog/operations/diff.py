@@ -9,6 +9,7 @@ from evallog.operations.artifact import artifact_of
 from evallog.results import Diff
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
+from evallog.store.listing import metrics_under
 from evallog.store.prediction_files import Loader
 
 
@@ -53,11 +54,16 @@ def diff(database: Database, first: str, second: str) -> Diff:
         notes.append(
             f"Metrics are macro averages; counts are of the rarest class, {quoted(rarest)}."
         )
+    if a.data.fingerprint == b.data.fingerprint and a.data.amounts != b.data.amounts:
+        notes.append(
+            "The runs price these rows by other amounts, so their costs differ by that too."
+        )
+    metrics = [metrics_under(run, plan.terms) for run, plan in zip(runs, plans, strict=True)]
     return Diff(
         a=a.id,
         b=b.id,
         changed=differences.changed(*facts),
-        metrics={name: [a.metrics[name], b.metrics[name]] for name in METRICS},
+        metrics={name: [of_run[name] for of_run in metrics] for name in METRICS},
         totals={
             "rows": [run.measurement.rows for run in runs],
             **{

@@ -8,7 +8,7 @@ import numpy as np
 from evallog.basics import values
 from evallog.basics.messages import option, warn
 from evallog.basics.terms import Terms
-from evallog.basics.wording import counted
+from evallog.basics.wording import counted, listed, quoted
 from evallog.comparison.missed import adjusted_count
 from evallog.datasets.fingerprints import describe, id_sketch
 from evallog.datasets.predictions import Mask, Predictions
@@ -36,7 +36,7 @@ def count(
 
     With many classes, the run's rarest class is taken against the rest.
     """
-    rows = _read(run, batch, options)
+    rows = _read(run, terms, batch, options)
     # A run from counts has no direction of its own, so the direction of the rows is used.
     cut = own_scale(run.threshold, rows.lower_is_positive)
     check_series(rows, terms)
@@ -51,6 +51,11 @@ def count(
         rows, labelled_rows = _use_partial_labels(rows, rows.decide(cut) == run.focus, options)
     complete = labelled_rows is rows
     measurement = measure_decided(decided(rows, cut, None), terms)
+    if complete and terms.amount_columns and measurement.costs is None:
+        warn(
+            f"The plan prices each row by {listed(map(quoted, terms.amount_columns))}. The batch "
+            "lacks that, so its savings and cost are not worked out."
+        )
     cells = Tally.of(measurement, len(rows.classes)).against_rest(run.focus)
     counts_suffice = run.binary and rows.weights is None and rows.clusters is None
     counts_suffice &= measurement.incidents is None
@@ -64,7 +69,7 @@ def count(
         missed=values.plain(float(cells.fn)) if complete else None,
         days=_days_watched(cells, terms),
         batch=values.digest([file.digest for file in pack(rows)])[:16],
-        measurement=measurement if complete and not counts_suffice else None,
+        measurement=measurement if complete and (measurement.costs or not counts_suffice) else None,
         missed_estimate=None if isinstance(estimate, str) else estimate,
         no_estimate=estimate if isinstance(estimate, str) else None,
         labelled_ids=id_sketch(labelled_rows) if labelled_rows else None,
@@ -79,7 +84,7 @@ def _days_watched(cells: Cells, terms: Terms) -> float | None:
     return float(cells.sums.days) or None
 
 
-def _read(run: RunRecord, batch: Any, options: FileOptions) -> Predictions:
+def _read(run: RunRecord, terms: Terms, batch: Any, options: FileOptions) -> Predictions:
     """Read a batch with a run's columns, classes and direction, unless the options name others."""
     if options.lower_is_positive and run.basis == "scores" and not run.lower_is_positive:
         raise InputError(
@@ -98,6 +103,8 @@ def _read(run: RunRecord, batch: Any, options: FileOptions) -> Predictions:
     )
     # An observation is not measured by group, so the run's group columns are not read.
     as_run = options_as_run(options, run, without=("group",))
+    # A batch may lack the amounts, so they are looked for like the run's other columns.
+    as_run = replace(as_run, remembered={**as_run.remembered, "amount": terms.amount_columns})
     by_role, _ = read_splits({"batch": batch}, as_run, purpose)
     rows = by_role["batch"]
     if rows.predicted is None and (run.threshold is None or not run.binary):

@@ -66,7 +66,7 @@ def load(
     info: RunInfo,
     files: Files,
     borrowed: BorrowedThreshold | None,
-    terms: Terms | None = None,
+    terms: Terms,
     *,
     unlabelled_test: bool = False,
 ) -> Loaded:
@@ -74,7 +74,6 @@ def load(
     purpose = replace(_purpose(info, files, borrowed), unlabelled_test=unlabelled_test)
     given: Mapping[str, Any] = files.by_role
     options = options_as_run(files.options, borrowed.run) if borrowed else files.options
-    terms = terms or Terms(beta=1.0)
     options = options.under(terms)
     notes, counted, about_outputs = list[str](), None, output_options(options)
     if any(map(is_engine, given.values())):

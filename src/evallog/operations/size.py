@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from evallog.basics import values
 from evallog.basics.messages import Placeholder, option, options
-from evallog.basics.terms import Terms
+from evallog.basics.terms import MONEY_METRICS, Terms
 from evallog.basics.wording import amount, percent, quoted, rate
 from evallog.comparison.candidates import candidates, select
 from evallog.comparison.filters import RunFilter
@@ -146,6 +146,12 @@ def _from_rates(experiment: Experiment, asked: SizeRequest) -> _Answer:
         raise InputError(
             "The plan goes by incidents, and assumed rates do not say how long those are or how "
             "they bunch. Record a run, even on validation alone, and ask again without the rates."
+        )
+    if terms.amount_columns and terms.metric in MONEY_METRICS:
+        raise InputError(
+            "The plan ranks by money, and how many labels that takes depends on the rows' amounts, "
+            "which assumed rates do not give. Record a run, on validation rows if you like, and "
+            "ask again without the rates."
         )
     recall, precision = asked.recall, asked.precision
     prevalence = asked.prevalence or terms.deploy_prevalence

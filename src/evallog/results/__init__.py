@@ -285,6 +285,7 @@ class Observation(Result):
     change: dict[shapes.Rate, dict[shapes.Cause, float | None]] | None
     minority_class: str | None
     recall_lost: bool | None
+    amount_recall_lost: bool | None
     classes_lost: list[shapes.ClassLost]
     precision_lost: bool | None
     alert_rate_left: bool | None

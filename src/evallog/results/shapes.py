@@ -540,7 +540,7 @@ class AliasRow(TypedDict):
 ALIAS_COLUMNS = tuple(AliasRow.__annotations__)
 Rate = Literal[
     "prevalence", "alert_rate", "precision", "recall", "accuracy", "fbeta", "alerts",
-    "alerts_per_day",
+    "alerts_per_day", "expected_cost", "savings", "amount_recall",
 ]  # fmt: skip
 Cause = Literal["class_ratio", "recall", "false_alarms", "total"]
 Change = Literal["changed", "removed", "added"]

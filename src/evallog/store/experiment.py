@@ -303,4 +303,9 @@ class Experiment:
 
     def ranking_key(self, run: RunRecord) -> RankingKey:
         """Return a key that is equal for two runs exactly if they may be ranked together."""
-        return RankingKey(run.split, run.cross_validated, self.terms_of(run), self.sets.of(run))
+        fingerprint, weights = self.sets.of(run)
+        if run.data.amounts:
+            # Other amounts, like other weights, make other figures of the same rows.
+            weights = f"{weights} {run.data.amounts}"
+        rows = fingerprint, weights
+        return RankingKey(run.split, run.cross_validated, self.terms_of(run), rows)

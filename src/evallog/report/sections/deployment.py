@@ -6,18 +6,24 @@ from dataclasses import replace
 import numpy as np
 
 from evallog.basics.blocks import Text
+from evallog.basics.terms import Terms
 from evallog.basics.values import Json
 from evallog.basics.wording import amount, percent, quoted
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.deployment import run_cells
 from evallog.datasets.predictions import Floats
-from evallog.metrics.cells import Cells, Value
+from evallog.entries.events import RunRecord
+from evallog.metrics.cells import Value
+from evallog.metrics.tally import Tally
 from evallog.report import drawing as draw
 from evallog.report.data import ReportData
 from evallog.report.leaderboard import Leaderboard
 from evallog.report.parts import Chart, Figure, Part
 from evallog.results.views.comparison import deployment_grid
 from evallog.results.views.phrases import ASSUMPTION
+
+# A figure of a run, as a function of the run and an array of prevalences.
+_Quantity = Callable[[RunRecord, Floats], Value]
 
 # A judgement: this matches the number of candidates in the main ranking.
 _MOST_CANDIDATES = 12
@@ -30,7 +36,7 @@ def prevalence(report: ReportData) -> Iterator[Part]:
     if board is None or board.terms.by_incident:
         return
     terms, first = board.terms, board.featured[0].run
-    stated = (terms.deploy_prevalence, terms.events_per_day, terms.cost_fn)
+    stated = (terms.deploy_prevalence, terms.events_per_day, terms.has_costs or None)
     measured = board.comparison.prevalence
     if all(term is None for term in stated) or not 0 < (measured or 0) < 1:
         return
@@ -43,13 +49,12 @@ def prevalence(report: ReportData) -> Iterator[Part]:
         yield Text(f"Alerts are predictions of the rarest class, {rarest}.")
     events = terms.events_per_day or 1000
     unit = "a day" if terms.events_per_day else "in 1,000 events"
-    alerts = _against_prevalence(board, lambda cells: cells.alerts * events)
+    alerts = _against_prevalence(board, lambda run, at: run_cells(run).at(at).alerts * events)
     if terms.max_alerts_per_day:
         draw.add_rule(alerts, "y", terms.max_alerts_per_day, "capacity", "left", "solid")
     charts = [Chart("alerts", f"Alerts {unit}", alerts)]
     if board.first.metric("expected_cost") is not None:
-        unprojected = replace(terms, deploy_prevalence=None)
-        cost = _against_prevalence(board, lambda cells: cells.expected_cost(unprojected) * events)
+        cost = _against_prevalence(board, lambda run, at: _cost_at(run, terms, at) * events)
         charts.append(Chart("cost", f"Cost {unit}", cost))
     caption = "Means over seeds, each at its own threshold."
     yield Figure(charts, board.key, caption + board.shown_note(board.featured))
@@ -60,12 +65,18 @@ def prevalence(report: ReportData) -> Iterator[Part]:
         yield Text(some.strip(), "quiet")
 
 
-def _projected(candidate: Candidate, at: Floats, quantity: Callable[[Cells], Value]) -> Value:
+def _cost_at(run: RunRecord, terms: Terms, prevalences: Value) -> Value:
+    """Return a run's expected cost for each event, at each of the given prevalences."""
+    deployed = replace(terms, deploy_prevalence=prevalences)
+    return Tally.of(run.measurement, 2).metric("expected_cost", deployed)
+
+
+def _projected(candidate: Candidate, at: Floats, quantity: _Quantity) -> Value:
     """Return a quantity's mean over a candidate's seeds, carried over to each given prevalence."""
-    return np.mean([quantity(run_cells(run).at(at)) for run in candidate.runs], axis=0)
+    return np.mean([quantity(run, at) for run in candidate.runs], axis=0)
 
 
-def _against_prevalence(board: Leaderboard, quantity: Callable[[Cells], Value]) -> Json:
+def _against_prevalence(board: Leaderboard, quantity: _Quantity) -> Json:
     """Return a chart of one quantity against prevalence, with a line for each candidate."""
     measured, planned = board.comparison.prevalence, board.terms.deploy_prevalence
     marked = planned or measured

@@ -27,6 +27,8 @@ _MEANINGS = {
     "mcc": "The correlation between the answers and the truth: 1 is perfect, and 0 is guessing.",
     "expected_cost": "What misses and false alarms cost for each event, at the plan's prices. "
     "Lower is better.",
+    "savings": "The share of the cost that the model saves, against the cheaper of alerting on "
+    "nothing and alerting on everything. 1 is perfect, and under 0 the model loses money.",
 }
 # What a user claims by declaring each source of a threshold.
 _DECLARED = {

@@ -19,6 +19,9 @@ _QUANTITIES: dict[Rate, Callable[[float | None], str]] = {
     "precision": rate,
     "recall": rate,
     "accuracy": rate,
+    "savings": rate,
+    "amount_recall": rate,
+    "expected_cost": rate,
 }
 # A judgement of how many warnings about single classes are still read.
 _MOST_CLASSES = 10
@@ -70,6 +73,10 @@ def _warnings(observation: Observation) -> Iterator[Block]:
         yield Text(f"Floor breached: {text}, {cause}.", "warning" if breach["clear"] else "")
     if observation.recall_lost:
         yield Text("Recall has fallen by more than chance explains.", "warning")
+    if observation.amount_recall_lost:
+        yield Text(
+            "The share of the money caught has fallen by more than chance explains.", "warning"
+        )
     for lost in observation.classes_lost[:_MOST_CLASSES]:
         yield Text(
             f"The recall of {quoted(lost['class'])} has fallen from {rate(lost['expected'])} to "

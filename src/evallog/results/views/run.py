@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from evallog.basics.blocks import Block, Facts, Grid, Heading, Text
-from evallog.basics.terms import NO_ANSWER, Metric
+from evallog.basics.terms import MONEY_METRICS, NO_ANSWER, Metric
 from evallog.basics.wording import (
     amount,
     by_weight,
@@ -27,8 +27,8 @@ from evallog.results.views.service import service_blocks
 # Judgements of what fits a terminal: rows of a table, classes across, and the commonest mistakes.
 _MOST_ROWS, _WIDEST_MATRIX, _MOST_MISTAKES = 20, 8, 10
 _FURTHER_METRICS: list[list[Metric]] = [
-    ["mcc", "gmean"],
-    ["average_precision", "roc_auc", "expected_cost"],
+    ["mcc", "gmean", "npv"],
+    ["average_precision", "roc_auc"],
 ]
 
 
@@ -169,12 +169,18 @@ def _rows_of_scores(run: Run) -> Iterator[list[ScoreCell]]:
         name = prefix + metric_name(metric, run.beta)
         return ScoreCell(name, rate(run.metrics[metric]), _span(run.intervals.get(metric)))
 
+    in_order: tuple[Metric, ...] = ("savings", "amount_recall", "expected_cost")
+    money = [cell(name) for name in in_order if run.metrics[name] is not None]
+    if money and run.metric in MONEY_METRICS:
+        yield money
     yield [
         cell("fbeta", "" if run.minority_class is None else "macro "),
         cell("precision"),
         cell("recall"),
         ScoreCell("alerts", amount(run.alerts)),
     ]
+    if money and run.metric not in MONEY_METRICS:
+        yield money
     present = [row for row in run.classes.values() if row["support"]]
     minority = min(present, key=lambda row: row["support"] or 0)
     yield [
@@ -273,9 +279,11 @@ def _shortened(grid: Grid) -> Iterator[Block]:
 
 
 def _groups(run: Run, column: str, groups: dict[str, GroupRow]) -> Iterator[Block]:
+    metric: Metric = "savings" if run.metric == "savings" else "fbeta"
+
     def worst_first(value: str) -> tuple[bool, float]:
-        fbeta = groups[value]["metrics"]["fbeta"]
-        return fbeta is None or not groups[value]["support"], fbeta or 0
+        figure = groups[value]["metrics"][metric]
+        return figure is None or not groups[value]["support"], figure or 0
 
     rows = []
     for value in sorted(groups, key=worst_first):
@@ -285,15 +293,15 @@ def _groups(run: Run, column: str, groups: dict[str, GroupRow]) -> Iterator[Bloc
                 group_name(value),
                 amount(group["support"]),
                 percent(group["prevalence"]),
-                estimate(group["metrics"]["fbeta"], group["intervals"]["fbeta"]),
+                estimate(group["metrics"][metric], group["intervals"][metric]),
                 rate(group["metrics"]["precision"]),
                 rate(group["metrics"]["recall"]),
                 amount(group["alerts"]),
             ]
         )
-    fbeta = metric_name("fbeta", run.beta)
+    title = metric_name(metric, run.beta)
     support, alerts = ("incidents", "alarms") if run.by_row else ("support", "alerts")
-    header = [column, support, "prev.", fbeta, "precision", "recall", alerts]
+    header = [column, support, "prev.", title, "precision", "recall", alerts]
     yield from _shortened(Grid(header, rows))
 
 
