@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import COUNTS, REASON, simulated
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import fbeta_score
+from sklearn.model_selection import TimeSeriesSplit
 
 import evallog
 
@@ -137,6 +139,9 @@ def test_by_gives_what_a_group_column_would_have_given(log):
     ranges = log.errors(run, split="test", data=frame, by="machine")
     assert sorted(ranges.value) == ["0 to 19", "20 to 39", "40 to 59", "60 to 79", "80 to 99"]
     assert (ranges.fbeta_low < ranges.fbeta).all() and ranges.fbeta.is_monotonic_increasing
+    days = frame.assign(day=pd.date_range("2026-01-01", periods=500).astype(str))
+    periods = log.errors(run, split="test", data=days, by="day")
+    assert min(periods.value) == "2026-01-01 to 2026-04-10" and set(periods.rows) == {100}
 
 
 def test_low_scores_that_are_positive_are_shown_as_they_were_given(log):
@@ -145,6 +150,19 @@ def test_low_scores_that_are_positive_are_shown_as_they_were_given(log):
     run = log.record("faults", model="low", validation=flipped, lower_is_positive=True)
     low = log.errors(run, data=flipped)
     assert low.id.tolist() == high.id.tolist() and low.score.tolist() == (-high.score).tolist()
+
+
+def test_costs_by_row_give_each_mistake_its_cost(log):
+    log.plan("fraud", beta=2, rationale=REASON, metric="savings", cost_fn_col="amount", cost_fp=5)
+    frame = table().assign(amount=lambda rows: 10.0 + rows.index)
+    run = log.record("fraud", model="gbm", validation=frame)
+    found = log.errors(run, data=frame)
+    assert found.cost.tolist() == np.where(found.kind == "missed", found.amount, 5).tolist()
+    assert found.cost.sum() / 500 == pytest.approx(run.metrics["expected_cost"])
+    assert sorted(log.predictions(run).amount) == frame.amount.tolist()
+    grouped = log.record("fraud", model="grouped", validation=frame, group_col="site")
+    for row in log.errors(run, data=frame, by="site").itertuples():
+        assert row.savings == grouped.groups["site"][row.value]["metrics"]["savings"]
 
 
 def test_many_classes(log):
@@ -175,6 +193,24 @@ def test_each_fold_is_judged_at_its_own_threshold(log, ids):
     assert (kept.label != kept.predicted).sum() / 2 == run.confusion["fp"] + run.confusion["fn"]
     later = log.record("faults", model="cv", test=table(2, ids=ids), threshold_from=run)
     assert len(log.errors(later))
+
+
+def test_the_rows_of_cross_validate_are_found_in_its_x(log):
+    frame = table().sample(frac=1, random_state=0)
+    X, y = frame[["score"]].rename(columns={"score": "x"}), frame.label
+    whole = log.cross_validate("faults", LogisticRegression(), X, y, cv=3)
+    kept = log.predictions(whole)
+    assert y.iloc[kept.position].astype(str).tolist() == kept.label.tolist()
+    assert log.errors(whole).position.equals(log.errors(whole, data=X).position)
+    part = log.cross_validate("faults", LogisticRegression(C=2), X, y, cv=TimeSeriesSplit(3))
+    for run in (whole, part):
+        found = log.errors(run, data=X.assign(label=y))
+        assert X.x.iloc[found.position].tolist() == found.x.tolist()
+        assert y.iloc[found.position].astype(str).tolist() == found.label.tolist()
+        with pytest.raises(evallog.InputError, match="in another order"):
+            log.errors(run, data=X.assign(label=y).sort_index())
+    with pytest.raises(evallog.InputError, match="may be the row numbers"):
+        log.errors(whole, data=X.assign(id=X.index))
 
 
 def test_runs_without_rows_say_why_and_open_submissions_are_not_shown(log):

@@ -49,6 +49,21 @@ def test_clusters_and_weights_are_carried_over(log):
     assert log.size("faults", width=0.03).rows == pytest.approx(plain.rows, rel=0.1)
 
 
+def test_costs_by_row_are_carried_over(log):
+    log.plan("fraud", beta=2, rationale=REASON, metric="savings", cost_fn_col="amount", cost_fp=5)
+
+    def record(model, rows_seed, rows):
+        amounts = np.random.default_rng(rows_seed).lognormal(4, 0.5, rows)
+        test = simulated(rows_seed, len(model), rows, ids=False).assign(amount=amounts)
+        return log.record("fraud", model=model, test=test, **FIXED)
+
+    record("a", 2, 4000), record("bb", 2, 4000)
+    small, large = (log.size("fraud", difference=gap).positives for gap in (0.04, 0.02))
+    assert 3 < large / small < 4.1
+    low, high = record("a", 3, log.size("fraud", width=0.05).rows).intervals["savings"]
+    assert high - low == pytest.approx(0.05, rel=0.15)
+
+
 def test_a_difference_rests_on_the_rows_where_the_leaders_disagree(log):
     tables = [simulated(2, seed, rows=6000) for seed in range(2)]
     log.record("faults", model="a", test=tables[0], **FIXED)

@@ -5,8 +5,8 @@ Rows without ids are kept in the order of their file, and are joined by position
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
@@ -23,15 +23,16 @@ from evallog.basics.values import Json, several
 from evallog.basics.wording import counted, listed, quoted
 from evallog.datasets.agreement import LabelCounts, judge_labels
 from evallog.datasets.arrays import to_arrow, to_numpy
+from evallog.datasets.joins import shared_places
 from evallog.datasets.predictions import Categories, Floats, Predictions
 from evallog.errors import InputError
 from evallog.inputs.columns import cells, ids
 from evallog.inputs.columns.classes import class_of
 from evallog.inputs.columns.roles import USUAL_NAMES
-from evallog.inputs.formats.opening import open_table
+from evallog.inputs.formats.opening import is_path, open_table
 from evallog.inputs.options import FileOptions
 from evallog.inputs.split_names import SPLIT_OF
-from evallog.inputs.table import Column, Table, is_text
+from evallog.inputs.table import Column, Table, is_text, nth_row
 
 Places = NDArray[np.intp]
 
@@ -40,6 +41,7 @@ ABSENT = -1
 NOT_IN_TABLE = "(not in the table)"
 # A plain number. A code such as 007, and an integer too long for a float, stay text.
 _PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?$"
+_ISO_TIME_OR_EMPTY = r"^(\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?)?$"
 # Judgements of what reads well: a column with more different numbers is cut into so many ranges.
 _MOST_NUMBERS, _RANGES = 20, 5
 # A judgement: scores that were saved as text may have been rounded by this much.
@@ -101,13 +103,21 @@ def join_table(
     table = open_table(
         given, "data", wanted, encoding=options.encoding, sheet=options.sheet, splits=2
     )
+    if not is_path(given):
+        table = replace(table, source="the given table")
     columns = table.read(range(len(table.names)))
     candidates = rows_of_split(table, columns, split, run_columns)
-    id_columns = _id_columns(table, options, rows, run_columns)
-    if rows.ids is None:
-        places = _by_position(table, candidates, rows, split)
-    else:
-        places = _by_id([columns[at] for at in id_columns], candidates, rows, split)
+    id_columns, places = [], None
+    if not options.id_col and not any(
+        table.find(name) is not None for name in several(run_columns.get("id"))
+    ):
+        places = _by_row_number(table, columns, candidates, rows)
+    if places is None:
+        id_columns = _id_columns(table, options, rows, run_columns)
+        if rows.ids is None:
+            places = _by_position(table, candidates, rows, split)
+        else:
+            places = _by_id([columns[at] for at in id_columns], candidates, rows, split)
     joined = JoinedTable(table, columns, places, id_columns)
     _check_same_rows(joined, options, rows, split, run_columns)
     return joined
@@ -165,6 +175,41 @@ def _id_columns(
             f"{option('id_col', Placeholder('NAME'))}. {table.contents}"
         )
     return [at for at in found if at is not None]
+
+
+def row_numbers(rows: Predictions, among: int) -> Places | None:
+    """Return the row of X that each kept row of `cross_validate` came from, if X had no ids.
+
+    `cross_validate` then takes the row numbers as ids, so hashing the numbers below `among` finds
+    them again. Return None for any other rows.
+    """
+    if rows.ids is None or not rows.repeats:
+        return None
+    numbers = Column("row", "X", pa.chunked_array([to_arrow(np.arange(among))]), nth_row)
+    hashes = ids.hash_ids([numbers])[0]
+    order = np.argsort(hashes)
+    found, places = shared_places(rows.ids, hashes[order])
+    return order[places] if len(found) == len(rows) else None
+
+
+def _by_row_number(
+    table: Table, columns: dict[int, Column], candidates: Places, rows: Predictions
+) -> Places | None:
+    """Join the X of `cross_validate` to its kept rows, or return None if the rows had real ids."""
+    numbers = row_numbers(rows, len(candidates))
+    # Some splitters hold out only a part of X, whose length is then not known.
+    if numbers is None or (rows.positional and numbers.max() + 1 != len(candidates)):
+        return None
+    if (at := table.find("id")) is not None:
+        assert rows.ids is not None
+        hashes = ids.hash_ids([columns[at]])[0][candidates]
+        if np.isin(rows.ids, hashes).all() and (hashes[numbers] != rows.ids).any():
+            raise InputError(
+                f"The run's ids may be the row numbers of {table.source}, or its column 'id', "
+                f"which has the same numbers in another order. Pass {option('id_col', 'id')} if "
+                "the run was given those ids, and otherwise leave that column out."
+            )
+    return candidates[numbers]
 
 
 def _by_position(table: Table, candidates: Places, rows: Predictions, split: Split) -> Places:
@@ -236,9 +281,10 @@ def _check_same_rows(
     same_scores = _scores_agree(joined, rows, run_columns)
     if labels is not None and label_at is not None:
         _check_labels(joined, joined.columns[label_at], labels, rows, split, bool(same_scores))
-    if rows.ids is not None and not rows.positional:
+    by_id = rows.ids is not None and bool(joined.id_columns)
+    if by_id and not rows.positional:
         return
-    how = "by position" if rows.ids is None else "by ids that only number the rows"
+    how = "by ids that only number the rows" if by_id else "by position"
     if same_scores is False:
         raise InputError(
             f"{table.source} has the run's scores in another order than they were recorded in, "
@@ -287,10 +333,11 @@ def _check_labels(
         f"{int(differing.sum()):,} of the run's {len(rows):,} {split} rows, such as at "
         f"{column.place(int(joined.places[differing].min()))}."
     )
-    if same_scores or (rows.ids is not None and _mostly_same(codes[known], rows, known)):
+    by_id = rows.ids is not None and bool(joined.id_columns)
+    if same_scores or (by_id and _mostly_same(codes[known], rows, known)):
         warn(f"{problem} The labels on record are used.")
         return
-    cause = "in another order" if rows.ids is None else "under the same ids"
+    cause = "under the same ids" if by_id else "in another order"
     raise InputError(
         f"{problem} So the table seems to hold other rows, or rows {cause}, and is not joined. "
         f"If only its labels were changed, leave that column out.{_other_split_advice(split)}"
@@ -351,10 +398,22 @@ def column_numbers(column: Column) -> Floats | None:
 
 
 def _ranges(column: Column) -> Categories | None:
-    """Cut a column of many different numbers into ranges of about equally many rows."""
+    """Cut a column of many different numbers or times into ranges of about equally many rows."""
     numbers = column_numbers(column)
-    if numbers is None:
+    if numbers is not None:
+        return _cut(numbers, lambda number: f"{number:.12g}")
+    text = pc.fill_null(cells.as_text(column), "")
+    if not pc.all(pc.match_substring_regex(text, _ISO_TIME_OR_EMPTY)).as_py():
         return None
+    # Times in ISO form sort as their text does, so their ranks can stand in for numbers.
+    times = pc.unique(text).sort()
+    ranks = to_numpy(pc.index_in(text, times)).astype(float)
+    ranks[to_numpy(pc.equal(text, ""))] = math.nan
+    return _cut(ranks, lambda rank: times[int(rank)].as_py())
+
+
+def _cut(numbers: Floats, spell: Callable[[float], str]) -> Categories | None:
+    """Return ranges that are named by their ends, or None if there are only a few numbers."""
     filled = ~np.isnan(numbers)
     if len(np.unique(numbers[filled])) <= _MOST_NUMBERS:
         return None
@@ -365,7 +424,7 @@ def _ranges(column: Column) -> Categories | None:
     for code in range(len(upper_ends) + 1):
         members = numbers[codes == code]
         ends = (members.min(), members.max()) if len(members) else ()
-        names.append(" to ".join(dict.fromkeys(f"{end:.12g}" for end in ends)))
+        names.append(" to ".join(dict.fromkeys(map(spell, ends))))
     return Categories((*names, ""), codes.astype(np.int16))
 
 

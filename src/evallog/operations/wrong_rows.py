@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evallog.basics import values
 from evallog.basics.messages import Placeholder, inform, option, warn
@@ -23,7 +24,7 @@ from evallog.datasets.relation import KnownSet
 from evallog.entries.events import DataSet, Inspection, RunRecord
 from evallog.errors import InputError
 from evallog.inputs.options import FileOptions
-from evallog.inputs.user_table import ABSENT, JoinedTable, join_table
+from evallog.inputs.user_table import ABSENT, JoinedTable, join_table, row_numbers
 from evallog.metrics.money import row_costs
 from evallog.results import WrongRows
 from evallog.store import registry
@@ -111,9 +112,8 @@ def predictions(database: Database, reference: str, split_name: str | None) -> "
         of_test = _are_test_rows(reader, run, split)
     kept = judged.rows
     lines, rows = np.indices(judged.predicted.shape).reshape(2, -1)
-    positions = pd.array(rows, "Int64")
-    if not _in_given_order(judged, split):
-        positions[:] = pd.NA
+    given = _given_positions(judged, split)
+    positions = pd.array([None] * len(rows) if given is None else given[rows], "Int64")
     columns: Json = {"position": positions, **judged.columns(lines, rows)}
     if kept.class_scores is not None:
         by_class = np.concatenate([np.asarray(part.class_scores) for part in judged.repeats])
@@ -233,10 +233,14 @@ def _put_on_record(
     )
 
 
-def _in_given_order(judged: DecidedRows, split: Split) -> bool:
-    """Return whether the kept rows are all the rows that the user gave, in the same order."""
+def _given_positions(judged: DecidedRows, split: Split) -> NDArray[np.intp] | None:
+    """Return each kept row's place among the rows that the user gave, if the log knows that."""
     data, kept = _set_of(judged.run, split), judged.rows
-    return kept.ids is None and kept.counts is None and data is not None and not data.dropped
+    if data is None or data.dropped or kept.counts is not None:
+        return None
+    if kept.ids is None:
+        return np.arange(len(kept))
+    return None if "id" in (judged.run.columns or {}) else row_numbers(kept, len(kept))
 
 
 def _grouping(name: str, judged: DecidedRows, joined: JoinedTable | None) -> Categories:
@@ -288,7 +292,8 @@ def _listed_columns(
     if joined:
         positions = [None if at == ABSENT else at for at in joined.places[shown.rows].tolist()]
     else:
-        positions = shown.rows.tolist() if _in_given_order(judged, split) else unknown
+        given = _given_positions(judged, split)
+        positions = unknown if given is None else given[shown.rows].tolist()
     arrays = {"kind": shown.kinds, **judged.columns(shown.lines, shown.rows)}
     if (costs := row_costs(judged.rows, terms)) is not None:
         arrays["cost"] = costs[shown.rows]
