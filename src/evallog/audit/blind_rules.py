@@ -5,17 +5,44 @@ from collections.abc import Iterator
 from evallog.audit.context import AuditContext, Found
 from evallog.basics.terms import Terms, direction
 from evallog.basics.wording import counted, listed
+from evallog.datasets.policies import is_part
+from evallog.datasets.relation import KnownSet, relate
 from evallog.entries.events import RunRecord
+from evallog.store import registry
 
 
 def rows_withheld(run: RunRecord, terms: Terms) -> Iterator[Found]:
     """Report a revealed run whose submission left out some of the labelled rows."""
     if run.submitted and run.submitted.withheld:
+        source = "The sampled table or its labels" if run.submitted.sample else "The labels"
         yield Found(
             "error" if terms.require_blind else "warning",
-            f"The labels had {counted(run.submitted.withheld, 'row')} that no submission scored. "
+            f"{source} had {counted(run.submitted.withheld, 'row')} that no submission scored. "
             "Leaving out hard rows flatters a model.",
         )
+
+
+def sample_unweighted(context: AuditContext, run: RunRecord) -> Iterator[Found]:
+    """Report a run without weights on rows that `sample` drew, most of them for their alerts."""
+    if run.weighted or run.submitted:
+        return
+    for sampled in context.once("sampled sets", lambda: _sampled_sets(context)):
+        relation = relate(KnownSet.of(run), KnownSet.of(sampled), context.load.rows)
+        if is_part(relation) and relation.match == "same":
+            yield Found(
+                "error",
+                f"These rows were drawn by `sample` for run {sampled.id} and others, by those "
+                "models' scores. Without their weights they are unlike the set that they came "
+                "from, so recall and precision are biased.",
+            )
+            return
+
+
+def _sampled_sets(context: AuditContext) -> list[RunRecord]:
+    """Return one run for each set, in any experiment, that was revealed from a sample."""
+    names = {(sample.experiment, sample.test_set) for sample in registry.samples(context.reader)}
+    revealed = (registry.revealed_runs(context.reader, *name) for name in sorted(names))
+    return [runs[0] for runs in revealed if runs and runs[0].weighted]
 
 
 def not_blind(run: RunRecord, terms: Terms) -> Iterator[Found]:

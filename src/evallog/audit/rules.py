@@ -88,6 +88,10 @@ RULES = {
         of_numbers=blind_rules.rows_withheld,
         shared=("warning",),
     ),
+    "sample-unweighted": Rule(
+        "Retract the run. Submit the model and its rivals on fresh rows, and sample those.",
+        blind_rules.sample_unweighted,
+    ),
     "not-blind": Rule(
         "Submit on rows whose labels the log has never had.",
         of_numbers=blind_rules.not_blind,

@@ -119,11 +119,11 @@ def _choice(run: RunRecord) -> ThresholdChoice | None:
 def _chosen_by_weight(run: RunRecord) -> bool:
     """Return whether the validation rows on which a run's threshold was chosen had weights.
 
-    A source run's validation rows may differ in this from the run's own rows. Counted rows do not
-    record their weights, so for them the run's own rows answer.
+    The validation rows of a source run or of a submission may differ in this from the run's own
+    rows. Counted rows do not record their weights, so for them the run's own rows answer.
     """
     rows = run.validation
-    if rows and run.threshold_from and not rows.summary:
+    if rows and (run.threshold_from or run.submitted) and not rows.summary:
         return rows.weights is not None
     return run.weighted
 

@@ -192,6 +192,12 @@ def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
             alerts = "" if event.alerts is None else f", {counted(event.alerts, 'alert')}"
             what = f"{_named(event)} ({event.id}) on {event.test.name}"
             return f"Submitted {what}, {counted(event.rows, 'row')}{alerts}", event.note
+        case events.Sample():
+            drawn = f"{event.labels:,} of its {counted(event.rows, 'row')}"
+            return (
+                f"Sampled the set {event.test_set}, so that {drawn} are drawn for labelling",
+                None,
+            )
         case events.Inspection(against=other):
             against = f", against {other}" if other else ""
             return f"Read the {event.split} rows of {subject}{against}", None

@@ -153,6 +153,7 @@ class Ranking:
             "support": run.totals.support,
             "minority_class": run.totals.minority_class,
             "weighted": run.weighted,
+            "sampled_from": self._sampled_from(),
             "prevalence": run.totals.prevalence,
             "floors": self.terms.floors,
             "paired": all(draws.paired for draws in self.draws.values()) or self._alone_with_rows(),
@@ -179,6 +180,14 @@ class Ranking:
             "unit": self.terms.unit,
             "positives_needed": verdict.positives_needed,
         }
+
+    def _sampled_from(self) -> int | None:
+        """Return the rows of the whole set, if the ranking is on a sample that evallog drew."""
+        best = self.ranked[0]
+        run = best.runs[-1]
+        if best.derived or not run.weighted or not run.submitted or not run.submitted.sample:
+            return None
+        return run.submitted.sample["rows"]
 
     def _alone_with_rows(self) -> bool:
         runs = self.ranked[0].measured

@@ -181,7 +181,11 @@ _RUN = _RunForm(
     corrects=_Form(events.Corrects, "ids entry at by", "login"),
     artifact=_ARTIFACT,
     score_quality=_Form(events.ScoreQuality, "intervals", "calibration"),
-    submitted=_Form(events.RevealedFrom, "id entry at by truth withheld", "labelled_by"),
+    submitted=_Form(
+        events.RevealedFrom,
+        "id entry at by truth withheld",
+        "labelled_by sample",
+    ),
     clusters=_Form(shapes.Clusters, "count with_positives effective caught"),
     dependence=_Form(events.Dependence, "column length"),
     folds=_FOLDS,
@@ -232,6 +236,12 @@ _FORMS = {
     ),
     "waiver": _Form(events.Waiver, "run_id rule reason findings"),
     "inspection": _Form(events.Inspection, "run_id split", "against"),
+    "sample": _Form(
+        events.Sample,
+        "test_set fingerprint seed strata",
+        "guarded_ids withheld",
+        strata=_ListOf(_Form(events.Stratum, "name rows labels added")),
+    ),
     "prune": _Form(events.Prune, "runs digests bytes"),
     "attachment": _Form(events.Attachment, "run_id artifact", artifact=_ARTIFACT),
     "submission": _DecidedForm(

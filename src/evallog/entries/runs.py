@@ -17,7 +17,7 @@ from evallog.entries.measurements import (
     ScoreQuality,
     Totals,
 )
-from evallog.results.shapes import Clusters, Confusion, Metrics, Origin
+from evallog.results.shapes import Clusters, Confusion, Metrics, Origin, SampleFacts
 
 # What a run was measured from. With class_scores, evallog took the class of the highest score.
 Basis = Literal["scores", "classes", "class_scores", "counts", "rates"]
@@ -39,6 +39,8 @@ class RevealedFrom(NamedTuple):
     withheld: int = 0
     # Where the log had labels for these rows before they were submitted, if it had.
     labelled_by: str | None = None
+    # Set if only the rows that `sample` drew were labelled.
+    sample: SampleFacts | None = None
 
 
 def _kept_files(*data_sets: DataSet | None) -> list[str]:

@@ -118,6 +118,8 @@ class LazyRun:
                 "incidents": incident_figures(measurement, terms),
                 "by_row": row_figures(measurement, self.run.classes, terms),
             }
+        if key == "sample":
+            return {"sample": self.run.submitted.sample if self.run.submitted else None}
         if key not in _KEYS_FROM_LOG:
             # Runs from before calibration was kept with them have it worked out from their rows.
             older = lacks_score_quality(self.run)

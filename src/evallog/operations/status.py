@@ -14,6 +14,7 @@ from evallog.comparison.looks import Looks
 from evallog.comparison.service import floor_against_plan, observation_rows
 from evallog.datasets.relation import KnownSet
 from evallog.datasets.seen import SeenSets
+from evallog.entries.events import Sample
 from evallog.results import Status
 from evallog.results.shapes import ObservationRow, StatusRow
 from evallog.store.database import Database
@@ -136,12 +137,23 @@ def _attention(row: StatusRow, state: ExperimentState) -> Iterator[str]:
         yield f"Waiting for a reviewer's approval (`evallog approve RUN`): {runs}."
     if row["open_submissions"]:
         waiting = counted(row["open_submissions"], "submission waits", "submissions wait")
-        yield f"{waiting} for labels."
+        yield f"{waiting} for labels.{_rows_drawn(state)}"
     yield from champion_not_submitted(state.experiment, state.current_set.open_submissions)
     if missing := champion_not_revealed(state.experiment):
         yield missing
     if row["max_test_looks"] and row["looks"] >= row["max_test_looks"]:
         yield "The looks at the current test set are spent, so a new candidate needs a fresh set."
+
+
+def _rows_drawn(state: ExperimentState) -> str:
+    """Return sentences on the sampled sets that wait for labels, each with a space before it."""
+    waiting = {submission.test.name for submission in state.current_set.open_submissions}
+    latest = {sample.test_set: sample for sample in state.experiment.events(Sample)}
+    return "".join(
+        f" The set {name} is closed, and needs them for the {sample.labels:,} drawn rows."
+        for name, sample in latest.items()
+        if name in waiting
+    )
 
 
 def _champion_troubles(champion: Health, terms: Terms) -> Iterator[str]:

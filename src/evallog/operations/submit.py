@@ -193,6 +193,13 @@ def _check_against_log(experiment: Experiment, new: Submission, terms: Terms) ->
             "so nothing more on it can be blind.",
             way_on,
         )
+    if samples := registry.samples(reader, experiment.name, name):
+        raise refusals.not_blind(
+            new,
+            f"The rows to label in {quoted(name)} were drawn on {samples[0].at[:10]} by "
+            f"{samples[0].by}, which closed the set: a later model could be fitted to those rows.",
+            "Submit on a fresh set",
+        )
     for waiting in registry.open_submissions(reader, experiment.name):
         _check_beside(new, waiting)
     if terms.require_blind and new.labelled_by:

@@ -127,6 +127,7 @@ class Run(Result):
     cross_validation: shapes.CrossValidation | None
     columns: dict[str, Any] | None
     submission: shapes.SubmittedBy | None
+    sample: shapes.SampleFacts | None
     calibration: shapes.Calibration | None
     incidents: shapes.Incidents | None
     # None unless the run's own metrics, support and alerts go by incidents.
@@ -224,6 +225,8 @@ class Comparison(Result):
     looks: list[shapes.Look] | None = None
     # The positives that would decide a gap that is too close to call, four times in five.
     positives_needed: int | None = None
+    # The rows of the whole set, if `rows` counts only those that `sample` drew from it.
+    sampled_from: int | None = None
     unit: Unit = "row"
 
     def plot(self, chart: str = "ranking") -> Any:
@@ -417,6 +420,24 @@ class Submitted(Result):
     looks: list[shapes.Look]
     submitted_at: str
     submitted_by: str
+    notes: list[str]
+
+
+class Sampled(Result):
+    """The rows of an unlabelled set that were drawn for labelling, and the file that has them."""
+
+    experiment: str
+    test_set_name: str
+    file: str
+    # The rows of the whole set, those drawn in all, and those that this draw added and wrote.
+    rows: int
+    labels: int
+    written: int
+    # The ids of the submissions, which are all that the set will have.
+    submissions: list[str]
+    strata: list[shapes.StratumRow]
+    sampled_at: str
+    sampled_by: str
     notes: list[str]
 
 

@@ -16,7 +16,7 @@ Confusion = dict[str, Any]
 Kind = Literal[
     "plan", "run", "refusal", "retraction", "comparison", "promotion", "demotion", "observation",
     "waiver", "prune", "attachment", "submission", "inspection", "leader", "approval",
-    "relabelling",
+    "relabelling", "sample",
 ]  # fmt: skip
 
 
@@ -169,6 +169,26 @@ class SubmittedBy(TypedDict):
     id: str
     by: str
     at: str
+
+
+class SampleFacts(TypedDict):
+    """The set from which a run's rows were sampled, and what became of the drawn rows."""
+
+    # The rows of the whole set, and the model's exact number of alerts among them.
+    rows: int
+    alerts: float | None
+    drawn: int
+    # The drawn rows whose labels never came back, and the labels of rows that were not drawn.
+    missing: int
+    ignored: int
+
+
+class StratumRow(TypedDict):
+    """One stratum of a sampled set: its number of rows, and how many of them are drawn."""
+
+    name: str
+    rows: int
+    labels: int
 
 
 class ClassRow(TypedDict):

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Select, exists, func, select
 
 from evallog.entries.codec import Entry
-from evallog.entries.events import Inspection, ObservedCounts, RunRecord, Submission
+from evallog.entries.events import Inspection, ObservedCounts, RunRecord, Sample, Submission
 from evallog.results.shapes import Artifact
 from evallog.store import schema
 from evallog.store.reader import E, Reader, _decoded
@@ -90,6 +90,17 @@ def run_ids_starting(reader: Reader, prefix: str) -> list[str]:
     return list(
         reader.connection.execute(select(runs.c.id).where(runs.c.id.startswith(prefix))).scalars()
     )
+
+
+def samples(
+    reader: Reader, experiment: str | None = None, test_set: str | None = None
+) -> list[Sample]:
+    """Return the draws of rows to label, oldest first: all, or those of one experiment or set."""
+    table = schema.entries
+    experiments = select(schema.plans.c.experiment) if experiment is None else [experiment]
+    wanted = table.c.experiment.in_(experiments), table.c.kind == "sample"
+    found = events_at(reader, select(table.c.number).where(*wanted), Sample)
+    return [sample for sample in found if test_set in (None, sample.test_set)]
 
 
 def revealed_runs(reader: Reader, experiment: str, test_set: str | None = None) -> list[RunRecord]:

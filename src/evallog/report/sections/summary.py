@@ -222,6 +222,15 @@ def _measured_on(report: ReportData, board: Leaderboard) -> str:
     what = "positive" if rarest is None else f"in the rarest class, {quoted(rarest)}"
     name = f"{result.test_set_name}: " if result.test_set_name else ""
     text = f"{name}{counted(result.rows, 'row')}, with {support} {what}."
+    if result.sampled_from and run.submitted and (sample := run.submitted.sample):
+        text = (
+            f"{name}{sample['rows']:,} rows, with about {round(result.support):,} "
+            f"({percent(result.prevalence)}) {what}. The figures are estimated from a sample of "
+            f"{counted(result.rows, 'labelled row')}, which evallog drew and weighed."
+        )
+        if sample["missing"]:
+            text += f" Of the drawn rows, {sample['missing']:,} got no label; this assumes "
+            text += "that they are like the other rows of their strata."
     if figures := board.terms.by_incident and incident_figures(run.measurement, board.terms):
         text = f"{name}{counted(result.rows, 'row')}, with {incidents_text(figures)}."
     else:

@@ -83,10 +83,17 @@ def scope_sentence(result: Comparison) -> str:
             f"{where}: {counted(result.support, 'incident')} in {counted(result.rows, 'row')}"
             f"{within}. Plan version {result.plan_version}; 95% intervals, {pairing}."
         )
+    size = (
+        f"{amount(result.support)}{weighted}{of_class} in {counted(result.rows, 'row')} "
+        f"({percent(result.prevalence)}{weighted})"
+    )
+    if result.sampled_from:
+        size = (
+            f"about {round(result.support):,}{of_class} in {result.sampled_from:,} rows "
+            f"({percent(result.prevalence)}), estimated from a sample of {amount(result.rows)}"
+        )
     return (
-        f"{where}: support {amount(result.support)}{weighted}"
-        f"{of_class} in {counted(result.rows, 'row')} "
-        f"({percent(result.prevalence)}{weighted}).{clusters_text(result.clusters)}{averages} "
+        f"{where}: support {size}.{clusters_text(result.clusters)}{averages} "
         f"Plan version {result.plan_version}; 95% intervals, {pairing}."
     )
 

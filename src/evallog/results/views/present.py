@@ -21,6 +21,7 @@ from evallog.results.views.phrases import artifact_text
 from evallog.results.views.plan import plan_blocks
 from evallog.results.views.promotion import promotion_blocks, promotion_sentence
 from evallog.results.views.run import run_blocks
+from evallog.results.views.sample import sampled_blocks, sampled_sentence
 from evallog.results.views.size import size_blocks, size_sentence
 from evallog.results.views.status import status_blocks
 from evallog.results.views.submission import revealed_blocks, submitted_blocks
@@ -38,6 +39,7 @@ _MAIN_TABLES = {
     results.Verification: "problems",
     results.Imported: "rows",
     results.Status: "experiments",
+    results.Sampled: "strata",
 }
 
 
@@ -91,6 +93,8 @@ def blocks(result: results.Result, *, notes: bool = True) -> Iterable[Block]:
             return size_blocks(result)
         case results.Submitted():
             return submitted_blocks(result, notes=notes)
+        case results.Sampled():
+            return sampled_blocks(result)
         case results.Revealed():
             return revealed_blocks(result, notes=notes)
         case results.Approved():
@@ -137,6 +141,8 @@ def sentence(result: results.Result) -> str:
             return maintenance.artifact_check_sentence(result)
         case results.Submitted():
             return f"{result.id}, {result.model} on {result.test_set_name} in {result.experiment}"
+        case results.Sampled():
+            return sampled_sentence(result)
         case results.Revealed():
             return f"{counted(len(result.runs), 'run')} on {result.test_set_name}"
         case results.Promoted():

@@ -22,6 +22,7 @@ from evallog.results.views.audit import findings_blocks
 from evallog.results.views.incidents import incidents_text, main_figures
 from evallog.results.views.phrases import clusters_text, group_name, model_text, threshold_text
 from evallog.results.views.run_facts import run_facts
+from evallog.results.views.sample import estimated_ratio
 from evallog.results.views.service import service_blocks
 
 # Judgements of what fits a terminal: rows of a table, classes across, and the commonest mistakes.
@@ -84,6 +85,8 @@ def detail_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
 
 def _class_ratio(run: Run) -> str:
     """Say how many rows a run was measured on, and how many of them are positive."""
+    if run.sample and run.weighted:
+        return estimated_ratio(run, run.sample)
     rows = counted(run.rows, "weighted row" if run.weighted else "row")
     weighted = by_weight(run.weighted)
     if run.by_row and run.incidents:
