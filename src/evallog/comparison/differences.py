@@ -6,7 +6,9 @@ import numpy as np
 
 from evallog.basics.values import Json, plain
 from evallog.comparison.resampling import Load
+from evallog.datasets.policies import ranks_together
 from evallog.datasets.predictions import Predictions
+from evallog.datasets.relation import KnownSet, relate
 from evallog.entries.events import PlanVersion, RunRecord
 from evallog.entries.terms import Metric, Terms
 from evallog.metrics.measure import decided
@@ -84,6 +86,11 @@ def group_changes(
 def row_changes(first: RunRecord, second: RunRecord, load: Load) -> RowChanges | str:
     """Count the rows that two runs decide differently, or return why they cannot be compared."""
     if first.data.fingerprint != second.data.fingerprint:
+        if ranks_together(relate(KnownSet.of(first), KnownSet.of(second))):
+            return (
+                "The runs are on the same set, but rows are compared only where both runs have "
+                "predictions with the same ids."
+            )
         return "The runs are on different sets, so their metrics differ by the data too."
     if not (first.data.pairable and second.data.pairable):
         return "Rows are compared only where both runs have predictions whose rows can be paired."

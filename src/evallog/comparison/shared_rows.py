@@ -127,10 +127,12 @@ class _Cutter:
     def _whole(self, run: RunRecord) -> Predictions:
         rows = self._loader(run.data)
         if rows is None or rows.ids is None:
-            lacking = "no kept predictions" if rows is None else "no ids"
+            lacking, way_on = "no ids", f"Record it with {option('id_col')}"
+            if rows is None:
+                lacking, way_on = "no kept predictions", "Record it again from its predictions"
             raise InputError(
                 f"Run {run.id} has {lacking}, and {option('shared_rows', True)} matches kept rows "
-                f"by their ids. Record it with {option('id_col')}, or name only the other runs."
+                f"by their ids. {way_on}, or name only the other runs."
             )
         return rows
 
