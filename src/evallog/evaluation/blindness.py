@@ -1,12 +1,12 @@
 """Says whether a labelled set in the log has labels for a submission's rows. See docs/blind.md."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from evallog.basics.wording import listed
 from evallog.datasets.policies import holds_labels
 from evallog.datasets.predictions import Rows
-from evallog.datasets.relation import KnownSet, relate
+from evallog.datasets.relation import KnownSet, LoadRows, relate
 from evallog.entries.events import DataSet
 
 
@@ -19,6 +19,8 @@ class LabelledSet(NamedTuple):
     data: DataSet
     # Set where it served as a test set, which can also be known by its name and size.
     tested: KnownSet | None = None
+    # Whether the set's ids have no sketch, which is so for row numbers before schema 0003.
+    has_unsampled_ids: bool = False
 
 
 class Submitting(NamedTuple):
@@ -53,19 +55,32 @@ def labels_held(submitting: Submitting, labelled: LabelledSet, kept: Rows | None
     return f"{rows}, in {labelled.where}"
 
 
-def unsearchable_notes(experiment: str, sets: Iterable[LabelledSet]) -> list[str]:
-    """Return a note for a blind run if its experiment has test sets that are known only as counts.
+def unsearchable_notes(experiment: str, sets: Sequence[LabelledSet], load: LoadRows) -> list[str]:
+    """Return notes for a blind run on the labelled sets in which its rows could not be looked for.
 
-    Such a set has no ids to look for, so under another name it may have been the same rows.
+    These are its experiment's test sets that are known only as counts, and any set that was pruned
+    without leaving a sample of its ids.
     """
     counted = [
         labelled.where
         for labelled in sets
         if labelled.tested and labelled.tested.experiment == experiment and labelled.data.summary
     ]
-    if not counted:
-        return []
-    return [
-        f"The log has only counts of {listed(counted, 2)}. Counts can be matched by name and size "
-        "alone, so evallog cannot tell whether they included these rows and their labels."
+    unsampled = [
+        labelled.where
+        for labelled in sets
+        if labelled.has_unsampled_ids and load(labelled.data) is None
     ]
+    notes = []
+    if counted:
+        notes.append(
+            f"The log has only counts of {listed(counted, 2)}. Counts can be matched by name and "
+            "size alone, so evallog cannot tell whether they included these rows and their labels."
+        )
+    if unsampled:
+        notes.append(
+            f"The rows of {listed(unsampled, 2)} were pruned, and no sample of their row numbers "
+            "was kept. So evallog cannot tell whether they included some of these rows and their "
+            "labels."
+        )
+    return notes

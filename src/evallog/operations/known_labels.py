@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from evallog.basics import progress
 from evallog.basics.wording import quoted
 from evallog.datasets.relation import KnownSet, scores_within
+from evallog.datasets.sketches import id_sketches
 from evallog.entries.events import DataSet
 from evallog.evaluation.blindness import LabelledSet, Submitting, labels_held
 from evallog.store import registry
@@ -31,7 +32,10 @@ def _all_sets(reader: Reader) -> Iterator[LabelledSet]:
             if data:
                 name = f" {quoted(data.name)}" if data.name else ""
                 tested = KnownSet.of(run) if data is run.tested else None
-                yield LabelledSet(run.entry, f"the {split} set{name} of run {run.id}", data, tested)
+                where = f"the {split} set{name} of run {run.id}"
+                had_ids = "id" in (run.columns or {}) and not data.summary
+                unsampled = had_ids and id_sketches(data) is None
+                yield LabelledSet(run.entry, where, data, tested, unsampled)
     for submission in registry.all_submissions(reader):
         if submission.validation:
             where = f"the validation set of submission {submission.id}"

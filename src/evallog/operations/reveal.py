@@ -138,8 +138,9 @@ def _measured(
     with database.read() as reader:
         earlier = [known for known in labelled_sets(reader) if known.entry <= submission.entry]
         where = first_labels(reader, _as_submitted(run, test, labels), earlier, compared)
-    if where is None:
-        run = replace(run, notes=run.notes + unsearchable_notes(run.experiment, earlier))
+        if where is None:
+            unsearchable = unsearchable_notes(run.experiment, earlier, Loader(reader).rows)
+            run = replace(run, notes=run.notes + unsearchable)
     stamps = submission.id, submission.entry, submission.at, submission.by
     return replace(
         run,
