@@ -16,6 +16,7 @@ from helpers import REASON, WHY, refused, simulated
 
 import evallog
 from evallog.basics import limits
+from evallog.datasets import fingerprints
 from evallog.inputs.engines import counts as engine_counts
 
 ROWS, LIMIT = 2000, 400
@@ -205,7 +206,10 @@ def severities(run):
     return {finding["rule"]: finding["severity"] for finding in run.findings}
 
 
-@pytest.mark.parametrize("source", ["kept", "pruned", "engine"])
+ENGINE = pytest.param("engine", marks=pytest.mark.heavy)
+
+
+@pytest.mark.parametrize("source", ["kept", "pruned", ENGINE])
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_table_of_scenarios(name, source, monkeypatch):
     scenario = SCENARIOS[name]
@@ -343,4 +347,79 @@ def test_the_same_rows_with_ids_and_without_are_one_set(log, name):
         run.model: pytest.approx(run.metrics["fbeta"]) for run in (*runs, counts)
     }
     assert not ranking.left_out and not ranking.paired
+    assert "on the same set" in " ".join(log.diff(runs[0], runs[1]).notes)
     assert log.status("faults").experiments[0]["leader"] == ranking.models[0]["candidate"]
+
+
+def test_a_part_is_a_look_at_the_same_rows_without_ids(log):
+    log.plan("faults", max_test_looks=2, amend=WHY)
+    log.record("faults", model="a", test=rows(1), **FIXED)
+    log.record("faults", model="b", test=quarter(rows(1, 9)), **FIXED)
+    with refused("test-budget-spent"):
+        log.record("faults", model="c", test=without_ids(rows(1, 5)), **FIXED)
+
+
+@pytest.mark.parametrize(
+    ("months", "why"),
+    [((2, 3, 4), "Most of these rows are also in"), (range(1, 8), "These rows include most of")],
+)
+def test_a_moving_window_is_told_which_set_it_overlaps(log, months, why):
+    def window(months, model):
+        return pd.concat(simulated(month, model, rows=300) for month in months)
+
+    log.plan("faults", max_test_looks=1, amend=WHY)
+    log.record("faults", model="a", test=window((1, 2, 3), 0), test_set="q1", **FIXED)
+    with refused("test-budget-spent") as caught:
+        log.record("faults", model="b", test=window(months, 1), **FIXED)
+    assert f"{why} the set 'q1' in 'faults'" in caught.value.message
+    assert "only the rows that are new" in caught.value.message
+    log.record("faults", model="b", test=window([m for m in months if m > 3], 1), **FIXED)
+    assert log.audit("faults").ok
+
+
+def test_rows_of_the_size_of_nameless_counts_get_advice_that_works(log):
+    log.plan("other", beta=2, rationale=REASON, max_test_looks=1)
+    log.record("faults", model="a", tp=100, fn=60, fp=40, tn=ROWS - 200, **FIXED)
+    given = {"model": "b", "test": stratified(1), "test_set": "new", **FIXED}
+    with refused("test-budget-spent") as caught:
+        log.record("other", **given)
+    assert "raise max_test_looks" in caught.value.message
+    log.plan("other", max_test_looks=2, amend=WHY)
+    log.record("other", **given)
+    assert log.audit("other").ok
+
+
+def test_numbered_rows_are_taken_for_an_open_submission_unless_they_are_named(log):
+    log.plan("faults", max_test_looks=1, amend=WHY)
+    submit(log, "faults", rows(1, ids=NUMBERS))
+    with refused("test-budget-spent") as caught:
+        log.record("faults", model="gbm", test=rows(1, 9, NUMBERS), **FIXED)
+    assert "'2026-q1'" in caught.value.message and "new name" in caught.value.message
+    log.record("faults", model="gbm", test=rows(2, 9, NUMBERS), test_set="april", **FIXED)
+
+
+def test_a_later_numbered_submission_is_no_look_at_a_set_on_record(log):
+    log.plan("faults", max_test_looks=2, amend=WHY)
+    log.record("faults", model="a", test=rows(1, ids=NUMBERS), **FIXED)
+    assert len(submit(log, "faults", rows(2, ids=NUMBERS)).looks) == 1
+    log.record("faults", model="b", test=rows(1, 9, NUMBERS), **FIXED)
+    assert log.audit("faults").ok
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_blind_run_says_when_old_row_numbers_could_not_be_searched(log, pruned):
+    sketches = fingerprints._sketches
+
+    def as_under_schema_0002(split):
+        return {key: kept for key, kept in sketches(split).items() if "numbers" not in key}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fingerprints, "_sketches", as_under_schema_0002)
+        log.record("faults", model="a", test=rows(1, ids=NUMBERS), **FIXED)
+    if pruned:
+        log.prune("faults")
+    part = quarter(rows(1, 9, NUMBERS))
+    submit(log, "faults", part)
+    run = reveal(log, "faults", part)
+    assert run.blind == pruned
+    assert ("no sample of their row numbers" in " ".join(run.notes)) == pruned

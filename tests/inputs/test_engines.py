@@ -336,6 +336,16 @@ def test_a_copied_part_is_found_by_its_scores_alone(log, engine, past):
     assert int(rows) == pytest.approx(1200, rel=0.2)
 
 
+def test_copied_positives_are_not_counted_as_a_share_of_all_rows(log, engine, past):
+    copied = VALIDATION[VALIDATION.label == 1].sample(200, random_state=0)
+    splits = {"validation": VALIDATION, "test": pd.concat([TEST, copied])}
+    tables = {name: engine(frame.drop(columns="id")) for name, frame in splits.items()}
+    with refused("splits-overlap") as caught:
+        log.record("faults", model="m", **tables)
+    rows = re.search(r"about ([\d,]+) rows", caught.value.message)[1].replace(",", "")
+    assert int(rows) == pytest.approx(len(copied), rel=0.25)
+
+
 @pytest.mark.parametrize("lower", [False, True])
 def test_a_copied_part_is_found_among_rows_that_are_not_in_the_engine(log, engine, past, lower):
     def turned(frame):

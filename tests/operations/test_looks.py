@@ -170,3 +170,21 @@ def test_a_set_that_only_seems_the_same_is_named_with_the_way_to_part_them(budge
     validation = scored(VALIDATION, 1).assign(month=2)
     files = {"validation": validation, "test": test, "id_col": ["id", "month"]}
     assert len(budgeted.submit("e", model="m1", test_set="april", **files).looks) == 1
+
+
+def test_other_scores_than_a_batch_had_are_another_look(budgeted):
+    source = run_on(budgeted, None, 1)
+    budgeted.observe(source, batch=scored(MARCH, 1))
+    with refused("test-budget-spent"):
+        budgeted.record("e", model="m1", threshold_from=source, test=scored(MARCH, 2))
+    budgeted.record("e", model="m1", threshold_from=source, test=scored(MARCH, 1))
+    with refused("test-budget-spent"):
+        budgeted.observe(source, batch=scored(MARCH, 3))
+    assert looks(budgeted) == 1 and not over_budget(budgeted)
+
+
+def test_a_batch_that_was_saved_with_less_precision_is_the_same_look(budgeted):
+    source = run_on(budgeted, None, 1)
+    budgeted.observe(source, batch=scored(MARCH, 1).astype({"score": "float32"}))
+    budgeted.record("e", model="m1", threshold_from=source, test=scored(MARCH, 1))
+    assert looks(budgeted) == 1

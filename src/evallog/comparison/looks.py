@@ -6,12 +6,13 @@ Every operation that used the rows is a `Touch`. `looks_among` says which touche
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from evallog.basics.values import one_spelling
 from evallog.datasets.identity import same_submitted_scores
 from evallog.datasets.policies import reuses_rows, shares_looks
-from evallog.datasets.relation import KnownSet, Relation, relate
+from evallog.datasets.relation import KnownSet, Relation, relate, scores_within
 from evallog.entries.events import (
     DataSet,
     Inspection,
@@ -57,7 +58,8 @@ def looks_among(uses: Iterable[Touch]) -> list[Touch]:
     for touch in uses:
         candidate = candidate_behind(touch)
         # One model has other digests on other parts of a set, as in each week's batch of a month.
-        way = None if touch.used_as == "test" else (touch.used_as, touch.fingerprint)
+        like_a_test = touch.used_as == "test" or touch.other_scores_than_tested
+        way = None if like_a_test else (touch.used_as, touch.fingerprint)
         by_seed = outputs[candidate, way]
         by_seed[touch.seed].add(touch.outputs)
         models = len(by_seed[touch.seed])
@@ -102,11 +104,18 @@ class Looks:
         last_entry = UNWRITTEN if until is None else until
         last_test = max((touch.entry for touch in found if touch.entry <= last_entry), default=0)
         found += [touch for touch in self._validations(test_set) if touch.entry < last_test]
-        for observation, batch in self._batches:
-            if reuses_rows(self._relate(batch, test_set)):
-                found.append(self._batch_touch(observation, observation.entry))
+        tests = [touch for touch in found if touch.used_as == "test" and touch.entry <= last_entry]
+        batches = [
+            (observation, observation.entry)
+            for observation, batch in self._batches
+            if reuses_rows(self._relate(batch, test_set))
+        ]
         if isinstance(new, ObservedCounts):
-            found.append(self._batch_touch(new, UNWRITTEN))
+            batches.append((new, UNWRITTEN))
+        for observation, entry in batches:
+            touch = self._batch_touch(observation, entry)
+            differs = self._has_other_scores(observation, touch, tests, new)
+            found.append(touch._replace(other_scores_than_tested=differs))
         by_then = [touch for touch in found if touch.entry <= last_entry]
         return sorted(by_then, key=lambda touch: touch.entry)
 
@@ -157,20 +166,30 @@ class Looks:
         uses = [*self.touches(test_set), *self._validations(test_set)]
         return {touch.experiment for touch in uses}
 
-    def presumed_match(self, test_set: KnownSet) -> tuple[KnownSet, Relation] | None:
-        """Return another set whose looks count for a test set, though it may have other rows."""
-        for other in (*self._test_sets, *map(KnownSet.of, self.open_submissions)):
-            if (other.data.fingerprint, other.name) != (test_set.data.fingerprint, test_set.name):
-                relation = self._relate(test_set, other)
-                if shares_looks(relation) and relation.match == "presumed":
-                    return other, relation
-        return None
+    def other_set_behind(self, test_set: KnownSet) -> tuple[KnownSet, Relation] | None:
+        """Return another set whose looks count for a test set, with the relation of the two.
+
+        A set that is only presumed to match comes first. A set that overlaps is returned only if
+        the test set's very rows have had no look, since its looks then need explaining.
+        """
+        matches = [
+            (other, relation)
+            for other in (*self._test_sets, *map(KnownSet.of, self.open_submissions))
+            if (other.data.fingerprint, other.name) != (test_set.data.fingerprint, test_set.name)
+            and shares_looks(relation := self._relate(test_set, other))
+        ]
+        presumed = [(other, found) for other, found in matches if found.match == "presumed"]
+        on_record = {other.data.fingerprint for other in self._test_sets}
+        if not presumed and test_set.data.fingerprint in on_record:
+            return None
+        return next(iter(presumed or matches), None)
 
     def grow_with(self, test_set: KnownSet, fingerprints: Collection[str]) -> bool:
         """Return whether a run on a set with one of these fingerprints is a look at a test set."""
         fingerprint = test_set.data.fingerprint
         # The same rows may be on record under other names, which bare totals can match.
-        forms = [test_set, *(s for s in self._test_sets if s.data.fingerprint == fingerprint)]
+        forms = self._forms_of(test_set)
+        forms += [known for known in self._test_sets if known.data.fingerprint == fingerprint]
         others = (other for other in self._test_sets if other.data.fingerprint in fingerprints)
         return any(shares_looks(self._relate(form, other)) for other in others for form in forms)
 
@@ -221,20 +240,38 @@ class Looks:
 
         return Loader(self._reader)
 
+    def _forms_of(self, test_set: KnownSet) -> list[KnownSet]:
+        """Return a test set and, if it has no ids, the same rows as the log has them with ids.
+
+        Only ids can show that a part, or an open submission, belongs to these rows.
+        """
+        if "ids" in test_set.data.sketches:
+            return [test_set]
+        with_ids = (
+            other
+            for other in self._test_sets
+            if "ids" in other.data.sketches and relate(test_set, other).clue == "order"
+        )
+        return [test_set, *islice(with_ids, 1)]
+
     def _tests(self, test_set: KnownSet, new: RunRecord | Submission | None) -> list[Touch]:
         """Return a touch for each run and open submission on a test set, and for a new one."""
+        forms = self._forms_of(test_set)
         alike = {
             (other.experiment, other.data.fingerprint)
             for other in self._test_sets
-            if shares_looks(self._relate(test_set, other))
+            if any(shares_looks(self._relate(form, other)) for form in forms)
         }
         on_sets = touches.tests_on(self._reader, {fingerprint for _, fingerprint in alike})
         found = [touch for touch in on_sets if (touch.experiment, touch.fingerprint) in alike]
-        waiting = [
-            submission
-            for submission in self.open_submissions
-            if shares_looks(self._relate(test_set, KnownSet.of(submission)))
-        ]
+        first_test = min((touch.entry for touch in found), default=UNWRITTEN)
+        waiting = []
+        for submission in self.open_submissions:
+            relations = (self._relate(form, KnownSet.of(submission)) for form in forms)
+            clues = {relation.clue for relation in relations if shares_looks(relation)}
+            # A submission that is only numbered like a set on record is taken for a later period.
+            if clues and (clues != {"numbering"} or submission.entry < first_test):
+                waiting.append(submission)
         if isinstance(new, Submission):
             waiting.append(new)
         models = {submission.model for submission in waiting}
@@ -259,6 +296,28 @@ class Looks:
                 outputs = str(rows.scores or rows.outputs)
                 touch = Touch.of(run)._replace(fingerprint=rows.fingerprint, outputs=outputs)
                 yield touch._replace(used_as="validation")
+
+    def _has_other_scores(
+        self, observation: ObservedCounts, batch: Touch, tests: list[Touch], new: Touching | None
+    ) -> bool:
+        """Return whether a batch gave a test set other scores than its candidate's runs there have.
+
+        A promoted model is exempt: its scores in service may differ a little from those that are
+        computed again later, and it is no new candidate in either case.
+        """
+        observed = observation.data
+        if batch.rescores or observed is None or observed.scores is None:
+            return False
+        wanted = candidate_behind(batch), batch.seed, batch.fingerprint
+        runs = [
+            new if touch.entry == UNWRITTEN else self._reader.run(touch.id)
+            for touch in tests
+            if (candidate_behind(touch), touch.seed, touch.fingerprint) == wanted
+        ]
+        tested = [run.data for run in runs if isinstance(run, RunRecord) and run.data.scores]
+        return bool(tested) and not any(
+            data.scores == observed.scores or scores_within(observed, data) for data in tested
+        )
 
     def _batch_touch(self, observation: ObservedCounts, entry: int) -> Touch:
         """Describe an observed batch as a use of its rows by the model of the observed run."""

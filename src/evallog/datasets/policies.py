@@ -25,7 +25,9 @@ def is_part(relation: Relation) -> bool:
 def shares_looks(relation: Relation) -> bool:
     """Return whether a look at either of two test sets is also a look at the other."""
     mostly = relation.first_within or relation.second_within
-    return relation.shares_cases and mostly and relation.clue != "numbering"
+    # Every month's file may number its rows alike, so a new name is enough to tell such sets apart.
+    declared_new = relation.clue == "numbering" and relation.renamed
+    return relation.shares_cases and mostly and not declared_new
 
 
 def was_seen(relation: Relation) -> bool:
@@ -60,15 +62,41 @@ def how_to_tell_apart(
     """
     if relation.match != "presumed":
         return ""
-    if relation.clue in ("ids", "numbering"):
+    if relation.clue == "ids":
         return (
             f" These rows have the same ids as {known_as}, and no labels show whether they are the "
-            "same cases. If the ids are customers, machines or row numbers that recur in another "
+            "same cases. If the ids are customers or machines that recur in another "
             f"period or for another target, only a second {spell('id_col')}, such as the month, "
             "can tell the sets apart."
         )
-    likeness = "name" if relation.clue == "name" else "size"
+    likeness = {"name": "name", "numbering": "row numbers"}.get(relation.clue, "size")
     return (
         f" These rows are taken for {known_as} by their {likeness} alone. If they are other rows, "
         f"give them a new name with {spell('test_set')}."
+    )
+
+
+def why_looks_are_shared(relation: Relation, known_as: str) -> str:
+    """Return sentences that say why the looks at a set on record count for a new set, and a way on.
+
+    `known_as` names the set on record. The text is empty where both are plainly the same rows.
+    """
+    if relation.clue == "size":
+        # A new name does not help here, or candidates could be tried as nameless counts for free.
+        return (
+            f"These rows are taken for {known_as}, because counts without a name are known by "
+            "their rows and positives alone. If they are other rows, amend the plan to raise "
+            f"{option('max_test_looks')} before you record them."
+        )
+    if relation.match == "presumed":
+        return how_to_tell_apart(relation, known_as).strip()
+    if relation.clue in ("fingerprint", "order"):
+        return ""
+    if relation.first_within:
+        overlap = f"Most of these rows are also in {known_as}"
+    else:
+        overlap = f"These rows include most of {known_as}"
+    return (
+        f"{overlap}, so its looks count here too. If the test set is a window that moves or "
+        "grows, test on only the rows that are new."
     )

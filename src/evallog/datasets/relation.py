@@ -159,6 +159,16 @@ def relate_joined(join: "IdJoin") -> Relation:
     return replace(relation, same_scores=same_scores, join=join)
 
 
+def could_hide_a_part(part: KnownSet, whole: KnownSet, load: LoadRows) -> bool:
+    """Return whether `relate` cannot tell if a small set is a part of a much larger set.
+
+    That is so where their sketches cover too few of the small set's ids, and rows were pruned.
+    """
+    if not _sketches_fall_short(part, whole):
+        return False
+    return load(part.data) is None or load(whole.data) is None
+
+
 def scores_within(part: DataSet | None, whole: DataSet | None) -> bool:
     """Return whether the sketches show that most of one set's scores are among another set's."""
     if part is None or whole is None:

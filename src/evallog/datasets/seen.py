@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
 from evallog.datasets.policies import was_seen
-from evallog.datasets.relation import KnownSet, relate
+from evallog.datasets.relation import KnownSet, LoadRows, could_hide_a_part, relate
 from evallog.datasets.sketches import PROFILE_KEY, SketchIndex, mostly_within
 from evallog.entries.events import DataSet, RunRecord
 
@@ -12,6 +12,9 @@ from evallog.entries.events import DataSet, RunRecord
 _LEAST_MISORDERED_PAIRS = 100
 # Sums of the same terms in another order agree to so many decimals.
 _AREA_DECIMALS = 12
+# The index of sketches can miss a part that is under a tenth of its whole. Half of that ratio of
+# sizes leaves room for the chance of the sample.
+_MUCH_LARGER = 5
 
 
 def ranking_of(run: RunRecord) -> Hashable:
@@ -67,6 +70,7 @@ class SeenSets:
         self._by_digest: dict[str | None, RunRecord] = {}
         self._by_ranking: dict[Hashable, list[RunRecord]] = defaultdict(list)
         self._with_profile: dict[Hashable, list[RunRecord]] = defaultdict(list)
+        self._first_runs: list[RunRecord] = []
         self._first_by_set: dict[Hashable, RunRecord | None] = {}
         for run in runs:
             if run.tested:
@@ -84,6 +88,7 @@ class SeenSets:
         if _set_key(run) in self._sets:
             return
         self._sets.add(_set_key(run))
+        self._first_runs.append(run)
         for key in (*_shared_keys(run), ("totals" if tested.summary else "rows", _size(run))):
             self._by_key[key].append(run)
         self._by_ids.add(tested.sketches.get("ids"), run)
@@ -113,6 +118,25 @@ class SeenSets:
             found.append(_first_to_see(run, [same_digest]))
         return min(filter(None, found), key=_entry, default=None)
 
+    def first_whole(self, run: RunRecord, load: LoadRows) -> RunRecord | None:
+        """Return the earliest run on a much larger set whose kept rows hold this run's test set.
+
+        `first` goes by sketches, which miss so small a part.
+        """
+        return _first_to_see(run, self._much_larger(run), load)
+
+    def unsearchable_whole(self, run: RunRecord, load: LoadRows) -> RunRecord | None:
+        """Return a run on a much larger set that may hold this run's test set, but was pruned."""
+        tested = KnownSet.of(run)
+        for larger in self._much_larger(run):
+            if could_hide_a_part(tested, KnownSet.of(larger), load):
+                return larger
+        return None
+
+    def _much_larger(self, run: RunRecord) -> list[RunRecord]:
+        least = _MUCH_LARGER * run.measurement.rows
+        return [other for other in self._first_runs if other.measurement.rows >= least]
+
     def _proposed_for(self, run: RunRecord) -> Iterator[RunRecord]:
         """Yield the first run on each set that could match this run's set, scores aside."""
         keys = [*_shared_keys(run), ("totals", _size(run))]
@@ -125,11 +149,13 @@ class SeenSets:
             yield from runs
 
 
-def _first_to_see(run: RunRecord, proposed: Iterable[RunRecord]) -> RunRecord | None:
+def _first_to_see(
+    run: RunRecord, proposed: Iterable[RunRecord], load: LoadRows | None = None
+) -> RunRecord | None:
     """Return the earliest of the proposed runs whose test set had shown this run's test set."""
     tested = KnownSet.of(run)
     for earlier in sorted(proposed, key=_entry):
-        if was_seen(relate(tested, KnownSet.of(earlier))):
+        if was_seen(relate(tested, KnownSet.of(earlier), load)):
             return earlier
     return None
 

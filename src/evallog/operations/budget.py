@@ -3,7 +3,7 @@
 from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, quoted
 from evallog.comparison.looks import UNWRITTEN, Looks, Touching, looks_among, shown
-from evallog.datasets.policies import how_to_tell_apart
+from evallog.datasets.policies import why_looks_are_shared
 from evallog.datasets.relation import KnownSet
 from evallog.entries.events import ObservedCounts, RunRecord, Submission
 from evallog.errors import Refused
@@ -19,11 +19,12 @@ def check_budget(reader: Reader, new: RunRecord | Submission, terms: Terms) -> N
     ledger, test_set = Looks(reader), KnownSet.of(new)
     if earlier := _looks_that_spent(terms.max_test_looks, ledger, test_set, new):
         refusal = refusals.budget_spent(new, earlier, terms.max_test_looks)
-        if match := ledger.presumed_match(test_set):
+        if match := ledger.other_set_behind(test_set):
             other, relation = match
             name = quoted(other.name) if other.name else other.data.fingerprint
-            why = how_to_tell_apart(relation, f"the set {name} in {quoted(other.experiment)}")
-            raise Refused(f"{why.strip()} {refusal.message}", refusal.code)
+            known_as = f"the set {name} in {quoted(other.experiment)}"
+            if why := why_looks_are_shared(relation, known_as):
+                raise Refused(f"{why} {refusal.message}", refusal.code)
         raise refusal
 
 

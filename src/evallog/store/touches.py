@@ -39,6 +39,8 @@ class Touch(NamedTuple):
     # Equal for operations with the same scores or, where there are no scores, the same results.
     outputs: str
     used_as: Literal["test", "validation", "batch"] = "test"
+    # Whether this is a batch whose scores differ from those of its candidate's run on these rows.
+    other_scores_than_tested: bool = False
 
     @classmethod
     def of(cls, event: RunRecord | Submission) -> Self:
@@ -106,7 +108,7 @@ def tests_on(reader: Reader, fingerprints: Collection[str]) -> list[Touch]:
     )
     found, corrected_ids = [], []
     for *described, digest, recall, precision, supersedes in reader.connection.execute(query):
-        touch = Touch._make((*described, _outputs(digest, recall, precision), "test"))
+        touch = Touch._make((*described, _outputs(digest, recall, precision), "test", False))
         if supersedes:
             corrected_ids.append(touch.id)
         else:
