@@ -8,7 +8,7 @@ import numpy as np
 from evallog.audit.context import AuditContext, Found
 from evallog.basics.terms import DEFAULT_THRESHOLD
 from evallog.basics.wording import exact, quoted
-from evallog.datasets.profiles import ScoreProfiles
+from evallog.datasets.profiles import SAME_SCORES, ScoreProfiles
 from evallog.datasets.relation import scores_within
 from evallog.datasets.seen import SeenSets, ranking_of
 from evallog.datasets.sketches import PROFILE_KEY
@@ -16,8 +16,7 @@ from evallog.entries.events import RunRecord
 from evallog.evaluation.refusals import clusters_named_since
 
 # Distances between score profiles, as shares of the scores' range. They are judgements, checked by
-# benchmarks/integrity.py. Within this distance, two runs' scores are the same.
-_SAME = 1e-5
+# benchmarks/integrity.py.
 # Within this distance, test scores may be a nearly identical model's, if validation is one set.
 _JITTER = 2e-3
 # Within this distance, two runs' validation scores count as nearly the same.
@@ -114,7 +113,7 @@ def _nearly_the_same(context: AuditContext, seen: SeenSets, run: RunRecord) -> l
     return [
         runs[close]
         for close in np.flatnonzero(distances <= _JITTER)[:_MOST_COMPARED]
-        if (distances[close] <= _SAME or not _one_validation_set(runs[close], run))
+        if (distances[close] <= SAME_SCORES or not _one_validation_set(runs[close], run))
         and not _validated_alike(runs[close], run)
     ]
 

@@ -13,6 +13,7 @@ from evallog.basics.values import one_spelling
 from evallog.datasets.identity import same_submitted_scores
 from evallog.datasets.policies import reuses_rows, shares_looks
 from evallog.datasets.relation import KnownSet, Relation, relate, scores_within
+from evallog.datasets.sketches import PROFILE_KEY
 from evallog.entries.events import (
     DataSet,
     Inspection,
@@ -315,9 +316,7 @@ class Looks:
             if (candidate_behind(touch), touch.seed, touch.fingerprint) == wanted
         ]
         tested = [run.data for run in runs if isinstance(run, RunRecord) and run.data.scores]
-        return bool(tested) and not any(
-            data.scores == observed.scores or scores_within(observed, data) for data in tested
-        )
+        return bool(tested) and not any(_same_scores(observed, data) for data in tested)
 
     def _batch_touch(self, observation: ObservedCounts, entry: int) -> Touch:
         """Describe an observed batch as a use of its rows by the model of the observed run."""
@@ -336,6 +335,17 @@ class Looks:
             outputs=str(rows.scores or observation.batch),
             used_as="batch",
         )
+
+
+def _same_scores(first: DataSet, second: DataSet) -> bool:
+    """Return whether two files of the same rows have the same scores, but for rounding."""
+    if first.scores == second.scores or scores_within(first, second):
+        return True
+    if PROFILE_KEY not in first.sketches or PROFILE_KEY not in second.sketches:
+        return False
+    from evallog.datasets.profiles import SAME_SCORES, ScoreProfiles
+
+    return bool(ScoreProfiles([first, second]).distances_to_earlier(1)[0] <= SAME_SCORES)
 
 
 def _batch_set(observation: ObservedCounts) -> KnownSet | None:

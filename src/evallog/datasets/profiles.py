@@ -14,6 +14,9 @@ from evallog.datasets.scores import HALF_A_DIGIT
 from evallog.datasets.sketches import PROFILE_KEY
 from evallog.entries.events import DataSet
 
+# Within this distance of their profiles, two sets' scores are the same. A judgement, checked by
+# benchmarks/integrity.py.
+SAME_SCORES = 1e-5
 # Stored profiles depend on this, so it can never change.
 _SCORES_PER_CLASS = 16
 # Judgements, checked by benchmarks/integrity.py. A profile is distinctive if its scores fall on so
