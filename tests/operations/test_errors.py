@@ -165,6 +165,22 @@ def test_costs_by_row_give_each_mistake_its_cost(log):
         assert row.savings == grouped.groups["site"][row.value]["metrics"]["savings"]
 
 
+def test_incidents_and_alarms_come_once_in_the_order_of_their_peaks(log):
+    log.plan("pumps", beta=2, rationale=REASON, unit="incident")
+    frame = pd.DataFrame(
+        {
+            "label": [1, 1, 0, 1, 1, 0, 0, 0, 0, 0, 0, 1, 1],
+            "score": [0.1, 0.45, 0.0, 0.3, 0.2, 0.0, 0.55, 0.95, 0.0, 0.6, 0.0, 0.1, 0.9],
+            "t": pd.date_range("2026-01-01", periods=13),
+        }
+    )
+    run = log.record("pumps", model="gbm", test=frame, time_col="t", **FIXED)
+    found = log.errors(run, split="test")
+    assert found.position.tolist() == [6, 3, 9, 0]
+    assert found.peak_score.tolist() == [0.95, 0.3, 0.6, 0.45]
+    assert found.kind.tolist() == ["false-alarm", "missed"] * 2
+
+
 def test_many_classes(log):
     rng = np.random.default_rng(0)
     labels, names = rng.integers(3, size=300), np.array(["cat", "dog", "fox"])

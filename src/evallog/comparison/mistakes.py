@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from evallog.basics.terms import ABSTAINED, NO_ANSWER
 from evallog.comparison.incident_mistakes import incident_changes, missed_and_false
 from evallog.datasets.predictions import Floats, Mask, Predictions
+from evallog.datasets.series import Timeline
 from evallog.entries.events import RunRecord
 from evallog.metrics.measure import decided
 
@@ -82,9 +83,33 @@ class DecidedRows:
             return np.zeros(self.predicted.shape)
         if not self.rows.binary:
             return np.nan_to_num(scores, nan=-np.inf)
-        above = scores - np.array(list(map(self._thresholds, range(len(scores)))))
+        thresholds = np.array(list(map(self._thresholds, range(len(scores)))))
+        if self._peak_scores is not None:
+            from_peak: Floats = np.abs(self._peak_scores - thresholds)
+            return from_peak
+        above = scores - thresholds
         distance: Floats = np.where(self.predicted == 1, above, -above)
         return distance
+
+    @cached_property
+    def _peak_scores(self) -> Floats | None:
+        """Return the kept scores, with each incident's and alarm's highest at its first row.
+
+        Return None unless the run has scores and goes by incidents.
+        """
+        if self._kept_scores is None or not self.run.measurement.by_incident:
+            return None
+        timeline, peaks = Timeline(self.rows), self._kept_scores.copy()
+        for line, predicted in zip(peaks, self.predicted, strict=True):
+            # The extra item lets a stretch end at the last row.
+            in_order = np.append(line[timeline.order], -np.inf)
+            for stretches in (
+                timeline.stretches(predicted[timeline.order] == 1),
+                timeline.incidents,
+            ):
+                bounds = np.column_stack(stretches).ravel()
+                line[timeline.order[stretches.starts]] = np.maximum.reduceat(in_order, bounds)[::2]
+        return peaks
 
     def _thresholds(self, line: int) -> Floats:
         """Return the threshold that each row of one repeat was judged by, on the kept scale."""
@@ -100,6 +125,13 @@ class DecidedRows:
             # The run goes by predicted classes. The lowest score that alerts is as good as a cut.
             cut = repeat.scores[repeat.predicted == 1].min(initial=repeat.scores.max())
         return np.full(len(repeat), cut)
+
+    def peaks(self, lines: Places, rows: Places) -> dict[str, Floats]:
+        """Return the column `peak_score` for the first rows of incidents and alarms, if any."""
+        if self._peak_scores is None:
+            return {}
+        peaks = self._peak_scores[lines, rows]
+        return {"peak_score": 0.0 - peaks if self.run.lower_is_positive else peaks}
 
     def class_names(self, codes: NDArray[Any]) -> NDArray[Any]:
         """Return the names of the classes with the given codes."""

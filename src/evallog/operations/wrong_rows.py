@@ -295,6 +295,7 @@ def _listed_columns(
         given = _given_positions(judged, split)
         positions = unknown if given is None else given[shown.rows].tolist()
     arrays = {"kind": shown.kinds, **judged.columns(shown.lines, shown.rows)}
+    arrays |= judged.peaks(shown.lines, shown.rows)
     if (costs := row_costs(judged.rows, terms)) is not None:
         arrays["cost"] = costs[shown.rows]
     if len(judged.repeats) > 1:

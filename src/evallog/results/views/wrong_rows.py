@@ -98,6 +98,9 @@ def _shown_columns(found: WrongRows) -> tuple[list[str], int]:
     implied = ["position", "kind", "against_predicted"]
     if "missed" in found.counts:
         implied += ["label", "predicted"]
+    if "peak_score" in found.columns:
+        # These describe only the first row of an incident or an alarm.
+        implied += ["predicted", "score", "against_score"]
     kept = [name for name in found.columns[: end - 1] if name not in implied]
     filled = {name for row in found.rows for name, cell in row.items() if cell is not None}
     user_columns = [
