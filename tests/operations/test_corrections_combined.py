@@ -33,6 +33,7 @@ def figures(run):
 
 
 @pytest.mark.parametrize(("terms", "reading"), PLANS.values(), ids=PLANS)
+@pytest.mark.heavy
 def test_both_give_what_recording_afresh_gives(log, terms, reading):
     log.plan("faults", **terms, amend=WHY)
     for seed, model in enumerate(("gbm", "forest")):

@@ -122,6 +122,7 @@ def test_a_superseded_run_points_to_its_successor(log, cli):
             log.demote("faults@champion", reason=WHY)
 
 
+@pytest.mark.heavy
 def test_an_old_set_does_not_become_current_and_rescorings_keep_their_champion(log):
     champion = record(log, "gbm")
     log.promote(champion, reason=REASON)
@@ -136,6 +137,7 @@ def test_an_old_set_does_not_become_current_and_rescorings_keep_their_champion(l
     assert log.verify(recompute=True).ok and log.status("faults").experiments[0]["looks"] == 0
 
 
+@pytest.mark.heavy
 def test_runs_and_experiments_that_keep_the_old_labels_are_named(log):
     pruned = record(log, "forest")
     log.prune("faults")
@@ -162,6 +164,7 @@ def test_a_run_that_comes_later_with_the_old_labels_is_flagged_and_can_be_correc
     assert len({run.test_set for run in runs}) == 1 and len(runs) == 2
 
 
+@pytest.mark.heavy
 def test_labels_picked_for_one_model_are_reported_even_in_small_steps(log):
     runs = {model: record(log, model) for model in MODELS}
     alerts = {model: scores(model).score >= run.threshold for model, run in runs.items()}
@@ -198,6 +201,7 @@ def test_honest_corrections_are_seldom_called_one_sided():
     assert alarms <= 5
 
 
+@pytest.mark.heavy
 def test_the_chance_of_one_class_is_fishers():
     from scipy.stats import fisher_exact
 
@@ -215,6 +219,7 @@ def test_a_threshold_cannot_be_retried_on_either_labels(log):
             log.record("faults", model="gbm", validation=scores("gbm", 5), test=test)
 
 
+@pytest.mark.heavy
 def test_errors_and_their_waivers_outlast_a_correction(log):
     log.retract(record(log, "gbm"), reason=WHY)
     retry = log.record(
@@ -238,6 +243,7 @@ def test_looks_taken_under_made_up_labels_count_once_the_labels_are_right(log):
 
 
 @pytest.mark.parametrize("column", ["weight_col", "cluster_col", "group_col"])
+@pytest.mark.heavy
 def test_the_result_is_what_recording_on_the_right_labels_gives(log, column):
     def with_column(frame):
         return frame.assign(extra=1 + np.arange(len(frame)) % 25)
@@ -311,6 +317,7 @@ def test_unknown_ids_can_be_ignored(log):
     assert relabel(log, truth, drop_missing=True).changed == 8
 
 
+@pytest.mark.heavy
 def test_the_report_and_the_pages_show_the_correction(log):
     old = record(log, "gbm")
     log.promote(old, reason=REASON)
@@ -332,6 +339,7 @@ def test_the_report_and_the_pages_show_the_correction(log):
     assert [run["id"] for run in log.run_rows("faults", as_of=old.recorded_at)] == [old.id]
 
 
+@pytest.mark.heavy
 def test_a_run_that_comes_while_the_labels_are_read_is_measured_too(log, monkeypatch):
     from evallog.operations import relabel as operation
 

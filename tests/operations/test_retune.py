@@ -66,6 +66,7 @@ def test_no_test_row_is_read(log, monkeypatch):
     assert fetched == set(parent._source.run.validation.kept)
 
 
+@pytest.mark.heavy
 def test_newer_rows_are_read_as_the_parents_were(log):
     def distances(rows_seed):
         rows = gbm(rows_seed)
@@ -100,6 +101,7 @@ def test_test_rows_are_refused_as_validation(log, cli):
     assert follow(cli, refusal, VALIDATION_FILE="newer.csv")["retuned_from"] == parent.id
 
 
+@pytest.mark.heavy
 def test_a_retired_test_set_may_serve_as_validation(log):
     parent = promote_and_amend(log)
     for month in (3, 4):
@@ -177,6 +179,7 @@ def test_the_champion_is_rescored_after_an_amendment_but_no_other_model_is(log, 
             log.record("faults", model=source.model, test=gbm(4), threshold_from=source, **more)
 
 
+@pytest.mark.heavy
 def test_a_retuned_champion_survives_a_correction_of_its_parents_labels(log):
     parent = promote_and_amend(log)
     run = log.retune(parent, reason=WHY)
@@ -186,6 +189,7 @@ def test_a_retuned_champion_survives_a_correction_of_its_parents_labels(log):
     assert log.audit("faults").ok and log.status("faults").experiments[0]["leader_is_champion"]
 
 
+@pytest.mark.heavy
 def test_folds_and_a_plan_that_requires_blind_runs(log):
     log.plan("faults", require_blind=True, amend=WHY)
     folds = gbm(1).assign(fold=np.arange(2000) % 4)
