@@ -123,6 +123,14 @@ class Walk:
             finding = self.random.choice(findings)
             self.log.waive(finding["run"] or "faults", finding["rule"], reason=REASON)
 
+    def step_prune(self):
+        self.log.prune("faults")
+
+    def step_cross_validate(self):
+        model = self.random.choice(list(SKILL))
+        out_of_fold = self.scores(1, model).assign(fold=lambda rows: rows.index % 3)
+        self.log.record("faults", model=model, validation=out_of_fold, fold_col="fold")
+
     def take_a_step(self):
         steps = [name for name in dir(self) if name.startswith("step_")]
         step = self.random.choice([*steps, "step_record", "step_promote", "step_rescore"])
@@ -188,5 +196,9 @@ def test_status_compare_the_audit_and_the_pages_agree(log, seed, steps):
         walk.take_a_step()
         walk.check()
     (row,) = log.status().experiments
-    assert (row["leader"] or "") in walk.pages("/experiments/faults").text
+    page = walk.pages("/experiments/faults").text
+    assert (row["leader"] or "") in page
+    if row["champion"]:
+        assert row["champion"] in page
+        assert not row["warnings"] or f"{row['warnings']} open warning" in page
     assert log.verify(recompute=True).ok

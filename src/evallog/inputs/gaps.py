@@ -146,14 +146,23 @@ def _lost_side(
     if purpose.threshold is not None:
         lower = options.lower_is_positive or purpose.lower_is_positive
         alerts = scores <= purpose.threshold if lower else scores >= purpose.threshold
-        for side, description in ((alerts, "that alert"), (~alerts, "that do not alert")):
-            gone = int((dropped & side).sum())
-            if gone and gone >= _NEARLY_ALL * side.sum():
-                return _share(gone, int(side.sum()), description)
+        if lost := lost_side_of_threshold(alerts, dropped):
+            return lost
     if scores[dropped].max() < (lowest_kept := scores[~dropped].min()):
         return f"every row with a score below {lowest_kept:g}"
     if scores[dropped].min() > (highest_kept := scores[~dropped].max()):
         return f"every row with a score above {highest_kept:g}"
+    return None
+
+
+def lost_side_of_threshold(alerts: Mask, dropped: Mask) -> str | None:
+    """Describe the side of a threshold that dropping these rows would nearly empty, if any."""
+    if dropped.sum() < _ROWS_THAT_MAKE_A_SIDE:
+        return None
+    for side, description in ((alerts, "that alert"), (~alerts, "that do not alert")):
+        gone = int((dropped & side).sum())
+        if gone and gone >= _NEARLY_ALL * side.sum():
+            return _share(gone, int(side.sum()), description)
     return None
 
 

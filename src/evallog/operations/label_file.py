@@ -12,10 +12,11 @@ from evallog.basics.wording import counted, listed, quoted
 from evallog.datasets import fingerprints
 from evallog.datasets.joins import shared_places
 from evallog.datasets.predictions import Predictions, Rows
-from evallog.entries.events import Submission
+from evallog.entries.events import Submission, own_scale
 from evallog.errors import InputError
 from evallog.evaluation.revealing import with_labels
 from evallog.inputs.columns.cells import natural_order
+from evallog.inputs.gaps import lost_side_of_threshold
 from evallog.inputs.options import FileOptions
 from evallog.inputs.truth import read_truth
 
@@ -53,7 +54,7 @@ class LabelFile:
         test = replace(test, dropped=dropped, lower_is_positive=submission.lower_is_positive)
         return test, withheld
 
-    def _unmatched(self, submission: Submission, scored: Rows) -> tuple[int, int]:
+    def _unmatched(self, submission: Submission, scored: Predictions) -> tuple[int, int]:
         """Count the submitted rows that have no label, and the labelled rows that have no score.
 
         Either kind is an error, unless the user asked to drop such rows.
@@ -70,12 +71,20 @@ class LabelFile:
             )
         if not unlabelled and not withheld:
             return 0, 0
+        loss = self._lost_side(submission, scored, matched)
         if not self._asked.drop_missing:
             problems = []
             if unlabelled:
                 problems.append(f"{counted(unlabelled, 'submitted id')} with no label")
             if withheld:
                 problems.append(f"{counted(withheld, 'labelled id')} never submitted")
+            if loss:
+                raise InputError(
+                    f"Some ids are unmatched: {listed(problems)}. Nothing was revealed. They "
+                    f"cannot be left out, because that would remove {loss}. Complete the labels, "
+                    "or label a random sample of those rows and say how many rows each labelled "
+                    f"row stands for with {option('weight_col')}."
+                )
             raise InputError(
                 f"Some ids are unmatched: {listed(problems)}. Nothing was revealed. Complete the "
                 f"labels, or leave such rows out of every run with {option('drop_missing', True)}; "
@@ -85,9 +94,23 @@ class LabelFile:
             f"Left out of every run: {counted(unlabelled, 'submitted row')} with no label, and "
             f"{counted(withheld, 'labelled row')} with no score."
         )
+        if loss:
+            note += f" That removed {loss}, so the metrics do not describe the whole set."
         if note not in self.notes:
             self.notes.append(note)
         return unlabelled, withheld
+
+    def _lost_side(self, submission: Submission, scored: Predictions, matched: Any) -> str | None:
+        """Describe the side of the threshold whose rows nearly all lack a label, if there is one.
+
+        `matched` holds the positions of the submitted rows that have a label.
+        """
+        if submission.threshold is None or self.truth.weights is not None:
+            return None
+        unlabelled = np.ones(len(scored), bool)
+        unlabelled[matched] = False
+        alerts = scored.decide(own_scale(submission.threshold, submission.lower_is_positive)) == 1
+        return lost_side_of_threshold(alerts, unlabelled)
 
     def _truth_for(self, submission: Submission, scored: Rows) -> Rows:
         """Return the labels with just the groups, weights and clusters that one submission needs.

@@ -15,7 +15,6 @@ from evallog.datasets.predictions import Mask, Predictions
 from evallog.entries.events import DataSet, ObservedCounts, RunRecord, own_scale
 from evallog.errors import InputError
 from evallog.evaluation.series_checks import check_series
-from evallog.inputs.assumptions import threshold_between_floats
 from evallog.inputs.options import FileOptions
 from evallog.inputs.purpose import Purpose, takes_difference
 from evallog.inputs.splits import read_splits
@@ -105,7 +104,7 @@ def _read(run: RunRecord, terms: Terms, batch: Any, options: FileOptions) -> Pre
     as_run = options_as_run(options, run, without=("group",))
     # A batch may lack the amounts, so they are looked for like the run's other columns.
     as_run = replace(as_run, remembered={**as_run.remembered, "amount": terms.amount_columns})
-    by_role, _ = read_splits({"batch": batch}, as_run, purpose)
+    by_role, notes = read_splits({"batch": batch}, as_run, purpose)
     rows = by_role["batch"]
     if rows.predicted is None and (run.threshold is None or not run.binary):
         raise InputError(
@@ -114,7 +113,7 @@ def _read(run: RunRecord, terms: Terms, batch: Any, options: FileOptions) -> Pre
         )
     for warning in changed_columns(run, rows.columns, options):
         warn(warning)
-    for warning in threshold_between_floats(rows, run.threshold):
+    for warning in notes:
         warn(warning)
     return rows
 
