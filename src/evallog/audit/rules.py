@@ -46,6 +46,9 @@ class Rule:
     shared: tuple[Severity, ...] = ()
     # The check of a rule that needs only the run itself and its terms.
     of_numbers: Callable[[RunRecord, Terms], Iterator[Found]] | None = None
+    # False for a rule that never gives an error. `status` skips such rules when it asks whether
+    # the audit passes, so `_finding` lets none of them give an error.
+    can_fail: bool = True
 
 
 RULES = {
@@ -77,7 +80,9 @@ RULES = {
     "impossible-numbers": Rule(
         "Check the source, or record the counts (--tp --fp --fn --tn).", order.impossible_numbers
     ),
-    "beta-shopping": Rule("Use a fresh test set for a new objective.", order.beta_shopping),
+    "beta-shopping": Rule(
+        "Use a fresh test set for a new objective.", order.beta_shopping, can_fail=False
+    ),
     "threshold-unverified": Rule(_VERIFY, order.threshold_unverified),
     "threshold-at-test-optimum": Rule(
         "Have evallog choose it from the model's own validation scores (--validation).",
@@ -105,25 +110,30 @@ RULES = {
         "Confirm it on a fresh test set, and study errors on validation rows.",
         inspection_rules.came_after_inspection,
         shared=("warning",),
+        can_fail=False,
     ),
     "seeds-retracted": Rule(
         "Check the reasons in `evallog history`; the mean of the rest is optimistic.",
         blind_rules.seeds_retracted,
+        can_fail=False,
     ),
     "labels-corrected": Rule(
         "Check in `evallog history` who corrected the labels and why. Corrections should come from "
         "a review that did not depend on one model's alerts.",
         correction_rules.labels_corrected,
         shared=("warning", "info"),
+        can_fail=False,
     ),
     "retuned-untested": Rule(
         "Measure it on later labels, with `record` or `submit` and --threshold-from, or `observe`.",
         correction_rules.retuned_untested,
+        can_fail=False,
     ),
-    "refused-earlier": Rule(_VERIFY, order.refused_earlier),
+    "refused-earlier": Rule(_VERIFY, order.refused_earlier, can_fail=False),
     "test-reuse": Rule(
         "Sweep on validation, and confirm the leader on a fresh test set.",
         of_experiment=whole.reused_test_set,
+        can_fail=False,
     ),
     "no-operating-condition": Rule(
         "State what the model must do: --min-recall, --min-precision, --max-alerts-per-day "
@@ -138,55 +148,69 @@ RULES = {
         of_numbers=single.floor_missed,
         if_set=("recall_confidence", "Improve the model, or test on more rows."),
         shared=("info",),
+        can_fail=False,
     ),
     "accuracy-illusion": Rule(
         "Judge it by recall and balanced accuracy, and set --min-recall.",
         of_numbers=single.accuracy_illusion,
         if_set=("min_recall", "Judge it by recall and balanced accuracy."),
+        can_fail=False,
     ),
     "no-better-than-trivial": Rule(
         "Check the score column and the model, or test on more rows if positives are few.",
         of_numbers=by_unit(no_better_than_trivial, incident_rules.no_better_than_random_alarms),
+        can_fail=False,
     ),
     "metric-conflict": Rule(
         "Read precision, recall and alerts, and check that the plan's metric says what matters.",
         of_numbers=by_unit(single.metric_conflict),
         of_experiment=whole.leader_in_dispute,
+        can_fail=False,
     ),
     "group-collapse": Rule(
-        "Look into that group's data before deploying there.", of_numbers=single.group_collapse
+        "Look into that group's data before deploying there.",
+        of_numbers=single.group_collapse,
+        can_fail=False,
     ),
     "alert-surge": Rule(
         "Check that the alerts can be reviewed, and set --max-alerts-per-day.",
         of_experiment=whole.alert_surge,
         if_set=("max_alerts_per_day", "Check that the extra alerts are worth their review."),
+        can_fail=False,
     ),
     "prevalence-mismatch": Rule(
         "Quote precision at the deployment prevalence, or weight the rows to it (--weight-col).",
         of_numbers=by_unit(single.prevalence_mismatch),
         shared=("warning",),
+        can_fail=False,
     ),
     "floor-breached": Rule(
         "Choose the threshold again on recent rows (`evallog retune`), retrain, or roll back.",
         service_rules.floor_breached,
+        can_fail=False,
     ),
     "prior-shift": Rule(
-        "Label a recent sample, then choose the threshold again or retrain.", single.prior_shift
+        "Label a recent sample, then choose the threshold again or retrain.",
+        service_rules.prior_shift,
+        can_fail=False,
     ),
     "scores-inverted": Rule(
         "Check that --score-col is the positive class's score, and check --positive. A distance "
         "or a p-value needs --lower-is-positive.",
         of_numbers=score_rules.scores_inverted,
+        can_fail=False,
     ),
     "folds-differ-in-scale": Rule(
         "Use stratified folds that each hold every class, and judge the ranking by the folds' "
         "mean ROC AUC. Before relying on one threshold, calibrate the model inside each fold.",
         of_numbers=score_rules.folds_differ_in_scale,
+        can_fail=False,
     ),
     "low-support": Rule(
         "Gather more rows of that class before concluding.",
         of_numbers=by_unit(single.low_support, incident_rules.few_incidents),
         shared=("warning",),
+        can_fail=False,
     ),
     "money-concentrated": Rule(
         "Check those rows' amounts and labels, and test on a longer period before concluding.",
@@ -198,6 +222,7 @@ RULES = {
         "long stretches of a series.",
         of_numbers=cluster_rules.rows_dependent,
         shared=("warning",),
+        can_fail=False,
     ),
     "incidents-fit-better": Rule(
         "If one alert is enough to catch an incident, amend the plan with --unit incident, or "
@@ -209,19 +234,24 @@ RULES = {
         "Gather positives from more clusters; more rows of the same ones add little.",
         of_numbers=cluster_rules.few_clusters,
         shared=("warning",),
+        can_fail=False,
     ),
     "splits-share-clusters": Rule(
         "Split by cluster, as scikit-learn's StratifiedGroupKFold does.",
         of_numbers=cluster_rules.splits_share_clusters,
         shared=("warning",),
+        can_fail=False,
     ),
     "miscalibrated": Rule(
         "Recalibrate on validation rows before anyone reads a score as a chance.",
         score_rules.miscalibrated,
         shared=("info",),
+        can_fail=False,
     ),
     "single-seed": Rule(
-        "Record three seeds or more to measure training noise.", of_experiment=whole.single_seed
+        "Record three seeds or more to measure training noise.",
+        of_experiment=whole.single_seed,
+        can_fail=False,
     ),
 }
 # These rules judge the order in which things were done, which no correction of labels can undo.
@@ -235,14 +265,7 @@ _ABOUT_ORDER = (
     "seeds-retracted",
 )
 _PLACES = {rule: position for position, rule in enumerate(RULES)}
-# These rules never give an error, so `status` skips them when it asks whether the audit passes.
-_ONLY_WARN = """labels-corrected retuned-untested
-    validation-too-small beta-shopping seeds-retracted refused-earlier test-reuse
-    test-inspected
-    floor-missed accuracy-illusion metric-conflict group-collapse alert-surge prevalence-mismatch
-    floor-breached prior-shift scores-inverted low-support rows-dependent few-clusters
-    folds-differ-in-scale splits-share-clusters miscalibrated single-seed no-better-than-trivial"""
-_RULES_WITH_ERRORS = {name: rule for name, rule in RULES.items() if name not in _ONLY_WARN.split()}
+_RULES_WITH_ERRORS = {name: rule for name, rule in RULES.items() if rule.can_fail}
 
 
 def signed(event: Waiver | Retraction | Approval) -> Signed:
@@ -251,8 +274,8 @@ def signed(event: Waiver | Retraction | Approval) -> Signed:
     return Signed(by=name, at=event.at, reason=event.reason)
 
 
-def _waivers(context: AuditContext, run: RunRecord | None) -> dict[str, Signed]:
-    """Return the waivers that cover a run, or the experiment if no run is given, by rule.
+def _waivers(context: AuditContext, run: RunRecord | None) -> list[Waiver]:
+    """Return the waivers that cover a run, or the experiment if no run is given, oldest first.
 
     A waiver on the experiment covers only the runs and the plan that existed when it was made. The
     waivers of a superseded run pass to its successor, but none covers a later correction itself.
@@ -269,8 +292,8 @@ def _waivers(context: AuditContext, run: RunRecord | None) -> dict[str, Signed]:
         ]
     oversight = approval_rules.oversight_of(context)
     waivers = [waiver for waiver in waivers if oversight.lets_waive(waiver, run)]
-    latest_first = sorted(waivers, key=lambda waiver: -waiver.entry)
-    return {waiver.rule: signed(waiver) for waiver in latest_first if waiver.entry > since}
+    covering = (waiver for waiver in waivers if waiver.entry > since)
+    return sorted(covering, key=lambda waiver: waiver.entry)
 
 
 def _finding(
@@ -279,8 +302,12 @@ def _finding(
     run: RunRecord | None,
     rule: str,
     found: Found,
-    waiver: Signed | None,
+    waivers: list[Waiver],
 ) -> Finding:
+    """Complete what a rule found with the rule's advice, and with the first waiver to cover it."""
+    assert found.severity != "error" or RULES[rule].can_fail, f"{rule} needs can_fail=True"
+    covering = (event for event in waivers if event.rule == rule and event.entry > found.since)
+    waiver = next(map(signed, covering), None)
     advice, if_set = RULES[rule].advice, RULES[rule].if_set
     if if_set:
         term, other_advice = if_set
@@ -318,7 +345,7 @@ class RunAudit(NamedTuple):
     run: RunRecord
     terms: Terms
     from_log: list[tuple[str, Found]]
-    waivers: dict[str, Signed]
+    waivers: list[Waiver]
 
     def findings(self, rules: Mapping[str, Rule] = RULES) -> list[Finding]:
         """Return all of the run's findings, gravest first."""
@@ -330,7 +357,7 @@ class RunAudit(NamedTuple):
             for found in rule.of_numbers(run, terms)
         ]
         return _in_order(
-            _finding(run.experiment, terms, run, name, found, self.waivers.get(name))
+            _finding(run.experiment, terms, run, name, found, self.waivers)
             for name, found in self.from_log + from_numbers
         )
 
@@ -356,7 +383,7 @@ def experiment_findings(context: AuditContext, *, errors_only: bool = False) -> 
     experiment, waivers = context.experiment, _waivers(context, None)
     rules, terms = _RULES_WITH_ERRORS if errors_only else RULES, experiment.plans[-1].terms
     findings = [
-        _finding(experiment.name, terms, None, name, found, waivers.get(name))
+        _finding(experiment.name, terms, None, name, found, waivers)
         for name, rule in rules.items()
         if rule.of_experiment
         for found in rule.of_experiment(context)
@@ -376,9 +403,9 @@ def findings_for_gate(context: AuditContext, run: RunRecord) -> list[Finding]:
     Such an entry may have changed the plan or the labels that the run was judged by.
     """
     name, terms = context.experiment.name, context.experiment.plans[-1].terms
-    waiver = _waivers(context, None).get("unapproved")
+    waivers = _waivers(context, None)
     breaches = [
-        _finding(name, terms, None, "unapproved", found, waiver)
+        _finding(name, terms, None, "unapproved", found, waivers)
         for found in approval_rules.entries_round_the_gate(context)
     ]
     return _in_order([*audit_run(context, run).findings(), *breaches])

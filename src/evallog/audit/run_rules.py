@@ -7,7 +7,6 @@ import numpy as np
 
 from evallog.audit.context import Found
 from evallog.audit.sampling_rules import unclear_sampling, unsupported_recall_floor
-from evallog.audit.service_rules import prior_shift as prior_shift
 from evallog.basics.values import defined
 from evallog.basics.wording import amount, listed, metric_name, percent, quoted, rate
 from evallog.comparison.deployment import run_cells
