@@ -423,3 +423,15 @@ def test_a_blind_run_says_when_old_row_numbers_could_not_be_searched(log, pruned
     run = reveal(log, "faults", part)
     assert run.blind == pruned
     assert ("no sample of their row numbers" in " ".join(run.notes)) == pruned
+
+
+@pytest.mark.parametrize(
+    ("seed", "pruned", "severity"), [(1, False, "error"), (1, True, "info"), (2, False, None)]
+)
+def test_a_small_part_of_a_seen_set_is_plan_after_test(log, seed, pruned, severity):
+    log.record("faults", model="a", test=simulated(1, rows=5000), **FIXED)
+    if pruned:
+        log.prune("faults")
+    log.plan("faults", beta=1, amend=WHY)
+    run = log.record("faults", model="b", test=simulated(seed, 9, rows=5000)[:150], **FIXED)
+    assert severities(run).get("plan-after-test") == severity

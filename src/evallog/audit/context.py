@@ -11,12 +11,13 @@ from evallog.comparison.filters import NothingToCompare, RunFilter
 from evallog.comparison.ranking import Ranking
 from evallog.comparison.resampling import Draws, draw_candidates
 from evallog.datasets.seen import SeenSets
-from evallog.entries.events import Event, RunRecord, last_change
+from evallog.entries.events import DataSet, Event, RunRecord, last_change
 from evallog.entries.terms import Severity, Terms
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.store.experiment import Experiment
 
 if TYPE_CHECKING:
+    from evallog.datasets.predictions import Rows
     from evallog.store.prediction_files import Loader
 
 T = TypeVar("T")
@@ -140,11 +141,13 @@ class AuditContext:
         wanted, name = tuple(versions), self.experiment.name
         return self.once(wanted, lambda: SeenSets(self.reader.sightings_under(name, wanted)))
 
-    def seen_before_amendment(self, run: RunRecord) -> RunRecord | None:
-        """Return a run that saw a given run's test set under earlier, different terms, if any."""
+    def kept_rows(self, data: DataSet) -> "Rows | None":
+        """Return a set's kept ids and labels, or None if they were pruned."""
+        return self.load.rows(data)
+
+    def sets_before_amendment(self, run: RunRecord) -> SeenSets:
+        """Return the sets that runs saw under other terms than a given run's, before that run."""
         earlier = self.experiment.plans[: run.plan_version - 1]
-        if not run.tested:
-            return None
         terms = self.terms(run)
         changed = {plan.version: terms.goals_moved_from(plan.terms).keys() for plan in earlier}
         versions = [
@@ -160,7 +163,14 @@ class AuditContext:
                 for version in versions
                 if changed[version] != {"promote_on"} or version in tried
             ]
-        seen = self.seen_under(versions).first(run)
+        return self.seen_under(versions)
+
+    def seen_before_amendment(self, run: RunRecord) -> RunRecord | None:
+        """Return a run that saw a given run's test set under earlier, different terms, if any."""
+        if not run.tested:
+            return None
+        terms, sets = self.terms(run), self.sets_before_amendment(run)
+        seen = sets.first(run) or sets.first_whole(run, self.kept_rows)
         if seen and seen.submitted:
             # The labels may have come only after the plan had become what it is for this run.
             plans = self.experiment.plans[: run.plan_version]

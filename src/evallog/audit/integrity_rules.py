@@ -106,6 +106,15 @@ def plan_after_test(context: AuditContext, run: RunRecord) -> Iterator[Found]:
         relation = relate(KnownSet.of(run), KnownSet.of(seen))
         known_as = f"the set {quoted(seen.data.name or seen.data.fingerprint)}"
         yield found._replace(detail=found.detail + how_to_tell_apart(relation, known_as, flag_of))
+    elif run.tested:
+        earlier_sets = context.sets_before_amendment(run)
+        if larger := earlier_sets.unsearchable_whole(run, context.kept_rows):
+            yield Found(
+                "info",
+                f"Run {larger.id} saw a much larger test set before the plan was amended. Rows "
+                "were pruned since, so evallog cannot tell whether this run's set is a part of it.",
+                "If it is a part, measure the amended plan on a fresh test set.",
+            )
 
 
 def amendment_awaits_fresh_test(context: AuditContext) -> Iterator[Found]:

@@ -134,6 +134,7 @@ class SeenSets:
         return None
 
     def _much_larger(self, run: RunRecord) -> list[RunRecord]:
+        """Return the first run on each set whose sketch is too sparse to find a run's set."""
         least = _MUCH_LARGER * run.measurement.rows
         return [other for other in self._first_runs if other.measurement.rows >= least]
 
