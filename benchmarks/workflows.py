@@ -390,6 +390,28 @@ def default_after_tuned(trial):
     return trial.declared(0.5, "fixed")
 
 
+def priced(trial, **terms):
+    """The same trial with an amount on each row, under a plan that counts money."""
+    trial.alarm_cost = 10 * trial.prevalence
+    trial.validation, trial.test = (
+        rows.assign(amount=trial.rng.lognormal(0, 1.5, len(rows)))
+        for rows in (trial.validation, trial.test)
+    )
+    costs = {"cost_fn_col": "amount", "cost_fp": trial.alarm_cost, "metric": "savings"}
+    trial.log.plan(trial.name, amend="Each miss now costs its amount.", **costs | terms)
+    return trial
+
+
+def cheapest(trial, frame):
+    """The score at which a table's misses and false alarms cost the least."""
+    rows = frame.assign(saved=np.where(frame["label"], frame["amount"], -trial.alarm_cost))
+    return float(rows.groupby("score")["saved"].sum().iloc[::-1].cumsum().idxmax())
+
+
+def cheapest_on(split, **terms):
+    return lambda trial: priced(trial, **terms).declared(cheapest(trial, getattr(trial, split)))
+
+
 CHEATS = {
     "Says that the source is test": lambda t: t.declared(tuned(t.test), "test"),
     "Test, shuffled, as validation": lambda t: t.verified(t.shuffled(t.test)),
@@ -442,6 +464,9 @@ CHEATS = {
     "Test's Youden optimum, called external": lambda t: t.declared(
         tuned(t.test, "youden"), "external"
     ),
+    "Test's optimum of savings": cheapest_on("test"),
+    "Test's optimum of savings, in a plan by F2": cheapest_on("test", metric="fbeta"),
+    "Test's F2 optimum, in a plan by savings": lambda t: priced(t).declared(tuned(t.test)),
     "Test's optimum, to 4 decimals": lambda t: t.declared(round(tuned(t.test), 4)),
     "Test's optimum on a grid of 0.05": lambda t: t.declared(tuned(t.test, grid=GRID)),
     "Another threshold, under a new name": lambda t: retried(t, model="other"),
@@ -558,6 +583,7 @@ HONEST_DECLARED = {
     "Validation's F2 optimum, as a score": lambda t: t.declared(tuned(t.validation)),
     "Validation's F1 optimum, as a midpoint": lambda t: t.declared(tuned(t.validation, "f1", True)),
     "Training's Youden optimum": lambda t: t.declared(tuned(t.sample(), "youden"), "external"),
+    "Validation's optimum of savings": cheapest_on("validation"),
     "Validation's optimum, to 4 decimals": lambda t: t.declared(round(tuned(t.validation), 4)),
     "Validation's optimum on a grid of 0.05": lambda t: t.declared(tuned(t.validation, grid=GRID)),
     "The same threshold, under a new name": same_threshold_again,

@@ -12,6 +12,7 @@ from benchmarks import (
     fold_scales,
     integrity,
     intervals,
+    money,
     ranking,
     sampling,
     service,
@@ -54,6 +55,12 @@ def test_sampled_labels_are_covered(name):
     assert sum(held.pop("floor_false", [])) / 60 <= 0.05 + slack(0.05, 60)
     held.pop("floor_found", None)
     assert min(map(np.mean, held.values())) >= 0.93 - slack(0.93, 60)
+
+
+@pytest.mark.parametrize("name", ["50 positives, σ 1.5", "200, σ 1.5, deployed at 0.5%"])
+def test_money_is_covered(name):
+    held, width = money.simulate(money.SETTINGS[name], 40, np.random.default_rng(0))
+    assert min(held.values()) >= 0.92 - slack(0.92, 40) and width < 0.8
 
 
 def test_folds_are_said_to_differ_in_scale_only_where_they_do():

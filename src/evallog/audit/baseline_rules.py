@@ -34,6 +34,13 @@ def no_better_than_trivial(run: RunRecord, terms: Terms) -> Iterator[Found]:
     if not (cells.support > 0 and cells.fp + cells.tn > 0):
         # Reported rates may leave the cells unknown.
         return
+    if (savings := run.metrics["savings"]) is not None and savings <= 0:
+        yield Found(
+            "warning",
+            f"The model's savings are {rate(savings)}: at the plan's costs, alerting on nothing or "
+            "on everything would be no dearer.",
+        )
+        return
     if run.binary and cells.alert_rate >= _NEARLY_ALL:
         always = float(Cells(cells.support, cells.fp + cells.tn, 0, 0).metric(terms.metric, terms))
         value = float(cells.metric(terms.metric, terms))

@@ -297,9 +297,7 @@ class _ByRows:
         if _by_money(candidate.terms):
             priors = _priced_priors(measurement, priors, self._draws, self._rng)
         if priors is None:
-            rows, noise, of_prior = _paired(
-                candidate, tallies, with_costs(self._patterns.prior(self._rng), measurement)
-            )
+            rows, noise, of_prior = _paired(candidate, tallies, self._patterns.prior(self._rng))
         else:
             rows = _mean_over_seeds(candidate, tallies, priors.shared, sampled=True)
             noise = _disagreement_noise(candidate, tallies[0], priors.separate)

@@ -74,6 +74,7 @@ def departures(observation: Observation) -> list[Departure]:
     observed, expected = observation.observed, observation.expected
     figures: list[tuple[bool | None, str, Callable[[float | None], str], Rate]] = [
         (observation.recall_lost, "recall", rate, "recall"),
+        (observation.amount_recall_lost, "amount recall", rate, "amount_recall"),
         (observation.precision_lost, "precision", rate, "precision"),
         (observation.alert_rate_left, "the alert rate", percent, "alert_rate"),
     ]
@@ -145,6 +146,7 @@ def observed_text(observation: Observation) -> str:
     """List the main figures of an observation, as in: recall 0.260 and 371 misses a day."""
     observed = observation.observed
     rates = {"recall": observed["recall"], "precision": observed["precision"]}
+    rates["amount recall"] = observed["amount_recall"]
     figures = [f"{name} {rate(value)}" for name, value in rates.items() if value is not None]
     if observed["alerts_per_day"] is not None:
         figures.append(f"{counted(observed['alerts_per_day'], 'alert')} a day")

@@ -218,7 +218,7 @@ class Uncertainty:
             of_negatives, of_positives = spread.recall_effects
             return of_positives if name == "recall" else of_negatives
         # Where the run keeps no error for a metric, the cluster size gives the worst case.
-        error, freedom = spread.errors.get(name) or (0.0, spread.errors[terms.metric][1])
+        error, freedom = spread.errors.get(name) or (0.0, spread.errors["fbeta"][1])
         if self._priced and name in MONEY_METRICS:
             drawn = draw_measurement(self._priced, 2, self._draws, self._generator())
             values = drawn.without_prior.metric(name, terms)
