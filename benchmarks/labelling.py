@@ -5,11 +5,11 @@ figure on the whole set. Widths are compared with those from rows that are label
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -172,10 +172,13 @@ def coverage_row(number, name, repeats):
 
 
 def seconds(folder, *words):
-    start = time.perf_counter()
+    """Return the processor time of one command, which other work on the machine hardly changes."""
+    before = os.times()
     command = [sys.executable, "-m", "evallog", *map(str, words)]
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    return time.perf_counter() - start
+    after = os.times()
+    user = after.children_user - before.children_user
+    return user + after.children_system - before.children_system
 
 
 def timing_row(rows, models, repeats):

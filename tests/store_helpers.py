@@ -1,5 +1,7 @@
 """Helpers for the tests of the store."""
 
+import os
+
 import sqlalchemy
 from helpers import COUNTS, REASON, record_verified, refused, simulated
 
@@ -35,6 +37,7 @@ def fill(log):
     log.attach(best, artifact="s3://models/gbm", artifact_sha256="ab" * 32)
     scores = simulated(3).drop(columns="label")
     log.submit("faults", model="gbm", test=scores, test_set="q2", threshold_from=best)
+    log.sample("faults", test_set="q2", data=scores, labels=100, output=os.devnull)
     log.wrong_rows(best, split="test", limit=1)
     log.retract(log.observe(best, events=9000, alerts=90), reason=REASON)
     log.retune(best, reason=REASON, validation=simulated(5))

@@ -280,6 +280,37 @@ class Log:
         plan = PlanRequest.of(experiment, {"beta": beta}, rationale)
         return operations.submit.submit(self._database, info, files, plan, self._git())
 
+    def sample(
+        self,
+        experiment: str,
+        *,
+        test_set: str,
+        data: Any,
+        labels: int,
+        output: PathLike,
+        id_col: Names = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+    ) -> results.Sampled:
+        """Choose which rows of a `test_set` with open submissions to label, and close that set.
+
+        - `data`: a table with the submitted ids, and whatever a labeller needs to see.
+        - `labels`: how many rows to draw in all. A larger number later adds rows, and the same
+          number writes the same rows again.
+        - `output`: the CSV file for the added rows, in random order and without any scores.
+        - `id_col`: the table's ids, if they are named otherwise than in the submissions.
+        - `encoding`, `sheet`: of a text file, and of a workbook that has several.
+        """
+        asked = operations.sample.SampleRequest(
+            experiment=values.experiment(experiment),
+            test_set=values.name(test_set, option("test_set")),
+            data=data,
+            options=FileOptions.of({"id_col": id_col, "encoding": encoding, "sheet": sheet}),
+            labels=labels,
+            output=output,
+        )
+        return operations.sample.sample(self._database, asked)
+
     def reveal(
         self, experiment: str, *, test_set: str, **file_options: Unpack[FileKeywords]
     ) -> results.Revealed:

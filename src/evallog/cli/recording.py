@@ -169,6 +169,24 @@ def submit(call: Call) -> None:
 
 
 @command(
+    "sample",
+    "Record",
+    "fraud --test-set 2026-q1 --data payments.csv --labels 2000 --output to-label.csv",
+    EXPERIMENT,
+    Option("--test-set NAME", "The set that the candidates were submitted on.", required=True),
+    Option("--data FILE", "The set's ids, and what a labeller needs to see.", required=True),
+    Option("--labels N", "How many rows in all. A larger N later adds rows.", required=True),
+    Option("-o, --output FILE", "The CSV file for the rows to label.", required=True),
+    Option("--id-col NAME", "The ids; by default, named as when submitted.", repeatable=True),
+    Option("--encoding NAME", "Of a text file, if not UTF-8."),
+    Option("--sheet NAME", "The sheet of a workbook that has several."),
+)
+def sample(call: Call) -> None:
+    """Choose which rows of a submitted set are worth labelling."""
+    call.out.result(call.log.sample(*call.args, **call.options))
+
+
+@command(
     "reveal",
     "Record",
     "disk-faults --test-set 2026-q1 --truth labels.csv",

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from evallog.basics.messages import Placeholder, option
 from evallog.basics.render import csv_cell, csv_text
-from evallog.basics.values import Json, several
+from evallog.basics.values import Json, as_number, several
 from evallog.basics.wording import counted, listed, quoted
 from evallog.datasets.arrays import text_array
 from evallog.datasets.predictions import Floats
@@ -159,10 +159,10 @@ def _ranks(numbers: Floats) -> Floats:
 
 def _ranks_like(column: Column, ranked_scores: Sequence[Floats]) -> bool:
     """Return whether a column orders the rows as some model's scores do, in either direction."""
-    numbers = user_table.column_numbers(column)
-    if numbers is None or len(numbers) < _FEWEST_ROWS or np.isnan(numbers).any():
+    numbers = [as_number(cell) for cell in column.data.to_pylist()]
+    if len(numbers) < _FEWEST_ROWS or None in numbers:
         return False
-    ranks = _ranks(numbers)
+    ranks = _ranks(np.array(numbers, float))
     return any(
         abs(ranks @ of_model) > _SAME_RANKING * np.sqrt((ranks @ ranks) * (of_model @ of_model))
         for of_model in ranked_scores

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         retract_observation,
         retune,
         reveal,
+        sample,
         show,
         size,
         status,

@@ -25,6 +25,7 @@ from evallog.operations.known_labels import Compared, first_labels, labelled_set
 from evallog.operations.label_file import LabelFile
 from evallog.operations.record_files import Packed, keep
 from evallog.operations.reviewers import keeping_refusal, require_reviewer
+from evallog.operations.sampled_labels import SampledLabelFile, refuse_other_sample
 from evallog.store import registry
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
@@ -59,23 +60,32 @@ def reveal(
     command += passed_on(vars(options) | {"truth": None})
     with keeping_refusal(database), database.read() as reader:
         require_reviewer(reader, experiment, "reveal", command)
-        submissions = _submissions(reader, experiment, test_set)
-    labels = LabelFile(options, submissions)
+        submissions = submissions_on_set(reader, experiment, test_set)
+        samples = registry.samples(reader, experiment, test_set)
+    if samples:
+        labels: LabelFile = SampledLabelFile(options, submissions, samples)
+    else:
+        labels = LabelFile(options, submissions)
     drafts: dict[str, RunRecord] = {}
     packed: Packed = {}
     compared: Compared = {}
     while True:
         with database.read() as reader:
-            waiting = _open(reader, experiment, test_set)
+            waiting = open_on_set(reader, experiment, test_set)
         # Each submission is read in a transaction of its own, so that no writer waits for them all.
         unmeasured = [submission for submission in waiting if submission.id not in drafts]
         for submission in progress.tracked(unmeasured, "Revealing"):
             drafts[submission.id] = _measured(database, submission, labels, packed, compared)
         with keeping_refusal(database), database.write() as writer:
             require_reviewer(writer, experiment, "reveal", command)
-            waiting = _open(writer, experiment, test_set)
+            waiting = open_on_set(writer, experiment, test_set)
             if not waiting:
                 return _repeated(writer, experiment, test_set, labels.digest, options), []
+            if registry.samples(writer, experiment, test_set) != samples:
+                raise InputError(
+                    f"Rows of {quoted(test_set)} were drawn for labelling while these labels were "
+                    "being read. Nothing was revealed. Add the labels of those rows, and try again."
+                )
             if all(submission.id in drafts for submission in waiting):
                 runs = _commit(writer, [drafts[submission.id] for submission in waiting], packed)
                 notes = labels.notes + _waiting_elsewhere(writer, waiting[0])
@@ -86,7 +96,7 @@ def reveal(
     return runs, notes
 
 
-def _submissions(reader: Reader, experiment: str, test_set: str) -> list[Submission]:
+def submissions_on_set(reader: Reader, experiment: str, test_set: str) -> list[Submission]:
     """Return the open and revealed submissions on a set, or raise an error if there are none."""
     every = Experiment(reader, experiment).events(Submission)
     if on_set := [submission for submission in every if submission.test.name == test_set]:
@@ -101,7 +111,8 @@ def _submissions(reader: Reader, experiment: str, test_set: str) -> list[Submiss
     )
 
 
-def _open(reader: Reader, experiment: str, test_set: str) -> list[Submission]:
+def open_on_set(reader: Reader, experiment: str, test_set: str) -> list[Submission]:
+    """Return the submissions on a set that still wait for their labels, oldest first."""
     waiting = registry.open_submissions(reader, experiment)
     return [submission for submission in waiting if submission.test.name == test_set]
 
@@ -118,12 +129,16 @@ def _measured(
         load, plans = Loader(reader), reader.plans(submission.experiment)[: submission.plan_version]
         submitted, validation = load(submission.test), load(submission.validation)
         source = reader.run(submission.threshold_from) if submission.threshold_from else None
+        samples = registry.samples(reader)
     if submitted is None:
         raise DatabaseError(
             f"The scores of submission {submission.id} are missing from the log. Run `evallog "
             "verify` to see what else is damaged.",
             "database-damaged",
         )
+    if not isinstance(labels, SampledLabelFile):
+        same_ids = [known for known in samples if known.fingerprint == submission.test.fingerprint]
+        refuse_other_sample(same_ids, submitted, labels.truth)
     test, withheld = labels.join(submission, submitted, validation)
     del submitted
     columns = (submission.columns or {}) | labels.truth.columns
@@ -142,10 +157,11 @@ def _measured(
             unsearchable = unsearchable_notes(run.experiment, earlier, Loader(reader).rows)
             run = replace(run, notes=run.notes + unsearchable)
     stamps = submission.id, submission.entry, submission.at, submission.by
+    sample = labels.facts(submission) if isinstance(labels, SampledLabelFile) else None
     return replace(
         run,
         identity=identity_of(run, last_change(plans).version),
-        submitted=RevealedFrom(*stamps, labels.digest, withheld, where),
+        submitted=RevealedFrom(*stamps, labels.digest, withheld, where, sample),
         blind=where is None,
     )
 
