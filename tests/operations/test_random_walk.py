@@ -74,6 +74,17 @@ class Walk:
             "faults", model=model, validation=validation, test=test, test_set=f"month-{month}"
         )
 
+    def step_sample(self):
+        month, labels = self.random.choice([5, 6]), self.random.choice([200, 300])
+        data, looks = (
+            self.scores(month, "linear")[["id"]],
+            self.log.status().experiments[0]["looks"],
+        )
+        self.log.sample(
+            "faults", test_set=f"month-{month}", data=data, labels=labels, output=f"{month}.csv"
+        )
+        assert self.log.status().experiments[0]["looks"] == looks
+
     def step_reveal(self):
         month = self.random.choice([5, 6])
         truth = self.scores(month, "linear")[["id", "label"]]
