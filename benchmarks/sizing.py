@@ -196,7 +196,7 @@ def _row(name, ratios, found):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=300)
+    parser.add_argument("--repeats", type=int, default=200)
     repeats, rng, width = parser.parse_args().repeats, np.random.default_rng(24), 0.06
 
     def rows():
@@ -207,8 +207,9 @@ def main():
             yield _row(name, *promises(case, width, pilots, rng))
 
     print_table(["Pilot", "Width over promise", "Within 15%", "Gap found"], rows())
+    rng = np.random.default_rng(1)
     cases = {"20 positives": Case(20)} | {n: case for n, case in CASES.items() if case.seeds == 1}
-    covered = ((name, area_coverage(case, 3 * repeats, rng)) for name, case in cases.items())
+    covered = ((name, area_coverage(case, 2 * repeats, rng)) for name, case in cases.items())
     print_table(
         ["Set", "Gap in ROC AUC covered", "Gap in average precision covered"],
         (
