@@ -35,6 +35,14 @@ def test_labels_keep_the_middle_in_which_names_differ():
         assert kind in label and label.startswith("반도체") and label.endswith("최종본")
 
 
+def test_only_real_params_are_cut_to_their_initials():
+    name = "gbm learning_rate=0.1 max_depth=3"
+    assert short_labels([name], 21, 1, params=["learning_rate", "max_depth"]) == [
+        ["gbm lr=0.1 md=3"]
+    ]
+    assert short_labels(["plant north_gate=open, by night"], 21, 1)[0][0].startswith("plant nort")
+
+
 def test_labels_of_any_names_differ_and_fit():
     rng = random.Random(0)
     words = ["learning_rate=0.1", "leaf_ratio=0.1", "depth=3", "그래디언트", "부스팅", "x" * 30]

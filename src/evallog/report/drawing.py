@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from evallog.basics.values import Json
@@ -52,10 +52,14 @@ def hover(*lines: str) -> str:
 
 
 def axis_labels(
-    names: Sequence[str], most_lines: int, places: Sequence[int] = (), width: int = _NARROW
+    names: Sequence[str],
+    most_lines: int,
+    places: Sequence[int] = (),
+    width: int = _NARROW,
+    params: Collection[str] = (),
 ) -> list[str]:
     """Shorten and escape names so that they can label the rows of a chart."""
-    labels = short_labels(names, width, most_lines, places)
+    labels = short_labels(names, width, most_lines, places, params)
     return ["<br>".join(map(inert, lines)) for lines in labels]
 
 
@@ -135,7 +139,13 @@ def log_axis(title: str, low: float, high: float, ticks: dict[float, str]) -> Js
     return axis(title, type="log", range=ends, tickvals=list(ticks), ticktext=labels, tickangle=0)
 
 
-def add_rows(drawn: Json, names: Sequence[str], most_lines: int, places: Sequence[int]) -> None:
+def add_rows(
+    drawn: Json,
+    names: Sequence[str],
+    most_lines: int,
+    places: Sequence[int],
+    params: Collection[str] = (),
+) -> None:
     """Label the rows of a chart with names, from the top down.
 
     The rows are placed by number, because Plotly would read a name such as 2026 as a date.
@@ -143,14 +153,14 @@ def add_rows(drawn: Json, names: Sequence[str], most_lines: int, places: Sequenc
     drawn["layout"]["yaxis"] = axis(
         "",
         tickvals=list(range(len(names))),
-        ticktext=axis_labels(names, most_lines, places),
+        ticktext=axis_labels(names, most_lines, places, params=params),
         range=[len(names) - 0.5, -0.5],
         showgrid=False,
         tickfont={"color": INK},
         ticklabelstandoff=8,
     )
     # The page's script uses these longer labels when the chart is wide.
-    drawn["wide_labels"] = axis_labels(names, most_lines, places, _WIDE)
+    drawn["wide_labels"] = axis_labels(names, most_lines, places, _WIDE, params)
 
 
 def figure(data: Sequence[Json], x: Json, y: Json, height: int = 340) -> Json:
@@ -178,11 +188,16 @@ def figure(data: Sequence[Json], x: Json, y: Json, height: int = 340) -> Json:
 
 
 def rows_figure(
-    data: Sequence[Json], x: Json, names: Sequence[str], row_height: int, places: Sequence[int] = ()
+    data: Sequence[Json],
+    x: Json,
+    names: Sequence[str],
+    row_height: int,
+    places: Sequence[int] = (),
+    params: Collection[str] = (),
 ) -> Json:
     """Return a Plotly figure with one named row for each name, and every other row shaded."""
     drawn = figure(data, x, {}, 72 + row_height * len(names))
-    add_rows(drawn, names, 2, places)
+    add_rows(drawn, names, 2, places, params)
     drawn["layout"]["shapes"] = [
         {"type": "rect", "xref": "paper", "x0": 0, "x1": 1, "y0": row - 0.5, "y1": row + 0.5}
         | {"fillcolor": "var(--band)", "line": {"width": 0}, "layer": "below"}

@@ -2,14 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from rich.cells import cell_len, chop_cells
 
 from evallog.basics.wording import visible
-
-# The name of a param that has several words, within a candidate's name.
-_PARAM = re.compile(r"(?<= )[^\s=]+_[^\s=]+(?==)")
 
 
 def wrapped(text: str, width: int) -> list[str]:
@@ -28,31 +25,40 @@ def wrapped(text: str, width: int) -> list[str]:
 
 
 def short_labels(
-    names: Sequence[str], width: int, most_lines: int, numbers: Sequence[int] = ()
+    names: Sequence[str],
+    width: int,
+    most_lines: int,
+    numbers: Sequence[int] = (),
+    params: Collection[str] = (),
 ) -> list[list[str]]:
     """Fit each name into a few short lines, so that no two labels are the same.
 
     Each label begins with its entry in `numbers`, if those are given. Labels that would still be
-    equal are numbered from 1.
+    equal are numbered from 1. `params` are the names of the params that candidates' names may
+    hold, which are cut to their initials where there is too little room.
     """
     whole = [" ".join(visible(name).split()) for name in names]
     starts = [f"{number}. " for number in numbers] or [""] * len(names)
     # A wide character may leave the last cell of a line empty.
     room = width * most_lines - (most_lines - 1) - max(map(len, starts), default=0)
     if max(map(cell_len, whole), default=0) > room:
-        whole = [_PARAM.sub(_initials, name) for name in whole]
+        whole = [_with_initials(name, params) for name in whole]
     labels = [
         _in_lines(start + _cut(name, whole, room), width, most_lines)
         for start, name in zip(starts, whole, strict=True)
     ]
     if max(Counter(map("".join, labels)).values(), default=1) > 1 and not numbers:
-        return short_labels(names, width, most_lines, range(1, len(names) + 1))
+        return short_labels(names, width, most_lines, range(1, len(names) + 1), params)
     return labels
 
 
-def _initials(param: re.Match[str]) -> str:
-    """Shorten a param's name to its initials, so that learning_rate=0.1 becomes lr=0.1."""
-    return "".join(word[:1] for word in param[0].split("_"))
+def _with_initials(name: str, params: Collection[str]) -> str:
+    """Shorten each param of several words in a name, so that learning_rate=0.1 becomes lr=0.1."""
+    for param in params:
+        if "_" in param.strip("_"):
+            initials = "".join(word[:1] for word in param.split("_"))
+            name = name.replace(f" {param}=", f" {initials}=")
+    return name
 
 
 def _in_lines(text: str, width: int, most_lines: int) -> list[str]:

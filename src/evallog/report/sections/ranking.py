@@ -132,7 +132,7 @@ def _ranking_figure(board: Leaderboard, shown: Sequence[Candidate]) -> Iterator[
         [value for trace in data for value in trace["x"] if value is not None]
     )
     drawn = draw.rows_figure(
-        data, x, [candidate.name for candidate in shown], 42, _places(board, shown)
+        data, x, [candidate.name for candidate in shown], 42, _places(board, shown), _params(shown)
     )
     key = [("mean, with its 95% interval", Style(draw.INK, "solid", "circle"))]
     if any(len(candidate.runs) > 1 for candidate in shown):
@@ -150,6 +150,11 @@ def _padded_range(values: Sequence[float]) -> list[float]:
     """Return an axis range with a margin, since an interval at the very edge would look cut off."""
     room = 0.06 * (max(values) - min(values)) or 0.05
     return [min(values) - room, max(values) + room]
+
+
+def _params(shown: Sequence[Candidate]) -> list[str]:
+    """Return the names of all the params that some candidates have."""
+    return sorted({param for candidate in shown for param in candidate.runs[-1].params})
 
 
 def _places(board: Leaderboard, shown: Sequence[Candidate]) -> list[int]:
@@ -190,7 +195,7 @@ def accuracy(board: Leaderboard) -> Iterator[Part]:
     low = min(chance, *(value for pair in pairs for value in pair))
     x = draw.axis("", range=[low - 0.03, 1.02], tickangle=0)
     drawn = draw.rows_figure(
-        data, x, [candidate.name for candidate in shown], 36, _places(board, shown)
+        data, x, [candidate.name for candidate in shown], 36, _places(board, shown), _params(shown)
     )
     side = "right" if baseline > (1 + low) / 2 else "left"
     draw.add_rule(drawn, "x", baseline, f"baseline {rate(baseline)}", side)
