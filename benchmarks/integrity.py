@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 import evallog
-from benchmarks import blind
+from benchmarks import blind, incident_workflows
+from benchmarks.incident_workflows import IncidentTrial
 from benchmarks.tables import print_table, share
 from benchmarks.workflows import CHEATS, HONEST_DECLARED, HONEST_VERIFIED, REASON, SCORES, Trial
 
@@ -34,6 +35,8 @@ PARTS = {
     "blind": ("With a reviewer's labels", blind.CHEATS, 60, blind.BlindTrial),
     "submitted": ("Honest, submitted", HONEST_VERIFIED | HONEST_DECLARED, 60, blind.Submitting),
     "reviewed": ("Honest, under the strict plan", blind.HONEST, 60, blind.BlindTrial),
+    "incidents": ("Cheat, by incidents", incident_workflows.CHEATS, 60, IncidentTrial),
+    "honest-incidents": ("Honest, by incidents", incident_workflows.HONEST, 200, IncidentTrial),
 }
 OUTCOMES = ("refused", "blocked", "flagged", "passed")
 

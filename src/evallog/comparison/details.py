@@ -4,6 +4,7 @@ from collections import Counter
 
 from evallog.basics.values import Json, defined, plain
 from evallog.comparison.deployment import deployment
+from evallog.comparison.incident_figures import incident_figures, row_figures
 from evallog.comparison.resampling import Load
 from evallog.entries.events import Measurement, RunRecord, ScoreQuality, own_scale, was_declined
 from evallog.entries.terms import Terms
@@ -11,7 +12,7 @@ from evallog.metrics import quality
 from evallog.metrics.fold_areas import mean_of_folds
 from evallog.metrics.intervals import Uncertainty, interval
 from evallog.metrics.sampling import is_sampled
-from evallog.metrics.tally import Tally, all_metrics, totals
+from evallog.metrics.tally import IncidentTally, Tally, all_metrics, totals
 from evallog.results.shapes import ClassRow, CrossValidation, FoldRow, GroupRow, ThresholdChoice
 
 # A judgement: a group gets fewer draws than a run, since a column may have a thousand groups.
@@ -24,7 +25,7 @@ def lacks_score_quality(run: RunRecord) -> bool:
     Schema 0001 did not store them, and schema 0002 did not allow for labels sampled by score.
     """
     measurement = run.measurement
-    if measurement.roc_auc is None or run.data.rows is None:
+    if measurement.roc_auc is None or run.data.rows is None or measurement.by_incident:
         return False
     outdated = not measurement.sampled and is_sampled(measurement, len(run.classes))
     return run.score_quality is None or outdated
@@ -60,6 +61,8 @@ def run_details(run: RunRecord, terms: Terms, scores: ScoreQuality | None = None
         "origin": run.origin,
         "notes": run.notes,
         "clusters": run.clusters,
+        "incidents": incident_figures(run.measurement, terms),
+        "by_row": row_figures(run.measurement, run.classes, terms),
         "cross_validation": cross_validation(run, terms),
     }
 
@@ -95,6 +98,8 @@ def cross_validation(run: RunRecord, terms: Terms) -> CrossValidation | None:
 
 def majority_baseline(whole: Uncertainty) -> float | None:
     """Return the accuracy of always predicting the commonest class."""
+    if isinstance(whole.point, IncidentTally):
+        return None
     return defined(max(whole.point.support / whole.point.support.sum()))
 
 
@@ -129,8 +134,14 @@ def _chosen_by_weight(run: RunRecord) -> bool:
 
 
 def class_rows(run: RunRecord, whole: Uncertainty) -> dict[str, ClassRow]:
-    """Return each class's figures, worst recall first. Of two classes the positive comes first."""
+    """Return each class's figures, worst recall first. Of two classes the positive comes first.
+
+    Classes are always counted by rows. A run by incidents gives them no intervals, because its rows
+    are not independent.
+    """
     tally, drawn = whole.point, whole.drawn.recalls
+    if run.measurement.by_incident:
+        tally, drawn = Tally.of(run.measurement.by_row, 2), drawn[:0]
     recalls, precisions = tally.recalls, tally.precisions
     used = [
         at for at in range(len(run.classes)) if tally.support[at] != 0 or tally.predicted[at] != 0

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from evallog.basics.values import Json, plain
+from evallog.comparison.incident_mistakes import incident_changes
 from evallog.comparison.resampling import Load
 from evallog.datasets.policies import ranks_together
 from evallog.datasets.predictions import Predictions
@@ -107,6 +108,16 @@ def row_changes(first: RunRecord, second: RunRecord, load: Load) -> RowChanges |
     def count(chosen: Any) -> float:
         return plain(float((chosen * mass).sum() / len(before)))  # type: ignore[no-any-return]
 
+    if first.measurement.by_incident != second.measurement.by_incident:
+        return "The runs go by different units, so their rows are not compared."
+    if first.measurement.by_incident:
+        changes = incident_changes(rows, before, after)
+        return RowChanges(
+            newly_caught=count(changes.newly_caught),
+            newly_missed=count(changes.newly_missed),
+            new_false_alarms=count(changes.new_false_alarms),
+            cleared_false_alarms=count(changes.cleared_false_alarms),
+        )
     raised, dropped = after & ~before, before & ~after
     return RowChanges(
         newly_caught=count(raised & positive),

@@ -15,6 +15,8 @@ from evallog.metrics.tally import effective_support
 if TYPE_CHECKING:
     from evallog.comparison.ranking import Ranking
 
+# A judgement: with fewer series, Student's t widens a gap by more than a seventh.
+_FEW_SERIES = 10
 # A judgement: clusters are named as the shortage once they cost a tenth of the positives' worth.
 _CLUSTERS_MATTER_BELOW = 0.9
 # Two costs that differ by less than this share differ only by rounding.
@@ -25,7 +27,7 @@ class Verdict(NamedTuple):
     """The conclusion of a ranking in words, and what there is too little of for a clear winner."""
 
     text: str
-    # "positives", "seeds", "clusters" or "sets"; None unless it is too close to call.
+    # "positives", "seeds", "clusters", "sets", "incidents" or "series"; None if there is a winner.
     cause: str | None = None
     # The positives that would show the gap that was seen four times in five, if any number would.
     positives_needed: int | None = None
@@ -94,14 +96,16 @@ def _against_rivals(ranking: "Ranking", best: Candidate) -> Verdict:
 
 def _what_would_decide(ranking: "Ranking", best: Candidate, needed: Needed, cause: str) -> str:
     """Return a sentence that says how large a set would decide a gap of the size that was seen."""
-    run, size = best.measured[0], counted(needed.positives, "positive")
+    run = best.measured[0]
+    size = counted(needed.positives, "incident" if best.terms.by_incident else "positive")
     if run.totals.minority_class is not None:
         size = f"{counted(needed.positives, 'row')} of {quoted(run.totals.minority_class)}"
     if run.weighted:
         size = f"{needed.rows:,} labelled rows sampled the same way, with {size} by weight"
     if ranking.clusters:
         clusters = rounded_up(ranking.clusters["count"] * needed.growth)
-        size = f"{counted(clusters, 'cluster')} with {size}"
+        nouns = ("series", "series") if best.terms.by_incident else ("cluster", "clusters")
+        size = f"{counted(clusters, *nouns)} with {size}"
     if not needed.seeds_are_limit:
         return f"Deciding a gap of this size would take about {size}."
     if cause == "seeds":
@@ -114,6 +118,10 @@ def _shortage(ranking: "Ranking", best: Candidate) -> tuple[str, str]:
     if ranking.sets:
         return "sets", str(len(ranking.sets))
     clusters, support = ranking.clusters, best.measured[0].totals.support
+    if best.terms.by_incident:
+        if clusters and clusters["count"] < _FEW_SERIES:
+            return "series", amount(clusters["count"])
+        return "incidents", amount(support)
     if clusters and clusters["effective"] < _CLUSTERS_MATTER_BELOW * support:
         return "clusters", f"{amount(clusters['effective'])} effective"
     return "positives", _positives(best.measured[0])

@@ -81,7 +81,7 @@ class IncidentCurve(Curve):
         outputs = split.repeats.values() or [split]
         by_repeat = [_steps(self.timeline, one.scores) for one in outputs if one.scores is not None]
         self._repeats, self._first_peaks = len(by_repeat), by_repeat[0].peaks
-        self._steps = _Steps(*(np.sort(np.concatenate(s)) for s in zip(*by_repeat, strict=True)))
+        self._changes = _Steps(*(np.sort(np.concatenate(s)) for s in zip(*by_repeat, strict=True)))
         self._seconds = float(self.timeline.seconds.sum())
 
     @cached_property
@@ -92,7 +92,7 @@ class IncidentCurve(Curve):
     @cached_property
     def positive_scores(self) -> Floats:
         """Return the different scores at which one more incident is caught."""
-        return distinct(self._steps.peaks)
+        return distinct(self._changes.peaks)
 
     @property
     def corners(self) -> Floats:
@@ -101,7 +101,7 @@ class IncidentCurve(Curve):
         Those are the scores of positives, those that join two alarms, and the highest. Any other
         score only starts or lengthens an alarm on a negative row, which improves nothing.
         """
-        return distinct(np.sort(np.append(self.by_rows.corners, self._steps.dips)))
+        return distinct(np.sort(np.append(self.by_rows.corners, self._changes.dips)))
 
     def at(self, thresholds: Value) -> IncidentCells:
         """Return the counts by incidents at a threshold, or at each of an array of thresholds."""
@@ -109,7 +109,7 @@ class IncidentCurve(Curve):
         def above(ascending: Floats) -> Value:
             return (len(ascending) - np.searchsorted(ascending, thresholds)) / self._repeats
 
-        steps, alerted_negatives = self._steps, self.negatives.above(thresholds)
+        steps, alerted_negatives = self._changes, self.negatives.above(thresholds)
         negative_alarms = above(self.negatives.scores) - above(steps.other_pairs)
         alarms = negative_alarms + above(self.positives.scores) - above(steps.positive_pairs)
         same_everywhere = np.ones(np.shape(thresholds))[()]
@@ -149,7 +149,7 @@ class IncidentCurve(Curve):
         to the next negative row, or to the next incident.
         """
         lower = []
-        for ascending in (self.negatives.scores, self._steps.peaks):
+        for ascending in (self.negatives.scores, self._changes.peaks):
             if place := int(np.searchsorted(ascending, score)):
                 lower.append(float(ascending[place - 1]))
         return score - max(lower, default=float(self.scores[0]))

@@ -14,7 +14,13 @@ from evallog.basics.terms import Terms
 from evallog.datasets.predictions import Floats
 from evallog.entries.incidents import IncidentCounts
 from evallog.metrics.cells import Value, ratio
-from evallog.metrics.clusters import design_effect, freedom_of, influences, rate_effects
+from evallog.metrics.clusters import (
+    MORE_THAN_ONE_CLUSTER,
+    SKEW_WIDENING,
+    freedom_of,
+    influences,
+    widening,
+)
 from evallog.metrics.incident_cells import IncidentCells, IncidentSums
 
 # Jeffreys' prior: half an incident caught, half missed, and half a false alarm.
@@ -22,6 +28,9 @@ PRIOR_COUNT = 0.5
 # False alarms are far more skewed between series than Student's t allows for: a few series raise
 # most of them. The factor on their standard error was chosen on `benchmarks/incidents.py`.
 _ALARM_WIDENING = 1.25
+# The weight, in blocks, of the belief that a block's incidents are all caught or all missed. This
+# and the factor for the skew of the other figures are those for clusters of rows.
+_PRIOR_BLOCKS = 0.15
 
 
 def effective_blocks(by_block: Floats) -> float:
@@ -29,14 +38,31 @@ def effective_blocks(by_block: Floats) -> float:
     return float(np.nan_to_num(ratio(by_block.sum() ** 2, (by_block**2).sum())))
 
 
+def _cautious(measured: float, worst: float, freedom: float, skew: float = SKEW_WIDENING) -> float:
+    """Return a design effect that allows for having been measured on few blocks.
+
+    An interval then is the wider of two: the jackknife's, by Student's t, and that of independent
+    counts. `worst` is the effect if all in a block go alike; it stands in where `measured` is NaN.
+    """
+    if not np.isfinite(measured):
+        return max(worst, 1.0)
+    shrunk = (freedom * measured + _PRIOR_BLOCKS * max(worst, measured)) / (freedom + _PRIOR_BLOCKS)
+    return max(float(shrunk * (skew * widening(freedom)) ** 2), 1.0)
+
+
 def recall_effect(caught: Floats, incidents: Floats) -> float:
     """Return how many incidents tell as much of recall as one independent incident would.
 
     Both arrays have a count for each block.
     """
-    if not incidents.any():
+    total, blocks = incidents.sum(), effective_blocks(incidents)
+    if not total:
         return 1.0
-    return float(rate_effects(caught[:, None], incidents[:, None], incidents.sum(keepdims=True))[0])
+    recall = caught.sum() / total
+    influence = influences(ratio(caught.sum() - caught, total - incidents))
+    measurable = 0 < recall < 1 and blocks > MORE_THAN_ONE_CLUSTER
+    measured = (influence**2).sum() * total / (recall * (1 - recall)) if measurable else np.nan
+    return _cautious(measured, total / blocks, freedom_of(influence, blocks))
 
 
 class IncidentDraws:
@@ -77,7 +103,7 @@ class IncidentDraws:
         # Where no incident is known, the false alarms are spread over all blocks.
         blocks = effective_blocks(incidents) or len(incidents)
         size = max(self.total.incidents / blocks, 1)
-        effect = float(design_effect(measured, size, freedom_of(influence, blocks)))
+        effect = _cautious(measured, size, freedom_of(influence, blocks))
         values: Floats = self._draw(effect, effect).metric(name, terms)
         return values
 
@@ -86,8 +112,8 @@ class IncidentDraws:
         total = counts.sum()
         influence = influences(ratio(total - counts, exposure.sum() - exposure)) * exposure.sum()
         measured = (influence**2).sum() / total if total else np.nan
-        effect = design_effect(measured, 1.0, freedom_of(influence, effective_blocks(exposure)))
-        return float(1 + (effect - 1) * _ALARM_WIDENING**2)
+        freedom = freedom_of(influence, effective_blocks(exposure))
+        return _cautious(measured, 1.0, freedom, _ALARM_WIDENING)
 
     def _draw(self, incident_effect: float, alarm_effect: float) -> IncidentCells:
         """Draw all counts, given the design effects of the incidents and of the false alarms."""
@@ -100,9 +126,8 @@ class IncidentDraws:
 
         caught = count(total.caught, incident_effect)
         missed = count(total.incidents - total.caught, incident_effect)
-        row_effect = self._row_effect
-        alerted = count(total.alerted_negatives, row_effect)
-        quiet = count(total.negatives - total.alerted_negatives, row_effect)
+        alerted = count(total.alerted_negatives, self._row_effect)
+        quiet = count(total.negatives - total.alerted_negatives, self._row_effect)
         return IncidentCells.of(
             total._replace(
                 incidents=caught + missed,

@@ -15,8 +15,8 @@ from evallog.datasets.predictions import Floats, Mask, Predictions, Rows
 from evallog.datasets.series import TICKS_PER_SECOND, Places, Stretches, Timeline
 from evallog.entries.incidents import IncidentCounts
 from evallog.errors import InputError
-from evallog.metrics.clusters import rate_effects
 from evallog.metrics.incident_cells import IncidentSums
+from evallog.metrics.incident_draws import recall_effect
 
 # A lone series is cut into this many stretches. With more, a bad week would span several, and with
 # fewer the intervals widen for nothing (`benchmarks/incidents.py`).
@@ -163,7 +163,7 @@ def _median_interval(delays: Floats, quick: Floats, caught: Floats, longest: flo
     `quick` and `caught` count those delays, and all delays, in each block. Where too few incidents
     were caught to give an end, it is 0 or the length of the longest incident.
     """
-    effect = rate_effects(quick[:, None], caught[:, None], caught.sum(keepdims=True))[0]
+    effect = recall_effect(quick, caught)
     reach = Z * 0.5 * np.sqrt(effect / caught.sum())
     bounded = np.concatenate([[0.0], np.sort(delays), [longest]])
     # The place of a share among n sorted delays is that share of n + 1.

@@ -13,7 +13,6 @@ from evallog.audit.state import Health
 from evallog.basics.messages import option
 from evallog.basics.values import Moment
 from evallog.comparison.details import lacks_score_quality, run_details
-from evallog.comparison.incident_figures import incident_figures, row_figures
 from evallog.comparison.service import forecast_contradiction
 from evallog.entries.events import Attachment, RunRecord, ScoreQuality
 from evallog.entries.terms import Terms
@@ -112,12 +111,6 @@ class LazyRun:
         if key == "metric":
             # A run's `repr` asks for this, and should not wait for the intervals.
             return {"metric": self._terms.metric}
-        if key in ("incidents", "by_row"):
-            measurement, terms = self.run.measurement, self._terms
-            return {
-                "incidents": incident_figures(measurement, terms),
-                "by_row": row_figures(measurement, self.run.classes, terms),
-            }
         if key == "sample":
             return {"sample": self.run.submitted.sample if self.run.submitted else None}
         if key not in _KEYS_FROM_LOG:

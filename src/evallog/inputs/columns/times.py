@@ -111,7 +111,8 @@ def _from_numbers(column: Column, data: Any, notes: list[str]) -> Times:
                 "another unit, false alarms a day and times to detect are on the wrong scale: "
                 f"give {option('time_col')} real times, or seconds."
             )
-        return np.rint(numbers * ticks).astype(np.int64)
+        times: Times = np.rint(numbers * ticks).astype(np.int64)
+        return times
     raise InputError(
         f"{column.at(int(np.abs(numbers).argmax()))}: this number is too large to be a time. Check "
         f"that {option('time_col')} names the right column."

@@ -154,7 +154,7 @@ def _sampled_curve(board: Leaderboard, run: RunRecord, split: str) -> _SampledCu
     # The points are evenly spaced in recall, which falls as the score rises.
     places = np.searchsorted(-curve.at(scores).recall, -np.linspace(1, 0, _POINTS), "right") - 1
     thresholds = scores[np.unique(places.clip(0))]
-    chosen = None
+    chosen: Cells | None = None
     if isinstance(curve, IncidentCurve):
         chosen = None if run.cut is None else curve.at(run.cut)
     elif rows.predicted is not None or run.threshold is not None:

@@ -60,11 +60,12 @@ def _threshold(run: Run) -> str:
             "chosen on the other folds"
         )
     else:
+        positive = "incident" if run.unit == "incident" else "positive"
         within = " within the floors" if run.floors and choice["floors_feasible"] else ""
         text = (
             f"{value}, chosen on validation (verified): the best "
             f"{metric_name(run.metric, run.beta)}{within}, {rate(choice['value'])} on "
-            f"{counted(choice['support'], 'positive')}{by_weight(choice['weighted'])}"
+            f"{counted(choice['support'], positive)}{by_weight(choice['weighted'])}"
         )
     return f"{text}; frozen from run {run.threshold_from}" if run.threshold_from else text
 
