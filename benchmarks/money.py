@@ -5,21 +5,28 @@ known exactly, since a lognormal amount has a closed form on either side of a no
 """
 
 import argparse
-import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
-import pandas as pd
 
-import evallog
 from benchmarks.tables import print_table, share
-from benchmarks.workloads import REASON
+from evallog.basics.terms import Terms
+from evallog.comparison.candidates import Candidate
+from evallog.comparison.derived import Derived
+from evallog.comparison.resampling import draw_candidates
+from evallog.datasets.predictions import Predictions
+from evallog.entries.events import DataSet
+from evallog.metrics.clusters import describe_clusters
+from evallog.metrics.intervals import Uncertainty, interval
+from evallog.metrics.measure import decided, measure_decided
+from evallog.metrics.tally import summarize
 
 MONEY = ("savings", "amount_recall", "expected_cost")
 # How far the positives' scores lie above the negatives', for a first and a second model.
 SKILLS = (2.5, 2.2)
 THRESHOLD = 1.8
+DRAWS = 2000
 # The correlation between the two models' errors.
 ALIKE = 0.8
 
@@ -65,7 +72,7 @@ class Setting:
         savings = 1 - cost / min(never, always)
         return {"savings": savings, "amount_recall": caught, "expected_cost": cost}
 
-    def tables(self, rng):
+    def predictions(self, rng):
         """Return the two models' scores for one sample of rows."""
         clusters = round(self.positives / self.prevalence / self.cluster_size)
         cluster = np.repeat(np.arange(clusters), self.cluster_size)
@@ -78,11 +85,16 @@ class Setting:
         shared = normal()
         tie = self.tie * label / ALIKE**0.5
         amount = np.exp(self.sigma * (tie * shared + np.sqrt(1 - tie**2) * normal()))
-        rows = pd.DataFrame({"label": label * 1, "amount": amount, "shop": cluster})
-        rows["w"] = np.where(label, 1, 1 / self.kept)
+        rows = Predictions(
+            ("0", "1"),
+            label.astype(np.int16),
+            amounts={"amount": amount},
+            weights=np.where(label, 1, 1 / self.kept) if self.kept < 1 else None,
+            clusters=cluster.astype(np.uint64) if self.cluster_size > 1 else None,
+        )
         kept = label | (rng.random(len(label)) < self.kept)
         scores = [s * label + ALIKE**0.5 * shared + (1 - ALIKE) ** 0.5 * normal() for s in SKILLS]
-        return [rows.assign(score=score)[kept] for score in scores]
+        return [replace(rows, scores=score).take(kept) for score in scores]
 
 
 SETTINGS = {
@@ -101,45 +113,55 @@ SETTINGS = {
 }
 
 
+def candidate(name, rows, terms):
+    """Return a model as a ranking holds it, without the time that a log would take."""
+    repeats = decided(rows, THRESHOLD, None)
+    measurement = measure_decided(repeats, terms)
+    totals, metrics, floors_met = summarize(measurement, rows.classes, terms)
+    figures = Derived(
+        id=name,
+        seed=None,
+        classes=list(rows.classes),
+        measurement=measurement,
+        totals=totals,
+        metrics=metrics,
+        floors_met=floors_met,
+        weighted=rows.weights is not None,
+        data=DataSet("simulated", name, pairable=True),
+        cut=THRESHOLD,
+        clusters=describe_clusters(rows, [repeats[0].predicted], 1),
+    )
+    return Candidate(name, [], terms, [figures])
+
+
 def simulate(setting, repeats, rng):
-    """Return how often each interval holds the truth, and the median width for savings."""
-    first, second = map(setting.truth, SKILLS)
-    options = {"threshold": THRESHOLD, "threshold_source": "fixed"}
-    if setting.cluster_size > 1:
-        options["cluster_col"] = "shop"
-    if setting.kept < 1:
-        options["weight_col"] = "w"
-    held, widths = {name: [] for name in (*MONEY, "gap")}, []
-    for repeat in range(repeats):
-        if repeat % 20 == 0:
-            log = evallog.connect(":memory:")
-        name = f"trial-{repeat}"
-        log.plan(name, rationale=REASON, **setting.plan())
-        run, _ = (
-            log.record(name, model=model, test=table, **options)
-            for model, table in zip("ab", setting.tables(rng), strict=True)
-        )
-        for metric in MONEY:
-            low, high = run.intervals[metric]
-            held[metric].append(low <= first[metric] <= high)
-        widths.append(np.ptp(run.intervals["savings"]))
-        [pair] = log.compare(name).pairs
-        gap = (first["savings"] - second["savings"]) * (1 if pair["a"] == "a" else -1)
-        held["gap"].append(pair["interval"][0] <= gap <= pair["interval"][1])
-    return {name: float(np.mean(found)) for name, found in held.items()}, float(np.median(widths))
+    """Return how often each interval holds the truth, and the median widths of savings and gap."""
+    terms, (truth, rival_truth) = Terms(1, **setting.plan()), map(setting.truth, SKILLS)
+    truth["gap"] = truth["savings"] - rival_truth["savings"]
+    held, widths = [], []
+    for _ in range(repeats):
+        sets = dict(zip("ab", setting.predictions(rng), strict=True))
+        first, second = (candidate(name, rows, terms) for name, rows in sets.items())
+        uncertainty = Uncertainty(first.measured[0].measurement, 2, DRAWS)
+        ends = uncertainty.metrics(terms, MONEY)
+        drawn, rival = draw_candidates([first, second], lambda data, s=sets: s[data.name], DRAWS)
+        ends["gap"] = interval(drawn.minus(rival), first.value - second.value)
+        held.append([low <= truth[name] <= high for name, (low, high) in ends.items()])
+        widths.append([np.ptp(ends["savings"]), np.ptp(ends["gap"])])
+    return dict(zip(ends, np.mean(held, 0), strict=True)), np.median(widths, 0)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=300)
+    parser.add_argument("--repeats", type=int, default=500)
     repeats = parser.parse_args().repeats
-    logging.getLogger("evallog").setLevel(logging.ERROR)
 
     def row(number, name):
-        held, width = simulate(SETTINGS[name], repeats, np.random.default_rng(number))
-        return [name, *map(share, held.values()), f"{width:.2f}"]
+        held, widths = simulate(SETTINGS[name], repeats, np.random.default_rng(number))
+        return [name, *map(share, held.values()), *(f"{width:.2f}" for width in widths)]
 
-    header = ["Rows", "Savings", "Amount recall", "Expected cost", "Paired gap", "Width of savings"]
+    header = ["Rows", "Savings", "Amount recall", "Expected cost", "Paired gap"]
+    header += ["Width: savings", "Width: gap"]
     print_table(header, (row(*numbered) for numbered in enumerate(SETTINGS)))
 
 
