@@ -59,8 +59,8 @@ def test_sampled_labels_are_covered(name):
 
 @pytest.mark.parametrize("name", ["50 positives, σ 1.5", "200, σ 1.5, deployed at 0.5%"])
 def test_money_is_covered(name):
-    held, width = money.simulate(money.SETTINGS[name], 40, np.random.default_rng(0))
-    assert min(held.values()) >= 0.92 - slack(0.92, 40) and width < 0.8
+    held, widths = money.simulate(money.SETTINGS[name], 100, np.random.default_rng(0))
+    assert min(held.values()) >= 0.92 - slack(0.92, 100) and max(widths) < 0.8
 
 
 def test_folds_are_said_to_differ_in_scale_only_where_they_do():

@@ -170,17 +170,24 @@ class _Cutter:
             what = f"{counted(differing, 'shared row')} different labels"
         elif not np.allclose(weights, reference_weights):
             what = "the shared rows different weights"
+        elif not _same_amounts(rows, self._reference):
+            what = "the shared rows different amounts"
         else:
             return
         raise InputError(
             f"Runs {run.id} and {self._part.id} give {what}, so they cannot be ranked on those "
-            "rows. Record both with the same labels and weights."
+            "rows. Record both with the same labels, weights and amounts."
         )
 
 
 def _label_names(rows: Predictions) -> NDArray[Any]:
     """Return each row's label in a form that can be compared between two runs."""
     return rows.labels if rows.binary else np.array(rows.classes)[rows.labels]
+
+
+def _same_amounts(rows: Predictions, other: Predictions) -> bool:
+    shared = rows.amounts.keys() & other.amounts.keys()
+    return all(np.allclose(rows.amounts[name], other.amounts[name]) for name in shared)
 
 
 def _weights(rows: Predictions) -> NDArray[Any]:
