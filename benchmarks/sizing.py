@@ -17,6 +17,7 @@ import evallog
 from benchmarks.ranking import PLAN, THRESHOLD, as_run
 from benchmarks.tables import print_table, share
 from evallog.comparison.candidates import CandidateSet, candidates
+from evallog.comparison.gap_size import needed_for_gap
 from evallog.comparison.ranking import Ranking
 from evallog.datasets.predictions import Predictions
 from evallog.metrics.area_gaps import area_differences
@@ -96,6 +97,9 @@ CASES = {
     "200 positives, near twins": Case(200, shared=0.95),
     "100 positives at 1%, a tenth of the negatives": Case(100, 0.01, negatives_kept=0.1),
     "200 positives in clusters": Case(200, clustered=0.6),
+}
+SEED_CASES = {
+    "80 positives, 5 seeds": Case(80, seeds=5, seed_spread=0.02),
     "500 positives, 10 seeds": Case(500, seeds=10, seed_spread=0.05),
 }
 
@@ -135,14 +139,18 @@ def width_on(case, rows, rng):
     return interval_width(run_on("b", 0, fresh).measurement, 2, PLAN.terms)
 
 
-def finds_gap(case, rows, rng):
+def ranking_on(case, rows, rng):
     kept = {
         f"{model}/{seed}": (model, seed, fresh)
         for (model, seed), fresh in case.draw(rows, rng).items()
     }
     field = candidates([run_on(*made) for made in kept.values()], PLAN.terms)
     chosen = CandidateSet(PLAN, "test", "set", None, field)
-    winner = Ranking.of(chosen, lambda data: kept[data.outputs][2], 1000).winner
+    return Ranking.of(chosen, lambda data: kept[data.outputs][2], 1000)
+
+
+def finds_gap(case, rows, rng):
+    winner = ranking_on(case, rows, rng).winner
     return winner is not None and winner.name == "a"
 
 
@@ -159,6 +167,20 @@ def promises(case, width, repeats, rng):
         if for_gap.rows:
             found.append(finds_gap(case, for_gap.rows, rng))
     return np.array(ratios), np.array(found)
+
+
+def power_with_seeds(case, repeats):
+    """Return whether each fresh set found the gap, for the pilots that name a size.
+
+    The pilots are ranked in memory, since recording every seed is slow.
+    """
+    rng, found = np.random.default_rng(case.pilot), []
+    for _ in range(repeats):
+        pilot = ranking_on(case, case.rows_for(case.pilot), rng)
+        needed = needed_for_gap(pilot, *pilot.ranked, case.true_gap)
+        if not needed.seeds_are_limit:
+            found.append(finds_gap(case, needed.rows, rng))
+    return np.array(found)
 
 
 def promises_from_rates(width, repeats, rng):
@@ -202,13 +224,14 @@ def main():
     def rows():
         yield _row("Assumed rates", *promises_from_rates(width, repeats, rng))
         for name, case in CASES.items():
-            # Recording twenty runs for each pilot is slow.
-            pilots = repeats if case.seeds == 1 else repeats // 3
-            yield _row(name, *promises(case, width, pilots, rng))
+            yield _row(name, *promises(case, width, repeats, rng))
+        for name, case in SEED_CASES.items():
+            found = power_with_seeds(case, repeats)
+            yield [name, "", "", f"{share(found.mean())} of {len(found)}"]
 
     print_table(["Pilot", "Width over promise", "Within 15%", "Gap found"], rows())
     rng = np.random.default_rng(1)
-    cases = {"20 positives": Case(20)} | {n: case for n, case in CASES.items() if case.seeds == 1}
+    cases = {"20 positives": Case(20)} | CASES
     covered = ((name, area_coverage(case, 2 * repeats, rng)) for name, case in cases.items())
     print_table(
         ["Set", "Gap in ROC AUC covered", "Gap in average precision covered"],

@@ -151,6 +151,11 @@ def test_a_set_of_the_size_named_keeps_its_promises(name):
     assert abs(ratios.mean() - 1) <= 0.15 and found.mean() >= 0.8 - slack(0.8, 30)
 
 
+def test_a_size_allows_for_seeds_that_err_on_different_rows():
+    found = sizing.power_with_seeds(sizing.SEED_CASES["500 positives, 10 seeds"], 40)
+    assert len(found) == 40 and abs(found.mean() - 0.8) <= slack(0.8, 40)
+
+
 def test_gaps_in_the_areas_are_covered():
     held = sizing.area_coverage(sizing.CASES["50 positives"], 300, np.random.default_rng(0))
     assert min(held.values()) >= 0.93 - slack(0.93, 300)

@@ -68,7 +68,14 @@ def _gap_noise(
     noise = noise._replace(sampling=max(noise.sampling, unseen_gap * _worth_of_a_hit(first)))
     variances = [(seed_spread(side) or 0) ** 2 / len(side.measured) for side in (first, second)]
     ends = interval(seed_noise([first, second], len(draws.rows), SEED + 1), 0.0) or [0.0, 0.0]
-    return noise._replace(seeds=sum(variances), seed_reach=(ends[1] - ends[0]) / 2)
+    luck = sum(ranking.draws[side].seed_luck / len(side.measured) for side in (first, second))
+    if not any(variances):
+        return noise
+    return noise._replace(
+        seeds=max(sum(variances) - luck, 0.0),
+        seed_luck=luck,
+        seed_factor=(ends[1] - ends[0]) / 2 / sum(variances) ** 0.5,
+    )
 
 
 def _worth_of_a_hit(candidate: Candidate) -> float:

@@ -118,6 +118,8 @@ class Draws:
     as_shown_alone: bool = False
     # How much of a paired gap's variance this candidate's prior makes up.
     prior_variance: float = 0.0
+    # How much of the variance between the seeds is only the luck of these rows, where known.
+    seed_luck: float = 0.0
 
     def interval_of(self, candidate: Candidate) -> Interval | None:
         """Return a candidate's 95% interval. A single run keeps the interval that `show` gives."""
@@ -306,7 +308,14 @@ class _ByRows:
         rows = rows if wider == 1 else np.nanmedian(rows) + wider * (rows - np.nanmedian(rows))
         seeds = seed_noise([candidate], self._draws, self._rng)
         return Draws(
-            candidate.value or 0, rows, seeds, True, noise, widened=wider, prior_variance=of_prior
+            candidate.value or 0,
+            rows,
+            seeds,
+            True,
+            noise,
+            widened=wider,
+            prior_variance=of_prior,
+            seed_luck=_seed_luck(tallies, candidate.terms),
         )
 
 
@@ -486,6 +495,14 @@ def _paired(
     share = _GAP_PRIOR_FACTOR / len(tallies) if first.binary else 0.0
     rows = _mean_over_seeds(candidate, tallies, prior)
     return rows, share * (pull - pull.mean()), float((1 + share) ** 2 * pull.var())
+
+
+def _seed_luck(tallies: Sequence[Tally], terms: Terms) -> float:
+    """Return the variance between seeds that comes from each seed erring on different rows."""
+    if len(tallies) < 2:
+        return 0.0
+    values = np.nan_to_num([tally.metric(terms.metric, terms) for tally in tallies])
+    return float((values - values.mean(1, keepdims=True)).var(0, ddof=1).mean())
 
 
 def _mean_over_seeds(

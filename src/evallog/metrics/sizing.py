@@ -121,14 +121,19 @@ class GapNoise(NamedTuple):
     prior: float = 0.0
     # How many times wider than 1.96 standard errors the interval is made, at a given growth.
     widening: Callable[[float], float] = lambda growth: 1.0
-    # The variance from the seeds, and half the width of its 95% interval. Neither falls.
+    # The variance from training with other seeds, which does not fall.
     seeds: float = 0.0
-    seed_reach: float = 0.0
+    # Seeds also differ by the luck of the rows. That variance falls as one over the growth, and
+    # is in `sampling` already, but an interval counts it again as seed noise.
+    seed_luck: float = 0.0
+    # How many standard errors of the seeds' mean reach to the end of its 95% interval.
+    seed_factor: float = 0.0
 
     def least_gap(self, growth: float) -> float:
         """Return the least true gap whose interval leaves out 0 four times in five."""
         by_rows = self.widening(growth) ** 2 * self.sampling / growth + self.prior / growth**2
-        reach = math.hypot(Z * math.sqrt(by_rows), self.seed_reach)
+        by_seeds = self.seeds + self.seed_luck / growth
+        reach = math.hypot(Z * math.sqrt(by_rows), self.seed_factor * math.sqrt(by_seeds))
         return reach + Z_POWER * math.sqrt(self.sampling / growth + self.seeds)
 
     def growth_for(self, difference: float, positives: float) -> float | None:
@@ -138,4 +143,4 @@ class GapNoise(NamedTuple):
     @property
     def without_seeds(self) -> "GapNoise":
         """Return the noise that would be left with very many seeds."""
-        return self._replace(seeds=0.0, seed_reach=0.0)
+        return self._replace(seeds=0.0, seed_luck=0.0)

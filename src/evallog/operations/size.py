@@ -206,8 +206,8 @@ def _seed_limit(experiment: Experiment, run: RunRecord, asked: SizeRequest) -> l
         return []
     return [
         f"Seed noise is the limit: the mean of this candidate's {len(candidate.runs)} seeds has an "
-        f"interval {rate(ends[1] - ends[0])} wide from the seeds alone, which more labels do not "
-        "narrow. The size holds for one trained model. For the mean, record more seeds."
+        f"interval {rate(ends[1] - ends[0])} wide from the seeds alone, which more labels narrow "
+        "only in part. The size holds for one trained model. For the mean, record more seeds."
     ]
 
 

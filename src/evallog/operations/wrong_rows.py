@@ -92,6 +92,7 @@ def errors(database: Database, asked: ErrorsRequest) -> WrongRows:
         split=split,
         metric=terms.metric,
         beta=terms.beta,
+        unit=terms.unit,
         rows_read=judged.rows.rows,
         counts={kind: int(cases[found.kinds == kind].sum()) for kind in kinds},
         by=list(asked.by),
