@@ -77,6 +77,7 @@ def test_a_real_detector_beats_a_random_one_also_after_pruning(planned):
     before = planned.compare("outages")
     assert (before.winner, before.paired, before.unit) == ("lstm", True, "incident")
     assert before.models[0]["incidents"]["caught"] == real.incidents["caught"]
+    assert planned.report("outages", "report.md").verdict == before.verdict
     planned.promote(real, reason=WHY)
     with pytest.raises(evallog.Refused):
         planned.promote(random, reason=WHY, require_better=True)

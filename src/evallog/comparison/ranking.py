@@ -13,7 +13,6 @@ from evallog.comparison import betas, groups
 from evallog.comparison.candidates import Candidate, CandidateSet, leader
 from evallog.comparison.deployment import deployment
 from evallog.comparison.incident_figures import mean_incidents
-from evallog.comparison.incident_gaps import draw_by_incidents
 from evallog.comparison.labels import differing_params
 from evallog.comparison.luck import corrected_leader
 from evallog.comparison.resampling import Draws, Load, draw_candidates, seed_noise, seed_spread
@@ -63,8 +62,6 @@ class Ranking:
     @classmethod
     def of(cls, chosen: CandidateSet, load: Load, draws: int = DEFAULT_DRAWS) -> Self:
         """Resample the rows and seeds of some candidates, and return their ranking."""
-        if chosen.plan.terms.by_incident:
-            return cls(chosen, draw_by_incidents(chosen.candidates, draws))
         return cls(chosen, draw_candidates(chosen.candidates, load, draws))
 
     @cached_property

@@ -434,6 +434,11 @@ def _paired_draws(
 
 def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> list[Draws]:
     """Return draws of each candidate's value, paired wherever predictions are kept."""
+    if candidates[0].terms.by_incident:
+        # That module builds on this one, so it cannot be imported at the top.
+        from evallog.comparison.incident_gaps import draw_by_incidents
+
+        return draw_by_incidents(candidates, draws)
     rng = np.random.default_rng(SEED)
     shared = _SharedRows(candidates, load)
     draws = affordable(draws, shared.classes)

@@ -21,6 +21,8 @@ MOST_POSITIVES = 1e9
 _BISECTIONS = 16
 # A judgement: a size is an estimate, so more digits would only pretend to precision.
 _DIGITS = 3
+# Intervals by incidents are measured from this many incidents up (`benchmarks/incidents.py`).
+_FEWEST_INCIDENTS = 20
 
 
 def rounded_up(amount: float) -> int:
@@ -94,7 +96,9 @@ def growth_for_width(
     if measurement.by_incident:
         # Stored blocks cannot be multiplied, so the width is taken to fall with the root of size.
         present = interval_width(measurement, classes, terms)
-        growth = None if present is None else (present / width) ** 2
+        growth = (
+            None if present is None else max((present / width) ** 2, _FEWEST_INCIDENTS / positives)
+        )
         return growth if growth and growth * positives <= MOST_POSITIVES else None
 
     def is_enough(growth: float) -> bool:
