@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from helpers import COUNTS, REASON, WHY, page, refused, simulated
 from sklearn.linear_model import LogisticRegression
+from ui_helpers import Client
 
 import evallog
 from evallog.basics import limits
@@ -204,6 +205,8 @@ def test_money_decides_the_ranking_and_the_gate(log, options):
     assert runs["small"].metrics["fbeta"] > runs["large"].metrics["fbeta"]
     ranking = log.compare("fraud")
     assert ranking.paired and ranking.winner == "large"
+    gap = log.diff(runs["small"], runs["large"]).differences["savings"]
+    assert gap["interval"] == ranking.pairs[0]["interval"]
     log.promote(runs["small"], reason=WHY)
     log.promote(runs["large"], reason=WHY, require_better=True)
     with pytest.raises(evallog.Refused):
@@ -319,6 +322,17 @@ def test_the_test_sets_cheapest_threshold_is_refused(log, metric):
     log.record("faults", model="m", test=test, threshold=best, threshold_source="external")
     with refused("threshold-is-test-optimum"):
         log.record("fraud", model="m", test=test, threshold=best, threshold_source="external")
+
+
+def test_the_pages_show_the_money(log):
+    planned(log)
+    first, second = record(log, "a", group_col="w"), record(log, "b", 1, group_col="w")
+    client = Client()
+    experiment = client(client("/").link("fraud")).text
+    assert "the row's 'amount' a miss" in experiment and "Decision curves" in experiment
+    run_page = client(client(client("/").link("fraud")).link(first.id)).text
+    assert "amount recall" in run_page and f"{first.metrics['savings']:.3f}" in run_page
+    assert f"{second.metrics['savings']:.3f}" in experiment
 
 
 def test_findings_on_money(log):

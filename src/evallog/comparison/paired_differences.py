@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from evallog.basics.terms import Metric
+from evallog.basics.terms import MONEY_METRICS, Metric, PlanMetric
 from evallog.comparison.candidates import Candidate, CandidateSet
 from evallog.comparison.ranking import Ranking
 from evallog.comparison.resampling import Load
@@ -16,6 +16,7 @@ def paired_differences(
 ) -> dict[Metric, Estimate | None] | None:
     """Return the second run's ROC AUC, average precision and F-beta minus the first run's.
 
+    Under a plan that ranks by money, the result also has the difference in that metric.
     The runs must have kept rows that pair. Return None if they call different classes positive.
     """
     rows, other = load(first.data), load(second.data)
@@ -27,20 +28,25 @@ def paired_differences(
     lone_series = plan.terms.by_incident and rows.clusters is None
     areas = {} if lone_series else area_differences(rows, other) or {}
     comparable = first.beta == second.beta and same_unit
-    return {
+    differences: dict[Metric, Estimate | None] = {
         "roc_auc": areas.get("roc_auc"),
         "average_precision": areas.get("average_precision"),
-        "fbeta": _fbeta_gap(first, second, plan, load) if comparable else None,
+        "fbeta": _gap(first, second, plan, "fbeta", load) if comparable else None,
     }
+    if plan.terms.metric in MONEY_METRICS:
+        prices = {(run.experiment, run.plan_version, run.data.amounts) for run in (first, second)}
+        metric = plan.terms.metric
+        differences[metric] = _gap(first, second, plan, metric, load) if len(prices) == 1 else None
+    return differences
 
 
-def _fbeta_gap(
-    first: RunRecord, second: RunRecord, plan: PlanVersion, load: Load
+def _gap(
+    first: RunRecord, second: RunRecord, plan: PlanVersion, metric: PlanMetric, load: Load
 ) -> Estimate | None:
-    """Return the gap in F-beta from one run to another, exactly as `compare` gives it."""
+    """Return the gap in a metric from one run to another, exactly as `compare` gives it."""
     if first.id == second.id:
         return Estimate(value=0.0, interval=[0.0, 0.0])
-    plan = replace(plan, terms=replace(plan.terms, metric="fbeta"))
+    plan = replace(plan, terms=replace(plan.terms, metric=metric))
     before, after = (Candidate(run.id, [run], plan.terms) for run in (first, second))
     ranked = sorted((before, after), key=lambda candidate: -candidate.merit)
     chosen = CandidateSet(plan, first.split, first.data.fingerprint, first.data.name, ranked)

@@ -233,13 +233,12 @@ class Uncertainty:
         """Return plausible true values of a metric."""
         if self._measurement.by_incident:
             return self.incident_draws.metric(name, terms)
-        values: Floats
         if self._priced and name in MONEY_METRICS:
             drawn = self._draw(self.effect(name, terms), self._priced)
-            values = drawn.with_prior.metric(name, terms)
-            return values
+            of_money: Floats = drawn.with_prior.metric(name, terms)
+            return of_money
         if self._drawn_counts is not None:
-            values = self._drawn_counts.metric(name, terms)
+            values: Floats = self._drawn_counts.metric(name, terms)
             return values
         if self._measurement.spread is None:
             drawn = self._drawn_for_recalls

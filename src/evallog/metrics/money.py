@@ -30,7 +30,8 @@ def row_costs(rows: Rows, terms: Terms | None) -> Floats | None:
         return (1.0 if cost is None else cost) * (1.0 if column is None else rows.amounts[column])
 
     miss, alarm = priced(terms.cost_fn, terms.cost_fn_col), priced(terms.cost_fp, terms.cost_fp_col)
-    return np.where(rows.labels == 1, miss, alarm)
+    costs: Floats = np.where(rows.labels == 1, np.asarray(miss, float), np.asarray(alarm, float))
+    return costs
 
 
 def costs_at(rows: Predictions, thresholds: Value, terms: Terms) -> Cells | None:

@@ -148,7 +148,7 @@ class Tally:
     def metric(self, name: str, terms: Terms) -> Value:
         """Return a metric by name, or NaN if hits, misses and false alarms do not define it."""
         if self.binary:
-            costs = self.costs and self.costs.against_rest(1)
+            costs = self.costs.against_rest(1) if self.costs else None
             return self.against_rest(1).metric(name, terms, costs)
         total = self.support.sum(-1)
         match name:

@@ -86,13 +86,6 @@ def fbeta_column(runs: Sequence[RunRow]) -> tuple[str, list[str]]:
     return "F-beta", [f"{name} {value}" for name, value in zip(names, values, strict=True)]
 
 
-def _savings_column(runs: Sequence[RunRow]) -> Iterator[tuple[str, list[str]]]:
-    """Yield the title and the cells of a column of savings, if any of the runs has costs."""
-    savings = [run["metrics"]["savings"] for run in runs]
-    if any(value is not None for value in savings):
-        yield "savings", list(map(rate, savings))
-
-
 def marks(run: RunRow) -> dict[str, str]:
     """Return the letters that mark a run in a list, each with its meaning, such as r: retracted."""
     applies = {
@@ -128,7 +121,6 @@ def list_blocks(
         *names,
         ("seed", ["" if run["seed"] is None else str(run["seed"]) for run in runs]),
         ("split", [_short_split(run) for run in runs]),
-        *_savings_column(runs),
         fbeta_column(runs),
         ("prec.", [rate(run["metrics"]["precision"]) for run in runs]),
         ("recall", [rate(run["metrics"]["recall"]) for run in runs]),
