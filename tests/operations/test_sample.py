@@ -163,6 +163,7 @@ def test_labels_that_never_come_back_are_counted_and_their_strata_weigh_more(log
     assert sum(run.confusion.values()) == pytest.approx(ROWS)
     assert run.alerts == pytest.approx(run.sample["alerts"])
     assert any("missing at random within a stratum" in note for note in run.notes)
+    assert "60 of the 400 drawn rows got no label" in log.compare("faults", draws=200).notes[-1]
 
 
 def test_a_stratum_without_any_label_stops_the_reveal(log):

@@ -105,6 +105,7 @@ def every_result(log):
         log.attach(rival, artifact="past.csv"),
         log.check_artifact(rival),
         log.submit("faults", model="late", test_set="june", test=scores, **declared),
+        log.sample("faults", test_set="june", data=scores, labels=len(june), output="june.csv"),
         log.reveal("faults", test_set="june", truth=june[["id", "label"]]),
         log.relabel("faults", test_set="june", truth=june[:9].assign(label=1), reason=REASON),
         approved_by_rita(log, rival),
@@ -130,7 +131,7 @@ def test_every_result_is_as_declared_and_outlives_its_log(log):
         assert json.dumps(copied.to_dict()) == json.dumps(result.to_dict())
         for key, value in result.to_dict().items():
             held = getattr(copied, key)
-            if isinstance(result, evallog.Revealed | evallog.Copied) and key == "runs":
+            if key == "runs" and held and isinstance(held[0], evallog.Run):
                 held = [run.to_dict() for run in held]
             assert held == value
         assert copied.to_markdown() and copied._repr_html_() and repr(copied)

@@ -27,6 +27,7 @@ from evallog.results.shapes import (
     Interval,
     ModelRow,
     Pair,
+    SampleFacts,
     SavedRanking,
     Selection,
     SetRow,
@@ -150,7 +151,7 @@ class Ranking:
             "support": run.totals.support,
             "minority_class": run.totals.minority_class,
             "weighted": run.weighted,
-            "sampled_from": self._sampled_from(),
+            "sampled_from": self._sample["rows"] if self._sample else None,
             "prevalence": run.totals.prevalence,
             "floors": self.terms.floors,
             "paired": all(draws.paired for draws in self.draws.values()) or self._alone_with_rows(),
@@ -169,7 +170,7 @@ class Ranking:
                 collapse for candidate in top for collapse in groups.candidate_collapses(candidate)
             ],
             "left_out": chosen.left_out,
-            "notes": chosen.notes + ranking_notes(self),
+            "notes": chosen.notes + ranking_notes(self) + self._sample_notes(),
             "cross_validated": run.cross_validated,
             "clusters": self.clusters,
             "selection": self.selection,
@@ -178,13 +179,23 @@ class Ranking:
             "positives_needed": verdict.positives_needed,
         }
 
-    def _sampled_from(self) -> int | None:
-        """Return the rows of the whole set, if the ranking is on a sample that evallog drew."""
+    @property
+    def _sample(self) -> SampleFacts | None:
+        """Return the facts of the sample that the ranking is on, if evallog drew one."""
         best = self.ranked[0]
         run = best.runs[-1]
-        if best.derived or not run.weighted or not run.submitted or not run.submitted.sample:
+        if best.derived or not run.weighted or not run.submitted:
             return None
-        return run.submitted.sample["rows"]
+        return run.submitted.sample
+
+    def _sample_notes(self) -> list[str]:
+        """Return a note on what the ranking assumes, if some sampled rows got no label."""
+        if not self._sample or not self._sample["missing"]:
+            return []
+        return [
+            f"{self._sample['missing']:,} of the {self._sample['drawn']:,} drawn rows got no "
+            "label. The figures assume that those are like the other rows of their strata."
+        ]
 
     def _alone_with_rows(self) -> bool:
         runs = self.ranked[0].measured

@@ -64,7 +64,9 @@ class Strata(NamedTuple):
 
 def divide(models: Sequence[ModelOutputs], classes: Sequence[str], budget: int) -> Strata:
     """Divide a set's rows into strata for a budget of labels. No stratum is empty."""
-    alerting = np.sum([model.predicted != 0 for model in models], axis=0, dtype=np.int32)
+    alerting = np.zeros(len(models[0].predicted), np.int32)
+    for model in models:
+        alerting += model.predicted != 0
     alerted, quiet = np.flatnonzero(alerting), np.flatnonzero(alerting == 0)
     if len(classes) > 2:
         loud = _by_class(models, classes, alerted)

@@ -519,6 +519,7 @@ class SavedRanking(TypedDict):
     looks: NotRequired[list[Look] | None]
     positives_needed: NotRequired[int | None]
     unit: NotRequired[Unit]
+    sampled_from: NotRequired[int | None]
 
 
 class HistoryRow(TypedDict):

@@ -112,7 +112,8 @@ def _tiles(board: Leaderboard) -> Tiles:
         tiles += _incident_tiles(figures, row["recall"], board.terms.min_recall)
     elif run.binary:
         positives = counted(run.totals.support, "positive") + weighted
-        rows, floor = counted(board.comparison.rows, "row"), board.terms.min_recall
+        size = board.comparison.sampled_from or board.comparison.rows
+        rows, floor = counted(size, "row"), board.terms.min_recall
         against = "" if floor is None else f" (floor {floor:g})"
         tiles += [
             Tile(f"recall{against}", rate(row["recall"]), f"of {positives} are caught"),

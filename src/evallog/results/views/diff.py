@@ -1,5 +1,6 @@
 """Shows what changed from one run to another. Two values that differ never print alike."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -86,12 +87,17 @@ def _change(before: float | None, after: float | None) -> str:
     return rate(after - before) if after < before else f"+{rate(after - before)}"
 
 
+def _nearly_equal(first: float | None, second: float | None) -> bool:
+    """Return whether two sums of weights differ only as sums taken in another order may."""
+    return first is not None and second is not None and math.isclose(first, second)
+
+
 def _group_row(change: GroupChange) -> list[str]:
     before, after = change["support"]
     support = " → ".join(distinct_numbers(before, after, amount))
     return [
         f"{change['column']} = {group_name(change['value'])}",
-        amount(before) if before == after else support,
+        amount(before) if before == after or _nearly_equal(before, after) else support,
         *(
             " → ".join(distinct_numbers(first, second, rate))
             for first, second in change["metrics"].values()
