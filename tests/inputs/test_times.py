@@ -22,6 +22,7 @@ SPELLINGS = {
     ],
     "BigQuery": TIME.dt.strftime("%Y-%m-%d %H:%M:%S.000000 UTC"),
     "slashes": [f"{t.year}/{t.month}/{t.day} {t.hour}:{t.minute:02}" for t in TIME],
+    "dots": TIME.dt.strftime("%d.%m.%Y %H:%M"),
     "Unix seconds": UNIX_SECONDS,
     "Unix milliseconds": UNIX_SECONDS * 1000,
     "Unix nanoseconds": UNIX_SECONDS * 10**9,
@@ -77,6 +78,11 @@ def test_a_bad_time_is_named_with_its_line(measure, cell, problem):
 def test_dates_without_separators_are_not_taken_for_unix_times(measure):
     with pytest.raises(evallog.InputError, match="date without separators"):
         measure(FRAME.assign(time=TIME.dt.strftime("%Y%m%d%H%M")), **TIMED)
+
+
+def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds(measure):
+    with pytest.raises(evallog.InputError, match="spreadsheet's number for a date"):
+        measure(FRAME.assign(time=25_569 + UNIX_SECONDS / 86_400), **TIMED)
 
 
 def test_rows_without_a_time_can_be_dropped(measure):

@@ -29,10 +29,14 @@ _TICKS_PER_UNIX_UNIT = (1e6, 1e3, 1.0, 1e-3)
 _DIGITS_OF_A_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-5]\d){0,3}")
 # A judgement: Unix times do not pass for such dates this many times in a row.
 _NUMBERS_TRIED = 200
+# A spreadsheet keeps a time as a number of days. These are the years from 1982 to 2064.
+_EARLIEST_SHEET_DAY, _LATEST_SHEET_DAY = 30_000, 60_000
 _TEXT_TYPES = [pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")]
 # Patterns and replacements that turn common spellings into ISO 8601: slashes or dots in the date,
 # a one-digit month, day or hour, a decimal comma, and a zone that is set off or named.
 _RESPELLINGS = (
+    # Nobody writes the month first with dots.
+    (r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1"),
     (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", r"\1-\2-\3"),
     (r"^(\d{4})-(\d)-", r"\1-0\2-"),
     (r"^(\d{4}-\d\d)-(\d)($|[ T])", r"\1-0\2\3"),
@@ -100,6 +104,12 @@ def _from_numbers(column: Column, data: Any, notes: list[str]) -> Times:
         raise InputError(
             f"{column.at(0)}: {numbers[0]:.0f} looks like a date without separators, which could "
             "also be a Unix time. Write the times like 2025-03-31 14:05:00."
+        )
+    if numbers.min() >= _EARLIEST_SHEET_DAY and numbers.max() <= _LATEST_SHEET_DAY:
+        raise InputError(
+            f"{column.at(0)}: {numbers[0]:g} could be a spreadsheet's number for a date, or a "
+            "number of seconds. Format the column like 2025-03-31 14:05:00, or count the seconds "
+            "from 0."
         )
     for ticks in _TICKS_PER_UNIX_UNIT:
         seconds = np.abs(numbers).max() * ticks / TICKS_PER_SECOND
