@@ -12,6 +12,7 @@ from benchmarks import (
     fold_scales,
     integrity,
     intervals,
+    labelling,
     money,
     ranking,
     sampling,
@@ -61,6 +62,16 @@ def test_sampled_labels_are_covered(name):
 def test_money_is_covered(name):
     held, widths = money.simulate(money.SETTINGS[name], 100, np.random.default_rng(0))
     assert min(held.values()) >= 0.92 - slack(0.92, 100) and max(widths) < 0.8
+
+
+@pytest.mark.parametrize("name", ["Two models", "Five candidates, and a tenth like negatives"])
+def test_chosen_rows_cover_and_are_worth_more_than_random_rows(name):
+    design, rng = labelling.DESIGNS[name], np.random.default_rng(0)
+    held, widths, random_widths = labelling.simulate(design, 100, rng)
+    assert min(map(np.mean, held.values())) >= 0.93 - slack(0.93, 100)
+    assert np.mean(widths["gap"]) <= np.mean(random_widths["gap"])
+    if design.models == 2:
+        assert np.mean(widths["fbeta"]) <= np.mean(random_widths["fbeta"])
 
 
 def test_folds_are_said_to_differ_in_scale_only_where_they_do():
