@@ -246,7 +246,8 @@ def test_runs_without_rows_say_why_and_open_submissions_are_not_shown(log):
 
 
 @pytest.mark.parametrize("read", ["errors", "predictions"])
-def test_candidates_that_come_after_test_rows_were_read_are_marked(db, read):
+def test_test_inspected(db, read):
+    """Candidates that come to a set after its rows were read are marked."""
     log = evallog.connect(db)
     for name in ("faults", "other"):
         log.plan(name, beta=2, rationale=REASON)

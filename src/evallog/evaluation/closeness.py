@@ -26,7 +26,7 @@ _BEND_COUNTS, _BEND_VARIANCE = 3, 6
 _SMOOTH = 0.3
 
 
-class Sample(NamedTuple):
+class SortedScores(NamedTuple):
     """Sorted scores, each of which may stand for several rows."""
 
     ascending: Floats
@@ -63,7 +63,7 @@ class Closeness(NamedTuple):
     bins: int
 
 
-def closeness(first: Sample, second: Sample, bin_rows: int) -> Closeness:
+def closeness(first: SortedScores, second: SortedScores, bin_rows: int) -> Closeness:
     """Measure how much less two samples of scores differ than sampling noise would make them.
 
     This is the lower tail of the chi-squared test that they have one distribution, bounded by
@@ -75,7 +75,7 @@ def closeness(first: Sample, second: Sample, bin_rows: int) -> Closeness:
         return Closeness(0.0, 0.0, 0)
     step = max(total // (_ROWS_PER_EDGE * bins), 1)
     spaced = [sample.at(np.arange(0, sample.size, step)) for sample in (first, second)]
-    pooled = Sample(np.sort(np.concatenate(spaced)))
+    pooled = SortedScores(np.sort(np.concatenate(spaced)))
     cuts = pooled.edges(bins)[1:]
     # Halfway between scores, so that a row and its jittered copy are seldom cut apart.
     lower = pooled.ascending[np.searchsorted(pooled.ascending, cuts) - 1]
@@ -90,7 +90,7 @@ def closeness(first: Sample, second: Sample, bin_rows: int) -> Closeness:
     return Closeness(chernoff, min((1 - ratio) * total / 2, first.size, second.size), len(both))
 
 
-def is_smooth(sample: Sample) -> bool:
+def is_smooth(sample: SortedScores) -> bool:
     """Return whether scores lack sampling noise, as percentiles and normal scores of ranks do."""
     edges = sample.edges(int(min(_MOST_BINS, max(sample.size // _SMOOTHNESS_BIN_ROWS, 1))))
     counts = sample.counts(edges)[:-1]

@@ -6,7 +6,7 @@ import numpy as np
 
 from evallog.datasets.joins import Places
 from evallog.datasets.predictions import Codes, Floats, Predictions
-from evallog.evaluation.closeness import Sample
+from evallog.evaluation.closeness import SortedScores
 
 # The checks ask only whether a score occurs once, twice or more often.
 _MOST_REPEATS = 3
@@ -64,7 +64,7 @@ class SplitRows:
             scores = np.repeat(scores, repeats.astype(np.intp))
         return np.sort(scores)
 
-    def sample(self, label: int | None = None) -> Sample:
+    def sample(self, label: int | None = None) -> SortedScores:
         """Return the scores of one class or all, with the number of rows that each stands for.
 
         Whole weights count as rows, since a table of counts can be passed as either.
@@ -73,10 +73,10 @@ class SplitRows:
         whole = weights is not None and (weights == weights.round()).all()
         times = self.split.mass if whole else self.split.counts
         if times is None:
-            return Sample(self.ascending(label))
+            return SortedScores(self.ascending(label))
         chosen = np.flatnonzero((times > 0) & (label is None or self.labels == label))
         chosen = chosen[np.argsort(self.scores[chosen])]
-        return Sample(self.scores[chosen], np.append(0, np.cumsum(times[chosen])))
+        return SortedScores(self.scores[chosen], np.append(0, np.cumsum(times[chosen])))
 
     def labels_by_score(self) -> LabelsByScore:
         """Sort the rows by score, leaving out lines whose count is 0."""

@@ -1,4 +1,4 @@
-"""Writes notes for the user where a split's rows speak against what was assumed or stated."""
+"""Warns the user where the predictions contradict the assumed positive class or the threshold."""
 
 import numpy as np
 

@@ -27,7 +27,9 @@ _ROWS_THAT_MAKE_A_SIDE = 10
 
 
 def with_advice(columns: Columns, options: FileOptions, purpose: Purpose) -> Columns:
-    """Return the columns, each able to say when its rows with missing values must be kept."""
+    """Return the columns, each with a check of whether dropping its incomplete rows would bias the
+    run.
+    """
     # Only these are kept alive, so that the text of the ids can be freed once it is hashed.
     deciding = columns.only("label", "score", "prediction")
     by_role = {
@@ -50,7 +52,9 @@ def advice(
 
 
 def loss_notes(columns: Columns, loss: str | None) -> list[str]:
-    """Return a note if the rows that the user chose to drop were a whole class or side."""
+    """Return a note if the dropped rows were a whole class, or all rows on one side of the
+    threshold.
+    """
     if loss is None:
         return []
     return [

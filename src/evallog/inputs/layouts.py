@@ -283,7 +283,7 @@ def lacking_ids(columns: Columns, options: FileOptions) -> Mask:
 
 
 def lacking_shared(columns: Columns, options: FileOptions) -> list[tuple[str, str]]:
-    """Return the role and name of each column that describes the rows, but is not there."""
+    """Return the role and name of each id, group or similar column that was named but is absent."""
     return [
         (role, name)
         for role in SHARED_ROLES

@@ -202,7 +202,9 @@ class FileOptions:
         return replace(self, **{name: getattr(_DEFAULTS, name) for name in names})
 
     def under(self, terms: Terms) -> Self:
-        """Return a copy that also reads the columns by which a plan prices each row."""
+        """Return a copy of the file options that also reads the plan's columns of costs for each
+        row.
+        """
         named = {terms.cost_fp_col: "cost_fp_col", terms.cost_fn_col: "cost_fn_col"}
         return replace(self, amounts={name: named[name] for name in terms.amount_columns})
 

@@ -35,7 +35,9 @@ _NUMERIC_ROLES = {
 
 @dataclass(frozen=True, eq=False)
 class PreparedSplit:
-    """One split whose labels are read and whose ids are hashed, but whose classes are open."""
+    """One split whose labels are read and ids hashed, before the run's list of classes is
+    decided.
+    """
 
     # The columns without ids and clusters, whose text is freed once it is hashed.
     columns: Columns

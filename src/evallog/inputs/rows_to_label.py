@@ -134,7 +134,9 @@ class UnlabelledTable:
 
 
 def _matching(hashes: ids.Hashes, wanted: ids.Hashes) -> tuple[Places, Places]:
-    """Return the places of the hashes that are wanted, and their places in the sorted `wanted`."""
+    """Find which hashed ids are in the sorted array `wanted`, and return their positions in both
+    arrays.
+    """
     nearest = np.minimum(np.searchsorted(wanted, hashes), len(wanted) - 1)
     found = np.flatnonzero(wanted[nearest] == hashes)
     return found, nearest[found]

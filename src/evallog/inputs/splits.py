@@ -102,7 +102,9 @@ def read_splits(
 def _with_scale(
     parts: list[Columns], classes: tuple[str, ...], options: FileOptions, purpose: Purpose
 ) -> Purpose:
-    """Decide, for all splits alike, whether two scores a row are reduced to their difference."""
+    """Decide whether each row's two class scores are replaced by their difference, in
+    every split.
+    """
     paired = [part for part in parts if part.all("class_score")]
     if purpose.unsourced and not paired and not any(part.one("score") for part in parts):
         hint = parts[0].score_hint or f" Name one with {option('score_col')}."

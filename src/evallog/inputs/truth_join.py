@@ -48,7 +48,7 @@ def truth_finder(given: Any, options: FileOptions, splits: int) -> Finder:
 
 
 def by_line(columns: Columns, table: Table, options: FileOptions, splits: int) -> Columns:
-    """Give the first row of predictions the truth file's first label, and so on.
+    """Pair the rows of a file of labels with the rows of predictions by their order in the files.
 
     `table` is the whole table of predictions. Any sign that the two files list their rows in
     different orders is an error, because the labels would then be paired at random.

@@ -345,7 +345,9 @@ def _check_labels(
 
 
 def _mostly_same(codes: NDArray[Any], rows: Predictions, known: NDArray[np.bool_]) -> bool:
-    """Return whether differing labels are corrections, by the rule that tells sets apart."""
+    """Return whether a table's labels differ so little from a run's that they are the same set,
+    corrected.
+    """
     on_record = rows.labels[known]
     commonest = np.bincount(on_record).argmax()
     rare_in_table, rare_on_record = codes != commonest, on_record != commonest
@@ -357,9 +359,11 @@ def _mostly_same(codes: NDArray[Any], rows: Predictions, known: NDArray[np.bool_
 
 
 def _scores_agree(joined: JoinedTable, rows: Predictions, run_columns: Json) -> bool | None:
-    """Return True if a table has the run's scores row by row, and False if in another order.
+    """Compare the scores in a user's table with a run's stored scores, to check the order of the
+    rows.
 
-    Return None if the table has no scores, or those of another model, or too few different ones.
+    Return True if they match row by row, and False if they are the same scores in another order.
+    Return None if the table has no scores, those of another model, or too few different ones.
     """
     at = _find(joined.table, "score", run_columns)
     if at is None or rows.scores is None or (joined.places == ABSENT).any():

@@ -7,7 +7,7 @@ from evallog.basics.blocks import Block, Facts, Grid, Heading, Text
 from evallog.basics.render import markdown, markdown_text
 from evallog.basics.wording import visible
 from evallog.report import parts
-from evallog.report.parts import Matrices, Page, Part, Tiles, Timeline
+from evallog.report.parts import HistoryList, Matrices, Page, Part, Tiles
 
 
 def page_markdown(page: Page) -> str:
@@ -35,19 +35,19 @@ def _pieces(content: Iterable[Part]) -> Iterator[str]:
                 yield f"**{severity}: {rule}** ({how_many}). {markdown_text(advice)}\n\n{items}"
             case parts.Details(title, blocks):
                 yield markdown([Text(title, "strong"), *blocks])
-            case Tiles() | Matrices() | Timeline():
+            case Tiles() | Matrices() | HistoryList():
                 yield markdown(_tabled(part))
             case Text() | Facts() | Grid():
                 yield markdown([part])
 
 
-def _tabled(part: Tiles | Matrices | Timeline) -> Iterator[Block]:
+def _tabled(part: Tiles | Matrices | HistoryList) -> Iterator[Block]:
     """Yield tiles, confusion matrices or a timeline as plain tables."""
     if isinstance(part, Tiles):
         yield Text(part.title)
         names, *rows = zip(*part.tiles, strict=True)
         yield Grid(names, rows, range(len(names)))
-    elif isinstance(part, Timeline):
+    elif isinstance(part, HistoryList):
         yield Grid(["when", "who", "kind", "what"], part.events, range(4))
     else:
         for matrix in part.matrices:

@@ -100,7 +100,7 @@ class Matrices(NamedTuple):
     caption: str
 
 
-class TimelineItem(NamedTuple):
+class HistoryItem(NamedTuple):
     """One line of an experiment's history."""
 
     when: str
@@ -109,10 +109,10 @@ class TimelineItem(NamedTuple):
     summary: str
 
 
-class Timeline(NamedTuple):
+class HistoryList(NamedTuple):
     """An experiment's history, as a list with the oldest item first."""
 
-    events: Sequence[TimelineItem]
+    events: Sequence[HistoryItem]
 
 
 class Code(NamedTuple):
@@ -121,7 +121,7 @@ class Code(NamedTuple):
     text: str
 
 
-Part = Block | Figure | Details | Tiles | Quote | FindingCard | Matrices | Timeline | Code
+Part = Block | Figure | Details | Tiles | Quote | FindingCard | Matrices | HistoryList | Code
 
 
 class Section(NamedTuple):

@@ -185,7 +185,7 @@ class Oversight:
             yield plan, None, f"amended the plan to version {plan.version}"
         for sample in experiment.events(Sample):
             yield sample, None, "drew the rows to label, and so closed a test set"
-        reported = set()
+        reported: set[str] = set()
         for relabelling in experiment.events(Relabelling):
             yield relabelling, None, "corrected the labels of a test set"
             if not self.was_allowed(relabelling):

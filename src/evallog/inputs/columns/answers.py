@@ -36,7 +36,11 @@ def require_answers(columns: Columns, options: FileOptions) -> None:
 
 
 class _Answers(NamedTuple):
-    """A column of predicted classes in two forms. In both, an empty answer has the value ""."""
+    """A column of predicted classes, both as the file spells them and as the user's options map
+    them.
+
+    In both forms, a row without a prediction has the value "".
+    """
 
     written: Labels
     # After the options `map_class` and `abstain` have been applied.
@@ -92,7 +96,10 @@ def lacking(columns: Columns, options: FileOptions, known: Collection[str]) -> M
 
 
 def with_lowest_scores(columns: Columns, options: FileOptions, known: Collection[str]) -> Columns:
-    """Give the least alarming score in the column to each row that abstains and has no score."""
+    """Fill in the score of each row where the model gave neither a class nor a score.
+
+    Such a row gets the column's score that is least likely to raise an alert.
+    """
     score = columns.one("score")
     if not options.abstain or score is None:
         return columns
@@ -107,7 +114,9 @@ def with_lowest_scores(columns: Columns, options: FileOptions, known: Collection
 
 
 def read_answers(columns: Columns, options: FileOptions, known: Collection[str]) -> Labels:
-    """Return the predicted classes in the labels' terms, and note how many rows abstain."""
+    """Return the predicted classes spelled as the true labels are, with a note on rows left
+    unanswered.
+    """
     written, meant = _answers(columns, options, known)
     if (empty := meant.rows_of("")).any():
         raise InputError(

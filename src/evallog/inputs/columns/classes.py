@@ -156,9 +156,10 @@ def _describing_rows(labels: Labels) -> bool:
 
 
 def _stray_advice(stray: str, true: Sequence[Labels]) -> str:
-    """Return what to do about an unexpected label or predicted class.
+    """Return the advice for an error about an unexpected label or predicted class.
 
-    Dropping rows is offered only where the label means "unknown", and never for a hard case.
+    Dropping the rows is offered only where the label means "unknown". It is never offered for a
+    label that marks a case as hard to judge.
     """
     holding = [labels for labels in true if stray in labels.values]
     if not holding:
@@ -271,9 +272,10 @@ def resolve_classes(
 def unlabelled_classes(
     predicted: Sequence[Labels], scored: Sequence[str], positive: str | None, source: str
 ) -> tuple[str, ...]:
-    """Return the classes of rows whose labels are not known yet.
+    """Return the class names for submitted predictions whose true labels are not known yet.
 
-    If the predictions name only one class, the other is its usual partner (no for yes), or else 0.
+    If the predictions name only one class, the second class is its usual opposite (no for yes), or
+    else 0.
     """
     names = sorted(_union(predicted, scored), key=natural_order)
     limits.check_classes(len(names))

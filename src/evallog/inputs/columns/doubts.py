@@ -58,7 +58,9 @@ def _names(table: Table, among: Collection[int]) -> str:
 
 
 def score_hint(table: Table, free: list[int]) -> str:
-    """Return a sentence, with a leading space, that names unused columns which may be the score."""
+    """Return a sentence for an error message, naming unused columns that may hold the model's
+    scores.
+    """
     found = _probabilities(table, free[:_COLUMNS_PEEKED])
     if not found:
         return ""
@@ -140,7 +142,9 @@ def rival_labels(table: Table, at: int, free: list[int]) -> list[str]:
 
 
 def _like_its_cells(table: Table, among: list[int]) -> list[bool]:
-    """Return for each given column whether its name looks like one more of its cells."""
+    """Return for each given column whether its name looks like data, which suggests a missing
+    header.
+    """
 
     def like(name: str, sample: list[str]) -> bool:
         if _number(name) is not None and _numbers(sample):

@@ -235,7 +235,9 @@ def are_positions(
 
 
 def were_positions(columns: Sequence[Column]) -> bool:
-    """Return whether the ids merely number the rows, as evallog's first release spelled them."""
+    """Return whether ids are just row numbers, judged by how evallog's first release
+    spelled ids.
+    """
     return are_positions(columns, _first_release_text)
 
 

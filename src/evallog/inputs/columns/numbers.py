@@ -156,10 +156,11 @@ def _not_a_number(column: Column, bad: Mask, what: str) -> NoReturn:
 
 
 def _missing_codes(tokens: Collection[str], what: str) -> list[float]:
-    """Return the numbers that stand for a missing value in a column of scores, weights or counts.
+    """Return the numbers, such as -999, that the user declared to mean a missing value in this
+    column.
 
-    For weights and counts only negative numbers do: a missing label coded as 9 must not remove the
-    rows whose weight is 9.
+    For weights and counts only negative numbers count: a missing label coded as 9 must not remove
+    the rows whose weight is 9.
     """
     numbers = [number for number in map(as_number, tokens) if number is not None]
     return [number for number in numbers if what == "score" or number < 0]

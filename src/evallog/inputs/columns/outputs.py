@@ -88,7 +88,7 @@ def _from_vectors(columns: Columns, options: FileOptions, purpose: Purpose) -> C
 
 
 def settle(columns: Columns, options: FileOptions, purpose: Purpose) -> Columns:
-    """Keep only the score or prediction columns that the run will use, each in its true role.
+    """Keep only the score or prediction columns that the run will use, and correct their roles.
 
     For example, a column named "prediction" that holds fractions becomes the score.
     """

@@ -49,10 +49,10 @@ Role = tuple[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """The columns of one table that a run uses, each under its role and key.
+    """The columns of a user's table that a run reads, by role, such as label, score or id.
 
-    The key is None for a role with one column. Ids, groups and class scores may have several
-    columns.
+    A role with several columns, such as groups or class scores, tells them apart by a key. The key
+    is None for a role with one column.
     """
 
     source: str
@@ -167,7 +167,10 @@ def open_with(given: Any, role: str, options: FileOptions, splits: int = 1) -> T
 
 
 def _by_key(role: str, names: Sequence[str], classes: Iterable[str]) -> dict[Any, str]:
-    """Return a role's column names by their keys in `Columns`. Class scores have `classes`."""
+    """Return the names of the columns that have one role, each under its key within that role.
+
+    For score columns with one column a class, the keys are the `classes`.
+    """
     if role == "class_score":
         limits.check_classes(len(names))
         by_class = dict(zip(map(canonical_label, classes), names, strict=True))
@@ -205,7 +208,9 @@ class Finder:
                 self.found[role, key] = self.table.require(name, keyword, remark)
 
     def remembered(self, *roles: str) -> None:
-        """Take an earlier run's columns for those roles that no option names, if they are here."""
+        """Reuse the column names of an earlier run, where this table has them and no option
+        overrides them.
+        """
         outputs_named = any(map(self.options.columns_for, _OUTPUT_ROLES))
         for role in roles:
             if self.options.columns_for(role) or (outputs_named and role in _OUTPUT_ROLES):
@@ -223,7 +228,9 @@ class Finder:
                     self._guessed.add(role)
 
     def files_as_series(self) -> None:
-        """Guess that each file of a folder is one series, if there are times but no clusters."""
+        """Treat each file of a folder as one time series, if the rows have times but no cluster
+        column.
+        """
         has_clusters = self.has("cluster") or self.options.cluster_col is not None
         if self.table.file_column is not None and self.has("time") and not has_clusters:
             self.found["cluster", None] = self.table.file_column
@@ -385,7 +392,9 @@ class Finder:
 
 
 def _with_number_formats(by_role: dict[Role, Column]) -> dict[Role, Column]:
-    """Convert plain scores to floats, and pass their decimal mark on to the other numbers."""
+    """Convert score text to floats, and read the other numeric columns with the scores' decimal
+    mark.
+    """
     scores = {
         (role, key): compact(column)
         for (role, key), column in by_role.items()

@@ -130,7 +130,9 @@ def _from_numbers(column: Column, data: Any, notes: list[str]) -> Times:
 
 
 def _reject(column: Column, text: Any) -> NoReturn:
-    """Raise an error that points at the first time which cannot be read along with those before."""
+    """Raise an error naming the first cell of a time column whose format differs from earlier
+    cells.
+    """
     readable, unreadable = 0, len(text)
     while unreadable - readable > 1:
         middle = (readable + unreadable) // 2

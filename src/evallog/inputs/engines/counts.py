@@ -42,7 +42,7 @@ class EngineSplit:
     options: FileOptions
 
     def col(self, column: Column) -> nw.Expr:
-        """Return the expression that stands for a column inside the engine."""
+        """Return the query expression that reads a user's column inside Spark, DuckDB or Polars."""
         return nw.col(self.table.key(column.name))
 
     @property
@@ -60,7 +60,9 @@ class EngineSplit:
 
     @property
     def unrounded(self) -> dict[str, str]:
-        """Return the key and the name of each column whose values are counted as they are."""
+        """Return the key and name of each column that the engine groups by without rounding, as a
+        label.
+        """
         columns = self.columns.without("id", "count").by_role.values()
         return {self.table.key(c.name): c.name for c in columns if c is not self.score}
 
@@ -72,13 +74,17 @@ class EngineSplit:
 
     @cached_property
     def ids(self) -> list[IdColumn]:
-        """Return the split's id columns, each looked through once for empty and odd spellings."""
+        """Return a split's id columns, after scanning each once for empty ids and unusual
+        spellings.
+        """
         names = [column.name for column in self.columns.all("id").values()]
         return [IdColumn.of(self.table.frame, self.table.key(name)) for name in names]
 
     @property
     def drops_empty_ids(self) -> bool:
-        """Return whether rows without an id are left out, as they are only if the id was named."""
+        """Return whether rows with an empty id are dropped, which needs the user to have named the
+        id column.
+        """
         return bool(self.options.drop_missing and self.ids and "id" not in self.columns.guessed)
 
     def with_lacks_id(self, frame: Frame) -> Frame:
@@ -119,13 +125,15 @@ class EngineSplit:
         return frame.filter(self.rows_in_line > 0) if self.columns.one("count") else frame
 
     def labels_of(self, data: Any) -> Categories:
-        """Return labels that came back from the engine, spelled as the reader spells them."""
+        """Return labels that the query engine gave, in evallog's standard spelling, so that 1.0 is
+        1.
+        """
         column = _counted_column(self.label, data)
         return cells.categories(column, self.options.missing, limits.CLASSES, "classes")
 
 
 class CountedRows(NamedTuple):
-    """One split as counted rows: each different line once, with the number of its rows."""
+    """One split after the query engine has grouped it: each distinct row once, with its count."""
 
     columns: Columns
     # Tells the user how far the scores were rounded.
@@ -135,12 +143,14 @@ class CountedRows(NamedTuple):
     digest: str | None
 
     def column(self, original: Column) -> Column:
-        """Return the counted column that stands for a column of the engine's table."""
+        """Return the column of the grouped result that corresponds to a column of the
+        user's table.
+        """
         return next(c for c in self.columns.by_role.values() if c.name == original.name)
 
     @property
     def sizes(self) -> Floats:
-        """Return the number of rows that each line stands for."""
+        """Return how many original rows each line of the grouped table represents."""
         return as_floats(self.columns.by_role["count", None].data)
 
 
@@ -151,7 +161,9 @@ def _counted_column(original: Column, data: Any) -> Column:
 
 
 def with_counts(columns: Columns, sizes: Any) -> Columns:
-    """Return the columns without their ids, and with the count of rows that each line is for."""
+    """Return the columns of a grouped table without ids, and with each line's number of original
+    rows.
+    """
     count = columns.one("count") or replace(columns.by_role["label", None], name="rows counted")
     by_role = columns.without("id").by_role | {("count", None): _counted_column(count, sizes)}
     return replace(columns, by_role=by_role, guessed=columns.guessed - {"id"})
@@ -182,7 +194,9 @@ def count_rows(split: EngineSplit, threshold: float | None) -> CountedRows:
 
 
 def _filled(columns: Columns, data_by_name: Mapping[str, Any]) -> Columns:
-    """Return the columns with the counted values in place of their empty data."""
+    """Return a table's columns, filled with the values of the grouped query in place of
+    empty data.
+    """
     by_role = {
         role: _counted_column(column, data_by_name[column.name])
         for role, column in columns.without("id", "count").by_role.items()
@@ -191,7 +205,7 @@ def _filled(columns: Columns, data_by_name: Mapping[str, Any]) -> Columns:
 
 
 def _collect_counts(split: EngineSplit, threshold: float | None) -> Any:
-    """Return an Arrow table with the `rows` of each step of the score and each other value."""
+    """Return an Arrow table that counts the rows for each rounded score, label and group."""
     table, options, keys = split.table, split.options, list(split.unrounded)
     frame, label = table.frame, table.key(split.label.name)
     if split.drops_empty_ids:

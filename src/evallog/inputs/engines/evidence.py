@@ -34,7 +34,7 @@ class ExactScores(NamedTuple):
 
 
 class ScoreSample(NamedTuple):
-    """All the rows whose scores lie in a few windows, for each split that is in an engine."""
+    """The rows of each split in a query engine whose scores fall in a few chosen narrow ranges."""
 
     windows: Sequence[Window]
     by_split: Mapping[str, ExactScores]
@@ -49,7 +49,9 @@ class SharedIds(NamedTuple):
 
 
 class EngineEvidence(NamedTuple):
-    """What the engine found out about a run's rows, and their rounded counts no longer show."""
+    """Facts that a query engine gave about a run's rows, which are lost once the scores are
+    rounded.
+    """
 
     # The names of the measured split's columns, by role.
     columns: dict[str, Any]

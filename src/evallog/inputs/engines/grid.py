@@ -25,7 +25,9 @@ _MOST_BITS = 52
 
 
 class Rounded(NamedTuple):
-    """The rounded score of each line of counts, and how much the rounding may have changed."""
+    """The rounded score of each line of a grouped table, and how much rounding may have changed
+    results.
+    """
 
     scores: Floats
     # The most that a score moved, and the most rows in a step that holds several scores.
@@ -100,9 +102,9 @@ def _bits_for(powers: Any, steps: int) -> int:
 
 
 def round_scores(counts: Any) -> Rounded:
-    """Give each line of counts the score halfway between its step's lowest and highest scores.
+    """Give each line of a grouped table the midpoint of the scores in its rounding interval.
 
-    All the lines of a step get the same score, whatever their label or group.
+    All the lines of one interval get the same score, whatever their label or group.
     """
     edge, side, low, high, odd, rows = _floats(counts, "edge", "side", "low", "high", "odd", "rows")
     finite = ~np.isnan(low)

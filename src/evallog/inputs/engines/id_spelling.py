@@ -25,7 +25,9 @@ class IdColumn(NamedTuple):
 
     @classmethod
     def of(cls, frame: Frame, key: str) -> "IdColumn":
-        """Look through a column once, since respelling every id would cost much more."""
+        """Scan an id column once to learn whether its ids need respelling, which is costly to do
+        for all.
+        """
         dtype, value = frame.collect_schema()[key], nw.col(key)
         unclean = value.is_null()
         if dtype.is_float():

@@ -44,7 +44,9 @@ class _Side(NamedTuple):
 
 
 class _Numbering(NamedTuple):
-    """Whether a split's ids only number its rows, and if so whether each class is one stretch."""
+    """Says whether a split's ids are just row numbers and, if so, whether its rows are sorted by
+    class.
+    """
 
     is_numbered: bool
     is_sorted_by_class: bool = False
@@ -148,7 +150,9 @@ def look_up_in_engine(
 
 
 def _fetched_side(columns: Columns, options: FileOptions, as_scores: bool) -> _Side:
-    """Return rows that are not in an engine in the form in which a split is joined."""
+    """Convert rows that are already in memory to the table form used for joining two
+    splits by id.
+    """
     data = {
         f"id{at}": ids.id_text(column, 0, len(columns))
         for at, column in enumerate(columns.all("id").values())
@@ -231,13 +235,18 @@ def _rows_by_class(frame: Frame) -> dict[Hashable, int]:
 def _respelled(
     by_class: Mapping[Hashable, int], like: Mapping[Hashable, int]
 ) -> dict[Hashable, int]:
-    """Return rows by class with the classes spelled as another split spells them: 1 for true."""
+    """Return one split's row counts by class, with class names respelled to match the other split.
+
+    For example, true becomes 1.
+    """
     spellings = list(map(str, like))
     return {class_of(str(name), spellings): rows for name, rows in by_class.items()}
 
 
 def _with_numbering(join: IdJoin, first: _Numbering, second: _Numbering) -> IdJoin:
-    """Add to a join of ids which of the two splits have mere row numbers for ids."""
+    """Return the result of joining two splits by id, marked with which splits' ids are just row
+    numbers.
+    """
     return replace(
         join,
         first_numbered=first.is_numbered,

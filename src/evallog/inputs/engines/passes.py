@@ -38,7 +38,9 @@ def _checksum(table: EngineTable, keys: Sequence[str]) -> list[Any]:
 
 @contextmanager
 def temporary_copy(table: EngineTable) -> Iterator[EngineTable]:
-    """Yield one pass over a table, which its engine holds until the block ends."""
+    """Give a block a snapshot of a query's rows, which the query engine holds until the
+    block ends.
+    """
     progress.report(f"Copying {table.source} inside the engine")
     native, engine = table.frame.to_native(), table.frame.implementation
     if engine.is_polars():

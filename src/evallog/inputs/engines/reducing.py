@@ -154,7 +154,7 @@ def _as_counts(
     borrowing: bool,
     notes: list[str],
 ) -> Reduced:
-    """Count the splits that are in an engine, and gather the evidence on rows that they share."""
+    """Have the query engine count each split's rows, and look for rows that both splits contain."""
     found = {
         name: _countable(tables[name].without_rows() if name in tables else table, name, options)
         for name, table in given.items()

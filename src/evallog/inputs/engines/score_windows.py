@@ -43,7 +43,9 @@ def sample_scores(
 
 
 def _windows(split: EngineSplit, counted: CountedRows) -> list[Window]:
-    """Choose ranges of scores that hold equally many rows, going by a split's rounded counts."""
+    """Choose narrow ranges of scores that hold about equally many rows, from a split's rounded
+    counts.
+    """
     assert split.score is not None
     scores, sizes = as_floats(counted.column(split.score).data), counted.sizes
     labels = cells.categories(counted.column(split.label), (), limits.CLASSES, "classes")

@@ -99,7 +99,10 @@ class EngineTable:
         return Table(self.source, self.names, fetch, peek)
 
     def without_rows(self) -> Table:
-        """Return a table with the same names and types but one empty row, to find the roles in."""
+        """Return a table with the same column names and types and one empty row.
+
+        It lets evallog find the label, score and other columns without fetching any data.
+        """
 
         def fetch(wanted: list[int]) -> tuple[list[Any], Place]:
             kinds = [column.type for column in self._columns(wanted, 0)]

@@ -107,7 +107,12 @@ def folder_table(
 
 
 def _may_be_series(parts: list[_PartFile]) -> bool:
-    """Return whether a folder's files have names of their own, and no column called `file`."""
+    """Return whether each file's name in a folder should be added to the table as the column
+    `file`.
+
+    That is so if the files have individual names, such as those of machines, and the table has no
+    such column.
+    """
     return not any(
         part.partition
         or _NUMBERED_PART.match(part.name)

@@ -81,7 +81,9 @@ def _dictionary_columns(metadata: Any, chosen: list[str], source: str) -> list[s
 
 
 def _named_ranges(file: Any) -> dict[str, range]:
-    """Return each named pandas index that a Parquet file describes by its ends alone."""
+    """Return each named pandas RangeIndex of a Parquet file, which stores only its start, stop and
+    step.
+    """
     schema = file.schema_arrow
     ranges = {
         index["name"]: range(index["start"], index["stop"], index["step"])

@@ -8,7 +8,7 @@ from evallog.basics.wording import counted
 from evallog.comparison.history import folded, story
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
-from evallog.report.parts import Code, Part, Timeline, TimelineItem
+from evallog.report.parts import Code, HistoryItem, HistoryList, Part
 from evallog.results.shapes import HistoryRow
 from evallog.results.views.approval import author_text
 from evallog.results.views.phrases import when
@@ -30,14 +30,14 @@ def history(report: ReportData) -> Iterator[Part]:
     by_priority = sorted(
         range(len(events)), key=lambda position: (events[position].kind in _ROUTINE, -position)
     )
-    yield Timeline([events[position] for position in sorted(by_priority[:_MOST_EVENTS])])
+    yield HistoryList([events[position] for position in sorted(by_priority[:_MOST_EVENTS])])
     if len(events) > _MOST_EVENTS:
         hidden = counted(len(events) - _MOST_EVENTS, "older event")
         yield Text(f"Not shown: {hidden}. The command evallog history lists every one.", "quiet")
 
 
-def _event(row: HistoryRow) -> TimelineItem:
-    return TimelineItem(when(row["at"]), author_text(row), row["kind"], clipped(row["summary"]))
+def _event(row: HistoryRow) -> HistoryItem:
+    return HistoryItem(when(row["at"]), author_text(row), row["kind"], clipped(row["summary"]))
 
 
 def digest(report: ReportData) -> Iterator[Part]:

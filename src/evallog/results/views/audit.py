@@ -34,7 +34,8 @@ def findings_blocks(findings: Sequence[Finding], *, name_runs: bool = True) -> I
             run = f"{finding['model']} {finding['run']}: " if finding["run"] and name_runs else ""
             lines.append(f"  {run}{finding['detail']}")
         if rest := group[_MOST_IN_FULL:]:
-            lines.append(f"  Also {listed((finding['run'] or '' for finding in rest), _MOST_IDS)}.")
+            run_ids = listed((finding["run"] or "" for finding in rest), _MOST_IDS)
+            lines.append(f"  The same audit rule also applies to the runs {run_ids}.")
         lines.append(f"  {waiver or group[0]['advice']}")
         yield Text("\n".join(lines), "info" if waiver else severity)
 
