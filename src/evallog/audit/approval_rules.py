@@ -58,7 +58,9 @@ def holder_unapproved(context: AuditContext, run: RunRecord) -> Iterator[Found]:
 
 
 def entries_round_the_gate(context: AuditContext) -> Iterator[Found]:
-    """Report the entries that only a reviewer could make or approve, and that none did."""
+    """Report log entries that needed a reviewer's authority or approval, but were made
+    without it.
+    """
     oversight = oversight_of(context)
     if not oversight.breaches:
         return
@@ -74,7 +76,11 @@ def entries_round_the_gate(context: AuditContext) -> Iterator[Found]:
 
 
 def approval_note(context: AuditContext, run: RunRecord) -> str | None:
-    """Return a sentence if a run's approval has lapsed, or rests on the approver's own word."""
+    """Return a caveat about a run's approval, or None if there is no caveat.
+
+    The caveat says that the approval lapsed when a model file was attached later, or that no
+    database server checked the approver's name.
+    """
     oversight = oversight_of(context)
     approvals = oversight.approvals_of(run)
     if not approvals and (lapsed := oversight.approvals_ever_given(run)):
@@ -88,8 +94,8 @@ def approval_note(context: AuditContext, run: RunRecord) -> str | None:
 def awaiting_approval(context: AuditContext, proposed: Iterable[RunRecord]) -> list[RunRecord]:
     """Return the runs that wait for a reviewer's approval, oldest first.
 
-    These are the unapproved among the `proposed` runs, the holders of protected aliases, and the
-    runs whose promotion was refused for want of an approval since an alias was last given.
+    An unapproved run waits if it is in `proposed`, or has an alias that needs approval. It also
+    waits if its promotion was refused for lack of approval, and no alias has been given since.
     """
     oversight, experiment = oversight_of(context), context.experiment
     if not oversight.reviewers:

@@ -23,7 +23,10 @@ def rows_withheld(run: RunRecord, terms: Terms) -> Iterator[Found]:
 
 
 def sample_unweighted(context: AuditContext, run: RunRecord) -> Iterator[Found]:
-    """Report a run without weights on rows that `sample` drew, most of them for their alerts."""
+    """Report a run that was measured without weights on rows which `sample` drew for labelling.
+
+    Such rows are mostly alerts, so recall and precision are biased without the sampling weights.
+    """
     if run.weighted or run.submitted:
         return
     for sampled in context.once("sampled sets", lambda: _sampled_sets(context)):

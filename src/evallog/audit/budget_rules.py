@@ -1,4 +1,4 @@
-"""The audit rule about runs that came after their test set's budget of looks was spent."""
+"""The audit rule about runs on a test set that more candidates have tried than the plan allows."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -13,17 +13,21 @@ from evallog.store.touches import Touch
 
 
 class _SetHistory(NamedTuple):
-    """The looks at one test set, and when each candidate of one experiment was first tested."""
+    """Each time that a new candidate model's result was shown on one test set (a look).
+
+    It also says at which log entry each candidate of one experiment was first tested.
+    """
 
     looks: list[Touch]
     first_tested: dict[Hashable, int]
 
 
 def over_budget(context: AuditContext, run: RunRecord) -> Iterator[Found]:
-    """Report a run whose test set had had more looks than the plan allows when the run came.
+    """Report a run whose test set had been tried by more candidate models than the plan allows.
 
-    `record` refuses only a new look. This rule also catches a candidate that took its look where
-    the budget did not apply, and was recorded here after several had been tried.
+    `record` refuses only a candidate that is new to the set. This rule also catches a candidate
+    that was first tried on the set where the limit did not apply, and was recorded here after
+    several had been tried.
     """
     budget = context.terms(run).max_test_looks
     if budget is None or not run.tested or not context.made_under_its_plan(run):
@@ -60,7 +64,10 @@ def _history(context: AuditContext, run: RunRecord) -> _SetHistory:
 
 
 def _way(look: Touch, experiment: str) -> str:
-    """Return a phrase that says how a look was taken, and in which other experiment if any."""
+    """Return a phrase for how a test set's rows were used, such as "as validation".
+
+    If they were used in another experiment, the phrase names that experiment.
+    """
     ways = {"test": "as test", "validation": "as validation", "batch": "as an observed batch"}
     if look.experiment == experiment:
         return ways[look.used_as]

@@ -93,7 +93,10 @@ class AuditContext:
         return Loader(self.reader)
 
     def ranking(self, chosen: CandidateSet) -> Ranking:
-        """Rank some candidates. The draws are kept, since a report ranks what its audit ranked."""
+        """Rank the given candidate models, and cache the random draws behind their intervals.
+
+        The cache saves work because a report ranks the same candidates as its audit.
+        """
 
         def drawn() -> list[Draws]:
             return draw_candidates(chosen.candidates, self.load.expect(chosen.data), DEFAULT_DRAWS)
@@ -132,12 +135,18 @@ class AuditContext:
         return self.reader.runs_validated_on(self.experiment.name, fingerprint)
 
     def _in_bulk(self) -> bool:
-        """Return whether to answer from all of the experiment's runs, rather than by a query."""
+        """Count one more lookup, and return whether loading all runs now beats querying for each
+        lookup.
+
+        That is so after several lookups, or if the experiment's runs are loaded already.
+        """
         self._questions += 1
         return self._questions > _FEW_QUESTIONS or self.reader.has_read_runs(self.experiment.name)
 
     def seen_under(self, versions: Iterable[int]) -> SeenSets:
-        """Return the sets that runs saw under the given versions of the plan."""
+        """Return the test sets on which this experiment's runs were measured under some plan
+        versions.
+        """
         wanted, name = tuple(versions), self.experiment.name
         return self.once(wanted, lambda: SeenSets(self.reader.sightings_under(name, wanted)))
 
@@ -146,7 +155,11 @@ class AuditContext:
         return self.load.rows(data)
 
     def sets_before_amendment(self, run: RunRecord) -> SeenSets:
-        """Return the sets that runs saw under other terms than a given run's, before that run."""
+        """Return the test sets that were used before an amendment that led to a run's plan version.
+
+        Only earlier versions count whose goals differ from those of the run's version, or which
+        that version loosened.
+        """
         earlier = self.experiment.plans[: run.plan_version - 1]
         terms = self.terms(run)
         changed = {plan.version: terms.goals_moved_from(plan.terms).keys() for plan in earlier}
@@ -166,7 +179,9 @@ class AuditContext:
         return self.seen_under(versions)
 
     def seen_before_amendment(self, run: RunRecord) -> RunRecord | None:
-        """Return a run that saw a given run's test set under earlier, different terms, if any."""
+        """Return a run that used a given run's test set before the plan's terms were amended, or
+        None.
+        """
         if not run.tested:
             return None
         terms, sets = self.terms(run), self.sets_before_amendment(run)
@@ -180,11 +195,16 @@ class AuditContext:
         return seen
 
     def made_under_its_plan(self, run: RunRecord) -> bool:
-        """Return whether a run was made after its terms were set. An imported run may be older."""
+        """Return whether a run was made after the terms of its plan were last changed.
+
+        An imported run may be older than the plan that it is recorded under.
+        """
         return run.made_at >= last_change(self.experiment.plans[: run.plan_version]).at
 
     def seen_elsewhere(self, terms: Terms) -> SeenSets:
-        """Return the sets that other experiments saw under another β or metric than the given."""
+        """Return the test sets that other experiments used with a different β or metric than
+        `terms`.
+        """
         return self.once(
             ("elsewhere", terms.metric, terms.beta),
             lambda: SeenSets(self.reader.sightings_elsewhere(self.experiment.name, terms)),

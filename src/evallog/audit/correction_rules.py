@@ -13,7 +13,10 @@ from evallog.store.experiment import is_same_model
 
 
 def labels_corrected(context: AuditContext, run: RunRecord) -> Iterator[Found]:
-    """Report each correction of a run's labels, and any correction that the run did not get."""
+    """Report each correction of the labels that a run was measured on.
+
+    Also warn if the run still has labels that were corrected for other runs on its test set.
+    """
     experiment = context.experiment
     if not (relabellings := experiment.events(Relabelling)):
         return

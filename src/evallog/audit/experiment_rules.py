@@ -72,7 +72,9 @@ def beta_against_costs(context: AuditContext) -> Iterator[Found]:
 
 
 def reused_test_set(context: AuditContext) -> Iterator[Found]:
-    """Report a test set that so many close candidates tried that the leader's value is inflated."""
+    """Report a test set on which so many similar models were tried that the best result is
+    inflated.
+    """
     best, experiment = _leader(context), context.experiment
     if not best or not context.ranked or not best.runs[0].tested:
         return
@@ -135,7 +137,9 @@ def leader_in_dispute(context: AuditContext) -> Iterator[Found]:
 
 
 def alert_surge(context: AuditContext) -> Iterator[Found]:
-    """Report a leader that raises far more alerts than the runner-up or an alias's holder."""
+    """Report a top-ranked model that raises far more alerts than the runner-up or a
+    promoted run.
+    """
     best = _leader(context)
     if not best or not context.ranked or best.alerts is None:
         return

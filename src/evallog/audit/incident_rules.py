@@ -20,9 +20,10 @@ Check = Callable[[RunRecord, Terms], Iterator[Found]]
 
 
 def by_unit(of_rows: Check, of_incidents: Check | None = None) -> Check:
-    """Return a check that reasons about rows only where the run's plan goes by rows.
+    """Return an audit check that picks between two checks by the unit that a run's plan counts.
 
-    A run by incidents gets the check `of_incidents` instead, or else no finding.
+    It applies `of_rows` if the plan counts rows, and `of_incidents` if the plan counts incidents.
+    Without `of_incidents`, a run that counts incidents gets no finding.
     """
 
     def check(run: RunRecord, terms: Terms) -> Iterator[Found]:

@@ -10,9 +10,10 @@ from evallog.store.touches import Touch
 
 
 def came_after_inspection(context: AuditContext, run: RunRecord) -> Iterator[Found]:
-    """Report a run whose candidate took its look at a test set after the set's rows were read.
+    """Report a run whose model was first tried on a test set after someone read that set's rows.
 
-    A further seed of an earlier candidate takes no look, and neither does a rescoring.
+    A further seed of an earlier candidate is not reported, and neither is a promoted model that is
+    measured again.
     """
     if not run.tested:
         return

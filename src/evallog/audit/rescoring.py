@@ -1,4 +1,7 @@
-"""Says where a champion has not been measured beside its challengers, and how to do that."""
+"""Finds test sets where new models were measured but the champion model was not.
+
+It also builds the command that measures the champion there, so that the models can be compared.
+"""
 
 import shlex
 from collections.abc import Iterator
@@ -28,7 +31,10 @@ def rescoring_command(
 
 
 def _column_flags(like: RunRecord | Submission) -> list[str]:
-    """Return the flags with which another file of the same rows is recognised as the same set."""
+    """Return flags such as `--id-col` that name a run's id, weight, count and cluster columns.
+
+    Another model's file of the same rows must be read with these flags to count as the same set.
+    """
     columns = like.columns or {}
     roles = [role for role in ("id", "weight", "count", "cluster") if role in columns]
     names = [(role, name) for role in roles for name in several(columns[role])]
@@ -44,7 +50,12 @@ def _champion(experiment: Experiment) -> RunRecord | None:
 
 
 def champion_not_submitted(experiment: Experiment, waiting: list[Submission]) -> Iterator[str]:
-    """Yield advice for each set of these open submissions on which the champion is missing."""
+    """Yield advice for each test set that has submissions awaiting labels, but none of the
+    champion.
+
+    The advice gives the command that submits the champion model's scores, so that the other models
+    can be compared with it.
+    """
     champion = _champion(experiment) if waiting else None
     if champion is None:
         return

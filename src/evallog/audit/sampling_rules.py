@@ -13,10 +13,11 @@ from evallog.metrics.tally import Tally
 
 
 def unclear_sampling(run: RunRecord, terms: Terms) -> str | None:
-    """Say what the recall floor rests on, where the weights fit two ways of sampling.
+    """Return a caveat if a run may meet the plan's least recall only by an assumption on sampling.
 
-    With no miss and no false alarm, down-sampled negatives look just like a sliver of the rows
-    without an alert. The intervals assume down-sampled negatives. Return None in any other case.
+    The intervals assume that heavily weighted rows were sampled from known negatives. They may
+    instead have been sampled from all rows without an alert, which can hide missed positives. The
+    two cases look alike when the run has no miss and no false alarm. Return None for any other run.
     """
     cells = {(cell.true, cell.predicted): cell for cell in run.measurement.cells}
     if not run.binary or cells.keys() != {(0, 0), (1, 1)} or not terms.min_recall:

@@ -34,9 +34,10 @@ def quality_of(context: AuditContext, run: RunRecord) -> ScoreQuality | None:
 
 
 def spare_older_runs(context: AuditContext) -> None:
-    """Exempt all but the latest runs that lack stored calibration from the calibration check.
+    """Exempt older runs from the audit's calibration check if their calibration is not stored.
 
-    The check would have to read their kept rows, which is slow. Holders of aliases are checked.
+    The check would have to load those runs' predictions, which is slow. The latest few such runs
+    are still checked, and so is every run that has an alias.
     """
     older = list(filter(lacks_score_quality, context.experiment.standing))[:-_MOST_LOADED]
     spared = context.once("spared", set[str])
@@ -74,7 +75,10 @@ def miscalibrated(context: AuditContext, run: RunRecord) -> Iterator[Found]:
 
 
 def _side_of_one(figure: Estimate) -> int:
-    """Return 1 if a figure is clearly and notably above 1, -1 if it is so far below, or else 0."""
+    """Return 1 if an estimate is well above 1, -1 if it is well below 1, and otherwise 0.
+
+    The estimate must differ from 1 by a factor that matters, and its interval must exclude 1.
+    """
     value, ends = figure["value"], figure["interval"]
     if value is None or ends is None:
         return 0

@@ -18,7 +18,9 @@ _RECOVERED = "Nothing needs doing now. Keep observing the model."
 
 
 class _FloorReading(NamedTuple):
-    """What one observation showed of one floor."""
+    """How a model in service did on one occasion against one limit of the plan, such as least
+    recall.
+    """
 
     day: str
     judged: Breach
@@ -28,9 +30,10 @@ class _FloorReading(NamedTuple):
 
 
 def floor_breached(context: AuditContext, run: RunRecord) -> Iterator[Found]:
-    """Report the floors that an observation of a run breached, and whether the model recovered.
+    """Report the plan's limits, such as a least recall, that a run's model broke while in service.
 
-    The finding is a warning at most, since an error would stand in the way of a rollback.
+    The finding also says whether the model recovered. It is a warning at most, since an error would
+    stand in the way of a rollback.
     """
     experiment = context.experiment
     if not experiment.observations_naming(run):
@@ -54,9 +57,11 @@ def floor_breached(context: AuditContext, run: RunRecord) -> Iterator[Found]:
 
 
 def _of_floor(readings: list[_FloorReading], run: RunRecord) -> Iterator[Found]:
-    """Describe a run's last breach of one floor, if it has any.
+    """Describe the last time that a run's model, in service, broke one limit of the plan, if it
+    did.
 
-    A breach beyond chance stays a warning until a later observation is clearly better.
+    A breach that chance cannot explain stays a warning until the model is later observed to do
+    clearly better.
     """
     breaches = [place for place, reading in enumerate(readings) if is_breached(reading.judged)]
     of_this_run = [place for place in breaches if readings[place].run_id == run.id]
@@ -85,14 +90,20 @@ def _of_floor(readings: list[_FloorReading], run: RunRecord) -> Iterator[Found]:
 
 
 def _is_clearly_better(later: Breach, breach: Breach) -> bool:
-    """Return whether a later reading's whole interval is better than the value that breached."""
+    """Return whether a model in service has clearly improved since it broke a limit of the plan.
+
+    The whole interval of the later figure must be at least as good as the value that broke the
+    limit.
+    """
     return all(holds(breach["floor"], breach["observed"], end) for end in later["interval"])
 
 
 def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
-    """Report observations whose recall, precision or alert rate is far from the run's own.
+    """Report where a model's recall, precision or alert rate in service is far from its run's
+    figure.
 
-    A shift stays a warning until a later observation of the model shows that the figure is back.
+    Such a shift stays a warning until a later observation of the model shows that the figure is
+    back.
     """
     entries = {event.id: event.entry for event in context.experiment.observations_naming(run)}
     if not entries:

@@ -37,7 +37,9 @@ def floors_missed(run: RunRecord, terms: Terms) -> dict[str, float]:
 
 
 class Health:
-    """How the model of one run is doing, judged by all of its measurements and observations."""
+    """The health of one run's model, judged by all its test results and by how it did in
+    service.
+    """
 
     def __init__(self, context: AuditContext, run: RunRecord) -> None:
         self._context, self._experiment = context, context.experiment
@@ -45,7 +47,10 @@ class Health:
 
     @cached_property
     def measurements(self) -> list[RunRecord]:
-        """Return the run and its rescorings that are not retracted, oldest first."""
+        """Return the run and the later runs that measured its model again, oldest first.
+
+        Retracted runs are left out.
+        """
         return self._experiment.measurements_of(self.run)
 
     @cached_property
@@ -56,22 +61,34 @@ class Health:
 
     @cached_property
     def floors_missed(self) -> dict[str, float]:
-        """Return the current plan's floors that the latest measurement misses, with its values."""
+        """Return the current plan's limits that the model missed in its latest test, with its
+        values.
+
+        The limits are the plan's floors, such as a least recall.
+        """
         return floors_missed(self.latest_measurement, self._experiment.plans[-1].terms)
 
     @cached_property
     def observations(self) -> list[Observation]:
-        """Return the observations of the run and of its rescorings, oldest first."""
+        """Return all observations of the model in service, oldest first.
+
+        They may have been recorded for this run, or for a later run that measured the same model
+        again.
+        """
         return observations_in_service(self._experiment, self.run)
 
     @cached_property
     def observation_rows(self) -> list[ObservationRow]:
-        """Return the model's observations in the short form that a run's JSON has."""
+        """Return the observations of the model in service, in the short form that a run's
+        JSON has.
+        """
         return observation_rows(self._experiment, self.run)
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Return the findings on the run and its rescorings that are not waived, gravest first."""
+        """Return the unwaived audit findings on the run and on later tests of its model, gravest
+        first.
+        """
         findings = findings_of_runs(self._context, self.measurements)
         return [finding for finding in findings if not finding["waived"]]
 
@@ -158,10 +175,11 @@ class ExperimentState:
 
     @cached_property
     def awaiting_approval(self) -> list[RunRecord]:
-        """Return the runs that need an approval to take or keep a protected alias, oldest first.
+        """Return the runs that need a reviewer's approval to take or keep an alias, oldest first.
 
-        The leader counts through its latest run, unless one of its runs is approved already. So
-        does the latest retuning of the champion.
+        They include the latest run of the top-ranked candidate, unless one of that candidate's runs
+        is approved already. They also include the latest run that gives the champion model a new
+        threshold, unless it is approved or older than the champion's promotion.
         """
         if not oversight_of(self.context).reviewers:
             return []

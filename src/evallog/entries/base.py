@@ -22,7 +22,9 @@ class Event:
 
     @property
     def actor(self) -> str:
-        """Return who made the entry: the Postgres login, or without one the user's own word."""
+        """Return who made the entry: the Postgres login if there is one, or else the name the user
+        gave.
+        """
         return self.login or self.by
 
 

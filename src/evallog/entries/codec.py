@@ -62,7 +62,10 @@ class _Form:
 
 
 class _DecidedForm(_Form):
-    """The stored form of a run or submission, whose decision's keys lie flat beside its own."""
+    """Converts a run or submission to and from the JSON that the log stores.
+
+    The fields of its `decision`, such as the model and threshold, are stored as top-level keys.
+    """
 
     def _assemble(self, facts: Json, stamps: Json) -> Any:
         others = dict(facts)
@@ -71,10 +74,11 @@ class _DecidedForm(_Form):
 
 
 class _RunForm(_DecidedForm):
-    """The stored form of a run, which leaves out the metrics that came with schema 0003 if it can.
+    """Converts a run to and from the JSON that the log stores.
 
-    A run that counts no money thus has the same entry as before. NPV is never stored, because it
-    follows from the confusion matrix.
+    The metrics that were added in schema 0003 are left out where they have no value, so a run that
+    counts no money is stored as it was before. The negative predictive value is never stored,
+    because it follows from the confusion matrix.
     """
 
     def encode(self, value: Any) -> Json:
@@ -93,7 +97,7 @@ class _RunForm(_DecidedForm):
 
 
 class _ByName(NamedTuple):
-    """The stored form of a dict whose values all have one form."""
+    """Converts a dict to and from stored JSON, by applying the same conversion to each value."""
 
     form: Any
 
@@ -105,7 +109,7 @@ class _ByName(NamedTuple):
 
 
 class _ListOf(NamedTuple):
-    """The stored form of a list whose items all have one form."""
+    """Converts a list to and from stored JSON, by applying the same conversion to each item."""
 
     form: _Form
 

@@ -1,4 +1,7 @@
-"""The entries that correct the record: new labels for a set, and a withdrawn observation."""
+"""The log entries that correct earlier entries.
+
+One gives a test set new labels, and one withdraws an observation of a model in service.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +11,10 @@ from evallog.results.shapes import Favour, UnmeasuredRun
 
 
 class Corrects(NamedTuple):
-    """The runs that a run on corrected labels supersedes, and how the original was recorded."""
+    """The link from a run on corrected labels to the earlier runs that it replaces.
+
+    It holds their ids, and when and by whom the original run was recorded.
+    """
 
     # Oldest first. There are several if the labels were corrected more than once.
     ids: list[str]
@@ -47,13 +53,18 @@ class Relabelling(Event):
 
     @property
     def is_suspect(self) -> bool:
-        """Return whether the correction changed the leader or favoured one candidate."""
+        """Return whether a correction of labels changed the top-ranked model or favoured
+        one model.
+        """
         return self.leader_before != self.leader_after or self.favour is not None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ObservationRetraction(Event):
-    """The withdrawal of an observation, with the reason. The observation stays in the log."""
+    """The withdrawal of an observation of a model in service, with the reason.
+
+    The observation itself stays in the log.
+    """
 
     observation_id: str
     # The run that the observation is of.

@@ -17,7 +17,11 @@ def was_declined(choice: ThresholdChoice | None) -> bool:
 
 
 def accepted_choice(choice: ThresholdChoice | None) -> ThresholdChoice | None:
-    """Return what validation gave if the threshold in use was chosen there, and else None."""
+    """Return evallog's choice of a threshold on validation, unless the user stated another
+    threshold.
+
+    Return None in that case, and also if evallog made no choice.
+    """
     return None if was_declined(choice) else choice
 
 
@@ -106,10 +110,11 @@ class Decision:
     def fits_description(
         self, params: Json, seed: int | None, version: str | None, artifact: Artifact | None
     ) -> bool:
-        """Return whether a description names no param, seed, version or artifact but this model's.
+        """Return whether the given params, seed, version and saved model file all agree with this
+        model.
 
-        The description may leave anything out. A param or seed that this model lacks, or has with
-        another value, means that a different model is described.
+        Any of them may be left out. A param or seed that this model lacks, or has with another
+        value, means that a different model is described.
         """
         sha256 = self.artifact["sha256"] if self.artifact else None
         return (

@@ -33,5 +33,9 @@ class IncidentCounts(NamedTuple):
 
     @property
     def layout(self) -> list[list[float]]:
-        """Return the counts that two runs share if their rows were cut into the same blocks."""
+        """Return the rows, negatives, seconds and incidents in each block of a set of timed rows.
+
+        These counts do not depend on the model, so they are equal for two runs whose rows were cut
+        into the same blocks.
+        """
         return [self.rows, self.negatives, self.seconds, self.incidents]

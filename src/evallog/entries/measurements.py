@@ -43,7 +43,10 @@ class Cell(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """What the rows of a confusion matrix would cost if decided wrongly, under costs by row."""
+    """A confusion matrix in money, for a plan in which each row has its own cost of a mistake.
+
+    Each cell sums what its rows would cost if the model decided them wrongly.
+    """
 
     # In each cell, the sum of the rows' weighted costs and the sum of the squares of those.
     cells: list[Cell]
@@ -80,7 +83,9 @@ class Measurement(NamedTuple):
 
     @property
     def by_row(self) -> "Measurement":
-        """Return the measurement of the rows alone, whatever the plan's unit is."""
+        """Return a model's results counted by rows, with any counts of incidents and alarms
+        removed.
+        """
         return self._replace(incidents=None) if self.incidents else self
 
     @property
@@ -122,7 +127,10 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True)
 class DataSet:
-    """The digests and sketches that identify the rows of one split, also after they are pruned."""
+    """The hashes that identify the rows of one split, even after the stored rows are deleted.
+
+    They are digests of the whole split, and small samples of its hashed ids and scores.
+    """
 
     fingerprint: str
     name: str | None = None
@@ -197,7 +205,10 @@ class Optimum(NamedTuple):
 
 
 class ScoreQuality(NamedTuple):
-    """The figures that need a run's scores. They are stored with the run, to outlast `prune`."""
+    """A run's calibration, and the intervals of its metrics that need scores, such as ROC AUC.
+
+    They are stored with the run, so that they remain after `prune` has deleted the scores.
+    """
 
     # The intervals of average precision and ROC AUC.
     intervals: dict[Metric, Interval | None]

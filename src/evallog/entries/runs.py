@@ -27,7 +27,10 @@ _ROUNDING_ERROR = 1e-12
 
 
 class RevealedFrom(NamedTuple):
-    """The submission that a run was revealed from, and what the labels showed about it."""
+    """The link from a run to its submission: the scores that were logged before labels were known.
+
+    It also holds what came to light with the labels, such as how many labelled rows had no score.
+    """
 
     id: str
     entry: int
@@ -117,7 +120,11 @@ class RunRecord(DecidedEvent):
 
     @property
     def tested(self) -> DataSet | None:
-        """Return the set that this run has used as its test, or None for a validation run."""
+        """Return the data set that serves as this run's test set, or None for a mere validation
+        run.
+
+        For a cross-validation that stands in for a test, that is the set of out-of-fold rows.
+        """
         return self.validation if self.stands_for_test else self.test
 
     @property

@@ -21,7 +21,10 @@ class Stratum(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Sample(Event):
-    """One draw of rows to label from a set with open submissions. A later draw adds to it."""
+    """One random choice of rows to label, from a test set whose submitted scores await labels.
+
+    A later choice on the same set adds further rows.
+    """
 
     test_set: str
     # The fingerprint of the submitted ids.

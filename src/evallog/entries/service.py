@@ -37,11 +37,15 @@ class ObservedCounts(Event):
 
     @property
     def id(self) -> str:
-        """Return the id of an observation that is on record. An export and import keeps it."""
+        """Return the id of a logged observation of a model in service. Export and import keep the
+        id.
+        """
         return digest(["observation", self.run_id, self.entry])[:12]
 
     @property
     def counts(self) -> dict[str, float | None]:
-        """Return the observation's events, alerts, confirmed alerts, misses and days, by name."""
+        """Return a model's counts in service by name: events, alerts, confirmed alerts, misses and
+        days.
+        """
         names = ("events", "alerts", "confirmed", "missed", "days")
         return {name: getattr(self, name) for name in names}

@@ -33,9 +33,10 @@ class Submitting(NamedTuple):
 
 
 def labels_held(submitting: Submitting, labelled: LabelledSet, kept: Rows | None) -> str | None:
-    """Return a phrase for the submitted rows that a labelled set has labels for, or None.
+    """Return a phrase for which submitted rows an earlier labelled set has labels for, or None.
 
-    `kept` holds the labelled set's ids and labels, unless they were pruned.
+    An example is "120 of these rows". `kept` holds the earlier set's stored ids and labels, or None
+    if they were pruned.
     """
     submitted = submitting.known._replace(kept=submitting.rows, other_orders=submitting.orders)
     on_record = labelled.tested or KnownSet(labelled.data, None, rows=0, support=0)
@@ -56,9 +57,10 @@ def labels_held(submitting: Submitting, labelled: LabelledSet, kept: Rows | None
 
 
 def unsearchable_notes(experiment: str, sets: Sequence[LabelledSet], load: LoadRows) -> list[str]:
-    """Return notes for a blind run on the labelled sets in which its rows could not be looked for.
+    """Return notes on earlier labelled sets that could not be searched for a blind run's rows.
 
-    These are its experiment's test sets that are known only as counts, and any set that was pruned
+    A run is blind if its scores were submitted before the log held their labels. The search cannot
+    cover the experiment's test sets that are known only as counts, or any set that was pruned
     without leaving a sample of its ids.
     """
     counted = [

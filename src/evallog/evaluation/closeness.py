@@ -91,7 +91,10 @@ def closeness(first: SortedScores, second: SortedScores, bin_rows: int) -> Close
 
 
 def is_smooth(sample: SortedScores) -> bool:
-    """Return whether scores lack sampling noise, as percentiles and normal scores of ranks do."""
+    """Return whether scores are spread too smoothly to be a random sample.
+
+    Scores that were computed from ranks, such as percentiles, lack sampling noise in this way.
+    """
     edges = sample.edges(int(min(_MOST_BINS, max(sample.size // _SMOOTHNESS_BIN_ROWS, 1))))
     counts = sample.counts(edges)[:-1]
     if len(counts) < _BEND_COUNTS:

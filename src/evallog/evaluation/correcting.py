@@ -42,10 +42,11 @@ def measure_again(
     corrected_set: DataSet,
     validation: Predictions | None,
 ) -> RunRecord:
-    """Return the run that supersedes a run, measured on corrected rows. It has no id yet.
+    """Measure a run again on corrected labels, and return the new run, which has no id yet.
 
-    No threshold is chosen again, not even for a fold. The run's blindness stays, and so does any
-    sign of a leak that the old labels showed. `validation` holds a test run's validation rows.
+    No threshold is chosen again, not even for a fold. A blind run stays blind, and any sign of
+    tuning on test that the old labels showed is carried over. `validation` holds a test run's
+    validation rows.
     """
     if run.test:
         again = measure(run.decision, plan, Splits(validation, rows), corrected_set)

@@ -33,9 +33,11 @@ class CountedOverlap(NamedTuple):
 def counted_overlap(
     evidence: EngineEvidence, validation: Predictions, test: Predictions, *, borrowed: bool
 ) -> CountedOverlap:
-    """Return the gravest overlap of two splits, of which one or both were counted in an engine.
+    """Return the strongest evidence that validation and test share rows, where an engine counted
+    rows.
 
-    `validation` holds the run's own validation rows, or if `borrowed` those of its source run.
+    One or both splits came from a query engine as counts. `validation` holds the run's validation
+    rows. If `borrowed` is true, they belong to the earlier run that the threshold was taken from.
     """
     shared, sample = evidence.shared_ids, evidence.score_sample
     relation = relate_joined(shared.join) if shared else None
@@ -80,7 +82,10 @@ def _rows_in_whole(
 
 
 def _sampled(rows: Predictions, sample: ScoreSample, split: str, sign: int) -> Predictions:
-    """Return a split's rows whose scores lie in the sample's windows, with the scores unrounded."""
+    """Return the rows of one split whose scores lie in the sampled ranges, with unrounded scores.
+
+    A query engine rounds scores to count the rows, and returns exact scores only for a few ranges.
+    """
     assert rows.scores is not None
     if exact := sample.by_split.get(split):
         names = [class_of(name, rows.classes) for name in exact.labels.values]

@@ -53,7 +53,10 @@ def _by_ids(rows: Predictions, focus: int) -> Dependence | None:
 
 
 def _bunched(marked: Mask, codes: NDArray[np.intp]) -> bool:
-    """Return whether the marked rows gather in some ids far more than chance explains."""
+    """Return whether flagged rows are concentrated under a few ids far more than chance explains.
+
+    `marked` has a flag for each row, and `codes` has a number for each row's id.
+    """
     residuals = marked - marked.mean()
     between, within = (np.bincount(codes, residuals) ** 2).sum(), (residuals**2).sum()
     ids = min(codes.max() + 1, marked.sum())
@@ -100,7 +103,10 @@ def _sorted_in_each_fold(labels: Codes, folds: Codes, classes: int) -> bool:
 
 
 def _neighbour_correlation(marked: Mask) -> float:
-    """Return the correlation between each row's mark and the next row's, or 0 if it is chance."""
+    """Return the correlation between each row's true-or-false flag and the flag of the next row.
+
+    Return 0 if flagged rows follow each other no more often than chance explains.
+    """
     rare = marked if marked.mean() <= 0.5 else ~marked
     count, pairs = int(rare.sum()), int(np.count_nonzero(rare[1:] & rare[:-1]))
     expected = count * (count - 1) / max(len(rare), 1)

@@ -168,7 +168,11 @@ def _rarest(join: IdJoin) -> Hashable:
 
 
 def _share_of_a_split(join: IdJoin, rows_of: Callable[[LabelPair], int]) -> float:
-    """Return the largest share that some shared rows are of either split's rows or rare rows."""
+    """Return how large a share of validation or test is made up of rows that both splits have.
+
+    The share is computed for all rows and for the rarest class, in each split, and the largest is
+    returned. `rows_of` gives the number of shared rows to count for each pair of labels.
+    """
     rare, splits = _rarest(join), (join.first_classes, join.second_classes)
     rows = sum(map(rows_of, join.pairs))
     rare_rows = sum(rows_of(pair) for pair in join.pairs if pair.first_label == rare)
@@ -258,7 +262,11 @@ class OverlapCheck:
         return rounded
 
     def _share(self, shared: float, shared_rare: float) -> float:
-        """Return the largest share that shared rows are of either split's rows or rare rows."""
+        """Return how large a share of validation or test is made up of rows that both splits have.
+
+        The share is computed for all rows and for the rarest class, in each split, and the largest
+        is returned.
+        """
         fewest_rows = min(rows.split.rows for rows in self._splits)
         fewest_rare = max(min(rows.class_sizes[self._rare] for rows in self._splits), 1)
         return float(max(shared / fewest_rows, shared_rare / fewest_rare))
@@ -288,7 +296,10 @@ class OverlapCheck:
         return overlap_by_ids(relate_joined(join))
 
     def _join(self, pairs: list[LabelPair]) -> IdJoin:
-        """Describe the two splits and the labels of their shared rows, leaving out the scores."""
+        """Return a summary of joining validation and test by id, without any comparison of scores.
+
+        The summary has each split's class sizes, and the labels of the rows that both splits have.
+        """
         validation_classes, test_classes = (
             {label: int(size) for label, size in enumerate(rows.class_sizes)}
             for rows in self._splits
@@ -350,7 +361,11 @@ class OverlapCheck:
         return _log_factorials(sizes) - _log_factorials(test.class_sizes.astype(float))
 
     def _by_twins(self) -> Overlap | None:
-        """Look for scores that occur once in each split, too often and with the same labels."""
+        """Look for rows copied between validation and test, by scores that occur once in each
+        split.
+
+        Such pairs count as evidence if there are more than chance explains, and their labels agree.
+        """
         if not self._have_scores:
             return None
         all_twins = find_twins(*self._ascending)
@@ -396,7 +411,12 @@ class OverlapCheck:
         return Overlap("alike", shared, self._share(shared, 0), found.bins >= _BINS_TO_REFUSE)
 
     def _by_order(self) -> Overlap | None:
-        """Look for the same rows under another seed or calibration, by their places in the file."""
+        """Look for signs that validation and test are the same rows in the same order, with other
+        scores.
+
+        The scores differ if the rows were scored with another seed or calibration, so rows are
+        paired by their positions in the two files.
+        """
         validation, test = self._splits
         if not self._have_scores or len(validation.labels) != len(test.labels):
             return None
@@ -432,14 +452,21 @@ class OverlapCheck:
 
 
 def _gravity(overlap: Overlap) -> tuple[bool, bool]:
-    """Rank an overlap that refuses the run first, and then one that is an audit error."""
+    """Return a sort key for how grave a finding of rows shared by validation and test is.
+
+    A finding that refuses the run has the highest key, followed by a finding that is an audit
+    error.
+    """
     return is_refused(overlap), overlap.evidence == "alike"
 
 
 def _label_pairs(
     first: Codes, second: Codes, same_score: Mask, counts: Floats | None
 ) -> list[LabelPair]:
-    """Count joined rows by their two labels, and how many in each count have equal scores."""
+    """Count the rows that two splits share by id, for each pair of their labels in the two splits.
+
+    For each pair of labels, also count the rows whose score is equal in both splits.
+    """
     width = int(second.max()) + 1
     pair_codes = first.astype(np.intp) * width + second
     rows = np.bincount(pair_codes, counts)

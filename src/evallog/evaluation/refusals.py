@@ -1,6 +1,7 @@
 """The refusals of `record` and `submit`, and the checks for them that need no rows.
 
-No message may hold a test metric or the test optimum, since a refusal would then be a free look.
+No message may hold a test metric or the best threshold on test, since a refused attempt would then
+reveal a test result that the log does not count.
 """
 
 import math
@@ -114,9 +115,11 @@ def _has_validation_weights(decided: Decided) -> bool:
 
 
 def clusters_named_since(earlier: Decided, run: Decided) -> bool:
-    """Return whether a run repeats an earlier run's validation scores, now with clusters named.
+    """Return whether a run has an earlier run's validation scores, but newly names clusters of
+    rows.
 
-    That moves a threshold that was chosen with a recall confidence, and is no retry.
+    Naming clusters, such as patients, moves a threshold that must meet a least recall with some
+    confidence. The new threshold therefore does not count as a second try on the test set.
     """
     if isinstance(earlier, Submission) or isinstance(run, Submission):
         return False
@@ -134,7 +137,9 @@ def _same_threshold(first: Decided, second: Decided) -> bool:
 
 
 def budget_spent(new: Decided, taken: Sequence[Look], most: int) -> Refused:
-    """Return the refusal of a candidate that would take more looks than the plan allows."""
+    """Return the refusal of a model that would exceed the plan's limit of candidates on a
+    test set.
+    """
     looks_by = Counter(look["by"] for look in taken)
     people = listed((f"{looks} by {person}" for person, looks in looks_by.most_common()), 5)
     again = ""
@@ -166,10 +171,13 @@ def not_blind(new: Decided, why: str, way_on: str) -> Refused:
 def check_evidence(
     run: Decided, terms: Terms, doubt: str | None, *, late_rescoring: bool = False
 ) -> None:
-    """Raise `Refused` if the plan requires a blind run or a verified threshold, and this is not.
+    """Raise `Refused` if the plan requires a blind run or a verified threshold, and a run lacks
+    that.
 
-    A `late_rescoring` measures a promoted model on a set that is already revealed. It need not be
-    blind, since without it no challenger on that set could ever be compared with that model.
+    A blind run's scores were submitted before their labels were known, and a verified threshold was
+    chosen by evallog on validation. `late_rescoring` says that the run measures a promoted model on
+    a set whose labels are already revealed. Such a run need not be blind, since otherwise no new
+    model on that set could ever be compared with the promoted model.
     """
     if terms.require_blind and isinstance(run, RunRecord) and run.tested and not late_rescoring:
         raise not_blind(

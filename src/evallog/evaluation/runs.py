@@ -115,5 +115,9 @@ def identity_of(run: RunRecord, plan_key: int | str) -> str:
 
 
 def run_id_of(identity: str, twins: int = 0) -> str:
-    """Return a new run's id. `twins` counts earlier runs of that identity, whose ids are taken."""
+    """Return a new run's id, which is a hash of the digest that identifies the run's content.
+
+    `twins` is the number of earlier runs with the same digest. It goes into the hash, so that the
+    new id differs from theirs.
+    """
     return values.digest([identity, twins])[:12]

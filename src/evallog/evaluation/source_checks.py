@@ -1,4 +1,4 @@
-"""Checks of a run against the source run whose threshold it uses, once its test set is known."""
+"""Checks a run's test rows against the earlier run that its threshold was taken from."""
 
 from dataclasses import replace
 
@@ -10,9 +10,10 @@ from evallog.evaluation import refusals
 
 
 def unmark_on_same_set(run: RunRecord, source: RunRecord) -> RunRecord:
-    """Remove a run's mark as a rescoring if it is on the promoted source run's own test set.
+    """Return a run without its mark as a rescoring, if it uses the promoted run's own test set.
 
-    A rescoring is on a later set. On the same set, the run is one more run of the same candidate.
+    A rescoring measures a promoted model again on a later test set. On the original set, the run is
+    just one more run of the same candidate. Any other run is returned unchanged.
     """
     if run.rescores and not source.rescores and run.data.fingerprint == source.data.fingerprint:
         return run.with_decision(rescores=None)
@@ -20,9 +21,10 @@ def unmark_on_same_set(run: RunRecord, source: RunRecord) -> RunRecord:
 
 
 def note_reused_validation(run: RunRecord) -> RunRecord:
-    """Mark a run whose test rows are its validation rows, as far as sketches can show that.
+    """Return a run, marked as overlapping if stored hashes show that its test is its validation
+    set.
 
-    This is the only check for overlap that is left once the validation rows are pruned.
+    This is the only check for shared rows that is possible once the validation rows are pruned.
     """
     if _reused_validation(run):
         return replace(run, overlap=Overlap("labels", int(run.measurement.rows), 1.0))
@@ -30,10 +32,12 @@ def note_reused_validation(run: RunRecord) -> RunRecord:
 
 
 def check_pruned_validation(run: RunRecord, source: RunRecord) -> RunRecord:
-    """Compare a run's test set with the source run's validation set, whose rows were pruned.
+    """Check a run's test set against the validation set behind its threshold, whose rows were
+    pruned.
 
-    Raise `Refused` if the sketches prove that they are the same rows. Otherwise return the run
-    with a note that a small overlap could have gone unseen.
+    The threshold was taken from an earlier run, and only small samples of hashes remain of that
+    run's validation rows. Raise `Refused` if those samples prove that both sets are the same rows.
+    Otherwise return the run with a note that a small overlap could have gone unseen.
     """
     validation = run.validation
     if validation is None or validation.scores is None:
@@ -51,7 +55,10 @@ def check_pruned_validation(run: RunRecord, source: RunRecord) -> RunRecord:
 
 
 def copies_validation_of(source: RunRecord) -> Refused:
-    """Return the refusal for test rows that are mostly the source run's validation rows."""
+    """Return the refusal of test rows that are mostly the rows on which the threshold was chosen.
+
+    Those are the validation rows of the earlier run that the threshold was taken from.
+    """
     return refusals.splits_overlap(
         f"Most test rows are among the validation rows of run {source.id}."
     )

@@ -54,7 +54,11 @@ class SplitRows:
         return None if self.split.positions is None else np.argsort(self.split.positions)
 
     def ascending(self, label: int | None = None) -> Floats:
-        """Return the sorted scores of one class or all. A counted row stands up to three times."""
+        """Return a split's scores in rising order, for one class or for all rows.
+
+        Where one line of the table counts several rows, its score is repeated, but at most three
+        times.
+        """
         if label is None and self.has_scores and self.split.counts is None:
             return self.split.sorted_scores
         chosen = slice(None) if label is None else self.labels == label

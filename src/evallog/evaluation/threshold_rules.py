@@ -65,7 +65,12 @@ class OperatingPoint:
     folds: list[Fold] | None = None
 
     def doubted(self, why: str) -> "OperatingPoint":
-        """Return a copy in which a verified threshold is only declared, with a note on why."""
+        """Return a copy of a threshold that no longer counts as verified, with a note that says
+        why.
+
+        The copy counts as declared, which means that it rests on the user's word. A threshold that
+        was not verified is returned unchanged.
+        """
         if self.evidence != "verified":
             return self
         notes = [*self.notes, f"{why} So the run is only declared."]
@@ -176,7 +181,9 @@ class BorrowedThreshold(NamedTuple):
         )
 
     def _check_fit(self, rows: Predictions) -> None:
-        """Raise an error if the source run's threshold cannot be applied to these rows."""
+        """Raise an error if a threshold that is taken from an earlier run cannot be applied to
+        these rows.
+        """
         run = self.run
         if run.threshold is None and not (run.basis == "class_scores" and rows.argmax):
             raise InputError(

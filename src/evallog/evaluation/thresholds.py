@@ -57,7 +57,11 @@ def effective_rows(split: Rows, label: int = 1) -> int:
 
 
 def effective_positives(split: Rows, curve: Curve) -> int:
-    """Return the positives that a curve rests on: its incidents, or else its effective rows."""
+    """Return how many independent positives a split is worth when a threshold is chosen on it.
+
+    That is its number of independent incidents if it is scored by incidents. Otherwise it is the
+    number of unweighted rows that would tell as much as its weighted positive rows.
+    """
     if isinstance(curve, IncidentCurve):
         return curve.independent_incidents(None)
     return effective_rows(split)

@@ -17,12 +17,14 @@ _STORED_PLACE = "<u4"
 
 
 def packed_places(places: Places) -> str:
-    """Return the places of drawn rows in the form in which a sample's entry stores them."""
+    """Encode the positions of the rows that were drawn for labelling as base64 text for the log."""
     return base64.b64encode(places.astype(_STORED_PLACE).tobytes()).decode()
 
 
 def drawn_by_stratum(samples: Sequence[Sample]) -> list[Places]:
-    """Return, for each stratum, the places of all the rows that some draws on one set added."""
+    """Return, for each stratum of a test set, the positions of all rows drawn so far for
+    labelling.
+    """
     return [
         np.concatenate(
             [np.frombuffer(base64.b64decode(part.added), _STORED_PLACE) for part in draws]
@@ -41,7 +43,9 @@ class Weighed(NamedTuple):
     missing: int
 
     def apply(self, labelled: Predictions) -> Predictions:
-        """Return the labelled rows of a sample with their weights, times any that they had."""
+        """Return a sample's labelled rows with sampling weights, multiplied by any weights they
+        had.
+        """
         if (self.weights == 1).all():
             # Every row of the set was drawn, so nothing is estimated.
             return labelled
@@ -50,10 +54,11 @@ class Weighed(NamedTuple):
 
 
 def weigh(samples: Sequence[Sample], has_label: Mask) -> Weighed:
-    """Give each labelled row of a sample the rows of its stratum over that stratum's labels.
+    """Compute a sampling weight for each row that was drawn for labelling and has a label.
 
-    `has_label` says which of the submitted rows have a label. A drawn row without a label is thus
-    taken to be like the labelled rows of its stratum.
+    The weight is the number of rows in the row's stratum, divided by the number of labelled rows
+    drawn from that stratum. A drawn row without a label is thus taken to be like the labelled rows
+    of its stratum. `has_label` says which of the submitted rows have a label.
     """
     weights, missing = np.zeros(len(has_label)), 0
     for stratum, drawn in zip(samples[-1].strata, drawn_by_stratum(samples), strict=True):

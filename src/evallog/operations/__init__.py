@@ -1,6 +1,7 @@
-"""One module for each use case: it checks the arguments, holds the rules, and gives the result.
+"""This package has one module for each of evallog's commands, such as `record` or `compare`.
 
-Each loads when it is first used, so that `list` does not wait for numpy, nor `record` for Plotly.
+A module checks the command's arguments, applies its rules, and returns its result. Each module is
+imported when it is first used, so that `list` does not wait for numpy, nor `record` for Plotly.
 """
 
 from importlib import import_module

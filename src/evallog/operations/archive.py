@@ -39,9 +39,11 @@ def import_log(database: Database, file: PathLike) -> ImportedLog:
 
 
 def _refuse_lost_reviews(reader: Reader, last_known: int, path: Path) -> None:
-    """Refuse an import that would put the importer's login on what only a reviewer may do.
+    """Refuse to import entries that need a reviewer if they would be signed by a non-reviewer.
 
-    The refusal is not kept in the log, because the export would then no longer continue the log.
+    The Postgres server signs imported entries with the importer's login, unless the importer owns
+    the log's tables. The refusal is not written into the log, because the exported file would then
+    no longer be a continuation of the log.
     """
     for experiment in reader.experiments():
         breaches = Oversight(Experiment(reader, experiment)).breaches

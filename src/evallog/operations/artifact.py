@@ -19,14 +19,14 @@ from evallog.store.writer import Writer
 
 
 def artifact_of(reader: Reader, run: RunRecord) -> Artifact | None:
-    """Return the artifact that a run was recorded with or was given later, or None."""
+    """Return a run's saved model (its artifact), whether recorded or attached later, or None."""
     return run.artifact or registry.artifacts(reader, [run.id]).get(run.id)
 
 
 def attach(
     database: Database, reference: str, location: values.PathLike, sha256: str | None
 ) -> Attached:
-    """Give a run on record its artifact: the address and SHA-256 of its saved model."""
+    """Add the address and SHA-256 of a saved model (the artifact) to a run that is in the log."""
     artifact = artifact_files.describe(location, sha256)
     if artifact is None:
         raise InputError(f"Name the model's file, folder or URI with {option('artifact')}.")

@@ -47,7 +47,11 @@ def audit(
 
 
 def _run_to_audit(reader: Reader, name: str | None, reference: str) -> tuple[Experiment, RunRecord]:
-    """Find the run that a gate asks about. If the experiment is named, a bare alias will do."""
+    """Return the single run that the user asked to audit, together with its experiment.
+
+    If the experiment is named, an alias such as `champion` is enough to name the run. Raise an
+    error if the run is retracted, superseded or of another experiment.
+    """
     if name and reference in Experiment(reader, name).promotions_in_force:
         reference = f"{name}@{reference}"
     run = reader.find_run(reference)
@@ -66,7 +70,11 @@ def _run_to_audit(reader: Reader, name: str | None, reference: str) -> tuple[Exp
 
 
 def _gate_still_refuses(experiment: Experiment, findings: list[Finding]) -> list[str]:
-    """Return a note if waived findings of `floor-missed` concern test runs that miss a floor."""
+    """Return a note that waiving the audit rule `floor-missed` does not allow a promotion.
+
+    The note names the runs of the waived findings that miss a limit of the plan, such as a least
+    recall. Return no note if there is no such run.
+    """
     waived = {run_id for finding in findings for run_id in finding["runs"]}
     missing = [run.id for run in experiment.standing if run.id in waived and not run.floors_met]
     if not missing:
@@ -122,7 +130,11 @@ def waive(database: Database, target: Run | str, rule: str, reason: str) -> Waiv
 
 
 def _waivable_breaches(findings: list[Finding]) -> list[Finding]:
-    """Return the findings of `unapproved` that a waiver can cover, or raise if there are none."""
+    """Return the findings of the audit rule `unapproved` that concern no particular run.
+
+    Only these findings can be waived. If there are none, raise an error that says to get a
+    reviewer's approval for the run instead.
+    """
     if breaches := [finding for finding in findings if finding["run"] is None]:
         return breaches
     raise InputError(

@@ -1,4 +1,8 @@
-"""`--threshold-from`: which run may be the source of a threshold, and what comes along with it."""
+"""Implements `--threshold-from`, by which a new run takes the threshold of an earlier run.
+
+This module decides which earlier runs are allowed, and what else the new run inherits, such as the
+model's version.
+"""
 
 from dataclasses import replace
 
@@ -18,10 +22,10 @@ from evallog.store.reader import Reader
 
 
 def borrow(reader: Reader, info: RunInfo, terms: Terms) -> tuple[BorrowedThreshold, RunInfo]:
-    """Look up the source run's threshold for a new run.
+    """Look up the threshold that a new run takes from an earlier run (the source run).
 
-    Also return the new run's description, completed with the version and artifact that it inherits
-    if it is the same model as the source run.
+    Also return the new run's description. If both runs are of the same model, the description is
+    completed with the source run's model version and saved model file.
     """
     source = source_run(reader, str(info.threshold_from), info, terms)
     # The source run may have taken its threshold from an earlier run in turn.
@@ -41,10 +45,12 @@ def borrow(reader: Reader, info: RunInfo, terms: Terms) -> tuple[BorrowedThresho
 
 
 def source_run(reader: Reader, reference: str, info: RunInfo, terms: Terms) -> RunRecord:
-    """Find a run by id or alias, and raise an error unless the new run may use its threshold.
+    """Return the earlier run whose threshold a new run asks to use, given its id or alias.
 
-    After an amendment, only a rescoring may keep a threshold that was chosen under the old terms.
-    A superseded run stands for its successor, which has the same threshold.
+    Raise an error if the earlier run is retracted, is of another model or experiment, or was made
+    before the plan's goals were amended. A promoted model that is measured again may keep its
+    threshold across an amendment. If the earlier run's labels were corrected, return the run that
+    replaced it, which has the same threshold.
     """
     run = reader.find_run(reference)
     experiment = Experiment(reader, run.experiment)
@@ -68,11 +74,13 @@ def source_run(reader: Reader, reference: str, info: RunInfo, terms: Terms) -> R
 
 
 def _inherited(reader: Reader, info: RunInfo, source: RunRecord) -> RunInfo:
-    """Give a new run the source run's version and artifact, if both are the very same model.
+    """Complete a new run's description from the earlier run whose threshold it takes.
 
-    The new run is then also marked as a rescoring, if that model was ever promoted. Nothing is
-    inherited from a validation run, because its model may have been fitted again since. A retuned
-    run is the exception, since it is of a model on record.
+    If both runs are of the very same model, the new run inherits the model's version and saved
+    file. If that model was ever promoted, the new run is also marked as a rescoring: a promoted
+    model measured again. Nothing is inherited from a validation run, because its model may have
+    been fitted again since. A run made by `retune` is the exception, since its model is one that
+    the log already has.
     """
     if not source.tested and not source.retuned_from:
         return info
@@ -95,10 +103,11 @@ def _inherited(reader: Reader, info: RunInfo, source: RunRecord) -> RunInfo:
 
 
 def _promoted_run_behind(reader: Reader, source: RunRecord) -> str | None:
-    """Return the id of the once promoted run that the source run is, rescores, or is a seed of.
+    """Return the id of the promoted run whose model a given run measures, or None.
 
-    Return None if the source run's model was never promoted. The id is the run's first, so that a
-    model's rescorings all name one run, also after that run's labels are corrected.
+    The given run may be the promoted run itself, a later test of the same model, or another seed on
+    the same rows. A promotion counts even if the alias has moved on. The id is the one from before
+    any correction of labels, so that all later tests of a model name the same run.
     """
     promoted = [promotion.run_id for promotion in reader.events(source.experiment, Promotion)]
     if source.rescores or not set(source.ids).isdisjoint(promoted):

@@ -1,4 +1,8 @@
-"""Refuses a run, submission or observation that would take more looks than the plan allows."""
+"""Enforces the plan's limit on how many candidate models may be tried on one test set.
+
+Showing a new candidate's result on the set is called a look. A run, a submission or an observation
+of a model in service is refused if it would take one look too many.
+"""
 
 from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, quoted
@@ -13,7 +17,10 @@ from evallog.store.reader import Reader
 
 
 def check_budget(reader: Reader, new: RunRecord | Submission, terms: Terms) -> None:
-    """Refuse a run or submission that takes one more look at its test set than the plan allows."""
+    """Refuse a run or submission that would exceed the plan's limit of looks at its test set.
+
+    A look is the showing of a new candidate model's result on that set.
+    """
     if terms.max_test_looks is None:
         return
     ledger, test_set = Looks(reader), KnownSet.of(new)
@@ -29,7 +36,11 @@ def check_budget(reader: Reader, new: RunRecord | Submission, terms: Terms) -> N
 
 
 def check_batch_budget(reader: Reader, observation: ObservedCounts, terms: Terms) -> None:
-    """Refuse to show a new candidate's result on a batch that is a test set with no looks left."""
+    """Refuse to observe a model on a batch of rows that is really a used-up test set.
+
+    A test set is used up when as many candidate models have been tried on it as the plan allows.
+    Only a further candidate is refused.
+    """
     if terms.max_test_looks is None or observation.data is None:
         return
     ledger = Looks(reader)
@@ -45,7 +56,11 @@ def check_batch_budget(reader: Reader, observation: ObservedCounts, terms: Terms
 
 
 def _looks_that_spent(budget: int, ledger: Looks, test_set: KnownSet, new: Touching) -> list[Look]:
-    """Return the earlier looks at a set if `new` would take one beyond the budget; else none."""
+    """Return the earlier looks at a test set if `new` would exceed the allowed number of looks.
+
+    A look is the showing of a new candidate model's result on the set. Return an empty list if
+    `new` stays within the limit or needs no new look.
+    """
     looks = looks_among(ledger.touches(test_set, new))
     if len(looks) > budget and looks[-1].entry == UNWRITTEN:
         return shown(looks[:-1])

@@ -92,7 +92,10 @@ def _run_description(
     fit_params: Mapping[str, Any],
     keywords: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Return the run's model, params, seed and tags: the estimator's, with the user's on top."""
+    """Return the model name, params, seed and tags to log for a cross-validated estimator.
+
+    The values are read from the estimator, and any that the user gave take precedence.
+    """
     found = describe(estimator)
     seed = keywords.get("seed", found.seed)
     seed_tags = dict(found.other_seeds)

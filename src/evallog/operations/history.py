@@ -15,7 +15,7 @@ from evallog.store.reader import Reader
 
 
 class _Start(NamedTuple):
-    """Where a history begins: at a time, or at an entry of one experiment."""
+    """The point from which `history` lists events: a time, or an entry of one experiment."""
 
     at: str = ""
     entry: int = 0
@@ -48,7 +48,10 @@ def history(
 
 
 def _start(reader: Reader, since: values.Moment) -> _Start:
-    """Return where a history begins, given a time, a run, or an alias for its last promotion."""
+    """Return the point from which `history` lists events, given the user's `since` argument.
+
+    The argument is a time, a run's id, or an alias, which means that alias's last promotion.
+    """
     try:
         return _Start(values.moment(since, option("since")))
     except InputError as error:

@@ -30,7 +30,9 @@ _Remark = Literal["disagreeing", "changed", "displacing", "unfinished", "unknown
 
 
 def _remark(kind: _Remark, places: list[str]) -> str:
-    """Word one note on an import, for all the rows that it applies to."""
+    """Return the text of one note about an import, worded once for all the rows that it
+    concerns.
+    """
     runs, first = counted(len(places), "run"), places[0]
     sentences: dict[_Remark, str] = {
         "disagreeing": f"Counts and other numbers disagree in {runs}, first in {first}.",
@@ -143,7 +145,10 @@ def _names_used(rows: list[Row]) -> dict[str, list[str]]:
 
 
 def _slot(run: RunRecord) -> Hashable:
-    """Return a key that is equal for runs of which `compare` counts only the last."""
+    """Return a key of a run's candidate model, seed, split and rows.
+
+    Among runs with an equal key, `compare` counts only the latest.
+    """
     return run.candidate, run.seed, run.split, run.data.fingerprint
 
 
@@ -222,9 +227,11 @@ class _Importer:
         return row
 
     def _ordinal(self, past: PastRun, run: RunRecord) -> int:
-        """Number the rows that have the same identity but another date, user, tag or note.
+        """Return a number from 1 that tells an imported run from otherwise identical imported runs.
 
-        Unlike a line number, this number survives sorting the sheet and adding other rows.
+        Spreadsheet rows that describe the same run get different numbers if their date, user, tags
+        or note differ. Unlike a line number, this number survives sorting the sheet and adding
+        other rows.
         """
         alike = self._lookalikes[identity_of(run, run.threshold_source)]
         rest = values.canonical([past.origin["at"], past.origin["by"], run.tags, run.note])

@@ -52,9 +52,10 @@ def first_labels(
     sets: list[LabelledSet],
     compared: Compared | None = None,
 ) -> str | None:
-    """Return a phrase for where the log first had labels for submitted rows, or None if nowhere.
+    """Return a phrase that names where the log first held labels for a submission's rows.
 
-    Pass one `compared` for all submissions on a set, so that no kept rows are read twice.
+    Return None if the log holds no labels for them. `compared` is a cache: pass the same dict for
+    all submissions on one test set, so that no stored rows are read twice.
     """
     load = Loader(reader)
     compared = {} if compared is None else compared

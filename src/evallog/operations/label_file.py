@@ -101,9 +101,10 @@ class LabelFile:
         return unlabelled, withheld
 
     def _lost_side(self, submission: Submission, scored: Predictions, matched: Any) -> str | None:
-        """Describe the side of the threshold whose rows nearly all lack a label, if there is one.
+        """Return a description if nearly all alerts, or nearly all non-alerts, lack a label.
 
-        `matched` holds the positions of the submitted rows that have a label.
+        Otherwise return None. `matched` holds the positions of the submitted rows that have a
+        label.
         """
         if submission.threshold is None or self.truth.weights is not None:
             return None
@@ -113,9 +114,11 @@ class LabelFile:
         return lost_side_of_threshold(alerts, unlabelled)
 
     def _truth_for(self, submission: Submission, scored: Rows) -> Rows:
-        """Return the labels with just the groups, weights and clusters that one submission needs.
+        """Return the rows of the labels file, with only the extra columns that one submission
+        needs.
 
-        Those are the columns that `reveal` names, and any that the submission named but lacked.
+        The extra columns are groups, weights, clusters and the like. They are kept if the user
+        named them to `reveal`, or if the submission named them but its own file lacked them.
         """
         named, truth = submission.named or {}, self.truth
         groups = [name for name in named.get("group_col", ()) if name not in scored.groups]

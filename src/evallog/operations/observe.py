@@ -33,9 +33,11 @@ class StatedCounts(NamedTuple):
 
     @property
     def clashing_with_batch(self) -> list[str]:
-        """Return the names of the stated counts that a batch of predictions would give by itself.
+        """Return the names of the counts that the user typed but may not give with a batch of rows.
 
-        An audit sample may go with a batch, and so may the confirmed alerts beside that sample.
+        A batch of predictions yields those counts by itself. The counts from checking a random
+        sample of non-alerts may go with a batch, and in that case so may the number of confirmed
+        alerts.
         """
         stated = [name for name, value in self._asdict().items() if value is not None]
         if self.audited is None and self.audit_found is None:
@@ -52,7 +54,9 @@ def observe(
     days: float | None,
     note: str | None,
 ) -> Observation:
-    """Append an observation of a run, and return how it compares with the run's own results."""
+    """Record how a run's model did in service, and return how that compares with the
+    run's results.
+    """
     with database.read() as reader:
         run = reader.find_run(reference)
         terms = Experiment(reader, run.experiment).terms_in_service(run)
@@ -87,7 +91,11 @@ def observe(
 def _days_by_incident(
     counts: StatedCounts, observation: ObservedCounts, days: float | None
 ) -> float | None:
-    """Return the days that an observation by incidents covers, and reject an audit of rows."""
+    """Return the number of days covered by an observation of a model that is scored by incidents.
+
+    The times in a batch of rows take precedence over a number that the user gave. Raise an error if
+    the user gave a sample of checked rows, which cannot show how many incidents were missed.
+    """
     if counts.audited is not None or counts.audit_found is not None:
         raise InputError(
             "The run's plan goes by incidents, and a sample of rows does not show how many "
@@ -101,7 +109,10 @@ def _days_by_incident(
 
 
 def _append_once(database: Database, run: RunRecord, new: ObservedCounts) -> ObservedCounts:
-    """Append an observation and return it, or return the equal one that is already on record."""
+    """Append an observation of a model in service to the log, and return the observation.
+
+    If an equal observation is in the log already, return that one and append nothing.
+    """
     with database.write() as writer:
         for earlier in Experiment(writer, run.experiment).observations:
             if earlier == new:
@@ -131,7 +142,9 @@ def _append_once(database: Database, run: RunRecord, new: ObservedCounts) -> Obs
 
 
 def _from_counts(run: RunRecord, given: StatedCounts) -> ObservedCounts:
-    """Check the counts that the user stated, and return them as an observation of the run."""
+    """Check the counts that the user gave for a model in service, and return them as a
+    log entry.
+    """
     if given.alerts is None:
         raise InputError(
             f"There is nothing to observe. Give {option('alerts')}, with {option('events')}, "
@@ -172,7 +185,10 @@ def _confirmed(given: StatedCounts, alerts: float) -> int | None:
 
 
 def _with_audit_sample(observation: ObservedCounts, given: StatedCounts) -> ObservedCounts:
-    """Check the counts of a random sample of non-alerts, and add them to an observation."""
+    """Add the result of checking a random sample of non-alerts to a record of a model in service.
+
+    Raise an error if the sample's counts cannot be right.
+    """
     audited_option, found_option = option("audited"), option("audit_found")
     audited = optional(values.whole, given.audited, audited_option, 1)
     found = optional(values.whole, given.audit_found, found_option)

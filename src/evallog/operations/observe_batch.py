@@ -77,7 +77,11 @@ def count(
 
 
 def _days_watched(cells: Cells, terms: Terms) -> float | None:
-    """Return a batch's days, added up over its series, if the plan counts alarms by such days."""
+    """Return the days that a batch of timed rows covers, summed over all its time series.
+
+    Return None if the batch is not scored by incidents, or if the plan states its own number of
+    events per day.
+    """
     if not isinstance(cells, IncidentCells) or terms.events_per_day is not None:
         return None
     return float(cells.sums.days) or None
@@ -121,10 +125,11 @@ def _read(run: RunRecord, terms: Terms, batch: Any, options: FileOptions) -> Pre
 def _use_partial_labels(
     rows: Predictions, is_alert: Mask, options: FileOptions
 ) -> tuple[Predictions, Predictions | None]:
-    """Return the rows to count and the rows whose labels are used, where some labels are empty.
+    """Return the rows to count and the rows whose labels to use, for a partly labelled batch.
 
     Usually only the alerts were reviewed. All rows are then counted, and the alerts' labels give
-    precision. Dropping the unlabelled rows instead would drop the misses, and give a recall of 1.
+    precision. Dropping the unlabelled rows instead would drop the missed positives, and give a
+    recall of 1.
     """
     has_label = rows.has_label
     assert has_label is not None
@@ -167,10 +172,11 @@ def _use_partial_labels(
 
 
 def _identify(rows: Predictions) -> DataSet:
-    """Return the fingerprint and sketches of a batch with labels, whose rows are not kept.
+    """Return the hashes by which a labelled batch is recognised later, without storing its rows.
 
-    Rows without a label count as negatives here. The confirmed alerts are then the rare rows, by
-    which a test set with the same ids is told from the same machines in another period.
+    Rows without a label count as negatives here. The confirmed alerts are then the rare class. That
+    class shows whether a test set with the same ids has the same rows, or covers the same machines
+    in another period.
     """
     return replace(describe(rows, None, "", ""), rows=None, outputs=None)
 

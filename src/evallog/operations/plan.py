@@ -35,9 +35,10 @@ def plan(database: Database, asked: PlanRequest) -> Plan:
 
 
 def _in_force(plans: list[PlanVersion]) -> PlanVersion:
-    """Return a plan's latest version, with the reviewers that were last named by right.
+    """Return a plan's latest version, with the reviewers and protected aliases that are in force.
 
-    A version that someone else inserted round the reviewers does not change who they are.
+    These come from the last version that was made with the right to change them. A version that
+    someone wrote into the database to bypass the reviewers does not change them.
     """
     binding = binding_plans(plans)[-1]
     return replace(
@@ -46,7 +47,11 @@ def _in_force(plans: list[PlanVersion]) -> PlanVersion:
 
 
 def _notes_on_reviewers(reader: Reader, reviewers: list[str]) -> list[str]:
-    """Return a note if nothing vouches for the reviewers' names, or if one of them has no login."""
+    """Return a warning note if the identity of a plan's reviewers cannot be checked.
+
+    On SQLite, user names are never checked. On Postgres, the note names the reviewers who have no
+    login role.
+    """
     if not reviewers:
         return []
     if not reader.on_server:

@@ -46,10 +46,11 @@ def prune(database: Database, name: str, split: str | None, before: values.Momen
 
 
 def _runs_behind_aliases(reader: Reader) -> set[str]:
-    """Return the ids of the runs whose predictions a later promotion may need.
+    """Return the ids of the runs whose stored predictions must not be pruned, because of an alias.
 
-    A challenger is compared with an alias's holder or with that holder's latest rescoring, and with
-    all the seeds of either.
+    To take an alias, a new model is compared with the run that has the alias now, or with the
+    latest test of that run's model. Those two runs are needed, and so are their other seeds on the
+    same rows.
     """
     protected: set[str] = set()
     for alias in reader.aliases():

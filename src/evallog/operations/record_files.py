@@ -55,7 +55,11 @@ class Loaded(NamedTuple):
     counted_overlap: Overlap | None
 
     def splits(self) -> Splits:
-        """Return the model's rows. A source run's validation rows stand in for its own."""
+        """Return a model's validation rows and test rows.
+
+        If the threshold is taken from an earlier run whose validation rows are stored, those
+        validation rows are returned.
+        """
         validation = self.borrowed.validation if self.borrowed else None
         validation = validation or self.compared.get("validation")
         return Splits(validation, self.compared.get("test"), self.same_source)
@@ -70,7 +74,11 @@ def load(
     *,
     unlabelled_test: bool = False,
 ) -> Loaded:
-    """Read a model's files. With a source run, read them as that run's files were read."""
+    """Read a model's prediction files.
+
+    If the threshold is taken from an earlier run, the files are read with the columns and options
+    that were used for that run's files.
+    """
     purpose = replace(_purpose(info, files, borrowed), unlabelled_test=unlabelled_test)
     given: Mapping[str, Any] = files.by_role
     options = options_as_run(files.options, borrowed.run) if borrowed else files.options
@@ -116,9 +124,10 @@ def load(
 def decide_on_files(
     loaded: Loaded, plan: PlanVersion, splits: Splits, packed: Packed
 ) -> tuple[Decision, list[str]]:
-    """Settle the threshold for files that were read, and return the decision with all notes so far.
+    """Settle a model's threshold from its loaded files, and return the decision with notes for
+    users.
 
-    The model's validation rows are added to `packed`, to be stored with the decision.
+    The model's validation rows are added to `packed`, the files that will be stored in the log.
     """
     info, borrowed = loaded.info, loaded.borrowed
     if borrowed:
@@ -139,7 +148,10 @@ def decide_on_files(
 
 
 def run_from_files(loaded: Loaded, plan: PlanVersion) -> tuple[RunRecord, Packed]:
-    """Decide and then measure, and return the run with its predictions to store; or refuse it."""
+    """Settle a model's threshold, measure the model, and return the run and the files to store.
+
+    Raise `Refused` if the rows show that the threshold was tuned on the test set.
+    """
     packed: Packed = {}
     splits, test_set = loaded.splits(), None
     decision, notes = decide_on_files(loaded, plan, splits, packed)
@@ -161,14 +173,21 @@ def run_from_files(loaded: Loaded, plan: PlanVersion) -> tuple[RunRecord, Packed
 
 
 def _with_counted_scores(data_set: DataSet, split: str, loaded: Loaded) -> DataSet:
-    """Give a set the digest of its exact scores, where an engine rounded them to count them."""
+    """Return a data set's description with the digest of its exact scores, if they were rounded.
+
+    Scores are rounded where a query engine counts the rows. Any other description is returned
+    unchanged.
+    """
     if loaded.counted and split in loaded.counted.digests:
         return replace(data_set, scores=loaded.counted.digests[split])
     return data_set
 
 
 def _purpose(info: RunInfo, files: Files, borrowed: BorrowedThreshold | None) -> Purpose:
-    """Say what will be done with the rows, which settles how an ambiguous table is read."""
+    """Return how a model's rows will be used, such as whether a threshold will be chosen on them.
+
+    The reader of the files uses this to decide how to interpret an ambiguous table.
+    """
     if borrowed:
         source = borrowed.run
         knows_positive = source.binary and source.basis not in ("counts", "rates")

@@ -59,9 +59,10 @@ class RelabelOutcome(NamedTuple):
 def relabel(
     database: Database, name: str, test_set: str, reason: str, options: FileOptions
 ) -> RelabelOutcome:
-    """Supersede the live runs on a set by runs on corrected labels, at the same thresholds.
+    """Correct a test set's labels, and replace each run in force on it by a newly measured run.
 
-    If no label changes, nothing is appended.
+    Each new run keeps the threshold of the run that it replaces. If no label changes, nothing is
+    appended to the log.
     """
     reason = values.filled(reason, option("reason"))
     _check_options(options)
@@ -145,7 +146,11 @@ def _describe(
 def _still_fits(
     reader: Reader, test_set: str, runs: list[RunRecord], remeasured: Remeasured
 ) -> bool:
-    """Return whether the set has the same live runs as were measured, with their files kept."""
+    """Return whether the results that `relabel` computed without a lock are still valid.
+
+    They are valid if the test set still has the same runs in force, and the scores of the runs that
+    were measured again have not been pruned.
+    """
     now = runs_on_set(Experiment(reader, runs[0].experiment), test_set)
     outputs = {str(run.data.outputs) for run in remeasured.successors.values()}
     return [run.id for run in now] == [run.id for run in runs] and (

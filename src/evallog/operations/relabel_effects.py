@@ -29,10 +29,10 @@ def leader_name(runs: list[RunRecord], named_among: list[RunRecord], terms: Term
 def favour_of(
     experiment: Experiment, ranked_runs: list[RunRecord], remeasured: Remeasured
 ) -> Favour | None:
-    """Return the candidate that the corrections side with beyond chance, or None if there is none.
+    """Return the candidate model that label corrections favour more than chance explains, or None.
 
-    The candidate that led before is compared with each rival. Changes are counted from the labels
-    that the set first had, so that many small corrections are judged together.
+    The candidate that led before the correction is compared with each rival. Changes are counted
+    from the labels that the test set first had, so that many small corrections are judged together.
     """
     runs = [run for run in ranked_runs if run.id in remeasured.successors]
     if not runs:

@@ -1,4 +1,7 @@
-"""`retract` for an observation: withdraw it, so that no finding or figure rests on it any more."""
+"""Implements `retract` for an observation of a model in service.
+
+The observation is withdrawn, so that no audit finding or figure rests on it any more.
+"""
 
 import re
 
@@ -17,9 +20,9 @@ from evallog.store.experiment import Experiment
 
 
 def find_observation(database: Database, reference: str) -> ObservedCounts | None:
-    """Return the observation whose id begins with a reference, or None if there is none.
+    """Return the observation of a model in service whose id begins with the given text, or None.
 
-    Raise an error if the reference fits several observations, or also fits a run.
+    Raise an error if the text fits the ids of several observations, or also the id of a run.
     """
     if not re.fullmatch("[0-9a-f]+", prefix := reference.lower()):
         return None
@@ -37,7 +40,7 @@ def find_observation(database: Database, reference: str) -> ObservedCounts | Non
 
 
 def retract(database: Database, observation: ObservedCounts, reason: str) -> Observation:
-    """Withdraw an observation, and return it together with who withdrew it and why."""
+    """Withdraw an observation of a model in service, and return it with who withdrew it and why."""
     reason, name = values.filled(reason, option("reason")), observation.experiment
     command = ["evallog", "retract", observation.id, "--reason", reason]
     with keeping_refusal(database), database.write() as writer:

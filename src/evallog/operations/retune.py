@@ -98,7 +98,11 @@ def _check_parent(experiment: Experiment, parent: RunRecord) -> None:
 
 
 def _description(experiment: Experiment, parent: RunRecord, reason: str) -> RunInfo:
-    """Describe the parent's model in full. A rescoring need not repeat the params and the seed."""
+    """Return the description for a run that gives an earlier run's model a new threshold.
+
+    If the earlier run measured a promoted model again, it may lack the params and the seed. They
+    are then taken from the promoted run.
+    """
     promoted = (experiment.reader.run(parent.rescores) if parent.rescores else None) or parent
     return RunInfo(
         parent.experiment,
@@ -134,7 +138,10 @@ def _kept_rows(experiment: Experiment, parent: RunRecord, options: FileOptions) 
 
 
 def _as_parent(options: FileOptions, parent: RunRecord) -> FileOptions:
-    """Complete the user's file options with the parent's columns, positive class and direction."""
+    """Complete the user's options for reading a file with those of the run that is being retuned.
+
+    That run supplies the columns, the positive class, and whether high or low scores mean positive.
+    """
     knows_positive = parent.basis not in ("counts", "rates")
     return replace(
         options_as_run(options, parent, without=("prediction",)),
@@ -144,7 +151,11 @@ def _as_parent(options: FileOptions, parent: RunRecord) -> FileOptions:
 
 
 def _check_rows(parent: RunRecord, rows: Predictions) -> None:
-    """Raise an error unless a threshold for the parent's positive class can be chosen on rows."""
+    """Raise an error unless the given rows allow choosing a new threshold for an earlier run's
+    model.
+
+    The threshold must be for the same positive class as in the earlier run.
+    """
     if not rows.binary or rows.scores is None or rows.predicted is not None:
         raise InputError(
             "A threshold is chosen on scores for two classes, and these rows have predicted "

@@ -167,7 +167,11 @@ def _measured(
 
 
 def _as_submitted(run: RunRecord, test: Predictions, labels: LabelFile) -> Submitting:
-    """Describe a revealed run's rows, with the order of their labels in both files."""
+    """Return a revealed submission's rows in the form for searching the log for earlier labels.
+
+    The result includes digests of the labels' order in the file of scores and in the file of
+    labels.
+    """
     orders = frozenset(filter(None, map(fingerprints.of_order, (test, labels.truth))))
     return Submitting(test, KnownSet.of(run), orders)
 

@@ -64,7 +64,9 @@ class SampleRequest(NamedTuple):
 
 
 class _OpenSet(NamedTuple):
-    """A set that waits for labels, with its submitted outputs and the draws that it has had."""
+    """An unlabelled test set, with the model outputs submitted for it and its samples for
+    labelling.
+    """
 
     submissions: list[Submission]
     samples: list[Sample]
@@ -116,7 +118,10 @@ def _draw_and_write(database: Database, asked: SampleRequest, path: Path) -> Sam
 
 
 class _SetChanged(Exception):
-    """Another submission, draw or reveal came while the rows to label were being chosen."""
+    """Raised when a test set changed in the log while `sample` was choosing its rows to label.
+
+    The change is a new submission, another sample, or the revealing of the labels.
+    """
 
 
 def _load(reader: Reader, asked: SampleRequest) -> _OpenSet:
@@ -190,9 +195,10 @@ def _of_two_classes(
 def _of_many_classes(
     name: str, submission: Submission, rows: Predictions, classes: list[str]
 ) -> ModelOutputs:
-    """Return a model's outputs in the classes that all models share, adding its own to `classes`.
+    """Return a multi-class model's predictions, coded by a list of classes shared among models.
 
-    The first of the shared classes is the one that the first model predicts most often.
+    Any of the model's classes that `classes` lacks are appended to that list. The list begins with
+    the class that the first model predicts most often.
     """
     predicted = rows.decide(submission.cut)
     if not classes:
@@ -207,7 +213,11 @@ def _of_many_classes(
 
 
 def _on_record(open_set: _OpenSet, asked: SampleRequest) -> Sample | None:
-    """Return the draw on record that a request repeats, or None if it asks for more rows."""
+    """Return the earlier sample of rows to label that has the size now requested.
+
+    Return None if the request is for more rows than have been drawn so far. Raise an error for any
+    other size, because a sample cannot shrink.
+    """
     budget = min(asked.labels, len(open_set.ids))
     totals = {known.labels: known for known in open_set.samples}
     if budget in totals or budget > max(totals, default=0):
@@ -282,7 +292,11 @@ def _rows_of(drawn: Sample, open_set: _OpenSet, table: UnlabelledTable) -> RowsT
 def _protect_existing(
     path: Path, rows: RowsToLabel, open_set: _OpenSet, table: UnlabelledTable
 ) -> None:
-    """Raise an error if a path holds anything but rows that `sample` could write again."""
+    """Raise an error if writing the rows to label would overwrite a file with other content.
+
+    Such a file may hold labels that someone has typed. An empty file is safe to overwrite, and so
+    is an unchanged file that `sample` wrote for this test set.
+    """
     if not os.path.isfile(path) or not (size := path.stat().st_size):
         return
     earlier = (_rows_of(known, open_set, table).csv for known in open_set.samples)

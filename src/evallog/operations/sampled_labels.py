@@ -38,9 +38,10 @@ class SampledLabelFile(LabelFile):
     def join(
         self, submission: Submission, scored: Predictions, validation: Rows | None
     ) -> tuple[Predictions, int]:
-        """Return a submission's drawn rows with their labels and weights.
+        """Return the rows of a submission that were drawn for labelling, with labels and weights.
 
-        Also return how many rows of the labels, or of the sampled table, it did not score.
+        Also return how many rows of the labels file, or of the table that was sampled, the
+        submission gave no score.
         """
         # All submissions on a set have the same ids, so the labels are weighed only once.
         weighed = self._weighed = self._weighed or self._weigh(scored)
@@ -50,7 +51,10 @@ class SampledLabelFile(LabelFile):
         return replace(weighed.apply(test), dropped=dropped), withheld
 
     def facts(self, submission: Submission) -> SampleFacts:
-        """Return what a submission's run records of the sample. Call `join` first."""
+        """Return the facts about the labelled sample that are stored with a submission's run.
+
+        They include how many rows were drawn, and how many of them lack a label. Call `join` first.
+        """
         assert self._weighed is not None
         return SampleFacts(
             rows=self._samples[-1].rows,
@@ -61,7 +65,10 @@ class SampledLabelFile(LabelFile):
         )
 
     def _weigh(self, scored: Rows) -> Weighed:
-        """Weigh the drawn rows that have labels, and let go of all other labels."""
+        """Compute a sampling weight for each row that was drawn for labelling and has a label.
+
+        The labels of rows that were not drawn are discarded.
+        """
         assert scored.ids is not None and self.truth.ids is not None
         has_label = _has_label(scored, self.truth)
         drawn = np.concatenate(drawn_by_stratum(self._samples))
@@ -125,7 +132,10 @@ def _has_label(scored: Rows, truth: Rows) -> Mask:
 
 
 def _without_guards(truth: Predictions, samples: Sequence[Sample]) -> Predictions:
-    """Give back their own ids to rows whose ids `sample` wrote with a guard for spreadsheets."""
+    """Restore the ids that `sample` wrote with a leading apostrophe to be safe in a spreadsheet.
+
+    Return the labelled rows under their original ids.
+    """
     assert truth.ids is not None
     guarded = {
         int(written, 16): int(original, 16)

@@ -105,7 +105,10 @@ class LazyRun:
         self._database: Database | None = database
 
     def values_with(self, key: str) -> Mapping[str, Any]:
-        """Return the value of one attribute, and of the attributes that are found with it."""
+        """Return a mapping with the value of one lazily computed attribute of a run.
+
+        The mapping also holds any other attributes that the same work yields.
+        """
         if key == "login":
             return {"login": self.run.login}
         if key == "metric":

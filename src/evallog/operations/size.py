@@ -38,7 +38,9 @@ class SizeRequest(NamedTuple):
 
 
 class _Answer(NamedTuple):
-    """A size, with the terms and the runs that it was worked out from."""
+    """The needed size of a test set, with the plan's terms and the runs that it was
+    estimated from.
+    """
 
     needed: Needed | None
     terms: Terms
@@ -47,7 +49,11 @@ class _Answer(NamedTuple):
 
 
 def size(database: Database, name: str, asked: SizeRequest) -> Size:
-    """Return the positives and rows that give an interval some width, or show some difference."""
+    """Estimate how many positives and how many rows a test set needs.
+
+    The user asks either for a confidence interval of a given width, or for enough rows to detect a
+    given difference between two models.
+    """
     name, asked = values.experiment(name), _checked(asked)
     with database.read() as reader:
         experiment = Experiment(reader, name)
@@ -118,7 +124,11 @@ def _for_one_model(
     terms: Terms,
     asked: SizeRequest,
 ) -> tuple[Needed | None, list[str]]:
-    """Return the size that one model's confusion matrix calls for, with what that assumes."""
+    """Estimate the needed size of a test set from one model's confusion matrix.
+
+    Also return notes on what the estimate assumes. The size is None if the wanted precision is out
+    of reach.
+    """
     _check_range(asked, terms)
     width, notes = asked.width, []
     if width is None:
@@ -193,7 +203,10 @@ def _from_latest_run(experiment: Experiment, asked: SizeRequest) -> _Answer:
 
 
 def _seed_limit(experiment: Experiment, run: RunRecord, asked: SizeRequest) -> list[str]:
-    """Return a note if the seeds of a run's candidate alone make an interval too wide."""
+    """Return a note if variation between a model's seeds alone exceeds the wanted interval width.
+
+    More labelled rows would then not be enough, and the note advises recording more seeds.
+    """
     key = experiment.ranking_key(run)
     seeds = [
         other
@@ -212,7 +225,11 @@ def _seed_limit(experiment: Experiment, run: RunRecord, asked: SizeRequest) -> l
 
 
 def _from_leaders(experiment: Experiment, asked: SizeRequest) -> _Answer | None:
-    """Size a difference by the two candidates that lead in `compare`, if there are two."""
+    """Estimate the test set size that detects a given difference between the two best candidates.
+
+    Return None if the user asked about no difference, or if `compare` ranks fewer than two
+    candidate models.
+    """
     if asked.difference is None:
         return None
     chosen = select(experiment, RunFilter(by_latest_run=True))
@@ -241,7 +258,7 @@ def _from_leaders(experiment: Experiment, asked: SizeRequest) -> _Answer | None:
 
 
 def _cautions(run: RunRecord) -> list[str]:
-    """Return notes on what makes a run a poor guide to the size of a set."""
+    """Return notes on why a run may be a poor basis for estimating how large a test set must be."""
     notes = []
     if run.measurement.by_incident:
         notes.append("The plan goes by incidents, so each positive here is a whole incident.")

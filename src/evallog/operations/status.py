@@ -106,7 +106,10 @@ class Overview:
 
 
 def _last_observation(state: ExperimentState) -> ObservationRow | None:
-    """Return the champion's latest observation, or without a champion the latest of any run."""
+    """Return the latest observation of the champion model in service, or None if it has none.
+
+    If the experiment has no champion, return the latest observation of any run's model.
+    """
     if state.champion:
         observations = state.champion.observation_rows
     else:

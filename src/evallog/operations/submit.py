@@ -181,7 +181,11 @@ def _id_of(submission: Submission, plan_version: int) -> str:
 
 
 def _check_against_log(experiment: Experiment, new: Submission, terms: Terms) -> None:
-    """Refuse a submission that cannot be blind, retries a threshold, or breaks the plan's rules."""
+    """Refuse a submission of test scores that breaks a rule of the plan or conflicts with the log.
+
+    For example, the test set's labels may be known already, or the same scores may be in the log
+    with another threshold.
+    """
     reader, name = experiment.reader, str(new.test.name)
     if revealed := registry.revealed_runs(reader, experiment.name, name):
         way_on = "Submit on a fresh set"

@@ -78,7 +78,10 @@ def verify(database: Database, head: str | None, recompute: bool) -> Verificatio
 
 
 def _round_the_gate(reader: Reader) -> Iterator[Problem]:
-    """Yield a problem for each entry that needed a reviewer, unless one has since accepted it."""
+    """Yield a problem for each log entry that needed a reviewer but was made without one.
+
+    An entry that a reviewer has accepted since then is skipped.
+    """
     for name in reader.experiments():
         for breach in Oversight(Experiment(reader, name)).open_breaches:
             message = f"{breach.detail} `evallog audit` says what to do in {quoted(name)}."

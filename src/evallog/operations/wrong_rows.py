@@ -51,7 +51,11 @@ class ErrorsRequest(NamedTuple):
 
 
 def errors(database: Database, asked: ErrorsRequest) -> WrongRows:
-    """Return the rows that a run gets wrong or, with `by`, its metrics for each of some values."""
+    """Return the rows that a run's model gets wrong.
+
+    If the user names a column with `by`, return the model's metrics for each value of that column
+    instead.
+    """
     split = _split(asked.split)
     limit = values.optional(values.whole, asked.limit, option("limit"))
     if asked.data is None and asked.options.in_use:
@@ -209,7 +213,10 @@ def _check_same_rows(judged: DecidedRows, other: DecidedRows, split: Split) -> N
 
 
 def _are_test_rows(reader: Reader, run: RunRecord, split: Split) -> bool:
-    """Return whether a split is a test set, be it this run's or another run's or submission's."""
+    """Return whether a run's rows of one split are test rows.
+
+    Validation rows count too if this run, another run or a submission uses them as a test set.
+    """
     if split == "test" or run.stands_for_test:
         return True
     validation = KnownSet.validation_of(run)

@@ -119,9 +119,10 @@ def _fit_arguments(estimator: Any) -> set[str]:
 
 
 def _contradicts(stated: Any, actual: Any) -> bool:
-    """Return whether a stated param denies the estimator's value, and does not just describe it.
+    """Return whether the value that a user gave for a param contradicts the estimator's value.
 
-    A word for a step, a function or a list, such as "standard" for a scaler, is a description.
+    A word that only describes a pipeline step, a function or a list, such as "standard" for a
+    scaler, is no contradiction.
     """
     stated, actual = _comparable(stated), _comparable(actual)
     if isinstance(stated, Real) and isinstance(actual, Real):

@@ -103,7 +103,11 @@ def _splits_by_groups(estimator: Any) -> bool:
 
 
 def threshold_wrapper(estimator: Any) -> Any | None:
-    """Return the part that decides the estimator's predictions at its own threshold, or None."""
+    """Return the scikit-learn wrapper that applies a threshold inside an estimator, or None.
+
+    The wrapper is a FixedThresholdClassifier or TunedThresholdClassifierCV. It may be the estimator
+    itself, a pipeline's last step or a search's estimator.
+    """
     wrappers = ("FixedThresholdClassifier", "TunedThresholdClassifierCV")
     while not any(kind.__name__ in wrappers for kind in type(estimator).__mro__):
         if getattr(estimator, "steps", None):

@@ -37,7 +37,10 @@ _OTHER_WAYS_TO_RECORD = (
 
 
 class FoldTable:
-    """The rows of X as evallog sees them: checked before the fits, and given scores afterwards."""
+    """The table of labels and out-of-fold scores that `cross_validate` builds for `record`.
+
+    Its rows are checked before any estimator is fitted, and get their scores afterwards.
+    """
 
     def __init__(
         self,
@@ -194,7 +197,11 @@ class FoldTable:
         return scores
 
     def _common_threshold(self, outputs: Sequence[FoldOutput], scores: Floats) -> float | None:
-        """Return the fixed threshold at which the scores give all the predictions, or None."""
+        """Return the fixed threshold that the estimators of all folds applied, or None.
+
+        The result is also None if applying that threshold to the scores does not reproduce the
+        estimators' predicted classes.
+        """
         threshold, *others = {output.fixed_threshold for output in outputs}
         if threshold is None or others:
             return None

@@ -36,7 +36,10 @@ def warn_of_replacement(database: Database, run_id: str) -> None:
 
 
 def _rivals(reader: Reader, run: RunRecord) -> list[RunRecord]:
-    """Return the other standing runs that compete for this run's place, the latest first."""
+    """Return the other runs that compete with a run for a single place in rankings, latest first.
+
+    They have the same model, params, version, seed, rows and plan terms, so only the latest counts.
+    """
     # A sweep leaves thousands of runs of one model, so the listing narrows them before any is read.
     listed = list_runs(reader, Listing(run.experiment, run.model, run.split))
     alike = [

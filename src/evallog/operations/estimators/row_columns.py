@@ -23,14 +23,17 @@ _ROLES_WITH_SEVERAL_COLUMNS = ("id", "group")
 
 @dataclass
 class RowColumns:
-    """The columns that describe the rows of X, whatever the estimator says about those rows."""
+    """The id, group, weight and cluster columns that go with the rows of the feature table X."""
 
     by_role: dict[Role, Column] = field(default_factory=dict)
     # The roles whose values were given as arrays, and not as the name of a column.
     from_arrays: set[str] = field(default_factory=set)
 
     def names(self, role: str) -> list[str]:
-        """Return the names under which a table of test rows must have the columns of a role."""
+        """Return the names of the columns that have one role, such as "id", "group" or "weight".
+
+        A table of test rows must use the same names.
+        """
         return [column.name for (kind, _), column in self.by_role.items() if kind == role]
 
     def clusters(self) -> NDArray[Any] | None:
@@ -47,7 +50,11 @@ class RowColumns:
 
 
 def row_columns(X: Any, groups: Any, keywords: Mapping[str, Any]) -> RowColumns:
-    """Collect the columns that `groups`, `id_col`, `group_col` and `weight_col` stand for."""
+    """Return the cluster, id, group and weight columns for the rows of the feature table X.
+
+    They come from the arguments `groups`, `id_col`, `group_col` and `weight_col`, each of which
+    holds arrays or names columns of X.
+    """
     given = {role: keywords.get(f"{role}_col") for role in ROLES}
     named_clusters = None
     if _is_array(groups) and given["cluster"] is not None:
@@ -90,7 +97,11 @@ def amount_columns(X: Any, terms: Terms) -> dict[Role, Column]:
 
 
 def _items(X: Any, role: str, given: Any) -> list[tuple[Any, Any]]:
-    """Split an argument into arrays and column names, each with the name that a table gives it."""
+    """Return the columns given in an argument such as `group_col` as a list of (name, item) pairs.
+
+    An item is an array of values or the name of a column of X. The name is None unless the argument
+    was a table with named columns.
+    """
     if given is None:
         return []
     if role not in _ROLES_WITH_SEVERAL_COLUMNS or isinstance(given, str | int):

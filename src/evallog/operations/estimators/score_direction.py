@@ -31,12 +31,13 @@ _CLEARLY_ON_ONE_SIDE = 0.25
 def for_positive_class(
     test: Any, options: FileOptions, scale: Scale, out_of_fold_negatives: Floats
 ) -> Any:
-    """Return the test rows with the positive class's scores, given that this class sorts first.
+    """Return the test rows with their one column of scores turned to favour the positive class.
 
-    The negative rows of test should score on the same side of the scale's middle as they do out of
-    fold. The positive rows are not consulted, so the choice does not favour the better result.
-    Where the sides are unclear, margins are taken as `decision_function` gives them, and
-    probabilities as the positive class's.
+    This is for a positive class whose name sorts first, where the column may score either class.
+    The negative test rows should score on the same side of the scale's middle as the negative rows
+    did in cross-validation. The positive rows are not consulted, so the choice does not favour the
+    better result. Where the sides are unclear, margins are taken as `decision_function` gives them,
+    and probabilities as the positive class's.
     """
     purpose = Purpose(thresholded=True, choosing=True)
     columns = settle(layouts.find_columns(test, "test", options, labelled=True), options, purpose)
