@@ -76,16 +76,22 @@ class ReportData:
 
     @property
     def troubled_champion(self) -> Health | None:
-        """Return the champion's health if the champion is in trouble, or else None."""
+        """Return the champion model's state in service if it has open problems there, or
+        else None.
+        """
         champion = self.state.champion
         return champion if champion and champion.in_trouble else None
 
     def health_now(self, run: RunRecord) -> Health:
-        """Return the health of a run's model as it is now, even in a report of an earlier time."""
+        """Return today's findings and service results of a run's model, even in a report on an
+        earlier time.
+        """
         return Health(self._audit, run)
 
     def observation(self, event: ObservedCounts) -> Observation:
-        """Return an observation set beside what was expected, and judged by the floors in force."""
+        """Return how a model did in service, beside its test results and checked against the plan's
+        limits.
+        """
         if event.entry not in self._observations:
             run = self.experiment.latest_version(self.runs[event.run_id])
             terms = self.experiment.terms_in_service(run, event)
@@ -93,7 +99,9 @@ class ReportData:
         return self._observations[event.entry]
 
     def contradiction(self, candidate: Candidate) -> str | None:
-        """Return a sentence on how observations contradict a candidate's forecast, if they do."""
+        """Return a sentence on how a model's results in service contradict its forecast, if they
+        do.
+        """
         for run in candidate.runs:
             events = [event for _, event in self.experiment.observations_of(run)]
             if sentence := forecast_contradiction(list(map(self.observation, events))):

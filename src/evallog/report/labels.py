@@ -87,7 +87,9 @@ def _shared_start(name: str, other: str) -> int:
 
 
 def _outwards(anchors: Sequence[int], length: int, reach: int) -> Iterator[int]:
-    """Yield the positions in a name in order of their distance from the nearest anchor."""
+    """Yield the character positions of a name, nearest first to those positions that must stay
+    visible.
+    """
     for step in range(reach):
         for anchor in anchors:
             yield from (at for at in (anchor + step, anchor - step) if 0 <= at < length)

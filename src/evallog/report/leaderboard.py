@@ -84,13 +84,16 @@ class Leaderboard:
         self._collapses: dict[str, list[Collapse]] = {}
 
     def top(self, most: int) -> list[Candidate]:
-        """Return up to `most` candidates in ranked order, never omitting the leader or a holder."""
+        """Return up to `most` candidates in ranked order, always with the leader and any that hold
+        an alias.
+        """
         return sorted(self.by_priority[:most], key=self.places.__getitem__)
 
     def typical_run(self, candidate: Candidate) -> RunRecord:
-        """Return the run that stands for a candidate: an alias's holder, or else the median seed.
+        """Return the one run by which a candidate with several seeds is shown.
 
-        The best seed would give too good a picture.
+        That is the run that holds an alias, or else the seed with the median score. The best seed
+        would give too good a picture.
         """
         ordered = sorted(candidate.runs, key=lambda run: run.metrics[self.terms.metric] or 0)
         holders = [run for run in ordered if run.id in self.ranked.aliases_by_run]
@@ -103,10 +106,11 @@ class Leaderboard:
         return self._collapses[run.id]
 
     def run_by_group(self, candidate: Candidate) -> RunRecord:
-        """Return the run that stands for a candidate in the charts by group.
+        """Return the one run by which a candidate with several seeds is shown in the charts by
+        group.
 
-        That is the typical run, unless only other seeds collapse in a group. Then it is the seed
-        with the worst collapse.
+        That is its usual run, unless only other seeds do far worse in some group. Then it is the
+        seed that does worst there.
         """
         typical = self.typical_run(candidate)
         if self.collapses(typical):
@@ -116,7 +120,9 @@ class Leaderboard:
 
     @cached_property
     def score_quality(self) -> dict[Featured, ScoreQuality]:
-        """Return the calibration and the intervals of the areas, for featured runs with scores."""
+        """Return calibration figures and intervals of ROC AUC and average precision, for the
+        charted runs.
+        """
         return {
             featured: quality
             for featured in self.featured

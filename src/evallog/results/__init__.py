@@ -335,9 +335,9 @@ class Diff(Result):
 
 
 class Size(Result):
-    """The number of positives and labelled rows that a test set needs for some purpose.
+    """How many positives and labelled rows a test set needs for a given precision or comparison.
 
-    Both are None where seed noise is the limit, so that no number of labels would do.
+    Both are None where the models vary so much between seeds that no number of labels would do.
     """
 
     # Like a run's support, this is by weight where rows have weights.
@@ -451,7 +451,10 @@ class Revealed(Result):
 
 
 class Copied(Result):
-    """The runs that stand for another log's runs, of which `added` are new, and those refused."""
+    """The outcome of copying runs from another log: the runs as they are here, and those refused.
+
+    `added` counts the runs that were not on record before.
+    """
 
     experiment: str
     source: str

@@ -155,7 +155,9 @@ class Breach(TypedDict):
 
 
 class Look(TypedDict):
-    """One candidate that was recorded or submitted on a test set."""
+    """One look at a test set: a candidate model that was recorded or submitted on it, by whom and
+    when.
+    """
 
     experiment: str
     model: str
@@ -299,7 +301,7 @@ class Incidents(MeanIncidents):
 
 
 class ByRow(TypedDict):
-    """What a run by incidents would have scored by rows, at the same threshold."""
+    """The metrics counted by rows, at the same threshold, of a run that is judged by incidents."""
 
     support: float
     alerts: float | None
@@ -580,7 +582,7 @@ class Problem(TypedDict):
 
 
 class LastObservation(TypedDict):
-    """The main figures of an observation, and who recorded the observation."""
+    """The main figures of one period of a model in service, and who recorded them."""
 
     at: str
     by: str
@@ -665,7 +667,7 @@ class ImportedRow(TypedDict):
 
 
 class Favour(TypedDict):
-    """The finding that corrected labels side with one candidate more than chance explains."""
+    """The finding that corrected labels favour one candidate model more than chance explains."""
 
     candidate: str
     rival: str

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 
 class CurrentSet(NamedTuple):
-    """An experiment's current test set, and the run that stands for its newest results."""
+    """An experiment's newest test set, with the latest run whose results are used to rank
+    candidates.
+    """
 
     # The latest run on the newest set that has results. Its set and terms give the ranking from
     # which the leader comes. It is a validation run while there is no test run.
@@ -82,7 +84,8 @@ def find_current_set(experiment: "Experiment") -> CurrentSet:
 
 
 def newest_set(experiment: "Experiment", runs: Sequence[RunRecord]) -> SetOnRecord | None:
-    """Return the newest of the test sets that some runs were measured on, ignoring mere parts.
+    """Return the newest test set that these runs were measured on, skipping subsets of earlier
+    sets.
 
     The result is None if none of the runs is a test run.
     """

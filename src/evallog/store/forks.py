@@ -17,7 +17,7 @@ from evallog.store.cleanup import Cleanup, release_if_held
 
 
 class _Process:
-    """What all threads of this process share about their use of SQLite."""
+    """The state by which all threads of this process keep `fork` from interrupting SQLite work."""
 
     def __init__(self) -> None:
         # Held during a fork, so that everything it guards is consistent in the child.
@@ -104,10 +104,10 @@ def forked_error() -> DatabaseError:
 
 
 def hold(*, urgent: bool = False) -> None:
-    """Make forks wait for this thread until it calls `release_holds`.
+    """Make any `fork` of the process wait for this thread until it calls `release_holds`.
 
-    A fork that is already waiting goes first, unless the work is `urgent`: other threads may be
-    waiting for it, and the fork for them.
+    A fork that is already waiting goes first, unless the work is `urgent`. Other threads may be
+    waiting for urgent work while the fork waits for those threads.
     """
     thread = threading.get_ident()
     with process.mutex:
@@ -117,12 +117,14 @@ def hold(*, urgent: bool = False) -> None:
 
 
 def count_holds() -> int:
-    """Return how many times this thread has told forks to wait for it."""
+    """Return how many times this thread has asked that any `fork` of the process wait for it."""
     return process.holds.count(threading.get_ident())
 
 
 def release_holds(keep: int) -> None:
-    """Stop making forks wait for this thread, apart from its first `keep` holds."""
+    """Let the process `fork` again as far as this thread goes, except for its first `keep`
+    requests.
+    """
     with process.mutex:
         while count_holds() > keep:
             process.holds.remove(threading.get_ident())
@@ -130,7 +132,9 @@ def release_holds(keep: int) -> None:
 
 
 def release_holds_at_end(cleanup: Cleanup) -> None:
-    """Make a transaction's cleanup undo any hold on forks that this thread takes from now on."""
+    """Arrange that when a transaction ends, this thread stops delaying any `fork` of the
+    process.
+    """
     cleanup.add(partial(release_if_held, process.mutex))
     cleanup.add(partial(release_holds, count_holds()))
 

@@ -1,4 +1,4 @@
-"""Checks the hash chain, and checks every typed row and kept prediction against the entries."""
+"""Verifies the log: its hash chain, and that derived tables and stored predictions match it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence

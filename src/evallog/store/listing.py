@@ -156,9 +156,10 @@ def run_row(row: Json) -> RunRow:
 
 
 def metrics_under(run: RunRecord, terms: Terms) -> Metrics:
-    """Return all of a run's metrics, with the savings that only its plan's terms can supply.
+    """Return all of a run's metrics, adding the money saved where that follows from the plan's
+    costs.
 
-    A run stores its savings only if its plan counts money. `where.savings` is this in SQL.
+    A run stores its savings only if its plan counts money. `where.savings` does the same in SQL.
     """
     cost = run.metrics["expected_cost"]
     if terms.counts_money or cost is None or terms.cost_fn is None or terms.cost_fp is None:

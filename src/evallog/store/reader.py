@@ -234,7 +234,9 @@ class Reader:
         return self._runs(runs.c.experiment == experiment, runs.c.validation_set == fingerprint)
 
     def _first_sightings(self, condition: Any) -> list[RunRecord]:
-        """Return the first run for each combination of plan version, data sets and scores."""
+        """Return the earliest run for each distinct combination of plan version, data sets and
+        scores.
+        """
         alike = runs.c["experiment", "plan_version", "test_set", "validation_set", "scores_digest"]
         # The join follows the foreign key from a run to its version of the plan.
         firsts = select(func.min(runs.c.entry)).join_from(plans, runs).where(condition)
@@ -247,14 +249,16 @@ class Reader:
         return [data for run in found for data in (run.validation, run.test) if data]
 
     def sightings_under(self, experiment: str, versions: Collection[int]) -> list[RunRecord]:
-        """Return the first run on each set and scores, under some versions of a plan."""
+        """Return the earliest run for each distinct pair of test set and scores, under given plan
+        versions.
+        """
         wanted = (plans.c.experiment == experiment) & plans.c.version.in_(versions)
         return self._first_sightings(wanted) if versions else []
 
     def sightings_elsewhere(self, experiment: str, terms: Terms) -> list[RunRecord]:
-        """Return the first run on each set and scores in other experiments with other terms.
+        """Return other experiments' earliest run for each distinct pair of test set and scores.
 
-        Only plans whose β or metric differs from `terms` count.
+        Only experiments whose plan has another β or metric than `terms` are included.
         """
         differs = or_(plans.c.beta != terms.beta, plans.c.metric != terms.metric)
         other = (plans.c.experiment != experiment) & differs

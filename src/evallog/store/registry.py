@@ -69,7 +69,7 @@ def observations(reader: Reader) -> list[ObservedCounts]:
 
 
 def inspections(reader: Reader) -> list[Inspection]:
-    """Return every reading of test rows, in any experiment, oldest first."""
+    """Return each record that a user viewed a test set's rows, in any experiment, oldest first."""
     table = schema.entries
     # Naming the experiments lets the database use its index, which begins with the experiment.
     in_any = table.c.experiment.in_(select(schema.plans.c.experiment))
@@ -78,7 +78,7 @@ def inspections(reader: Reader) -> list[Inspection]:
 
 
 def observations_starting(reader: Reader, prefix: str) -> list[ObservedCounts]:
-    """Return the observations whose ids begin with some hex digits."""
+    """Return the records of models in service whose ids begin with the given hex digits."""
     table = schema.observations
     return events_at(
         reader, select(table.c.entry).where(table.c.id.startswith(prefix)), ObservedCounts
@@ -95,7 +95,10 @@ def run_ids_starting(reader: Reader, prefix: str) -> list[str]:
 def samples(
     reader: Reader, experiment: str | None = None, test_set: str | None = None
 ) -> list[Sample]:
-    """Return the draws of rows to label, oldest first: all, or those of one experiment or set."""
+    """Return the samples of rows that were chosen for labelling, oldest first.
+
+    They can be limited to one experiment or one test set.
+    """
     table = schema.entries
     experiments = select(schema.plans.c.experiment) if experiment is None else [experiment]
     wanted = table.c.experiment.in_(experiments), table.c.kind == "sample"

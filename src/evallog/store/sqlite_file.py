@@ -186,7 +186,9 @@ class SqliteFile:
         return file
 
     def _refresh_folder(self, path: str) -> None:
-        """Open the file's folder, since NFS otherwise goes on believing that it has no journal."""
+        """Open the SQLite file's folder, which makes NFS notice a journal file that was created
+        there.
+        """
         if self._mount(path).network:
             with suppress(OSError):
                 os.scandir(os.path.dirname(path)).close()
@@ -273,7 +275,10 @@ class SqliteFile:
         return connection
 
     def _take_read_lock(self, file: FileHandle, cleanup: Cleanup) -> ForkSafeConnection | None:
-        """Block commits. Return the connection with SQLite's read lock, or None in WAL mode."""
+        """Stop other writers from committing to a SQLite file while it is being read.
+
+        Return the connection that holds SQLite's read lock, or None in WAL mode.
+        """
         try:
             file.lock(READING)
             if file.writer_waits():

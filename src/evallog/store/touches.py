@@ -80,7 +80,9 @@ def tested_sets(reader: Reader) -> list[TestedSet]:
 
 
 def first_runs_with_rows(reader: Reader) -> list[RunRecord]:
-    """Return each experiment's first run on each pair of sets that came with predictions."""
+    """Return each experiment's earliest run for each pair of validation and test set
+    given as rows.
+    """
     has_rows = exists().where(prediction_uses.c.entry == runs.c.entry)
     alike = *runs.c["experiment", "test_set", "validation_set"], runs.c.scores_digest.is_(None)
     firsts = select(func.min(runs.c.entry)).where(has_rows).group_by(*alike)
@@ -88,9 +90,10 @@ def first_runs_with_rows(reader: Reader) -> list[RunRecord]:
 
 
 def tests_on(reader: Reader, fingerprints: Collection[str]) -> list[Touch]:
-    """Return a touch for every run that was tested on one of these sets, retracted or not.
+    """Return a record of each use of these test sets by a run, including retracted runs.
 
-    This gives the same as `Touch.of` without decoding each run, which a large sweep would feel.
+    This gives the same as `Touch.of`, without decoding each run, which would be slow after a large
+    sweep.
     """
     on_set = runs.c.test_set.in_(fingerprints) | (
         runs.c.test_set.is_(None) & runs.c.validation_set.in_(fingerprints) & _TESTED
@@ -117,9 +120,10 @@ def tests_on(reader: Reader, fingerprints: Collection[str]) -> list[Touch]:
 
 
 def _with_corrected(reader: Reader, found: list[Touch], corrected_ids: list[str]) -> list[Touch]:
-    """Add the touches of runs on corrected labels, so that none of those runs takes a new look.
+    """Add the uses of a test set by runs on corrected labels, so that they count as no new look at
+    it.
 
-    A digest of scores takes in the labels. So all runs that differ only by corrections are given
+    A digest of scores includes the labels. So all runs that differ only by corrections are given
     the digest of the latest of them, which a later run with the same scores will have too.
     """
     corrected = runs_by_id(reader, corrected_ids).values()

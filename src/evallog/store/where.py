@@ -155,7 +155,10 @@ def _any_row(connection: Connection, *conditions: Condition) -> bool:
 def _reject_doubtful(
     clause: Clause, value: Value, connection: Connection, *has_value: Condition
 ) -> None:
-    """Raise for a value that looks like a slip, unless it is sought exactly and some run has it."""
+    """Raise an error for a filter value that looks mistyped, such as "1,000".
+
+    The value is allowed in a test for equality if some run really has that value.
+    """
     if value.doubtful and (clause.orders or not _any_row(connection, *has_value)):
         raise clause.doubt_error(value)
 

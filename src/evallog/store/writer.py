@@ -91,7 +91,8 @@ class Writer(Reader):
         self._signature = name
 
     def keep_imported_logins(self) -> bool:
-        """Ask that adopted entries keep their logins, and return whether they will.
+        """Ask the database to let imported entries keep their original logins, and return whether
+        it will.
 
         Postgres grants this only to the owner of the tables. For any other role, the server puts
         that role's own login on each entry.

@@ -88,7 +88,9 @@ def _report(
 
 
 def _set_for_command(report: ReportData) -> str | None:
-    """Return the page's set if a bare `compare` would rank on the latest run's set instead."""
+    """Return the page's test set if `compare` without options would pick another set, or
+    else None.
+    """
     if report.board is None or report.board.ranked.split != "test":
         return None
     latest_set, _ = report.experiment.sets.of(max(report.experiment.standing, key=recency))

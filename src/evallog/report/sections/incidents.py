@@ -115,7 +115,9 @@ class _Lanes:
         return (times[places] - times[first]) / (TICKS_PER_SECOND * SECONDS_PER_DAY)
 
     def _names(self) -> list[str]:
-        """Name each lane by its value in the most detailed group of whole series, or by number."""
+        """Name each time series in a timeline chart by its value in a group column, or else by a
+        number.
+        """
         numbers = [f"series {lane}" for lane in range(1, len(self.shown) + 1)]
         whole = [
             group
@@ -147,9 +149,10 @@ class _Lanes:
         return draw.rows_figure(data, x | {"tickangle": 0}, self._names(), 38)
 
     def _traces(self, kind: _Kind, stretches: Stretches, chosen: Mask) -> list[Json]:
-        """Return a mark where each chosen stretch starts, and a bar along any long stretch.
+        """Return chart marks for some incidents or alarms: a point at each start, and a bar along
+        long ones.
 
-        Stretches that would be drawn on top of each other share one mark, so the page stays small.
+        Those that would be drawn on top of each other share one mark, so that the page stays small.
         """
         lanes = self._lane_of[self._series_of(stretches.starts)]
         drawn = np.flatnonzero(chosen & (lanes >= 0))

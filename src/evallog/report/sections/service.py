@@ -54,12 +54,16 @@ def trouble(report: ReportData, champion: Health) -> Iterator[Part]:
 
 
 def _has_open_breach(champion: Health) -> bool:
-    """Return whether a breached floor is among the champion's open warnings."""
+    """Return whether the champion has an open warning for missing a limit of the plan in
+    service.
+    """
     return any(finding["rule"] == "floor-breached" for finding in champion.trouble_in_service)
 
 
 def _alarming_observation(champion: Health) -> Observation | None:
-    """Return the latest observation that shows what the champion's open warnings are about."""
+    """Return the champion's latest record in service that shows the problem its open
+    warnings name.
+    """
     if not champion.trouble_in_service:
         return None
     alarming = [shift.observation for shift in unresolved(champion.observations)]
@@ -96,7 +100,9 @@ def _service_tiles(observation: Observation) -> Iterator[Tile]:
 
 
 def observations(report: ReportData) -> Iterator[Part]:
-    """Yield the experiment's observations, newest first: a few in full, and the rest as a table."""
+    """Yield the records of how models did in service, newest first: a few in full, the rest in a
+    table.
+    """
     events = report.experiment.observations
     newest_first = events[-_MOST_OBSERVATIONS:][::-1]
     for event in newest_first[:_IN_FULL]:

@@ -216,7 +216,9 @@ def _forecast(report: ReportData, board: Leaderboard, forecast: Deployment) -> s
 
 
 def _measured_on(report: ReportData, board: Leaderboard) -> str:
-    """Describe the set that the ranking is on: its size, its looks, and what blind means."""
+    """Describe the ranked test set: its size, how many candidates were tried on it, and
+    if blindly.
+    """
     result, run = board.comparison, board.first.runs[-1]
     support = f"{amount(result.support)}{by_weight(result.weighted)} ({percent(result.prevalence)})"
     rarest = result.minority_class
@@ -247,7 +249,7 @@ def _measured_on(report: ReportData, board: Leaderboard) -> str:
 
 
 def _looks(report: ReportData, run: RunRecord) -> str:
-    """Say how many looks a run's test set had had at the time shown, and who took them."""
+    """Say how many candidates had been tried on a run's test set by the time shown, and by whom."""
     looks = looks_at(report.now.reader, run.data)
     if report.as_of:
         looks = [look for look in looks if look["at"] <= report.as_of.event.at]

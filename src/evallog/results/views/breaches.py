@@ -12,7 +12,9 @@ _QUANTITIES = {
 
 
 def is_best_case(breach: Breach) -> bool:
-    """Return whether the observed value is only an upper bound, since some counts are unknown."""
+    """Return whether a figure seen in service is only an upper bound, since some counts are
+    unknown.
+    """
     low, _ = breach["interval"]
     return low == 0 < breach["observed"]
 

@@ -104,7 +104,9 @@ def _left_out_sentence(left_out: LeftOut) -> str:
 
 
 def floors_divide(result: Comparison) -> bool:
-    """Return whether some candidates of a ranking meet the floors while others miss them."""
+    """Return whether some ranked candidates meet the plan's limits, such as least recall, and
+    others not.
+    """
     return len({model["floors_met"] for model in result.models}) > 1
 
 

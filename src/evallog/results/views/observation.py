@@ -37,7 +37,9 @@ def observation_blocks(observation: Observation) -> Iterator[Block]:
 
 
 def observation_body(observation: Observation) -> Iterator[Block]:
-    """Yield an observation without its heading: its figures, and then any warnings."""
+    """Yield the display of how a model did in service, without a heading: figures, then any
+    warnings.
+    """
     if observation.minority_class is not None:
         yield Text(f"For the rarest class, {quoted(observation.minority_class)}, against the rest.")
     expected, observed, beta = observation.expected, observation.observed, observation.beta

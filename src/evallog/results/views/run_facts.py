@@ -88,7 +88,9 @@ def _floors(run: Run) -> str:
 
 
 def _rounded_inwards(end: float, other_end: float, threshold: float | None) -> float:
-    """Shorten one end of a range by rounding towards the other end, but never past a threshold."""
+    """Round one end of a range of thresholds inwards for display, without excluding the run's
+    threshold.
+    """
     rounding = ROUND_CEILING if end < other_end else ROUND_FLOOR
     for digits in _RANGE_DIGITS:
         short = float(Context(digits, rounding).create_decimal(repr(end)))

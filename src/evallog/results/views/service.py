@@ -33,7 +33,9 @@ def service_blocks(observations: Sequence[ObservationRow]) -> Iterator[Block]:
 
 
 def _remark(observation: ObservationRow) -> str:
-    """Name the floors that an observation breached, and add the observer's own note."""
+    """Name the plan's limits that a model missed in one period of service, and add the
+    user's note.
+    """
     remarks = []
     if breached := [
         breach["floor"] if breach["clear"] else f"{breach['floor']} (perhaps by chance)"

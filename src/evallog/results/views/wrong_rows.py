@@ -28,7 +28,9 @@ _BY_INCIDENT = {
 
 
 def _names(found: WrongRows, kind: str) -> tuple[str, str]:
-    """Return the singular and the plural of what the rows of one kind stand for."""
+    """Return the singular and plural words for a kind of wrong row, such as a miss or a false
+    alarm.
+    """
     if found.unit == "incident" and kind in _BY_INCIDENT:
         return _BY_INCIDENT[kind]
     return _SINGULAR_AND_PLURAL[kind]
