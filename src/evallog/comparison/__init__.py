@@ -1,1 +1,4 @@
-"""Rankings and projections: opinions, worked out from the log when they are asked for."""
+"""Compares models: rankings, differences between runs, and forecasts for use in service.
+
+The results are worked out from the logged runs each time that they are asked for.
+"""

@@ -40,7 +40,11 @@ SharesRows = Callable[[RunRecord, RunRecord], tuple[bool, str | None]]
 
 
 class Pooled(NamedTuple):
-    """The candidates over several sets, their draws, and each candidate's value on each set."""
+    """A ranking of models by their counts added up over several test sets.
+
+    It holds the ranked candidates, random draws of each candidate's metric for the intervals, and
+    each candidate's value on each single set.
+    """
 
     chosen: CandidateSet
     draws: list[Draws]
@@ -48,7 +52,11 @@ class Pooled(NamedTuple):
 
 
 class _Recipe(NamedTuple):
-    """A model with its params, whatever its version. Its retrainings pool as one candidate."""
+    """A model's name and hyperparameters, without its version.
+
+    When results are added up over several test sets, all retrainings with this name and these
+    hyperparameters count as one candidate.
+    """
 
     model: str
     params: str
@@ -57,7 +65,7 @@ class _Recipe(NamedTuple):
 
 
 class _Set(NamedTuple):
-    """One of the sets to be pooled, with the candidate that each recipe has on it."""
+    """One of several test sets whose results are added up, with each model's runs on that set."""
 
     fingerprint: str
     name: str | None
@@ -131,7 +139,10 @@ def pool_sets(
 
 
 def _sets_like(experiment: Experiment, runs: list[RunRecord], anchor: RunRecord) -> list[_Set]:
-    """Return the sets that have runs on the anchor run's split and terms, oldest first."""
+    """Group runs by the set that they were measured on, and return the sets oldest first.
+
+    Only runs with the same split and the same plan terms as the run `anchor` are included.
+    """
     anchor_key, by_set = experiment.ranking_key(anchor), defaultdict(list)
     for run in sorted(runs, key=recency):
         key = experiment.ranking_key(run)
@@ -152,7 +163,7 @@ def _sets_like(experiment: Experiment, runs: list[RunRecord], anchor: RunRecord)
 
 
 def _by_recipe(runs: Sequence[RunRecord], terms: Terms) -> dict[_Recipe, Candidate]:
-    """Return, for each recipe on one set, the candidate of the recipe's latest version."""
+    """Group one test set's runs by model and hyperparameters, keeping only the latest version."""
     retrained = {_recipe(run, rescored=False) for run in runs if not run.rescores}
     by_recipe = {}
     for candidate in sorted(candidates(runs, terms), key=lambda found: found.runs[-1].entry):
@@ -172,7 +183,7 @@ def _runs_of(sets: list[_Set], recipe: _Recipe) -> list[RunRecord]:
 
 
 def _names(one_set: _Set, recipes: Sequence[_Recipe]) -> list[str]:
-    """Return a name for each recipe, made like a candidate's name but without a version."""
+    """Return a display name for each model and its hyperparameters, without a version."""
     runs = [one_set.by_recipe[recipe].runs[-1] for recipe in recipes]
     return candidate_names(
         [
@@ -211,7 +222,10 @@ def _disjoint(
 
 
 def _comparable_runs(first: _Set, second: _Set) -> tuple[RunRecord, RunRecord]:
-    """Return a run from each of two sets, of one model if possible, so that scores can match."""
+    """Pick one run from each of two test sets, to check whether the sets share rows.
+
+    Runs of the same model are preferred, because equal scores can then reveal shared rows.
+    """
     for recipe, candidate in first.by_recipe.items():
         if recipe in second.by_recipe:
             return candidate.runs[-1], second.by_recipe[recipe].runs[-1]
@@ -219,7 +233,9 @@ def _comparable_runs(first: _Set, second: _Set) -> tuple[RunRecord, RunRecord]:
 
 
 def _incomplete(sets: list[_Set], recipe: _Recipe, experiment: str) -> LeftOut:
-    """Describe a recipe that is left out because some of the sets have no run of it."""
+    """Describe a model that is left out of a ranking over several sets, as it lacks a run
+    on some.
+    """
     having = [one_set for one_set in sets if recipe in one_set.by_recipe]
     lacking = [one_set.title for one_set in sets if recipe not in one_set.by_recipe]
     last = having[-1]
@@ -236,7 +252,10 @@ def _left_out(dropped: list[Candidate], reason: str, experiment: str, where: _Se
 
 
 def _common_classes(runs: Sequence[RunRecord]) -> list[str]:
-    """Return the classes of the pooled counts, or raise if some run's counts cannot be added."""
+    """Return the class names under which several runs' confusion matrices can be added up.
+
+    Raise an error if a run has unknown counts, or if two-class and many-class runs are mixed.
+    """
     for run in runs:
         if run.binary != runs[0].binary:
             problem = "has another number of classes"
@@ -254,7 +273,7 @@ def _common_classes(runs: Sequence[RunRecord]) -> list[str]:
 
 
 def _recoded(run: RunRecord, classes: list[str]) -> Measurement:
-    """Return a run's confusion matrix with its classes numbered as in the pooled counts."""
+    """Return a run's confusion matrix with its classes renumbered to match the list `classes`."""
     code = dict(enumerate([0, 1] if run.binary else map(classes.index, run.classes)))
     code[ABSTAINED] = ABSTAINED
     cells = [
@@ -265,8 +284,9 @@ def _recoded(run: RunRecord, classes: list[str]) -> Measurement:
 
 
 def _pool_seeds(on_sets: list[Candidate], classes: list[str]) -> tuple[list[Derived], list[Tally]]:
-    """Return each seed's figures summed over the sets, and each seed's tallies set by set.
+    """Add up one model's results over several test sets, separately for each training seed.
 
+    Return each seed's summed results, and each seed's hits, misses and false alarms on each set.
     Where the sets do not all have the same seeds, the seeds of each set are averaged first.
     """
     by_set = [{run.seed: [run] for run in candidate.runs} for candidate in on_sets]
@@ -303,7 +323,11 @@ def _set_row(
 def _changes_of_order(
     sets: list[_Set], ranked: Sequence[Candidate], recipe_of: dict[Candidate, _Recipe]
 ) -> list[str]:
-    """Return notes on the sets where the overall leader is not first, or misses a floor."""
+    """Return notes that name the test sets on which the best model overall does worse.
+
+    Those are the sets where another model is ahead, or where the best model misses a limit of the
+    plan, such as a least recall.
+    """
     best = leader(ranked) or ranked[0]
     contenders = [other for other in ranked if other is best or not other.missed_floors]
     ahead_on, missed_on = defaultdict(list), []

@@ -19,7 +19,10 @@ _PASSES = 5
 
 
 def fbeta_curve(candidate: Candidate, betas: Sequence[float] | Floats) -> Floats:
-    """Return a candidate's F-beta at each β, averaged over seeds. The thresholds stay as run."""
+    """Return a candidate's F-beta at each β, averaged over its training seeds.
+
+    Each run keeps the decision threshold that it was recorded with.
+    """
     grid, seeds = np.asarray(betas), candidate.by_seed
     curves = seeds.fbeta(grid) if seeds else [tally.fbeta(grid) for tally in candidate.tallies]
     curve: Floats = np.mean(curves, axis=0)

@@ -41,7 +41,10 @@ class Candidate:
 
     @property
     def measured(self) -> Sequence[Measured]:
-        """Return the figures by which the candidate is ranked, one item for each seed."""
+        """Return the results by which this model is ranked, with one item for each training seed.
+
+        They are the recorded runs, unless those were pooled over sets or cut down to shared rows.
+        """
         return self.derived or self.runs
 
     @cached_property
@@ -50,7 +53,11 @@ class Candidate:
 
     @cached_property
     def by_seed(self) -> Tally | None:
-        """Return the seeds' tallies as a column, to score at many βs. None with many classes."""
+        """Return each training seed's hits, misses and false alarms, stacked into arrays.
+
+        The arrays are shaped to give F-beta at many values of β at once. Return None if there are
+        more than two classes.
+        """
         if not self.runs[0].binary:
             return None
         return Tally(*(part[:, None] for part in Tally.stack(self.tallies).parts))
@@ -76,7 +83,10 @@ class Candidate:
 
     @cached_property
     def missed_floors(self) -> list[str]:
-        """Return the names of the plan's floors that the mean over the seeds misses."""
+        """Return the names of the plan's limits, such as a least recall, that this model misses.
+
+        The model is judged by its mean over its training seeds.
+        """
         if all(seed.floors_met for seed in self.measured):
             return []
         return [
@@ -115,7 +125,9 @@ def candidates(runs: Iterable[RunRecord], terms: Terms, *, apart: bool = False) 
 
 
 def leader(ranked: Sequence[Candidate]) -> Candidate | None:
-    """Return the first candidate of a ranking that meets the floors, or None if none does."""
+    """Return the best-ranked model that meets the plan's limits, such as a least recall,
+    or None.
+    """
     for candidate in ranked:
         if not candidate.missed_floors and candidate.value is not None:
             return candidate
@@ -140,11 +152,17 @@ class CandidateSet:
 
     @property
     def data(self) -> list[DataSet]:
-        """Return the data of every ranked run, in the order in which a ranking loads them."""
+        """Return the stored description of each ranked run's dataset, in ranking order.
+
+        That is also the order in which the runs' predictions are loaded.
+        """
         return [run.data for candidate in self.candidates for run in candidate.runs]
 
     def aliases_of(self, candidate: Candidate) -> list[str]:
-        """Return the aliases held by a candidate's runs, or by the runs that they rescore."""
+        """Return the aliases, such as champion, that point to any run of a candidate model.
+
+        If a run tests an earlier run's model again, the earlier run's aliases are included.
+        """
         if not self.aliases_by_run:
             return []
         ids = [run_id for run in candidate.runs for run_id in (run.id, run.rescores) if run_id]
@@ -193,7 +211,10 @@ def select(experiment: Experiment, asked: RunFilter) -> CandidateSet:
 
 
 def anchor_run(experiment: Experiment, eligible: list[RunRecord], asked: RunFilter) -> RunRecord:
-    """Return the run whose split, set and terms decide which other runs are ranked."""
+    """Return the reference run of a ranking.
+
+    Only runs with the same split, dataset and plan terms as this run are ranked with it.
+    """
     if asked.runs:
         return asked.runs[0]
     if asked.by_latest_run:
@@ -205,7 +226,11 @@ def anchor_run(experiment: Experiment, eligible: list[RunRecord], asked: RunFilt
 
 
 def _not_current_note(experiment: Experiment, anchor: RunRecord, asked: RunFilter) -> list[str]:
-    """Return a note if `compare` has chosen a test set other than the current set by itself."""
+    """Return a note if `compare` defaulted to a test set that is not the experiment's current set.
+
+    `compare` defaults to the set of the latest run, while `status` and the report use the current
+    set.
+    """
     if not asked.by_latest_run or asked.runs or asked.test_sets or not anchor.tested:
         return []
     current = experiment.current_set.anchor or anchor
@@ -232,9 +257,10 @@ def _not_current_note(experiment: Experiment, anchor: RunRecord, asked: RunFilte
 def _better_earlier(
     experiment: Experiment, eligible: list[RunRecord], ranked: Sequence[Candidate]
 ) -> list[Candidate]:
-    """Return the candidates that beat a ranking's leader on its rows, but under earlier terms.
+    """Return the models that beat a ranking's leader but were run under an older plan.
 
-    Only terms with the same objective count, since values of two objectives cannot be compared.
+    They must be on the same rows. The older plan must define the ranking metric in the same way,
+    since the values could not be compared otherwise.
     """
     best = leader(ranked) or ranked[0]
     anchor, terms = best.runs[-1], best.terms
@@ -255,7 +281,7 @@ def _better_earlier(
 
 
 def _objective(terms: Terms) -> tuple[object, ...]:
-    """Return the terms on which the value of the plan's metric depends."""
+    """Return the plan's settings that define its ranking metric, such as β or the costs."""
     if terms.metric in MONEY_METRICS:
         costs = terms.cost_fn, terms.cost_fp, terms.cost_fn_col, terms.cost_fp_col
         return terms.metric, costs, terms.deploy_prevalence
@@ -263,7 +289,7 @@ def _objective(terms: Terms) -> tuple[object, ...]:
 
 
 def better_earlier_note(chosen: CandidateSet) -> str | None:
-    """Return a sentence on better candidates that stand under earlier terms, if there are any."""
+    """Return a sentence saying that models run under an older plan beat the leader, or None."""
     if not chosen.better_earlier:
         return None
     best, terms = chosen.better_earlier[0], chosen.plan.terms
@@ -286,7 +312,10 @@ class _Apart(NamedTuple):
 
 
 def _why_apart(experiment: Experiment, run: RunRecord, anchor: RunRecord) -> _Apart:
-    """Explain why a run is not ranked with the anchor run, and give a command that shows it."""
+    """Explain why a run is left out of a ranking, and give a command that shows the run.
+
+    `anchor` is the run whose split, dataset and plan terms the ranking uses.
+    """
     name = shlex.quote(run.experiment)
     command = f"evallog compare {name}"
     if run.id in experiment.retractions:

@@ -1,4 +1,4 @@
-"""Forecasts what a run's model will do in service, and compares observations with the forecast."""
+"""Forecasts what a run's model will do in service, and compares that with what it then did."""
 
 import math
 from dataclasses import replace
@@ -66,13 +66,19 @@ def _described(cells: Cells, events: float, beta: float) -> dict[Rate, float | N
 
 
 def _money(counts: Tally | Cells, terms: Terms) -> dict[Rate, float | None]:
-    """Return the expected cost, savings and amount recall, or None where a figure is unknown."""
+    """Return the expected cost, the savings, and the share of the positives' money caught.
+
+    A figure that is unknown is None.
+    """
     names: tuple[Rate, ...] = ("expected_cost", "savings", "amount_recall")
     return {name: defined(counts.metric(name, terms)) for name in names}
 
 
 def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> Observation:
-    """Compare an observation with the run's forecast. Figures that were not counted are None."""
+    """Compare what a model was seen to do in service with what its run forecast.
+
+    Figures that were not counted in service are None.
+    """
     events, alerts, confirmed, missed, days = (
         math.nan if count is None else float(count) for count in event.counts.values()
     )
@@ -136,10 +142,11 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
 def _decomposed(
     expected: Cells, seen: Cells, beta: float
 ) -> dict[Rate, dict[Cause, float | None]] | None:
-    """Split each metric's change from forecast to observation into three causes that add up.
+    """Explain why each metric of a model in service differs from its forecast.
 
-    The prevalence is changed first, then recall, and then the false-alarm rate. Return None if
-    the observation does not have both classes.
+    The difference is split into three parts that add up to it, by changing first the prevalence,
+    then recall, and then the false-alarm rate from the forecast to the observed value. Return None
+    if the rows seen in service do not have both classes.
     """
     if not 0 < seen.prevalence < 1:
         return None
@@ -162,7 +169,10 @@ def _decomposed(
 def _recall_lost(
     run: RunRecord, tested: Cells, seen: Cells, batch: Measurement | None
 ) -> bool | None:
-    """Return whether recall fell notably and beyond chance, or None if it was not observed."""
+    """Return whether recall in service is notably lower than on test, and not by chance.
+
+    Return None if no recall was observed in service.
+    """
     if not seen.support > 0:
         return None
     positives = recall_rows(run.measurement, len(run.classes), run.focus)

@@ -1,7 +1,7 @@
-"""Figures that a comparison works out from runs on record, on other rows than a run's own.
+"""Holds results that a comparison computes for a run's model on a larger or smaller set of rows.
 
 `compare --across` adds up a model's counts over several sets, and `compare --shared-rows` measures
-a run again on a part of its set. Such figures are never stored, and are no runs.
+a run again on a part of its set. Such results are never stored in the log as runs.
 """
 
 from dataclasses import dataclass
@@ -34,7 +34,9 @@ class Derived:
 
     @classmethod
     def of(cls, run: RunRecord, measurement: Measurement, classes: list[str], terms: Terms) -> Self:
-        """Work out the totals and metrics of a new confusion matrix for the model of a run."""
+        """Work out the totals and metrics of a run's model from a confusion matrix on
+        other rows.
+        """
         totals, metrics, floors_met = summarize(measurement, classes, terms)
         return cls(
             id=run.id,

@@ -20,9 +20,10 @@ _GROUP_DRAWS = 2_000
 
 
 def lacks_score_quality(run: RunRecord) -> bool:
-    """Return whether a run's calibration and area intervals must be worked out from kept scores.
+    """Return whether a run's calibration and its intervals of ROC AUC must be computed afresh.
 
-    Schema 0001 did not store them, and schema 0002 did not allow for labels sampled by score.
+    They are then computed from the stored scores, as is the interval of average precision. Schema
+    0001 did not store these figures, and schema 0002 did not allow for labels sampled by score.
     """
     measurement = run.measurement
     if measurement.roc_auc is None or run.data.rows is None or measurement.by_incident:
@@ -32,7 +33,10 @@ def lacks_score_quality(run: RunRecord) -> bool:
 
 
 def score_quality(run: RunRecord, load: Load) -> ScoreQuality | None:
-    """Return a run's calibration and area intervals, as stored or else from its kept scores."""
+    """Return a run's calibration, and the intervals of its average precision and ROC AUC.
+
+    Where the log lacks up-to-date figures, they are computed from the run's stored scores.
+    """
     rows = load(run.data) if lacks_score_quality(run) else None
     return quality.score_quality(rows) if rows else run.score_quality
 
@@ -104,7 +108,10 @@ def majority_baseline(whole: Uncertainty) -> float | None:
 
 
 def _choice(run: RunRecord) -> ThresholdChoice | None:
-    """Return how a run's threshold was chosen, with thresholds on the user's own scale."""
+    """Return the details of how a run's decision threshold was chosen.
+
+    Scores for which lower means positive are stored negated, so their thresholds are negated back.
+    """
     if not run.choice:
         return None
     choice: ThresholdChoice = {**run.choice, "weighted": _chosen_by_weight(run)}
@@ -124,8 +131,9 @@ def _choice(run: RunRecord) -> ThresholdChoice | None:
 def _chosen_by_weight(run: RunRecord) -> bool:
     """Return whether the validation rows on which a run's threshold was chosen had weights.
 
-    The validation rows of a source run or of a submission may differ in this from the run's own
-    rows. Counted rows do not record their weights, so for them the run's own rows answer.
+    Validation rows that came from another run or from a blind submission are checked directly. In
+    all other cases, and where only counts of them are known, the answer is whether this run is
+    weighted.
     """
     rows = run.validation
     if rows and (run.threshold_from or run.submitted) and not rows.summary:
@@ -134,10 +142,10 @@ def _chosen_by_weight(run: RunRecord) -> bool:
 
 
 def class_rows(run: RunRecord, whole: Uncertainty) -> dict[str, ClassRow]:
-    """Return each class's figures, worst recall first. Of two classes the positive comes first.
+    """Return each class's support, recall, precision and recall interval, worst recall first.
 
-    Classes are always counted by rows. A run by incidents gives them no intervals, because its rows
-    are not independent.
+    With two classes the positive class comes first. The figures always count rows. A run that is
+    judged by incidents gets no intervals here, because its rows are not independent.
     """
     tally, drawn = whole.point, whole.drawn.recalls
     if run.measurement.by_incident:

@@ -30,7 +30,10 @@ class Siding(NamedTuple):
 
 
 def siding(old_labels: Codes, new_labels: Codes, first: Codes, second: Codes) -> Siding:
-    """Count the corrections that side with each of two candidates' predicted classes."""
+    """Count how many corrected labels now agree with each of two models, where the two disagree.
+
+    Also return the chance that honest corrections would favour each model at least that much.
+    """
     disputed = first != second
     old, new, first, second = (codes[disputed] for codes in (old_labels, new_labels, first, second))
     changed = old != new
@@ -54,7 +57,11 @@ def siding(old_labels: Codes, new_labels: Codes, first: Codes, second: Codes) ->
 
 
 def _hypergeometric(marked: int, unmarked: int, drawn: int) -> tuple[int, Floats]:
-    """Return the chances of each number of marked items in a draw, and the least such number."""
+    """Return a hypergeometric distribution, as its lowest count and the chances from there up.
+
+    The count is of marked items among `drawn` items taken without replacement. Counts with a
+    negligible chance are left out.
+    """
     counts = range(max(0, drawn - unmarked), min(marked, drawn) + 1)
     logs = np.array(
         [_log_ways(marked, count) + _log_ways(unmarked, drawn - count) for count in counts]

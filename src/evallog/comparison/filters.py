@@ -14,7 +14,10 @@ from evallog.store.experiment import Experiment
 
 @dataclass(frozen=True)
 class RunFilter:
-    """The runs that a comparison is asked for. By default, those on the current set."""
+    """The user's choice of runs to compare: by model, run, split, test set or plan version.
+
+    By default, the runs on the experiment's current test set are compared.
+    """
 
     models: Sequence[str] = ()
     runs: Sequence[RunRecord] = ()
@@ -28,7 +31,9 @@ class RunFilter:
 
     @property
     def narrows(self) -> bool:
-        """Return whether any model, run, set or version of the plan was named."""
+        """Return whether the user limited a comparison to some models, runs, sets or plan
+        version.
+        """
         return bool(self.models or self.runs or self.test_sets or self.plan_version)
 
 

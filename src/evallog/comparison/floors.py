@@ -1,4 +1,4 @@
-"""Judges what a model was observed to do in service against each of the plan's floors."""
+"""Checks a model's results in service against the plan's limits, such as a least recall."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +17,9 @@ from evallog.results.shapes import Breach
 
 
 class _Reading(NamedTuple):
-    """The observed value of the figure that a floor limits, with its 95% interval."""
+    """The value seen in service, with its 95% interval, of a figure that the plan sets a
+    limit on.
+    """
 
     floor: str
     value: float
@@ -26,10 +28,10 @@ class _Reading(NamedTuple):
 
 
 def judged_floors(run: RunRecord, terms: Terms, event: ObservedCounts) -> list[Breach]:
-    """Return a judgement of every floor that the observation has figures for, met or not.
+    """Check a model's results in service against each limit of the plan, such as a least recall.
 
-    Where the observation gives only an upper limit on a rate, that limit is the value, and the
-    interval starts at 0.
+    Every limit that the results have a figure for is returned, met or not. Where the results give
+    only an upper bound on a rate, that bound is the value, and the interval starts at 0.
     """
     if not terms.floors:
         return []
@@ -49,15 +51,15 @@ def judged_floors(run: RunRecord, terms: Terms, event: ObservedCounts) -> list[B
 
 
 def is_breached(judged: Breach) -> bool:
-    """Return whether the observed value is on the wrong side of its floor."""
+    """Return whether a value seen in service breaks the plan's limit, such as a least recall."""
     return not holds(judged["floor"], judged["bound"], judged["observed"])
 
 
 def _counted(run: RunRecord, event: ObservedCounts) -> Iterator[_Reading]:
-    """Yield the recall, precision and specificity that an observation's counts show.
+    """Yield recall, precision and specificity, with intervals, from counts reported from service.
 
-    Misses that were estimated from unlabelled scores are never used, because that estimate
-    assumes that recall held.
+    Misses that were estimated from unlabelled scores are never used, because that estimate assumes
+    that recall has not changed.
     """
     known = event.confirmed is not None
     hits = event.alerts if event.confirmed is None else event.confirmed
@@ -104,7 +106,10 @@ def _measured(run: RunRecord, terms: Terms, batch: Measurement) -> Iterator[_Rea
 
 
 def _capacity(terms: Terms, event: ObservedCounts) -> Iterator[_Reading]:
-    """Yield the alerts a day, if the observation's length in days is known or can be inferred."""
+    """Yield a model's alerts a day in service, with an interval, if the number of days is known.
+
+    The days may also be inferred from the number of events and the plan's events a day.
+    """
     days = event.days
     if days is None and event.events and terms.events_per_day:
         days = event.events / terms.events_per_day

@@ -1,4 +1,4 @@
-"""Works out how many labels would show a gap between two ranked candidates, four times in five."""
+"""Works out how many labelled rows would tell two ranked models apart, with 80% power."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Needed(NamedTuple):
-    """The size of a set that would show some gap."""
+    """The size of test set that is needed to detect a given difference between two models."""
 
     # Like a run's support and rows: positives are summed by weight, and rows are counted.
     positives: int
@@ -31,9 +31,10 @@ class Needed(NamedTuple):
 def needed_for_gap(
     ranking: "Ranking", first: Candidate, second: Candidate, difference: float
 ) -> Needed | None:
-    """Return the size of set that shows a true gap between two candidates four times in five.
+    """Return the size of test set that detects a given difference between two models.
 
-    Return None if the gap is too small for any set that could be labelled.
+    The set detects a true difference of that size four times in five (80% power). Return None if
+    the difference is too small for any set that could be labelled.
     """
     run, noise = first.measured[0], _gap_noise(ranking, first, second, difference)
     support = run.totals.support
@@ -49,7 +50,11 @@ def needed_for_gap(
 def _gap_noise(
     ranking: "Ranking", first: Candidate, second: Candidate, difference: float
 ) -> GapNoise:
-    """Divide the noise in the gap between two candidates into that of rows, prior and seeds."""
+    """Split the variance of the difference between two models' results into its sources.
+
+    The sources are the choice of test rows, the prior that the interval adds, and the training
+    seeds.
+    """
     draws, other = ranking.draws[first], ranking.draws[second]
     if draws.jackknife and other.jackknife:
         influence = draws.jackknife.influence - other.jackknife.influence

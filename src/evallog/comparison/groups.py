@@ -1,4 +1,4 @@
-"""Finds groups in which a run does much worse than elsewhere, or in which two candidates swap."""
+"""Finds subgroups of rows in which a run does much worse, or a lower-ranked model does better."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -29,7 +29,10 @@ _Rate = Literal["recall", "precision"]
 
 
 class _RateSums(NamedTuple):
-    """The sums behind a recall or a precision, with a row for each group and a column a class."""
+    """The weighted hits and errors behind a recall or a precision, for each subgroup and class.
+
+    Each array has a row for each subgroup and a column for each class.
+    """
 
     hits: Floats
     errors: Floats
@@ -38,7 +41,9 @@ class _RateSums(NamedTuple):
     error_squares: Floats
 
     def elsewhere(self) -> "_RateSums":
-        """Return, for each group, the sums over all the other groups."""
+        """Return, for each subgroup of rows, the total hits and errors of all the other
+        subgroups.
+        """
         return _RateSums(*(np.maximum(sums.sum(0) - sums, 0) for sums in self))
 
     @property
@@ -65,7 +70,10 @@ def collapses(run: RunRecord) -> list[Collapse]:
 
 
 def _in_column(run: RunRecord, column: str, classes: list[int], level: float) -> Iterator[Collapse]:
-    """Yield the collapses among one column's groups that pass Fisher's test at this level."""
+    """Yield the subgroups of one column whose recall or precision is far below the other rows'.
+
+    A subgroup is yielded only if Fisher's exact test gives a p-value under `level`.
+    """
     names, size = list(run.groups[column]), len(run.classes)
     weights, squares = tally_each(list(run.groups[column].values()), size)
     unseen = unseen_weights(run.measurement, size)
@@ -106,7 +114,10 @@ def _errors(tally: Tally, metric: _Rate) -> Floats:
 
 
 def _design_effects(run: RunRecord, column: str, metric: _Rate) -> Floats:
-    """Return a rate's design effect in each group and class, which is 1 for independent rows."""
+    """Return the factor by which clusters and folds raise the variance of recall or precision.
+
+    There is one factor for each subgroup and class. It is 1 for independent rows.
+    """
     effects = np.ones((len(run.groups[column]), len(run.classes)))
     for at, group in enumerate(run.groups[column].values()):
         if spread := group.spread:
@@ -115,7 +126,10 @@ def _design_effects(run: RunRecord, column: str, metric: _Rate) -> Floats:
 
 
 def candidate_collapses(candidate: Candidate) -> list[Collapse]:
-    """Return each group that collapses under any of a candidate's seeds, at its worst."""
+    """Return the subgroups in which a model's recall or precision is far below that elsewhere.
+
+    The runs of all training seeds are searched, and each finding is given with its lowest rate.
+    """
     worst: dict[tuple[str, ...], Collapse] = {}
     found = [collapse for run in candidate.runs for collapse in collapses(run)]
     for collapse in sorted(found, key=lambda collapse: collapse["rate"]):

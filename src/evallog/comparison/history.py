@@ -24,7 +24,10 @@ _FOLD_FROM = 3
 
 
 def history(reader: Reader, name: str) -> list[HistoryRow]:
-    """Return an experiment's history, oldest first. Without a plan it can hold only refusals."""
+    """Return a row for each thing that happened in an experiment, oldest first.
+
+    An experiment that has no plan yet can have only rows for commands that were refused.
+    """
     others = reader.other_events(name)
     if others and not reader.plans(name):
         return [_event_row(event, {}) for event in others]

@@ -1,4 +1,4 @@
-"""Works out the figures by incidents that a run shows, and its figures by rows beside them."""
+"""Works out a run's results counted by incidents (stretches of positive rows) and by rows."""
 
 from collections.abc import Sequence
 
@@ -45,7 +45,10 @@ def incident_figures(measurement: Measurement, terms: Terms) -> Incidents | None
 
 
 def row_figures(measurement: Measurement, classes: list[str], terms: Terms) -> ByRow | None:
-    """Return the support, alerts and metrics by rows of a run by incidents, or else None."""
+    """For a run that is judged by incidents, return its positives, alerts and metrics by rows.
+
+    Return None for a run that is judged by rows already.
+    """
     if not measurement.by_incident:
         return None
     totals, metrics, _ = summarize(measurement.by_row, classes, Terms(terms.beta))

@@ -1,7 +1,7 @@
-"""Draws plausible true values for candidates that are ranked by incidents.
+"""Draws plausible true values of the metric for models that are ranked by incidents caught.
 
-Runs keep their counts block by block, so candidates on the same blocks are paired without reading
-any row: each block gets one random weight, and luck that two candidates share cancels in their gap.
+Runs store their counts for each part of the timeline. Each part gets one random weight, which all
+models share, so luck that two models share cancels in their difference. No row is read.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,11 @@ def _counts(seed: Measured) -> IncidentCounts:
 
 
 def draw_by_incidents(candidates: Sequence[Candidate], draws: int) -> list[Draws]:
-    """Return draws of each candidate's value, paired with those on the first candidate's blocks."""
+    """Return random draws of each model's metric, counted by incidents, for a ranking's intervals.
+
+    Models whose timeline is divided like the first model's share its random weights, so that their
+    differences are paired.
+    """
     rng = np.random.default_rng(SEED)
     first = _counts(candidates[0].measured[0])
     weights = rng.standard_normal((draws, len(first.rows)))
@@ -66,13 +70,20 @@ def draw_by_incidents(candidates: Sequence[Candidate], draws: int) -> list[Draws
 
 
 def _influence(seed: Measured, candidate: Candidate) -> Floats:
-    """Return each block's influence on the plan's metric for one seed of a candidate."""
+    """Return how far each part of the timeline moves the ranking metric of one run.
+
+    That is found by leaving out each part in turn (the jackknife).
+    """
     left_out = IncidentCells.of(IncidentSums.by_block(_counts(seed)).without_each())
     return influences(left_out.metric(candidate.terms.metric, candidate.terms))
 
 
 def _prior_noise(candidate: Candidate, draws: int, rng: Generator) -> Floats:
-    """Return noise, centred on 0, for differences between candidates that the set did not show."""
+    """Return random noise, centred on 0, to add to the difference between two models' metrics.
+
+    The noise allows for incidents and false alarms on which the models could differ, but which this
+    test set happens to lack.
+    """
     total, terms = IncidentSums.total(_counts(candidate.measured[0])), candidate.terms
     caught, missed, false_alarms = rng.standard_gamma(PRIOR_COUNT, (3, draws))
     with_prior = total._replace(

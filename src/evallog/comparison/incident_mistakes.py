@@ -25,7 +25,10 @@ class IncidentChanges(NamedTuple):
 
 
 def _marked(timeline: Timeline, by_repeat: list[Places]) -> Mask:
-    """Turn places on the timeline into a mask of rows, with one line for each repeat."""
+    """Turn positions in time order into a boolean mask over the set's rows in their own order.
+
+    The mask has one line for each repeat of a cross-validation.
+    """
     marked = np.zeros((len(by_repeat), len(timeline)), bool)
     for line, places in zip(marked, by_repeat, strict=True):
         line[timeline.order[places]] = True
@@ -59,7 +62,10 @@ def _only_in_first(timeline: Timeline, first: Mask, second: Mask) -> tuple[Mask,
 
 
 def incident_changes(rows: Rows, before: Mask, after: Mask) -> IncidentChanges:
-    """Return what changes, by incidents and alarms, from one run's alerts to another's."""
+    """Return the incidents newly caught or missed, and the false alarms raised or cleared.
+
+    The changes are from the alerts `before`, of one run, to the alerts `after`, of another run.
+    """
     timeline = Timeline(rows)
     newly_caught, new_false_alarms = _only_in_first(timeline, after, before)
     newly_missed, cleared = _only_in_first(timeline, before, after)

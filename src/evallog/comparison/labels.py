@@ -24,7 +24,7 @@ class Named(NamedTuple):
 
 
 def differing_params(param_sets: Sequence[Json]) -> list[str]:
-    """Return, sorted, the names of the params that are not the same in all the given sets."""
+    """Return, sorted, the names of the hyperparameters that differ among the given dictionaries."""
     same = {key for params in param_sets for key in params}
     keys = sorted(same)
     for params in param_sets[1:]:
@@ -86,7 +86,10 @@ def candidate_names(runs: Sequence[RunRecord | Named]) -> list[str]:
 
 
 def runs_named(name: str, runs: Sequence[RunRecord]) -> list[RunRecord]:
-    """Return the runs that a candidate's name fits, to however many digits it gives the params."""
+    """Return the runs that a display name, such as "gbm depth=4 rate=0.1", refers to.
+
+    The name may give the hyperparameters rounded or in full.
+    """
     exact = [
         run for run, full_name in zip(runs, candidate_names(runs), strict=True) if full_name == name
     ]

@@ -1,6 +1,7 @@
-"""The ledger of looks: how often a test set's rows were used, in any experiment and by any name.
+"""Counts the looks at a test set: how many candidate models have been tried on its rows.
 
-Every operation that used the rows is a `Touch`. `looks_among` says which touches are looks.
+Uses in any experiment, and under any name of the set, are included. Each use of the rows is a
+`Touch`, and `looks_among` says which uses count as looks.
 """
 
 from collections import defaultdict
@@ -46,11 +47,12 @@ def candidate_behind(touch: Touch) -> Hashable:
 
 
 def looks_among(uses: Iterable[Touch]) -> list[Touch]:
-    """Return those uses of one test set that count as looks. Give the uses oldest first.
+    """Return the uses of a test set that count as a look, which is a new model tried on the set.
 
-    A candidate takes one look, however many seeds it has. Other scores under the same candidate
-    and seed come from another model, so they take another look. A model that was promoted earlier
-    is no new candidate, so its first scores on the set take no look.
+    Give the uses oldest first. A candidate model takes one look, however many seeds it has. Other
+    scores under the same candidate and seed come from another model, so they take another look. A
+    model that was promoted earlier is no new candidate, so its first scores on the set take no
+    look.
     """
     # By candidate and way of use, and then by seed, the different outputs seen so far.
     outputs: dict[Hashable, dict[int | None, set[str]]] = defaultdict(lambda: defaultdict(set))
@@ -74,22 +76,26 @@ def looks_among(uses: Iterable[Touch]) -> list[Touch]:
 
 
 def shown(looks: Iterable[Touch]) -> list[Look]:
-    """Return looks as results show them: the experiment, the model, who looked, and when."""
+    """Return, for display, each look at a test set: its experiment, model, author and time."""
     return [
         Look(experiment=look.experiment, model=look.model, by=look.by, at=look.at) for look in looks
     ]
 
 
 class Looks:
-    """Answers questions about the looks at test sets. It reads the log's sets only once."""
+    """Answers which models have been tried on a test set's rows, and how else the rows were used.
+
+    Each new model that is tried is a *look* at the test set. The log's sets are read only once.
+    """
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
 
     def at(self, tested: RunRecord | Submission, until: int | None = None) -> list[Look]:
-        """Return the looks at the set that a run was tested on, or that a submission scored.
+        """Return the looks (the models tried so far) at the test set of a run or a blind
+        submission.
 
-        With `until`, the looks are counted as they stood after the entry of that number.
+        With `until`, only the log's entries up to that number are counted.
         """
         return shown(looks_among(self.touches(KnownSet.of(tested), until=until)))
 
@@ -121,7 +127,9 @@ class Looks:
         return sorted(by_then, key=lambda touch: touch.entry)
 
     def test_sets_in(self, observation: ObservedCounts) -> list[KnownSet]:
-        """Return the test sets of an observation's experiment whose rows its batch reuses."""
+        """Return the experiment's test sets that are mostly the same rows as a batch from
+        service.
+        """
         batch = _batch_set(observation)
         known = [*self._test_sets, *map(KnownSet.of, self.open_submissions)]
         return [
@@ -138,9 +146,10 @@ class Looks:
         return any(reuses_rows(self._relate(validation, test_set)) for test_set in known)
 
     def inspections(self, test_set: KnownSet) -> list[Touch]:
-        """Return each time that someone read a test set row by row, oldest first.
+        """Return each time that someone inspected the single rows of a test set, oldest first.
 
-        An inspection shows no new candidate's result, so it is no look and spends no budget.
+        An inspection tries no new model, so it does not count against the plan's limit on test
+        looks.
         """
         found = []
         for inspection, run in self._inspections:
@@ -168,10 +177,11 @@ class Looks:
         return {touch.experiment for touch in uses}
 
     def other_set_behind(self, test_set: KnownSet) -> tuple[KnownSet, Relation] | None:
-        """Return another set whose looks count for a test set, with the relation of the two.
+        """Return another test set whose uses count against this set's limit on looks, or None.
 
-        A set that is only presumed to match comes first. A set that overlaps is returned only if
-        the test set's very rows have had no look, since its looks then need explaining.
+        A look is a model tried on the set. How the two sets are related is returned too, so that a
+        message can explain the count. A set that is only presumed to be the same rows is preferred.
+        A set that merely overlaps is returned only if no run was tested on exactly this set.
         """
         matches = [
             (other, relation)
@@ -186,7 +196,11 @@ class Looks:
         return next(iter(presumed or matches), None)
 
     def grow_with(self, test_set: KnownSet, fingerprints: Collection[str]) -> bool:
-        """Return whether a run on a set with one of these fingerprints is a look at a test set."""
+        """Return whether testing on a set with one of these fingerprints also uses a given test
+        set.
+
+        Such a run adds to the count of models that were tried on the given set.
+        """
         fingerprint = test_set.data.fingerprint
         # The same rows may be on record under other names, which bare totals can match.
         forms = self._forms_of(test_set)
@@ -242,9 +256,9 @@ class Looks:
         return Loader(self._reader)
 
     def _forms_of(self, test_set: KnownSet) -> list[KnownSet]:
-        """Return a test set and, if it has no ids, the same rows as the log has them with ids.
+        """Return a list of a test set and, if it has no ids, any logged copy of its rows with ids.
 
-        Only ids can show that a part, or an open submission, belongs to these rows.
+        Only ids can show that a smaller set, or a submission that awaits labels, has the same rows.
         """
         if "ids" in test_set.data.sketches:
             return [test_set]
@@ -256,7 +270,10 @@ class Looks:
         return [test_set, *islice(with_ids, 1)]
 
     def _tests(self, test_set: KnownSet, new: RunRecord | Submission | None) -> list[Touch]:
-        """Return a touch for each run and open submission on a test set, and for a new one."""
+        """Return a record of use for each run and each unrevealed submission on a test set.
+
+        `new` is a run or submission that is not in the log yet, and is included if given.
+        """
         forms = self._forms_of(test_set)
         alike = {
             (other.experiment, other.data.fingerprint)
@@ -285,7 +302,7 @@ class Looks:
         return [touch if touch.entry else touch._replace(entry=UNWRITTEN) for touch in found]
 
     def _validations(self, test_set: KnownSet) -> Iterator[Touch]:
-        """Yield a touch for each run that used a test set's rows as its validation rows."""
+        """Yield a record of use for each run that had a test set's rows as its validation rows."""
         reused = {
             validation.data.fingerprint
             for validation in self._validation_sets
@@ -301,10 +318,11 @@ class Looks:
     def _has_other_scores(
         self, observation: ObservedCounts, batch: Touch, tests: list[Touch], new: Touching | None
     ) -> bool:
-        """Return whether a batch gave a test set other scores than its candidate's runs there have.
+        """Return whether a model scored a test set's rows differently in service than in its runs.
 
-        A promoted model is exempt: its scores in service may differ a little from those that are
-        computed again later, and it is no new candidate in either case.
+        A difference suggests that another model was tried under the same name. The answer is False
+        for a promoted model: its scores in service may differ a little from scores that are
+        computed later, and it is no new candidate in either case.
         """
         observed = observation.data
         if batch.rescores or observed is None or observed.scores is None:
@@ -319,7 +337,9 @@ class Looks:
         return bool(tested) and not any(_same_scores(observed, data) for data in tested)
 
     def _batch_touch(self, observation: ObservedCounts, entry: int) -> Touch:
-        """Describe an observed batch as a use of its rows by the model of the observed run."""
+        """Return the record that a model used some rows, given a batch that it scored in
+        service.
+        """
         run, rows = self._reader.run(observation.run_id), observation.data
         assert run and rows
         promotions = self._reader.events(run.experiment, Promotion)
@@ -349,7 +369,9 @@ def _same_scores(first: DataSet, second: DataSet) -> bool:
 
 
 def _batch_set(observation: ObservedCounts) -> KnownSet | None:
-    """Describe the labelled rows of an observed batch, or return None if there were none."""
+    """Describe the labelled rows of a batch from service as a set, or return None if it
+    has none.
+    """
     if observation.data is None:
         return None
     rows = observation.alerts if observation.missed is None else observation.events
@@ -358,9 +380,10 @@ def _batch_set(observation: ObservedCounts) -> KnownSet | None:
 
 
 def _submission_touch(submission: Submission, runs: Iterable[RunRecord]) -> Touch:
-    """Describe an open submission, with the digest of any run that has the same scores.
+    """Return the record that a submission, which still awaits its labels, used a test set.
 
-    A run's digest of its scores takes in the labels, so it never equals a submission's by itself.
+    If one of `runs` has the same scores, the record takes that run's hash of the scores, so that
+    the two count as one use. A run's hash includes the labels, so it never equals a submission's.
     """
     touch = Touch.of(submission)
     for run in runs:
@@ -371,7 +394,7 @@ def _submission_touch(submission: Submission, runs: Iterable[RunRecord]) -> Touc
 
 
 def looks_at(reader: Reader, data: DataSet) -> list[Look]:
-    """Return the looks at a set that some run on record was tested on."""
+    """Return the looks at a logged test set: one record for each new model that was tried on it."""
     ledger = Looks(reader)
     for known in ledger._test_sets:
         if known.data.fingerprint == data.fingerprint:

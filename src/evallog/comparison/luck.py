@@ -18,12 +18,12 @@ _NOISE_FACTOR = 1.3
 
 
 def corrected_leader(eligible: Sequence[tuple[Candidate, Draws]]) -> Selection | None:
-    """Return the leader's value less the luck of being picked, or None among few candidates.
+    """Return the best model's metric, corrected for the luck of being the best of many.
 
-    `eligible` holds the candidates that meet the floors, with the leader first. The values plus a
-    draw of their noise are independent of the values minus that same draw. So a leader is picked
-    by the sums and scored by the differences, as if on two halves of the rows (data fission;
-    Leiner and others 2023).
+    Return None if there are only a few models. `eligible` holds the models that meet the plan's
+    limits, best first. In each random draw, a winner is picked by the values plus noise, and is
+    scored by its value minus that noise. The two are independent, like two halves of the rows (data
+    fission; Leiner and others 2023).
     """
     if len(eligible) < MANY:
         return None

@@ -45,9 +45,10 @@ _ASSUMED = {
 
 
 def estimated_misses(event: ObservedCounts) -> tuple[MissedEstimate | None, str | None]:
-    """Return an observation's estimated misses, and a note on what the estimate assumes.
+    """Return an estimate of the positives that a model missed in service, and a note on it.
 
-    If no estimate is possible, the note says why. If the misses were counted, both are None.
+    The note says what the estimate assumes, or why no estimate is possible. If the misses were
+    counted, both results are None.
     """
     if event.missed is not None:
         return None, None
@@ -100,7 +101,11 @@ class _Histogram(NamedTuple):
     def _effect(
         self, clusters: NDArray[np.intp], bins: NDArray[np.intp], mass: Floats | None
     ) -> float:
-        """Return the greatest design effect of the clusters on the share of rows under an edge."""
+        """Return the factor by which clustering raises the variance of a histogram of scores.
+
+        The factor is measured on the share of rows below each bin edge, and the greatest is
+        returned.
+        """
         size = len(self.mass)
         cells = np.bincount(clusters * size + bins, mass, (clusters.max() + 1) * size)
         under = np.cumsum(cells.reshape(-1, size), axis=1)
@@ -141,7 +146,11 @@ class _Histogram(NamedTuple):
 
 
 def adjusted_count(tested: Predictions, batch: Predictions, cut: float) -> MissedEstimate | str:
-    """Estimate the positives that an unlabelled batch missed, or return why that is impossible."""
+    """Estimate how many positives a model missed in a batch without labels, from its alert rate.
+
+    This assumes that recall and the false-alarm rate are as on the test set. If no estimate can be
+    trusted, return the reason as text.
+    """
     curve = Curve.of(tested)
     if not curve.positives.above(cut) or not curve.negatives.total:
         return TOO_WEAK
@@ -171,7 +180,11 @@ def adjusted_count(tested: Predictions, batch: Predictions, cut: float) -> Misse
 
 
 def _edges(curve: Curve, cut: float) -> Floats:
-    """Return bin edges: the threshold, four quantiles of the negatives, and the median hit."""
+    """Return the edges of a histogram of scores, for comparing a batch with the test set.
+
+    The edges are the threshold, four quantiles of the negatives' scores, and the median score of
+    the positives that were caught.
+    """
     wanted = [
         (curve.negatives, curve.negatives.total * np.array(_NEGATIVE_SHARES)),
         (curve.positives, np.array([curve.positives.above(cut) / 2])),
@@ -187,10 +200,10 @@ def _edges(curve: Curve, cut: float) -> Floats:
 def _objection(
     positives: _Histogram, negatives: _Histogram, seen: _Histogram, prevalence: float
 ) -> str | None:
-    """Return why the adjusted count cannot be trusted for this batch, or None if it can.
+    """Return why a batch's misses cannot be estimated from its alert rate, or None if they can.
 
-    It can if some mixture of the test set's positives and negatives fits the batch's scores, by
-    a chi-squared test at 5%.
+    They can if some mixture of the test set's positives and negatives fits the batch's scores, by a
+    chi-squared test at 5%.
     """
     used = positives.mass + negatives.mass + seen.mass > 0
     if used.sum() < 3:

@@ -1,4 +1,4 @@
-"""Finds the kept rows that a run gets wrong, and those that it fixes or breaks against another."""
+"""Finds the stored rows that a run gets wrong, and those on which only one of two runs is right."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ Places = NDArray[np.intp]
 
 @dataclass(frozen=True, eq=False)
 class DecidedRows:
-    """One split's kept rows with a run's decisions on them.
+    """The stored rows of a validation or test set, with the class that a run predicts for each.
 
     Each array has one line for each repeat of a cross-validation, and otherwise a single line.
     """
@@ -51,7 +51,10 @@ class DecidedRows:
 
     @cached_property
     def _kept_scores(self) -> Floats | None:
-        """Return each row's score as it is kept: with many classes, that of the predicted class."""
+        """Return each row's score as the log stores it, or None if the run has no scores.
+
+        With many classes, that is the score of the predicted class.
+        """
         if self.rows.row_scores is None:
             return None
         if self.rows.class_scores is None:
@@ -93,9 +96,12 @@ class DecidedRows:
 
     @cached_property
     def _peak_scores(self) -> Floats | None:
-        """Return the kept scores, with each incident's and alarm's highest at its first row.
+        """Return the rows' scores, with the first row of each incident or alarm given its peak
+        score.
 
-        Return None unless the run has scores and goes by incidents.
+        An incident is a stretch of positive rows, an alarm is a stretch of alerts, and the peak is
+        the highest score in the stretch. Return None unless the run has scores and is judged by
+        incidents.
         """
         if self._kept_scores is None or not self.run.measurement.by_incident:
             return None
@@ -112,7 +118,10 @@ class DecidedRows:
         return peaks
 
     def _thresholds(self, line: int) -> Floats:
-        """Return the threshold that each row of one repeat was judged by, on the kept scale."""
+        """Return the decision threshold of each row, in one repeat of any cross-validation.
+
+        The thresholds are on the scale of the stored scores, where higher always means positive.
+        """
         repeat = self.repeats[line]
         assert repeat.scores is not None
         if repeat.folds and self.run.folds and self.run.basis == "scores":
@@ -127,7 +136,11 @@ class DecidedRows:
         return np.full(len(repeat), cut)
 
     def peaks(self, lines: Places, rows: Places) -> dict[str, Floats]:
-        """Return the column `peak_score` for the first rows of incidents and alarms, if any."""
+        """Return a column `peak_score` with the strongest score in each given incident or alarm.
+
+        Each incident or alarm is given by its first row. The result is empty unless the run has
+        scores and is judged by incidents.
+        """
         if self._peak_scores is None:
             return {}
         peaks = self._peak_scores[lines, rows]
@@ -139,7 +152,11 @@ class DecidedRows:
         return np.array([*self.rows.classes, NO_ANSWER], object).take(codes)
 
     def columns(self, lines: Places, rows: Places) -> dict[str, NDArray[Any]]:
-        """Return what the log keeps of some rows, each in a given repeat, as named columns."""
+        """Return the label, prediction, score and other stored values of some rows, as named
+        columns.
+
+        `lines` says from which repeat of a cross-validation each row's prediction is taken.
+        """
         kept = self.rows
         columns = {
             "label": self.class_names(kept.labels[rows]),
@@ -164,7 +181,9 @@ class DecidedRows:
 
 
 class Listed(NamedTuple):
-    """The rows that `errors` lists, the most confident first."""
+    """The rows that the `errors` command lists, such as misses, the model's most
+    confident first.
+    """
 
     rows: Places
     # The repeat of a cross-validation in which each row is shown, as a line of `DecidedRows`.
@@ -175,7 +194,10 @@ class Listed(NamedTuple):
 
 
 def kinds_of(judged: DecidedRows, other: DecidedRows | None) -> dict[str, Mask]:
-    """Return, for each kind of row that `errors` lists, which rows are of that kind."""
+    """Return a mask of rows for each kind of mistake: missed, false alarm, or simply wrong.
+
+    If another run is given, the kinds are instead the rows that this run fixed and that it broke.
+    """
     if judged.run.measurement.by_incident:
         return _kinds_by_incident(judged, other)
     if other:
@@ -200,7 +222,11 @@ def _kinds_by_incident(judged: DecidedRows, other: DecidedRows | None) -> dict[s
 
 
 def most_confident_first(judged: DecidedRows, kinds: dict[str, Mask]) -> Listed:
-    """List the rows of some kinds. A row of several repeats comes once, at its most confident."""
+    """List the rows with the given kinds of mistake, those the model is most sure of first.
+
+    In a repeated cross-validation, a row is listed once for each kind, from the repeat in which the
+    model was most sure.
+    """
     parts: list[Sequence[NDArray[Any]]] = []
     for kind, chosen in kinds.items():
         rows = np.flatnonzero(chosen.any(axis=0))

@@ -67,7 +67,11 @@ class Ranking:
 
     @cached_property
     def clusters(self) -> Clusters | None:
-        """Return the coarsest clusters that any run names. In a tie the leader's come first."""
+        """Return the summary of clusters from the ranked run that has the fewest clusters.
+
+        In a tie the leading model's run is used. Return None if no run groups its rows into
+        clusters.
+        """
         ordered = [self.leader, *self.ranked] if self.leader else self.ranked
         named = [
             seed.clusters for candidate in ordered for seed in candidate.measured if seed.clusters
@@ -105,12 +109,19 @@ class Ranking:
         return by_rows, seed_noise([first, second], len(by_rows), SEED + 1)
 
     def beats(self, first: Candidate, second: Candidate) -> bool:
-        """Return whether the first candidate leads the second by the gap's whole interval."""
+        """Return whether the first model is clearly better than the second.
+
+        That is so if the whole 95% interval of their difference favours the first model.
+        """
         _, ends = self.gap(first, second)
         return self._is_clear(ends)
 
     def beats_on_rows(self, first: Candidate, second: Candidate) -> bool:
-        """Return whether a candidate's lead would be clear without seed noise, given many seeds."""
+        """Return whether the first model would clearly beat the second if seeds added no noise.
+
+        The 95% interval of the difference then allows only for the choice of test rows, as if both
+        models had been trained with very many seeds.
+        """
         assert first.value is not None and second.value is not None
         by_rows, _ = self._gap_draws(first, second)
         return self._is_clear(interval(by_rows, first.value - second.value))
@@ -120,10 +131,11 @@ class Ranking:
 
     @property
     def winner(self) -> Candidate | None:
-        """Return the leader if it clearly beats every other candidate that meets the floors.
+        """Return the best model if it clearly beats every rival that meets the plan's limits, or
+        None.
 
-        Holding the best of several to a two-sided interval against each of the others keeps the
-        chance of crowning one of equals at 5%, however many there are.
+        The 95% interval of its lead over each rival must leave out 0. Among equally good models,
+        that keeps the chance of naming a winner at 5%, however many models there are.
         """
         best = self.leader
         if best is None or len(self.ranked) < 2 or self.too_few_clusters:
@@ -212,7 +224,10 @@ class Ranking:
         return self._p_best(self.ranked)
 
     def _p_best(self, among: Sequence[Candidate]) -> dict[Candidate, float | None]:
-        """Return for each candidate the share of draws in which it is best. Ties are shared."""
+        """Return each model's chance of being the best: the share of bootstrap draws that it wins.
+
+        A tied draw is shared among the models that tie.
+        """
         valued = [candidate for candidate in among if candidate.value is not None]
         size = max(len(self.draws[candidate].rows) for candidate in among)
         # One candidate at a time: a table of all their draws could take a gigabyte.

@@ -88,10 +88,11 @@ class Jackknife(NamedTuple):
     variance_of_a_hit: Value = 0.0
 
     def least_variance(self, other: "Jackknife") -> float:
-        """Return the least variance that the gap between two candidates over pooled sets can have.
+        """Return a lower limit on the variance of two models' difference over several test sets.
 
-        A few sets may agree on the gap by chance, which would make it look certain. The rows on
-        which the two candidates must differ give a lower limit.
+        A few sets may show the same difference by chance, which would make it look certain. The
+        limit comes from the rows on which the models must disagree, given their numbers of hits on
+        each set.
         """
         if self.hits is None or other.hits is None:
             return 0.0
@@ -101,7 +102,10 @@ class Jackknife(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """Plausible true values of the plan's metric for one candidate, by source of noise."""
+    """Bootstrap draws of one model's ranking metric, kept apart by source of randomness.
+
+    The sources are the choice of test rows and the choice of training seeds.
+    """
 
     value: float
     # The mean over the candidate's own seeds, as the rows vary.
@@ -122,7 +126,10 @@ class Draws:
     seed_luck: float = 0.0
 
     def interval_of(self, candidate: Candidate) -> Interval | None:
-        """Return a candidate's 95% interval. A single run keeps the interval that `show` gives."""
+        """Return the 95% interval of a model's ranking metric.
+
+        A model with a single run normally gets the same interval that the `show` command prints.
+        """
         terms, run = candidate.terms, candidate.measured[0]
         if self.as_shown_alone and candidate.value is not None:
             return Uncertainty(run.measurement, len(run.classes)).metric(terms.metric, terms)
@@ -130,12 +137,15 @@ class Draws:
 
     @property
     def both(self) -> Floats:
-        """Return draws of the value as both the rows and the seeds vary."""
+        """Return bootstrap draws of a model's metric as both test rows and training seeds vary."""
         return self.rows + self.seeds
 
     @property
     def joint(self) -> Floats:
-        """Return draws of the value that can be compared, draw by draw, with other candidates'."""
+        """Return bootstrap draws of a model's metric that line up with the other models' draws.
+
+        Comparing the models within each draw shows how often each model is the best.
+        """
         if self.jackknife is None:
             return self.both
         wider = SKEW_WIDENING * self.widened * widening(self.jackknife.clusters - 1)
@@ -144,7 +154,9 @@ class Draws:
 
     @property
     def luck(self) -> Floats:
-        """Return draws, centred on 0, of what the choice of test rows added to the value."""
+        """Return random draws, centred on 0, of the error in a model's metric due to the
+        test rows.
+        """
         if self.jackknife:
             return self.jackknife.noise
         mean = self.rows.sum() / len(self.rows)
@@ -154,7 +166,9 @@ class Draws:
         return centred / self.widened
 
     def minus(self, other: "Draws") -> Floats:
-        """Return draws of this candidate's value minus another's, as the rows vary."""
+        """Return bootstrap draws of this model's metric minus another model's, as test
+        rows vary.
+        """
         first, second, size = self.jackknife, other.jackknife, min(len(self.rows), len(other.rows))
         prior = self.gap_noise[:size] - other.gap_noise[:size]
         if first is None or second is None:
@@ -255,7 +269,11 @@ class _SharedRows:
 
 
 class _ByRows:
-    """Makes paired draws from independent rows. Rows that all runs treat alike share a weight."""
+    """Bootstraps the metrics of several models on the same independent test rows.
+
+    All models get the same random weights. Rows with the same label and the same predictions from
+    every run share one weight.
+    """
 
     def __init__(
         self,
@@ -291,7 +309,10 @@ class _ByRows:
         self._shared, self._draws, self._rng = shared, draws, rng
 
     def __call__(self, candidate: Candidate) -> Draws:
-        """Return a candidate's draws. Candidates must come in the order they were loaded in."""
+        """Return bootstrap draws of one model's metric.
+
+        Call this for the models in the order in which their predictions were loaded.
+        """
         repeats = (len(self._shared.decided[run.id]) for run in candidate.measured)
         tallies = [Tally.mean(list(islice(self._tallies, count))) for count in repeats]
         measurement = self._shared.recoded_measurement(candidate.measured[0])
@@ -320,7 +341,11 @@ class _ByRows:
 
 
 class ByClusters:
-    """Makes paired draws in which each cluster, or each pooled test set, has one random weight."""
+    """Bootstraps the metrics of several models by reweighting whole clusters or whole test sets.
+
+    All models get the same random weight for a cluster or set, so that their differences are
+    paired.
+    """
 
     def __init__(self, draws: int, rng: Generator, *, of_sets: bool = False) -> None:
         self._draws, self._rng, self._of_sets = draws, rng, of_sets
@@ -328,7 +353,10 @@ class ByClusters:
         self._signs = np.empty(0)
 
     def __call__(self, candidate: Candidate, by_seed: Sequence[Tally]) -> Draws:
-        """Return a candidate's draws, given each seed's tallies by cluster."""
+        """Return bootstrap draws of one model's metric, resampling whole clusters.
+
+        `by_seed` gives, for each training seed, the hits, misses and false alarms in each cluster.
+        """
         terms, first, parts = candidate.terms, candidate.measured[0], Tally.mean(by_seed)
         influence = np.mean(
             [influences(without_each(seed).metric(terms.metric, terms)) for seed in by_seed], 0
@@ -381,9 +409,10 @@ def _by_money(terms: Terms) -> bool:
 
 
 def _variance_of_a_hit(candidate: Candidate) -> Floats:
-    """Return, by class, the variance of the metric for each hit that could have been a miss.
+    """Return, for each class, the variance that one uncertain row adds to the ranking metric.
 
-    In a ranking by costs by row, the variance is for each unit of cost among the hits.
+    That is the squared change in the metric if a typical hit becomes a miss, divided by the row's
+    weight. Where models are ranked by each row's own cost, it is divided by the row's cost too.
     """
     terms, whole, classes = (
         candidate.terms,
@@ -411,7 +440,10 @@ def _fold_widening(candidate: Candidate) -> float:
 def _paired_draws(
     shared: _SharedRows, terms: Terms, draws: int, rng: Generator
 ) -> Callable[[Candidate], Draws] | None:
-    """Return a function that makes a candidate's paired draws, or None if no rows are shared."""
+    """Return a function that bootstraps a model's metric with weights that all models share.
+
+    Return None if the models have no stored predictions on the same rows.
+    """
     rows = shared.rows
     if rows is None or not shared.decided:
         return None
@@ -433,7 +465,11 @@ def _paired_draws(
 
 
 def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> list[Draws]:
-    """Return draws of each candidate's value, paired wherever predictions are kept."""
+    """Return bootstrap draws of each model's ranking metric.
+
+    Models with stored predictions on the same rows share their random weights, so that their
+    differences are paired.
+    """
     if candidates[0].terms.by_incident:
         # That module builds on this one, so it cannot be imported at the top.
         from evallog.comparison.incident_gaps import draw_by_incidents
@@ -490,9 +526,11 @@ def _zeros(draws: int) -> Floats:
 def _paired(
     candidate: Candidate, tallies: list[Tally], prior: Tally
 ) -> tuple[Floats, Floats, float]:
-    """Return paired draws of a candidate's value, a gap's further noise, and the prior's variance.
+    """Return bootstrap draws of a model's metric, with extra noise for comparing it with others.
 
-    Each candidate draws its own prior, because two that agree on every test row may yet differ.
+    The three results are the draws, the noise to add to a difference from another model, and the
+    variance that the prior's imaginary rows add to that difference. Each model gets its own
+    imaginary rows, because two models that agree on every test row may yet differ.
     """
     first = tallies[0]
     pull = _pull(Drawn(first, added(first, prior)), candidate.terms)
@@ -513,7 +551,10 @@ def _seed_luck(tallies: Sequence[Tally], terms: Terms) -> float:
 def _mean_over_seeds(
     candidate: Candidate, tallies: list[Tally], prior: Tally, *, sampled: bool = False
 ) -> Floats:
-    """Return draws of the plan's metric with a prior added, averaged over a candidate's seeds."""
+    """Return bootstrap draws of a model's ranking metric, averaged over its training seeds.
+
+    The imaginary hits and misses in `prior` are first added to each drawn confusion matrix.
+    """
     terms = candidate.terms
     by_seed = [
         metric_draws(terms.metric, terms, point, Drawn(bare, added(bare, prior)), sampled=sampled)
@@ -524,14 +565,18 @@ def _mean_over_seeds(
 
 
 def _pull(drawn: Drawn, terms: Terms) -> Floats:
-    """Return how far the prior's rows move the plan's metric in each draw."""
+    """Return how far a prior's imaginary rows move the ranking metric in each bootstrap draw."""
     before, after = (tally.metric(terms.metric, terms) for tally in drawn)
     pull: Floats = np.nan_to_num(after - before)
     return pull
 
 
 class _SampledPriors(NamedTuple):
-    """The rows that labels sampled by score may have overlooked, drawn for one candidate."""
+    """Random extra hits and errors for one model's bootstrap, for rows that the test set may lack.
+
+    They widen the intervals where only a sample chosen by score was labelled, or where rare rows
+    have very large costs.
+    """
 
     # Heavy rows on which no candidate alerts. All candidates miss the same positives there, so
     # they use the same random numbers, and most of this noise cancels in a gap.
@@ -543,7 +588,10 @@ class _SampledPriors(NamedTuple):
 def _sampled_priors(
     measurement: Measurement, classes: int, draws: int, rng: Generator
 ) -> _SampledPriors | None:
-    """Draw the priors of a run whose labels were sampled by score, or else return None."""
+    """Draw random extra hits and errors for a run's bootstrap, to allow for unlabelled rows.
+
+    Return None unless the run's rows were chosen for labelling by their scores.
+    """
     unseen = unseen_weights(measurement, classes)
     if unseen is None:
         return None
@@ -562,10 +610,11 @@ def _sampled_priors(
 def _priced_priors(
     measurement: Measurement, sampled: _SampledPriors | None, draws: int, rng: Generator
 ) -> _SampledPriors:
-    """Draw the priors of a run that is ranked by costs by row, given any priors of its sampling.
+    """Draw random extra hits and errors, with costs, for the bootstrap of a run ranked by cost.
 
-    The very large amounts that a set lacks are lacking for all candidates, so those rows are
-    shared. The rows on which candidates disagree have more ordinary amounts.
+    They allow for rows that the test set lacks. Rows with very large amounts are lacking for all
+    models, so all models share those draws. Rows on which models disagree get more ordinary
+    amounts. If `sampled` already holds extra rows, those rows are given the costs.
     """
 
     def jeffreys(generator: Generator) -> Tally:
@@ -581,7 +630,10 @@ def _priced_priors(
 
 
 def _disagreement_noise(candidate: Candidate, tally: Tally, prior: Tally) -> Floats:
-    """Return noise, centred on 0, for disagreements between candidates that a sample lacks."""
+    """Return random noise, centred on 0, to add to the difference between two models' metrics.
+
+    The noise allows for rows on which the models would disagree, but which the test set lacks.
+    """
     pull = _pull(Drawn(tally, added(tally, prior)), candidate.terms)
     noise: Floats = (pull - pull.mean()) * (1 + _GAP_PRIOR_FACTOR) / len(candidate.measured) ** 0.5
     return noise
@@ -621,7 +673,7 @@ def seed_spread(candidate: Candidate) -> float | None:
 
 
 def seed_noise(candidates: Sequence[Candidate], draws: int, rng: Generator | int) -> Floats:
-    """Draw what other seeds might have added to one candidate's mean, or to the gap between two.
+    """Draw the random error that training seeds add to a model's mean, or to two models' gap.
 
     The draws follow Student's t, since a few seeds also leave their own spread uncertain.
     """

@@ -1,4 +1,4 @@
-"""Sets the observations of a run's model in service beside what the run led one to expect."""
+"""Compares what a model was seen to do in service with what its run forecast."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _CHANCE_OF_RETURN = 0.025
 
 
 class Departure(NamedTuple):
-    """One figure of an observation that is beyond chance from what was expected."""
+    """A figure of a model in service, such as recall, that is off its forecast beyond chance."""
 
     observation: Observation
     figure: Rate
@@ -31,10 +31,10 @@ class Departure(NamedTuple):
 
 
 def observations_in_service(experiment: Experiment, run: RunRecord) -> list[Observation]:
-    """Return all observations of a run's model, oldest first, each compared with expectations.
+    """Return all reports on a run's model in service, oldest first, each beside its forecast.
 
-    Observations of the model's rescorings are included. Each is judged by the floors that apply
-    in service, which for the holder of an alias are the floors of the current plan.
+    Reports on later tests of the same model are included. Each report is checked against the plan's
+    limits, such as a least recall. A model that holds an alias gets the limits of the current plan.
     """
     return [
         compare_observation(observed, experiment.terms_in_service(observed, event), event)
@@ -43,7 +43,10 @@ def observations_in_service(experiment: Experiment, run: RunRecord) -> list[Obse
 
 
 def observation_rows(experiment: Experiment, run: RunRecord) -> list[ObservationRow]:
-    """Return the `observations` of a run's JSON: the main figures of each, oldest first."""
+    """Return the main figures of each report on a run's model in service, oldest first.
+
+    They are the `observations` of the run's JSON.
+    """
     return [
         ObservationRow(
             id=event.id,
@@ -70,7 +73,7 @@ def floor_against_plan(floor: str, value: float, terms: Terms) -> str:
 
 
 def departures(observation: Observation) -> list[Departure]:
-    """Return each figure of an observation that is beyond chance from what was expected."""
+    """Return the figures of a model in service that differ from the forecast beyond chance."""
     observed, expected = observation.observed, observation.expected
     figures: list[tuple[bool | None, str, Callable[[float | None], str], Rate]] = [
         (observation.recall_lost, "recall", rate, "recall"),
@@ -93,9 +96,9 @@ def departures(observation: Observation) -> list[Departure]:
 
 
 def unresolved(observations: Sequence[Observation]) -> list[Departure]:
-    """Return the departures in a model's observations that no later observation has undone.
+    """Return the figures of a model in service that left their forecast and have not recovered.
 
-    The observations are given oldest first, and the departures come in the same order.
+    Give the reports from service oldest first. The result is in the same order.
     """
     lasting: list[Departure] = []
     for observation in observations:
@@ -112,10 +115,10 @@ def unresolved(observations: Sequence[Observation]) -> list[Departure]:
 
 
 def _is_back(departure: Departure, later: Observation) -> bool:
-    """Return whether a later observation shows that a figure which departed is as expected again.
+    """Return whether a later report from service shows that a figure is back at its forecast.
 
-    The later figure must be nearer to the expected value than to the departed value, and differ
-    from the departed value by more than chance. A quiet day with three positives shows nothing.
+    The later figure must be nearer to the forecast than to the earlier, deviating value, and must
+    differ from that value by more than chance. A quiet day with three positives shows nothing.
     """
     earlier, figure = departure.observation, departure.figure
     value = later.observed[figure]
@@ -136,14 +139,14 @@ def _is_back(departure: Departure, later: Observation) -> bool:
 
 
 def missed_per_day(observation: Observation) -> float | None:
-    """Return how many positives an observation missed in a day, or None if that is not known."""
+    """Return how many positives a day a model missed in service, or None if that is not known."""
     if observation.missed is None or not observation.days:
         return None
     return observation.missed / observation.days
 
 
 def observed_text(observation: Observation) -> str:
-    """List the main figures of an observation, as in: recall 0.260 and 371 misses a day."""
+    """Describe a model's results in service, as in: recall 0.260 and 371 misses a day."""
     observed = observation.observed
     rates = {"recall": observed["recall"], "precision": observed["precision"]}
     rates["amount recall"] = observed["amount_recall"]
@@ -160,9 +163,9 @@ def observed_text(observation: Observation) -> str:
 
 
 def forecast_contradiction(observations: Sequence[Observation]) -> str | None:
-    """Return a sentence on what was seen if a model's observations contradict its forecast.
+    """Return a warning sentence if a model's results in service contradict its forecast, or None.
 
-    A waiver changes nothing here, because it does not make a forecast true.
+    The sentence is given even if the audit's finding was waived, since the forecast is still wrong.
     """
     lasting = [departure for departure in unresolved(observations) if departure.of_class is None]
     if not lasting:
@@ -175,7 +178,7 @@ def forecast_contradiction(observations: Sequence[Observation]) -> str | None:
 
 
 def forecast_notes(experiment: Experiment, candidates: Sequence[Candidate]) -> list[str]:
-    """Return a note on each ranked candidate whose forecast is contradicted by observations."""
+    """Return a note on each ranked model whose results in service contradict its forecast."""
     if not experiment.observations:
         return []
     notes = []

@@ -47,7 +47,9 @@ class SharedRows(NamedTuple):
 
 
 def on_shared_rows(experiment: Experiment, asked: RunFilter, loader: Loader) -> SharedRows:
-    """Rank the runs on a part of a set together with the runs on the whole, on the part's rows."""
+    """Rank runs that scored a whole test set with runs that scored a subset, on the
+    subset's rows.
+    """
     if asked.across:
         raise InputError(
             f"{option('across', True)} pools sets that share no rows, so it cannot go with "
@@ -91,9 +93,11 @@ def on_shared_rows(experiment: Experiment, asked: RunFilter, loader: Loader) -> 
 def _part_and_runs(
     runs: Sequence[RunRecord], anchor: RunRecord, loader: Loader
 ) -> tuple[RunRecord, list[RunRecord]]:
-    """Return a run on the part that is to be ranked on, and all runs whose sets hold that part.
+    """Choose the subset of a test set on which runs are to be ranked.
 
-    The part is the anchor run's set if another set holds it, and otherwise that set's latest part.
+    Return one run on that subset, and all runs whose sets contain the subset. The subset is the set
+    of the run `anchor`, if another set contains it. Otherwise it is the most recently used subset
+    of that set, or the whole set if there is none.
     """
     latest = {run.data.fingerprint: run for run in sorted(runs, key=recency)}
     others = [run for run in latest.values() if run.data.fingerprint != anchor.data.fingerprint]
@@ -163,7 +167,11 @@ class _Cutter:
         )
 
     def _check_same_truth(self, run: RunRecord, rows: Predictions) -> None:
-        """Raise if a run gives the shared rows other labels or weights than the part's run does."""
+        """Raise an error if two runs give the rows that they share other labels, weights or
+        amounts.
+
+        The given run is checked against the run whose subset of rows the ranking uses.
+        """
         labels, reference_labels = _label_names(rows), _label_names(self._reference)
         weights, reference_weights = _weights(rows), _weights(self._reference)
         if differing := int((labels != reference_labels).sum()):

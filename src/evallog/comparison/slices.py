@@ -14,10 +14,10 @@ from evallog.metrics.measure import measure_decided, measure_groups, rows_by_val
 def slice_rows(
     judged: DecidedRows, terms: Terms, columns: dict[str, Categories], kinds: dict[str, Mask]
 ) -> list[Json]:
-    """Return the metrics and intervals of each value of some columns, worst F-beta first.
+    """Return a run's metrics and intervals for the rows with each value of some columns.
 
-    The figures are those that `record` would have given for a group column. Each row also says how
-    many of its rows are of each of the `kinds`, such as missed or fixed.
+    Within a column, the value with the worst F-beta comes first. Each result also counts its rows
+    of each of the `kinds`, such as missed or fixed.
     """
     check_whole_series(replace(judged.rows, groups=columns), terms)
     # The rows may be the run's validation rows, which the run's own measurement does not describe.

@@ -63,7 +63,10 @@ def _outcome(ranking: "Ranking") -> Verdict:
 
 
 def _against_rivals(ranking: "Ranking", best: Candidate) -> Verdict:
-    """Say how the leader stands against its closest rival among those that meet the floors."""
+    """Say whether the best model clearly beats its closest rival, or why it is too close to call.
+
+    Only rivals that meet the plan's limits, such as a least recall, are considered.
+    """
     close = [rival for rival in ranking.rivals if not ranking.beats(best, rival)]
     # More seeds bring no winner while the rows leave even one rival level with the leader.
     level = next((rival for rival in close if not ranking.beats_on_rows(best, rival)), None)
@@ -95,7 +98,10 @@ def _against_rivals(ranking: "Ranking", best: Candidate) -> Verdict:
 
 
 def _what_would_decide(ranking: "Ranking", best: Candidate, needed: Needed, cause: str) -> str:
-    """Return a sentence that says how large a set would decide a gap of the size that was seen."""
+    """Return a sentence on how large a test set would tell the leader and its rival apart.
+
+    It assumes that the true difference is as large as the difference that was seen.
+    """
     run = best.measured[0]
     size = counted(needed.positives, "incident" if best.terms.by_incident else "positive")
     if run.totals.minority_class is not None:

@@ -1,1 +1,1 @@
-"""A set's rows and a model's outputs, and the comparison that says which rows two sets share."""
+"""Holds the rows of datasets and models' outputs, and finds out which rows two datasets share."""

@@ -28,7 +28,11 @@ _EXPECTED_IN_BOTH, _ALL_BUT_NONE = 10, 0.1
 
 
 class LabelCounts(NamedTuple):
-    """Of the ids that two sets share: how many there are, and how many are rare in each or both."""
+    """Counts that show whether two datasets give the ids that they share the same labels.
+
+    The counts are of all shared ids, and of those with a rare label (any but the commonest class)
+    in the first set, in the second set, and in both.
+    """
 
     shared: float
     rare_in_first: float
@@ -39,16 +43,21 @@ class LabelCounts(NamedTuple):
 
     @property
     def opposite(self) -> bool:
-        """Return whether the rows that are rare in one set are clearly common in the other set."""
+        """Return whether two datasets seem to have their rare and common classes swapped.
+
+        That is so if the shared rows that are in the rare class of one set are clearly in the
+        common class of the other set, as after down-sampling the negatives.
+        """
         expected = self.rare_in_first * self.rare_in_second / self.shared
         if min(self.rare_in_first, self.rare_in_second) > _BALANCED * self.shared:
             return self.rare_in_both < expected
         return expected >= _EXPECTED_IN_BOTH and self.rare_in_both <= _ALL_BUT_NONE * expected
 
     def agreements(self) -> tuple[float, float]:
-        """Return how far each set's rare rows are rare in the other set too, the lower value first.
+        """Return two measures of how well two datasets agree on which rows have a rare label.
 
-        Each value is 0 at chance and 1 where all are (Loevinger's H, taken in both directions).
+        One measure starts from each set's rare rows, and the lower comes first. A measure is 0 at
+        chance, and 1 if all of those rows are rare in the other set too (Loevinger's H).
         """
 
         def beyond_chance(rare_here: float, rare_there: float) -> float:
@@ -63,7 +72,10 @@ class LabelCounts(NamedTuple):
 
 
 def judge_labels(counts: LabelCounts, *, numbered: bool) -> Labels:
-    """Say whether shared ids have the same labels, other labels, or too few rare rows to tell."""
+    """Say whether two datasets give their shared ids the "same" labels or "other" labels.
+
+    Return "unknown" if the rows outside the commonest class are not enough to tell.
+    """
     most_rare = max(counts.rare_in_first, counts.rare_in_second)
     if not counts.exact and most_rare > (1 - _BALANCED) * counts.shared:
         # With many classes most rows are rare in both sets, whether or not their labels agree.
@@ -86,9 +98,10 @@ def judge_labels(counts: LabelCounts, *, numbered: bool) -> Labels:
 
 
 def estimate_label_counts(first: IdSketches, second: IdSketches) -> LabelCounts | None:
-    """Estimate from two sets' sketches how the labels of their shared ids agree.
+    """Estimate how two datasets' labels agree on shared ids, from stored samples of hashed ids.
 
-    Return None if either set has no sketch of its rare rows, or if the sketches share no id.
+    Return None if either set has no sample of the rows outside its commonest class, or if the
+    samples share no id.
     """
     if first.rare is None or second.rare is None:
         return None
@@ -116,10 +129,11 @@ def estimate_label_counts(first: IdSketches, second: IdSketches) -> LabelCounts 
 
 
 def _within_sample_of(part: IdSketches, whole: IdSketches) -> LabelCounts:
-    """Count the rare rows of two sets among one set's sampled ids, as if both sets had them all.
+    """Count how many of one dataset's sampled ids have a rare label there, in another set, or both.
 
-    This sees the many positives of a set whose negatives were down-sampled, which the few ids
-    common to both samples would miss.
+    A rare label is any but the commonest class. All the sampled ids are assumed to be in both sets.
+    This finds the many positives of a set whose negatives were down-sampled, which the few ids
+    common to both sets' samples would miss.
     """
     assert part.rare is not None and whole.rare is not None
     sample = {value for value in part.ids.hashes if value <= whole.rare.limit}

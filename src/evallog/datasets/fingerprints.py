@@ -1,4 +1,4 @@
-"""Makes the digests and sketches by which `relate` recognises a set of rows later.
+"""Makes the hashes, and small samples of hashes, by which a dataset is recognised later.
 
 Logs store these values, so the way in which any of them is made can never change.
 """
@@ -51,9 +51,10 @@ def summary_set(name: str | None, rows: float, support: float, prevalence: float
 
 
 def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> DataSet:
-    """Describe a split by its fingerprint, digests and sketches, which outlast its kept rows.
+    """Return the hashes and small samples by which the log recognises a validation or test set.
 
-    `rows` and `outputs` are the digests under which the predictions are kept.
+    They stay in the log after the set's predictions are deleted. `rows` and `outputs` are the
+    hashes under which those predictions are stored.
     """
     by_class = np.bincount(split.labels, split.mass)
     support = by_class[-1] if split.binary else by_class[by_class > 0].min()
@@ -88,9 +89,9 @@ def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> D
 
 
 def _amounts_digest(rows: Rows) -> str | None:
-    """Return a digest of the amounts that price a set's rows, or None if the set has none.
+    """Return a hash of the columns that give each row's cost, or None if the set has none.
 
-    Amounts are cut to single precision, which some file formats keep them in.
+    The amounts are first cut to single precision, because some file formats store them that way.
     """
     if not rows.amounts:
         return None
@@ -107,9 +108,10 @@ def _amounts_digest(rows: Rows) -> str | None:
 def as_on_record(
     split: Predictions, name: str | None, on_record: Callable[[], list[DataSet]]
 ) -> Predictions:
-    """Return a split with its ids spelled as the log knows them, so that an old set stays one set.
+    """Return a dataset with its ids written in the form that matches the sets already in the log.
 
-    The first release spelled times and padded decimals otherwise, and so gave them other hashes.
+    The first release wrote times and padded decimals in ids differently, which gave other hashes.
+    Using that form where it matches lets a set that was logged then be recognised as the same set.
     """
     if not split.former or not (known := on_record()):
         return split
@@ -131,18 +133,21 @@ def as_on_record(
 
 
 def of_ids(rows: Rows) -> str:
-    """Return the fingerprint of a set whose labels are still to come."""
+    """Return a hash of a set's ids, which identifies the set while its labels are unknown."""
     assert rows.ids is not None
     return _digest(["ids"], rows.ids)
 
 
 def of_labels(rows: Rows) -> str:
-    """Return the fingerprint of a labelled set, leaving its name out of account."""
+    """Return a hash that identifies a set by its labels and any ids, whatever the set's name."""
     return _fingerprint(rows, None)
 
 
 def of_order(rows: Rows) -> str | None:
-    """Return a digest of the labels in file order, or None if another set could have that order."""
+    """Return a hash of a set's labels in file order, by which the set is recognised without ids.
+
+    Return None if the order is so regular, as in a sorted file, that another set could have it.
+    """
     labels, classes = _comparable_labels(rows)
     if rows.positions is not None:
         placed = np.full(rows.positions.max() + 1, -1, labels.dtype)
@@ -183,7 +188,10 @@ def order_is_irregular(labels: NDArray[Any]) -> bool:
 
 
 def _scores_digest(split: Predictions, labels: NDArray[Any], scores: Floats) -> str:
-    """Digest the (label, score) pairs by a sum of hashes, which ignores order and counting."""
+    """Return a hash of a set's (label, score) pairs that does not depend on the rows' order.
+
+    A line with a count hashes like that many equal rows.
+    """
     hashes = scramble(scramble(scores.view(np.uint64)) + labels.astype(np.uint64) + np.uint64(1))
     if split.counts is not None:
         hashes *= split.counts.astype(np.uint64)
@@ -191,12 +199,15 @@ def _scores_digest(split: Predictions, labels: NDArray[Any], scores: Floats) -> 
 
 
 def id_sketch(rows: Rows) -> str | None:
-    """Return the sketch of a set's ids, or None if it has no ids or only row numbers."""
+    """Return a small sample of a set's hashed ids, or None if it has no ids or only row numbers."""
     return None if rows.ids is None or rows.positional else _sketch(rows.ids)
 
 
 def _sketches(split: Predictions) -> dict[str, str]:
-    """Return the sketches of a split's ids and scores, and its score profile, by stored key."""
+    """Return small samples of a set's ids and scores, keyed by the names that the log stores.
+
+    The samples let the set and its scores be recognised later, without the rows.
+    """
     sketches = {}
     if split.ids is not None:
         # Row numbers have keys of their own, because earlier versions take any "ids" for real ids.
@@ -235,7 +246,10 @@ def _identifying_scores(ascending: Floats) -> Floats:
 
 
 def _sketch(hashes: NDArray[np.uint64]) -> str:
-    """Return the stored form of the smallest hashes, a sample that any two sets draw alike."""
+    """Return the smallest of a set's hashes, encoded as text for the log.
+
+    They are a sample of the set, and two sets with the same items get the same sample.
+    """
     if len(hashes) > SKETCH_SIZE:
         hashes = np.partition(hashes, SKETCH_SIZE)[:SKETCH_SIZE]
     shortened = np.sort(hashes).astype(">u8").view(np.uint8).reshape(-1, 8)[:, :HASH_BYTES]

@@ -1,4 +1,4 @@
-"""Sorts an experiment's runs by the set on which they may be ranked together."""
+"""Groups an experiment's runs by dataset, so that only runs on the same rows rank together."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -16,7 +16,11 @@ _SETS_NAMED = 4
 
 
 class _Detail(IntEnum):
-    """How closely a run identifies the rows of its set. A vaguer form may join a closer form."""
+    """How well a run identifies the rows of its dataset: not at all, by row numbers, or by ids.
+
+    A run that identifies its rows less well may be ranked with runs that identify the same rows
+    better.
+    """
 
     NO_IDS = 0
     ROW_NUMBERS = 1
@@ -24,11 +28,11 @@ class _Detail(IntEnum):
 
 
 class RankedSets:
-    """The set, and the weights, under which each run of an experiment is ranked.
+    """Decides which of an experiment's runs are on the same rows with the same weights.
 
-    Runs with one fingerprint are on one set. Rows without ids join the same rows with ids, and bare
-    totals join the rows that have their name or size, but each only where just one set fits.
-    Retracted runs must be given too, or a retraction would hand such runs to another set.
+    Runs whose datasets have the same hash are on one set. A run without ids is matched to the same
+    rows with ids, and a run with only totals to the set with its name or size, but only if just one
+    set fits. Give the retracted runs too, or a retraction could change which set fits.
     """
 
     def __init__(self, runs: Iterable[RunRecord]) -> None:
@@ -55,7 +59,10 @@ class RankedSets:
         return self._joined.get((run.split, key), key)
 
     def ambiguity(self, run: RunRecord) -> str | None:
-        """Return why a run's bare totals join none of the several sets that fit them, or None."""
+        """Return a message if a run that reports only totals fits several datasets, or else None.
+
+        Such a run cannot be ranked with the runs on any of those datasets.
+        """
         fitting = self._fitting_totals(run)
         if len(fitting) < 2:
             return None
@@ -78,7 +85,10 @@ class RankedSets:
 
 
 def _join_forms(runs: list[RunRecord]) -> dict[Hashable, SetKey]:
-    """Map each set in a vaguer form to the one set that is the same rows in the closest form."""
+    """Map each dataset that was recorded without real ids to the same rows, better identified.
+
+    Ids are preferred to row numbers. A dataset is left out unless exactly one best match exists.
+    """
     forms: dict[Hashable, _Detail] = {}
     for run in runs:
         recorded = run.split, _key_as_recorded(run)
@@ -119,7 +129,10 @@ def _key_as_recorded(run: RunRecord) -> SetKey:
 
 
 def _total_weight(run: RunRecord) -> str | None:
-    """Return a weighted run's total weight, which identifies weights that have no digest."""
+    """Return a run's total row weight as text, or None if the run has no weights.
+
+    The total tells two weightings apart where no hash of the weights was stored.
+    """
     return f"{run.measurement.total_weight:.9g}" if run.weighted else None
 
 

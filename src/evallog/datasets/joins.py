@@ -1,6 +1,7 @@
 """Joins two sets on their ids, and sums up how their labels and scores agree on the shared rows.
 
-An `IdJoin` holds only counts. So an engine that never hands over its rows can fill one in as well.
+The result, an `IdJoin`, holds only counts. So an external data engine can compute it too, without
+handing over its rows.
 """
 
 import math
@@ -23,7 +24,9 @@ _LEAST_CHANCE = 1e-300
 
 
 class LabelPair(NamedTuple):
-    """The shared ids that have one label in the first set and one label in the second."""
+    """One cell of a cross-table of two datasets' labels: the shared ids with a given pair of
+    labels.
+    """
 
     first_label: Hashable
     second_label: Hashable
@@ -33,7 +36,10 @@ class LabelPair(NamedTuple):
 
 
 class ScoreAgreement(NamedTuple):
-    """How two sets' scores move together on the shared ids. The defaults claim nothing."""
+    """How closely two sets' scores agree on the ids that both have.
+
+    The default values mean that there is no evidence of agreement.
+    """
 
     # The chance that unrelated scores agree so well within each class.
     chance: float = 1.0
@@ -45,7 +51,10 @@ class ScoreAgreement(NamedTuple):
 
 @dataclass(frozen=True)
 class IdJoin:
-    """What joining two sets on their ids showed. Both sets must spell their labels alike."""
+    """Counts that say how two sets' labels and scores agree on the rows with the same ids.
+
+    Both sets must use the same names for their classes.
+    """
 
     pairs: Sequence[LabelPair]
     # The number of rows in each class of each whole set.
@@ -64,7 +73,10 @@ class IdJoin:
         return sum(pair.rows for pair in self.pairs)
 
     def label_counts(self) -> LabelCounts:
-        """Count the shared rows that lie outside the second set's commonest class."""
+        """Count the rows that two sets share, and those with a rare label in either set or in both.
+
+        A rare label is any label but the second set's commonest class.
+        """
         usual = max(self.second_classes, key=self.second_classes.__getitem__)
         rare_in_first = [pair for pair in self.pairs if pair.first_label != usual]
         return LabelCounts(
@@ -136,7 +148,7 @@ def count_shared_labels(first: Rows, second: Rows) -> tuple[int, LabelCounts | N
 
 
 def look_up_sketches(rows: Rows, sketches: IdSketches) -> tuple[bool, LabelCounts | None]:
-    """Look up a pruned set's sampled ids among another set's rows.
+    """Search one set's rows for the stored sample of ids of a set whose rows were deleted.
 
     Return whether any id was found and, if both sets have labels, how those labels agree.
     """

@@ -1,7 +1,8 @@
-"""What a `Relation` between two sets means for ranking, looks, blindness and the audit.
+"""Decides what follows when two datasets share rows, such as whether a test set was seen.
 
-Each policy takes `relate(new, known)`: the set in question comes first, and the set on record
-second. The policy on validation and test sharing rows is `evaluation.overlap.overlap_by_ids`.
+The rules serve rankings, the count of test set uses, blind tests and the audit. Each rule takes the
+result of `relate(new, known)`, with the set in question first and the logged set second. The rule
+on validation and test sharing rows is `evaluation.overlap.overlap_by_ids`.
 """
 
 from collections.abc import Callable
@@ -17,13 +18,13 @@ def ranks_together(relation: Relation) -> bool:
 
 
 def is_part(relation: Relation) -> bool:
-    """Return whether most rows of the first set are cases of the second set."""
+    """Return whether most rows of the first dataset are also in the second dataset."""
     by_rows = relation.clue not in ("name", "size", "numbering")
     return relation.shares_cases and relation.first_within and by_rows
 
 
 def shares_looks(relation: Relation) -> bool:
-    """Return whether a look at either of two test sets is also a look at the other."""
+    """Return whether two test sets overlap so much that using one counts as using the other."""
     mostly = relation.first_within or relation.second_within
     # Every month's file may number its rows alike, so a new name is enough to tell such sets apart.
     declared_new = relation.clue == "numbering" and relation.renamed
@@ -31,14 +32,17 @@ def shares_looks(relation: Relation) -> bool:
 
 
 def was_seen(relation: Relation) -> bool:
-    """Return whether a result on the second set has already shown most of the first set."""
+    """Return whether most of the first test set was already used, as a part of the second set."""
     # A name is the only way to say that a set of the same size as some bare totals is new.
     declared_new = relation.clue == "size" and relation.renamed
     return shares_looks(relation) and relation.first_within and not declared_new
 
 
 def holds_labels(relation: Relation) -> bool:
-    """Return whether the second set has labels for any rows of the first, which ends blindness."""
+    """Return whether the second set gives away labels of any rows in the first set.
+
+    If so, a test on the first set cannot count as blind.
+    """
     return relation.shares_cases
 
 
@@ -54,11 +58,11 @@ def reuses_rows(relation: Relation) -> bool:
 def how_to_tell_apart(
     relation: Relation, known_as: str, spell: Callable[[str], str] = option
 ) -> str:
-    """Return sentences that name a set which is only presumed to match, and say how to part them.
+    """Return a message that says why rows are presumed to be a logged set, and what to do if not.
 
-    `known_as` names the set on record, such as "the set 'march' in 'fraud'". The text is empty
-    where the rows are shown to be the same, and otherwise begins with a space. `spell` writes an
-    option's name, by default as the caller would.
+    `known_as` names the logged set, such as "the set 'march' in 'fraud'". The text is empty unless
+    the match is only presumed, and otherwise begins with a space. `spell` writes an option's name,
+    by default in the form that the user would type.
     """
     if relation.match != "presumed":
         return ""
@@ -77,9 +81,10 @@ def how_to_tell_apart(
 
 
 def why_looks_are_shared(relation: Relation, known_as: str) -> str:
-    """Return sentences that say why the looks at a set on record count for a new set, and a way on.
+    """Return a message on why earlier uses of a logged test set count against a new test set.
 
-    `known_as` names the set on record. The text is empty where both are plainly the same rows.
+    The message also says what the user can do. `known_as` names the logged set. The text is empty
+    where both sets are plainly the same rows.
     """
     if relation.clue == "size":
         # A new name does not help here, or candidates could be tried as nameless counts for free.

@@ -27,9 +27,10 @@ _DECIMALS = range(9, 1, -1)
 
 
 def score_profile(split: Predictions) -> str:
-    """Return the stored profile of a split's scores.
+    """Return a few scores of each class, taken at fixed ranks and encoded as text for the log.
 
-    Most of its ranks are among the worst mistakes, where models differ however large the set is.
+    This profile lets nearly equal scores be recognised later. Most of the ranks are among the
+    model's worst mistakes, where models differ however large the set is.
     """
     assert split.scores is not None
     picked = []
@@ -46,7 +47,10 @@ def score_profile(split: Predictions) -> str:
 
 
 class ScoreProfiles:
-    """The score profiles of several sets of one size, in the order in which they are given."""
+    """Compares the scores on several equally large sets, by a stored profile of each set's scores.
+
+    A profile is a few scores of each class, taken at fixed ranks.
+    """
 
     def __init__(self, sets: Sequence[DataSet]) -> None:
         stored = b"".join(base64.b64decode(data.sketches[PROFILE_KEY]) for data in sets)
@@ -59,15 +63,18 @@ class ScoreProfiles:
                 self._last_digits[(scores.round(decimals) == scores).all(1)] = 10.0**-decimals
 
     def is_distinctive(self, place: int) -> bool:
-        """Return whether a profile is so varied that another model would hardly come near it."""
+        """Return whether a stored sample of scores is too varied for another model to match by
+        chance.
+        """
         steps = (self._scaled[place] * _STEPS).round()
         return len(set(steps[np.isfinite(steps)])) >= _LEAST_STEPS_USED
 
     def distances_to_earlier(self, place: int, *, if_equal: float = 0.0) -> Floats:
-        """Return how far each earlier profile lies from a given profile, as a share of the range.
+        """Return how far one set's stored sample of scores lies from each earlier set's sample.
 
-        The distance is 0 for scores that were only rounded or rescaled linearly, and `if_equal` for
-        a profile that is exactly the same.
+        The distance is the largest difference, after scaling each sample to run from 0 to 1. It is
+        0 for scores that were only rounded or rescaled linearly, and `if_equal` for exactly equal
+        samples.
         """
         with np.errstate(all="ignore"):
             gaps = np.abs(self._scores[:place] - self._scores[place]).max(1)

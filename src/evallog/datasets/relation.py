@@ -1,6 +1,7 @@
-"""The one comparison of two sets: `relate` says which rows they share, and how that is known.
+"""Finds out whether two datasets share rows, and on what evidence. `relate` is the way in.
 
-`policies.py` turns a `Relation` into the answers that ranking, looks, blindness and the audit need.
+`policies.py` decides what the answer means for rankings, the count of test set uses, blind tests
+and the audit.
 """
 
 import base64
@@ -49,7 +50,10 @@ _MISSES_THAT_SETTLE = 6
 
 
 class KnownSet(NamedTuple):
-    """What the log knows of one set, which is all that `relate` goes by."""
+    """What the log knows of one dataset, such as its hashes, name and size.
+
+    These facts are used to find out whether two datasets share rows.
+    """
 
     data: DataSet
     name: str | None
@@ -122,13 +126,15 @@ class Relation:
 
 
 def relate(first: KnownSet, second: KnownSet, load: LoadRows | None = None) -> Relation:
-    """Compare two sets by the strongest evidence that the log has of both.
+    """Return whether two datasets share rows, by the strongest evidence that the log has.
 
-    Equal fingerprints, scores or orders of labels show the same rows under any ids. Otherwise the
-    shared ids and their labels decide. Names and sizes count only where rows cannot be compared.
+    Equal hashes of the sets, equal scores or an equal order of labels show the same rows under any
+    ids. Otherwise the shared ids and their labels decide. Names and sizes count only where rows
+    cannot be compared.
 
-    Rows that the sets carry in `kept` are compared exactly. `load` is called only where one set is
-    so much smaller than the other that their sketches cannot show whether it is a part.
+    Rows that the sets carry in `kept` are compared exactly. `load` fetches stored rows, and is
+    called only where one set is so much smaller that the stored samples of ids cannot show whether
+    it is a part of the larger set.
     """
     relation = _by_contents(first, second)
     if relation is None:
@@ -143,7 +149,9 @@ def relate(first: KnownSet, second: KnownSet, load: LoadRows | None = None) -> R
 
 
 def relate_joined(join: "IdJoin") -> Relation:
-    """Compare two sets whose predictions were joined on their ids, here or inside an engine."""
+    """Return whether two datasets are the same cases, given counts from joining them on
+    their ids.
+    """
     if not join.rows:
         return Relation(shared_rows=0, join=join)
     numbered = join.first_numbered or join.second_numbered
@@ -160,9 +168,9 @@ def relate_joined(join: "IdJoin") -> Relation:
 
 
 def could_hide_a_part(part: KnownSet, whole: KnownSet, load: LoadRows) -> bool:
-    """Return whether `relate` cannot tell if a small set is a part of a much larger set.
+    """Return whether it is impossible to tell if a small set is a part of a much larger set.
 
-    That is so where their sketches cover too few of the small set's ids, and rows were pruned.
+    That is so where the stored samples of ids are too sparse, and either set's rows were deleted.
     """
     if not _sketches_fall_short(part, whole):
         return False
@@ -170,7 +178,7 @@ def could_hide_a_part(part: KnownSet, whole: KnownSet, load: LoadRows) -> bool:
 
 
 def scores_within(part: DataSet | None, whole: DataSet | None) -> bool:
-    """Return whether the sketches show that most of one set's scores are among another set's."""
+    """Return whether most of one set's scores are among another set's, going by stored samples."""
     if part is None or whole is None:
         return False
     return mostly_within(part.sketches.get("scores"), whole.sketches.get("scores"))
@@ -185,7 +193,9 @@ def _one_experiment(first: KnownSet, second: KnownSet) -> bool:
 
 
 def _by_contents(first: KnownSet, second: KnownSet) -> Relation | None:
-    """Find the same rows by a digest of their labels or a sketch of their scores, if possible."""
+    """Return how two datasets match if their hashes, labels or scores show the same rows,
+    or None.
+    """
     sketches = first.data.sketches
     first_within = scores_within(first.data, second.data)
     second_within = scores_within(second.data, first.data)
@@ -208,7 +218,10 @@ def _by_contents(first: KnownSet, second: KnownSet) -> Relation | None:
 
 
 def _same_counted_scores(first: DataSet, second: DataSet) -> bool:
-    """Return whether two sets have the same varied scores. Counted rows have no sketch of those."""
+    """Return whether two sets, at least one a table of counts, have exactly the same scores.
+
+    The scores must take enough different values that they are unlikely to be equal by chance.
+    """
     if first.scores is None or first.scores != second.scores:
         return False
     profile = base64.b64decode(first.sketches.get(PROFILE_KEY, ""))
@@ -217,7 +230,7 @@ def _same_counted_scores(first: DataSet, second: DataSet) -> bool:
 
 
 class _SharedIds(NamedTuple):
-    """What the rows or sketches of two sets showed of the ids that both sets have."""
+    """How far two datasets' ids overlap, and how the labels of the shared ids agree."""
 
     first_within: bool
     second_within: bool
@@ -247,7 +260,11 @@ def _by_ids(first: KnownSet, second: KnownSet, load: LoadRows | None) -> Relatio
 
 
 def _judge_shared_ids(shared: _SharedIds) -> Relation | None:
-    """Say what shared ids mean, given their labels. Return None for row numbers that just meet."""
+    """Decide from their labels whether the ids that two datasets share are the same cases.
+
+    Return None if the ids are only row numbers and the labels are not shown to be the same, since
+    any two files share row numbers.
+    """
     labels = judge_labels(shared.labels, numbered=shared.numbered) if shared.labels else "unknown"
     if shared.numbered and labels != "same":
         return None
@@ -259,7 +276,9 @@ def _judge_shared_ids(shared: _SharedIds) -> Relation | None:
 
 
 def _sketches_fall_short(first: KnownSet, second: KnownSet) -> bool:
-    """Return whether the sketches cover too few of the smaller set's ids to say if it is a part."""
+    """Return whether two sets' stored samples of ids are too sparse to show if one holds
+    the other.
+    """
     first_ids, second_ids = id_sketches(first.data), id_sketches(second.data)
     if first_ids is None or second_ids is None:
         return False
@@ -271,7 +290,10 @@ def _sketches_fall_short(first: KnownSet, second: KnownSet) -> bool:
 
 
 def _shared_ids(first: KnownSet, second: KnownSet) -> _SharedIds | None:
-    """Find the ids that two sets share, by their rows or else their sketches. None means none."""
+    """Return how far two datasets' ids overlap, or None if no shared id is found.
+
+    The full rows are used where they are at hand, and otherwise the stored samples of ids.
+    """
     first_rows, second_rows = _rows_with_ids(first), _rows_with_ids(second)
     if first_rows and second_rows:
         from evallog.datasets.joins import count_shared_labels

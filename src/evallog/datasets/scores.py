@@ -70,10 +70,11 @@ def occur_once(ascending: Floats) -> Mask:
 
 
 def hide_a_threshold(first: Floats, second: Floats) -> bool:
-    """Return whether two classes' scores were made so that picking the larger applies a threshold.
+    """Return whether two columns of class scores seem to have a decision threshold built in.
 
-    That is so where one column is a constant or holds only decisions, or where the two columns
-    mirror each other about a value of the user's choosing.
+    Picking the class with the larger score then applies that threshold. That is so where one column
+    is a constant or holds only decisions, or where the two columns mirror each other about a value
+    of the user's choosing.
     """
     for zeros, other in ((first, second), (second, first)):
         if not zeros.any():

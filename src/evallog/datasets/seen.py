@@ -20,7 +20,8 @@ _MUCH_LARGER = 5
 def ranking_of(run: RunRecord) -> Hashable:
     """Return a key that is equal for runs whose scores put one set's rows in the same order.
 
-    A run without scores, or with nearly perfect ones, gets a key of its own.
+    A run without scores, or with nearly perfect scores, gets a unique key that matches no other
+    run.
     """
     area, precision = run.measurement.roc_auc, run.measurement.average_precision
     pairs = run.measurement.rows**2 * run.totals.prevalence * (1 - run.totals.prevalence)
@@ -34,7 +35,7 @@ def _size(run: RunRecord) -> tuple[int, int]:
 
 
 class _RunsBySketch:
-    """An index of runs by one kind of sketch, searched by the hashes in the sketch."""
+    """An index that finds runs by the stored samples of their hashed ids or hashed scores."""
 
     def __init__(self) -> None:
         self._index = SketchIndex()
@@ -48,16 +49,20 @@ class _RunsBySketch:
         self._runs.setdefault(sketch, []).append(run)
 
     def near(self, sketch: str | None) -> dict[str, list[RunRecord]]:
-        """Return the sketches that may hold most of the given sketch's set, with their runs."""
+        """Return the runs whose sets may contain most of a given set, going by samples of hashes.
+
+        The runs are grouped by their stored sample.
+        """
         if not sketch or not self._runs:
             return {}
         return {found: self._runs[found] for found in self._index.near(sketch)}
 
 
 class SeenSets:
-    """An index of the test sets and test scores of some runs, which must be given oldest first.
+    """An index that finds the earlier runs which used the same test rows or scores as a given run.
 
-    The index only proposes sets that may match. `relate` and the policy `was_seen` decide.
+    Give the runs oldest first. The index narrows the search to sets that may match, which are then
+    compared one by one.
     """
 
     def __init__(self, runs: Iterable[RunRecord]) -> None:
@@ -95,7 +100,10 @@ class SeenSets:
         self._by_rare_ids.add(_rare_sketch(tested), run)
 
     def with_most_scores_of(self, data: DataSet) -> list[RunRecord]:
-        """Return the first run for each set of scores that includes most of this set's scores."""
+        """Return the runs whose scores include most of the given set's scores, oldest first.
+
+        Of several runs with the same scores, only the earliest is returned.
+        """
         sketch = data.sketches.get("scores")
         near = self._by_scores.near(sketch)
         found = [runs[0] for whole, runs in near.items() if mostly_within(sketch, whole)]
@@ -106,7 +114,10 @@ class SeenSets:
         return self._by_ranking.get(ranking_of(run), [])
 
     def with_profiles(self, run: RunRecord) -> list[RunRecord]:
-        """Return the verified runs that have a score profile of a test set of this run's size."""
+        """Return the runs whose stored samples of test scores can be compared with this run's.
+
+        Those are the runs with a verified threshold whose test set has as many rows and positives.
+        """
         return self._with_profile.get(_size(run), [])
 
     def first(self, run: RunRecord) -> RunRecord | None:
@@ -119,14 +130,19 @@ class SeenSets:
         return min(filter(None, found), key=_entry, default=None)
 
     def first_whole(self, run: RunRecord, load: LoadRows) -> RunRecord | None:
-        """Return the earliest run on a much larger set whose kept rows hold this run's test set.
+        """Return the earliest run on a much larger test set that contains this run's test set, or
+        None.
 
-        `first` goes by sketches, which miss so small a part.
+        This reads the stored rows, because the samples of ids that `first` uses miss so small a
+        part.
         """
         return _first_to_see(run, self._much_larger(run), load)
 
     def unsearchable_whole(self, run: RunRecord, load: LoadRows) -> RunRecord | None:
-        """Return a run on a much larger set that may hold this run's test set, but was pruned."""
+        """Return a run whose much larger test set may contain this run's test set, or None.
+
+        Only cases that cannot be checked, because stored rows were deleted, are returned.
+        """
         tested = KnownSet.of(run)
         for larger in self._much_larger(run):
             if could_hide_a_part(tested, KnownSet.of(larger), load):
@@ -134,12 +150,18 @@ class SeenSets:
         return None
 
     def _much_larger(self, run: RunRecord) -> list[RunRecord]:
-        """Return the first run on each set whose sketch is too sparse to find a run's set."""
+        """Return the first run on each test set that is many times larger than the given
+        run's set.
+        """
         least = _MUCH_LARGER * run.measurement.rows
         return [other for other in self._first_runs if other.measurement.rows >= least]
 
     def _proposed_for(self, run: RunRecord) -> Iterator[RunRecord]:
-        """Yield the first run on each set that could match this run's set, scores aside."""
+        """Yield the first run on each test set that may be the same rows as the given run's set.
+
+        The sets are found by their hashes, names, sizes, ids and order of labels, but not by
+        scores.
+        """
         keys = [*_shared_keys(run), ("totals", _size(run))]
         if run.data.summary:
             keys.append(("rows", _size(run)))
@@ -153,7 +175,7 @@ class SeenSets:
 def _first_to_see(
     run: RunRecord, proposed: Iterable[RunRecord], load: LoadRows | None = None
 ) -> RunRecord | None:
-    """Return the earliest of the proposed runs whose test set had shown this run's test set."""
+    """Return the earliest of the proposed runs that was tested on most of this run's test rows."""
     tested = KnownSet.of(run)
     for earlier in sorted(proposed, key=_entry):
         if was_seen(relate(tested, KnownSet.of(earlier), load)):

@@ -29,12 +29,12 @@ _PROBES = 24
 
 
 def sketch_items(sketch: str) -> list[bytes]:
-    """Return the hashes in a stored sketch, smallest first."""
+    """Decode a stored sample of a set's hashes into a list of the hashes, smallest first."""
     return _ONE_HASH.findall(base64.b64decode(sketch))
 
 
 class Sketch(NamedTuple):
-    """A decoded sketch: every hash of a set that is no greater than `limit`."""
+    """A sample of a set's hashed ids or scores: all the hashes that are no greater than `limit`."""
 
     hashes: frozenset[int]
     limit: int
@@ -45,7 +45,7 @@ class Sketch(NamedTuple):
         return round(len(self.hashes) * HASH_RANGE / max(self.limit, 1))
 
     def count_up_to(self, limit: int) -> int:
-        """Return how many of the sketch's hashes are no greater than `limit`."""
+        """Return how many hashes in this sample of a set are no greater than `limit`."""
         if limit >= self.limit:
             return len(self.hashes)
         return sum(value <= limit for value in self.hashes)
@@ -53,13 +53,16 @@ class Sketch(NamedTuple):
 
 @lru_cache(maxsize=512)
 def decode(sketch: str) -> Sketch:
-    """Decode a stored sketch. A sketch that is not full holds its whole set."""
+    """Decode a stored sample of a set's hashes.
+
+    A sample with fewer than the full number of hashes holds the whole set.
+    """
     hashes = list(map(int.from_bytes, sketch_items(sketch)))
     return Sketch(frozenset(hashes), hashes[-1] if len(hashes) >= SKETCH_SIZE else HASH_RANGE)
 
 
 class Containment(NamedTuple):
-    """How many sampled hashes of one set could be looked up in another set, and were found."""
+    """How many sampled hashes of one set were searched for in another set, and how many found."""
 
     found: int
     tried: int
@@ -78,21 +81,24 @@ class Containment(NamedTuple):
 
 
 def containment(part: Sketch, whole: Sketch) -> Containment:
-    """Look up the hashes of `part` in `whole`, as far as the sketch of `whole` reaches."""
+    """Count how many sampled hashes of the set `part` are also in the sample of the set `whole`.
+
+    Only hashes up to the limit of the sample of `whole` are searched for.
+    """
     tried = part.count_up_to(whole.limit)
     enough = tried >= min(_LEAST_SAMPLE, math.ceil(len(part.hashes) / 2))
     return Containment(len(part.hashes & whole.hashes), tried, enough)
 
 
 def mostly_within(part: str | None, whole: str | None) -> bool:
-    """Return whether two stored sketches show that most of the first set is in the second."""
+    """Return whether most of the first set is in the second, going by stored samples of hashes."""
     if not part or not whole:
         return False
     return part == whole or containment(decode(part), decode(whole)).most
 
 
 def sketches_meet(first: DataSet, second: DataSet) -> bool:
-    """Return whether two sets' sketches have even one id or one score in common."""
+    """Return whether two sets' stored samples of hashes have even one id or score in common."""
     for kind in ("ids", "scores"):
         hashes = decode(first.sketches.get(kind, "")).hashes
         if not hashes.isdisjoint(decode(second.sketches.get(kind, "")).hashes):
@@ -101,7 +107,9 @@ def sketches_meet(first: DataSet, second: DataSet) -> bool:
 
 
 class IdSketches(NamedTuple):
-    """The sketches of a set's ids: of all rows, and of the rows outside its commonest class."""
+    """Two samples of a set's hashed ids: of all rows, and of the rows outside its
+    commonest class.
+    """
 
     ids: Sketch
     # None for a set without labels, and for a set that was recorded before these were kept.
@@ -111,7 +119,7 @@ class IdSketches(NamedTuple):
 
 
 def id_sketches(data: DataSet) -> IdSketches | None:
-    """Return the decoded sketches of a set's ids or row numbers, or None if it has none."""
+    """Return the stored samples of a set's hashed ids or row numbers, or None if it has none."""
     for key in ("ids", "numbers"):
         if key in data.sketches:
             rare = data.sketches.get(f"rare_{key}")
@@ -121,7 +129,7 @@ def id_sketches(data: DataSet) -> IdSketches | None:
 
 
 class SketchIndex:
-    """An index of stored sketches by their hashes, which spares comparing every pair."""
+    """An index that finds stored samples of hashes which overlap, without comparing every pair."""
 
     def __init__(self) -> None:
         # Most hashes are in one sketch only, and a list for each would busy the garbage collector.
@@ -129,14 +137,18 @@ class SketchIndex:
         self._earlier: dict[bytes, list[str]] = defaultdict(list)
 
     def add(self, sketch: str) -> None:
-        """Add a stored sketch that is not in the index yet."""
+        """Add a set's stored sample of hashes to the index. The sample must not be there
+        already.
+        """
         items = dict.fromkeys(sketch_items(sketch), sketch)
         for item in items.keys() & self._last.keys():
             self._earlier[item].append(self._last[item])
         self._last |= items
 
     def near(self, sketch: str) -> set[str]:
-        """Return the indexed sketches whose sets may hold most of the given sketch's set."""
+        """Return the indexed samples of hashes whose sets may contain most of the given sample's
+        set.
+        """
         found = set()
         for item in self._last.keys() & sketch_items(sketch)[:_PROBES]:
             found.add(self._last[item])

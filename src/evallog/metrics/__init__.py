@@ -1,1 +1,4 @@
-"""Metrics, curves and intervals: numpy in, numpy out, no I/O. An undefined value is NaN."""
+"""Works out classification metrics, curves and intervals from arrays, without any I/O.
+
+A value that is undefined, such as precision without any alerts, is NaN.
+"""

@@ -34,7 +34,7 @@ _HALVINGS = 100
 
 
 def fewest_labels(strata: Strata) -> Counts:
-    """Return the number of labels that each stratum must get at the least."""
+    """Return the fewest rows that must be drawn for labelling from each stratum of a set."""
     return np.minimum(strata.sizes, FEWEST_LABELS)
 
 
@@ -52,11 +52,14 @@ def shares_of_budget(
 
 
 def _noise_per_row(strata: Strata, models: Sequence[ModelOutputs], beta: float) -> Floats:
-    """Return, for each stratum, how much one unknown label moves the models' F-beta and their gaps.
+    """Return, for each stratum of rows, how much doubt one unlabelled row adds to F-beta.
+
+    The doubt covers each model's F-beta and the gaps between models. Strata with more doubt get
+    more of the labels.
 
     A positive moves F-beta by (1 + β²) − β²F where a model alerts, and by −β²F where it does not.
-    With a and b those amounts for two models, the noise is √(p(1 − p) · (a² + b² + 2(a − b)²)).
-    That is averaged over all pairs of models.
+    With a and b those amounts for two models, and p the stratum's share of positives, the result is
+    √(p(1 − p) · (a² + b² + 2(a − b)²)), averaged under the root over all pairs of models.
     """
     judged = [rows[:_ROWS_JUDGED] for rows in strata.members]
     # For each judged row, the share of the models that alert.
@@ -126,9 +129,10 @@ def _chance(pool: Floats) -> float:
 
 
 def allocate(shares: Floats, fewest: Counts, most: Counts, budget: int) -> Counts:
-    """Split a budget into whole numbers that keep to the shares as far as their bounds allow.
+    """Split a budget of labels among strata, as whole numbers in proportion to `shares`.
 
-    The budget must lie between the sums of `fewest` and of `most`.
+    Each stratum gets from its `fewest` to its `most` labels, so the budget must lie between the
+    sums of these two bounds.
     """
     low, high = 0.0, float((most / shares).max())
     for _ in range(_HALVINGS):
@@ -151,7 +155,10 @@ def lottery(ids: NDArray[np.uint64], seed: int) -> NDArray[np.uint64]:
 
 
 def draw(rows: Places, ids: NDArray[np.uint64], seed: int, count: int) -> Places:
-    """Return a simple random sample of some rows: those with the lowest lottery numbers."""
+    """Return a repeatable simple random sample of `count` of the given rows.
+
+    Each row gets a random number from its id and the seed, and the lowest numbers are chosen.
+    """
     if count >= len(rows):
         return rows
     return np.sort(rows[np.argpartition(lottery(ids[rows], seed), count)[:count]])

@@ -28,9 +28,11 @@ class _AreasByRow(NamedTuple):
 
 
 def area_differences(first: Predictions, second: Predictions) -> dict[Metric, Estimate] | None:
-    """Return the second model's areas minus the first's with 95% intervals, if both have scores.
+    """Return the second model's average precision and ROC AUC minus the first model's.
 
-    Both must be the same rows in the same order, with the same weights.
+    Each difference has a 95% interval. Both models must have scored the same rows, in the same
+    order and with the same weights. Return None if a model has no scores, or the rows have one
+    class.
     """
     before, after = _areas_by_row(first), _areas_by_row(second)
     if before is None or after is None:
@@ -52,7 +54,11 @@ def _cluster_count(rows: Predictions) -> float:
 
 
 def _areas_by_row(rows: Predictions) -> _AreasByRow | None:
-    """Return a model's areas and influences, as means over its classes and repeats."""
+    """Return a model's average precision and ROC AUC, and how far each row moves them.
+
+    The results are means over the classes, and over the repeats of a cross-validation. Return None
+    if the model has no scores or the rows have only one class.
+    """
     present = np.flatnonzero(np.bincount(rows.labels, rows.mass))
     if rows.row_scores is None or len(present) < 2:
         return None
@@ -70,7 +76,10 @@ def _areas_by_row(rows: Predictions) -> _AreasByRow | None:
 
 
 def _reach(rows: Predictions, influence: Floats, name: Metric) -> float:
-    """Return half the width of a difference's 95% interval, or NaN if the rows cannot show it."""
+    """Return half the width of the 95% interval of two models' difference in a metric.
+
+    Return NaN if some class has only one row or one cluster, so that no spread can be measured.
+    """
     mass = np.ones(len(rows)) if rows.mass is None else rows.mass
     units = np.arange(len(rows)) if rows.cluster_codes is None else rows.cluster_codes
     by_unit = np.bincount(units, influence * mass)

@@ -43,11 +43,18 @@ class Areas:
         self._hits, self._alerts = shares * cells.tp, cells.alerts
 
     def loss_to(self, weight: float) -> float:
-        """Return the average precision lost if a negative of this weight outscored every row."""
+        """Return how far average precision would fall if one more negative row scored highest.
+
+        `weight` is the weight of that added row.
+        """
         return float(self._hits @ (1 / self._alerts - 1 / (self._alerts + weight)))
 
     def influence(self, positive: bool, scores: Floats) -> Floats:
-        """Return what a unit of weight at each score adds to average precision and to ROC AUC."""
+        """Return how much average precision and ROC AUC change if a row is added at each score.
+
+        The change is for each unit of the row's weight. `positive` gives the class of the added
+        rows.
+        """
         passed = np.searchsorted(self._steps, scores, "right")
         if positive:
             # A positive that weighs nothing has no step. Any influence will do for it.

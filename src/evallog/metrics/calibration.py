@@ -48,7 +48,10 @@ class _LogisticFit(NamedTuple):
     sensitivity: tuple[float, float] = (0.0, 0.0)
 
     def against(self, positive: bool, odds: Floats) -> Floats:
-        """Return the fitted log odds against the rows' true class, capped so that exp is finite."""
+        """Return the log odds that the fitted regression gives to the wrong class of each row.
+
+        The values are capped, so that their exponential is finite.
+        """
         sign = -1 if positive else 1
         return np.minimum(sign * self.slope * odds + sign * self.intercept, 700.0)
 
@@ -74,7 +77,11 @@ class CalibrationFigures:
         self.values = np.array([positives / self._expected, slope, brier / self._constant])
 
     def influence(self, positive: bool, scores: Floats) -> Floats:
-        """Return what a unit of weight at each score adds to each calibration figure."""
+        """Return how much each measure of calibration changes if a row is added at each score.
+
+        The change is for each unit of the row's weight. `positive` gives the class of the added
+        rows.
+        """
         ratio, _, loss = self.values
         moves = np.zeros((3, len(scores)))
         moves[0] = (positive - ratio * scores) / self._expected
@@ -154,7 +161,11 @@ def _newton(blocks: Callable[[], Iterable[_Block]], line: _LogisticFit) -> _Logi
 
 
 def _sums(line: _LogisticFit, positive: bool, odds: Floats, mass: Floats) -> Floats:
-    """Return the log loss of some rows, its two descent directions, and its three curvatures."""
+    """Return the six sums over some rows that one Newton step of a logistic regression needs.
+
+    They are the log loss, its negative gradient by intercept and by slope, and the three different
+    entries of its matrix of second derivatives.
+    """
     against = np.exp(line.against(positive, odds))
     whole = 1 + against
     wrong = mass * (against / whole)

@@ -35,7 +35,10 @@ def fbeta(hits: Value, misses: Value, false_alarms: Value, beta: Value) -> Value
 
 
 def holds(floor: str, bound: float, value: Value) -> Value:
-    """Return whether a value meets a floor or cap of the plan. An undefined value never does."""
+    """Return whether a value meets a limit of the plan, such as a least recall or most alerts.
+
+    An undefined value (NaN) never meets a limit.
+    """
     if floor.startswith("max"):
         return value <= bound * (1 + _SLACK)
     return value >= bound * (1 - _SLACK)
@@ -123,18 +126,21 @@ class Cells(NamedTuple):
         return fbeta(self.tp, self.fn, self.fp, beta)
 
     def at(self, prevalence: Value) -> "Cells":
-        """Return the four cells as shares of all events, at the given prevalence if there is one.
+        """Return TP, FP, FN and TN as shares of all rows, at another prevalence if one is given.
 
-        This assumes that recall and the false-alarm rate hold while the class ratio moves.
+        This assumes that recall and the false-alarm rate stay the same when the share of positives
+        changes.
         """
         if prevalence is None:
             return Cells(*(ratio(cell, self.total) for cell in self))
         return from_rates(prevalence, self.recall, self.false_alarm_rate)
 
     def _stakes(self, terms: Terms, costs: "Cells | None") -> "Cells":
-        """Return, per event, what each cell's rows would cost if all were decided wrongly.
+        """Return the money at stake in each of TP, FP, FN and TN, divided by the number of events.
 
-        The result is at the plan's deployment prevalence, and NaN where the costs are unknown.
+        The stake of a positive row is the cost of missing it, and that of a negative row is the
+        cost of a false alarm. The result is at the prevalence that the plan expects in service, and
+        is NaN where the costs are unknown.
         """
         prevalence = terms.deploy_prevalence
         if costs is None:
@@ -149,7 +155,9 @@ class Cells(NamedTuple):
         return Cells(*map(ratio, costs, (positives, negatives, positives, negatives)))
 
     def expected_cost(self, terms: Terms, costs: "Cells | None" = None) -> Value:
-        """Return the cost of misses and false alarms per event, or NaN if none is planned."""
+        """Return the mean cost of misses and false alarms per event, or NaN if costs are
+        unknown.
+        """
         stakes = self._stakes(terms, costs)
         return stakes.fn + stakes.fp
 
@@ -164,19 +172,31 @@ class Cells(NamedTuple):
         return 1 - ratio(stakes.fn + stakes.fp, np.where(baseline > 0, baseline, np.nan))
 
     def amount_recall(self, terms: Terms, costs: "Cells | None" = None) -> Value:
-        """Return the share of the positives' cost that is caught, if misses are priced by row."""
+        """Return recall by money: the share of the positive rows' total amount that is caught.
+
+        Return NaN unless the plan names a column that gives the cost of missing each row.
+        """
         if costs is None or terms.cost_fn_col is None:
             return np.full(np.shape(self.tp), np.nan)
         return costs.recall
 
     def metric(self, name: str, terms: Terms, costs: "Cells | None" = None) -> Value:
-        """Return a metric by name. Under costs by row, `costs` sums each cell's rows' costs."""
+        """Return the value of the named metric for this two-class confusion matrix.
+
+        Where each row has its own cost, `costs` gives the total cost of the rows in TP, FP, FN and
+        TN.
+        """
         if name in ("fbeta", "f1"):
             return self.fbeta(terms.beta if name == "fbeta" else 1.0)
         return getattr(self, name)(terms, costs) if name in MONEY_METRICS else getattr(self, name)
 
     def floor_value(self, floor: str, terms: Terms) -> Value:
-        """Return the figure that a floor is judged on, at any deployment prevalence in the plan."""
+        """Return the recall, specificity, precision or alerts a day that a limit of the plan
+        checks.
+
+        Precision and alerts are taken at the prevalence that the plan expects in service, if it has
+        one.
+        """
         if floor == "min_recall":
             return self.recall
         if floor == "min_specificity":

@@ -34,7 +34,10 @@ _T = (1.960, 2.042, 2.228, 2.571, 2.776, 3.182, 3.575, 4.303, 6.017, 12.706)
 
 
 def widening(freedom: Value) -> Value:
-    """Return how many times wider than a normal 95% interval Student's t makes it."""
+    """Return how many times wider a 95% interval is by Student's t than by the normal curve.
+
+    `freedom` is the number of degrees of freedom.
+    """
     return np.interp(1 / np.maximum(freedom, 1), 1 / np.array(_FREEDOM), _T) / _T[0]
 
 
@@ -62,13 +65,16 @@ def tally_clusters(
 
 
 def effective_clusters(parts: Tally) -> Floats:
-    """Return, for each class, how many clusters of equal size would tell as much (Kish)."""
+    """Return each class's effective number of clusters, by Kish's formula.
+
+    That is how many equally large clusters would be as informative as the real, unequal clusters.
+    """
     effective: Floats = np.nan_to_num(ratio(parts.support.sum(0) ** 2, (parts.support**2).sum(0)))
     return effective
 
 
 def without_each(parts: Tally) -> Tally:
-    """Return, for each cluster, the tally of all the other clusters."""
+    """Return the total hits, misses and false alarms with each cluster left out in turn."""
     # A sum less its only term may miss 0 by a rounding error.
     rests = ((part.sum(0) - part, part.sum(0)) for part in parts.parts)
     kept = (np.where(rest > 1e-12 * whole, rest, 0.0) for rest, whole in rests)
@@ -99,11 +105,12 @@ def freedom_of(influence: Floats, clusters: float) -> float:
 
 
 def design_effect(measured: Value, size: Value, freedom: Value) -> Value:
-    """Return a cautious design effect, given the measured one and the size of a typical cluster.
+    """Return a cautious estimate of the factor by which clustering raises a metric's variance.
 
-    The measured effect is NaN where all rows were right or all wrong; the cluster size, which is
-    the worst case, then takes its place. The result is pulled a little towards that size, and
-    widened for skew and for having few degrees of freedom.
+    `measured` is that factor (the design effect) as the data show it, and `size` is the size of a
+    typical cluster, which is the worst case. `size` is used where `measured` is NaN, as when all
+    rows were right or all wrong. The result is pulled a little towards `size`, and is raised to
+    allow for skew and for few degrees of freedom.
     """
     known = np.maximum(np.where(np.isfinite(measured), measured, size), 1)
     shrunk = (freedom * known + _PRIOR_CLUSTERS * np.maximum(size, known)) / (
@@ -113,9 +120,10 @@ def design_effect(measured: Value, size: Value, freedom: Value) -> Value:
 
 
 def rate_effects(hits: Value, base: Value, squares: Floats) -> Floats:
-    """Return the design effect of the rate hits / base in each class.
+    """Return, for each class, the factor by which clustering raises the variance of a rate.
 
-    `hits` and `base` have a row for each cluster. `squares` sums the rows' squared weights.
+    The rate is hits / base, such as a recall or a precision. `hits` and `base` have a row for each
+    cluster. `squares` sums the rows' squared weights.
     """
     total, overall = base.sum(0), ratio(hits.sum(0), base.sum(0))
     changes = np.nan_to_num(ratio(hits - overall * base, total - base), posinf=0, neginf=0)
@@ -133,9 +141,10 @@ def rate_effects(hits: Value, base: Value, squares: Floats) -> Floats:
 
 
 def clusters_behind(parts: Tally) -> float:
-    """Return the effective number of clusters that a run's metrics rest on.
+    """Return how many equally large clusters would be as informative as a run's real clusters.
 
-    With two classes these are the positives' clusters. A macro average draws on every class.
+    With two classes only the clusters of the positive rows count. With many classes every class
+    counts, because the metrics are averages over the classes.
     """
     effective = effective_clusters(parts)
     present = effective[effective > 0]
@@ -146,7 +155,10 @@ def clusters_behind(parts: Tally) -> float:
 
 
 def cluster_size(parts: Tally, whole: Measurement, classes: int) -> float:
-    """Return how many rows of the positive (or rarest) class share a typical such row's cluster."""
+    """Return how many positive rows there are in the cluster of a typical positive row.
+
+    With many classes, the rarest class counts as positive.
+    """
     focus = 1 if parts.binary else Tally(*(part.sum(0) for part in parts.parts)).rarest
     by_class = Tally.of(whole, classes, squares=True).support
     squares = by_class[1 if parts.binary else Tally.of(whole, classes).rarest]
@@ -154,7 +166,11 @@ def cluster_size(parts: Tally, whole: Measurement, classes: int) -> float:
 
 
 def cluster_spread(parts: Tally, whole: Measurement, terms: Terms) -> ClusterSpread:
-    """Run the jackknife over clusters, and return all that intervals will later need from it."""
+    """Measure how much a run's metrics vary between clusters, by leaving out each in turn.
+
+    The result holds the standard errors and the factors by which clustering raises variances, so
+    that intervals can be worked out later without the rows.
+    """
     classes = parts.hits.shape[1]
     rest, clusters = without_each(parts), clusters_behind(parts)
     errors = {}

@@ -64,7 +64,10 @@ class Curve:
 
     @classmethod
     def of(cls, split: Predictions) -> Self:
-        """Return the curve of a split. The repeats of a cross-validation are averaged in it."""
+        """Arrange a split's scores so that the confusion matrix can be read at any threshold.
+
+        For a repeated cross-validation, the counts are averages over the repeats.
+        """
         assert split.scores is not None
         if (times := len(split.repeats)) > 1:
             scores = np.ravel([repeat.scores for repeat in split.repeats.values()])
@@ -85,15 +88,15 @@ class Curve:
 
     @property
     def corners(self) -> Floats:
-        """Return the scores that can be the best threshold: those of positives, and the highest.
+        """Return the scores worth trying as a threshold: each positive row's, and the highest.
 
-        Any other score catches no more positives than the next such score above, and raises more
-        false alarms.
+        Any other threshold catches no more positives than the next of these scores above it, and
+        raises more false alarms.
         """
         return distinct(np.append(self.positive_scores, self.scores[-1]))
 
     def blocks(self) -> Iterator[tuple[bool, Floats, Floats]]:
-        """Yield blocks of rows of one class: whether they are positive, scores, and weights."""
+        """Yield the rows in chunks of one class each, as (whether positive, scores, weights)."""
         for positive, side in ((True, self.positives), (False, self.negatives)):
             for scores, mass in side.blocks():
                 yield positive, scores, mass
@@ -109,7 +112,10 @@ class Curve:
         return float(self.scores[place - 1]) if place else None
 
     def midpoint(self, score: float) -> float:
-        """Return the point halfway to the next lower score, or the score if there is no gap."""
+        """Return the point halfway between a score and the next lower score of any row.
+
+        Return the score itself if no row scores lower, or if no float lies between the two.
+        """
         lower = self.below(score)
         if lower is None:
             return score

@@ -44,12 +44,16 @@ _THINNING = 10
 
 
 def affordable(draws: int, classes: int) -> int:
-    """Return the number of draws to make, which is lowered where many classes would fill memory."""
+    """Return how many bootstrap draws to make: fewer than asked if they would fill memory."""
     return min(draws, max(_MOST_VALUES // classes, _FEWEST_DRAWS))
 
 
 class _PatternSum(NamedTuple):
-    """The total weight of some patterns in each class, before or after random weights are drawn."""
+    """The total weight, by class, of some groups of rows in a bootstrap, such as all misses.
+
+    Before the draw it says how random numbers will add up to the total. After the draw it gives the
+    total in every bootstrap sample.
+    """
 
     # Before the draw, what each source of noise adds to the total. After it, what each draw adds.
     noise: NDArray[Any]
@@ -80,9 +84,10 @@ class _PatternSum(NamedTuple):
 
 
 class PatternDraws:
-    """Random weights for groups of rows that have the same label and the same predictions.
+    """Bootstrap weights for groups of rows that have the same label and the same predictions.
 
-    All the runs in a comparison are scored on the same weights, which is what pairs them.
+    All the runs in a comparison are scored with the same random weights, so luck that they share
+    cancels in their differences.
     """
 
     def __init__(
@@ -110,9 +115,10 @@ class PatternDraws:
         self._noise = rng.standard_normal((draws, MOST_NOISE_SOURCES), np.float32)
 
     def tallies(self, decisions: Sequence[NDArray[Any]]) -> Iterator[Tally]:
-        """Yield each run's drawn hits, misses and false alarms, given its prediction by pattern.
+        """Yield bootstrap draws of each run's hits, misses and false alarms.
 
-        Many runs share one matrix product, since reading the noise is most of the work.
+        `decisions` gives each run's predicted class for each group of like rows. Many runs share
+        one matrix product, since reading the random numbers is most of the work.
         """
         step = max(_MOST_VALUES // (self._classes * len(self._noise)), 1)
         for start in range(0, len(decisions), step):
@@ -126,7 +132,10 @@ class PatternDraws:
                 yield Tally(hits.weights(), missed, false_alarms)
 
     def times(self, factors: Floats) -> Self:
-        """Return the very same draws, with each pattern's weight multiplied by a factor."""
+        """Return a copy of these bootstrap draws with each group of rows' weight times a factor.
+
+        The copy uses the same random numbers.
+        """
         scaled = copy.copy(self)
         scaled._weights, scaled._squares = self._weights * factors, self._squares * factors**2
         scaled._loading = self._loading * factors
@@ -138,10 +147,11 @@ class PatternDraws:
         return [_PatternSum(noise, t.moments) for noise, t in zip(summed, sums, strict=True)]
 
     def _sums(self, predicted: NDArray[Any]) -> Iterator[_PatternSum]:
-        """Yield the sums for one run's misses, false alarms and hits.
+        """Yield the total weights of one run's misses, false alarms and hits, ready to bootstrap.
 
         With two classes the false alarms are the other class's misses, so they are skipped. Hits
-        are yielded only in exact mode; otherwise the caller subtracts the misses from the total.
+        are yielded only if each group of like rows has its own random number. Otherwise the caller
+        subtracts the misses from the total.
         """
         wrong = np.flatnonzero(predicted != self._true)
         yield self._sum(wrong, self._true[wrong])
@@ -167,7 +177,10 @@ class PatternDraws:
         return _PatternSum(loadings, np.array([mean, variance]))
 
     def prior(self, rng: np.random.Generator) -> Tally:
-        """Draw Jeffreys' prior: half a hit and half a miss, as heavy as the rows of their class."""
+        """Draw the imaginary rows that Jeffreys' prior adds to each bootstrap confusion matrix.
+
+        On average each class gets half a hit and half a miss, at the typical weight of its rows.
+        """
         size, draws, scale = self._classes, len(self._noise), self._typical_weight
         if self._exact:
             hits, misses = rng.standard_gamma(_PRIOR_ROWS, (2, draws, size)) * scale
@@ -191,11 +204,11 @@ class PatternDraws:
 
 
 class PricedDraws:
-    """Random weights for patterns whose rows differ in cost. Its tallies have their `costs`.
+    """Bootstrap draws of confusion matrices and their costs, where each row has its own cost.
 
-    Each pattern is split in two: rows that all cost the same, and rows that cost nothing. The
-    split keeps the mean and the variance of the pattern's total cost, and so the way in which that
-    total moves with the number of rows.
+    Each group of rows with the same label and predictions is modelled as two parts: rows that all
+    cost the same, and rows that cost nothing. That keeps the mean and the variance of the group's
+    total cost, and the way in which the total moves with the number of rows.
     """
 
     def __init__(
@@ -206,7 +219,10 @@ class PricedDraws:
         draws: int,
         rng: np.random.Generator,
     ) -> None:
-        """Take each pattern's sum and sum of squares, both of its weights and of its costs."""
+        """Set up a bootstrap from the total weight and total cost of each group of like rows.
+
+        `weights` and `costs` are each a pair of arrays: the sums, and the sums of squares.
+        """
         (weight, squares), (cost, cost_squares) = weights, costs
         typical = squares / weight
         costly = np.minimum(np.nan_to_num(ratio(cost**2 * typical, cost_squares)), weight)
@@ -224,19 +240,28 @@ class PricedDraws:
         self._costs = self._counts.times(np.append(unit_cost, np.zeros(len(true)))[used])
 
     def tallies(self, decisions: Sequence[NDArray[Any]]) -> Iterator[Tally]:
-        """Yield the drawn tally of each run, given each run's predicted class for each pattern."""
+        """Yield bootstrap draws of each run's hits, misses and false alarms, with their costs.
+
+        `decisions` gives each run's predicted class for each group of like rows.
+        """
         split = [predicted[self._origin] for predicted in decisions]
         both = zip(self._counts.tallies(split), self._costs.tallies(split), strict=True)
         for counts, costs in both:
             yield replace(counts, costs=costs)
 
     def prior(self, rng: np.random.Generator) -> Tally:
-        """Draw the prior's rows, which `with_costs` then prices."""
+        """Draw the imaginary hits and misses that Jeffreys' prior adds to each bootstrap sample.
+
+        They have no costs yet. `with_costs` adds the costs.
+        """
         return self._counts.prior(rng)
 
 
 def size_weighted_costs(measurement: Measurement) -> Floats:
-    """Return Σa²/Σa for negatives and positives: the cost of the row behind a typical coin."""
+    """Return the mean cost of a negative row and of a positive row, weighting each by its cost.
+
+    For costs a, that is Σa²/Σa. It exceeds the plain mean where a few rows hold most of the money.
+    """
     totals = Tally.of(measurement, 2).costs
     assert totals and measurement.costs
     squared = np.array(measurement.costs.squared_costs, float)
@@ -245,17 +270,21 @@ def size_weighted_costs(measurement: Measurement) -> Floats:
 
 
 def priced(rows: Tally, hit_costs: Floats, miss_costs: Floats) -> Tally:
-    """Return a tally of two classes with its costs, given by class the cost of a hit and a miss."""
+    """Attach costs to two classes' counts of hits, misses and false alarms.
+
+    `hit_costs` and `miss_costs` give, for each class, the cost of one rightly and one wrongly
+    decided row.
+    """
     misses = rows.misses * miss_costs
     return replace(rows, costs=Tally(rows.hits * hit_costs, misses, misses[..., ::-1]))
 
 
 def with_costs(prior: Tally, measurement: Measurement) -> Tally:
-    """Return the prior's rows with their costs, if the measurement has costs by row.
+    """Give costs to the imaginary rows that a prior adds to a bootstrap, if rows have costs.
 
-    Amounts have heavy tails, so most samples lack the largest ones, and the more rows a cell has
-    the larger is the largest that it could have had. A row of the prior therefore costs more than
-    the size-weighted mean. Where all rows cost the same, it has simply that cost.
+    Amounts have heavy tails, so most samples lack the largest amounts, and more rows could have
+    held a larger one. An imaginary row therefore costs more than the cost-weighted mean of its
+    class. Where all real rows cost the same, it has simply that cost.
     """
     if measurement.costs is None:
         return prior
@@ -271,9 +300,11 @@ def with_costs(prior: Tally, measurement: Measurement) -> Tally:
 
 
 def sampled_prior(unseen: Tally, support: Floats, draws: int, rng: np.random.Generator) -> Tally:
-    """Draw the hits, misses and false alarms that labels sampled by score may have overlooked.
+    """Draw random extra hits, misses and false alarms that may lie among unlabelled rows.
 
-    `unseen` holds the weight of one such row for each class, and `support` the weight seen.
+    They widen the intervals of a set in which only a sample, chosen by score, was labelled. For
+    each class, `unseen` holds the weight of one extra row, and `support` the weight that was
+    labelled.
     """
     hits, misses, false_alarms = draw_unseen_rows((3, draws, len(support)), rng)
     if unseen.binary:
@@ -291,7 +322,7 @@ def added(first: Tally, second: Tally) -> Tally:
 
 
 class Drawn(NamedTuple):
-    """The same random draws of a confusion matrix, before and after the prior's rows are added."""
+    """Bootstrap draws of a confusion matrix, without and with a prior's imaginary extra rows."""
 
     without_prior: Tally
     with_prior: Tally
@@ -304,9 +335,10 @@ def draw_measurement(
     rng: np.random.Generator,
     unseen: Tally | None = None,
 ) -> Drawn:
-    """Draw plausible confusion matrices from one run's observed matrix.
+    """Return bootstrap draws of the true confusion matrix, given one run's observed matrix.
 
-    For labels that were sampled by score, `unseen` gives the weights of the prior's rows.
+    The draws come both without and with a prior's imaginary extra rows. If the rows to label were
+    sampled by score, `unseen` gives the weights of those extra rows.
     """
     true, predicted, weights, squares = cell_columns(measurement)
     draws = affordable(draws, classes)
@@ -347,11 +379,11 @@ def plain_counts(measurement: Measurement, classes: int) -> Cells | None:
 
 
 def draw_counts(counts: Cells, draws: int, rng: np.random.Generator | None = None) -> Cells:
-    """Draw plausible values of four plain counts, with Jeffreys' prior included.
+    """Draw plausible true values of TP, FP, FN and TN, given counts of unweighted rows.
 
-    Gammas of one scale add up, so a count and its half row are drawn in one step. Without `rng`
-    all runs reuse one set of random numbers, which is quick enough to give each of thousands of
-    ranked runs the very interval that it has when shown alone.
+    Each value is gamma-distributed around its count plus the half row of Jeffreys' prior. Without
+    `rng` all runs reuse one set of random numbers, which is quick enough to give each of thousands
+    of ranked runs the very interval that it has when shown alone.
     """
     if rng is not None:
         return Cells(*(rng.standard_gamma(count + _PRIOR_ROWS, draws) for count in counts))
@@ -360,10 +392,11 @@ def draw_counts(counts: Cells, draws: int, rng: np.random.Generator | None = Non
 
 @lru_cache(maxsize=256)
 def _fixed_gamma(shape: float, cell: int, draws: int) -> Floats:
-    """Return seeded gamma draws, which are independent from one of the four cells to the next.
+    """Return a fixed sample of a gamma distribution, for one of the counts TP, FP, FN and TN.
 
-    Every run reuses these numbers, so a chance excess in one tail would never average out. They
-    are therefore spread evenly over the distribution, and put in an order for each cell.
+    Every run reuses these numbers, so a chance excess in one tail would never average out. They are
+    therefore spread evenly over the distribution. Each of the four counts gets them in another
+    order, which makes the counts independent.
     """
     if shape < _CUBE_FROM_SHAPE:
         many = np.random.default_rng(SEED).standard_gamma(shape, _THINNING * draws)
@@ -384,10 +417,11 @@ def _normal_quantiles(draws: int) -> Floats:
 
 @lru_cache(maxsize=16)
 def _fixed_order(cell: int, draws: int) -> NDArray[np.int64]:
-    """Return an order of the quantiles under which the four cells combine evenly.
+    """Return a fixed shuffle of the random draws for one of the counts TP, FP, FN and TN.
 
-    It follows the multiples of an irrational number (a Kronecker sequence). A random order would
-    leave the cells slightly correlated, in the same way for every run.
+    The shuffle follows the multiples of an irrational number (a Kronecker sequence), which keeps
+    the four counts uncorrelated. A random shuffle would leave them slightly correlated, in the same
+    way for every run.
     """
     step = (2, 3, 5, 7)[cell] ** 0.5
     return np.argsort(np.argsort(np.arange(1, draws + 1) * step % 1))

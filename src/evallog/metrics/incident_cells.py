@@ -19,7 +19,11 @@ INCIDENT_METRICS = ("fbeta", "f1", "precision", "recall", "specificity")
 
 
 class IncidentSums(NamedTuple):
-    """Counts of incidents and alarms. Each is a number, or an array by block, draw or threshold."""
+    """Counts of incidents (stretches of positive rows) and of alarms (stretches of alerts).
+
+    Each field is one number, or an array with a number for each part of the timeline, each
+    bootstrap draw or each threshold.
+    """
 
     rows: Value
     negatives: Value
@@ -32,33 +36,39 @@ class IncidentSums(NamedTuple):
 
     @classmethod
     def by_block(cls, counts: IncidentCounts) -> Self:
-        """Return a run's stored counts as arrays with one item for each block."""
+        """Return a run's stored counts of incidents and alarms, as arrays by part of the
+        timeline.
+        """
         return cls(*(np.array(getattr(counts, name), float) for name in cls._fields))
 
     @classmethod
     def total(cls, counts: IncidentCounts) -> Self:
-        """Return a run's stored counts, each summed over the blocks."""
+        """Return a run's stored counts of incidents and alarms, summed over the whole timeline."""
         return cls(*(np.float64(sum(getattr(counts, name))) for name in cls._fields))
 
     def without_each(self) -> "IncidentSums":
-        """Return, for each block, the sums over all the other blocks."""
+        """Return the total counts of incidents and alarms with each part of the timeline
+        left out.
+        """
         return IncidentSums(*(np.maximum(by_block.sum() - by_block, 0) for by_block in self))
 
     @property
     def days(self) -> Value:
-        """Return the days from each series' first row to its last, added up over the series."""
+        """Return the total days that the time series cover, each from its first row to its last."""
         return self.seconds / SECONDS_PER_DAY
 
     def per_day(self, count: Value) -> Value:
-        """Return a count for each day of one series, or NaN if the rows span no time."""
+        """Return a count divided by the total days of all time series, or NaN if they
+        span no time.
+        """
         return ratio(count, np.where(self.seconds > 0, self.days, np.nan))
 
 
 class IncidentCells(Cells):
-    """A confusion matrix by incidents, which answers the same questions as one by rows.
+    """A confusion matrix that counts incidents (stretches of positive rows) instead of rows.
 
     TP and FN count the incidents caught and missed, FP the false alarms, and TN the negative rows
-    without an alert. Alerts are alarms, and the support is the number of incidents.
+    without an alert. `alerts` is the number of alarms, and `support` the number of incidents.
     """
 
     sums: IncidentSums
@@ -102,9 +112,11 @@ class IncidentCells(Cells):
 
     @property
     def equivalent_false_alarms(self) -> Value:
-        """Return the false alarms that would give this precision without its factor for rows.
+        """Return the number of false alarms, FP, for which TP / (TP + FP) equals this precision.
 
-        The number is infinite where every negative row has an alert.
+        Precision by incidents is also multiplied by the share of negative rows without an alert, so
+        the result is at least the real number. It is infinite where every negative row has an
+        alert.
         """
         return ratio(self.tp + self.fp, self._correction) - self.tp
 
@@ -116,21 +128,26 @@ class IncidentCells(Cells):
         return fbeta(self.tp, self.fn, self.equivalent_false_alarms, beta)
 
     def at(self, prevalence: Value) -> "IncidentCells":
-        """Return the counts for each row. A plan by incidents states no other prevalence."""
+        """Return the counts of incidents and alarms divided by the number of rows.
+
+        `prevalence` must be None, since a plan that counts incidents cannot assume another
+        prevalence.
+        """
         assert prevalence is None
         return IncidentCells.of(IncidentSums(*(ratio(count, self.total) for count in self.sums)))
 
     def metric(self, name: str, terms: Terms, costs: Cells | None = None) -> Value:
-        """Return a metric by name, or NaN for a metric that is defined only by rows."""
+        """Return the named metric, counted by incidents, or NaN if it is defined only for rows."""
         if name not in INCIDENT_METRICS:
             return np.full(np.shape(self.tp), np.nan)
         return super().metric(name, terms)
 
     def floor_value(self, floor: str, terms: Terms) -> Value:
-        """Return the figure that a floor is judged on.
+        """Return the figure, counted by incidents, that a limit of the plan is checked against.
 
-        The cap on alerts counts alarms: in a day's rows if the plan says how many rows a day has,
-        and otherwise in one day of one series.
+        A limit on alerts a day counts alarms (unbroken stretches of alerts). They are counted in
+        one day's rows if the plan says how many rows a day has, and otherwise in one day of one
+        time series.
         """
         if floor != "max_alerts_per_day":
             return self.metric(floor.removeprefix("min_"), terms)

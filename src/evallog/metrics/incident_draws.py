@@ -1,8 +1,8 @@
-"""Draws plausible true counts of incidents and alarms, from which their intervals follow.
+"""Draws plausible true counts of incidents and alarms, to give their confidence intervals.
 
-Counts are first taken as Poisson, with Jeffreys' prior. Incidents and false alarms bunch by series,
-though, so the jackknife leaves out one block at a time, and the counts are drawn as if there were
-as many times fewer as that design effect says. See docs/incidents.md.
+Counts are taken as Poisson, with Jeffreys' prior. Incidents and false alarms bunch in some time
+series, though, which makes the counts vary more. That extra variance is measured by leaving out one
+part of the timeline at a time, and the draws are widened to match. See docs/incidents.md.
 """
 
 from functools import cached_property
@@ -34,15 +34,19 @@ _PRIOR_BLOCKS = 0.15
 
 
 def effective_blocks(by_block: Floats) -> float:
-    """Return how many blocks with equal counts would tell as much as these blocks (Kish)."""
+    """Return the effective number of parts of a timeline, given a count for each part.
+
+    That is how many parts with equal counts would be as informative, by Kish's formula.
+    """
     return float(np.nan_to_num(ratio(by_block.sum() ** 2, (by_block**2).sum())))
 
 
 def _cautious(measured: float, worst: float, freedom: float, skew: float = SKEW_WIDENING) -> float:
-    """Return a design effect that allows for having been measured on few blocks.
+    """Return a cautious estimate of the factor by which bunching raises a count's variance.
 
-    An interval then is the wider of two: the jackknife's, by Student's t, and that of independent
-    counts. `worst` is the effect if all in a block go alike; it stands in where `measured` is NaN.
+    `measured` is the factor as seen between parts of the timeline. It is raised to allow for skew
+    and for few degrees of freedom, and is never left under 1. `worst` is the factor if everything
+    in one part has the same outcome, and is used where `measured` is NaN.
     """
     if not np.isfinite(measured):
         return max(worst, 1.0)
@@ -51,9 +55,10 @@ def _cautious(measured: float, worst: float, freedom: float, skew: float = SKEW_
 
 
 def recall_effect(caught: Floats, incidents: Floats) -> float:
-    """Return how many incidents tell as much of recall as one independent incident would.
+    """Return the factor by which the bunching of incidents raises the variance of recall.
 
-    Both arrays have a count for each block.
+    The factor is 1 for independent incidents. `caught` and `incidents` each have a count for every
+    part of the timeline.
     """
     total, blocks = incidents.sum(), effective_blocks(incidents)
     if not total:
@@ -66,7 +71,7 @@ def recall_effect(caught: Floats, incidents: Floats) -> float:
 
 
 class IncidentDraws:
-    """Plausible true values of one run's figures by incidents.
+    """Random draws of one run's metrics by incidents, from which their intervals are taken.
 
     `fold_effect` is the factor by which cross-validation raises every variance.
     """
@@ -79,12 +84,18 @@ class IncidentDraws:
 
     @cached_property
     def left_out(self) -> IncidentCells:
-        """Return the confusion matrix with each block left out in turn."""
+        """Return the confusion matrix of incidents with each part of the timeline left
+        out in turn.
+        """
         return IncidentCells.of(self.blocks.without_each())
 
     @cached_property
     def cells(self) -> IncidentCells:
-        """Return draws that suit recall, specificity, and the alarms or false alarms a day."""
+        """Return random draws of the confusion matrix of incidents, for confidence intervals.
+
+        Their spread is right for recall, specificity, and the alarms or false alarms a day.
+        Precision and F-beta need another spread, which `metric` gives.
+        """
         blocks = self.blocks
         return self._draw(
             recall_effect(blocks.caught, blocks.incidents),
@@ -92,7 +103,7 @@ class IncidentDraws:
         )
 
     def metric(self, name: str, terms: Terms) -> Floats:
-        """Return plausible true values of a metric."""
+        """Return random draws of the named metric, counted by incidents, to give its interval."""
         if name not in ("fbeta", "f1", "precision"):
             by_rate: Floats = self.cells.metric(name, terms)
             return by_rate
@@ -108,7 +119,11 @@ class IncidentDraws:
         return values
 
     def _count_effect(self, counts: Floats, exposure: Floats) -> float:
-        """Return how many times more a count varies between blocks than a Poisson count would."""
+        """Return a count's variance between parts of the timeline, as a multiple of Poisson
+        variance.
+
+        The estimate is cautious, and at least 1.
+        """
         total = counts.sum()
         influence = influences(ratio(total - counts, exposure.sum() - exposure)) * exposure.sum()
         measured = (influence**2).sum() / total if total else np.nan
@@ -116,7 +131,10 @@ class IncidentDraws:
         return _cautious(measured, 1.0, freedom, _ALARM_WIDENING)
 
     def _draw(self, incident_effect: float, alarm_effect: float) -> IncidentCells:
-        """Draw all counts, given the design effects of the incidents and of the false alarms."""
+        """Draw plausible true counts of incidents and alarms from the observed counts.
+
+        The two arguments multiply the variances of the counts of incidents and of false alarms.
+        """
         rng, total, blocks = np.random.default_rng(self._seed), self.total, self.blocks
 
         def count(seen: Value, effect: float) -> Floats:
@@ -140,7 +158,10 @@ class IncidentDraws:
 
     @cached_property
     def _row_effect(self) -> float:
-        """Return the design effect of the share of negative rows that have an alert."""
+        """Return the factor by which bunching in time raises the variance of the false-alarm rate.
+
+        That rate is the share of negative rows that have an alert.
+        """
         blocks, total = self.blocks, self.total
         rarer = blocks.alerted_negatives
         if 2 * total.alerted_negatives > total.negatives:

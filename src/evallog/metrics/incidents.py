@@ -1,4 +1,7 @@
-"""Counts a model's incidents and alarms, block by block, and measures its time to detect."""
+"""Counts the incidents that a model catches and its alarms, and measures its time to detect.
+
+The counts are made separately for each time series, or for each stretch of a lone series.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -27,7 +30,9 @@ _MOST_BLOCKS = 100
 
 
 class Alarms(NamedTuple):
-    """What one model's alerts amount to on a timeline."""
+    """One model's alarms (unbroken stretches of alerts), and which incidents they catch
+    how soon.
+    """
 
     stretches: Stretches
     # For each alarm, whether it touches no incident.
@@ -54,7 +59,7 @@ def has_incidents(rows: Rows) -> bool:
 
 
 def check_whole_series(rows: Predictions, terms: Terms) -> None:
-    """Raise an error if the plan goes by incidents, and a group or a fold cuts a series apart."""
+    """Raise an error if the plan counts incidents and one time series spans two groups or folds."""
     if not terms.by_incident or not (rows.groups or rows.repeats):
         return
     timeline = Timeline(rows)
@@ -89,12 +94,12 @@ class Blocks:
         self._size = min(len(self._starts), _MOST_BLOCKS)
 
     def count(self, places: Places) -> Floats:
-        """Return how many of the given places on the timeline lie in each block."""
+        """Return how many of the given row positions lie in each part (block) of the timeline."""
         parts = np.searchsorted(self._starts, places, "right") - 1
         return np.bincount(parts % self._size, minlength=self._size).astype(float)
 
     def sum(self, by_row: NDArray[Any]) -> Floats:
-        """Return the sum in each block of a value that is given for every row of the timeline."""
+        """Add up a value that is given for every row, separately for each part of the timeline."""
         sums = np.add.reduceat(by_row, self._starts, dtype=float)
         return np.bincount(np.arange(len(sums)) % self._size, sums).astype(float)
 
@@ -138,9 +143,10 @@ def _stored(sums: IncidentSums, series: int, *, is_unit: bool) -> IncidentCounts
 
 
 def _caught_by_chance(timeline: Timeline, by_block: IncidentSums) -> float:
-    """Return how many incidents a model would catch that treated them just like negative rows.
+    """Return how many incidents a model would catch by chance, given its false alarms.
 
-    Such a model misses an incident if it is quiet on the first row, and starts no alarm later.
+    This assumes that the model alerts during incidents just as it does on negative rows. It then
+    misses an incident if it has no alert on the first row, and starts no alarm on a later row.
     """
     starts, ends = timeline.incidents
     negatives = by_block.negatives.sum()
@@ -157,11 +163,12 @@ def _longest_incident(timeline: Timeline) -> float:
 
 
 def _median_interval(delays: Floats, quick: Floats, caught: Floats, longest: float) -> list[float]:
-    """Return a 95% interval of the median delay, by Woodruff's method (1952).
+    """Return a 95% interval of the median time to detect an incident (Woodruff 1952).
 
-    The share of delays up to the median has an interval, whose ends are turned back into delays.
-    `quick` and `caught` count those delays, and all delays, in each block. Where too few incidents
-    were caught to give an end, it is 0 or the length of the longest incident.
+    An interval is found for the share of delays up to the median, and its ends are turned back into
+    delays. For each part of the timeline, `quick` counts the delays up to the median and `caught`
+    counts all delays. With too few delays, the interval runs from 0 to the longest incident's
+    length.
     """
     effect = recall_effect(quick, caught)
     reach = Z * 0.5 * np.sqrt(effect / caught.sum())
@@ -174,9 +181,10 @@ def _median_interval(delays: Floats, quick: Floats, caught: Floats, longest: flo
 def pooled_incidents(
     parts: Sequence[IncidentCounts | None], over: int = 1
 ) -> IncidentCounts | None:
-    """Combine counts by incidents, with each part as one block, and divide them by `over`.
+    """Combine several results' counts of incidents and alarms, and divide them by `over`.
 
-    Return None unless every part goes by incidents. The time to detect cannot be combined.
+    Each result's totals stay a separate item, so that the spread between results can be measured.
+    Return None unless every result is judged by incidents. The time to detect is left out.
     """
     known = [part for part in parts if part and part.is_unit]
     if len(known) < len(parts):

@@ -1,4 +1,4 @@
-"""Turns rows into a confusion matrix and the areas, for a whole split and for each group."""
+"""Works out the confusion matrix, average precision and ROC AUC of a split and its groups."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -26,9 +26,10 @@ def measure(
     curve: Curve | None = None,
     terms: Terms | None = None,
 ) -> Measurement:
-    """Return the rows' confusion matrix at a threshold, with the areas if there are scores.
+    """Return the rows' confusion matrix at a threshold, with average precision and ROC AUC.
 
-    If `terms` has costs by row, the result also sums the rows' costs.
+    The last two need scores. If the plan's terms give each row its own cost, the result also sums
+    those costs.
     """
     # There is one more place than there are classes, for rows that got no answer.
     size = len(split.classes) + 1
@@ -73,7 +74,10 @@ def _score_metrics(split: Predictions, curve: Curve | None) -> tuple[float | Non
 
 
 def pooled(parts: Sequence[Measurement], over: int = 1) -> Measurement:
-    """Combine measurements: add up their cells, divide by `over`, and average their areas."""
+    """Add up several confusion matrices and divide the sums by `over`.
+
+    Their average precision and ROC AUC are averaged.
+    """
     sums: dict[tuple[int, int], Any] = defaultdict(float)
     for true, predicted, *both in chain.from_iterable(part.cells for part in parts):
         sums[true, predicted] += np.array(both, float)
@@ -96,9 +100,10 @@ def pooled(parts: Sequence[Measurement], over: int = 1) -> Measurement:
 def decided(
     rows: Predictions, threshold: float | None, folds: Sequence[Fold] | None
 ) -> list[Predictions]:
-    """Return the rows with a predicted class for each, in a list with one item for each repeat.
+    """Apply thresholds to the rows' scores, and return the rows with their predicted classes.
 
-    Rows of a cross-validation are decided at their own fold's threshold, and others at `threshold`.
+    The list has one item for each repeat of a cross-validation, whose rows use their own fold's
+    threshold. Without cross-validation it has a single item, decided at `threshold`.
     """
     if not rows.repeats:
         return [replace(rows, predicted=rows.decide(threshold))]
@@ -115,7 +120,11 @@ def decided(
 def measure_decided(
     repeats: Sequence[Predictions], terms: Terms, curve: Curve | None = None
 ) -> Measurement:
-    """Measure rows with predicted classes, averaging over repeats and allowing for clusters."""
+    """Return the confusion matrix and related results of rows that have predicted classes.
+
+    The repeats of a cross-validation are averaged. If the rows have clusters, the result also says
+    how much the metrics vary between clusters.
+    """
     rows, size = repeats[0], len(repeats[0].classes)
     parts = [measure(repeat, None, curve, terms) for repeat in repeats]
     whole = parts[0] if len(parts) == 1 else pooled(parts, len(parts))

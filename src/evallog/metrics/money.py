@@ -17,9 +17,9 @@ from evallog.metrics.curves import Curve
 
 
 def row_costs(rows: Rows, terms: Terms | None) -> Floats | None:
-    """Return each row's cost if it is decided wrongly: missed if positive, and else alerted on.
+    """Return what a mistake on each row costs: a miss if it is positive, else a false alarm.
 
-    Return None unless the plan has costs by row, and the rows have the columns that it names.
+    Return None unless the plan names columns of costs and the rows have those columns.
     """
     if terms is None or not terms.amount_columns or not rows.binary:
         return None
@@ -35,7 +35,10 @@ def row_costs(rows: Rows, terms: Terms | None) -> Floats | None:
 
 
 def costs_at(rows: Predictions, thresholds: Value, terms: Terms) -> Cells | None:
-    """Return the sum of the rows' costs in each cell at each threshold, under costs by row."""
+    """Return the total cost of the rows in each of TP, FP, FN and TN, at each threshold.
+
+    Return None unless the plan gives each row its own cost.
+    """
     costs = row_costs(rows, terms)
     if costs is None:
         return None
@@ -44,7 +47,10 @@ def costs_at(rows: Predictions, thresholds: Value, terms: Terms) -> Cells | None
 
 
 def cost_sums(rows: Rows, costs: Floats, places: Value, size: int = 0) -> tuple[Floats, Floats]:
-    """Return the sums of the weighted costs, and of their squares, for each value of `places`."""
+    """Return the sum of the rows' weighted costs, and the sum of their squares, in each bin.
+
+    `places` gives the number of each row's bin.
+    """
     weighted = costs if rows.mass is None else costs * rows.mass
     squared = costs**2 if rows.squares is None else costs**2 * rows.squares
     sums, squares = (np.bincount(places, of_rows, size) for of_rows in (weighted, squared))
@@ -87,9 +93,10 @@ def _rows_for_most(rows: Rows, costs: Floats, label: int) -> int:
 
 
 def pooled_costs(parts: Sequence[Costs | None], over: int) -> Costs | None:
-    """Add up the costs of several measurements and divide by `over`, if all of them have costs.
+    """Add up the costs in several confusion matrices, and divide the sums by `over`.
 
-    Where `over` is the number of parts, they are repeats or seeds on the very same rows.
+    Return None if any matrix lacks costs. Where `over` is the number of matrices, they are repeats
+    or seeds on the very same rows, and the result is their mean.
     """
     known = [part for part in parts if part is not None]
     if len(known) < len(parts):

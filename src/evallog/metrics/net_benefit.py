@@ -5,10 +5,11 @@ from evallog.metrics.cells import Cells, Value
 
 
 def net_benefit(cells: Cells, risks: Floats) -> Value:
-    """Return the hits per row, less the false alarms per row at the odds of each risk threshold.
+    """Return the net benefit of a model at each risk threshold t, for a decision curve.
 
-    Someone who acts from a risk of t on holds a false alarm to be worth t / (1 - t) of a hit.
-    `cells` has the confusion matrix at each of the risks, which must be under 1.
+    Net benefit is (TP − FP · t / (1 − t)) / rows: someone who acts from a risk of t on holds a
+    false alarm to be worth t / (1 − t) of a hit. `cells` has the confusion matrix at each of the
+    risks, which must be under 1.
     """
     return (cells.tp - cells.fp * risks / (1 - risks)) / cells.total
 

@@ -1,4 +1,4 @@
-"""Gives the figures that need the scores, with 95% intervals: the two areas, and calibration.
+"""Gives 95% intervals for average precision, ROC AUC and the measures of calibration.
 
 A row's *influence* on a figure is how far a unit of its weight moves the figure. The figure's
 variance is the sum of the squared influences of the rows, or of the clusters (the infinitesimal
@@ -35,7 +35,11 @@ _UNSEEN_SCORES = 50
 
 
 class _OneAgainstRest(NamedTuple):
-    """One class's scores in one repeat. A run's figures are means over its classes and repeats."""
+    """The scores for one class against all others, with the metrics that follow from them.
+
+    A run's average precision, ROC AUC and calibration are means over its classes, and over the
+    repeats of a cross-validation.
+    """
 
     code: int
     scores: Floats
@@ -48,7 +52,11 @@ class _OneAgainstRest(NamedTuple):
         return np.append(self.areas.values, self.calibration.values if self.calibration else [])
 
     def influence(self, positive: bool, scores: Floats) -> Floats:
-        """Return how far a unit of weight at each score moves each figure."""
+        """Return how much a row added at each score moves average precision, ROC AUC and
+        calibration.
+
+        The change is for each unit of the row's weight.
+        """
         kinds = (self.areas, self.calibration) if self.calibration else (self.areas,)
         return np.concatenate([kind.influence(positive, scores) for kind in kinds])
 
@@ -62,10 +70,10 @@ class _Noise(NamedTuple):
     effect: float
 
     def rows(self, row_share: float, one_row_variance: float) -> float:
-        """Return how many rows that each count wholly or not at all would give this variance.
+        """Return the sample size at which a simple proportion would be as uncertain as this metric.
 
-        `row_share` is one over the effective number of rows, and `one_row_variance` is the
-        variance of a single all-or-nothing row.
+        A binomial or Poisson interval can then be used for the metric. `row_share` is one over the
+        effective number of rows, and `one_row_variance` is the variance of a single trial.
         """
         seen = self.variance / row_share**2 + _PRIOR_ROWS
         fineness = seen / (one_row_variance / row_share + _PRIOR_ROWS)
@@ -145,10 +153,11 @@ def _upward_bias(part: _OneAgainstRest, support: Floats, squares: Floats, sample
 
 
 def _with_unseen_positives(rows: Predictions, part: _OneAgainstRest) -> Floats:
-    """Return a class's figures after adding the positives that a sample by score may have missed.
+    """Return average precision, ROC AUC and any calibration figures with extra positives added.
 
-    As many are added as a 95% interval allows where none was seen. They are spread over the
-    scores of the heavy negatives, and weigh as much as those negatives.
+    The extra positives stand for those that may lie among unlabelled rows, where only a sample
+    chosen by score was labelled. As many are added as a 95% interval allows where none was seen.
+    They get the scores and weights of the heavily weighted negative rows.
     """
     assert rows.mass is not None and rows.squares is not None
     positive = rows.labels == part.code
@@ -167,7 +176,10 @@ def _with_unseen_positives(rows: Predictions, part: _OneAgainstRest) -> Floats:
 
 
 def _stretched(ends: Interval, value: float, shift: float) -> Interval:
-    """Return an interval widened on one side to allow for a further, independent shift."""
+    """Widen a confidence interval on one side, to allow for a further error of size `shift`.
+
+    The sign of `shift` picks the side. The errors are independent, so their squares are added.
+    """
     low, high = ends
     if shift < 0:
         low = value - math.hypot(value - low, shift)
@@ -177,7 +189,7 @@ def _stretched(ends: Interval, value: float, shift: float) -> Interval:
 
 
 def _by_class(rows: Predictions, amounts: Floats | None) -> Floats:
-    """Return the sum of the rows' amounts in each class, or the number of rows if none is given."""
+    """Return the sum of a per-row value in each class, or each class's row count if it is None."""
     sums = np.zeros(len(rows.classes))
     for block in _blocks(rows):
         weights = None if amounts is None else amounts[block]
@@ -197,7 +209,11 @@ def _class_scores(rows: Predictions, code: int) -> list[Floats]:
 def _binary_parts(
     rows: Predictions, curve: Curve | None
 ) -> tuple[list[_OneAgainstRest], Curve | None]:
-    """Return the positive class's figures in each repeat, and the curve if there is one repeat."""
+    """Return average precision, ROC AUC and calibration for each repeat of a two-class run.
+
+    A run without cross-validation has one repeat. With one repeat the sorted scores (a `Curve`) are
+    returned too, for reuse.
+    """
     repeats = [repeat.scores for repeat in rows.repeats.values() or [rows]]
     probabilities, parts = are_probabilities(rows), []
     for scores in repeats:
@@ -252,7 +268,10 @@ def _noises(
 def _cluster_effects(
     rows: Predictions, variances: Floats, by_cluster: Floats, support: Floats, squares: Floats
 ) -> Iterator[float]:
-    """Yield each figure's design effect, given the summed influence of each cluster on it."""
+    """Yield, for each metric, the factor by which clustering raises its variance.
+
+    `by_cluster` says how far the rows of each cluster together move each metric.
+    """
     clusters, masses = rows.cluster_codes, rows.mass
     assert clusters is not None
     # Find the class that the fewest clusters make up, and each cluster's share of that class.
@@ -273,9 +292,9 @@ def _cluster_effects(
 
 
 def _share_interval(value: float, noise: _Noise, row_share: float, bias: float = 0.0) -> Interval:
-    """Return Wilson's interval for a figure that lies from 0 to 1.
+    """Return Wilson's 95% interval for a metric that lies from 0 to 1, such as ROC AUC.
 
-    Any upward `bias` is itself unsure, so it moves only the low end.
+    `bias` is how much too high the estimate may be. It is uncertain, so it lowers only the low end.
     """
     value = min(max(value, 0.0), 1.0)
     rows = noise.rows(row_share, value * (1 - value))
@@ -285,7 +304,10 @@ def _share_interval(value: float, noise: _Noise, row_share: float, bias: float =
 
 
 def _amount_interval(value: float, noise: _Noise, row_share: float) -> Interval:
-    """Return an interval for a figure that lies from 0 up: a Poisson count's score interval."""
+    """Return a 95% interval for a metric that cannot be negative and has no upper limit.
+
+    The metric is treated like a Poisson rate, and gets the score interval of such a rate.
+    """
     rows = noise.rows(row_share, value)
     root = math.sqrt(value * rows + Z * Z / 4)
     return [min((root - Z / 2) ** 2 / rows, value), max((root + Z / 2) ** 2 / rows, value)]
@@ -294,7 +316,11 @@ def _amount_interval(value: float, noise: _Noise, row_share: float) -> Interval:
 def _calibration_intervals(
     values: Floats, noises: Sequence[_Noise], positive_share: float, row_share: float
 ) -> list[Interval]:
-    """Return the intervals of observed over expected, the slope, and the relative Brier score."""
+    """Return the 95% intervals of three measures of calibration.
+
+    They are observed over expected positives, the calibration slope, and the Brier score relative
+    to that of always predicting the prevalence.
+    """
     (ratio, slope, loss), (ratio_noise, slope_noise, loss_noise) = values.tolist(), noises
     per_positive = ratio_noise._replace(variance=ratio_noise.variance / ratio / ratio)
     error = math.sqrt(slope_noise.variance * slope_noise.effect)

@@ -66,10 +66,11 @@ def _median(values: Floats, counts: Floats) -> float:
 
 
 def is_sampled(measurement: Measurement, classes: int) -> bool:
-    """Return whether a confusion matrix comes from labels that were sampled by score.
+    """Return whether a confusion matrix counts rows that were chosen for labelling by score.
 
-    A run records the answer. For a run that was recorded before schema 0003 the cells must tell:
-    right and wrong rows weigh alike on one side, while one class weighs differently on two sides.
+    Newer runs store the answer. For a run from before schema 0003 it is inferred from the weights:
+    rows with the same prediction weigh alike, while rows of one true class weigh differently
+    according to their prediction.
     """
     if measurement.sampled:
         return True
@@ -85,11 +86,12 @@ def is_sampled(measurement: Measurement, classes: int) -> bool:
 def unseen_weights(
     measurement: Measurement, classes: int, within: Measurement | None = None
 ) -> Tally | None:
-    """Return the weight of a further hit, miss and false alarm of each class, for sampled labels.
+    """Return the weight that one more hit, miss and false alarm would have in each class.
 
-    Return None if the labels were not sampled by score. For a group of a run, `within` is the
-    whole run's measurement, which says how the labels were sampled and supplies the weight of any
-    side on which the group has no rows.
+    Intervals need this where the rows to label were sampled by score, since such a sample may lack
+    heavily weighted errors. Return None for any other set. For a subgroup of a run's rows, `within`
+    is the whole run's confusion matrix. It says how the rows were sampled, and supplies the weight
+    for any class that is never predicted in the subgroup.
     """
     if not is_sampled(within or measurement, classes):
         return None
@@ -121,11 +123,12 @@ def _side_weights(measurement: Measurement, classes: int) -> Floats:
 
 
 def draw_unseen_rows(shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-    """Draw how many rows of some kind a sample lacks, as multiples of the weight of such a row.
+    """Draw random numbers of errors that a labelled sample may have missed, to widen intervals.
 
-    Half the draws add nothing and half add one whole row, which gives the mid-p gamma interval of
-    Fay and Kim (2017). Jeffreys' prior adds the same half row on average, but its interval ends
-    at 2.5 rows where none was seen, and so misses the truth up to 8% of the time.
+    The caller multiplies each number by the weight of such a row. Half the draws are 0 and the rest
+    average one row, which gives the mid-p gamma interval of Fay and Kim (2017). Jeffreys' prior
+    adds the same half row on average, but its interval ends at 2.5 rows where none was seen, and so
+    misses the truth up to 8% of the time.
     """
     drawn: Floats = np.maximum(rng.standard_exponential(shape) - np.log(2), 0)
     return drawn

@@ -1,6 +1,6 @@
-"""Works out how many times larger a set must be for a narrow interval, or to show a gap.
+"""Works out how much larger a test set must be to narrow an interval or tell models apart.
 
-The larger set is taken to be like the present one: the same rates, the same way of sampling, and
+The larger set is taken to be like the present set: the same rates, the same way of sampling, and
 more clusters of the same kind. See docs/methods.md.
 """
 
@@ -58,7 +58,7 @@ def assumed_measurement(recall: float, precision: float, prevalence: float) -> M
 
 
 def grown(measurement: Measurement, growth: float) -> Measurement:
-    """Return what a set would measure that is `growth` times as large, and otherwise the same."""
+    """Return the confusion matrix expected of a like test set that is `growth` times as large."""
 
     def larger(cell: Cell) -> Cell:
         if cell.weight is None or cell.squared_weight is None:
@@ -109,15 +109,20 @@ def growth_for_width(
 
 
 def width_for_difference(difference: float) -> float:
-    """Return the width of one model's interval at which a gap to another shows four times in five.
+    """Return how narrow one model's 95% interval must be to detect a given lead with 80% power.
 
-    The other model is taken to be as good, and to make its mistakes independently.
+    The lead is over a second model that is measured as precisely, and whose mistakes are
+    independent of the first model's.
     """
     return difference / (Z + Z_POWER) / math.sqrt(2) * 2 * Z
 
 
 class GapNoise(NamedTuple):
-    """The noise in the gap between two candidates, by how each part falls as a set grows."""
+    """The variance of the difference between two models' results, split by its sources.
+
+    Each source shrinks at its own rate as the test set grows, which gives the size of set that is
+    needed to tell the models apart.
+    """
 
     # The variance from the choice of rows or clusters, which falls as one over the growth.
     sampling: float
@@ -134,17 +139,27 @@ class GapNoise(NamedTuple):
     seed_factor: float = 0.0
 
     def least_gap(self, growth: float) -> float:
-        """Return the least true gap whose interval leaves out 0 four times in five."""
+        """Return the smallest true difference between two models that is detected with 80% power.
+
+        The test set is taken to be `growth` times its present size. A difference is detected if its
+        95% interval leaves out 0.
+        """
         by_rows = self.widening(growth) ** 2 * self.sampling / growth + self.prior / growth**2
         by_seeds = self.seeds + self.seed_luck / growth
         reach = math.hypot(Z * math.sqrt(by_rows), self.seed_factor * math.sqrt(by_seeds))
         return reach + Z_POWER * math.sqrt(self.sampling / growth + self.seeds)
 
     def growth_for(self, difference: float, positives: float) -> float | None:
-        """Return how many times larger a set must be to show a gap, or None if none can."""
+        """Return how many times larger a test set must be to detect a difference with 80% power.
+
+        Return None if no set that could be labelled is large enough.
+        """
         return least_growth(lambda growth: self.least_gap(growth) <= difference, positives)
 
     @property
     def without_seeds(self) -> "GapNoise":
-        """Return the noise that would be left with very many seeds."""
+        """Return the variance of two models' difference without the part due to training seeds.
+
+        That is what would be left if both models were trained with very many seeds.
+        """
         return self._replace(seeds=0.0, seed_luck=0.0)

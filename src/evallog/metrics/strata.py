@@ -63,7 +63,11 @@ class Strata(NamedTuple):
 
 
 def divide(models: Sequence[ModelOutputs], classes: Sequence[str], budget: int) -> Strata:
-    """Divide a set's rows into strata for a budget of labels. No stratum is empty."""
+    """Divide an unlabelled set into strata from which to sample rows for labelling.
+
+    Rows with alerts are divided by the models' predictions, and the other rows by their scores.
+    `budget` is the number of rows to be labelled. No stratum is empty.
+    """
     alerting = np.zeros(len(models[0].predicted), np.int32)
     for model in models:
         alerting += model.predicted != 0
@@ -77,7 +81,7 @@ def divide(models: Sequence[ModelOutputs], classes: Sequence[str], budget: int) 
 
 
 def _grouped(rows: Places, codes: NDArray[np.integer]) -> dict[int, Places]:
-    """Return the rows that have each code, with the highest code first."""
+    """Group row positions by an integer code given for each row, with the highest code first."""
     return {int(code): rows[codes == code] for code in np.flatnonzero(np.bincount(codes))[::-1]}
 
 

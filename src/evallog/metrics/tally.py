@@ -20,13 +20,18 @@ COUNT_METRICS = tuple(name for name in METRICS if name not in SCORE_METRICS)
 
 
 def stored_metrics(terms: Terms) -> list[Metric]:
-    """Return the metrics of a confusion matrix that a run's entry stores under the given terms."""
+    """Return the names of the confusion-matrix metrics that the log stores for a run.
+
+    Metrics of money are included only if the plan's terms have costs.
+    """
     left_out = ("npv",) if terms.counts_money else ADDED_METRICS
     return [name for name in COUNT_METRICS if name not in left_out]
 
 
 def cell_columns(measurement: Measurement) -> tuple[Any, Any, Floats, Floats]:
-    """Return the cells as four arrays: true class, predicted class, weight, and squared weight."""
+    """Return a confusion matrix as arrays of true class, predicted class, weight, squared
+    weight.
+    """
     table = np.array(measurement.cells, dtype=float).reshape(-1, 4)
     return table[:, 0].astype(np.intp), table[:, 1].astype(np.intp), table[:, 2], table[:, 3]
 
@@ -47,9 +52,10 @@ class Tally:
 
     @classmethod
     def of(cls, measurement: Measurement, classes: int, *, squares: bool = False) -> "Tally":
-        """Tally a confusion matrix by its weights or, with `squares`, by its squared weights.
+        """Sum a confusion matrix into each class's hits, misses and false alarms.
 
-        Under a plan by incidents, the tally counts incidents and alarms instead of rows.
+        The sums are of the rows' weights or, with `squares`, of their squared weights. If the plan
+        counts incidents, the sums are of incidents and alarms instead of rows.
         """
         if measurement.incidents and measurement.by_incident:
             return IncidentTally.holding(
@@ -78,7 +84,10 @@ class Tally:
 
     @classmethod
     def by_unit(cls, units: Any, true: Any, predicted: Any, mass: Any, classes: int) -> Self:
-        """Tally each cluster or fold separately. `units` numbers each row's unit, from 0."""
+        """Sum each class's hits, misses and false alarms separately for each cluster or fold.
+
+        `units` gives the number of each row's cluster or fold, from 0.
+        """
         size, right = (int(units.max()) + 1) * classes, true == predicted
         weights = 1.0 if mass is None else mass
         hit, missed = np.where(right, weights, 0.0), np.where(right, 0.0, weights)
@@ -173,7 +182,11 @@ class Tally:
         return np.full(np.shape(total), np.nan)
 
     def floor_value(self, floor: str, terms: Terms, focus: int) -> Value:
-        """Return the figure that a floor is judged on. A recall floor takes the worst class."""
+        """Return the figure that a limit of the plan, such as a least precision, is checked
+        against.
+
+        With many classes, a least recall is checked against the class with the lowest recall.
+        """
         if self.binary:
             return self.against_rest(1).floor_value(floor, terms)
         if floor == "min_recall":
@@ -222,29 +235,39 @@ class Tally:
 
 @dataclass(frozen=True, eq=False)
 class IncidentTally(Tally):
-    """A tally by incidents, which gives every metric and floor from its `cells`.
+    """Hits, misses and false alarms that count incidents (stretches of positive rows), not rows.
 
-    The arrays hold the incidents caught and missed, and as many false alarms as give the same
-    precision. So recall, precision and F-beta stay right in a plain `Tally` of the same arrays.
+    Every metric comes from the confusion matrix in `cells`. The array of false alarms is raised so
+    that TP / (TP + FP) equals the precision by incidents. So recall, precision and F-beta stay
+    right if the arrays are copied into a plain `Tally`.
     """
 
     cells: IncidentCells
 
     @classmethod
     def holding(cls, cells: IncidentCells) -> Self:
-        """Return the tally of one confusion matrix by incidents, or of many draws of it."""
+        """Turn a confusion matrix of incidents into each class's hits, misses and false alarms.
+
+        The matrix may hold single counts, or arrays of bootstrap draws.
+        """
         false_alarms = cells.equivalent_false_alarms
         parts = ([cells.tn, cells.tp], [false_alarms, cells.fn], [cells.fn, false_alarms])
         hits, misses, alarms = (np.stack(part, axis=-1) for part in parts)
         return cls(hits, misses, alarms, cells)
 
     def against_rest(self, focus: int) -> Cells:
-        """Return the confusion matrix by incidents, whose class is always the positive one."""
+        """Return TP, FP, FN and TN, counted by incidents.
+
+        `focus` is ignored, because incidents always belong to the positive class.
+        """
         return self.cells
 
 
 def tally_each(measurements: Sequence[Measurement], classes: int) -> tuple[Tally, Tally]:
-    """Tally many measurements at once. Return the tallies of their weights and of the squares."""
+    """Sum many confusion matrices at once into each one's hits, misses and false alarms by class.
+
+    Return two results: the sums of the rows' weights, and the sums of their squared weights.
+    """
     if measurements[0].by_incident:
         tallies = Tally.stack([Tally.of(measurement, classes) for measurement in measurements])
         return tallies, tallies
@@ -268,7 +291,7 @@ def tally_each(measurements: Sequence[Measurement], classes: int) -> tuple[Tally
 
 
 def all_metrics(tally: Tally, measurement: Measurement, terms: Terms) -> Metrics:
-    """Return every metric of a measurement by name, with None for those that are undefined."""
+    """Return all the metrics of one evaluation result by name, with None where undefined."""
     table = tally.against_rest(1) if tally.binary and not tally.costs else tally
     return {
         name: getattr(measurement, name)
@@ -289,7 +312,10 @@ def totals(tally: Tally, focus: int, minority_class: str | None = None) -> Total
 def summarize(
     measurement: Measurement, classes: Sequence[str], terms: Terms
 ) -> tuple[Totals, Metrics, bool]:
-    """Return a run's totals, its metrics, and whether the run meets the plan's floors."""
+    """Return a confusion matrix's totals, its metrics, and whether it meets the plan's limits.
+
+    The totals are the positives, the prevalence and the alerts. A limit is, say, a least recall.
+    """
     tally = Tally.of(measurement, len(classes))
     focus = 1 if tally.binary else tally.rarest
     run_totals = totals(tally, focus, None if tally.binary else classes[focus])
