@@ -335,7 +335,7 @@ def test_the_pages_show_the_money(log):
     assert f"{second.metrics['savings']:.3f}" in experiment
 
 
-def test_findings_on_money(log):
+def test_money_concentrated(log):
     planned(log)
     even = payments(2, rows=2000).assign(amount=lambda rows: 100 + rows["fee"])
     rules = {f["rule"] for f in log.record("fraud", model="even", test=even, **FIXED).findings}

@@ -67,9 +67,9 @@ Load = Callable[[DataSet], Predictions | None]
 # A gap rests on the few rows where two candidates disagree, so the prior's noise is raised by this
 # share in a gap. The value was chosen on `benchmarks/ranking.py`.
 _GAP_PRIOR_FACTOR = 0.7
-# Under costs by row, such a row costs this share of the way from the mean cost to the size-weighted
-# mean. The value was chosen on `benchmarks/money.py`.
-_GAP_COST_SHARE = 0.5
+# Under costs by row, such a row is dearer than the mean by this share of what a row of the prior
+# is. The value was chosen on `benchmarks/money.py`.
+_GAP_COST_SHARE = 0.25
 # Judgements, for speed: past this place in the ranking, an unpaired candidate gets this share of
 # the draws, but no fewer than this many.
 _FULLY_DRAWN, _SHARE_OF_DRAWS, _FEWEST_DRAWS = 200, 1 / 8, 500
@@ -622,11 +622,9 @@ def _priced_priors(
         return PatternDraws(true, weights, squares, 2, draws, generator).prior(generator)
 
     shared, separate = sampled or (jeffreys(np.random.default_rng(SEED + 4)), jeffreys(rng))
-    tally = Tally.of(measurement, 2)
-    assert tally.costs
-    mean = np.nan_to_num(ratio(tally.costs.support, tally.support))
-    costs = mean + _GAP_COST_SHARE * (size_weighted_costs(measurement) - mean)
-    return _SampledPriors(with_costs(shared, measurement), priced(separate, costs, costs))
+    return _SampledPriors(
+        with_costs(shared, measurement), with_costs(separate, measurement, _GAP_COST_SHARE)
+    )
 
 
 def _disagreement_noise(candidate: Candidate, tally: Tally, prior: Tally) -> Floats:

@@ -279,19 +279,20 @@ def priced(rows: Tally, hit_costs: Floats, miss_costs: Floats) -> Tally:
     return replace(rows, costs=Tally(rows.hits * hit_costs, misses, misses[..., ::-1]))
 
 
-def with_costs(prior: Tally, measurement: Measurement) -> Tally:
+def with_costs(prior: Tally, measurement: Measurement, share: float = 1.0) -> Tally:
     """Give costs to the imaginary rows that a prior adds to a bootstrap, if rows have costs.
 
     Amounts have heavy tails, so most samples lack the largest amounts, and more rows could have
     held a larger one. An imaginary row therefore costs more than the cost-weighted mean of its
-    class. Where all real rows cost the same, it has simply that cost.
+    class. Where all real rows cost the same, it has simply that cost. `share`
+    scales how far the cost lies above the mean.
     """
     if measurement.costs is None:
         return prior
     tally, squares = Tally.of(measurement, 2), Tally.of(measurement, 2, squares=True)
     assert tally.costs
     mean = np.nan_to_num(ratio(tally.costs.support, tally.support))
-    excess = size_weighted_costs(measurement) - mean
+    excess = share * (size_weighted_costs(measurement) - mean)
     hits, misses = (
         mean + excess * (1 + np.nan_to_num(ratio(weight**2, square))) ** _PRIOR_COST_POWER
         for weight, square in ((tally.hits, squares.hits), (tally.misses, squares.misses))
