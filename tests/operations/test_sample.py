@@ -344,6 +344,12 @@ def test_a_plan_with_costs_by_row_cannot_be_sampled(log):
         draw(log, experiment="money")
 
 
+def test_a_plan_that_counts_incidents_cannot_be_sampled(log):
+    log.plan("outages", beta=2, rationale=REASON, unit="incident")
+    with pytest.raises(evallog.InputError, match="do not go with a plan that has unit="):
+        draw(log, experiment="outages")
+
+
 def test_an_allocation_spends_the_budget_within_its_bounds():
     rng = np.random.default_rng(0)
     for _ in range(100):

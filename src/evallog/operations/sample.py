@@ -126,15 +126,17 @@ class _SetChanged(Exception):
 
 def _load(reader: Reader, asked: SampleRequest) -> _OpenSet:
     """Load the outputs of a set's open submissions, or raise an error if it cannot be sampled."""
-    submissions_on_set(reader, asked.experiment, asked.test_set)
+    plans = reader.require_plans(asked.experiment)
     submissions = open_on_set(reader, asked.experiment, asked.test_set)
     if not submissions:
+        require_combination(plans[-1].terms, "sample")
+        # This raises an error of its own if the set never had a submission.
+        submissions_on_set(reader, asked.experiment, asked.test_set)
         raise InputError(
             f"The set {quoted(asked.test_set)} is revealed, so no rows can be added to it. To "
             "spend more labels, submit the models on fresh rows and sample those.",
             "already-revealed",
         )
-    plans = reader.plans(asked.experiment)
     # Each submission will be measured under the plan as it was when the submission was made.
     terms = [plans[submission.plan_version - 1].terms for submission in submissions]
     for submitted_under in terms:
