@@ -16,8 +16,9 @@ def paired_differences(
 ) -> dict[Metric, Estimate | None] | None:
     """Return the second run's ROC AUC, average precision and F-beta minus the first run's.
 
-    Under a plan that ranks by money, the result also has the difference in that metric.
-    The runs must have kept rows that pair. Return None if they call different classes positive.
+    If the plan ranks by a metric of money, the result also has the difference in that metric. Both
+    runs must have stored predictions for the same rows. Return None if the runs take different
+    classes as positive.
     """
     rows, other = load(first.data), load(second.data)
     assert rows is not None and other is not None

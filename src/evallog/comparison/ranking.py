@@ -193,7 +193,11 @@ class Ranking:
 
     @property
     def _sample(self) -> SampleFacts | None:
-        """Return the facts of the sample that the ranking is on, if evallog drew one."""
+        """Return the counts that describe the labelled sample of a set which the ranking uses.
+
+        They include the rows of the whole set and the rows drawn. Return None unless evallog drew
+        the sample.
+        """
         best = self.ranked[0]
         run = best.runs[-1]
         if best.derived or not run.weighted or not run.submitted:

@@ -22,7 +22,8 @@ COUNT_METRICS = tuple(name for name in METRICS if name not in SCORE_METRICS)
 def stored_metrics(terms: Terms) -> list[Metric]:
     """Return the names of the confusion-matrix metrics that the log stores for a run.
 
-    Metrics of money are included only if the plan's terms have costs.
+    Savings and amount recall are included only if the plan ranks by savings, or has costs that
+    differ from row to row.
     """
     left_out = ("npv",) if terms.counts_money else ADDED_METRICS
     return [name for name in COUNT_METRICS if name not in left_out]
