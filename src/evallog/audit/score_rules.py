@@ -36,7 +36,7 @@ def quality_of(context: AuditContext, run: RunRecord) -> ScoreQuality | None:
 def spare_older_runs(context: AuditContext) -> None:
     """Exempt older runs from the audit's calibration check if their calibration is not stored.
 
-    The check would have to load those runs' predictions, which is slow. The latest few such runs
+    The check would have to load those runs' predictions, which is slow. The most recent such runs
     are still checked, and so is every run that has an alias.
     """
     older = list(filter(lacks_score_quality, context.experiment.standing))[:-_MOST_LOADED]
