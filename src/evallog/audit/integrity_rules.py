@@ -67,6 +67,8 @@ def _leader_change(context: AuditContext, seen: RunRecord, plan: PlanVersion) ->
     The older runs are scored again under the new terms, beside the runs that were made since.
     """
     experiment, old = context.experiment, context.terms(seen)
+    if old.unit != plan.terms.unit:
+        return "The unit changed, so the runs from before and after cannot be ranked together."
     seen_set = experiment.sets.of(seen)
     on_set = [run for run in experiment.runs if run.tested and experiment.sets.of(run) == seen_set]
     earlier = [run for run in on_set if context.terms(run) == old and run.entry < plan.entry]
@@ -332,6 +334,8 @@ def validation_too_small(context: AuditContext, run: RunRecord) -> Iterator[Foun
     if size := _too_small(run):
         rows = counted(size, "different row")
         seen = f"Validation's smaller class has only {rows} to choose a threshold on."
+        if run.measurement.by_incident:
+            seen = f"Validation has only {counted(size, 'incident')} to choose a threshold on."
         # The smaller the set, the easier it is made to fit, and the less is left to chance.
         explained = _EXPLAINED_BY_CHANCE / size
         if run.optimum and (size <= _ROWS_MADE_TO_FIT or run.optimum.chance < explained):

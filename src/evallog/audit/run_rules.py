@@ -71,6 +71,8 @@ def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
         name = (
             "The lowest recall" if floor == "min_recall" and not run.binary else _FLOOR_NAMES[floor]
         )
+        if floor == "max_alerts_per_day" and terms.by_incident:
+            name = "Alarms a day"
         where = " in deployment" if terms.deploy_prevalence and floor not in _CLASS_RATES else ""
         statement = f"{name}{where} is {shown(defined(value))} against the plan's {bound:,g}"
         if not holds(floor, bound, value):

@@ -18,7 +18,7 @@ from evallog.evaluation.thresholds import Floors, best_places, effective_positiv
 from evallog.metrics.cells import Cells
 from evallog.metrics.curves import Curve
 from evallog.metrics.incident_cells import IncidentCells
-from evallog.metrics.incident_curve import IncidentCurve
+from evallog.metrics.incident_curve import IncidentCurve, curve_in_unit
 from evallog.metrics.incidents import has_incidents
 from evallog.results.shapes import ThresholdChoice
 
@@ -249,20 +249,20 @@ def find_coincidence(
     validation's smaller class, where that is known. `curve` is the split's curve by rows. Rows with
     times could have been tuned on by rows or by incidents, so both are tried under any plan.
     """
-    by_rows = Terms(terms.beta) if terms.by_incident else terms
-    found = _coincidences(split, curve, threshold, by_rows, chosen_on)
+    found = _coincidences(split, curve, threshold, terms, chosen_on)
     if has_incidents(split):
-        by_incidents = terms if terms.by_incident else Terms(terms.beta, unit="incident")
-        found += _coincidences(
-            split, IncidentCurve(split, curve), threshold, by_incidents, chosen_on
-        )
+        other_unit = Terms(terms.beta, unit="row" if terms.by_incident else "incident")
+        # The other unit's optima gain a cheat little, so only a striking match counts.
+        matches = _coincidences(split, curve, threshold, other_unit, chosen_on)
+        found += [match for match in matches if match.chance < _REPORTED_CHANCE]
     return min(found, key=lambda match: (not match.refused, match.chance), default=None)
 
 
 def _coincidences(
     split: Predictions, curve: Curve, threshold: float | None, terms: Terms, chosen_on: int | None
 ) -> list[Coincidence]:
-    """Return every way in which a threshold matches an optimum of one curve of the test set."""
+    """Return every way in which a threshold matches a test optimum in the unit of the terms."""
+    curve = curve_in_unit(split, curve, terms)
     decided = split.decide(threshold) == 1
     scored: Floats = split.scores  # type: ignore[assignment]
     if split.predicted is None:

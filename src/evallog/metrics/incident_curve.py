@@ -4,9 +4,10 @@ Lowering the threshold joins neighbouring alerts into one alarm. Every such join
 score, so each count is a sum of binary searches in sorted scores, and no row is visited twice:
 
 - An incident is caught from its highest score down.
-- The alarms are the alerting rows, less the pairs of neighbours that both alert.
-- The false alarms are the alerting negative rows, less the alerting pairs with a negative row. An
-  alarm that runs from one incident to the next was then taken off twice, and is added back.
+- An alarm begins at a score that is above both its neighbours, and two alarms merge at a score that
+  is below both.
+- The alarms that are not false are the stretches of alerting positive rows, less the alerting
+  stretches of negative rows that bridge two incidents.
 """
 
 from functools import cached_property
@@ -30,12 +31,12 @@ class _Steps(NamedTuple):
 
     # Each incident's highest score.
     peaks: Floats
-    # The lower score of two neighbouring rows, where both are positive and where one is not.
+    # The lower score of each two positive rows that are neighbours.
     positive_pairs: Floats
-    other_pairs: Floats
     # The lowest score from the last row of one incident to the first row of the next.
     bridges: Floats
-    # The scores that are no higher than either neighbour's, and so join two alarms.
+    # The scores at which an alarm begins, and those at which two alarms merge.
+    crests: Floats
     dips: Floats
 
 
@@ -52,20 +53,23 @@ def _over_stretches(extreme: np.ufunc, scores: Floats, stretches: Stretches) -> 
 def _steps(timeline: Timeline, scores: Floats) -> _Steps:
     """Find the steps of one model's scores, which are given in the set's own order."""
     ordered, joined = scores[timeline.order], timeline.continues[1:]
-    pairs = np.minimum(ordered[1:], ordered[:-1])
-    both_positive = timeline.positive[1:] & timeline.positive[:-1]
+    paired = np.flatnonzero(timeline.positive[1:] & timeline.positive[:-1] & joined)
     starts, ends = timeline.incidents
     series = np.searchsorted(timeline.series.starts, starts, "right")
     same_series = series[1:] == series[:-1]
     between = Stretches(ends[:-1][same_series] - 1, starts[1:][same_series] + 1)
-    inner = ordered[1:-1]
-    is_dip = joined[1:] & joined[:-1] & (inner <= ordered[2:]) & (inner <= ordered[:-2])
+    # Of two neighbours with equal scores, the earlier row counts as the lower.
+    rising = ordered[:-1] <= ordered[1:]
+    under_next, under_previous = (
+        np.append(rising & joined, False),
+        np.append(False, ~rising & joined),
+    )
     return _Steps(
         _over_stretches(np.maximum, ordered, timeline.incidents),
-        pairs[joined & both_positive],
-        pairs[joined & ~both_positive],
+        np.minimum(ordered[paired], ordered[paired + 1]),
         _over_stretches(np.minimum, ordered, between),
-        inner[is_dip],
+        ordered[~under_next & ~under_previous],
+        ordered[under_next & under_previous],
     )
 
 
@@ -101,7 +105,7 @@ class IncidentCurve(Curve):
         Those are the scores of positives, those that join two alarms, and the highest. Any other
         score only starts or lengthens an alarm on a negative row, which improves nothing.
         """
-        return distinct(np.sort(np.append(self.by_rows.corners, self._changes.dips)))
+        return distinct(np.sort(np.append(self.by_rows.corners, self._changes.dips), kind="stable"))
 
     def at(self, thresholds: Value) -> IncidentCells:
         """Return the counts by incidents at a threshold, or at each of an array of thresholds."""
@@ -110,8 +114,8 @@ class IncidentCurve(Curve):
             return (len(ascending) - np.searchsorted(ascending, thresholds)) / self._repeats
 
         steps, alerted_negatives = self._changes, self.negatives.above(thresholds)
-        negative_alarms = above(self.negatives.scores) - above(steps.other_pairs)
-        alarms = negative_alarms + above(self.positives.scores) - above(steps.positive_pairs)
+        alarms = above(steps.crests) - above(steps.dips)
+        in_incidents = above(self.positives.scores) - above(steps.positive_pairs)
         same_everywhere = np.ones(np.shape(thresholds))[()]
         return IncidentCells.of(
             IncidentSums(
@@ -121,7 +125,7 @@ class IncidentCurve(Curve):
                 incidents=len(self.timeline.incidents.starts) * same_everywhere,
                 caught=above(steps.peaks),
                 alarms=alarms,
-                false_alarms=np.maximum(negative_alarms + above(steps.bridges), 0),
+                false_alarms=np.maximum(alarms - in_incidents + above(steps.bridges), 0),
                 alerted_negatives=alerted_negatives,
             )
         )
