@@ -51,7 +51,10 @@ def _over_stretches(extreme: np.ufunc, scores: Floats, stretches: Stretches) -> 
 
 
 def _steps(timeline: Timeline, scores: Floats) -> _Steps:
-    """Find the steps of one model's scores, which are given in the set's own order."""
+    """Find the thresholds at which one model's counts of caught incidents and alarms change.
+
+    `scores` is in the order of the set's rows, not in time order.
+    """
     ordered, joined = scores[timeline.order], timeline.continues[1:]
     paired = np.flatnonzero(timeline.positive[1:] & timeline.positive[:-1] & joined)
     starts, ends = timeline.incidents
@@ -74,9 +77,10 @@ def _steps(timeline: Timeline, scores: Floats) -> _Steps:
 
 
 class IncidentCurve(Curve):
-    """The scores of timed rows, arranged to give the counts by incidents at any threshold.
+    """The scores of timed rows, arranged to count caught incidents and alarms at any threshold.
 
-    The repeats of a cross-validation are averaged in it. `by_rows` is the curve of the same rows.
+    For a repeated cross-validation, the counts are averages over the repeats. `by_rows` holds the
+    same scores, arranged to count single rows.
     """
 
     def __init__(self, split: Predictions, by_rows: Curve) -> None:
@@ -100,10 +104,11 @@ class IncidentCurve(Curve):
 
     @property
     def corners(self) -> Floats:
-        """Return the scores that can be the best threshold.
+        """Return the scores worth trying as a threshold when incidents, not rows, are counted.
 
-        Those are the scores of positives, those that join two alarms, and the highest. Any other
-        score only starts or lengthens an alarm on a negative row, which improves nothing.
+        They are the scores of positive rows, the scores at which two alarms merge, and the highest
+        score. Any other score only starts or lengthens an alarm on a negative row, which improves
+        nothing.
         """
         return distinct(np.sort(np.append(self.by_rows.corners, self._changes.dips), kind="stable"))
 
@@ -131,10 +136,11 @@ class IncidentCurve(Curve):
         )
 
     def independent_incidents(self, recall: float | None) -> int:
-        """Return how many independent incidents would tell as much about a recall as these do.
+        """Return how many independent incidents would measure recall as precisely as this set's.
 
-        The design effect is measured at the threshold that just gives this recall. Without a
-        recall, all incidents count.
+        The result is lower where incidents in one time series tend to be caught or missed together.
+        That is measured at the threshold that just gives `recall`. If `recall` is None, all
+        incidents count.
         """
         starts = self.timeline.incidents.starts
         if recall is None or not len(starts):
@@ -147,10 +153,10 @@ class IncidentCurve(Curve):
         return max(int(len(starts) / effect), int(effective_blocks(incidents)), 1)
 
     def plateau(self, score: float) -> float:
-        """Return the width of the range of thresholds, from a score down, that score alike.
+        """Return how far a threshold can fall from a given score before the results change.
 
-        More alerts within an incident that is already caught change nothing, so the range reaches
-        to the next negative row, or to the next incident.
+        More alerts within an incident that is already caught change nothing, so the threshold can
+        fall to the score of the next negative row, or of the next incident to be caught.
         """
         lower = []
         for ascending in (self.negatives.scores, self._changes.peaks):
@@ -160,5 +166,9 @@ class IncidentCurve(Curve):
 
 
 def curve_in_unit(split: Predictions, by_rows: Curve, terms: Terms) -> Curve:
-    """Return a split's curve in the plan's unit, given the split's curve by rows."""
+    """Return a split's scores, arranged to count rows or incidents as the plan asks.
+
+    `by_rows` gives the confusion matrix of rows at any threshold. It is returned unchanged unless
+    the plan counts incidents.
+    """
     return IncidentCurve(split, by_rows) if terms.by_incident else by_rows

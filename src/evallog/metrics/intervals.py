@@ -61,14 +61,14 @@ def interval(
 def metric_draws(
     name: str, terms: Terms, point: Tally, drawn: Drawn, *, sampled: bool = False
 ) -> Floats:
-    """Return a metric's value on each drawn confusion matrix. `point` is the observed matrix.
+    """Return a metric's value in each bootstrap draw of the observed confusion matrix `point`.
 
-    With many classes, each class needs the prior's half rows to get an honest spread. Their pull
-    on a macro average adds up, though, while the spread of the average shrinks. So the draws are
-    moved back until only one class's share of the pull is left.
+    A prior adds half a hit and half a miss to each class, so that small classes get an honest
+    spread. With many classes those additions pile up and shift a macro average, so the values are
+    moved back until only one class's share of the shift is left.
 
-    With labels that were `sampled` by score the pull is real, since every class may lack heavy
-    misses at once. Half the draws then keep all of it.
+    If the rows to label were `sampled` by score the shift may be real, since every class may have
+    unlabelled misses. Half the draws then keep the whole shift.
     """
     values: Floats = drawn.with_prior.metric(name, terms)
     if point.binary:
@@ -89,10 +89,10 @@ def metric_draws(
 
 
 def inflated(measurement: Measurement, effects: float | Sequence[float]) -> Measurement:
-    """Return a measurement whose variances are raised to allow for clusters and folds.
+    """Return a confusion matrix whose variances are raised to allow for clusters and folds.
 
-    `effects` is one design effect, or one for each true class. The result can be treated as if
-    its rows were independent.
+    `effects` is the factor by which clusters raise the variance: one number, or one for each true
+    class. Intervals can be taken from the result as if its rows were independent.
     """
     folds = _fold_effect(measurement)
     if folds == 1 and effects == 1:
@@ -138,10 +138,11 @@ def recall_rows(measurement: Measurement, classes: int, code: int) -> float:
 
 
 class Uncertainty:
-    """The intervals of one confusion matrix, allowing for its weights, clusters and folds.
+    """Gives 95% intervals for the metrics of one confusion matrix.
 
-    For a group of a run, give the whole run's measurement as `within`: only the whole shows
-    reliably whether the labels were sampled by score.
+    The intervals allow for row weights, clusters and cross-validation folds. For a subgroup of a
+    run's rows, give the whole run's results as `within`: only the whole shows reliably whether the
+    rows to label were sampled by score.
     """
 
     def __init__(
@@ -162,7 +163,11 @@ class Uncertainty:
 
     @cached_property
     def unseen(self) -> Tally | None:
-        """Return the weights of errors that the sample may lack, if it was drawn by score."""
+        """Return the weight that one more hit, miss or false alarm would have in each class.
+
+        This serves sets in which only a sample, chosen by score, was labelled, since such a sample
+        may lack heavily weighted errors. Return None for any other set.
+        """
         return unseen_weights(self._measurement, self._classes, self._within)
 
     def _draw(self, effects: float | Sequence[float], priced: Measurement | None = None) -> Drawn:
@@ -194,14 +199,18 @@ class Uncertainty:
 
     @cached_property
     def incident_draws(self) -> IncidentDraws:
-        """Return the draws of a measurement that has counts of incidents and alarms."""
+        """Return random draws of the run's counts of incidents and alarms, for their intervals."""
         counts, fold_effect = self._measurement.incidents, _fold_effect(self._measurement)
         assert counts is not None
         return IncidentDraws(counts, self._draws, self._generator(), fold_effect)
 
     @cached_property
     def drawn(self) -> Tally:
-        """Return draws that suit each class's recall, and any figure made from recalls alone."""
+        """Return bootstrap draws of each class's hits, misses and false alarms.
+
+        Their spread is right for the interval of each class's recall, and of any figure that is
+        computed from recalls alone.
+        """
         if self._measurement.by_incident:
             return IncidentTally.holding(self.incident_draws.cells)
         if self._drawn_counts is None:
@@ -230,7 +239,7 @@ class Uncertainty:
         return float(design_effect(measured, spread.size, freedom))
 
     def draws(self, name: str, terms: Terms) -> Floats:
-        """Return plausible true values of a metric."""
+        """Return bootstrap draws of the named metric, whose middle 95% make its interval."""
         if self._measurement.by_incident:
             return self.incident_draws.metric(name, terms)
         if self._priced and name in MONEY_METRICS:
@@ -260,7 +269,7 @@ class Uncertainty:
         return {name: self.metric(name, terms) for name in names}
 
     def floor(self, floor: str, terms: Terms, focus: int) -> Interval | None:
-        """Return the 95% interval of the figure that one of the plan's floors is judged on."""
+        """Return the 95% interval of the figure that a limit of the plan checks, such as recall."""
         as_measured = floor == "min_precision" and terms.deploy_prevalence is None
         if as_measured or (floor in ("min_precision", "min_specificity") and not self.point.binary):
             return self.metric(floor.removeprefix("min_"), terms)
