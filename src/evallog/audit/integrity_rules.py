@@ -140,7 +140,11 @@ def amendment_awaits_fresh_test(context: AuditContext) -> Iterator[Found]:
 def _only_conditions_moved(
     context: AuditContext, earlier_runs: list[RunRecord], latest: PlanVersion
 ) -> bool:
-    """Return whether only operating conditions were amended since the newest tested terms."""
+    """Return whether the plan has changed only in operating conditions since its newest test run.
+
+    Operating conditions are floors such as a least recall, alert capacities, costs and prevalences,
+    as opposed to the objective.
+    """
     newest = max(earlier_runs, key=lambda run: run.plan_version)
     return latest.terms.goals_moved_from(context.terms(newest)).keys() <= _OPERATING_CONDITIONS
 
@@ -249,7 +253,11 @@ def _both_planned_first(context: AuditContext, run: RunRecord, other: RunRecord)
 def _floor_shopping(
     context: AuditContext, run: RunRecord, same_scores: list[RunRecord]
 ) -> Iterator[Found]:
-    """Report test scores that meet this plan's floors, after missing another experiment's."""
+    """Report test scores that meet this plan's limits, but missed another experiment's limits
+    earlier.
+
+    The limits are floors such as a least recall. They may have been picked to let the model pass.
+    """
     for other in same_scores:
         elsewhere = other.experiment != run.experiment
         if elsewhere and other.entry < run.decided and not other.floors_met:
@@ -266,7 +274,11 @@ def _floor_shopping(
 
 
 def threshold_unverified(context: AuditContext, run: RunRecord) -> Iterator[Found]:
-    """Report a threshold that evallog did not choose, or whose choice no longer vouches for it."""
+    """Report a threshold that evallog cannot confirm was chosen on validation for this model.
+
+    Either the user only declared the threshold, or something undermines evallog's choice, such as
+    the retraction of the run that the threshold was taken from.
+    """
     if run.evidence == "verified":
         source = context.run(run.threshold_from) if run.threshold_from else None
         # Earlier versions took the next two for verified.

@@ -47,7 +47,11 @@ def _positives(run: RunRecord) -> float:
 
 
 def _far_from_floor(run: RunRecord, floor: str, margin: float) -> bool:
-    """Return whether a rate is so far from its floor that its interval need not be drawn."""
+    """Return whether a rate is so far from the plan's limit that its interval cannot reach the
+    limit.
+
+    The rate's confidence interval, which is slow to simulate, then need not be computed.
+    """
     counts = plain_counts(run.measurement, len(run.classes))
     if counts is None or floor not in _CLASS_RATES:
         return False

@@ -53,7 +53,11 @@ _REPEATS_NEARBY = {"score": 0.02, "midpoint": 0.1}
 
 @dataclass(frozen=True)
 class Coincidence:
-    """A declared threshold that is, or scores, the test optimum of some objective."""
+    """A match between a user's threshold and the threshold that is best on the test set.
+
+    The match is in the threshold's digits or in its result. It names the objective that is
+    optimised, and the chance of an honest threshold matching so well.
+    """
 
     objective: str
     # How often an honest threshold would come so close.
@@ -63,10 +67,11 @@ class Coincidence:
 
 
 def _goals(terms: Terms) -> list[Terms]:
-    """Return the plan's terms, and the same terms with each other objective that the plan states.
+    """Return the plan's terms once for each objective that a threshold may have been tuned for.
 
-    A plan with costs can be tuned for the least cost, whatever it ranks by, and other tools do that
-    at the test set's own prevalence. A plan that counts money still states a β.
+    The first is the plan's own objective. A plan with costs adds the least cost, also at the test
+    set's own prevalence, which is what other tools use. A plan that ranks by money adds F-beta,
+    since it still states a β.
     """
     goals = [terms]
     if terms.has_costs:
@@ -80,7 +85,11 @@ def _goals(terms: Terms) -> list[Terms]:
 
 
 def _optima(split: Predictions, curve: Curve, terms: Terms) -> dict[float, str]:
-    """Map the lowest alerting score at each usual objective's optimum to that objective's name."""
+    """Return the best threshold on a set for each common objective, mapped to the objective's name.
+
+    The objectives include the plan's metric and F1. A threshold is given as the lowest score that
+    raises an alert.
+    """
     corners = curve.corners
     cells = curve.at(corners)
     within_floors: list[Mask | None] = []
@@ -156,7 +165,11 @@ class _Neighbourhood:
         return float((len(near) - 1) / (near[-1] - near[0])) if len(near) > 1 else math.inf
 
     def could_recur(self, kind: str) -> bool:
-        """Return whether scores repeat so much that validation may have had this very optimum."""
+        """Return whether validation could honestly have given the very threshold that is best on
+        test.
+
+        That can happen when the model gives many rows the same score.
+        """
         scores = self.curve.scores
         if self._split.counts is not None:
             assert self._split.scores is not None
@@ -225,7 +238,10 @@ def validation_size(choice: ThresholdChoice, test: Predictions) -> int:
 
 
 def mirrors_test(choice: ThresholdChoice, rows: int, cells: Cells) -> bool:
-    """Return whether validation had test's size, hits and false alarms, but for a few rows."""
+    """Return whether validation and test have nearly the same size, hits and false alarms.
+
+    Such a match suggests that the validation rows are a copy of the test rows.
+    """
     sizes = (choice["rows"], rows), (choice["support"], float(cells.support))
     if not all(math.isclose(*pair, rel_tol=_MIRRORED_SIZE, abs_tol=1) for pair in sizes):
         return False
@@ -287,7 +303,11 @@ def _coincidences(
 
 
 def _by_digits(around: _Neighbourhood, threshold: float, objective: str) -> list[Coincidence]:
-    """Return the ways in which a threshold's digits are too near those of one test optimum."""
+    """Return the matches between a threshold's digits and a threshold that is best on the test set.
+
+    A match, such as a rounded copy of the best threshold, is returned only if chance is unlikely to
+    explain it.
+    """
     unit = max(_last_digit(threshold), around.grain)
     found = []
     for kind, anchor in around.anchors():
