@@ -301,6 +301,15 @@ def revealing(story):
 
 
 @refusal("not-a-reviewer")
+def sampling(story):
+    story.reviewed()
+    files = ["--validation", "val.csv", "--test", "test-scores.csv", "--test-set", "q1"]
+    story.does("submit", "faults", "--model", "gbm", *files, *COLUMN)
+    draw = ["--data", "test-scores.csv", "--labels", "300", "--output", "to label.csv"]
+    return ["sample", "faults", "--test-set", "q1", *draw]
+
+
+@refusal("not-a-reviewer")
 def relabelling(story):
     story.reviewed()
     story.records(*BOTH, "--test-set", "q1")

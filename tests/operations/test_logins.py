@@ -15,6 +15,7 @@ from evallog.operations import (
     relabel,
     retract_observation,
     reveal,
+    sample,
 )
 from evallog.store.database import Database
 
@@ -160,3 +161,13 @@ def test_logins_and_grants_after_an_upgrade_from_0002(people, postgres):
 def test_verify_says_when_the_server_no_longer_vouches(people):
     execute(people.owner, "ALTER TABLE entries DISABLE TRIGGER entries_login")
     assert "no longer vouches" in people.rita.verify().notes[0]
+
+
+def test_a_sample_that_no_reviewer_drew_is_shown(people, monkeypatch):
+    monkeypatch.setattr(sample, "require_reviewer", lambda *_: None)
+    scores = simulated(2, rows=600).drop(columns="label")
+    fixed = {"threshold": 0.5, "threshold_source": "fixed"}
+    people.ann.submit("faults", model="m", test_set="q1", test=scores, **fixed)
+    people.ann.sample("faults", test_set="q1", data=scores, labels=200, output="to-label.csv")
+    (finding,) = unapproved(people.rita)
+    assert "ann drew the rows to label of 'q1'" in finding

@@ -183,8 +183,6 @@ class Oversight:
         experiment = self._experiment
         for plan in experiment.plans[1:]:
             yield plan, None, f"amended the plan to version {plan.version}"
-        for sample in experiment.events(Sample):
-            yield sample, None, "drew the rows to label, and so closed a test set"
         reported: set[str] = set()
         for relabelling in experiment.events(Relabelling):
             yield relabelling, None, "corrected the labels of a test set"
