@@ -71,3 +71,64 @@ def test_kept_rows_that_lack_what_the_plan_now_needs_ask_for_a_file(log, terms, 
         log.retune(run, reason=WHY)
     assert log.retune(run, reason=WHY, validation=table(1), **reading).plan_version == 2
     assert log.verify(recompute=True).ok
+
+
+def retuned_champion(log):
+    """Promote a model, retune it on newer rows, and return the runs from before and after."""
+    old = log.record("faults", model="gbm", validation=table(1), test=table(2), test_set="q1")
+    log.promote(old, reason=REASON)
+    new = log.retune(old, validation=table(3), reason=WHY)
+    assert new.threshold != old.threshold
+    return old, new
+
+
+def rescore(log, source, rows_seed=4):
+    return log.record("faults", model="gbm", test=table(rows_seed), threshold_from=source)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_old_and_the_retuned_threshold_share_a_fresh_set_but_no_third(log, order):
+    old, new = retuned_champion(log)
+    third = log.retune(old, validation=table(5), reason=WHY)
+    for source in [old, new][::order]:
+        assert rescore(log, source).threshold == source.threshold
+    assert log.audit("faults").ok and len(log.compare("faults").models) == 2
+    with pytest.raises(evallog.Refused, match=f"--threshold-from {third.id} --test FRESH"):
+        rescore(log, third)
+    assert rescore(log, third, rows_seed=6).threshold == third.threshold
+
+
+def test_the_old_and_the_retuned_threshold_can_both_be_submitted(log):
+    scores = table(4).drop(columns="label")
+    for source in retuned_champion(log):
+        log.submit("faults", model="gbm", test=scores, test_set="q2", threshold_from=source)
+    runs = log.reveal("faults", test_set="q2", truth=table(4)[["id", "label"]]).runs
+    assert len({run.threshold for run in runs}) == 2 and log.audit("faults").ok
+
+
+def test_a_retuning_after_the_set_was_seen_is_a_retry(log):
+    old, _ = retuned_champion(log)
+    rescore(log, old)
+    with pytest.raises(evallog.Refused, match="tuning on test"):
+        rescore(log, log.retune(old, validation=table(5), reason=WHY))
+
+
+def test_a_return_to_a_relabelled_run_is_a_rollback(log):
+    _, new = retuned_champion(log)
+    log.promote(new, reason=WHY)
+    fixed = table(2).query("label == 0").head(3).assign(label=1)[["id", "label"]]
+    (corrected,) = log.relabel("faults", test_set="q1", truth=fixed, reason=WHY).runs
+    assert log.promote(corrected, reason=WHY).rollback
+
+
+def test_the_audit_of_an_alias_has_the_errors_of_its_rescorings(log):
+    old, _ = retuned_champion(log)
+    log.record("faults", model="other", validation=table(1, 9), test=table(4, 9))
+    log.plan("faults", min_recall=0.1, amend=WHY)
+    rescore(log, old)
+    errors = [
+        found["rule"]
+        for found in log.audit(run="faults@champion").findings
+        if found["severity"] == "error"
+    ]
+    assert errors == ["plan-after-test"]

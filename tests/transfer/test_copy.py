@@ -149,3 +149,39 @@ def test_a_wrong_source_is_a_clear_error(log, tmp_path, source, words):
     with pytest.raises(evallog.InputError, match=words):
         log.copy("faults", source=source)
     assert not (tmp_path / "none.db").exists()
+
+
+def test_a_correction_after_the_copy_adds_no_run_and_asks_for_relabel(log, laptop):
+    record_verified(laptop, test_set="q1")
+    log.copy("faults", source="laptop.db")
+    fixed = simulated(2).query("label == 0").head(3).assign(label=1)[["id", "label"]]
+    laptop.relabel("faults", test_set="q1", truth=fixed, reason=REASON)
+    again = log.copy("faults", source="laptop.db")
+    assert again.added == 0 and "evallog relabel faults --test-set q1" in again.notes[0]
+    (corrected,) = log.relabel("faults", test_set="q1", truth=fixed, reason=REASON).runs
+    again = log.copy("faults", source="laptop.db")
+    assert ([run.id for run in again.runs], again.notes) == ([corrected.id], [])
+    log.plan("later", beta=0.5, rationale=REASON)
+    assert "labels were corrected" in log.copy("later", source="laptop.db").notes[0]
+
+
+def test_a_copied_rescoring_has_the_params_and_seed_of_its_model(log, laptop):
+    champion = record_verified(laptop, params={"depth": 6}, seed=0)
+    laptop.promote(champion, reason=REASON)
+    laptop.record("faults", model="gbm", test=simulated(3), threshold_from=champion)
+    runs = log.copy("faults", source="laptop.db").runs
+    assert [(run.params, run.seed) for run in runs] == [({"depth": 6}, 0)] * 2
+
+
+def test_nobody_approves_their_own_run_by_way_of_a_third_log(log, laptop, monkeypatch):
+    monkeypatch.setenv("EVALLOG_USER", "rita")
+    record_verified(laptop)
+    log.plan("reviewed", beta=2, rationale=REASON, reviewer=["rita", "omar"])
+    monkeypatch.setenv("EVALLOG_USER", "ann")
+    with evallog.connect("between.db") as between:
+        between.plan("faults", beta=2, rationale=REASON)
+        between.copy("faults", source="laptop.db")
+    (copied,) = log.copy("reviewed", source="between.db").runs
+    monkeypatch.setenv("EVALLOG_USER", "rita")
+    with pytest.raises(evallog.Refused, match="other than rita"):
+        log.approve(copied, reason=REASON)

@@ -308,9 +308,11 @@ def cautions_on_promoting(experiment: Experiment, run: RunRecord) -> list[str]:
 def doubts_about(experiment: Experiment, leader: Candidate) -> list[str]:
     """Return a note if a ranking's leader has an open audit error or only a declared threshold."""
     name, runs = leader.name, leader.runs
-    errors = dict.fromkeys(finding["rule"] for finding in _open_errors(experiment, runs))
-    if errors:
-        return [f"{name} has an open audit error: {listed(errors)}. See `evallog audit`."]
+    if errors := _open_errors(experiment, runs):
+        rules = listed(dict.fromkeys(finding["rule"] for finding in errors))
+        # A fresh test clears some errors from the experiment's audit, but not from the run's.
+        command = f"evallog audit --run {errors[0]['run']}"
+        return [f"{name} has an open audit error: {rules}. See `{command}`."]
     if any(run.test and run.evidence == "declared" for run in runs):
         return [f"The threshold of {name} is only declared, not verified."]
     return []

@@ -192,6 +192,8 @@ def _retry_of(context: AuditContext, earlier: RunRecord, run: RunRecord) -> Foun
     """Judge two runs on the same test scores, and return a finding if the later is a retry."""
     if _same_choice(earlier, run) or earlier.confusion == run.confusion:
         return None
+    if context.experiment.are_old_and_retuned(earlier, run):
+        return None
     where = "" if earlier.experiment == run.experiment else f" in {quoted(earlier.experiment)}"
     same_form = earlier.data.scores == run.data.scores
     form = "" if same_form else ", in another form,"

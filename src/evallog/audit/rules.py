@@ -400,7 +400,8 @@ def experiment_findings(context: AuditContext, *, errors_only: bool = False) -> 
 def findings_for_gate(context: AuditContext, run: RunRecord) -> list[Finding]:
     """Return one run's findings, and any entries of its experiment that went round the reviewers.
 
-    Such an entry may have changed the plan or the labels that the run was judged by.
+    Such an entry may have changed the plan or the labels that the run was judged by. The holder of
+    an alias also answers for its model's rescorings, as it does in `status`.
     """
     name, terms = context.experiment.name, context.experiment.plans[-1].terms
     waivers = _waivers(context, None)
@@ -408,7 +409,11 @@ def findings_for_gate(context: AuditContext, run: RunRecord) -> list[Finding]:
         _finding(name, terms, None, "unapproved", found, waivers)
         for found in approval_rules.entries_round_the_gate(context)
     ]
-    return _in_order([*audit_run(context, run).findings(), *breaches])
+    findings = [*audit_run(context, run).findings(), *breaches]
+    if run.id in context.experiment.alias_holders:
+        measured = context.experiment.measurements_of(run)
+        findings += findings_of_runs(context, (other for other in measured if other.id != run.id))
+    return _in_order(findings)
 
 
 def findings_of_runs(context: AuditContext, runs: Iterable[RunRecord]) -> list[Finding]:

@@ -4,6 +4,7 @@ No figure of the other log is trusted. Each threshold is chosen again under this
 each run passes the same checks as in `record`.
 """
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -27,6 +28,7 @@ from evallog.operations.record_files import Loaded, run_from_files
 from evallog.results.shapes import NotCopied, Origin
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
+from evallog.store.oversight import Oversight
 from evallog.store.prediction_files import Loader
 from evallog.store.reader import Reader
 from evallog.store.touches import Touch
@@ -85,8 +87,10 @@ def copy(
             wanted = _wanted_runs(reader, other.name, asked.experiment, references)
             left_behind = _looks_left_behind(reader, wanted, copies)
         for run in progress.tracked(wanted, "Copying"):
-            if run.id in copies:
-                outcome.runs.append(copies[run.id])
+            # A run whose labels were corrected may have been copied under an earlier id.
+            if known := next((copies[id_] for id_ in reversed(run.ids) if id_ in copies), None):
+                outcome.runs.append(known)
+                outcome.notes.extend(_correction_left_behind(known, run, other.name))
                 continue
             with other.database.read() as reader:
                 original = _read_original(reader, run, asked.experiment, other.name)
@@ -100,11 +104,12 @@ def copy(
                     NotCopied(run=run.id, model=run.model, code=error.code, message=error.message)
                 )
     notes = (note for copied in outcome.runs if copied.added for note in copied.run.notes)
-    return outcome._replace(notes=list(dict.fromkeys(notes)))
+    return outcome._replace(notes=list(dict.fromkeys([*notes, *outcome.notes])))
 
 
 def _copies_on_record(experiment: Experiment) -> dict[str, CopiedRun]:
     """Return the runs that earlier calls copied, by the ids that they have in their own logs."""
+    # Runs come oldest first, so a copy that was measured again on corrected labels comes last.
     return {
         str(run.origin["id"]): CopiedRun(
             run, experiment.terms_of(run), run.id in experiment.retractions, added=False
@@ -112,6 +117,21 @@ def _copies_on_record(experiment: Experiment) -> dict[str, CopiedRun]:
         for run in experiment.runs
         if run.origin and run.origin.get("key") == _COPIED
     }
+
+
+def _correction_left_behind(copied: CopiedRun, original: RunRecord, log_name: str) -> list[str]:
+    """Return a note if the other log has corrected the labels of a run since it was copied."""
+    here = copied.run
+    unchanged_there = here.origin is not None and here.origin["id"] == original.id
+    if unchanged_there or copied.retracted or here.data.fingerprint == original.data.fingerprint:
+        return []
+    test_set = here.data.name or here.data.fingerprint
+    words = ["evallog", "relabel", here.experiment, "--test-set", test_set]
+    return [
+        f"The labels of the set {quoted(test_set)} were corrected in {log_name} after its runs "
+        "were copied. `copy` changes no labels here. To correct them in this log too:\n"
+        f"  {shlex.join(words)} --truth FILE --reason WHY"
+    ]
 
 
 def _wanted_runs(
@@ -177,14 +197,19 @@ def _read_original(reader: Reader, run: RunRecord, target: str, log_name: str) -
             )
     # The other log's clock is only its owner's word, and a future date would outrank later runs.
     made_at = min(run.made_at or run.at, values.timestamp(datetime.now(UTC)))
-    maker = (run.submitted or run.corrects or run).by
+    experiment = Experiment(reader, run.experiment)
+    # A copy of a copy still names whoever first made the run, who must not approve it.
+    maker = run.origin["by"] if run.origin else None
+    maker = maker or min(Oversight(experiment).authors_of(run))
+    # A rescoring need not repeat the params and the seed of the run that it measures again.
+    promoted = (reader.run(run.rescores) if run.rescores else None) or run
     origin: Origin = {"source": log_name, "id": run.id, "at": made_at, "by": maker, "key": _COPIED}
     stated = run.evidence == "declared"
     info = RunInfo(
         target,
         run.model,
-        seed=run.seed,
-        params=run.params,
+        seed=promoted.seed if run.seed is None else run.seed,
+        params=promoted.params | run.params,
         tags=run.tags,
         note=run.note,
         split=run.split,
@@ -195,7 +220,24 @@ def _read_original(reader: Reader, run: RunRecord, target: str, log_name: str) -
         model_version=run.model_version,
         artifact=artifact_of(reader, run),
     )
-    return _Original(run, Experiment(reader, run.experiment).terms_of(run), info, rows, [])
+    return _Original(run, experiment.terms_of(run), info, rows, _notes_on_labels(run))
+
+
+def _notes_on_labels(run: RunRecord) -> list[str]:
+    """Return what only the other log knows of a run's labels: any sampling and any correction."""
+    notes = []
+    if run.submitted and (sample := run.submitted.sample):
+        notes.append(
+            f"In the log that this run was copied from, {run.measurement.rows:,.0f} of its "
+            f"{sample['rows']:,.0f} test rows were sampled and labelled. Its figures are estimates "
+            "for all of those rows."
+        )
+    if run.corrects:
+        notes.append(
+            "In the log that this run was copied from, its labels were corrected after its results "
+            "were seen. The copy has the corrected labels, and that log says who changed them."
+        )
+    return notes
 
 
 def _record_again(

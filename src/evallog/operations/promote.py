@@ -52,7 +52,7 @@ def promote(
 def _result(experiment: Experiment, run: RunRecord, promotion: Promotion) -> Promoted:
     oversight = Oversight(experiment)
     held_before = any(
-        (earlier.alias, earlier.run_id) == (promotion.alias, run.id)
+        earlier.alias == promotion.alias and earlier.run_id in run.ids
         for earlier in experiment.events(Promotion)
         if earlier.entry < promotion.entry
     )

@@ -268,7 +268,11 @@ def check_one_threshold(
         experiment.latest_version(other) if isinstance(other, RunRecord) else other
         for other in same_scores
     ]
-    standing = [other for other in latest if other.id not in experiment.retractions]
+    standing = [
+        other
+        for other in latest
+        if other.id not in experiment.retractions and not experiment.are_old_and_retuned(other, new)
+    ]
     refusals.check_retry(new, terms, [(other, experiment.terms_of(other)) for other in standing])
 
 
@@ -286,13 +290,16 @@ def _with_command(
         return refusal
     test = os.fspath(files.test) if isinstance(files.test, str | os.PathLike) else "TEST_FILE"
     test_set = info.test_set
+    threshold_flags = ["--validation", "VALIDATION_FILE"]
     if refusal.message.endswith(f"{refusals.ON_FRESH_ROWS}:"):
         test, test_set = "FRESH_TEST_FILE", None
+        if refusal.code == "threshold-retried" and info.threshold_from:
+            threshold_flags = ["--threshold-from", str(info.threshold_from)]
     has_test = files.options.fold_col is None or files.by_role.keys() != {"validation"}
     if blind_plan and has_test and action == "record":
         action, test, file_flags = "submit", "SCORES_FILE", without_labels
     words = ["evallog", action, info.experiment, "--model", info.model]
-    words += ["--validation", "VALIDATION_FILE"]
+    words += threshold_flags
     if has_test:
         words += ["--test", test]
     if action == "submit":

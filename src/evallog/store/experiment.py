@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import permutations
 from typing import Any, NamedTuple, TypeVar
 
 from evallog.basics.messages import option
@@ -171,6 +172,31 @@ class Experiment:
         origin = self.model_origin(run)
         alike = (other for other in self.standing if other.model == run.model)
         return [other for other in alike if self.model_origin(other) == origin]
+
+    def are_old_and_retuned(
+        self, earlier: RunRecord | Submission, later: RunRecord | Submission
+    ) -> bool:
+        """Return whether two runs use a model's thresholds from before and after one retuning.
+
+        The retuning must be older than both runs, so that their test scores cannot have guided it.
+        Measuring such a pair on one set is then no retry of a threshold.
+        """
+        if not (earlier.threshold_from and later.threshold_from):
+            return False
+        named = map(self.reader.run, (earlier.threshold_from, later.threshold_from))
+        sources = [self._threshold_origin(run) for run in named if run]
+        first_use = earlier.decided if isinstance(earlier, RunRecord) else earlier.entry
+        for old, retuned in permutations(sources, 2):
+            parent = self.reader.run(retuned.retuned_from) if retuned.retuned_from else None
+            if parent and self._threshold_origin(parent).first_id == old.first_id:
+                return retuned.entry < first_use
+        return False
+
+    def _threshold_origin(self, run: RunRecord) -> RunRecord:
+        """Return the run for which a run's threshold was first chosen or declared."""
+        while run.threshold_from and (source := self.reader.run(run.threshold_from)):
+            run = source
+        return run
 
     @cached_property
     def observation_retractions(self) -> dict[str, ObservationRetraction]:
