@@ -29,7 +29,9 @@ from evallog.store.prediction_files import Loader
 
 
 class _Match(NamedTuple):
-    """The runs that measure a challenger and an alias's holder on one and the same set."""
+    """Two runs on the same test set: one of a model up for promotion, one of the model to
+    replace.
+    """
 
     challenger: RunRecord
     holder: RunRecord
@@ -47,10 +49,10 @@ def pass_gate(
     alias: str,
     require_better: bool,
 ) -> SavedRanking | None:
-    """Raise `Refused` unless a run may be promoted.
+    """Raise `Refused` unless a run may be promoted to an alias, such as `champion`.
 
-    Return the run's comparison with the alias's present holder, or None if there is no holder or
-    the two were never measured on one set.
+    Return the run's comparison with the run that has the alias now. Return None if no run has the
+    alias, or if the two models were never measured on the same set.
     """
     check_run(experiment, run)
     if run.retuned_from:
@@ -77,10 +79,10 @@ def pass_gate(
 
 
 def _on_one_set(experiment: Experiment, run: RunRecord, holder: RunRecord) -> _Match | None:
-    """Return the runs of a challenger and a holder on the newest set that measured both models.
+    """Return a run of each of two models on the newest test set where both were measured, or None.
 
-    If the holder has several rescorings on that set, its best counts, so that nobody can win by
-    adding a poor rescoring.
+    One model is up for promotion, and the other has the alias now. If the second model has several
+    runs on that set, its best run counts, so that nobody can win by adding a poor run of the rival.
     """
     key, metric = experiment.ranking_key, experiment.terms_of(run).metric
     of_holder = [other for other in experiment.measurements_of(holder) if other.id != run.id]
@@ -196,10 +198,10 @@ def check_approval(oversight: Oversight, run: RunRecord, alias: str) -> None:
 
 
 def _check_retuned(experiment: Experiment, run: RunRecord, alias: str) -> None:
-    """Refuse a retuned run unless its model has already passed the gate for this very alias.
+    """Refuse to promote a run with a retuned threshold, unless its model has held this same alias.
 
-    A retuned run has no test of its own, so it stands on the test of the run that held the alias.
-    If the model has left the alias since, that run must still be fit for a rollback.
+    A run made by `retune` has no test result, so it relies on the test of the run that held the
+    alias. If the model has lost the alias since, that run must still pass the checks for promotion.
     """
     in_force = experiment.promotions_in_force.get(alias)
     of_model = experiment.at_any_threshold(run)
@@ -274,9 +276,11 @@ def _open_errors(experiment: Experiment, runs: Sequence[RunRecord]) -> list[Find
 
 
 def cautions_on_promoting(experiment: Experiment, run: RunRecord) -> list[str]:
-    """Return warnings about a run that passed the gate, but whose plan or model has since moved.
+    """Return warnings about a run that may be promoted, although things have changed since its
+    test.
 
-    These do not stop a promotion, because a rollback must always be possible.
+    For example, the plan was amended, or the model missed one of the plan's limits in a later test.
+    The warnings do not stop a promotion, because a rollback must always be possible.
     """
     health, terms = Health(AuditContext(experiment), run), experiment.plans[-1].terms
     cautions = []
@@ -321,9 +325,10 @@ def doubts_about(experiment: Experiment, leader: Candidate) -> list[str]:
 def _against_holder(
     experiment: Experiment, run: RunRecord, holder: RunRecord
 ) -> tuple[Ranking, Candidate]:
-    """Rank a challenger against a holder, and return the ranking and the challenger's candidate.
+    """Rank a run that is up for promotion against the run that has the alias now.
 
-    Both models are taken with all their seeds, unless the two runs are seeds of one candidate.
+    Return the ranking, and the candidate in it that the first run belongs to. Both models are taken
+    with all their seeds, unless the two runs are just two seeds of one model.
     """
     pair = [holder, run]
     chosen = select(experiment, RunFilter(runs=pair))

@@ -60,12 +60,19 @@ def threshold_retried(context: AuditContext, run: RunRecord) -> Iterator[Found]:
 
 
 def _operating_point(run: RunRecord) -> Hashable:
-    """Return a run's threshold or, for predicted classes, the number of alerts in its place."""
+    """Return a value for where a run's decisions cut its scores: the run's threshold.
+
+    A run that has predicted classes and no threshold gives its number of alerts instead.
+    """
     return ("alerts", run.totals.alerts) if run.threshold is None else run.threshold
 
 
 def _earlier_with_same_scores(context: AuditContext, run: RunRecord) -> list[RunRecord]:
-    """Return the earlier runs on this run's test scores, one for each way those were used."""
+    """Return the earlier runs that have the same, or nearly the same, test scores as a given run.
+
+    Among runs with identical scores, threshold, origin of the threshold and plan, only the first is
+    returned.
+    """
     assert run.tested and run.tested.scores
     digest = run.tested.scores
 
@@ -119,9 +126,10 @@ def _nearly_the_same(context: AuditContext, seen: SeenSets, run: RunRecord) -> l
 
 
 def _one_validation_set(first: RunRecord, second: RunRecord) -> bool:
-    """Return whether two runs chose their thresholds on the same rows with the same weights.
+    """Return whether two runs chose their thresholds on the same validation rows and weights.
 
-    Two different models count as such also where just one of them was measured with weights.
+    If the runs' validation scores differ, the answer is also True where one run has weights and the
+    other run has none.
     """
     if not first.validation or not second.validation:
         return False
@@ -144,10 +152,10 @@ def _validated_alike(first: RunRecord, second: RunRecord) -> bool:
 
 
 def _is_variant(first: RunRecord, second: RunRecord) -> bool:
-    """Return whether two runs also share most scores of one validation set.
+    """Return whether two runs have the same validation rows, with mostly the same scores on them.
 
-    A model that overrides some of another model's scores, in both splits, rightly gets a threshold
-    of its own.
+    A model that overrides some of another model's scores, in both validation and test, rightly gets
+    a separate threshold.
     """
     if not first.validation or not second.validation or not _one_validation_set(first, second):
         return False
@@ -156,7 +164,11 @@ def _is_variant(first: RunRecord, second: RunRecord) -> bool:
 
 
 def _recalibrated(first: RunRecord, second: RunRecord) -> bool:
-    """Return whether one run may be the other recalibrated: one validation set, other scores."""
+    """Return whether one run's scores may be a recalibration of another run's scores.
+
+    That is so if the runs seem to have the same validation rows but different scores on them. The
+    answer is also True if either run has no threshold chosen on validation.
+    """
     if not (first.choice and second.choice and first.validation and second.validation):
         return True
     # Shuffled rows without ids are known by the point that they give.
@@ -169,9 +181,10 @@ def _recalibrated(first: RunRecord, second: RunRecord) -> bool:
 
 
 def _another_default(context: AuditContext, run: RunRecord) -> RunRecord | None:
-    """Return an earlier run that claims other default predictions for this run's scores, or None.
+    """Return an earlier run that has a given run's scores but other "default" predictions, or None.
 
-    Predicted classes can hide any threshold, but one set of scores has only one default.
+    Both runs claim to use the model's default decision rule, such as a threshold of 0.5. One set of
+    scores has only one default result, so differing predictions point to a hidden, tuned threshold.
     """
 
     def claims_default(claimant: RunRecord) -> bool:
@@ -217,7 +230,10 @@ def _retry_of(context: AuditContext, earlier: RunRecord, run: RunRecord) -> Foun
 
 
 def _same_choice(first: RunRecord, second: RunRecord) -> bool:
-    """Return whether two runs have one threshold, and the scores were not rescaled under it."""
+    """Return whether two runs have the same threshold, and it means the same in both runs.
+
+    It does not mean the same if one run's scores are a rescaled version of the other run's scores.
+    """
     rescaled = first.data.scores != second.data.scores and ranking_of(first) == ranking_of(second)
     return _operating_point(first) == _operating_point(second) and not rescaled
 

@@ -275,10 +275,11 @@ def signed(event: Waiver | Retraction | Approval) -> Signed:
 
 
 def _waivers(context: AuditContext, run: RunRecord | None) -> list[Waiver]:
-    """Return the waivers that cover a run, or the experiment if no run is given, oldest first.
+    """Return the waivers of audit findings that apply to a run or to the experiment, oldest first.
 
-    A waiver on the experiment covers only the runs and the plan that existed when it was made. The
-    waivers of a superseded run pass to its successor, but none covers a later correction itself.
+    A waiver for the whole experiment covers only the runs and the plan that existed when it was
+    made. When a run's labels are corrected, its waivers pass to the run that replaces it, but they
+    do not waive the finding about that correction.
     """
     since = run.first_entry if run else last_change(context.experiment.plans).entry
     waivers = context.events_with(Waiver, "run_id", None)
@@ -434,9 +435,10 @@ def _unfolded(
 
 
 def folded(findings: list[Finding], alias_holders: set[str]) -> list[Finding]:
-    """Merge the findings that several runs have for one cause into a single finding.
+    """Merge the audit findings that several runs have for one cause into a single finding.
 
-    The merged finding describes the holder of an alias if there is one, and counts the other runs.
+    The merged finding describes a run that has an alias if there is such a run, and counts the
+    other runs.
     """
     by_cause: dict[object, list[Finding]] = defaultdict(list)
     for position, finding in enumerate(findings):
@@ -468,9 +470,11 @@ def _as_one(group: list[Finding]) -> Finding:
 
 
 def _cleared_by_fresh_test(context: AuditContext) -> set[str]:
-    """Return the ids of the runs whose `plan-after-test` no longer fails the experiment's audit.
+    """Return the ids of the runs whose `plan-after-test` finding no longer fails the whole audit.
 
-    A later run on a fresh test set has replaced these runs. They still cannot be promoted.
+    That finding says that the plan was amended after the test set was seen. It stops failing the
+    experiment once the latest test run uses a fresh test set, except for runs that have an alias.
+    The runs with the finding still cannot be promoted.
     """
     tested = [run for run in context.experiment.standing if run.tested and run.plan_version > 1]
     # An old run that was only imported later is no fresh test.

@@ -40,7 +40,7 @@ _COPIED = "copy"
 
 
 class CopiedRun(NamedTuple):
-    """A run in this log that stands for a run of the other log."""
+    """The copy, in this log, of a run from another log, and whether it was added just now."""
 
     run: RunRecord
     terms: Terms
@@ -108,7 +108,7 @@ def copy(
 
 
 def _copies_on_record(experiment: Experiment) -> dict[str, CopiedRun]:
-    """Return the runs that earlier calls copied, by the ids that they have in their own logs."""
+    """Return the runs that were copied into an experiment earlier, keyed by their original ids."""
     # Runs come oldest first, so a copy that was measured again on corrected labels comes last.
     return {
         str(run.origin["id"]): CopiedRun(
@@ -160,9 +160,10 @@ def _wanted_runs(
 def _looks_left_behind(
     reader: Reader, wanted: Sequence[RunRecord], copies: dict[str, CopiedRun]
 ) -> dict[str, list[str]]:
-    """Return a note for each run whose test set had more looks in the other log than are copied.
+    """Return notes on copied runs that had more rivals on their test set than are being copied.
 
-    The best of fifty candidates would otherwise pass for the only one that was tried.
+    The rivals are the other candidate models that were tried on the set in the original log.
+    Without a note, the best of fifty candidates would pass for the only one that was tried.
     """
     ledger, notes = Looks(reader), {}
     earlier = filter(None, map(reader.run, copies))
@@ -184,7 +185,10 @@ def _looks_left_behind(
 
 
 def _read_original(reader: Reader, run: RunRecord, target: str, log_name: str) -> _Original:
-    """Load a run's kept rows from the other log, and describe the run as `record` would be told."""
+    """Load a run's stored predictions from the log being copied from, with the run's description.
+
+    The description has the form that `record` takes, so that the run can be recorded again.
+    """
     load, rows = Loader(reader), {}
     for split, data in (("validation", run.validation), ("test", run.test)):
         if data and (kept := load(data)):
@@ -304,10 +308,11 @@ def _require_rows(original: _Original) -> None:
 
 
 def _as_first_read(new: DataSet | None, old: DataSet | None) -> DataSet | None:
-    """Give a copied set the two digests that need the original file, which kept rows cannot give.
+    """Carry two digests of a copied run's data over from the original log, without recomputing.
 
-    Kept rows are sorted by id, and an engine's rows are rounded. So the order of the labels and the
-    digest of the exact scores are taken from the other log.
+    They are the digest of the labels' order in the user's file, and the digest of the exact scores.
+    Stored rows cannot give them: those rows are sorted by id, and their scores are rounded if a
+    query engine counted them.
     """
     if new is None or old is None:
         return new

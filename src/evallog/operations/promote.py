@@ -1,4 +1,8 @@
-"""The `promote` command. The gate is checked under the write lock, so its answer holds."""
+"""The `promote` command, which gives a run an alias such as `champion`.
+
+The conditions for promotion are checked under the write lock, so they still hold when the promotion
+is written.
+"""
 
 from evallog.audit.gate import cautions_on_promoting, check_approval, pass_gate
 from evallog.audit.rules import signed

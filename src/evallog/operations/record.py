@@ -145,7 +145,7 @@ def under_latest_plan(
 
 
 def _plans(reader: Reader, asked: PlanRequest) -> list[PlanVersion]:
-    """Return the experiment's plan versions, or the first one if this command is to write it."""
+    """Return an experiment's plan versions, or just the new version that this command would add."""
     if asked.says_anything:
         plans = reader.plans(asked.experiment)
     else:
@@ -157,7 +157,11 @@ def _plans(reader: Reader, asked: PlanRequest) -> list[PlanVersion]:
 def look_up(
     database: Database, info: RunInfo, asked: PlanRequest
 ) -> tuple[PlanVersion, BorrowedThreshold | None, RunInfo]:
-    """Return the current plan, any source run's threshold, and the new run's full description."""
+    """Read from the log what is needed to record a new run, and return it as three values.
+
+    They are the current plan, the threshold that is taken from an earlier run (or None), and the
+    new run's description, completed with whatever it inherits from that earlier run.
+    """
     try:
         with database.read() as reader:
             plan = _plans(reader, asked)[-1]
@@ -218,9 +222,10 @@ def commit_run(
 
 
 def keep_files(writer: Writer, files: Mapping[str, bytes], event: EventT) -> EventT:
-    """Store the predictions of a run or submission, and return that run or submission.
+    """Store the prediction files of a run or submission, and return that run or submission.
 
-    If its validation rows are a source run's and were pruned just now, it no longer points to them.
+    Its validation rows may belong to the earlier run that its threshold was taken from. If those
+    rows have been pruned in the meantime, the result no longer refers to their files.
     """
     validation = event.validation
     kept = writer.keep(files, also=validation.kept if validation else ())
@@ -230,7 +235,12 @@ def keep_files(writer: Writer, files: Mapping[str, bytes], event: EventT) -> Eve
 
 
 def _check_against_log(writer: Writer, run: RunRecord, terms: Terms) -> None:
-    """Refuse a run that retries a threshold, lacks the plan's evidence, or exceeds the budget."""
+    """Refuse a new run that breaks a rule which depends on the plan or on earlier runs.
+
+    The run may not try another threshold on test scores that are already in the log, or exceed the
+    plan's limit of candidates on a test set. It must be blind or have a verified threshold if the
+    plan says so.
+    """
     same_scores: list[refusals.Decided] = []
     if run.tested and run.tested.scores:
         anywhere = writer.runs_with_scores(run.tested.scores)
@@ -279,7 +289,10 @@ def check_one_threshold(
 def _with_command(
     action: Action, refusal: Refused, info: RunInfo, files: Files, *, blind_plan: bool
 ) -> Refused:
-    """Complete a refusal with a command that will be accepted, and that reads the files alike."""
+    """Return a refusal with a shell command added that the user can run instead.
+
+    The command repeats the user's options for reading the files, such as the names of columns.
+    """
     file_flags = passed_on(vars(files.options))
     without_labels = passed_on(vars(files.options) | {"truth": None})
     if refusal.code in ("not-blind", "test-budget-spent") and "\n  " in refusal.message:
