@@ -49,7 +49,7 @@ def approve(database: Database, reference: str, reason: str) -> Approved:
                     artifact_sha256=oversight.artifact_sha256(run),
                 )
             )
-        notes = _obstacles(experiment, run)
+        notes = _obstacles(experiment, experiment.latest_version(run))
         if not writer.on_server:
             notes.append(OWN_WORD)
         return Approved(

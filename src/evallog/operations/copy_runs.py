@@ -104,7 +104,13 @@ def copy(
                     NotCopied(run=run.id, model=run.model, code=error.code, message=error.message)
                 )
     notes = (note for copied in outcome.runs if copied.added for note in copied.run.notes)
-    return outcome._replace(notes=list(dict.fromkeys([*notes, *outcome.notes])))
+    # Two runs that differed only by their thresholds are one run under this log's plan.
+    distinct: dict[str, CopiedRun] = {}
+    for copied in outcome.runs:
+        distinct.setdefault(copied.run.id, copied)
+    return outcome._replace(
+        runs=list(distinct.values()), notes=list(dict.fromkeys([*notes, *outcome.notes]))
+    )
 
 
 def _copies_on_record(experiment: Experiment) -> dict[str, CopiedRun]:

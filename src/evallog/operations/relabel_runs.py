@@ -10,12 +10,13 @@ from evallog.basics.wording import counted, listed, quoted, suggestion
 from evallog.datasets.policies import is_part
 from evallog.datasets.predictions import Codes, Predictions, Rows
 from evallog.datasets.relation import KnownSet, relate
-from evallog.entries.events import DataSet, PlanVersion, RunRecord
+from evallog.entries.events import DataSet, PlanVersion, RunRecord, Sample
 from evallog.errors import InputError
 from evallog.evaluation.correcting import labels_by_id, labels_by_line, measure_again
 from evallog.inputs.corrections import read_corrections
 from evallog.inputs.options import FileOptions
 from evallog.operations.record_files import Packed, keep
+from evallog.operations.sampled_labels import without_guards
 from evallog.results.shapes import UnmeasuredRun
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
@@ -106,6 +107,7 @@ def remeasure(database: Database, runs: list[RunRecord], options: FileOptions) -
     load, result = _BriefLoader(database), Remeasured()
     with database.read() as reader:
         plans = reader.plans(runs[0].experiment)
+        samples = reader.events(runs[0].experiment, Sample)
         kept = reader.kept_among({digest for run in runs for digest in run.data.kept})
     with_rows = []
     for run in runs:
@@ -121,7 +123,7 @@ def remeasure(database: Database, runs: list[RunRecord], options: FileOptions) -
             "predictions were pruned. Nothing was changed. Use `evallog retract` on those runs, "
             "and `evallog record` them with the right labels."
         )
-    corrections = _Corrections(with_rows, options, load)
+    corrections = _Corrections(with_rows, options, load, samples)
     for run in progress.tracked(with_rows, "Measuring again"):
         rows = load(run.data)
         if rows is None:
@@ -171,7 +173,10 @@ def _check_labels(run: RunRecord, rows: Predictions, labels: Codes) -> None:
 class _Corrections:
     """The user's file of corrected labels, checked against the rows of the runs on one set."""
 
-    def __init__(self, runs: list[RunRecord], options: FileOptions, load: _BriefLoader) -> None:
+    def __init__(
+        self, runs: list[RunRecord], options: FileOptions, load: _BriefLoader, samples: list[Sample]
+    ) -> None:
+        self._samples = samples
         largest = max(runs, key=lambda run: ("id" in (run.columns or {}), run.measurement.rows))
         id_columns = values.several((largest.columns or {}).get("id"))
         sets = [load.rows(data) for data in {run.data.rows: run.data for run in runs}.values()]
@@ -211,6 +216,7 @@ class _Corrections:
 
         if unknown_ids(self._file):
             forms = [self._file, *(former() for former in self._file.former)]
+            forms.append(without_guards(self._file, self._samples))
             self._file = min(forms, key=unknown_ids)
         unknown = unknown_ids(self._file)
         if unknown == len(self._file):

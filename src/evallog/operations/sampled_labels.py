@@ -30,7 +30,7 @@ class SampledLabelFile(LabelFile):
                 f"{option('weight_col')} would weigh them twice. Leave that option out."
             )
         super().__init__(options, submissions)
-        self.truth = _without_guards(self.truth, samples)
+        self.truth = without_guards(self.truth, samples)
         self._samples, self._may_drop = samples, options.drop_missing
         self._weighed: Weighed | None = None
         self._not_drawn = self._not_submitted = 0
@@ -131,7 +131,7 @@ def _has_label(scored: Rows, truth: Rows) -> Mask:
     return has_label
 
 
-def _without_guards(truth: Predictions, samples: Sequence[Sample]) -> Predictions:
+def without_guards(truth: Predictions, samples: Sequence[Sample]) -> Predictions:
     """Restore the ids that `sample` wrote with a leading apostrophe to be safe in a spreadsheet.
 
     Return the labelled rows under their original ids.
@@ -148,7 +148,7 @@ def _without_guards(truth: Predictions, samples: Sequence[Sample]) -> Prediction
     if len(np.unique(ids)) < len(ids):
         raise InputError(
             "The labels have an id twice: once with the apostrophe that `sample` put before it, "
-            "and once without. Keep one line for each row. Nothing was revealed."
+            "and once without. Keep one line for each row. Nothing was changed."
         )
     return replace(truth, ids=ids).take(np.argsort(ids))
 
