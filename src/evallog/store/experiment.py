@@ -1,4 +1,6 @@
-"""The entries of one experiment, as the audit, comparisons, the gate and the report read them."""
+"""Reads one experiment's entries from the log, for the audit, comparisons, promotion and
+reports.
+"""
 
 from dataclasses import replace
 from functools import cached_property
@@ -44,11 +46,11 @@ class RankingKey(NamedTuple):
 
 
 def is_same_model(run: RunRecord, holder: RunRecord) -> bool:
-    """Return whether a run measures the very model that an alias's holder measures.
+    """Return whether a run is of the very same trained model and threshold as a promoted run.
 
-    That is true of the holder, of the run that the holder rescores, and of the rescorings of
-    either, also after their labels are corrected. A retuned run has another threshold, so it is not
-    the same model as its parent. The champion's health, the gate and `diff` go by this function.
+    That is true of the promoted run itself, and of runs that measure its model again on other test
+    sets or on corrected labels. A retuned run has another threshold, so it does not count. The
+    champion's health, promotion and `diff` all use this function.
     """
     original_id = holder.rescores or holder.first_id
     if run.first_id in (holder.first_id, original_id):
@@ -200,17 +202,19 @@ class Experiment:
 
     @cached_property
     def observation_retractions(self) -> dict[str, ObservationRetraction]:
-        """Return the retraction of each retracted observation, by the observation's id."""
+        """Return the retraction of each withdrawn record of a model in service, by that record's
+        id.
+        """
         return {event.observation_id: event for event in self.events(ObservationRetraction)}
 
     @cached_property
     def observations(self) -> list[ObservedCounts]:
-        """Return the experiment's observations that are not retracted, oldest first."""
+        """Return the records of how models did in service that are not retracted, oldest first."""
         events = self.events(ObservedCounts)
         return [event for event in events if event.id not in self.observation_retractions]
 
     def observations_naming(self, run: RunRecord) -> list[ObservedCounts]:
-        """Return the observations that name a run, or a run that it supersedes, oldest first."""
+        """Return the records of how a run did in service, including those of runs it superseded."""
         return [event for event in self.observations if event.run_id in run.ids]
 
     @cached_property
@@ -220,7 +224,9 @@ class Experiment:
 
     @cached_property
     def promotions_in_force(self) -> dict[str, Promotion]:
-        """Return, for each alias that is held, the promotion that gave the alias to its holder."""
+        """Return, for each alias in use, the promotion that gave the alias to the run that has it
+        now.
+        """
         changes: list[Promotion | Demotion] = [*self.events(Promotion), *self.events(Demotion)]
         last: dict[str, Promotion | Demotion] = {}
         for change in sorted(changes, key=lambda event: event.entry):
@@ -238,7 +244,7 @@ class Experiment:
 
     @cached_property
     def aliases_by_run(self) -> dict[str, list[str]]:
-        """Return the names of the aliases that each holder has, by the holder's id."""
+        """Return the aliases, such as champion, that each promoted run has, by that run's id."""
         by_run: dict[str, list[str]] = {}
         for alias, promotion in self.promotions_in_force.items():
             by_run.setdefault(promotion.run_id, []).append(alias)
@@ -246,7 +252,9 @@ class Experiment:
 
     @cached_property
     def aliases_by_any_id(self) -> dict[str, list[str]]:
-        """Return each holder's aliases by the holder's id, and by the ids that it superseded."""
+        """Return each promoted run's aliases, under its own id and the ids of the runs it
+        superseded.
+        """
         return {
             run_id: self.aliases_by_run[run.id] for run in self._holder_runs for run_id in run.ids
         }
@@ -267,7 +275,9 @@ class Experiment:
 
     @cached_property
     def current_set(self) -> CurrentSet:
-        """Return the test set that came on record last, and the latest results there are."""
+        """Return the test set that was recorded last, together with the latest run that has
+        results.
+        """
         return find_current_set(self)
 
     def measurements_of(self, holder: RunRecord) -> list[RunRecord]:
@@ -278,9 +288,10 @@ class Experiment:
         return [run for run in self.standing if is_same_model(run, holder)]
 
     def observations_of(self, run: RunRecord) -> list[tuple[RunRecord, ObservedCounts]]:
-        """Return the observations of a run's model, oldest first, each with the run it names.
+        """Return the records of how a run's model did in service, oldest first, each with its own
+        run.
 
-        An observation counts whether it names this run or another run of the very same model.
+        A record counts whether it names this run or another run of the very same trained model.
         """
         return [
             (observed, observation)
@@ -304,10 +315,11 @@ class Experiment:
         return self.plan_of(run).terms
 
     def terms_in_service(self, run: RunRecord, observation: ObservedCounts | None = None) -> Terms:
-        """Return a run's terms, with the floors and daily volume that apply to it in service.
+        """Return the plan settings by which a run's model is judged in service, such as its least
+        recall.
 
-        A model that holds an alias must meet the floors of the current plan. An observation of
-        any other model keeps the floors that were in force when the observation was recorded.
+        A model that holds an alias such as champion must meet the limits of the current plan. Any
+        other model keeps the limits that were in force when its results in service were recorded.
         """
         plans = self.plans
         if observation and len(plans) > run.plan_version:

@@ -67,9 +67,11 @@ class Oversight:
         return not reviewers or event.actor in reviewers
 
     def lineage(self, run: RunRecord) -> list[RunRecord]:
-        """Return a run, followed by the runs that it superseded when labels were corrected.
+        """Return a run, followed by the older runs that it replaced when test labels were
+        corrected.
 
-        A correction that no reviewer made ends the list, so that it inherits no approval.
+        The list stops at a correction that no reviewer made, so that such a run inherits no
+        approval.
         """
         runs = [run]
         for run_id in reversed(run.ids[:-1]):
@@ -134,10 +136,11 @@ class Oversight:
         return [reviewer for reviewer in self.reviewers if reviewer not in authors]
 
     def needed_approval(self, promotion: Promotion) -> bool:
-        """Return whether a promotion put a run on an alias that was protected at that time.
+        """Return whether a promotion gave a run an alias that needed a reviewer's approval at that
+        time.
 
-        A promotion that only moves an alias to its holder's relabelled run is judged as the
-        holder's own promotion was.
+        A promotion that only moves an alias to the same model on corrected labels is judged as the
+        original promotion was.
         """
         run = self._reader.run(promotion.run_id)
         superseded = {earlier.id for earlier in self.lineage(run)[1:]} if run else set()
@@ -152,7 +155,9 @@ class Oversight:
 
     @cached_property
     def breaches(self) -> list[ReviewBreach]:
-        """Return the entries that were inserted round the reviewers, oldest first."""
+        """Return the entries that were written to the database without the required reviewer,
+        oldest first.
+        """
         if not self.ever_reviewed:
             return []
         found = [*self._acts_of_others(), *self._false_approvals(), *self._unapproved_promotions()]
@@ -160,17 +165,20 @@ class Oversight:
 
     @property
     def open_breaches(self) -> list[ReviewBreach]:
-        """Return the entries inserted round the reviewers, unless one has since accepted them."""
+        """Return the entries that bypassed the plan's reviewers, unless a reviewer has since
+        accepted them.
+        """
         waivers = self._experiment.events(Waiver) if self.breaches else []
         if any(waiver.rule == "unapproved" and self.lets_waive(waiver, None) for waiver in waivers):
             return []
         return self.breaches
 
     def lets_waive(self, waiver: Waiver, run: RunRecord | None) -> bool:
-        """Return whether a waiver may cover a finding on a run, or with None on the experiment.
+        """Return whether a waiver may excuse an audit finding on a run, or on the experiment if run
+        is None.
 
-        A waiver counts only if a reviewer made it. For `unapproved` it never stands in for a run's
-        approval, and it ends as soon as a further entry is inserted round the reviewers.
+        A waiver counts only if a reviewer made it. A waiver of the rule `unapproved` never replaces
+        a run's approval, and it ends as soon as a further entry bypasses the reviewers.
         """
         if not self.was_allowed(waiver):
             return False
