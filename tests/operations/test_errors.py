@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import COUNTS, REASON, simulated
+from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import fbeta_score
 from sklearn.model_selection import TimeSeriesSplit
@@ -46,7 +47,8 @@ def test_lists_the_wrong_rows_most_confident_first_with_the_users_columns(log):
     run, shuffled = record(log), table().sample(frac=1, random_state=0)
     found = log.errors(run, data=pd.concat([table(2), shuffled]).drop(columns="score"))
     expected = wrong(table(), run.threshold)
-    expected = expected.iloc[np.argsort(-(expected.score - run.threshold).abs().to_numpy())]
+    margins = logit(expected.score) - logit(run.threshold)
+    expected = expected.iloc[np.argsort(-margins.abs().to_numpy())]
     assert found.id.tolist() == expected.id.tolist()
     assert found.text.tolist() == expected.text.tolist()
     assert found.score.tolist() == expected.score.tolist()
@@ -54,6 +56,27 @@ def test_lists_the_wrong_rows_most_confident_first_with_the_users_columns(log):
     assert shuffled.id.iloc[found.position - 500].tolist() == found.id.tolist()
     assert log.errors(run, data=shuffled, limit=3).id.tolist() == expected.id.tolist()[:3]
     assert list(log.errors(run, limit=0)) == list(log.errors(run))
+
+
+@pytest.mark.parametrize("low", [False, True])
+def test_a_sure_miss_comes_before_a_doubtful_alarm_under_a_low_threshold(log, cli, low):
+    scores = np.array([0.3, 0.001, 0.04, 0.99, 0.0, 0.5, 0.01])
+    frame = pd.DataFrame({"label": [0, 1, 1, 0, 1, 1, 0], "score": 1 - scores if low else scores})
+    fixed = FIXED | {"threshold": 0.95 if low else 0.05, "lower_is_positive": low}
+    run = log.record("faults", model="gbm", validation=frame.assign(w=2), weight_col="w", **fixed)
+    assert log.errors(run).position.tolist() == [4, 3, 1, 0, 2]
+    shown = " ".join(cli("errors", run.id, "--limit", "1").out.split())
+    assert "No false alarm is within the --limit." in shown and "without the weights" in shown
+
+
+def test_only_bare_row_numbers_are_doubted_as_ids(log, caplog):
+    named = table().assign(id=lambda rows: [f"t-{row}" for row in rows.index])
+    run = log.record("faults", model="named", validation=named)
+    log.errors(run, data=named[["id", "text"]].sample(frac=1, random_state=0))
+    assert "can confirm" not in caplog.text
+    numbered = table(3).assign(id=range(500))
+    log.errors(log.record("faults", model="numbered", validation=numbered), data=numbered[["id"]])
+    assert "not numbered anew" in caplog.text
 
 
 def test_a_position_is_given_only_where_it_is_the_row_of_the_file(log):

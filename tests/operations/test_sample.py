@@ -84,6 +84,7 @@ def test_the_file_shows_neither_scores_nor_strata(log):
     submit(log)
     logits = np.log(POOL.score / (1 - POOL.score)).round(2)
     data = DATA.assign(score=POOL.score, risk=-logits, prediction=1, amount=np.arange(ROWS))
+    data = data.assign(gappy=logits[500:], share=POOL.score.map("{:.2%}".format))
     result, drawn = draw(log, data=data)
     assert list(drawn) == ["id", "text", "amount"] and "'risk'" in result.notes[0]
     scores = POOL.set_index("id").score[drawn.id].reset_index(drop=True)
@@ -132,14 +133,17 @@ def test_a_draw_closes_the_set_and_is_in_the_history_and_the_status(log, cli):
     assert row["looks"] == 2 and "the 400 drawn rows" in row["attention"][0]
 
 
-def test_a_second_draw_adds_rows_and_each_file_can_be_had_again(log):
+def test_a_second_draw_adds_rows_and_each_file_can_be_had_again(log, caplog):
     submit(log)
     _, first = draw(log, 300)
     with pytest.raises(evallog.InputError, match="labels=500 adds 200 rows"):
         draw(log, 200, "more.csv")
     result, second = draw(log, 500, "more.csv")
     assert (result.labels, len(second)) == (500, 200) and not set(first.id) & set(second.id)
+    assert "held the rows of another draw" not in caplog.text
     assert draw(log, 300, "more.csv")[1].equals(first)
+    assert "labels=500 and another" in caplog.text
+    assert draw(log, 500, "again.csv")[1].equals(second)
     with pytest.raises(evallog.InputError, match=r"200 of the 500 drawn .* all 2 draws"):
         reveal(log, labels_of(first))
     run = reveal(log, labels_of(first, second))[0]
@@ -164,6 +168,22 @@ def test_labels_that_never_come_back_are_counted_and_their_strata_weigh_more(log
     assert run.alerts == pytest.approx(run.sample["alerts"])
     assert any("missing at random within a stratum" in note for note in run.notes)
     assert "60 of the 400 drawn rows got no label" in log.compare("faults", draws=200).notes[-1]
+
+
+def test_the_classes_to_label_with_are_named_before_and_after(log, cli):
+    submit(log)
+    DATA.to_csv("pool.csv", index=False)
+    arguments = "faults --test-set pool --data pool.csv --labels 400 --output drawn.csv"
+    shown, drawn = cli("sample", *arguments.split()).out, pd.read_csv("drawn.csv")
+    assert "with '1' for a positive and '0' for a negative" in " ".join(shown.split())
+    with pytest.raises(evallog.InputError, match="two classes, '0' and '1', but the labels are"):
+        reveal(log, labels_of(drawn).replace({"label": {0: "no", 1: "yes"}}))
+    first, second = reveal(log, labels_of(drawn))
+    # Sums of weights differ in their last digits, which is no change.
+    prevalence = next(
+        line for line in cli("diff", first.id, second.id).out.splitlines() if "prevalence" in line
+    )
+    assert len(set(prevalence.split())) == 2
 
 
 def test_a_stratum_without_any_label_stops_the_reveal(log):

@@ -78,8 +78,8 @@ class DecidedRows:
     def confidence(self) -> Floats:
         """Return how sure the model is of each decision, as a number that serves for sorting.
 
-        With two classes that is the score's distance from the threshold, and with many classes it
-        is the score of the predicted class.
+        With two classes that is the score's distance from the threshold, in log-odds where the
+        scores are probabilities. With many classes it is the score of the predicted class.
         """
         scores = self._kept_scores
         if scores is None:
@@ -88,9 +88,9 @@ class DecidedRows:
             return np.nan_to_num(scores, nan=-np.inf)
         thresholds = np.array(list(map(self._thresholds, range(len(scores)))))
         if self._peak_scores is not None:
-            from_peak: Floats = np.abs(self._peak_scores - thresholds)
+            from_peak: Floats = np.abs(_margins(self._peak_scores, thresholds))
             return from_peak
-        above = scores - thresholds
+        above = _margins(scores, thresholds)
         distance: Floats = np.where(self.predicted == 1, above, -above)
         return distance
 
@@ -178,6 +178,25 @@ class DecidedRows:
         if len(kept.repeats) > 1:
             columns["repeat"] = np.array(list(kept.repeats), object)[lines]
         return columns
+
+
+def _margins(scores: Floats, thresholds: Floats) -> Floats:
+    """Return how far each score lies above its threshold, in log-odds for probabilities.
+
+    With rare positives the threshold is often near 0. By plain distance, even a miss with a score
+    of 0 would then come after nearly every false alarm.
+    """
+    # Where low scores are positive, probabilities are kept with a minus sign.
+    for sign in (1, -1):
+        chances, cuts = sign * scores, sign * thresholds
+        if ((chances >= 0) & (chances <= 1) & (cuts > 0) & (cuts < 1)).all():
+            return sign * (_log_odds(chances) - _log_odds(cuts))
+    return scores - thresholds
+
+
+def _log_odds(chances: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.nan_to_num(np.log(chances) - np.log1p(-chances))
 
 
 class Listed(NamedTuple):

@@ -1,6 +1,6 @@
 """Finds the rows that `sample` drew in the user's own table, and strips them of any scores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,13 +77,12 @@ class UnlabelledTable:
             others = np.delete(others, _matching(others, known)[0])
         return len(np.unique(others))
 
-    def rows_to_label(self, drawn_ids: ids.Hashes, scores: Iterable[Floats]) -> RowsToLabel:
+    def rows_to_label(self, drawn_ids: ids.Hashes, scores: Sequence[Floats]) -> RowsToLabel:
         """Return the rows with some ids, in the order of those ids, without the models' outputs.
 
         `scores` holds each model's scores for these rows, to recognise them under any name.
         """
         places = self._find(drawn_ids)
-        ranked_scores = [_ranks(of_model) for of_model in scores]
         shown: dict[str, list[Any]] = {}
         hidden, written_ids = [], {}
         for at, whole_column in self._columns.items():
@@ -92,7 +91,7 @@ class UnlabelledTable:
             if at in self._id_columns:
                 shown[name] = cells.as_text(column).to_pylist()
                 written_ids[at] = _as_written(shown[name])
-            elif name_key(column.name) in self._output_names or _ranks_like(column, ranked_scores):
+            elif name_key(column.name) in self._output_names or _ranks_like(column, scores):
                 hidden.append(column.name)
             else:
                 shown[name] = list(map(user_table.json_cell, column.data.to_pylist()))
@@ -159,15 +158,20 @@ def _ranks(numbers: Floats) -> Floats:
     return (first + after - len(numbers)) / 2
 
 
-def _ranks_like(column: Column, ranked_scores: Sequence[Floats]) -> bool:
-    """Return whether a column orders the rows as some model's scores do, in either direction."""
-    numbers = [as_number(cell) for cell in column.data.to_pylist()]
-    if len(numbers) < _FEWEST_ROWS or None in numbers:
+def _ranks_like(column: Column, scores: Sequence[Floats]) -> bool:
+    """Return whether a column orders the rows as some model's scores do, in either direction.
+
+    Percentages count as numbers. Cells that hold no number, such as empty cells, are skipped.
+    """
+    texts = (str(cell).removesuffix("%") for cell in column.data.to_pylist())
+    numbers = np.array(list(map(as_number, texts)), float)
+    filled = ~np.isnan(numbers)
+    if filled.sum() < _FEWEST_ROWS:
         return False
-    ranks = _ranks(np.array(numbers, float))
+    ranks = _ranks(numbers[filled])
     return any(
         abs(ranks @ of_model) > _SAME_RANKING * np.sqrt((ranks @ ranks) * (of_model @ of_model))
-        for of_model in ranked_scores
+        for of_model in (_ranks(of_rows[filled]) for of_rows in scores)
     )
 
 

@@ -290,14 +290,20 @@ def _check_same_rows(
             f"{table.source} has the run's scores in another order than they were recorded in, "
             f"so joining {how} would show the wrong rows. Give the rows in their original order."
         )
+    if by_id and any(column_numbers(joined.columns[at]) is None for at in joined.id_columns):
+        # Sorting or filtering a table may renumber its rows, but leaves names such as t-17 alone.
+        return
     # Labels that are sorted by class would agree under any order within each class.
     in_table_order = rows.labels[np.argsort(joined.places)]
     labels_tell = np.count_nonzero(np.diff(in_table_order)) >= len(rows.classes)
     if not same_scores and (labels is None or not labels_tell):
+        needed = f"it holds the {split} rows in the order in which they were recorded"
+        if by_id:
+            needed = "its rows were not numbered anew after sorting or filtering"
         warn(
             f"{table.source} is joined {how}, and has no labels or scores that can confirm the "
-            f"match. Make sure that it holds the {split} rows in the order in which they were "
-            f"recorded. If it has the labels, name them with {option('label_col')}."
+            f"match. Make sure that {needed}. If it has the labels, name them with "
+            f"{option('label_col')}."
         )
 
 

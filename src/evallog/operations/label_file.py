@@ -158,9 +158,13 @@ class LabelFile:
             return tuple(submitted)
         if submission.threshold is not None:
             if not truth.binary:
+                expected = "two classes"
+                if submission.classes_known:
+                    expected += f", {listed(map(quoted, submitted))}"
                 raise InputError(
-                    f"Submission {submission.id} has one score a row, so two classes, but the "
-                    f"labels are {listed(map(quoted, sorted(occurring)), 6)}. Nothing was revealed."
+                    f"Submission {submission.id} has one score a row, so {expected}, but the "
+                    f"labels are {listed(map(quoted, sorted(occurring)), 6)}. Nothing was "
+                    "revealed. Give each row one of the submission's two classes as its label."
                 )
             return truth.classes
         if validation and not submission.threshold_from:

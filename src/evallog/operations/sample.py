@@ -15,7 +15,7 @@ import numpy as np
 
 from evallog.basics import progress, values
 from evallog.basics.features import require_combination
-from evallog.basics.messages import Placeholder, inform, option
+from evallog.basics.messages import Placeholder, inform, option, warn
 from evallog.basics.terms import ABSTAINED
 from evallog.basics.values import PathLike
 from evallog.basics.wording import counted, listed, quoted
@@ -103,7 +103,7 @@ def _draw_and_write(database: Database, asked: SampleRequest, path: Path) -> Sam
     columns = [submission.columns or {} for submission in open_set.submissions]
     table = UnlabelledTable(asked.data, asked.options, columns)
     rows = _rows_of(drawn, open_set, table)
-    _protect_existing(path, rows, open_set, table)
+    replaced = _draw_in_existing_file(path, rows, open_set, table)
     if not drawn.entry:
         withheld = table.count_other_rows(open_set.ids, open_set.validated)
         drawn = replace(drawn, guarded_ids=rows.guarded_ids or None, withheld=withheld or None)
@@ -114,6 +114,12 @@ def _draw_and_write(database: Database, asked: SampleRequest, path: Path) -> Sam
         else:
             drawn = _commit(database, asked, open_set, drawn)
         file.write(rows.csv)
+    if replaced:
+        warn(
+            f"{path} held the rows of another draw, and now has only the rows of this draw. Both "
+            "need labels. To write the other rows again, run `sample` with "
+            f"{option('labels', replaced.labels)} and another {option('output')}."
+        )
     return _result(drawn, open_set, rows, path)
 
 
@@ -291,23 +297,27 @@ def _rows_of(drawn: Sample, open_set: _OpenSet, table: UnlabelledTable) -> RowsT
     return table.rows_to_label(open_set.ids[places], scores)
 
 
-def _protect_existing(
+def _draw_in_existing_file(
     path: Path, rows: RowsToLabel, open_set: _OpenSet, table: UnlabelledTable
-) -> None:
-    """Raise an error if writing the rows to label would overwrite a file with other content.
+) -> Sample | None:
+    """Return the other draw whose rows the output file holds, or None if it holds no other rows.
 
-    Such a file may hold labels that someone has typed. An empty file is safe to overwrite, and so
-    is an unchanged file that `sample` wrote for this test set.
+    Raise an error if the file has any content that `sample` could not write again, since that may
+    be labels that someone has typed.
     """
     if not os.path.isfile(path) or not (size := path.stat().st_size):
-        return
-    earlier = (_rows_of(known, open_set, table).csv for known in open_set.samples)
-    same_size = [content for content in (rows.csv, *earlier) if len(content) == size]
-    if not (same_size and os.access(path, os.R_OK) and path.read_bytes() in same_size):
-        raise InputError(
-            f"{path} exists, and may hold labels that would be lost. Name another file with "
-            f"{option('output')}, or remove this one."
-        )
+        return None
+    draws: dict[bytes, Sample | None] = {
+        _rows_of(known, open_set, table).csv: known for known in open_set.samples
+    }
+    draws[rows.csv] = None
+    worth_reading = size in map(len, draws) and os.access(path, os.R_OK)
+    if worth_reading and (content := path.read_bytes()) in draws:
+        return draws[content]
+    raise InputError(
+        f"{path} exists, and may hold labels that would be lost. Name another file with "
+        f"{option('output')}, or remove this one."
+    )
 
 
 def _commit(database: Database, asked: SampleRequest, open_set: _OpenSet, drawn: Sample) -> Sample:
@@ -340,6 +350,7 @@ def _result(drawn: Sample, open_set: _OpenSet, rows: RowsToLabel, path: Path) ->
             f"{quoted(first.experiment)}. Rows keep their places in the random order, so this "
             "draw shares rows with that one."
         )
+    classes_known = all(submission.classes_known for submission in open_set.submissions)
     return Sampled(
         experiment=drawn.experiment,
         test_set_name=drawn.test_set,
@@ -348,6 +359,7 @@ def _result(drawn: Sample, open_set: _OpenSet, rows: RowsToLabel, path: Path) ->
         labels=drawn.labels,
         written=sum(map(len, drawn_by_stratum([drawn]))),
         submissions=[submission.id for submission in open_set.submissions],
+        classes=open_set.classes if classes_known else [],
         strata=[
             StratumRow(name=stratum.name, rows=stratum.rows, labels=stratum.labels)
             for stratum in drawn.strata

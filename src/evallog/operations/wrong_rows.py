@@ -98,6 +98,7 @@ def errors(database: Database, asked: ErrorsRequest) -> WrongRows:
         beta=terms.beta,
         unit=terms.unit,
         rows_read=judged.rows.rows,
+        weighted=judged.rows.weights is not None,
         counts={kind: int(cases[found.kinds == kind].sum()) for kind in kinds},
         by=list(asked.by),
         joined=joined is not None,

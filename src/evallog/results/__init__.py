@@ -380,6 +380,8 @@ class WrongRows(Result):
     rows: list[dict[str, Any]]
     # By incidents, each listed row is the first row of a missed incident or of a false alarm.
     unit: Unit = "row"
+    # Whether the rows have weights, by which the run's own figures and those of `by` are summed.
+    weighted: bool = False
 
 
 class Attached(Result):
@@ -435,6 +437,8 @@ class Sampled(Result):
     written: int
     # The ids of the submissions, which are all that the set will have.
     submissions: list[str]
+    # The labels that the submissions expect. This is empty unless each submission knows them.
+    classes: list[str]
     strata: list[shapes.StratumRow]
     sampled_at: str
     sampled_by: str

@@ -75,10 +75,11 @@ def _figures(diff: Diff) -> Iterator[list[str]]:
             name = "F-beta" if metric == "fbeta" else metric_name(metric, beta=1)
             yield [name, *distinct_numbers(before, after, rate), _change(before, after)]
     for total, (before, after) in diff.totals.items():
+        second = before if _nearly_equal(before, after) else after
         if total == "prevalence":
-            yield [total, *distinct_numbers(before, after, percent, "%"), ""]
+            yield [total, *distinct_numbers(before, second, percent, "%"), ""]
         else:
-            yield [total, *distinct_numbers(before, after, amount), ""]
+            yield [total, *distinct_numbers(before, second, amount), ""]
 
 
 def _change(before: float | None, after: float | None) -> str:

@@ -33,7 +33,11 @@ def sampled_blocks(sampled: Sampled) -> Iterator[Block]:
     ]
     yield Grid(["stratum", "rows", "labels", "each stands for"], rows, words=[0])
     yield from (Text(note, "info") for note in sampled.notes)
-    labelled = "Add a column named label, and fill it in from the top."
+    with_classes = ""
+    if len(sampled.classes) == 2:
+        negative, positive = map(quoted, sampled.classes)
+        with_classes = f" with {positive} for a positive and {negative} for a negative,"
+    labelled = f"Add a column named label, and fill it in{with_classes} from the top."
     if sampled.written < sampled.labels:
         labelled = "Label these rows too, and put all the labels in one file."
     command = ["evallog", "reveal", sampled.experiment, "--test-set", sampled.test_set_name]

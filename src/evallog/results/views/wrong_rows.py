@@ -40,9 +40,12 @@ def wrong_rows_sentence(found: WrongRows) -> str:
     """Return a sentence that counts the rows of each kind, such as misses and false alarms."""
     counts = (counted(count, *_names(found, kind)) for kind, count in found.counts.items())
     against = f" against run {found.against}" if found.against else ""
+    unweighted = ""
+    if found.weighted:
+        unweighted = " These counts are of labelled rows, without the weights that metrics use."
     return (
         f"{found.model} (run {found.run}) has {listed(counts)}{against} among "
-        f"{amount(found.rows_read)} {found.split} rows."
+        f"{amount(found.rows_read)} {found.split} rows.{unweighted}"
     )
 
 
@@ -79,6 +82,10 @@ def wrong_rows_blocks(found: WrongRows, *, shortened: bool = True) -> Iterator[B
     remarks = []
     if found.unit == "incident" and found.rows:
         remarks.append("Each incident or alarm is listed once, by its first row.")
+    shown_kinds = {row["kind"] for row in found.rows}
+    for kind, count in found.counts.items():
+        if count and kind not in shown_kinds:
+            remarks.append(f"No {_names(found, kind)[0]} is within the {option('limit')}.")
     if left_out or hidden:
         parts = [counted(left_out, "more row")] if left_out else []
         if hidden:
@@ -147,8 +154,9 @@ def _slices(found: WrongRows) -> Iterator[Block]:
         names = (metric_name(name, found.beta) for name in metrics)
         if rows:
             yield Grid([column, "support", *names, *found.counts], rows)
+    by_weight = " The table's counts are by weight." if found.weighted else ""
     yield Text(
         f"The intervals are 95% for each value of {listed(map(quoted, found.by))} alone. Among "
-        "many values, a few look bad by chance.",
+        f"many values, a few look bad by chance.{by_weight}",
         "quiet",
     )
