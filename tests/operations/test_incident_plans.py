@@ -231,6 +231,18 @@ def test_corrected_labels_and_a_new_cap_are_measured_by_incidents(planned):
     assert planned.verify(recompute=True).ok
 
 
+def test_a_champion_by_rows_is_retuned_when_the_plan_turns_to_incidents(log):
+    champion = record(log, name="faults")
+    log.promote(champion, reason=WHY)
+    log.plan("faults", unit="incident", max_alerts_per_day=2, amend=WHY)
+    assert log.status("faults").experiments[0]["audit_ok"] is False
+    [amended] = [f for f in log.audit("faults").findings if f["rule"] == "plan-after-test"]
+    assert "The unit changed" in amended["detail"]
+    assert log.observe(champion, batch=machines(3)).unit == "row"
+    retuned = log.retune(champion, reason=WHY)
+    assert retuned.alerts == brute_force(machines(1), retuned.threshold)["alarms"]
+
+
 def test_a_run_survives_export_and_copy(planned):
     run = record(planned)
     planned.export("log.jsonl")

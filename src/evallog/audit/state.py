@@ -27,6 +27,9 @@ _SERVICE_RULES = ("floor-breached", "prior-shift")
 
 def floors_missed(run: RunRecord, terms: Terms) -> dict[str, float]:
     """Return the floors of the given terms that a run misses, each with the run's own value."""
+    if run.measurement.by_incident != terms.by_incident:
+        # Floors on incidents say nothing of a run by rows, nor the other way round.
+        return {}
     tally = Tally.of(run.measurement, len(run.classes))
     values = {floor: tally.floor_value(floor, terms, run.focus) for floor in terms.floors}
     return {
