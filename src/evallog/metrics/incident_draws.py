@@ -26,7 +26,7 @@ from evallog.metrics.incident_cells import IncidentCells, IncidentSums
 # Jeffreys' prior: half an incident caught, half missed, and half a false alarm.
 PRIOR_COUNT = 0.5
 # False alarms are far more skewed between series than Student's t allows for: a few series raise
-# most of them. The factor on their standard error was chosen on `benchmarks/incidents.py`.
+# most of them. This factor on their error is a judgement, checked by `benchmarks/incidents.py`.
 _ALARM_WIDENING = 1.25
 # The weight, in blocks, of the belief that a block's incidents are all caught or all missed. This
 # and the factor for the skew of the other figures are those for clusters of rows.

@@ -21,8 +21,8 @@ from evallog.errors import InputError
 from evallog.metrics.incident_cells import IncidentSums
 from evallog.metrics.incident_draws import recall_effect
 
-# A lone series is cut into this many stretches. With more, a bad week would span several, and with
-# fewer the intervals widen for nothing (`benchmarks/incidents.py`).
+# A judgement, checked by `benchmarks/incidents.py`: a lone series is cut into this many stretches.
+# With more, a bad week would span several, and with fewer the intervals widen for nothing.
 _STRETCHES = 15
 # A judgement: more series than this share blocks, so that a run's entry stays small. Intervals
 # gain less than 1% from further blocks.
