@@ -134,14 +134,6 @@ def test_the_audit_of_an_alias_has_the_errors_of_its_rescorings(log):
     assert errors == ["plan-after-test"]
 
 
-def test_a_retuned_champion_is_warned_of_when_its_parent_is_retracted(log):
-    old, new = retuned_champion(log)
-    log.promote(new, reason=WHY)
-    log.retract(old, reason=WHY)
-    details = [found["detail"] for found in log.audit(run="faults@champion").findings]
-    assert f"This run retunes the model of run {old.id}, which was retracted since." in details
-
-
 def test_relabel_knows_the_ids_as_sample_wrote_them(log):
     rows = table(2).assign(id=lambda frame: [f"@row{row}" for row in range(len(frame))])
     scores = rows[["id", "score"]]

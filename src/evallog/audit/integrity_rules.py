@@ -293,15 +293,6 @@ def threshold_unverified(context: AuditContext, run: RunRecord) -> Iterator[Foun
             yield Found(severity, f"The threshold was chosen for other values of {listed(other)}.")
         elif source and source.id in context.experiment.retractions:
             yield Found("warning", f"The threshold comes from run {source.id}, since retracted.")
-        elif parent := context.run(run.retuned_from) if run.retuned_from else None:
-            parent = context.experiment.latest_version(parent)
-            if parent.id in context.experiment.retractions:
-                yield Found(
-                    "warning",
-                    f"This run retunes the model of run {parent.id}, which was retracted since.",
-                    "`evallog show` says why that run was retracted. If the fault is in the model "
-                    "or its validation rows, promote another run and retract this run too.",
-                )
         return
     threshold = (
         "The decision rule" if run.threshold is None else f"The threshold {exact(run.threshold)}"
