@@ -6,8 +6,8 @@ from statistics import NormalDist
 import numpy as np
 
 from benchmarks.tables import print_table, share
+from evallog.basics.terms import Terms
 from evallog.datasets.predictions import Predictions
-from evallog.entries.terms import Terms
 from evallog.evaluation.thresholds import choose_threshold
 from evallog.metrics.curves import Curve
 from evallog.metrics.intervals import Uncertainty

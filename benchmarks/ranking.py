@@ -13,11 +13,11 @@ from statistics import NormalDist
 import numpy as np
 
 from benchmarks.tables import print_table, share
+from evallog.basics.terms import Terms
 from evallog.comparison.candidates import CandidateSet, candidates
 from evallog.comparison.ranking import Ranking
 from evallog.datasets.predictions import Predictions
 from evallog.entries.events import DataSet, PlanVersion
-from evallog.entries.terms import Terms
 from evallog.evaluation.deciding import decision_at
 from evallog.evaluation.requests import RunInfo
 from evallog.evaluation.runs import run_record

@@ -11,7 +11,7 @@ from manual import execute
 
 import evallog
 from evallog.audit.rules import RULES
-from evallog.entries.terms import METRICS
+from evallog.basics.terms import METRICS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

@@ -6,12 +6,12 @@ import pytest
 from helpers import REASON
 from sklearn import metrics as sk
 
+from evallog.basics.terms import ABSTAINED, Terms
 from evallog.comparison.across import _recoded
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.resampling import draw_candidates
 from evallog.datasets.predictions import Predictions
 from evallog.entries.events import DataSet, Decision, RunRecord
-from evallog.entries.terms import ABSTAINED, Terms
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.measure import measure, measure_decided
 from evallog.metrics.tally import Tally, summarize

@@ -9,9 +9,9 @@ from scipy import stats
 from sklearn import metrics as sk
 
 from evallog.basics import tails
+from evallog.basics.terms import METRICS, PLAN_METRICS, Terms
 from evallog.datasets.predictions import Predictions
 from evallog.entries.events import Cell, Measurement
-from evallog.entries.terms import METRICS, PLAN_METRICS, Terms
 from evallog.evaluation.thresholds import choose_threshold
 from evallog.metrics.curves import Curve
 from evallog.metrics.intervals import Uncertainty

@@ -7,8 +7,8 @@ from sqlalchemy.exc import IntegrityError
 from store_helpers import TABLES, fill
 
 import evallog
+from evallog.basics.terms import METRICS
 from evallog.entries.events import Retraction
-from evallog.entries.terms import METRICS
 from evallog.store.database import Database
 
 

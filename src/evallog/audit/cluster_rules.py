@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from evallog.audit.context import Found
+from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, quoted
 from evallog.entries.events import RunRecord
-from evallog.entries.terms import Terms
 
 # A judgement: under this many, `benchmarks/dependence.py` finds intervals a fifth or more too wide.
 _ENOUGH_CLUSTERS = 10

@@ -8,9 +8,9 @@ import numpy as np
 
 from evallog.audit.context import AuditContext, Found
 from evallog.audit.run_rules import RIVAL_METRICS
+from evallog.basics.terms import Metric
 from evallog.basics.wording import amount, counted, listed, metric_name, rate
 from evallog.comparison.candidates import Candidate, candidates, leader
-from evallog.entries.terms import Metric
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import effective_support
 

@@ -25,9 +25,9 @@ from evallog.audit.baseline_rules import no_better_than_trivial
 from evallog.audit.context import AuditContext, Found
 from evallog.audit.incident_rules import by_unit
 from evallog.basics import progress
+from evallog.basics.terms import SEVERITIES, Severity, Terms
 from evallog.basics.wording import counted
 from evallog.entries.events import Approval, Retraction, RunRecord, Waiver, last_change
-from evallog.entries.terms import SEVERITIES, Severity, Terms
 from evallog.results.shapes import Finding, Signed
 
 _VERIFY = "Record it with --validation and --test, so that evallog chooses the threshold."

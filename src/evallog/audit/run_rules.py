@@ -7,12 +7,12 @@ import numpy as np
 
 from evallog.audit.context import Found
 from evallog.audit.sampling_rules import unclear_sampling, unsupported_recall_floor
+from evallog.basics.terms import Metric, Terms
 from evallog.basics.values import defined
 from evallog.basics.wording import amount, listed, metric_name, percent, quoted, rate
 from evallog.comparison.deployment import run_cells
 from evallog.comparison.groups import collapses
 from evallog.entries.events import RunRecord
-from evallog.entries.terms import Metric, Terms
 from evallog.metrics.cells import holds
 from evallog.metrics.draws import plain_counts
 from evallog.metrics.intervals import Uncertainty

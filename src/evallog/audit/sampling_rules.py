@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from evallog.basics.terms import Terms
 from evallog.basics.wording import amount, quoted, rate
 from evallog.entries.events import RunRecord
-from evallog.entries.terms import Terms
 from evallog.metrics.cells import ratio
 from evallog.metrics.sampling import DIFFERENT_WEIGHTS, UNSEEN_ROWS, is_sampled, unseen_weights
 from evallog.metrics.tally import Tally

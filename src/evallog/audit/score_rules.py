@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 
 from evallog.audit.context import AuditContext, Found
+from evallog.basics.terms import Terms
 from evallog.basics.wording import estimate, rate
 from evallog.comparison.details import lacks_score_quality, score_quality
 from evallog.entries.events import RunRecord, ScoreQuality
-from evallog.entries.terms import Terms
 from evallog.metrics.fold_areas import mean_of_folds
 from evallog.metrics.tally import effective_support
 from evallog.results.shapes import Estimate

@@ -7,13 +7,13 @@ from typing import get_args
 import numpy as np
 
 from evallog.basics.tails import binomial_at_least, fisher_lower
+from evallog.basics.terms import Terms
 from evallog.basics.values import defined
 from evallog.comparison.derived import Measured
 from evallog.comparison.floors import is_breached, judged_floors
 from evallog.comparison.incident_figures import incident_figures
 from evallog.comparison.missed import estimated_misses
 from evallog.entries.events import Measurement, ObservedCounts, RunRecord
-from evallog.entries.terms import Terms
 from evallog.metrics.cells import Cells, from_rates
 from evallog.metrics.intervals import SEED, Uncertainty, recall_rows
 from evallog.metrics.tally import Tally

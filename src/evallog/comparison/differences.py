@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from evallog.basics.terms import Metric, Terms
 from evallog.basics.values import Json, plain
 from evallog.comparison.incident_mistakes import incident_changes
 from evallog.comparison.resampling import Load
@@ -11,7 +12,6 @@ from evallog.datasets.policies import ranks_together
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.relation import KnownSet, relate
 from evallog.entries.events import PlanVersion, RunRecord
-from evallog.entries.terms import Metric, Terms
 from evallog.metrics.measure import decided
 from evallog.metrics.tally import Tally, all_metrics, totals
 from evallog.results.shapes import Artifact, GroupChange, RowChanges

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from evallog.basics.tails import exact_count, exact_share
+from evallog.basics.terms import Terms
 from evallog.comparison.missed import from_audit
 from evallog.entries.events import Measurement, ObservedCounts, RunRecord
-from evallog.entries.terms import Terms
 from evallog.metrics.cells import holds
 from evallog.metrics.intervals import TAIL, Uncertainty, recall_rows
 from evallog.metrics.tally import Tally

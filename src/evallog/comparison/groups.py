@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from evallog.basics.tails import Z, fisher_lower
+from evallog.basics.terms import direction
 from evallog.basics.values import defined, mean
 from evallog.comparison.candidates import Candidate
 from evallog.datasets.predictions import Floats
 from evallog.entries.events import RunRecord
-from evallog.entries.terms import direction
 from evallog.metrics.cells import ratio
 from evallog.metrics.intervals import FOLD_WIDENING, Uncertainty
 from evallog.metrics.sampling import rows_worth, unseen_weights

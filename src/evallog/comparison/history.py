@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 
+from evallog.basics.terms import stated_terms
 from evallog.basics.values import plain
 from evallog.basics.wording import amount, by_weight, counted, listed, metric_name, rate
 from evallog.comparison.candidates import Candidate
@@ -14,7 +15,6 @@ from evallog.entries import events
 from evallog.entries.base import review_changes
 from evallog.entries.codec import KIND_OF
 from evallog.entries.events import Event, PlanVersion, RunRecord
-from evallog.entries.terms import stated_terms
 from evallog.results.shapes import HistoryRow
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evallog.basics.terms import direction
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.resampling import Draws, seed_spread
-from evallog.entries.terms import direction
 from evallog.metrics.intervals import SEED, metric_range
 from evallog.results.shapes import Selection
 

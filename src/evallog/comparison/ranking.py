@@ -7,6 +7,7 @@ from typing import Self, cast
 
 import numpy as np
 
+from evallog.basics.terms import direction
 from evallog.basics.values import Json, mean, plain
 from evallog.basics.wording import metric_name
 from evallog.comparison import betas, groups
@@ -18,7 +19,6 @@ from evallog.comparison.luck import corrected_leader
 from evallog.comparison.resampling import Draws, Load, draw_candidates, seed_noise, seed_spread
 from evallog.comparison.verdict import ranking_notes, verdict_of
 from evallog.datasets.predictions import Floats
-from evallog.entries.terms import direction
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.metrics.intervals import SEED, interval, metric_range
 from evallog.results.shapes import (

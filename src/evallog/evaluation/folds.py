@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from evallog.basics.terms import Terms
 from evallog.basics.wording import quoted
 from evallog.datasets.predictions import Predictions
 from evallog.entries.events import Fold
-from evallog.entries.terms import Terms
 from evallog.errors import InputError
 from evallog.evaluation.thresholds import choose_threshold
 from evallog.metrics.curves import Curve

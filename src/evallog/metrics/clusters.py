@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evallog.basics.terms import Terms
 from evallog.datasets.predictions import Floats, Rows
 from evallog.entries.events import ClusterSpread, Measurement
-from evallog.entries.terms import Terms
 from evallog.metrics.cells import Value, ratio
 from evallog.metrics.tally import Tally, stored_metrics
 from evallog.results.shapes import Clusters

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from evallog.basics.terms import ABSTAINED
 from evallog.datasets.predictions import Floats
 from evallog.entries.events import Measurement
-from evallog.entries.terms import ABSTAINED
 from evallog.metrics.cells import Cells, ratio
 from evallog.metrics.sampling import draw_unseen_rows
 from evallog.metrics.tally import Tally, cell_columns

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evallog.basics.terms import ABSTAINED, Terms
 from evallog.basics.values import defined, mean, plain
 from evallog.datasets.predictions import Categories, Predictions
 from evallog.entries.events import Cell, Fold, Measurement
-from evallog.entries.terms import ABSTAINED, Terms
 from evallog.metrics.clusters import cluster_spread, tally_clusters
 from evallog.metrics.curves import Curve
 from evallog.metrics.incidents import count_incidents, has_incidents, pooled_incidents

@@ -11,9 +11,9 @@ because a miss then weighs as much as any other positive.
 
 import numpy as np
 
+from evallog.basics.terms import ABSTAINED
 from evallog.datasets.predictions import Floats, Rows
 from evallog.entries.events import Measurement
-from evallog.entries.terms import ABSTAINED
 from evallog.metrics.cells import Value, ratio
 from evallog.metrics.tally import Tally, cell_columns
 

@@ -6,9 +6,9 @@ from evallog.audit.context import AuditContext
 from evallog.audit.rules import RULES, audit_run, experiment_findings, findings_for_gate
 from evallog.basics import values
 from evallog.basics.messages import inform, option
+from evallog.basics.terms import SEVERITIES
 from evallog.basics.wording import listed, quoted
 from evallog.entries.events import RunRecord, Waiver
-from evallog.entries.terms import SEVERITIES
 from evallog.errors import InputError
 from evallog.operations.reviewers import keeping_refusal, require_reviewer
 from evallog.results import Audit, Run, Waived

@@ -9,6 +9,7 @@ from evallog.audit.gate import doubts_about
 from evallog.audit.shared_rows import share_rows
 from evallog.basics import limits, values
 from evallog.basics.messages import inform, option
+from evallog.basics.terms import SPLITS
 from evallog.basics.values import optional
 from evallog.comparison.across import pool_sets
 from evallog.comparison.candidates import select
@@ -18,7 +19,6 @@ from evallog.comparison.ranking import Ranking
 from evallog.comparison.service import forecast_notes
 from evallog.comparison.shared_rows import on_shared_rows
 from evallog.entries.events import RunRecord, SavedComparison
-from evallog.entries.terms import SPLITS
 from evallog.errors import InputError
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.results import Comparison, Run

@@ -1,10 +1,10 @@
 """The `diff` operation, which says what changed from one run to another."""
 
+from evallog.basics.terms import METRICS
 from evallog.basics.wording import quoted
 from evallog.comparison import differences
 from evallog.comparison.paired_differences import paired_differences
 from evallog.entries.events import RunRecord
-from evallog.entries.terms import METRICS
 from evallog.operations.artifact import artifact_of
 from evallog.results import Diff
 from evallog.store.database import Database

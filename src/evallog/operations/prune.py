@@ -6,8 +6,8 @@ experiment, is pruned and is not needed by an alias.
 
 from evallog.basics import values
 from evallog.basics.messages import option
+from evallog.basics.terms import SPLITS
 from evallog.entries.events import Prune
-from evallog.entries.terms import SPLITS
 from evallog.results import Pruned
 from evallog.store import registry
 from evallog.store.database import Database

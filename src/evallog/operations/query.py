@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from evallog.basics import values
 from evallog.basics.messages import warn
+from evallog.basics.terms import METRICS
 from evallog.basics.values import Json
 from evallog.basics.wording import quoted, suggestion
 from evallog.entries.events import Refusal
-from evallog.entries.terms import METRICS
 from evallog.inputs.options import Names
 from evallog.results.shapes import RunRow
 from evallog.store.adhoc import run_query

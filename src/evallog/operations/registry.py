@@ -2,9 +2,9 @@
 
 from evallog.basics import values
 from evallog.basics.messages import inform, option
+from evallog.basics.terms import Terms
 from evallog.basics.wording import listed
 from evallog.entries.events import Demotion, Promotion, Retraction, RunRecord
-from evallog.entries.terms import Terms
 from evallog.errors import InputError
 from evallog.operations.reviewers import keeping_refusal, require_reviewer
 from evallog.results import AliasChange

@@ -11,11 +11,11 @@ from evallog.audit.rules import RunAudit, audit_run, signed
 from evallog.audit.score_rules import quality_of
 from evallog.audit.state import Health
 from evallog.basics.messages import option
+from evallog.basics.terms import Terms
 from evallog.basics.values import Moment
 from evallog.comparison.details import lacks_score_quality, run_details
 from evallog.comparison.service import forecast_contradiction
 from evallog.entries.events import Attachment, RunRecord, ScoreQuality
-from evallog.entries.terms import Terms
 from evallog.errors import DatabaseError, InputError
 from evallog.results.shapes import Artifact, ObservationRow, Signed
 from evallog.store.database import Database

@@ -10,10 +10,10 @@ from sqlalchemy import Connection, Select, bindparam, exists, func, or_, select
 
 from evallog.basics import progress, values
 from evallog.basics.messages import option
+from evallog.basics.terms import Terms
 from evallog.basics.wording import listed, quoted, suggestion
 from evallog.entries.codec import KIND_OF, Entry, UnknownFact
 from evallog.entries.events import DataSet, Event, PlanVersion, Prune, RunRecord
-from evallog.entries.terms import Terms
 from evallog.errors import DatabaseError, InputError
 from evallog.results.shapes import AliasRow
 from evallog.store.schema import entries, plans, prediction_uses, predictions, promotions, runs

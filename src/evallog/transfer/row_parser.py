@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from evallog.basics import values
 from evallog.basics.messages import naming_fields, option
+from evallog.basics.terms import SPLITS
 from evallog.basics.values import Json
 from evallog.basics.wording import listed, quoted, rate
-from evallog.entries.terms import SPLITS
 from evallog.errors import InputError
 from evallog.evaluation.requests import COUNTS, RATES, Rates, ReportedCounts, RunInfo
 from evallog.results.shapes import Git, Origin
