@@ -109,7 +109,9 @@ def _on_one_set(experiment: Experiment, run: RunRecord, holder: RunRecord) -> _M
 
 
 def _how_to_rescore(experiment: Experiment, run: RunRecord, holder: RunRecord) -> str:
-    """Explain that two runs share no test set, with the command that would measure both on one."""
+    """Explain that two runs share no test set and so cannot be compared, and say what to
+    do next.
+    """
     require_better = option("require_better", True)
     needs = f"{require_better} needs it and the holder, run {holder.id}, on one test set"
     if run.retuned_from:

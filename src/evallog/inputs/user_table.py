@@ -65,7 +65,9 @@ class JoinedTable:
         return [None if None in row else "/".join(row) for row in zip(*parts, strict=True)]
 
     def cells(self, kept_rows: Places) -> dict[str, list[Any]]:
-        """Return every column of the table for some kept rows, as values that JSON can hold."""
+        """Return the values that the user's own table has for some of a run's stored rows, ready
+        for JSON.
+        """
         found: dict[str, list[Any]] = {}
         for at, column in self.columns.items():
             data = column.data if at in self.id_columns else _typed(column.data)
@@ -343,9 +345,9 @@ def _check_labels(
     if same_scores or (by_id and _mostly_same(codes[known], rows, known)):
         warn(f"{problem} The labels on record are used.")
         return
-    cause = "under the same ids" if by_id else "in another order"
+    cause = " under the same ids" if by_id else ", or rows in another order"
     raise InputError(
-        f"{problem} So the table seems to hold other rows, or rows {cause}, and is not joined. "
+        f"{problem} So the table seems to hold other rows{cause}, and is not joined. "
         f"If only its labels were changed, leave that column out.{_other_split_advice(split)}"
     )
 
@@ -423,7 +425,10 @@ def _ranges(column: Column) -> Categories | None:
 
 
 def _cut(numbers: Floats, spell: Callable[[float], str]) -> Categories | None:
-    """Return ranges that are named by their ends, or None if there are only a few numbers."""
+    """Sort a column's numbers into ranges that are named by their lowest and highest values.
+
+    Return None if the column has so few different numbers that each can be a group of its own.
+    """
     filled = ~np.isnan(numbers)
     if len(np.unique(numbers[filled])) <= _MOST_NUMBERS:
         return None

@@ -16,7 +16,10 @@ from evallog.store.reader import Reader
 
 
 def prune(database: Database, name: str, split: str | None, before: values.Moment | None) -> Pruned:
-    """Delete the kept predictions of an experiment's runs, optionally by split and by age."""
+    """Delete the stored predictions of an experiment's runs, optionally by split and by age.
+
+    Predictions that an alias needs, and files that other runs still use, are spared.
+    """
     split = values.optional(values.choice, split, option("split"), SPLITS)
     name = values.experiment(name)
     cutoff = values.optional(values.moment, before, option("before"))

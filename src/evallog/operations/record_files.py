@@ -230,7 +230,8 @@ def keep(
 ) -> DataSet:
     """Pack one split's predictions for storing, and return the `DataSet` that identifies them.
 
-    The two files are added to `packed`, unless they are there already or `stored` has their digest.
+    This makes one file of labels and ids and one of the model's outputs. Each is added to `packed`,
+    unless it is there already or `stored` has its digest.
     """
     progress.report("Keeping the predictions")
     labels_file, outputs_file = pack(rows, submitted=not rows.labelled)

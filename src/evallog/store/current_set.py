@@ -34,7 +34,9 @@ class CurrentSet(NamedTuple):
 
     @property
     def event(self) -> RunRecord | Submission | None:
-        """Return a run or submission on the current set, or None if there is no test set yet."""
+        """Return the latest run or submission on the newest test set, or None if there is no test
+        set.
+        """
         if self.awaited:
             return self.awaited
         return self.anchor if self.anchor and self.anchor.tested else None

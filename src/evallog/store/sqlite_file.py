@@ -329,9 +329,11 @@ class SqliteFile:
             _connect_writer(path, self._timeout).close()
 
     def _wal_options(self, file: FileHandle) -> str | None:
-        """Return the URI options for reading a file in WAL mode, or None to ignore that mode.
+        """Return the URI options with which SQLite should read a file that is in WAL mode.
 
-        Such a read creates side files, which not every user may do, nor is it safe on every disk.
+        Such a read creates side files, so the file is opened for writing where that is allowed and
+        safe. Otherwise it is opened read-only if it has a write-ahead log. The result is None if it
+        has none, and the file can be read as it stands.
         """
         mount = self._mount(file.path)
         if _is_writable(file.path) and not mount.network and not places.hazard(file.path, mount):

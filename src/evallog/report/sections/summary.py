@@ -101,7 +101,9 @@ def _facts(report: ReportData) -> Iterator[tuple[str, str]]:
 
 
 def _tiles(board: Leaderboard) -> Tiles:
-    """Return the leader's four main figures, all as measured and none as forecast for service."""
+    """Return the tiles with the leading model's main figures, as measured on the set that is
+    ranked.
+    """
     row, run = board.rows[board.first], board.first.runs[-1]
     weighted, between = by_weight(run.weighted), "no interval"
     if row["interval"]:
@@ -216,8 +218,8 @@ def _forecast(report: ReportData, board: Leaderboard, forecast: Deployment) -> s
 
 
 def _measured_on(report: ReportData, board: Leaderboard) -> str:
-    """Describe the ranked test set: its size, how many candidates were tried on it, and
-    if blindly.
+    """Describe the set that the ranking is on: its size and, for a test set, how it has
+    been used.
     """
     result, run = board.comparison, board.first.runs[-1]
     support = f"{amount(result.support)}{by_weight(result.weighted)} ({percent(result.prevalence)})"
