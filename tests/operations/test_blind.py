@@ -36,6 +36,17 @@ def rules(run):
     return {each["rule"]: each["severity"] for each in run.findings}
 
 
+@pytest.mark.parametrize(("prefix", "blind"), [("march", False), ("april", True)])
+def test_row_numbers_after_another_prefix_are_other_rows(log, prefix, blind):
+    def numbered(rows, month):
+        return rows.assign(id=[f"{month}-{row}" for row in range(len(rows))])
+
+    validation, march = pair()
+    log.record("faults", model="first", validation=validation, test=numbered(march, "march"))
+    later = numbered(simulated(3, 5, **SMALL), prefix).drop(columns="label")
+    assert submit(log, test=later).blind is blind
+
+
 def three_classes(seed):
     rng, kinds = np.random.default_rng(seed), np.array(["fan", "disk", "cable"])
     codes = rng.choice(3, 300, p=[0.6, 0.3, 0.1])

@@ -366,6 +366,8 @@ def _descriptive_clue(first: KnownSet, second: KnownSet) -> Clue:
 
 def _same_numbering(first: KnownSet, second: KnownSet) -> bool:
     if first.kept and second.kept:
-        return first.kept.positional and second.kept.positional
+        # Ids such as march-1 and april-1 both number their rows, but have no id in common.
+        numbered = first.kept.positional and second.kept.positional
+        return numbered and _shared_ids(first, second) is not None
     numbers = first.data.sketches.get("numbers")
     return numbers is not None and numbers == second.data.sketches.get("numbers")
