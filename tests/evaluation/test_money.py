@@ -324,6 +324,14 @@ def test_the_test_sets_cheapest_threshold_is_refused(log, metric):
         log.record("fraud", model="m", test=test, threshold=best, threshold_source="external")
 
 
+def test_list_shows_the_savings_once(log, cli):
+    planned(log)
+    savings = f"{record(log).metrics['savings']:.3f}"
+    for sorting in ([], ["--sort", "savings"]):
+        shown = cli("list", "fraud", *sorting).prose
+        assert shown.count("savings") == 1 and savings in shown
+
+
 def test_the_pages_show_the_money(log):
     planned(log)
     first, second = record(log, "a", group_col="w"), record(log, "b", 1, group_col="w")

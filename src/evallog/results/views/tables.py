@@ -116,11 +116,15 @@ def list_blocks(
     if len({run["experiment"] for run in runs}) > 1:
         names.insert(0, ("experiment", [run["experiment"] for run in runs]))
     run_marks = [marks(run) for run in runs]
+    money = []
+    if "savings" not in extra and any(run["metrics"]["savings"] is not None for run in runs):
+        money = [("savings", [rate(run["metrics"]["savings"]) for run in runs])]
     columns = [
         ("id", [run["id"][:SHORT_ID] for run in runs]),
         *names,
         ("seed", ["" if run["seed"] is None else str(run["seed"]) for run in runs]),
         ("split", [_short_split(run) for run in runs]),
+        *money,
         fbeta_column(runs),
         ("prec.", [rate(run["metrics"]["precision"]) for run in runs]),
         ("recall", [rate(run["metrics"]["recall"]) for run in runs]),
