@@ -123,6 +123,26 @@ def test_runs_on_one_set_must_find_the_same_incidents(planned):
         record(planned, "other", 1, cluster_col=None)
 
 
+def test_a_revealed_run_that_finds_other_incidents_is_ranked_apart(planned):
+    for number, (model, series) in enumerate([("right", "machine"), ("wrong", None)]):
+        splits = {
+            "validation": machines(1, number),
+            "test": machines(2, number).drop(columns="label"),
+        }
+        planned.submit(
+            "outages", model=model, test_set="s", time_col="time", cluster_col=series, **splits
+        )
+    revealed = planned.reveal("outages", test_set="s", truth=TEST[["id", "label"]])
+    right, wrong = revealed.runs
+    assert any(f"Run {wrong.id} found" in note and right.id in note for note in revealed.notes)
+    ranking = planned.compare("outages")
+    assert len(ranking.models) == 1 and "other series or times" in ranking.left_out[0]["reason"]
+    with pytest.raises(evallog.InputError, match="into different series"):
+        planned.compare("outages", shared_rows=True)
+    planned.retract(wrong.id, reason="Its series were not named.")
+    assert [model["model"] for model in planned.compare("outages").models] == ["right"]
+
+
 def test_a_later_period_of_the_same_machines_is_a_fair_test(planned):
     assert "splits-share-clusters" not in rules(record(planned))
     same_period = machines(3).assign(time=machines(1)["time"])
@@ -192,6 +212,7 @@ def test_observations_go_by_incidents(log):
     unlabelled = log.observe(run, batch=batch.drop(columns="label"))
     assert unlabelled.observed["alerts_per_day"] == seen.observed["alerts_per_day"]
     assert unlabelled.observed["recall"] is unlabelled.missed_estimate is None
+    assert "audited" not in unlabelled.missed_note and "all its labels" in unlabelled.missed_note
     broken = log.observe(run, batch=machines(4, skill=0))
     assert broken.recall_lost and broken.floors_breached[0]["floor"] == "min_recall"
     assert log.observe(run, alerts=12, confirmed=9, missed=1).observed["recall"] == 0.9

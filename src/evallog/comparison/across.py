@@ -208,7 +208,7 @@ def _disjoint(
             if shared:
                 reason = f"on the set {earlier.title}, which shares rows with {later.title}"
                 if earlier.fingerprint == later.fingerprint:
-                    reason = f"on the set {earlier.title} with other weights or amounts"
+                    reason = f"on the set {earlier.title} with other weights, amounts or series"
                 elif note:
                     reason = f"on the set {earlier.title}, which may share rows with {later.title}"
                     reason += f" ({note})"

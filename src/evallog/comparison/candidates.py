@@ -348,6 +348,11 @@ def _why_apart(experiment: Experiment, run: RunRecord, anchor: RunRecord) -> _Ap
         return _Apart("weighted differently", f"{command} RUN RUN")
     if run.data.amounts != anchor.data.amounts:
         return _Apart("priced by other amounts for the same rows", f"{command} RUN RUN")
+    if run.measurement.by_incident and (
+        experiment.ranking_key(run) != experiment.ranking_key(anchor)
+    ):
+        reason = "read with other series or times, which make other incidents of the same rows"
+        return _Apart(reason, f"evallog list {name}")
     return _Apart("replaced by a later run with the same seed", f"evallog list {name}")
 
 

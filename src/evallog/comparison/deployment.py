@@ -105,7 +105,7 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
         observed |= _money(Tally.of(event.measurement, len(run.classes)), as_seen)
     else:
         observed |= _money(seen, as_seen)
-    missed_estimate, missed_note = estimated_misses(event)
+    missed_estimate, missed_note = estimated_misses(event, by_incident=terms.by_incident)
     return Observation(
         run=run.id,
         experiment=run.experiment,

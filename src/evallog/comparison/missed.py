@@ -44,7 +44,9 @@ _ASSUMED = {
 }
 
 
-def estimated_misses(event: ObservedCounts) -> tuple[MissedEstimate | None, str | None]:
+def estimated_misses(
+    event: ObservedCounts, *, by_incident: bool
+) -> tuple[MissedEstimate | None, str | None]:
     """Return an estimate of the positives that a model missed in service, and a note on it.
 
     The note says what the estimate assumes, or why no estimate is possible. If the misses were
@@ -52,6 +54,11 @@ def estimated_misses(event: ObservedCounts) -> tuple[MissedEstimate | None, str 
     """
     if event.missed is not None:
         return None, None
+    if by_incident:
+        return None, (
+            "The misses are not estimated: missed incidents cannot be told from the alarms alone. "
+            f"Observe a batch with all its labels, or counts with {option('missed')}."
+        )
     estimate = event.missed_estimate
     if event.audited and event.audit_found is not None and event.events is not None:
         estimate = from_audit(event.events - event.alerts, event.audited, event.audit_found)

@@ -167,8 +167,8 @@ class _Cutter:
         )
 
     def _check_same_truth(self, run: RunRecord, rows: Predictions) -> None:
-        """Raise an error if two runs give the rows that they share other labels, weights or
-        amounts.
+        """Raise an error if two runs give the rows that they share other labels, weights,
+        amounts or series.
 
         The given run is checked against the run whose subset of rows the ranking uses.
         """
@@ -180,6 +180,11 @@ class _Cutter:
             what = "the shared rows different weights"
         elif not _same_amounts(rows, self._reference):
             what = "the shared rows different amounts"
+        elif run.measurement.by_incident and _series_in(rows) != _series_in(self._reference):
+            raise InputError(
+                f"Runs {run.id} and {self._part.id} divide the shared rows into different series, "
+                "and so into different incidents. Retract the run that was read wrongly."
+            )
         else:
             return
         raise InputError(
@@ -191,6 +196,10 @@ class _Cutter:
 def _label_names(rows: Predictions) -> NDArray[Any]:
     """Return each row's label in a form that can be compared between two runs."""
     return rows.labels if rows.binary else np.array(rows.classes)[rows.labels]
+
+
+def _series_in(rows: Predictions) -> int:
+    return 1 if rows.clusters is None else len(np.unique(rows.clusters))
 
 
 def _same_amounts(rows: Predictions, other: Predictions) -> bool:

@@ -32,6 +32,11 @@ class IncidentCounts(NamedTuple):
     is_unit: bool = False
 
     @property
+    def division(self) -> tuple[int, int]:
+        """Return how many series and how many incidents a set of timed rows was divided into."""
+        return self.series, round(sum(self.incidents))
+
+    @property
     def layout(self) -> list[list[float]]:
         """Return the rows, negatives, seconds and incidents in each block of a set of timed rows.
 

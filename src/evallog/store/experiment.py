@@ -345,5 +345,8 @@ class Experiment:
         if run.data.amounts:
             # Other amounts, like other weights, make other figures of the same rows.
             weights = f"{weights} {run.data.amounts}"
+        if (counts := run.measurement.incidents) and counts.is_unit:
+            # `record` rejects a run that finds other incidents, but `reveal` must keep every run.
+            weights = f"{weights} {counts.division}"
         rows = fingerprint, weights
         return RankingKey(run.split, run.cross_validated, self.terms_of(run), rows)
