@@ -96,8 +96,8 @@ def test_a_table_comes_in_every_form(log, cli, command):
 
 def test_the_log_is_named_by_flag_then_by_environment(cli, monkeypatch):
     monkeypatch.setenv("EVALLOG_DB", "named.db")
-    assert "named.db" in cli("db", "upgrade").out
-    assert "flag.db" in cli("db", "upgrade", "--db", "flag.db").out
+    assert cli("db", "upgrade", "--json").json["database"].endswith("named.db")
+    assert cli("db", "upgrade", "--db", "flag.db", "--json").json["database"].endswith("flag.db")
     assert sorted(os.listdir()) == ["flag.db", "named.db"]
 
 

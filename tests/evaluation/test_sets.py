@@ -206,10 +206,10 @@ def severities(run):
     return {finding["rule"]: finding["severity"] for finding in run.findings}
 
 
-ENGINE = pytest.param("engine", marks=pytest.mark.heavy)
+SLOW_SOURCES = [pytest.param(source, marks=pytest.mark.heavy) for source in ("pruned", "engine")]
 
 
-@pytest.mark.parametrize("source", ["kept", "pruned", ENGINE])
+@pytest.mark.parametrize("source", ["kept", *SLOW_SOURCES])
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_table_of_scenarios(name, source, monkeypatch):
     scenario = SCENARIOS[name]

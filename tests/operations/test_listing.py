@@ -156,7 +156,7 @@ def conditions(everything, rng):
             return run[group].get(name) if name else run[group]
 
         known = [value(run) for run in everything if value(run) is not None]
-        wanted = rng.choices(known, k=3 if sign == "in" else 1)
+        wanted = rng.choices(known or [0.5], k=3 if sign == "in" else 1)
         spelled = ", ".join(f'"{each}"' if isinstance(each, str) else str(each) for each in wanted)
         holds = SIGNS.get(sign, operator.eq)
         matching = {

@@ -13,7 +13,8 @@ import evallog
 from evallog.basics.wording import rate, span
 
 EVERY_SECTION = [
-    *("plan", "findings", "ranking", "beta", "curves", "calibration", "accuracy", "classes"),
+    *("plan", "findings", "ranking", "beta", "curves", "calibration", "decisions"),
+    *("accuracy", "classes"),
     *("groups", "deployment", "observations", "history", "digest"),
 ]
 
@@ -192,7 +193,7 @@ def test_sections_without_data_are_left_out(log):
     assert list(page.sections)[1:] == ["plan", "findings", "history", "digest"]
     assert "No verdict yet" in page.sections["header"] and not page.charts
     run = log.record("faults", model="vendor", **COUNTS)
-    absent = {"curves", "calibration", "groups", "deployment", "observations"}
+    absent = {"curves", "calibration", "decisions", "groups", "deployment", "observations"}
     assert set(EVERY_SECTION) - set(page_of(log).sections) == absent
     log.retract(run, reason="These were last year's counts.")
     assert "every run has been retracted" in page_of(log).sections["header"]
@@ -202,7 +203,12 @@ def test_pruned_predictions_take_only_the_curves_with_them(log):
     record_verified(log)
     before = set(page_of(log).charts)
     log.prune("faults")
-    assert before - set(page_of(log).charts) == {"curves-validation", "curves-test", "reliability"}
+    assert before - set(page_of(log).charts) == {
+        "curves-validation",
+        "curves-test",
+        "reliability",
+        "decision",
+    }
 
 
 def test_a_ranking_on_validation_says_that_it_is_optimistic(log):

@@ -171,7 +171,7 @@ def submit(call: Call) -> None:
 @command(
     "sample",
     "Record",
-    "fraud --test-set 2026-q1 --data payments.csv --labels 2000 --output to-label.csv",
+    "fraud --test-set 2026-q1 --data payments.csv \\\n    --labels 2000 --output to-label.csv",
     EXPERIMENT,
     Option("--test-set NAME", "The set that the candidates were submitted on.", required=True),
     Option("--data FILE", "The set's ids, and what a labeller needs to see.", required=True),
