@@ -190,7 +190,8 @@ def _margins(scores: Floats, thresholds: Floats) -> Floats:
     for sign in (1, -1):
         chances, cuts = sign * scores, sign * thresholds
         if ((chances >= 0) & (chances <= 1) & (cuts > 0) & (cuts < 1)).all():
-            return sign * (_log_odds(chances) - _log_odds(cuts))
+            margins: Floats = sign * (_log_odds(chances) - _log_odds(cuts))
+            return margins
     return scores - thresholds
 
 
