@@ -35,6 +35,13 @@ def test_a_set_of_the_size_named_for_assumed_rates_has_that_width(log, cli):
     assert f"{halved['positives']:,} positives" in cli("size", "faults", "--width", 0.04).out
 
 
+def test_a_large_validation_set_does_not_make_the_test_set_large_enough(log, cli):
+    log.record("faults", model="tested", test=simulated(2, rows=200), **FIXED)
+    log.record("faults", model="tried", validation=simulated(1, rows=4000))
+    shown = " ".join(cli("size", "faults", "--width", 0.3).out.split())
+    assert "times the validation set" in shown and "large enough" not in shown
+
+
 def test_clusters_and_weights_are_carried_over(log):
     rows = simulated(2, rows=1000, ids=False)
     log.record("faults", model="plain", test=rows, **FIXED)

@@ -81,6 +81,7 @@ def size(database: Database, name: str, asked: SizeRequest) -> Size:
         difference=asked.difference,
         runs=[source.id for source in answer.runs],
         growth=needed.growth if run and reachable else None,
+        split=run.split if run else None,
         weighted=bool(run and run.weighted),
         minority_class=run.totals.minority_class if run else None,
         notes=answer.notes + (_cautions(run) if run else []),

@@ -352,6 +352,8 @@ class Size(Result):
     # The runs that the answer was worked out from, and how many times their set's size it is.
     runs: list[str]
     growth: float | None
+    # The split that those runs were measured on.
+    split: Split | None
     weighted: bool
     minority_class: str | None
     notes: list[str]

@@ -25,6 +25,9 @@ def size_sentence(size: Size) -> str:
         needed += f", from {counted(size.clusters, 'cluster')}"
     if size.growth is None:
         return f"{goal} takes about {needed}."
+    if size.split == "validation":
+        # The user's test set may be much smaller, so nothing is called large enough here.
+        return f"{goal} takes about {needed}. That is {size.growth:,.2f} times the validation set."
     if size.growth <= 1:
         return f"{goal} takes about {needed}. The present set is large enough."
     return f"{goal} takes about {needed}. That is {size.growth:,.1f} times the present set."
