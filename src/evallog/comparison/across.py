@@ -51,7 +51,7 @@ class Pooled(NamedTuple):
     sets: list[SetRow]
 
 
-class _Recipe(NamedTuple):
+class _Setup(NamedTuple):
     """A model's name and hyperparameters, without its version.
 
     When results are added up over several test sets, all retrainings with this name and these
@@ -71,11 +71,11 @@ class _Set(NamedTuple):
     name: str | None
     # How messages refer to the set.
     title: str
-    by_recipe: dict[_Recipe, Candidate]
+    by_setup: dict[_Setup, Candidate]
 
     @property
     def any_run(self) -> RunRecord:
-        return next(iter(self.by_recipe.values())).runs[-1]
+        return next(iter(self.by_setup.values())).runs[-1]
 
 
 def pool_sets(
@@ -93,10 +93,8 @@ def pool_sets(
     if len(sets) < 2:
         why = f" One is {omitted[0]['reason']}." if omitted else ""
         raise InputError(f"{across} needs two {anchor.split} sets or more that share no rows.{why}")
-    recipes = dict.fromkeys(recipe for one_set in sets for recipe in one_set.by_recipe)
-    complete = [
-        recipe for recipe in recipes if all(recipe in one_set.by_recipe for one_set in sets)
-    ]
+    setups = dict.fromkeys(setup for one_set in sets for setup in one_set.by_setup)
+    complete = [setup for setup in setups if all(setup in one_set.by_setup for one_set in sets)]
     if not complete:
         raise InputError(
             f"No candidate has a run on each of {listed(one_set.title for one_set in sets)}. "
@@ -104,26 +102,26 @@ def pool_sets(
             f"a fold's or a month's own settings in {option('tags')}."
         )
     omitted += [
-        _incomplete(sets, recipe, experiment.name) for recipe in recipes if recipe not in complete
+        _incomplete(sets, setup, experiment.name) for setup in setups if setup not in complete
     ]
-    classes = _common_classes([run for recipe in complete for run in _runs_of(sets, recipe)])
-    recipe_of, tallies_of = {}, {}
-    for recipe, name in zip(complete, _names(sets[-1], complete), strict=True):
-        sums, tallies = _pool_seeds([one_set.by_recipe[recipe] for one_set in sets], classes)
-        candidate = Candidate(name, _runs_of(sets, recipe), terms, sums)
-        recipe_of[candidate], tallies_of[candidate] = recipe, tallies
-    ranked = sorted(recipe_of, key=lambda candidate: -candidate.merit)
+    classes = _common_classes([run for setup in complete for run in _runs_of(sets, setup)])
+    setup_of, tallies_of = {}, {}
+    for setup, name in zip(complete, _names(sets[-1], complete), strict=True):
+        sums, tallies = _pool_seeds([one_set.by_setup[setup] for one_set in sets], classes)
+        candidate = Candidate(name, _runs_of(sets, setup), terms, sums)
+        setup_of[candidate], tallies_of[candidate] = setup, tallies
+    ranked = sorted(setup_of, key=lambda candidate: -candidate.merit)
     plan = [plan for plan in experiment.plans if plan.terms == terms][-1]
     chosen = CandidateSet(plan, anchor.split, None, None, ranked)
     placed = {
         run.id
         for one_set in all_sets
-        for candidate in one_set.by_recipe.values()
+        for candidate in one_set.by_setup.values()
         for run in candidate.runs
     }
     unplaced = [run for run in (eligible if asked.test_sets else named) if run.id not in placed]
     omitted += left_out(experiment, unplaced, chosen, anchor)
-    notes += notes_on(experiment, chosen, asked) + _changes_of_order(sets, ranked, recipe_of)
+    notes += notes_on(experiment, chosen, asked) + _changes_of_order(sets, ranked, setup_of)
     if terms.by_incident:
         # Pooling has made each set one block.
         drawn = draw_by_incidents(ranked, draws)
@@ -134,7 +132,7 @@ def pool_sets(
     return Pooled(
         replace(chosen, left_out=omitted, notes=notes),
         drawn,
-        [_set_row(one_set, ranked, recipe_of) for one_set in sets],
+        [_set_row(one_set, ranked, setup_of) for one_set in sets],
     )
 
 
@@ -151,8 +149,8 @@ def _sets_like(experiment: Experiment, runs: list[RunRecord], anchor: RunRecord)
     sets = []
     for (fingerprint, _), on_set in by_set.items():
         name = next((run.data.name for run in reversed(on_set) if run.data.name), None)
-        by_recipe = _by_recipe(on_set, anchor_key.terms)
-        sets.append(_Set(fingerprint, name, name or fingerprint, by_recipe))
+        by_setup = _by_setup(on_set, anchor_key.terms)
+        sets.append(_Set(fingerprint, name, name or fingerprint, by_setup))
     uses = Counter(name for name, _ in {(found.name, found.fingerprint) for found in sets})
     return [
         found._replace(title=f"{found.name} ({found.fingerprint})")
@@ -162,33 +160,33 @@ def _sets_like(experiment: Experiment, runs: list[RunRecord], anchor: RunRecord)
     ]
 
 
-def _by_recipe(runs: Sequence[RunRecord], terms: Terms) -> dict[_Recipe, Candidate]:
+def _by_setup(runs: Sequence[RunRecord], terms: Terms) -> dict[_Setup, Candidate]:
     """Group one test set's runs by model and hyperparameters, keeping only the latest version."""
-    retrained = {_recipe(run, rescored=False) for run in runs if not run.rescores}
-    by_recipe = {}
+    retrained = {_setup(run, rescored=False) for run in runs if not run.rescores}
+    by_setup = {}
     for candidate in sorted(candidates(runs, terms), key=lambda found: found.runs[-1].entry):
         run = candidate.runs[-1]
-        rescored = bool(run.rescores) and _recipe(run, rescored=False) in retrained
-        by_recipe[_recipe(run, rescored=rescored)] = candidate
-    return dict(sorted(by_recipe.items(), key=lambda item: -item[1].merit))
+        rescored = bool(run.rescores) and _setup(run, rescored=False) in retrained
+        by_setup[_setup(run, rescored=rescored)] = candidate
+    return dict(sorted(by_setup.items(), key=lambda item: -item[1].merit))
 
 
-def _recipe(run: RunRecord, *, rescored: bool) -> _Recipe:
+def _setup(run: RunRecord, *, rescored: bool) -> _Setup:
     model, params, *_ = run.candidate
-    return _Recipe(model, params, rescored)
+    return _Setup(model, params, rescored)
 
 
-def _runs_of(sets: list[_Set], recipe: _Recipe) -> list[RunRecord]:
-    return [run for one_set in sets for run in one_set.by_recipe[recipe].runs]
+def _runs_of(sets: list[_Set], setup: _Setup) -> list[RunRecord]:
+    return [run for one_set in sets for run in one_set.by_setup[setup].runs]
 
 
-def _names(one_set: _Set, recipes: Sequence[_Recipe]) -> list[str]:
+def _names(one_set: _Set, setups: Sequence[_Setup]) -> list[str]:
     """Return a display name for each model and its hyperparameters, without a version."""
-    runs = [one_set.by_recipe[recipe].runs[-1] for recipe in recipes]
+    runs = [one_set.by_setup[setup].runs[-1] for setup in setups]
     return candidate_names(
         [
-            Named(run.id, run.model, run.params, None, run.rescores if recipe.rescored else None)
-            for run, recipe in zip(runs, recipes, strict=True)
+            Named(run.id, run.model, run.params, None, run.rescores if setup.rescored else None)
+            for run, setup in zip(runs, setups, strict=True)
         ]
     )
 
@@ -212,7 +210,7 @@ def _disjoint(
                 elif note:
                     reason = f"on the set {earlier.title}, which may share rows with {later.title}"
                     reason += f" ({note})"
-                dropped = list(earlier.by_recipe.values())
+                dropped = list(earlier.by_setup.values())
                 omitted.append(_left_out(dropped, reason, experiment, earlier))
                 break
             notes.append(note)
@@ -226,22 +224,22 @@ def _comparable_runs(first: _Set, second: _Set) -> tuple[RunRecord, RunRecord]:
 
     Runs of the same model are preferred, because equal scores can then reveal shared rows.
     """
-    for recipe, candidate in first.by_recipe.items():
-        if recipe in second.by_recipe:
-            return candidate.runs[-1], second.by_recipe[recipe].runs[-1]
+    for setup, candidate in first.by_setup.items():
+        if setup in second.by_setup:
+            return candidate.runs[-1], second.by_setup[setup].runs[-1]
     return first.any_run, second.any_run
 
 
-def _incomplete(sets: list[_Set], recipe: _Recipe, experiment: str) -> LeftOut:
+def _incomplete(sets: list[_Set], setup: _Setup, experiment: str) -> LeftOut:
     """Describe a model that is left out of a ranking over several sets, as it lacks a run
     on some.
     """
-    having = [one_set for one_set in sets if recipe in one_set.by_recipe]
-    lacking = [one_set.title for one_set in sets if recipe not in one_set.by_recipe]
+    having = [one_set for one_set in sets if setup in one_set.by_setup]
+    lacking = [one_set.title for one_set in sets if setup not in one_set.by_setup]
     last = having[-1]
-    names = dict(zip(last.by_recipe, _names(last, list(last.by_recipe)), strict=True))
-    reason = f"since {names[recipe]} has no run on {listed(lacking, 4)}"
-    return _left_out([one_set.by_recipe[recipe] for one_set in having], reason, experiment, last)
+    names = dict(zip(last.by_setup, _names(last, list(last.by_setup)), strict=True))
+    reason = f"since {names[setup]} has no run on {listed(lacking, 4)}"
+    return _left_out([one_set.by_setup[setup] for one_set in having], reason, experiment, last)
 
 
 def _left_out(dropped: list[Candidate], reason: str, experiment: str, where: _Set) -> LeftOut:
@@ -307,7 +305,7 @@ def _pool_seeds(on_sets: list[Candidate], classes: list[str]) -> tuple[list[Deri
 
 
 def _set_row(
-    one_set: _Set, ranked: Sequence[Candidate], recipe_of: dict[Candidate, _Recipe]
+    one_set: _Set, ranked: Sequence[Candidate], setup_of: dict[Candidate, _Setup]
 ) -> SetRow:
     return SetRow(
         test_set=one_set.fingerprint,
@@ -315,13 +313,13 @@ def _set_row(
         rows=plain(one_set.any_run.measurement.rows),
         support=one_set.any_run.totals.support,
         values={
-            candidate.name: one_set.by_recipe[recipe_of[candidate]].value for candidate in ranked
+            candidate.name: one_set.by_setup[setup_of[candidate]].value for candidate in ranked
         },
     )
 
 
 def _changes_of_order(
-    sets: list[_Set], ranked: Sequence[Candidate], recipe_of: dict[Candidate, _Recipe]
+    sets: list[_Set], ranked: Sequence[Candidate], setup_of: dict[Candidate, _Setup]
 ) -> list[str]:
     """Return notes that name the test sets on which the best model overall does worse.
 
@@ -332,7 +330,7 @@ def _changes_of_order(
     contenders = [other for other in ranked if other is best or not other.missed_floors]
     ahead_on, missed_on = defaultdict(list), []
     for one_set in sets:
-        on_set = {candidate: one_set.by_recipe[recipe_of[candidate]] for candidate in contenders}
+        on_set = {candidate: one_set.by_setup[setup_of[candidate]] for candidate in contenders}
         first = max(contenders, key=lambda candidate: on_set[candidate].merit)
         if on_set[first].merit > on_set[best].merit:
             ahead_on[first.name].append(one_set.title)

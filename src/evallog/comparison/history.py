@@ -147,7 +147,10 @@ def _event_row(event: Event, runs: dict[str, RunRecord]) -> HistoryRow:
     if isinstance(event, events.ObservationRetraction):
         row["kind"] = "retraction"
     if isinstance(event, events.Relabelling):
-        row["summary"] = " ".join([row["summary"], *effects_on_ranking(event)])
+        # The user's reason ends the summary, and may lack a full stop.
+        row["summary"] = " ".join(
+            [row["summary"].removesuffix(".") + ".", *effects_on_ranking(event)]
+        )
     return row
 
 

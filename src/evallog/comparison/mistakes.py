@@ -197,7 +197,8 @@ def _margins(scores: Floats, thresholds: Floats) -> Floats:
 
 def _log_odds(chances: Floats) -> Floats:
     with np.errstate(divide="ignore"):
-        return np.nan_to_num(np.log(chances) - np.log1p(-chances))
+        log_odds: Floats = np.nan_to_num(np.log(chances) - np.log1p(-chances))
+    return log_odds
 
 
 class Listed(NamedTuple):
