@@ -290,6 +290,78 @@ def test_service_shows_when_the_large_frauds_get_through(log, caplog):
     assert bare.observed["savings"] is None and "savings and cost are not" in caplog.text
 
 
+def test_a_champion_that_loses_money_in_service_is_in_trouble_until_it_saves_again(log, cli):
+    planned(log)
+    run = log.record("fraud", model="m", test=payments(2, rows=2000), **FIXED)
+    log.promote(run, reason=WHY)
+
+    def shifts():
+        return [f["severity"] for f in log.show(run).findings if f["rule"] == "prior-shift"]
+
+    cheap = payments(3, rows=2000).assign(amount=lambda rows: rows["amount"] / 100)
+    lost = log.observe(run, batch=cheap)
+    low, high = lost.savings_interval
+    assert low < by_hand(cheap, 0.4)["savings"] < high < 0
+    assert lost.loses_money and not lost.amount_recall_lost and "loses money" in lost._repr_html_()
+    assert shifts() == ["warning"] and "prior-shift" in cli("status").prose
+    log.observe(run, batch=payments(4).drop(columns="amount"))
+    assert shifts() == ["warning"]
+    assert log.observe(run, batch=payments(5, rows=2000)).loses_money is False
+    assert shifts() == ["info"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "scale", "loses"),
+    [
+        ("savings", 1000, True),
+        ("expected_cost", 1000, True),
+        ("savings", 1, False),
+        ("fbeta", 1000, None),
+    ],
+)
+def test_counts_show_a_loss_of_money_only_beyond_chance(log, metric, scale, loses):
+    planned(log, metric=metric, cost_fn_col=None, cost_fn=50, cost_fp=12)
+    run = log.record("fraud", model="m", test=payments(2), **FIXED)
+    counts = {"events": 500, "alerts": 12, "confirmed": 2, "missed": 1}
+    seen = log.observe(run, **{name: count * scale for name, count in counts.items()})
+    assert seen.observed["savings"] == pytest.approx(1 - 170 / 150) and seen.loses_money is loses
+
+
+@pytest.mark.parametrize(
+    "models", [["a", "odd"], ["a", "b", "odd"], ["odd", "a", "b"]], ids="-".join
+)
+def test_a_revealed_run_with_other_amounts_is_named_and_does_not_lead(log, cli, models):
+    planned(log)
+    for seed, model in enumerate(models):
+        scores = payments(2, seed)[["id", "score", "amount"]]
+        if model == "odd":
+            scores = scores.assign(amount=scores["amount"] * 100)
+        log.submit("fraud", model=model, validation=payments(1, seed), test=scores, test_set="q1")
+    revealed = log.reveal("fraud", test_set="q1", truth=payments(2)[["id", "label"]])
+    odd = revealed.runs[models.index("odd")]
+    [note] = [note for note in revealed.notes if "other amounts" in note]
+    assert note.startswith(f"Run {odd.id}")
+    ranking = log.compare("fraud")
+    assert {row["model"] for row in ranking.models} == set(models) - {"odd"}
+    assert "odd" not in cli("status").prose
+    log.retract(odd.id, reason=WHY)
+    assert log.compare("fraud").leader == ranking.leader
+
+
+def test_a_ranking_by_money_does_not_hold_f_beta_against_its_leader(log, cli):
+    planned(log)
+    rows = payments(2, rows=3000, skill=4)
+    large = rows["amount"] > rows["amount"].quantile(0.7)
+    for name, caught in (("small", ~large), ("large", large)):
+        log.record("fraud", model=name, test=rows.assign(score=rows["score"] * caught), **FIXED)
+    ranking = log.compare("fraud")
+    shown = cli("compare", "fraud").prose
+    assert ranking.leader == "large" and "large vs small" in shown and "swap at" not in shown
+    findings = log.audit("fraud").findings
+    disputes = [f for f in findings if f["rule"] == "metric-conflict" and f["run"] is None]
+    assert [finding["severity"] for finding in disputes] == ["info"]
+
+
 def test_corrections_copies_and_exports_keep_the_money(log):
     planned(log)
     run, test = record(log), payments(2)

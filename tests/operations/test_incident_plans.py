@@ -70,6 +70,14 @@ def test_recall_with_confidence_needs_incidents_and_not_rows(log):
     assert any("59 independent incidents" in note for note in record(log).notes)
 
 
+def test_a_threshold_that_nearly_always_alerts_is_mended_by_a_floor_on_specificity(planned):
+    low = float(TEST["score"].quantile(0.05))
+    run = record(planned, threshold=low, threshold_source="fixed")
+    assert "--min-specificity" in rules(run)["no-better-than-trivial"]["message"]
+    planned.plan("outages", min_specificity=0.95, amend=WHY)
+    assert "no-better-than-trivial" not in rules(planned.retune(run.id, reason=WHY))
+
+
 def test_a_real_detector_beats_a_random_one_also_after_pruning(planned):
     random, real = record(planned, "random", 1, skill=0), record(planned, skill=4)
     assert "no-better-than-trivial" in rules(random)
@@ -129,14 +137,16 @@ def test_a_revealed_run_that_finds_other_incidents_is_ranked_apart(planned):
             "validation": machines(1, number),
             "test": machines(2, number).drop(columns="label"),
         }
-        planned.submit(
+        submitted = planned.submit(
             "outages", model=model, test_set="s", time_col="time", cluster_col=series, **splits
         )
+        assert "by rows; alarms are counted at reveal" in submitted._repr_html_()
     revealed = planned.reveal("outages", test_set="s", truth=TEST[["id", "label"]])
     right, wrong = revealed.runs
     assert any(f"Run {wrong.id} found" in note and right.id in note for note in revealed.notes)
     ranking = planned.compare("outages")
     assert len(ranking.models) == 1 and "other series or times" in ranking.left_out[0]["reason"]
+    assert ranking.leader == "right"
     with pytest.raises(evallog.InputError, match="into different series"):
         planned.compare("outages", shared_rows=True)
     planned.retract(wrong.id, reason="Its series were not named.")

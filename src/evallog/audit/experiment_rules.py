@@ -8,7 +8,7 @@ import numpy as np
 
 from evallog.audit.context import AuditContext, Found
 from evallog.audit.run_rules import RIVAL_METRICS
-from evallog.basics.terms import Metric
+from evallog.basics.terms import MONEY_METRICS, Metric
 from evallog.basics.wording import amount, counted, listed, metric_name, rate
 from evallog.comparison.candidates import Candidate, candidates, leader
 from evallog.metrics.intervals import Uncertainty
@@ -131,9 +131,12 @@ def leader_in_dispute(context: AuditContext) -> Iterator[Found]:
             )
     if disputes:
         name = metric_name(best.terms.metric, best.terms.beta)
-        yield Found(
-            "warning", f"{best.name} leads on {name}, but is clearly behind {listed(disputes)}."
-        )
+        detail = f"{best.name} leads on {name}, but is clearly behind {listed(disputes)}."
+        if best.terms.metric in MONEY_METRICS:
+            advice = "Nothing needs doing: the plan ranks by money, and those metrics count rows."
+            yield Found("info", detail, advice)
+        else:
+            yield Found("warning", detail)
 
 
 def alert_surge(context: AuditContext) -> Iterator[Found]:

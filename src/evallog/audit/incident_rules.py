@@ -15,6 +15,8 @@ _ROWS_OF_AN_INCIDENT = 3
 _NOTABLE_GAP = 0.15
 # These are the limits that the rules no-better-than-trivial and low-support have for rows.
 _CHANCE, _ENOUGH_INCIDENTS = 0.01, 30
+# A judgement: from this share of alerted negative rows on, the threshold is the first suspect.
+_MOSTLY_ALERTING = 0.5
 
 Check = Callable[[RunRecord, Terms], Iterator[Found]]
 
@@ -68,6 +70,19 @@ def incidents_fit_better(run: RunRecord, terms: Terms) -> Iterator[Found]:
         )
 
 
+def _advice_against_chance(false_alarm_rate: float, terms: Terms) -> str:
+    """Say what to do about a model that catches no more incidents than random alarms would."""
+    advice = "Check the score column and the model, or test on more incidents if they are few."
+    if false_alarm_rate < _MOSTLY_ALERTING:
+        return advice
+    verb = "raise" if "min_specificity" in terms.floors else "set"
+    return (
+        "The threshold alerts most of the time, and one long alarm catches every incident. Amend "
+        f"the plan to {verb} --min-specificity, and choose the threshold again (`evallog retune`). "
+        "If that does not help, check the score column and the model."
+    )
+
+
 def no_better_than_random_alarms(run: RunRecord, terms: Terms) -> Iterator[Found]:
     """Report a run by incidents that catches no more than alarms raised at random would catch.
 
@@ -83,4 +98,5 @@ def no_better_than_random_alarms(run: RunRecord, terms: Terms) -> Iterator[Found
             f"The model catches {amount(cells.tp)} of {counted(incidents, 'incident')}, and alerts "
             f"on {percent(cells.false_alarm_rate)} of the negative rows. As many alarms raised at "
             f"random would catch about {amount(counts.caught_by_chance)}, and could do as well.",
+            _advice_against_chance(float(cells.false_alarm_rate), terms),
         )

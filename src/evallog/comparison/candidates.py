@@ -25,7 +25,7 @@ from evallog.errors import InputError
 from evallog.metrics.cells import holds
 from evallog.metrics.tally import Tally
 from evallog.results.shapes import LeftOut
-from evallog.store.current_set import lazy_loader, newest_set, recency
+from evallog.store.current_set import lazy_loader, newest_set, recency, usual_reading
 from evallog.store.experiment import Experiment
 
 
@@ -218,11 +218,12 @@ def anchor_run(experiment: Experiment, eligible: list[RunRecord], asked: RunFilt
     if asked.runs:
         return asked.runs[0]
     if asked.by_latest_run:
-        return max(eligible, key=recency)
+        return usual_reading(experiment, max(eligible, key=recency), eligible)
     if len(eligible) == len(experiment.standing) and experiment.current_set.anchor:
         return experiment.current_set.anchor
     newest = newest_set(experiment, eligible)
-    return newest.latest_run if newest else max(eligible, key=recency)
+    latest = newest.latest_run if newest else max(eligible, key=recency)
+    return usual_reading(experiment, latest, eligible)
 
 
 def _not_current_note(experiment: Experiment, anchor: RunRecord, asked: RunFilter) -> list[str]:

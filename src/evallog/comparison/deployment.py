@@ -7,18 +7,18 @@ from typing import get_args
 import numpy as np
 
 from evallog.basics.tails import binomial_at_least, fisher_lower
-from evallog.basics.terms import Terms
+from evallog.basics.terms import MONEY_METRICS, Terms
 from evallog.basics.values import defined
 from evallog.comparison.derived import Measured
 from evallog.comparison.floors import is_breached, judged_floors
 from evallog.comparison.incident_figures import incident_figures
 from evallog.comparison.missed import estimated_misses
-from evallog.entries.events import Measurement, ObservedCounts, RunRecord
+from evallog.entries.events import Cell, Measurement, ObservedCounts, RunRecord
 from evallog.metrics.cells import Cells, from_rates
-from evallog.metrics.intervals import SEED, Uncertainty, recall_rows
+from evallog.metrics.intervals import SEED, Uncertainty, interval, metric_range, recall_rows
 from evallog.metrics.tally import Tally
 from evallog.results import Observation
-from evallog.results.shapes import Cause, ClassLost, Deployment, Rate
+from evallog.results.shapes import Cause, ClassLost, Deployment, Interval, Rate
 
 # A change is reported only if it is both large enough to matter and unlikely to be chance. All of
 # these limits are judgements.
@@ -105,6 +105,7 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
         observed |= _money(Tally.of(event.measurement, len(run.classes)), as_seen)
     else:
         observed |= _money(seen, as_seen)
+    loses_money, savings_interval = _judge_savings(observed["savings"], seen, event, as_seen)
     missed_estimate, missed_note = estimated_misses(event, by_incident=terms.by_incident)
     return Observation(
         run=run.id,
@@ -123,6 +124,8 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
         minority_class=run.totals.minority_class,
         recall_lost=_recall_lost(run, tested, seen, event.measurement),
         amount_recall_lost=_amount_recall_lost(run, terms, event.measurement),
+        loses_money=loses_money,
+        savings_interval=savings_interval,
         classes_lost=_classes_lost(run, event.measurement),
         precision_lost=_precision_lost(run, terms, seen),
         alert_rate_left=_alert_rate_left(run, terms, alerts, events),
@@ -198,6 +201,24 @@ def _amount_recall_lost(run: RunRecord, terms: Terms, batch: Measurement | None)
         return None
     no_worse = after.draws("amount_recall", terms) >= before.draws("amount_recall", terms)
     return bool(fall >= _NOTABLE_LOSS and no_worse.mean() < _CHANCE)
+
+
+def _judge_savings(
+    savings: float | None, seen: Cells, event: ObservedCounts, terms: Terms
+) -> tuple[bool | None, Interval | None]:
+    """Return whether a model's savings in service are under 0 beyond chance, and their interval.
+
+    Such a model costs more than the cheaper of alerting on nothing and alerting on everything.
+    Both values are None unless the plan ranks by money and the observation gives savings.
+    """
+    if savings is None or terms.metric not in MONEY_METRICS:
+        return None, None
+    counts = {(0, 0): seen.tn, (0, 1): seen.fp, (1, 0): seen.fn, (1, 1): seen.tp}
+    cells = [Cell(*place, float(rows), float(rows)) for place, rows in counts.items() if rows]
+    measurement = event.measurement or Measurement(float(seen.total), cells)
+    draws = Uncertainty(measurement, 2).draws("savings", terms)
+    loses_money = bool(savings < 0 and (draws >= 0).mean() < _CHANCE)
+    return loses_money, interval(draws, savings, metric_range("savings"))
 
 
 def _classes_lost(run: RunRecord, batch: Measurement | None) -> list[ClassLost]:

@@ -86,6 +86,12 @@ def departures(observation: Observation) -> list[Departure]:
         if departs:
             text = f"{name} was {shown(observed[key])}, where {shown(expected[key])} was expected"
             found.append(Departure(observation, key, text))
+    if observation.loses_money:
+        text = (
+            f"savings were {rate(observed['savings'])}, where {rate(expected['savings'])} was "
+            "expected, so the model cost more than using no model"
+        )
+        found.append(Departure(observation, "savings", text))
     for lost in observation.classes_lost:
         text = (
             f"the recall of {quoted(lost['class'])} was {rate(lost['observed'])}, where "
@@ -119,6 +125,7 @@ def _is_back(departure: Departure, later: Observation) -> bool:
 
     The later figure must be nearer to the forecast than to the earlier, deviating value, and must
     differ from that value by more than chance. A quiet day with three positives shows nothing.
+    Savings that were under 0 must be above 0 again, and better by more than chance.
     """
     earlier, figure = departure.observation, departure.figure
     value = later.observed[figure]
@@ -127,6 +134,11 @@ def _is_back(departure: Departure, later: Observation) -> bool:
         labelled_batch = later.batch is not None and later.missed is not None
         return labelled_batch and 2 * (later.events or 0) >= (earlier.events or 0)
     departed, expected = earlier.observed[figure], earlier.expected[figure]
+    if figure == "savings":
+        if value is None or departed is None or later.savings_interval is None:
+            return False
+        lowest, _ = later.savings_interval
+        return value > 0 and lowest > departed
     if not value or departed is None or expected is None:
         return False
     if abs(value - departed) <= abs(value - expected):
@@ -150,6 +162,8 @@ def observed_text(observation: Observation) -> str:
     observed = observation.observed
     rates = {"recall": observed["recall"], "precision": observed["precision"]}
     rates["amount recall"] = observed["amount_recall"]
+    if observation.loses_money:
+        rates["savings"] = observed["savings"]
     figures = [f"{name} {rate(value)}" for name, value in rates.items() if value is not None]
     if observed["alerts_per_day"] is not None:
         figures.append(f"{counted(observed['alerts_per_day'], 'alert')} a day")

@@ -18,6 +18,7 @@ from evallog.evaluation import source_checks
 from evallog.evaluation.blindness import Submitting, unsearchable_notes
 from evallog.evaluation.evaluate import measure
 from evallog.evaluation.runs import identity_of, run_id_of
+from evallog.evaluation.same_amounts import other_amounts_notes
 from evallog.evaluation.same_incidents import other_incidents_notes
 from evallog.evaluation.threshold_rules import Splits
 from evallog.inputs.corrections import correction_flags
@@ -90,6 +91,7 @@ def reveal(
             if all(submission.id in drafts for submission in waiting):
                 runs = _commit(writer, [drafts[submission.id] for submission in waiting], packed)
                 notes = labels.notes + _waiting_elsewhere(writer, waiting[0])
+                notes += other_amounts_notes([revealed.run for revealed in runs])
                 if any(revealed.terms.by_incident for revealed in runs):
                     standing = Experiment(writer, experiment).standing
                     notes += other_incidents_notes((revealed.run for revealed in runs), standing)

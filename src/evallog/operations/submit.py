@@ -277,7 +277,8 @@ def _result(writer: Writer, submission: Submission) -> Submitted:
         )
     waiting = registry.open_submissions(writer, submission.experiment)
     on_this_set = [other for other in waiting if other.test.name == submission.test.name]
-    notes += champion_not_submitted(Experiment(writer, submission.experiment), on_this_set)
+    experiment = Experiment(writer, submission.experiment)
+    notes += champion_not_submitted(experiment, on_this_set)
     return Submitted(
         id=submission.id,
         experiment=submission.experiment,
@@ -295,5 +296,6 @@ def _result(writer: Writer, submission: Submission) -> Submitted:
         looks=Looks(writer).at(submission),
         submitted_at=submission.at,
         submitted_by=submission.by,
+        unit=experiment.plans[submission.plan_version - 1].terms.unit,
         notes=notes,
     )

@@ -305,6 +305,9 @@ class Observation(Result):
     retraction: shapes.Signed | None = None
     # By incidents, `alerts` counts alarms, `confirmed` incidents caught, and `missed` the others.
     unit: Unit = "row"
+    # Under a plan that ranks by money: whether savings are under 0 beyond chance, and their range.
+    loses_money: bool | None = None
+    savings_interval: shapes.Interval | None = None
     # Only a batch with times and labels has these.
     incidents: shapes.Incidents | None = None
 
@@ -425,6 +428,8 @@ class Submitted(Result):
     submitted_at: str
     submitted_by: str
     notes: list[str]
+    # The plan's unit. `alerts` counts rows under either unit.
+    unit: Unit = "row"
 
 
 class Sampled(Result):

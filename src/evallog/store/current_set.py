@@ -69,12 +69,34 @@ def recency(run: RunRecord) -> tuple[bool, bool, str, int]:
     return run.split == "test", run.cross_validated, run.made_at, run.first_entry
 
 
+def usual_reading(
+    experiment: "Experiment", latest: RunRecord, runs: Sequence[RunRecord]
+) -> RunRecord:
+    """Return the run on which to base a ranking, given the latest run on the ranking's set.
+
+    That is the latest run itself, unless runs that were revealed with it give the same rows other
+    amounts or incidents. The largest group of agreeing runs is then ranked, or of equal groups the
+    first submitted, so that one odd submission cannot take the lead by coming last.
+    """
+    if not latest.submitted or not (latest.data.amounts or latest.measurement.by_incident):
+        return latest
+    rows, terms = experiment.sets.of(latest), experiment.terms_of(latest)
+    agreeing = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.decided):
+        if run.submitted and experiment.sets.of(run) == rows and experiment.terms_of(run) == terms:
+            agreeing[experiment.ranking_key(run)].append(run)
+    largest = max(agreeing.values(), key=len, default=[latest])
+    return max(largest, key=recency)
+
+
 def find_current_set(experiment: "Experiment") -> CurrentSet:
     """Work out which test set of an experiment is the current set."""
     revealed = {run.submitted.id for run in experiment.runs if run.submitted}
     waiting = [event for event in experiment.events(Submission) if event.id not in revealed]
     newest = newest_set(experiment, experiment.standing)
     anchor = newest.latest_run if newest else max(experiment.standing, key=recency, default=None)
+    if anchor:
+        anchor = usual_reading(experiment, anchor, experiment.standing)
     awaited, first_by_name = None, dict[str | None, _Arrival]()
     for submission in experiment.events(Submission):
         first_by_name.setdefault(submission.test.name, _Arrival(submission.at, submission.entry))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evallog.basics.blocks import Text
+from evallog.basics.terms import MONEY_METRICS
 from evallog.basics.values import Json
 from evallog.basics.wording import counted, listed, rate
 from evallog.comparison.betas import fbeta_curve
@@ -143,4 +144,6 @@ def _crossover_sentence(board: Leaderboard, nearest: Sequence[tuple[float, Candi
         f"β = {place:.3g}{'' if _on_chart(place) else ' (beyond the chart)'}"
         for place, rival in nearest
     )
+    if board.terms.metric in MONEY_METRICS:
+        return f"The ranking goes by money, whatever β is. By F-beta, {first} swaps {rivals}."
     return f"The order depends on β: {first} changes places {rivals}. The plan has β = {beta:g}."

@@ -41,7 +41,7 @@ def ranking(board: Leaderboard) -> Iterator[Part]:
         yield Details(title, [_ranking_table(board, rest)])
     names = {candidate.name for candidate in shown}
     if pairs := [pair for pair in result.pairs if {pair["a"], pair["b"]} <= names]:
-        yield Details("Differences, pair by pair", [pairs_grid(pairs)])
+        yield Details("Differences, pair by pair", [pairs_grid(pairs, result.metric)])
     yield Details(board.titled("The runs", shown), list(_runs(board, shown)))
     yield from (Text(note, "info") for note in result.notes)
     for item in result.left_out[:_MOST_CHARTED]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from evallog.basics.blocks import Block, Grid, Heading, Text
-from evallog.basics.terms import Unit
+from evallog.basics.terms import MONEY_METRICS, Metric, Unit
 from evallog.basics.wording import (
     UNDEFINED,
     amount,
@@ -49,7 +49,8 @@ def comparison_blocks(result: Comparison) -> Iterator[Block]:
     if result.sets:
         yield sets_grid(result)
     if result.pairs:
-        yield pairs_grid(result.pairs[:_MOST_PAIRS] if len(models) > _MOST_PAIRS else result.pairs)
+        pairs = result.pairs[:_MOST_PAIRS] if len(models) > _MOST_PAIRS else result.pairs
+        yield pairs_grid(pairs, result.metric)
     yield from _differing_params(result)
     if deployment := deployment_grid(models):
         yield deployment
@@ -182,7 +183,11 @@ def rates_grid(models: Sequence[ModelRow], *, macro: bool = False, unit: Unit = 
     return grid_of_columns(columns)
 
 
-def pairs_grid(pairs: Sequence[Pair]) -> Grid:
+def pairs_grid(pairs: Sequence[Pair], metric: Metric) -> Grid:
+    """Return a table of the gaps between pairs of candidates, in the ranking's metric.
+
+    The β at which a pair swaps places is left out of a ranking by money, which β does not affect.
+    """
     rows = [
         [
             f"{pair['a']} vs {pair['b']}",
@@ -192,7 +197,10 @@ def pairs_grid(pairs: Sequence[Pair]) -> Grid:
         ]
         for pair in pairs
     ]
-    return Grid(["pair", "difference", "interval", "swap at β"], rows)
+    header = ["pair", "difference", "interval", "swap at β"]
+    if metric in MONEY_METRICS:
+        return Grid(header[:-1], [row[:-1] for row in rows])
+    return Grid(header, rows)
 
 
 def sets_grid(result: Comparison) -> Grid:

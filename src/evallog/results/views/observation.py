@@ -73,6 +73,12 @@ def _warnings(observation: Observation) -> Iterator[Block]:
         cause = "more than chance explains" if breach["clear"] else "which chance may explain"
         text = breach_text(breach, many_classes=observation.minority_class is not None)
         yield Text(f"Floor breached: {text}, {cause}.", "warning" if breach["clear"] else "")
+    if observation.loses_money:
+        yield Text(
+            "The model loses money: it costs more than the cheaper of alerting on nothing and on "
+            "everything, by more than chance explains.",
+            "warning",
+        )
     if observation.recall_lost:
         yield Text("Recall has fallen by more than chance explains.", "warning")
     if observation.amount_recall_lost:

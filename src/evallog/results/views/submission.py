@@ -20,6 +20,8 @@ def submitted_blocks(submission: Submitted, *, notes: bool = True) -> Iterator[B
     size = counted(submission.rows, "row")
     if (alerts := submission.alerts) is not None:
         size += f", {counted(alerts, 'alert')} ({percent(alerts / submission.rows)})"
+        if submission.unit == "incident":
+            size += " by rows; alarms are counted at reveal"
     threshold = threshold_text(submission.threshold, submission.lower_is_positive)
     looks_by_person = dict(Counter(look["by"] for look in submission.looks).most_common())
     yield Facts(
