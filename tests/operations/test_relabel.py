@@ -374,3 +374,14 @@ def test_parts_and_other_names_of_the_set_are_corrected_too(log):
     assert (len(result.runs), result.changed, result.test_set_name) == (3, 8, "q1")
     attached = log.attach(first.id, artifact="s3://models/gbm", artifact_sha256="ab" * 32)
     assert attached.run == result.runs[0].id
+
+
+def test_a_corrected_set_is_as_old_as_its_first_run_even_if_that_one_was_retracted(log):
+    first = record(log, "gbm")
+    log.record(
+        "faults", model="gbm", validation=scores("gbm", 1), test=scores("gbm", 3), test_set="q2"
+    )
+    record(log, "forest")
+    log.retract(first, reason=REASON)
+    relabel(log, flipped(scores("gbm")))
+    assert log.status("faults").experiments[0]["test_set"] == "q2"

@@ -145,9 +145,12 @@ def _sets_on_record(experiment: "Experiment", runs: Sequence[RunRecord]) -> list
         fingerprint, _ = experiment.sets.of(run)
         by_set[fingerprint].append(run)
     arrivals: dict[str, _Arrival] = {}
-    # A retracted run has put its set on record too.
+    corrected_to = _corrected_sets(experiment)
+    # A retracted run has put its set on record too, and so has a run on labels since corrected.
     for run in experiment.runs:
         fingerprint, _ = experiment.sets.of(run)
+        if fingerprint not in by_set:
+            fingerprint = corrected_to.get(fingerprint, fingerprint)
         if run.tested and fingerprint in by_set:
             arrival = _Arrival(run.submitted.at if run.submitted else run.made_at, run.decided)
             arrivals[fingerprint] = min(arrival, arrivals.get(fingerprint, arrival))
@@ -159,6 +162,17 @@ def _sets_on_record(experiment: "Experiment", runs: Sequence[RunRecord]) -> list
         title = next((run.data.name for run in reversed(on_set) if run.data.name), fingerprint)
         sets.append(SetOnRecord(arrivals[fingerprint], latest, KnownSet.of(best_known), title))
     return sorted(sets, key=lambda on_record: on_record.arrival)
+
+
+def _corrected_sets(experiment: "Experiment") -> dict[str, str]:
+    """Map the fingerprint of each set whose labels were corrected to that of its latest labels."""
+    corrected_to = {}
+    for run in experiment.runs:
+        latest = experiment.latest_version(run)
+        if latest.id != run.id:
+            old_labels, _ = experiment.sets.of(run)
+            corrected_to[old_labels], _ = experiment.sets.of(latest)
+    return corrected_to
 
 
 def lazy_loader(experiment: "Experiment") -> LoadRows:

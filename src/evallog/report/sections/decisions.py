@@ -93,8 +93,11 @@ def _figure(board: Leaderboard, curves: dict[Featured, Curve], prevalence: float
         f"One run of each candidate, on validation rows of which {percent(prevalence)} are "
         f"positive. Each score is read as a risk, and amounts play no part. {_WHY_NOT_TEST}"
     )
+    chart = draw.figure(data, x, y, 350)
+    # The label of a tick at the axis's end, such as 100%, is wider than the usual margin allows.
+    chart["layout"]["margin"]["r"] *= 2
     return Figure(
-        [Chart("decision", "Net benefit on validation", draw.figure(data, x, y, 350))],
+        [Chart("decision", "Net benefit on validation", chart)],
         [*key, ("alert on all", _ALL), ("alert on none", _NONE)],
         caption + board.shown_note(list(curves)),
     )
