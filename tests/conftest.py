@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import re
 import uuid
@@ -44,6 +45,10 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.delenv("EVALLOG_DB", raising=False)
     monkeypatch.setenv("EVALLOG_USER", "tester")
     monkeypatch.setenv("COLUMNS", "80")
+    # MLflow 2's migrations leave a handler that writes to the closed stderr of an earlier test.
+    for handler in list(logging.root.handlers):
+        if type(handler) is logging.StreamHandler:
+            logging.root.removeHandler(handler)
     # A page that an earlier test served on this thread would leave messages naming flags.
     on_command_line.set(False)
 
