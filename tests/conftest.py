@@ -21,16 +21,22 @@ def pytest_addoption(parser):
         action="store_true",
         help="run only the first case of each parametrized test, for a wide but quick cut",
     )
+    parser.addoption(
+        "--later-cases", action="store_true", help="run only the cases that --first-case leaves out"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
+    first_cases = {}
+    for item in items:
+        # A heavy case must not stand in for a test's ordinary cases.
+        key = item.nodeid.partition("[")[0], bool(item.get_closest_marker("heavy"))
+        first_cases.setdefault(key, item)
     if config.getoption("--first-case"):
-        first_cases = {}
-        for item in items:
-            # A heavy case must not stand in for a test's ordinary cases.
-            key = item.nodeid.partition("[")[0], bool(item.get_closest_marker("heavy"))
-            first_cases.setdefault(key, item)
         items[:] = first_cases.values()
+    elif config.getoption("--later-cases"):
+        left_out = set(first_cases.values())
+        items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_configure():
