@@ -178,4 +178,4 @@ def pages():
 
 if __name__ == "__main__":
     for name, text in pages().items():
-        Path(__file__).with_name(name).write_text(text, encoding="utf-8")
+        (Path(__file__).parent / "reference" / name).write_text(text, encoding="utf-8")

@@ -80,7 +80,7 @@ def team(postgres):
     """A URL for each documented role. Names get an ending, since a server's roles are global."""
     ending = uuid.uuid4().hex
     names = r"\b(evallog(_owner|_reader|_writer)?|ci|dashboard)\b"
-    written = [code for language, code in blocks("docs/postgres.md") if language == "sql"]
+    written = [code for language, code in blocks("docs/reference/postgres.md") if language == "sql"]
     setup, grants = (re.sub(names, rf"\1_{ending}", each) for each in written)
     for statement in setup.split(";")[:-1]:
         postgres.execute(statement)

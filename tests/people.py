@@ -66,12 +66,14 @@ def writers_of(owner):
 
 
 def documented_grants(owner):
-    _, grants = (code for language, code in blocks("docs/postgres.md") if language == "sql")
+    _, grants = (
+        code for language, code in blocks("docs/reference/postgres.md") if language == "sql"
+    )
     return re.sub(r"evallog_(reader|writer)", rf"\g<0>{_ending(owner)}", grants)
 
 
 def logins(postgres, team):
-    """Makes each person a login in the writers' group, as docs/postgres.md does for `ci`."""
+    """Makes each person a login in the writers' group, as the manual does for `ci`."""
     database = f"evallog{_ending(team['owner'])}"
     writers = writers_of(team["owner"])
     for name in NAMES:

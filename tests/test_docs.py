@@ -49,7 +49,7 @@ def test_the_release_gate_promotes_a_better_model_and_can_be_retried():
     for name, rows in (("validation.csv", 1), ("test.csv", 2)):
         simulated(rows, skill=4).to_csv(name, index=False)
     for _ in range(2):
-        execute(*blocks("docs/ci.md")[0])
+        execute(*blocks("docs/reference/ci.md")[0])
     assert log.show("disk-faults@champion").model == "gbm" and log.verify().entries == 5
 
 
@@ -57,25 +57,30 @@ def test_a_blind_evaluation_works_as_written():
     simulated(1).to_csv("val.csv", index=False)
     simulated(2).drop(columns="label").to_csv("scores.csv", index=False)
     simulated(2).drop(columns="score").to_csv("labels.csv", index=False)
-    execute("sh", "".join(code for language, code in blocks("docs/blind.md") if language == "sh"))
+    execute(
+        "sh",
+        "".join(code for language, code in blocks("docs/reference/blind.md") if language == "sh"),
+    )
     assert [run["blind"] for run in evallog.connect().run_rows()] == [True]
 
 
 def test_the_references_are_up_to_date():
     for name, text in runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["pages"]().items():
-        assert page(f"docs/{name}") == text, "Run: python docs/make_reference.py"
+        assert page(f"docs/reference/{name}") == text, "Run: python docs/make_reference.py"
 
 
 def test_every_rule_metric_and_key_is_documented(log):
-    assert sorted(re.findall(r"^### `(.+)`", page("docs/audit.md"), re.M)) == sorted(RULES)
-    assert not [name for name in METRICS if f"`{name}`" not in page("docs/methods.md")]
+    assert sorted(re.findall(r"^### `(.+)`", page("docs/reference/audit.md"), re.M)) == sorted(
+        RULES
+    )
+    assert not [name for name in METRICS if f"`{name}`" not in page("docs/background/methods.md")]
     keys = record_verified(log).to_dict()
-    assert not [key for key in keys if f"`{key}`" not in page("docs/recording.md")]
+    assert not [key for key in keys if f"`{key}`" not in page("docs/reference/recording.md")]
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(path):
-    assert path.name in page("README.md") or path.name == "README.md"
+    assert path.name in page("docs/README.md") or path.name == "README.md"
     for target, anchor in re.findall(r"\]\(([^)#:]*)#?([\w-]*)\)", page(path)):
         linked = path.parent / target if target else path
         assert linked.exists(), target

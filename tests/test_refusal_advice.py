@@ -403,5 +403,5 @@ def codes_in_the_source():
 
 
 def test_no_refusal_code_is_left_out():
-    documented = re.findall(r"^\| `([a-z-]+)` \|", page("docs/refusals.md"), re.M)
+    documented = re.findall(r"^\| `([a-z-]+)` \|", page("docs/reference/refusals.md"), re.M)
     assert {code for code, _ in CASES.values()} == set(codes_in_the_source()) == set(documented)

@@ -187,7 +187,7 @@ def test_the_manual_has_the_table_of_features():
     for use, title in USES.items():
         cells = ["no" if use in f.ruled_out else f.limited.get(use, "yes") for f in FEATURES]
         lines.append(" | ".join(["| " + title, *cells]))
-    assert all(f"{line} |\n" in page("docs/recording.md") for line in lines)
+    assert all(f"{line} |\n" in page("docs/reference/recording.md") for line in lines)
 
 
 @pytest.mark.parametrize("options", [{}, {"cluster_col": "shop"}, {"weight_col": "w"}])

@@ -127,7 +127,7 @@ def test_one_counted_table_as_both_splits_is_refused(log):
 def test_the_manuals_group_by_on_postgres(log, cli, postgres):
     import psycopg
 
-    manual = (ROOT / "docs" / "inputs.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "reference" / "inputs.md").read_text(encoding="utf-8")
     query, command = re.search(r"```sql\n(.*?)```\s+```sh\n(.*?)```", manual, re.S).groups()
     splits = {"validation": simulated(1, rows=20_000), "test": simulated(2, rows=20_000)}
     with psycopg.connect(postgres.new_database()) as connection, connection.cursor() as cursor:

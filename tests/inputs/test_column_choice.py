@@ -23,7 +23,7 @@ from evallog.inputs.columns.roles import USUAL_NAMES
 
 
 def test_the_manual_lists_the_usual_names():
-    manual = (ROOT / "docs" / "inputs.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "reference" / "inputs.md").read_text(encoding="utf-8")
     for role, names in USUAL_NAMES.items():
         row = re.search(rf"^\| `--{role}-col` \|(.*)", manual, re.M)[1]
         assert re.findall(r"`(\w+)`", row) == names.split()

@@ -132,7 +132,7 @@ def test_the_manuals_way_with_the_vectors_of_spark(log, spark, past):
 
 def test_the_manuals_example(log):
     both_splits(validation=VALIDATION, test=TEST).to_parquet("scores.parquet")
-    code = next(code for _, code in blocks("docs/stack.md") if "import duckdb" in code)
+    code = next(code for _, code in blocks("docs/reference/stack.md") if "import duckdb" in code)
     log.plan("disk-faults", beta=2, rationale=REASON)
     exec(code, names := {"log": log})
     assert names["run"].confusion == confusion(TEST, names["run"].threshold)

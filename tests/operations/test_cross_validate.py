@@ -517,7 +517,9 @@ def test_scikit_learn_is_optional(log, monkeypatch):
 
 @pytest.mark.heavy
 def test_the_manuals_sweep_ends_in_a_champion():
-    first, recipe = [code for language, code in blocks("docs/stack.md") if language == "python"][:2]
+    first, recipe = [
+        code for language, code in blocks("docs/reference/stack.md") if language == "python"
+    ][:2]
     exec(first + recipe, names := {})
     with names["log"] as log:
         champion, best = log.show("disk-faults@champion"), names["best"]

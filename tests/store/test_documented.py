@@ -1,4 +1,4 @@
-"""The examples of docs/schema.md and docs/postgres.md, run as they are written."""
+"""The examples of the manual's schema.md and postgres.md, run as they are written."""
 
 import os
 import re
@@ -17,13 +17,13 @@ from evallog.store import schema
 
 
 def examples(name, language):
-    return [code for written_in, code in blocks(f"docs/{name}") if written_in == language]
+    return [code for written_in, code in blocks(f"docs/reference/{name}") if written_in == language]
 
 
 def test_every_table_column_and_kind_is_documented():
     tables = schema.metadata.tables
     names = {*tables, *KINDS, *(column.name for each in tables.values() for column in each.columns)}
-    assert not names - set(re.findall(r"`(\w+)`", page("docs/schema.md")))
+    assert not names - set(re.findall(r"`(\w+)`", page("docs/reference/schema.md")))
 
 
 def test_the_example_queries_answer_their_questions(db):

@@ -287,7 +287,7 @@ def test_a_plan_comes_first(cli):
 
 
 def test_the_manual_lists_every_field_and_only_names_that_work():
-    manual = (ROOT / "docs" / "importing.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "reference" / "importing.md").read_text(encoding="utf-8")
     listed = manual.partition("| Ours | Also found as |")[2].partition("\n\n")[0]
     fields = set()
     for line in listed.splitlines()[2:]:

@@ -14,7 +14,7 @@ from evallog.comparison.candidates import Candidate, candidates, leader
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import effective_support
 
-# These limits are judgements, which docs/audit.md states with each rule.
+# These limits are judgements, which docs/reference/audit.md states with each rule.
 # A test set is overused once so many candidates were tried on it, and so many of them lie within
 # so many standard errors of the leader.
 _MANY_CANDIDATES, _CLOSE_CANDIDATES, _CLOSE_ERRORS = 10, 3, 3

@@ -19,7 +19,7 @@ from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import Tally, effective_support
 
 RIVAL_METRICS: tuple[Metric, ...] = ("fbeta", "balanced_accuracy", "mcc", "average_precision")
-# These limits are judgements, which docs/audit.md states with each rule.
+# These limits are judgements, which docs/reference/audit.md states with each rule.
 _ENOUGH_POSITIVES = 30
 # Accuracy looks good from here on, and a recall is failing below these, for β >= 1 and β < 1.
 _GOOD_ACCURACY, _FAILING_RECALL, _FAILING_RECALL_LOW_BETA = 0.8, 0.5, 0.25

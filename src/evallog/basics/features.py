@@ -1,7 +1,7 @@
 """The one table of which features of a plan can be used with which others.
 
 Operations ask `require_combination` before they read any row. A test holds the table in
-docs/recording.md to this one.
+docs/reference/recording.md to this one.
 """
 
 from collections.abc import Callable, Mapping

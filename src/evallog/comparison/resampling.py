@@ -1,7 +1,8 @@
 """Draws plausible true values for each candidate in a comparison, as rows and seeds vary.
 
 Candidates whose predictions are kept for the same rows are *paired*: they are scored on the same
-random weights, so luck that they share cancels in the gap between them. See docs/methods.md.
+random weights, so luck that they share cancels in the gap between them.
+See docs/background/methods.md.
 """
 
 from collections import Counter

@@ -1,4 +1,7 @@
-"""Says whether a labelled set in the log has labels for a submission's rows. See docs/blind.md."""
+"""Says whether a labelled set in the log has labels for a submission's rows.
+
+See docs/reference/blind.md.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Finds signs that a threshold was tuned on the test set. docs/refusals.md gives the reasons.
+"""Finds signs that a threshold was tuned on the test set. See docs/background/cheats.md.
 
 The tuned values here are judgements. benchmarks/integrity.py measures what they catch, and how much
 honest work they touch.

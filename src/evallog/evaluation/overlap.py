@@ -1,7 +1,7 @@
 """Finds rows that validation and test share, and decides whether that refuses the run.
 
 Shared ids are judged by `overlap_by_ids`, from the same `Relation` whether the rows are here or in
-an engine. `OverlapCheck` adds the tests that need every score. docs/refusals.md gives the reasons.
+an engine. `OverlapCheck` adds the tests that need every score. See docs/background/cheats.md.
 
 The tuned values here are judgements. benchmarks/integrity.py measures what they catch, and how much
 honest work they touch.

@@ -2,7 +2,7 @@
 
 The jackknife leaves out one cluster at a time, which gives each metric a standard error. The
 *design effect* (Kish 1965) is that variance over the variance of independent rows: the number of
-clustered rows that tell as much as one independent row. See docs/methods.md.
+clustered rows that tell as much as one independent row. See docs/background/methods.md.
 """
 
 from collections.abc import Sequence

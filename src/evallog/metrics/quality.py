@@ -2,7 +2,8 @@
 
 A row's *influence* on a figure is how far a unit of its weight moves the figure. The figure's
 variance is the sum of the squared influences of the rows, or of the clusters (the infinitesimal
-jackknife; for ROC AUC this is the method of DeLong and others 1988). See docs/methods.md.
+jackknife; for ROC AUC this is the method of DeLong and others 1988).
+See docs/background/methods.md.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Works out how much larger a test set must be to narrow an interval or tell models apart.
 
 The larger set is taken to be like the present set: the same rates, the same way of sampling, and
-more clusters of the same kind. See docs/methods.md.
+more clusters of the same kind. See docs/background/methods.md.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Divides an unlabelled set into strata, by what the submitted models say of each row.
 
 Rows with an alert are divided by which models alert. The other rows are divided by how close they
-come to an alert. docs/methods.md has the method, under "Choosing the rows to label".
+come to an alert. docs/background/methods.md has the method, under "Choosing the rows to label".
 """
 
 from collections.abc import Sequence
