@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import pkgutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
@@ -68,6 +70,21 @@ def test_threads_share_a_log_from_its_first_write(db, monkeypatch):
         runs = pool.map(lambda n: log.record("f", model="m", seed=n, **plan, **COUNTS), range(18))
         assert sorted(run.id for run in runs) == sorted(log.runs().id)
         assert (log.verify().ok, log.verify().entries) == (True, 19)
+
+
+@pytest.mark.parametrize("question", ["os.access", "os.path.exists"])
+def test_a_file_that_another_writer_has_just_created_is_not_read_only(question, monkeypatch):
+    path, ask = os.path.abspath("new.db"), pkgutil.resolve_name(question)
+
+    def ask_and_lose_the_race(name, *arguments, **keywords):
+        answer = ask(name, *arguments, **keywords)
+        if name == path:
+            open(path, "a").close()
+        return answer
+
+    with evallog.connect(path) as log:
+        monkeypatch.setattr(question, ask_and_lose_the_race)
+        assert log.plan("faults", beta=2, rationale=REASON).version == 1
 
 
 def test_threads_make_different_logs_at_once():

@@ -83,8 +83,11 @@ def _retry_while_busy(attempt: Callable[[], T], timeout: float) -> T:
 
 
 def _is_writable(path: str) -> bool:
+    """Return whether this user may write to a file and its folder, as far as they exist yet."""
     needed = (path, os.path.dirname(path))
-    return all(os.access(name, os.W_OK) or not os.path.exists(name) for name in needed)
+    # Existence is asked first. Otherwise a file that another writer creates between the two
+    # questions would seem to be both there and unwritable.
+    return all(not os.path.exists(name) or os.access(name, os.W_OK) for name in needed)
 
 
 class _WriteConnection(ForkSafeConnection):
