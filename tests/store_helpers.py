@@ -45,6 +45,7 @@ def fill(log):
     log.record("faults", model="gbm", **late_set)
     corrected = simulated(4)[["id", "label"]][:9].assign(label=1)
     log.relabel("faults", test_set="q3", truth=corrected, reason=REASON)
+    log.plan("faults", describe={"limits": "Disks only."})
     log.prune("faults", split="validation")
     # Written directly, since `approve` would need a second login on Postgres.
     facts = {"reason": REASON, "threshold": best.threshold, "artifact_sha256": "ab" * 32}

@@ -10,6 +10,7 @@ from evallog.basics.messages import option
 from evallog.basics.terms import PlanMetric, PromoteOn, Source, Split, Terms, Unit
 from evallog.basics.values import Json, Moment, PathLike
 from evallog.entries.events import RunRecord
+from evallog.evaluation.descriptions import Descriptions
 from evallog.evaluation.planning import PlanRequest
 from evallog.evaluation.requests import Files, RunInfo
 from evallog.inputs.options import FileKeywords, FileOptions, Names
@@ -110,6 +111,7 @@ class Log:
         require_blind: bool | None = None,
         reviewer: Names = None,
         protect: Names = None,
+        describe: Descriptions = None,
         unset: Names = None,
         amend: str | None = None,
     ) -> results.Plan:
@@ -130,6 +132,8 @@ class Log:
         - `require_blind`: refuse test runs that do not come from `submit` and `reveal`.
         - `reviewer`: all who may amend the plan, reveal, relabel, waive and approve from now on.
         - `protect`: aliases that need a reviewer's approval, as champion then always does.
+        - `describe`: texts for the report's model card, by key: intended use, population, outcome,
+          limits, or any other. They are no terms, and need no amendment. An empty text removes one.
         - `amend`: the reason for a new version. Terms that are not named stay.
         - `unset`: terms that the amendment removes.
         """
@@ -154,7 +158,14 @@ class Log:
             "require_blind": require_blind,
         }
         asked = PlanRequest.of(
-            experiment, terms, rationale, amend, unset, reviewer=reviewer, protect=protect
+            experiment,
+            terms,
+            rationale,
+            amend,
+            unset,
+            reviewer=reviewer,
+            protect=protect,
+            describe=describe,
         )
         return operations.plan.plan(self._database, asked)
 

@@ -49,6 +49,11 @@ _PLAN = {
             "--reviewer NAME", "May amend, reveal, relabel, waive and approve.", repeatable=True
         ),
         Option("--protect ALIAS", "Needs an approval, as champion then does.", repeatable=True),
+        Option(
+            "--describe KEY=TEXT",
+            "For the model card: intended-use, population, outcome, limits or any other. No term.",
+            repeatable=True,
+        ),
     ],
     "Amending": [
         Option("--amend REASON", "Make a new version. Terms that are not named stay."),

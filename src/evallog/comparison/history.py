@@ -207,6 +207,9 @@ def _what_and_why(event: Event, subject: str) -> tuple[str, str | None]:
         case events.Inspection(against=other):
             against = f", against {other}" if other else ""
             return f"Read the {event.split} rows of {subject}{against}", None
+        case events.Description(texts=texts):
+            written = (f"{key}: {text or '(removed)'}" for key, text in texts.items())
+            return "Described the experiment", "; ".join(written)
         case events.Prune():
             return f"Pruned {counted(len(event.digests), 'file')} of kept predictions", None
     raise TypeError(type(event))

@@ -239,6 +239,7 @@ _FORMS = {
         "unmeasured other_experiments",
     ),
     "waiver": _Form(events.Waiver, "run_id rule reason findings"),
+    "description": _Form(events.Description, "texts"),
     "inspection": _Form(events.Inspection, "run_id split", "against"),
     "sample": _Form(
         events.Sample,

@@ -114,3 +114,11 @@ class Inspection(Event):
     split: Split
     # The id of the run that the rows were compared with, if any.
     against: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description(Event):
+    """What a user wrote for the experiment's model card, such as its intended use or limits."""
+
+    # By key. An empty text removes what an earlier entry wrote under that key.
+    texts: dict[str, str]

@@ -14,6 +14,7 @@ from evallog.basics.wording import listed, quoted
 from evallog.entries.base import review_changes
 from evallog.entries.events import PlanVersion
 from evallog.errors import InputError, Refused
+from evallog.evaluation.descriptions import Descriptions, checked_descriptions
 from evallog.evaluation.review_request import REVIEW_KEYWORDS, Names, ReviewRequest
 
 # A judgement: these turn away "n/a", "test" and "aaaaaaaaaaaa", and let any short sentence pass.
@@ -177,6 +178,8 @@ class PlanRequest:
     rationale: str | None = None
     amend: str | None = None
     review: ReviewRequest = field(default_factory=ReviewRequest)
+    # Texts for the model card, by key. They are no part of a plan's version.
+    descriptions: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -189,6 +192,7 @@ class PlanRequest:
         *,
         reviewer: Names = None,
         protect: Names = None,
+        describe: Descriptions = None,
     ) -> Self:
         """Check the terms that the user gave, and return them as a request to make or amend."""
         experiment = values.experiment(experiment)
@@ -204,20 +208,27 @@ class PlanRequest:
             if name in stated:
                 raise InputError(f"{option(name)} is both set and unset. Give only one of the two.")
             stated[name] = UNSET[name]
-        return cls(
-            experiment, stated, rationale, amend, ReviewRequest.of(reviewer, protect, removed)
-        )
+        review = ReviewRequest.of(reviewer, protect, removed)
+        return cls(experiment, stated, rationale, amend, review, checked_descriptions(describe))
 
     @property
     def says_anything(self) -> bool:
         """Return whether the command states any term, rationale or amendment of the plan."""
         has_text = self.rationale is not None or self.amend is not None
-        return has_text or bool(self.stated or self.review.flags)
+        return has_text or bool(self.stated or self._other_flags)
+
+    @property
+    def _other_flags(self) -> list[str]:
+        """Return the words of a shell command that give the reviewers and the descriptions."""
+        words = list(self.review.flags)
+        for key, text in self.descriptions.items():
+            words += ["--describe", f"{key}={text}"]
+        return words
 
     @property
     def command(self) -> list[str]:
         """Return the words of the shell command that makes this request."""
-        words = ["evallog", "plan", self.experiment, *_flags(self.stated), *self.review.flags]
+        words = ["evallog", "plan", self.experiment, *_flags(self.stated), *self._other_flags]
         for flag, text in (("--rationale", self.rationale), ("--amend", self.amend)):
             if text is not None:
                 words += [flag, text]
@@ -231,7 +242,7 @@ class PlanRequest:
         reason = values.optional(_reason, self.amend, "amend", self)
         terms = replace(current.terms, **self.stated)
         changes = terms.changes_from(current.terms)
-        flags = _flags({name: new for name, (_, new) in changes.items()}) + self.review.flags
+        flags = _flags({name: new for name, (_, new) in changes.items()}) + self._other_flags
         changes |= review_changes(current, self.review.applied_to(current))
         if reason is None and changes:
             raise _conflict(current, changes, flags)

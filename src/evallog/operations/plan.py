@@ -6,8 +6,9 @@ from typing import cast
 from evallog.basics import values
 from evallog.basics.messages import inform, option, warn
 from evallog.basics.wording import listed
-from evallog.entries.events import PlanVersion, Refusal
+from evallog.entries.events import Description, PlanVersion, Refusal
 from evallog.errors import Refused
+from evallog.evaluation.descriptions import changed_texts, topics_in_force
 from evallog.evaluation.planning import PlanRequest
 from evallog.operations.reviewers import OWN_WORD, require_reviewer
 from evallog.results import Plan
@@ -15,6 +16,7 @@ from evallog.results.shapes import PlanRow
 from evallog.store.database import Database
 from evallog.store.oversight import binding_plans
 from evallog.store.reader import Reader
+from evallog.store.writer import Writer
 
 
 def plan(database: Database, asked: PlanRequest) -> Plan:
@@ -25,13 +27,15 @@ def plan(database: Database, asked: PlanRequest) -> Plan:
         plans = reader.require_plans(asked.experiment)
         latest = _in_force(plans)
         notes = _notes_on_reviewers(reader, latest.reviewers or [])
+        topics = topics_in_force(reader.events(asked.experiment, Description))
     terms, rows = plans[-1].terms, list(map(_row, plans))
     if 0 < (terms.min_recall or 0) < 1 and terms.recall_confidence is None:
         notes.append(
             "A threshold that just meets a recall floor on validation truly meets it only about "
             f"half the time. Add {option('recall_confidence', 0.95)} to leave room."
         )
-    return Plan(**_row(latest), versions=rows, notes=notes)
+    descriptions = {topic.key: topic.text for topic in topics.values()}
+    return Plan(**_row(latest), versions=rows, notes=notes, descriptions=descriptions)
 
 
 def _in_force(plans: list[PlanVersion]) -> PlanVersion:
@@ -76,7 +80,10 @@ def _write(database: Database, asked: PlanRequest) -> None:
             if new := asked.next_version(current):
                 require_reviewer(writer, asked.experiment, "plan", asked.command)
                 writer.append(new)
-            elif current and not mention_wording(asked.rationale, current.rationale):
+            described = _describe(writer, asked)
+            if new or not current or mention_wording(asked.rationale, current.rationale):
+                return
+            if not described:
                 inform("The plan already says that; nothing changed.")
     except Refused as error:
         refusal = Refusal(
@@ -89,6 +96,16 @@ def _write(database: Database, asked: PlanRequest) -> None:
         with database.write(create=True) as writer:
             writer.append(refusal)
         raise
+
+
+def _describe(writer: Writer, asked: PlanRequest) -> bool:
+    """Append the request's descriptions that are new, and return whether there were any."""
+    if not asked.descriptions:
+        return False
+    in_force = topics_in_force(writer.events(asked.experiment, Description))
+    if texts := changed_texts(asked.descriptions, in_force):
+        writer.append(Description(experiment=asked.experiment, texts=texts))
+    return bool(texts)
 
 
 def mention_wording(given: str | None, on_record: str) -> bool:

@@ -46,6 +46,7 @@ class Plan(Result):
     protected_aliases: list[str]
     versions: list[shapes.PlanRow]
     notes: list[str]
+    descriptions: dict[str, str]
 
 
 class RunSource(Protocol):

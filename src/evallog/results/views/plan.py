@@ -19,6 +19,9 @@ def plan_blocks(plan: Plan) -> Iterator[Block]:
             ("Protects", listed(plan.protected_aliases)),
         ]
     yield Facts([*facts, ("Made", made)])
+    if plan.descriptions:
+        yield Heading("For the model card")
+        yield Facts(list(plan.descriptions.items()))
     if len(plan.versions) > 1:
         rows = [
             [
