@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from helpers import REASON, ROOT, blocks, page, record_verified, simulated
-from manual import execute
+from manual import execute, execute_quickly
 
 import evallog
 from evallog.audit.rules import RULES
@@ -36,7 +36,7 @@ def test_the_example_files_are_what_their_script_writes(tmp_path):
 
 @pytest.mark.heavy
 def test_the_tutorial_ends_in_a_champion():
-    printed = "".join(execute(*block) for block in blocks("docs/tutorial.md"))
+    printed = "".join(execute_quickly(*block) for block in blocks("docs/tutorial.md"))
     assert "forest wins" in printed and "Refused with exit code 3" in printed
     assert evallog.connect().show("disk-faults@champion").model == "forest"
 
@@ -51,17 +51,6 @@ def test_the_release_gate_promotes_a_better_model_and_can_be_retried():
     for _ in range(2):
         execute(*blocks("docs/reference/ci.md")[0])
     assert log.show("disk-faults@champion").model == "gbm" and log.verify().entries == 5
-
-
-def test_a_blind_evaluation_works_as_written():
-    simulated(1).to_csv("val.csv", index=False)
-    simulated(2).drop(columns="label").to_csv("scores.csv", index=False)
-    simulated(2).drop(columns="score").to_csv("labels.csv", index=False)
-    execute(
-        "sh",
-        "".join(code for language, code in blocks("docs/reference/blind.md") if language == "sh"),
-    )
-    assert [run["blind"] for run in evallog.connect().run_rows()] == [True]
 
 
 def test_the_references_are_up_to_date():

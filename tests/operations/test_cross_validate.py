@@ -517,10 +517,10 @@ def test_scikit_learn_is_optional(log, monkeypatch):
 
 @pytest.mark.heavy
 def test_the_manuals_sweep_ends_in_a_champion():
-    first, recipe = [
-        code for language, code in blocks("docs/reference/stack.md") if language == "python"
-    ][:2]
-    exec(first + recipe, names := {})
+    with evallog.connect() as log:
+        log.plan("disk-faults", beta=2, rationale=REASON)
+    [recipe] = [code for language, code in blocks("docs/recipes/sweep.md") if language == "python"]
+    exec(recipe, names := {})
     with names["log"] as log:
         champion, best = log.show("disk-faults@champion"), names["best"]
         assert champion.evidence == "verified" and champion.threshold == best.threshold
