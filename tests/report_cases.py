@@ -156,7 +156,13 @@ class Page(HTMLParser):
             self.sections[self._section] += f"{data.strip()} "
 
 
-_SECTION_OF = {"The plan": "plan", "Precision and recall": "curves", "How much β matters": "beta"}
+_SECTION_OF = {
+    "Model card": "card",
+    "Approvals and corrections": "approvals",
+    "The plan": "plan",
+    "Precision and recall": "curves",
+    "How much β matters": "beta",
+}
 
 
 def prose(path):

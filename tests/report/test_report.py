@@ -13,7 +13,7 @@ import evallog
 from evallog.basics.wording import rate, span
 
 EVERY_SECTION = [
-    *("plan", "findings", "ranking", "beta", "curves", "calibration", "decisions"),
+    *("card", "plan", "findings", "ranking", "beta", "curves", "calibration", "decisions"),
     *("accuracy", "classes"),
     *("groups", "deployment", "observations", "history", "digest"),
 ]
@@ -190,7 +190,7 @@ def test_projections_pass_through_the_deployment_figures_of_compare(full, chart)
 
 def test_sections_without_data_are_left_out(log):
     page = page_of(log)
-    assert list(page.sections)[1:] == ["plan", "findings", "history", "digest"]
+    assert list(page.sections)[1:] == ["card", "plan", "findings", "history", "digest"]
     assert "No verdict yet" in page.sections["header"] and not page.charts
     run = log.record("faults", model="vendor", **COUNTS)
     absent = {"curves", "calibration", "decisions", "groups", "deployment", "observations"}

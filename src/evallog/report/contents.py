@@ -9,6 +9,7 @@ from evallog.report.parts import Page, Part, Section
 from evallog.report.sections import (
     beta,
     calibration,
+    card,
     classes,
     curves,
     decisions,
@@ -17,6 +18,7 @@ from evallog.report.sections import (
     groups,
     history,
     incidents,
+    oversight,
     plan,
     ranking,
     resamples,
@@ -35,8 +37,10 @@ def _if_ranked(write: Callable[[Leaderboard], Iterator[Part]]) -> SectionWriter:
 
 # Each section has a name for its anchor, a title, and a function that yields its parts.
 _SECTIONS: list[tuple[str, str, SectionWriter]] = [
+    ("card", "Model card", card.card),
     ("plan", "The plan", plan.plan),
     ("findings", "Findings", findings.findings),
+    ("approvals", "Approvals and corrections", oversight.approvals_and_corrections),
     ("ranking", "Ranking", _if_ranked(ranking.ranking)),
     ("incidents", "Incidents and alarms", _if_ranked(incidents.incidents)),
     ("folds", "Fold by fold", _if_ranked(resamples.folds)),

@@ -15,7 +15,9 @@ from evallog.comparison.candidates import (
     select,
 )
 from evallog.comparison.deployment import compare_observation
+from evallog.comparison.development import Developments
 from evallog.comparison.filters import NothingToCompare, RunFilter
+from evallog.comparison.history import story
 from evallog.comparison.labels import candidate_names
 from evallog.comparison.ranking import Ranking
 from evallog.comparison.service import forecast_contradiction
@@ -25,7 +27,7 @@ from evallog.errors import InputError
 from evallog.metrics.draws import DEFAULT_DRAWS
 from evallog.report.leaderboard import Leaderboard
 from evallog.results import Comparison, Observation
-from evallog.results.shapes import Artifact
+from evallog.results.shapes import Artifact, HistoryRow
 from evallog.store.experiment import Experiment
 
 
@@ -119,6 +121,18 @@ class ReportData:
         except InputError:
             return None
         return Comparison(**Ranking(*sets).to_dict())
+
+    @cached_property
+    def developments(self) -> Developments:
+        """Return the lookup of how each tested model had done in development."""
+        return Developments(self.experiment)
+
+    @cached_property
+    def story(self) -> list[HistoryRow]:
+        """Return the experiment's history up to the time of the report, oldest first."""
+        last = (self.as_of or self.head).number
+        others = self.experiment.reader.other_events(self.experiment.name)
+        return story(self.experiment, [event for event in others if event.entry <= last])
 
     @cached_property
     def artifacts(self) -> dict[str, Artifact]:

@@ -200,7 +200,7 @@ def _figure(
             # An average over the classes rests on all the rows, not on those of the rarest.
             amount(group["support"] if board.binary else group["rows"]),
             estimate(*_estimate(group, board.terms.metric)),
-            *(rate(group["metrics"][metric]) for metric in _RATES),
+            *(estimate(*_estimate(group, metric)) for metric in _RATES),
         ]
         for value, label in zip(values, labels, strict=True)
         for featured in shown

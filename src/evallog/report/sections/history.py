@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from evallog import __version__
 from evallog.basics.blocks import Text
 from evallog.basics.wording import counted
-from evallog.comparison.history import folded, story
+from evallog.comparison.history import folded
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
 from evallog.report.parts import Code, HistoryItem, HistoryList, Part
@@ -20,12 +20,7 @@ _ROUTINE = ("run", "leader", "observation", "submission")
 
 def history(report: ReportData) -> Iterator[Part]:
     """Yield the experiment's history as a timeline, dropping old routine items if it is long."""
-    experiment = report.experiment
-    last = (report.as_of or report.head).number
-    others = [
-        event for event in experiment.reader.other_events(experiment.name) if event.entry <= last
-    ]
-    events = list(map(_event, folded(story(experiment, others))))
+    events = list(map(history_item, folded(report.story)))
     # If there are too many items, decisions are kept and the oldest routine items are dropped.
     by_priority = sorted(
         range(len(events)), key=lambda position: (events[position].kind in _ROUTINE, -position)
@@ -36,7 +31,8 @@ def history(report: ReportData) -> Iterator[Part]:
         yield Text(f"Not shown: {hidden}. The command evallog history lists every one.", "quiet")
 
 
-def _event(row: HistoryRow) -> HistoryItem:
+def history_item(row: HistoryRow) -> HistoryItem:
+    """Return one row of an experiment's history as a line of the report's timeline."""
     return HistoryItem(when(row["at"]), author_text(row), row["kind"], clipped(row["summary"]))
 
 

@@ -12,6 +12,7 @@ from evallog.entries.events import RunRecord
 from evallog.report.data import ReportData
 from evallog.report.leaderboard import Leaderboard, run_name
 from evallog.report.parts import Part, Tile, Tiles
+from evallog.report.sections.card import development_facts
 from evallog.report.sections.holders import audit_text, correction_facts, holder_facts
 from evallog.report.sections.service import trouble
 from evallog.report.sections.verdict import how_sure, ranking_headline, verdict
@@ -96,6 +97,7 @@ def _facts(report: ReportData) -> Iterator[tuple[str, str]]:
         submissions = counted(len(waiting), "submission")
         yield "Unrevealed", f"{submissions} of {models}, on {sets}: no labels yet."
     yield from holder_facts(report)
+    yield from development_facts(report)
     yield from correction_facts(report)
     yield "Audit", audit_text(report)
 

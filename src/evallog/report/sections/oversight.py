@@ -1,0 +1,36 @@
+"""The report's section on approvals and corrections: who vouched for what, and what was changed."""
+
+from collections.abc import Iterator
+
+from evallog.audit.approval_rules import oversight_of
+from evallog.basics.blocks import Text
+from evallog.basics.wording import counted, listed
+from evallog.report.data import ReportData
+from evallog.report.parts import HistoryList, Part
+from evallog.report.sections.history import history_item
+from evallog.results.shapes import HistoryRow
+
+_KINDS = ("approval", "relabelling", "retraction", "waiver")
+# A judgement of how many items a reviewer reads. A sweep may retract hundreds of runs.
+_MOST_ITEMS = 30
+
+
+def approvals_and_corrections(report: ReportData) -> Iterator[Part]:
+    """Yield what waits for approval, and every approval, correction, retuning and waiver."""
+    if waiting := report.state.awaiting_approval:
+        runs = listed(f"{report.name_of(run)} (run {run.id})" for run in waiting)
+        reviewers = " or ".join(oversight_of(report.state.context).reviewers)
+        yield Text(f"Waiting for the approval of {reviewers}: {runs}.", "info")
+    rows = [row for row in report.story if row["kind"] in _KINDS or _is_retuning(report, row)]
+    # If there are too many, retractions are dropped first, and the oldest of them first.
+    kept = sorted(rows, key=lambda row: (row["kind"] == "retraction", -row["entry"]))[:_MOST_ITEMS]
+    if kept:
+        kept.sort(key=lambda row: row["entry"])
+        yield HistoryList(list(map(history_item, kept)))
+    if hidden := len(rows) - len(kept):
+        more = counted(hidden, "more entry", "more entries")
+        yield Text(f"Not shown: {more}. The command evallog history lists every one.", "quiet")
+
+
+def _is_retuning(report: ReportData, row: HistoryRow) -> bool:
+    return row["kind"] == "run" and report.runs[str(row["run"])].retuned_from is not None
