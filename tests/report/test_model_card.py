@@ -43,12 +43,19 @@ def test_the_champion_has_its_params_specificity_and_npv(log, read):
 
 
 def test_validation_stands_beside_test(log, read):
-    validation = simulated(1, skill=3)
+    validation = simulated(1, skill=3.5)
     run = log.record("faults", model="gbm", validation=validation, test=simulated(2))
     before = fbeta_score(validation.label, validation.score >= run.threshold, beta=2)
     said = f"F2 was {rate(before)} on validation and {rate(run.metrics['fbeta'])} on test."
     page = read()
     assert said in page["card"] and said in page["header"] and "Some fall is usual" in page["card"]
+
+
+def test_a_small_fall_from_validation_stays_off_the_first_screen(log, read):
+    run = log.record("faults", model="gbm", validation=simulated(1, skill=2.3), test=simulated(2))
+    assert run.metrics["fbeta"] < run.threshold_choice["value"] < run.intervals["fbeta"][1]
+    page = read()
+    assert "worse by" in page["card"] and "worse by" not in page["header"]
 
 
 @pytest.mark.parametrize("how", ["borrowed", "together", "apart"])

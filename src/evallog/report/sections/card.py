@@ -61,9 +61,20 @@ def development_facts(report: ReportData) -> Iterator[tuple[str, str]]:
         run, terms = subject.run, report.experiment.terms_of(subject.run)
         development = report.developments.of(run)
         change = development and change_on_test(development, run, terms)
-        if development and change and change.gain < 0:
+        if development and change and change.gain < 0 and not _is_usual(development, run, terms):
             sentence = _change_text(development, run, terms)
             yield "Development", f"For the {subject.role}, {report.name_of(run)}, {sentence}"
+
+
+def _is_usual(development: Development, run: RunRecord, terms: Terms) -> bool:
+    """Return whether a fall is only from validation, and stays within the test's own interval.
+
+    Most models fall that much, since their thresholds were chosen on validation.
+    """
+    ends = Uncertainty(run.measurement, len(run.classes)).metric(terms.metric, terms)
+    if development.stage != "validation" or development.value is None or ends is None:
+        return False
+    return ends[0] <= development.value <= ends[1]
 
 
 def _subjects(report: ReportData) -> Iterator[_Subject]:
@@ -145,7 +156,9 @@ def _stages(report: ReportData, subject: _Subject) -> Iterator[Part]:
     if run not in shown:
         shown = [run, *shown[1:]]
     for measured in shown:
-        columns.append((_stage_name(measured), _figures(measured, measured.measurement, terms)))
+        columns.append(
+            (_stage_name(report, measured), _figures(measured, measured.measurement, terms))
+        )
     names = dict.fromkeys(name for _, figures in reversed(columns) for name in figures)
     rows = [[name, *(figures.get(name, "not kept") for _, figures in columns)] for name in names]
     yield Grid(["", *(title for title, _ in columns)], rows)
@@ -164,10 +177,15 @@ def _stages(report: ReportData, subject: _Subject) -> Iterator[Part]:
         yield Text(sentence[0].upper() + sentence[1:], "warning" if change.is_clear_fall else "")
 
 
-def _stage_name(run: RunRecord) -> str:
+def _stage_name(report: ReportData, run: RunRecord) -> str:
+    """Return the title of a run's column: its split, and the name or date of a test set."""
     if run.split == "validation":
         return "cross-validation" if run.cross_validated else "validation"
-    return f"test: {run.data.name}" if run.data.name else f"test, {day(run.made_at or run.at)}"
+    name, board = run.data.name, report.board
+    if name is None and board and run.id in board.candidate_of:
+        # Another run on the same rows may have named them.
+        name = board.comparison.test_set_name
+    return f"test: {name}" if name else f"test, {day(run.made_at or run.at)}"
 
 
 def _labelled(run: RunRecord, metric: Metric, terms: Terms) -> str:
