@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from evallog.basics.terms import Severity, Terms
 from evallog.comparison.candidates import CandidateSet, select
 from evallog.comparison.filters import NothingToCompare, RunFilter
+from evallog.comparison.model_draws import Draws
 from evallog.comparison.ranking import Ranking
-from evallog.comparison.resampling import Draws, draw_candidates
+from evallog.comparison.resampling import draw_candidates
 from evallog.datasets.seen import SeenSets
 from evallog.entries.events import DataSet, Event, RunRecord, last_change
 from evallog.metrics.draws import DEFAULT_DRAWS

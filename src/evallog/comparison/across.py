@@ -20,11 +20,12 @@ from evallog.comparison.candidates import (
     left_out,
     notes_on,
 )
+from evallog.comparison.cluster_draws import ByClusters
 from evallog.comparison.derived import Derived
 from evallog.comparison.filters import RunFilter, eligible_runs
 from evallog.comparison.incident_gaps import draw_by_incidents
 from evallog.comparison.labels import Named, candidate_names
-from evallog.comparison.resampling import ByClusters, Draws
+from evallog.comparison.model_draws import Draws
 from evallog.entries.events import Measurement, RunRecord
 from evallog.errors import InputError
 from evallog.metrics.draws import affordable

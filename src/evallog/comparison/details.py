@@ -6,7 +6,7 @@ from evallog.basics.terms import Terms
 from evallog.basics.values import Json, defined, plain
 from evallog.comparison.deployment import deployment
 from evallog.comparison.incident_figures import incident_figures, row_figures
-from evallog.comparison.resampling import Load
+from evallog.comparison.pairing import Load
 from evallog.entries.events import Measurement, RunRecord, ScoreQuality, own_scale, was_declined
 from evallog.metrics import quality
 from evallog.metrics.fold_areas import mean_of_folds

@@ -7,7 +7,7 @@ import numpy as np
 from evallog.basics.terms import Metric, Terms
 from evallog.basics.values import Json, plain
 from evallog.comparison.incident_mistakes import incident_changes
-from evallog.comparison.resampling import Load
+from evallog.comparison.pairing import Load
 from evallog.datasets.policies import ranks_together
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.relation import KnownSet, relate

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from evallog.comparison.candidates import Candidate
-from evallog.comparison.resampling import seed_noise, seed_spread
+from evallog.comparison.seeds import seed_noise, seed_spread
 from evallog.metrics.clusters import SKEW_WIDENING, freedom_of, widening
 from evallog.metrics.draws import added, priced, size_weighted_costs
 from evallog.metrics.intervals import SEED, interval

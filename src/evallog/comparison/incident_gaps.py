@@ -11,7 +11,8 @@ from numpy.random import Generator
 
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.derived import Measured
-from evallog.comparison.resampling import Draws, Jackknife, seed_noise
+from evallog.comparison.model_draws import Draws, Jackknife
+from evallog.comparison.seeds import seed_noise
 from evallog.datasets.predictions import Floats
 from evallog.entries.incidents import IncidentCounts
 from evallog.metrics.clusters import influences

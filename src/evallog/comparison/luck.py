@@ -6,7 +6,8 @@ import numpy as np
 
 from evallog.basics.terms import direction
 from evallog.comparison.candidates import Candidate
-from evallog.comparison.resampling import Draws, seed_spread
+from evallog.comparison.model_draws import Draws
+from evallog.comparison.seeds import seed_spread
 from evallog.metrics.intervals import SEED, metric_range
 from evallog.results.shapes import Selection
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from evallog.basics.terms import MONEY_METRICS, Metric, PlanMetric
 from evallog.comparison.candidates import Candidate, CandidateSet
+from evallog.comparison.pairing import Load
 from evallog.comparison.ranking import Ranking
-from evallog.comparison.resampling import Load
 from evallog.entries.events import PlanVersion, RunRecord
 from evallog.metrics.area_gaps import area_differences
 from evallog.results.shapes import Estimate

@@ -16,7 +16,10 @@ from evallog.comparison.deployment import deployment
 from evallog.comparison.incident_figures import mean_incidents
 from evallog.comparison.labels import differing_params
 from evallog.comparison.luck import corrected_leader
-from evallog.comparison.resampling import Draws, Load, draw_candidates, seed_noise, seed_spread
+from evallog.comparison.model_draws import Draws
+from evallog.comparison.pairing import Load
+from evallog.comparison.resampling import draw_candidates
+from evallog.comparison.seeds import seed_noise, seed_spread
 from evallog.comparison.verdict import ranking_notes, verdict_of
 from evallog.datasets.predictions import Floats
 from evallog.metrics.draws import DEFAULT_DRAWS

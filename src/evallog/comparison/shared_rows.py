@@ -25,7 +25,7 @@ from evallog.comparison.candidates import (
 )
 from evallog.comparison.derived import Derived
 from evallog.comparison.filters import RunFilter, eligible_runs
-from evallog.comparison.resampling import Load
+from evallog.comparison.pairing import Load
 from evallog.datasets.joins import shared_places
 from evallog.datasets.policies import is_part
 from evallog.datasets.predictions import Predictions

@@ -11,7 +11,7 @@ from evallog.comparison.candidates import candidates, select
 from evallog.comparison.filters import RunFilter
 from evallog.comparison.gap_size import Needed, needed_for_gap
 from evallog.comparison.ranking import Ranking
-from evallog.comparison.resampling import seed_noise
+from evallog.comparison.seeds import seed_noise
 from evallog.entries.events import Measurement, RunRecord
 from evallog.errors import InputError
 from evallog.metrics import sizing
