@@ -1,7 +1,9 @@
+import gc
 import json
 import logging
 import os
 import re
+import shutil
 import uuid
 from dataclasses import dataclass
 
@@ -39,9 +41,16 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in left_out]
 
 
+def pytest_collection_finish():
+    # The imported libraries hold millions of objects, which every full collection would visit.
+    gc.freeze()
+
+
 def pytest_configure():
     # Workers, which start later, would otherwise each spin a thread on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Without bytecode, each of the hundreds of processes that tests start compiles evallog anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(autouse=True)
@@ -92,19 +101,35 @@ def team(postgres):
     return urls
 
 
-@pytest.fixture
-def log():
-    """./evallog.db, which `cli` also uses, with the experiment `faults` planned at β = 2."""
-    with evallog.connect() as opened:
+def plan_faults(db):
+    with pytest.MonkeyPatch.context() as patch, evallog.connect(db) as opened:
+        patch.setenv("EVALLOG_USER", "tester")
         opened.plan("faults", beta=2, rationale=REASON)
+    return db
+
+
+@pytest.fixture(scope="session")
+def planned_file(tmp_path_factory):
+    """A SQLite log with one plan. Copying it is far quicker than running the migrations."""
+    return plan_faults(tmp_path_factory.mktemp("planned") / "log.db")
+
+
+@pytest.fixture
+def log(planned_file):
+    """./evallog.db, which `cli` also uses, with the experiment `faults` planned at β = 2."""
+    shutil.copy(planned_file, "evallog.db")
+    with evallog.connect() as opened:
         yield opened
 
 
 @pytest.fixture
-def any_log(db):
+def any_log(db, planned_file):
     """The same as `log`, on each database in turn."""
+    if "://" in db:
+        plan_faults(db)
+    else:
+        shutil.copy(planned_file, db)
     with evallog.connect(db) as opened:
-        opened.plan("faults", beta=2, rationale=REASON)
         yield opened
 
 
