@@ -37,6 +37,8 @@ _VERIFY = "Record it with --validation and --test, so that evallog chooses the t
 class Rule:
     """One audit rule: the functions that check it, and the advice that its findings give."""
 
+    # What the rule finds, as a plain sentence without its full stop, for readers who know no codes.
+    title: str
     advice: str
     of_run: Callable[[AuditContext, RunRecord], Iterator[Found]] | None = None
     of_experiment: Callable[[AuditContext], Iterator[Found]] | None = None
@@ -53,71 +55,91 @@ class Rule:
 
 RULES = {
     "plan-after-test": Rule(
+        "The plan was changed after the test set had been seen",
         "Measure the amended plan on a fresh test set.",
         order.plan_after_test,
         order.amendment_awaits_fresh_test,
     ),
     "unapproved": Rule(
+        "Something was done without a reviewer's consent",
         "Have a reviewer look into these entries and undo what is wrong. A reviewer can then "
         "accept them with `evallog waive EXPERIMENT unapproved --reason WHY`.",
         approval_rules.holder_unapproved,
         approval_rules.entries_round_the_gate,
     ),
     "threshold-retried": Rule(
+        "More than one threshold was tried on the same test scores",
         "Settle the threshold on one validation set, and confirm it on fresh test rows.",
         retries.threshold_retried,
     ),
     "splits-share-rows": Rule(
+        "The threshold may have been chosen on rows that are also in test",
         "Split by row, or by machine or customer, so that nothing is on both sides.",
         order.splits_share_rows,
         shared=("warning",),
     ),
     "validation-too-small": Rule(
+        "The threshold was chosen on too few rows",
         "Choose it on more rows, such as out-of-fold scores for the training data.",
         order.validation_too_small,
         shared=("warning",),
     ),
     "impossible-numbers": Rule(
-        "Check the source, or record the counts (--tp --fp --fn --tn).", order.impossible_numbers
+        "No counts can give the reported figures",
+        "Check the source, or record the counts (--tp --fp --fn --tn).",
+        order.impossible_numbers,
     ),
     "beta-shopping": Rule(
-        "Use a fresh test set for a new objective.", order.beta_shopping, can_fail=False
+        "The test set was seen earlier under another objective",
+        "Use a fresh test set for a new objective.",
+        order.beta_shopping,
+        can_fail=False,
     ),
-    "threshold-unverified": Rule(_VERIFY, order.threshold_unverified),
+    "threshold-unverified": Rule(
+        "The threshold's source could not be checked", _VERIFY, order.threshold_unverified
+    ),
     "threshold-at-test-optimum": Rule(
+        "The threshold is the very one that does best on test",
         "Have evallog choose it from the model's own validation scores (--validation).",
         order.threshold_at_test_optimum,
     ),
     "rows-withheld": Rule(
+        "Some rows of the set were not scored",
         "Score every row of the set, and submit on a fresh one.",
         of_numbers=blind_rules.rows_withheld,
         shared=("warning",),
     ),
     "sample-unweighted": Rule(
+        "Sampled rows were counted without their weights",
         "Retract the run. Submit the model and its rivals on fresh rows, and sample those.",
         blind_rules.sample_unweighted,
     ),
     "not-blind": Rule(
+        "The log had the labels before the scores were submitted",
         "Submit on rows whose labels the log has never had.",
         of_numbers=blind_rules.not_blind,
         shared=("warning",),
     ),
     "over-budget": Rule(
+        "The test set had more looks than the plan allows",
         "Compare candidates on validation, and confirm the best on a fresh test set.",
         budget_rules.over_budget,
     ),
     "test-inspected": Rule(
+        "Test rows were read before the model was measured on them",
         "Confirm it on a fresh test set, and study errors on validation rows.",
         inspection_rules.came_after_inspection,
         shared=("warning",),
         can_fail=False,
     ),
     "seeds-retracted": Rule(
+        "Worse seeds of the model were retracted",
         "Check the reasons in `evallog history`; the mean of the rest is optimistic.",
         blind_rules.seeds_retracted,
         can_fail=False,
     ),
     "labels-corrected": Rule(
+        "Test labels were corrected afterwards",
         "Check in `evallog history` who corrected the labels and why. Corrections should come from "
         "a review that did not depend on one model's alerts.",
         correction_rules.labels_corrected,
@@ -125,25 +147,36 @@ RULES = {
         can_fail=False,
     ),
     "retuned-untested": Rule(
+        "A new threshold has not been tested yet",
         "Measure it on later labels, with `record` or `submit` and --threshold-from, or `observe`.",
         correction_rules.retuned_untested,
         can_fail=False,
     ),
-    "refused-earlier": Rule(_VERIFY, order.refused_earlier, can_fail=False),
+    "refused-earlier": Rule(
+        "An earlier run of the model was refused for tuning on test",
+        _VERIFY,
+        order.refused_earlier,
+        can_fail=False,
+    ),
     "test-reuse": Rule(
+        "Many candidates were tried on one test set",
         "Sweep on validation, and confirm the leader on a fresh test set.",
         of_experiment=whole.reused_test_set,
         can_fail=False,
     ),
     "no-operating-condition": Rule(
+        "The plan does not say what the model must achieve",
         "State what the model must do: --min-recall, --min-precision, --max-alerts-per-day "
         "or costs.",
         of_experiment=whole.no_operating_condition,
     ),
     "beta-against-costs": Rule(
-        "Correct whichever is wrong with `plan --amend`.", of_experiment=whole.beta_against_costs
+        "The plan's β and its costs disagree",
+        "Correct whichever is wrong with `plan --amend`.",
+        of_experiment=whole.beta_against_costs,
     ),
     "floor-missed": Rule(
+        "A floor of the plan is missed, or not surely met",
         "Leave room on validation (--recall-confidence), improve the model, or test on more rows.",
         of_numbers=single.floor_missed,
         if_set=("recall_confidence", "Improve the model, or test on more rows."),
@@ -151,73 +184,86 @@ RULES = {
         can_fail=False,
     ),
     "accuracy-illusion": Rule(
+        "High accuracy hides a class that is mostly missed",
         "Judge it by recall and balanced accuracy, and set --min-recall.",
         of_numbers=single.accuracy_illusion,
         if_set=("min_recall", "Judge it by recall and balanced accuracy."),
         can_fail=False,
     ),
     "no-better-than-trivial": Rule(
+        "The model is not shown to beat a trivial rule",
         "Check the score column and the model, or test on more rows if positives are few.",
         of_numbers=by_unit(no_better_than_trivial, incident_rules.no_better_than_random_alarms),
         can_fail=False,
     ),
     "metric-conflict": Rule(
+        "The metrics disagree with each other",
         "Read precision, recall and alerts, and check that the plan's metric says what matters.",
         of_numbers=by_unit(single.metric_conflict),
         of_experiment=whole.leader_in_dispute,
         can_fail=False,
     ),
     "group-collapse": Rule(
+        "The model does much worse in one group",
         "Look into that group's data before deploying there.",
         of_numbers=single.group_collapse,
         can_fail=False,
     ),
     "alert-surge": Rule(
+        "The leader raises far more alerts than a rival",
         "Check that the alerts can be reviewed, and set --max-alerts-per-day.",
         of_experiment=whole.alert_surge,
         if_set=("max_alerts_per_day", "Check that the extra alerts are worth their review."),
         can_fail=False,
     ),
     "prevalence-mismatch": Rule(
+        "Positives are not as common here as in validation or in service",
         "Quote precision at the deployment prevalence, or weight the rows to it (--weight-col).",
         of_numbers=by_unit(single.prevalence_mismatch),
         shared=("warning",),
         can_fail=False,
     ),
     "floor-breached": Rule(
+        "A limit of the plan was breached in service",
         "Choose the threshold again on recent rows (`evallog retune`), retrain, or roll back.",
         service_rules.floor_breached,
         can_fail=False,
     ),
     "prior-shift": Rule(
+        "The model behaved differently in service than on test",
         "Label a recent sample, then choose the threshold again or retrain.",
         service_rules.prior_shift,
         can_fail=False,
     ),
     "scores-inverted": Rule(
+        "The scores seem to point the wrong way",
         "Check that --score-col is the positive class's score, and check --positive. A distance "
         "or a p-value needs --lower-is-positive.",
         of_numbers=score_rules.scores_inverted,
         can_fail=False,
     ),
     "folds-differ-in-scale": Rule(
+        "Scores from different folds may not be comparable",
         "Use stratified folds that each hold every class, and judge the ranking by the folds' "
         "mean ROC AUC. Before relying on one threshold, calibrate the model inside each fold.",
         of_numbers=score_rules.folds_differ_in_scale,
         can_fail=False,
     ),
     "low-support": Rule(
+        "There are too few cases of the rare kind to be sure",
         "Gather more rows of that class before concluding.",
         of_numbers=by_unit(single.low_support, incident_rules.few_incidents),
         shared=("warning",),
         can_fail=False,
     ),
     "money-concentrated": Rule(
+        "A few rows carry most of the money",
         "Check those rows' amounts and labels, and test on a longer period before concluding.",
         of_numbers=money_rules.money_concentrated,
         shared=("warning",),
     ),
     "rows-dependent": Rule(
+        "The rows seem to depend on each other, so intervals are too narrow",
         "Name what the rows share with --cluster-col: a patient, a machine, or one of 20 to 40 "
         "long stretches of a series.",
         of_numbers=cluster_rules.rows_dependent,
@@ -225,30 +271,35 @@ RULES = {
         can_fail=False,
     ),
     "incidents-fit-better": Rule(
+        "Counting incidents would fit this data better than counting rows",
         "If one alert is enough to catch an incident, amend the plan with --unit incident, or "
         "start an experiment that has it.",
         of_numbers=incident_rules.incidents_fit_better,
         shared=("info",),
     ),
     "few-clusters": Rule(
+        "The positives come from too few clusters",
         "Gather positives from more clusters; more rows of the same ones add little.",
         of_numbers=cluster_rules.few_clusters,
         shared=("warning",),
         can_fail=False,
     ),
     "splits-share-clusters": Rule(
+        "Some clusters have rows on both sides of a split",
         "Split by cluster, as scikit-learn's StratifiedGroupKFold does.",
         of_numbers=cluster_rules.splits_share_clusters,
         shared=("warning",),
         can_fail=False,
     ),
     "miscalibrated": Rule(
+        "The scores cannot be read as probabilities",
         "Recalibrate on validation rows before anyone reads a score as a chance.",
         score_rules.miscalibrated,
         shared=("info",),
         can_fail=False,
     ),
     "single-seed": Rule(
+        "The luck of training was not measured",
         "Record three seeds or more to measure training noise.",
         of_experiment=whole.single_seed,
         can_fail=False,
@@ -266,6 +317,16 @@ _ABOUT_ORDER = (
 )
 _PLACES = {rule: position for position, rule in enumerate(RULES)}
 _RULES_WITH_ERRORS = {name: rule for name, rule in RULES.items() if rule.can_fail}
+
+
+def rule_sentence(rule: str) -> str:
+    """Say what an audit rule finds, followed by its code. Pages make this sentence a link."""
+    return f"{RULES[rule].title} ({rule})."
+
+
+def rule_sentences(findings: Iterable[Finding]) -> list[str]:
+    """Return one plain sentence for each audit rule that some findings come from."""
+    return list(map(rule_sentence, dict.fromkeys(finding["rule"] for finding in findings)))
 
 
 def signed(event: Waiver | Retraction | Approval) -> Signed:

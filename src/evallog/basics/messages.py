@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
-_as_fields: ContextVar[bool] = ContextVar("as_fields", default=False)
+# While options are spelled as fields, this holds the labels of those that have one.
+_field_labels: ContextVar[Mapping[str, str] | None] = ContextVar("field_labels", default=None)
 
 # A repeatable flag is singular where its keyword is plural.
 _SINGULAR_FLAGS = {"params": "param", "tags": "tag"}
@@ -37,8 +38,9 @@ def option(keyword: str, value: OptionValue | None = None) -> str:
     True for a switch. Call this while the message is built, never when a module is imported,
     because the caller is not known before then.
     """
-    if _as_fields.get():
-        return keyword if value is None or value is True else f"{keyword} {value}"
+    if (labels := _field_labels.get()) is not None:
+        field = f"“{labels[keyword]}”" if keyword in labels else keyword
+        return field if value is None or value is True else f"{field} {value}"
     if on_command_line.get():
         return _as_flag(keyword, value)
     if value is None:
@@ -56,13 +58,16 @@ def options(**values: OptionValue) -> str:
 
 
 @contextmanager
-def naming_fields() -> Iterator[None]:
-    """Spell options as plain field names, for values that came from a file or a form."""
-    token = _as_fields.set(True)
+def naming_fields(**labels: str) -> Iterator[None]:
+    """Spell options as plain field names, for values that came from a file or a form.
+
+    `labels` gives the words by which a form shows its fields, as in as_of="As of".
+    """
+    token = _field_labels.set(labels)
     try:
         yield
     finally:
-        _as_fields.reset(token)
+        _field_labels.reset(token)
 
 
 def _as_flag(keyword: str, value: OptionValue | None) -> str:

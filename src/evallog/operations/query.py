@@ -10,14 +10,13 @@ from evallog.basics import values
 from evallog.basics.messages import warn
 from evallog.basics.terms import METRICS
 from evallog.basics.values import Json
-from evallog.basics.wording import quoted, suggestion
 from evallog.entries.events import Refusal
 from evallog.inputs.options import Names
 from evallog.results.shapes import RunRow
 from evallog.store.adhoc import run_query
 from evallog.store.database import Database, NoLogYet
 from evallog.store.listing import Columns, Listing, list_runs, run_row
-from evallog.store.reader import Reader
+from evallog.store.listing_hints import listing_hints
 from evallog.store.where import FIELDS, column_list
 
 if TYPE_CHECKING:
@@ -29,22 +28,17 @@ def _list(database: Database, listing: Listing) -> Columns:
     try:
         with database.read() as reader:
             stored = list_runs(reader, listing := listing.checked())
-            if not stored["id"] and listing.experiment is not None:
-                _explain_emptiness(reader, listing.experiment, listing.model)
+            name = listing.experiment
+            # An experiment whose every attempt was refused has no plan, and is no mistake.
+            if not stored["id"] and name is not None and not reader.events(name, Refusal):
+                reader.require_plans(name)
+            for hint in listing_hints(reader, listing, stored):
+                warn(hint)
             return stored
     except NoLogYet as missing:
         # This is no error, since a sweep's first writers may be making the log at this very moment.
         warn(missing.message)
         return {name: [] for name in (*FIELDS, "params", "tags")}
-
-
-def _explain_emptiness(reader: Reader, experiment: str, model: str | None) -> None:
-    """Explain an empty list of runs: raise for an unknown experiment, warn for an unknown model."""
-    if not reader.plans(experiment) and reader.events(experiment, Refusal):
-        return
-    reader.require_plans(experiment)
-    if model is not None and model not in (known := reader.models(experiment)):
-        warn(f"There is no model {quoted(model)} in this experiment.{suggestion(model, known)}")
 
 
 def run_rows(database: Database, listing: Listing) -> list[RunRow]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from evallog.audit.context import AuditContext
 from evallog.audit.rescoring import champion_not_revealed, champion_not_submitted
+from evallog.audit.rules import rule_sentences
 from evallog.audit.state import ExperimentState, Health
 from evallog.basics import progress, values
 from evallog.basics.terms import Terms
@@ -124,8 +125,8 @@ def _attention(row: StatusRow, state: ExperimentState) -> Iterator[str]:
     if state.champion:
         yield from _champion_troubles(state.champion, state.experiment.plans[-1].terms)
     if not state.audit_ok:
-        rules = listed(dict.fromkeys(finding["rule"] for finding in state.open_errors))
-        yield f"The audit fails with {rules}; `evallog audit` says why."
+        reasons = " ".join(rule_sentences(state.open_errors))
+        yield f"The audit fails. {reasons} `evallog audit` has the details."
     anchor = state.current_set.anchor
     if state.ranked and anchor and anchor.tested:
         where = "the last revealed" if state.current_set.awaited else "the current"
@@ -161,12 +162,10 @@ def _rows_drawn(state: ExperimentState) -> str:
 
 def _champion_troubles(champion: Health, terms: Terms) -> Iterator[str]:
     for severity, article in (("error", "an error"), ("warning", "a warning")):
-        rules = [
-            finding["rule"] for finding in champion.findings if finding["severity"] == severity
-        ]
-        if rules:
-            how_many = article if len(rules) == 1 else counted(len(rules), severity)
-            yield f"The champion has {how_many}: {listed(dict.fromkeys(rules))}."
+        found = [finding for finding in champion.findings if finding["severity"] == severity]
+        if found:
+            how_many = article if len(found) == 1 else counted(len(found), severity)
+            yield f"The champion has {how_many}. {' '.join(rule_sentences(found))}"
     if champion.floors_missed:
         run = champion.latest_measurement
         missed = listed(

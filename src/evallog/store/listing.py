@@ -1,6 +1,7 @@
 """Lists runs. The database filters, sorts and limits them, using only the `runs` table."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -71,6 +72,22 @@ def list_runs(reader: Reader, listing: Listing) -> Columns:
     return {name: cells[position :: len(names)] for position, name in enumerate(names)}
 
 
+def count_runs(reader: Reader, listing: Listing) -> dict[str, int]:
+    """Return how many runs of each split match the options, whatever the limit is.
+
+    Withdrawn runs are few, so it is quicker to subtract them than to check every run.
+    """
+    until, connection = reader.last_entry_at(listing.as_of), reader.connection
+    matching = _filtered(replace(listing, retracted=True), until, connection)
+    query = matching.with_only_columns(runs.c.split, func.count()).group_by(runs.c.split)
+    counts = Counter(dict(connection.execute(query).all()))
+    if not listing.retracted:
+        # As a subquery on the entries, this keeps SQLite from walking the experiment's index.
+        withdrawn = runs.c.entry.in_(where.withdrawn_entries(until))
+        counts -= Counter(dict(connection.execute(query.where(withdrawn)).all()))
+    return dict(counts)
+
+
 def _in_order(
     query: Select[Any], listing: Listing, until: int | None, connection: Connection
 ) -> Iterator[Select[Any]]:
@@ -80,6 +97,12 @@ def _in_order(
         return
     key = where.field_name(text(listing.sort, option("sort")).removeprefix("-"), option("sort"))
     reverse = listing.sort.startswith("-")
+    if beta := where.named_beta(listing.sort.removeprefix("-")):
+        # A run with another β has no such score, so it comes after those that do.
+        by_fbeta = replace(listing, sort="-fbeta" if reverse else "fbeta")
+        for condition in (where.has_beta(beta), ~where.has_beta(beta)):
+            yield from _in_order(query.where(condition), by_fbeta, until, connection)
+        return
     if key not in METRICS:
         yield _sorted(query, key, reverse, until, connection)
         return

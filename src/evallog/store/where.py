@@ -12,6 +12,7 @@ from sqlalchemy import (
     Boolean,
     ColumnElement,
     Connection,
+    Select,
     Table,
     and_,
     case,
@@ -53,6 +54,10 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 }
 # A param's name that may have swallowed part of an operator, as in "params.depth not in 1,2".
 _DOUBTFUL_KEY = re.compile(r"[\s,;&|~^*]")
+# An F-score by the name under which lists show it. F1 is a field of its own, which every run has.
+_NAMED_FBETA = re.compile(r"f(?!1$)(\d{1,6}(\.\d{1,12})?)", re.I | re.ASCII)
+# A name such as F1.41421 gives β to six digits.
+_BETA_TOLERANCE = 1e-5
 # From here on, a float cannot tell neighbouring whole numbers apart.
 _LARGEST_EXACT_FLOAT = 2**53
 
@@ -60,18 +65,33 @@ _LARGEST_EXACT_FLOAT = 2**53
 def field_name(key: str, what: str) -> str:
     """Return the standard name of a run's field, param or tag, or raise if runs have no such field.
 
-    `metrics.recall` gives `recall`. `what` names the option, for the error message.
+    `metrics.recall` gives `recall`, and `F2` gives `fbeta`. `what` names the option, for the error
+    message.
     """
     group, dot, rest = values.text(key, what).strip().partition(".")
     if dot and rest and group.lower() in SETTINGS:
         return f"{group.lower()}.{rest}"
     name = (rest if group.lower() in ("metrics", "confusion") else group + dot + rest).lower()
+    if named_beta(key):
+        return "fbeta"
     if name not in FIELDS:
         raise InputError(
             f"{what} names {quoted(key.strip())}, which runs do not have.{suggestion(name, FIELDS)}"
-            " Use a field or metric that `evallog list --json` shows, params.NAME or tags.NAME."
+            " Use a metric such as recall or F2, any other column of the list's CSV, params.NAME "
+            "or tags.NAME."
         )
     return name
+
+
+def named_beta(key: str) -> float | None:
+    """Return the β in a name such as F2 or F0.5, or None for the name of any other field."""
+    found = _NAMED_FBETA.fullmatch(key.strip())
+    return float(found[1]) if found else None
+
+
+def has_beta(beta: float) -> Condition:
+    """Return the SQL condition that a run's F-beta is the one with a given β."""
+    return runs.c.beta.between(beta * (1 - _BETA_TOLERANCE), beta * (1 + _BETA_TOLERANCE))
 
 
 def column_list(columns: str | Iterable[str] | None) -> list[str]:
@@ -91,6 +111,17 @@ def superseded_by(until: int | None) -> ColumnElement[Any]:
     later = runs.alias()
     found = select(later.c.id).where(later.c.supersedes == runs.c.id).limit(1)
     return (found if until is None else found.where(later.c.entry <= until)).scalar_subquery()
+
+
+def withdrawn_entries(until: int | None) -> Select[Any]:
+    """Return SQL for the entry numbers of the retracted and the superseded runs, as of `until`."""
+    later, withdrawn = runs.alias(), runs.alias()
+    retracted = select(retractions.c.run_id)
+    superseded = select(later.c.supersedes).where(later.c.supersedes.is_not(None))
+    if until is not None:
+        retracted = retracted.where(retractions.c.entry <= until)
+        superseded = superseded.where(later.c.entry <= until)
+    return select(withdrawn.c.entry).where(withdrawn.c.id.in_(retracted.union_all(superseded)))
 
 
 def savings() -> ColumnElement[Any]:
@@ -145,7 +176,9 @@ def parse(text: str, until: int | None, connection: Connection) -> Condition:
     matches_each = (
         _field_condition(column, name, clause, value.text, connection) for value in clause.values
     )
-    return or_(false(), *matches_each)
+    matches = or_(false(), *matches_each)
+    beta = named_beta(clause.name)
+    return and_(has_beta(beta), matches) if beta else matches
 
 
 def _any_row(connection: Connection, *conditions: Condition) -> bool:
@@ -215,7 +248,7 @@ def _field_condition(
     column: Any, name: str, clause: Clause, text: str, connection: Connection
 ) -> Condition:
     """Return the SQL that compares a column of `runs` with a value, read as the column's type."""
-    what = f"The value for {name} in {option('where')}"
+    what = f"The value for {clause.name.strip()} in {option('where')}"
     value: Any = text
     if isinstance(column.type, Boolean):
         word = values.choice(text, what, ("true", "false", "yes", "no", "1", "0"))
