@@ -1,7 +1,7 @@
 """The terms that a plan commits to, and the names of metrics, splits and severities."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self, get_args
 
 PlanMetric = Literal["fbeta", "balanced_accuracy", "gmean", "mcc", "expected_cost", "savings"]
@@ -71,6 +71,9 @@ class Terms:
     cost_fn_col: str | None = None
     cost_fp_col: str | None = None
     unit: Unit = "row"
+    multi_label: bool = False
+    # By label, the terms of `LABEL_TERMS` in which that label differs from the rest of the plan.
+    for_label: dict[str, dict[str, float]] | None = field(default=None, hash=False)
     # The last two terms only limit the use of test, so they do not keep runs out of a ranking.
     max_test_looks: int | None = field(default=None, compare=False)
     require_blind: bool = field(default=False, compare=False)
@@ -103,8 +106,19 @@ class Terms:
         """Return whether the plan ranks by savings, or has costs that differ from row to row."""
         return self.metric == "savings" or bool(self.amount_columns)
 
+    def of_label(self, label: str) -> Self:
+        """Return the two-class terms by which one label of a multi-label plan is judged."""
+        own: dict[str, Any] = (self.for_label or {}).get(label, {})
+        return replace(self, multi_label=False, for_label=None, **own)
+
     def changes_from(self, old: Self) -> dict[str, tuple[Any, Any]]:
+        """Return the old and new value of each changed term, by a name such as "beta of spam"."""
         pairs = {name: (getattr(old, name), getattr(self, name)) for name in TERMS}
+        own_before, own_now = old.for_label or {}, self.for_label or {}
+        for label in sorted(own_before.keys() | own_now.keys()):
+            before, now = own_before.get(label, {}), own_now.get(label, {})
+            for name in LABEL_TERMS:
+                pairs[f"{name} of {label}"] = before.get(name), now.get(name)
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
     def goals_moved_from(self, old: Self) -> dict[str, tuple[Any, Any]]:
@@ -124,11 +138,26 @@ class Terms:
 
 
 _PROCEDURE = ("max_test_looks", "require_blind")
-TERMS = tuple(term.name for term in fields(Terms))
+# The terms that one label of a multi-label plan may have for itself.
+LABEL_TERMS = (
+    "beta",
+    "min_recall",
+    "recall_confidence",
+    "min_precision",
+    "min_specificity",
+    "max_alerts_per_day",
+)
+_PLAN_FIELDS = [term for term in fields(Terms) if term.name != "for_label"]
+TERMS = tuple(term.name for term in _PLAN_FIELDS)
 # The value of each optional term in a plan that does not state the term.
-UNSET: dict[str, Any] = {term.name: term.default for term in fields(Terms)[2:]}
+UNSET: dict[str, Any] = {term.name: term.default for term in _PLAN_FIELDS[2:]}
 
 
 def stated_terms(terms: Mapping[str, Any]) -> dict[str, Any]:
     """Return a plan's β and metric, and each other term that differs from its default."""
-    return {name: terms[name] for name in TERMS if name not in UNSET or terms[name] != UNSET[name]}
+    stated = {
+        name: terms[name] for name in TERMS if name not in UNSET or terms[name] != UNSET[name]
+    }
+    for label, own in (terms["for_label"] or {}).items():
+        stated |= {f"{name} of {label}": own[name] for name in LABEL_TERMS if name in own}
+    return stated

@@ -1,7 +1,7 @@
 """What every entry of the log has in common, and the plan that an experiment begins with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from evallog.basics.terms import Terms
 
@@ -41,6 +41,15 @@ class PlanVersion(Event):
     # because they move neither a threshold nor a ranking.
     reviewers: list[str] | None = None
     protected_aliases: list[str] | None = None
+    # By label, the reason for the terms that a label of a multi-label plan has for itself.
+    label_rationales: dict[str, str] | None = None
+
+    def of_label(self, label: str) -> "PlanVersion":
+        """Return the two-class plan by which one label of a multi-label plan is judged."""
+        rationale = (self.label_rationales or {}).get(label, self.rationale)
+        return replace(
+            self, terms=self.terms.of_label(label), rationale=rationale, label_rationales=None
+        )
 
 
 def last_change(plans: Sequence[PlanVersion]) -> PlanVersion:

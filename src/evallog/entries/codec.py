@@ -7,7 +7,7 @@ while it is None or False, so that an entry without that fact is stored as it al
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -78,22 +78,61 @@ class _RunForm(_DecidedForm):
 
     The metrics that were added in schema 0003 are left out where they have no value, so a run that
     counts no money is stored as it was before. The negative predictive value is never stored,
-    because it follows from the confusion matrix.
+    because it follows from the confusion matrix. A multi-label run stores every metric.
     """
 
     def encode(self, value: Any) -> Json:
         facts = super().encode(value)
-        facts["metrics"] = {
-            name: figure
-            for name, figure in value.metrics.items()
-            if name not in ADDED_METRICS or (name != "npv" and figure is not None)
-        }
+        if not value.multi_label:
+            facts["metrics"] = {
+                name: figure
+                for name, figure in value.metrics.items()
+                if name not in ADDED_METRICS or (name != "npv" and figure is not None)
+            }
         return facts
 
     def _assemble(self, facts: Json, stamps: Json) -> Any:
+        if "label_results" in facts:
+            return super()._assemble(facts, stamps)
         metrics = dict.fromkeys(ADDED_METRICS) | facts["metrics"]
         metrics["npv"] = facts["measurement"].npv if len(facts["classes"]) == 2 else None
         return super()._assemble(facts | {"metrics": metrics}, stamps)
+
+
+class _DataSetForm(_Form):
+    """Converts a data set to and from the JSON that the log stores.
+
+    The set of each label of a multi-label set is stored as what differs from the whole set. A
+    sketch that only the whole set has is stored there as None.
+    """
+
+    def encode(self, value: Any) -> Json:
+        whole = super().encode(replace(value, by_label=None) if value.by_label else value)
+        if not value.by_label:
+            return whole
+        by_label = {}
+        for label, part in value.by_label.items():
+            facts = _differing(super().encode(part), whole)
+            facts["sketches"] = _differing(part.sketches, value.sketches)
+            by_label[label] = facts
+        return whole | {"by_label": by_label}
+
+    def _assemble(self, facts: Json, stamps: Json) -> Any:
+        if "by_label" not in facts:
+            return self.build(**facts)
+        whole = {key: value for key, value in facts.items() if key != "by_label"}
+        parts = {}
+        for label, own in facts["by_label"].items():
+            sketches = whole["sketches"] | own["sketches"]
+            present = {key: sketch for key, sketch in sketches.items() if sketch is not None}
+            parts[label] = self.decode(whole | own | {"sketches": present})
+            parts[label] = replace(parts[label], label=label)
+        return self.build(**whole, by_label=parts)
+
+
+def _differing(part: Json, whole: Json) -> Json:
+    """Return the values of `part` that `whole` does not share, with None for what it lacks."""
+    return {key: part.get(key) for key in part | whole if part.get(key) != whole.get(key)}
 
 
 class _ByName(NamedTuple):
@@ -143,12 +182,13 @@ _TERMS = _Form(
     "beta metric min_recall recall_confidence min_precision max_alerts_per_day events_per_day "
     "deploy_prevalence cost_fn cost_fp require_verified",
     "min_specificity promote_on_folds max_test_looks require_blind cost_fn_col cost_fp_col "
-    "by_incident",
+    "by_incident multi_label for_label",
 )
 _MEASUREMENT = _Form(
     events.Measurement,
     "rows cells average_precision roc_auc",
-    "spread out_of_fold sampled heaviest_alert costs incidents",
+    "spread out_of_fold sampled heaviest_alert costs incidents by_label average_spread",
+    average_spread=_Form(events.AverageSpread, "macro micro"),
     cells=_Cells(),
     costs=_Form(events.Costs, "cells squared_costs rows_for_most", cells=_Cells()),
     incidents=_Form(
@@ -158,10 +198,11 @@ _MEASUREMENT = _Form(
     ),
     spread=_Form(events.ClusterSpread, "errors size recall_effects precision_effects"),
 )
-_DATA_SET = _Form(
+_MEASUREMENT.inner["by_label"] = _ByName(_MEASUREMENT)
+_DATA_SET = _DataSetForm(
     events.DataSet,
     "fingerprint name prevalence rows outputs scores weights pairable summary sketches dropped",
-    "amounts",
+    "amounts by_label",
 )
 _ORIGIN = _Form(shapes.Origin, "source id at by", "key identity")
 _ARTIFACT = _Form(shapes.Artifact, "uri sha256")
@@ -173,6 +214,24 @@ _CHOICE = _Form(
     "feasible_range",
     "labels_corrected plan_version smaller_class distinct_scores declined sampled",
 )
+_LABEL_DECISIONS = _ByName(
+    _Form(
+        events.LabelDecision,
+        "threshold threshold_source evidence",
+        "doubt choice folds shared_threshold",
+        choice=_CHOICE,
+        folds=_FOLDS,
+    )
+)
+# The forms of the facts that a run has, and each label of a multi-label run as well.
+_RESULT_FORMS = {
+    "totals": _Form(events.Totals, "support prevalence alerts", "minority_class"),
+    "overlap": _Form(events.Overlap, "evidence rows share certain"),
+    "optimum": _Form(events.Optimum, "objective chance", "refused"),
+    "clusters": _Form(shapes.Clusters, "count with_positives effective caught"),
+    "dependence": _Form(events.Dependence, "column length"),
+    "score_quality": _Form(events.ScoreQuality, "intervals", "calibration"),
+}
 _RUN = _RunForm(
     events.RunRecord,
     "id identity model split plan_version beta beta_rationale basis threshold threshold_source "
@@ -181,34 +240,38 @@ _RUN = _RunForm(
     "corrects retuned_from "
     "clusters shared_clusters split_clusters dependence folds stands_for_test model_version "
     "artifact rescores columns lower_is_positive score_quality submitted blind doubt "
-    "output_options",
+    "output_options by_label label_results",
+    by_label=_LABEL_DECISIONS,
+    label_results=_ByName(
+        _Form(
+            events.LabelResult,
+            "beta totals metrics floors_met",
+            "overlap optimum clusters dependence score_quality",
+            **_RESULT_FORMS,
+        )
+    ),
     corrects=_Form(events.Corrects, "ids entry at by", "login"),
     artifact=_ARTIFACT,
-    score_quality=_Form(events.ScoreQuality, "intervals", "calibration"),
     submitted=_Form(
         events.RevealedFrom,
         "id entry at by truth withheld",
         "labelled_by sample",
     ),
-    clusters=_Form(shapes.Clusters, "count with_positives effective caught"),
-    dependence=_Form(events.Dependence, "column length"),
     folds=_FOLDS,
     measurement=_MEASUREMENT,
-    totals=_Form(events.Totals, "support prevalence alerts", "minority_class"),
     test=_DATA_SET,
     validation=_DATA_SET,
     groups=_ByName(_ByName(_MEASUREMENT)),
     choice=_CHOICE,
-    overlap=_Form(events.Overlap, "evidence rows share certain"),
-    optimum=_Form(events.Optimum, "objective chance", "refused"),
     origin=_ORIGIN,
     git=_GIT,
+    **_RESULT_FORMS,
 )
 _FORMS = {
     "plan": _Form(
         events.PlanVersion,
         "version terms rationale amendment",
-        "reviewers protected_aliases",
+        "reviewers protected_aliases label_rationales",
         terms=_TERMS,
     ),
     "run": _RUN,
@@ -254,7 +317,9 @@ _FORMS = {
         "id model plan_version threshold threshold_source evidence classes rows alerts test "
         "params tags notes",
         "validation threshold_from choice folds doubt seed note git model_version artifact "
-        "rescores columns lower_is_positive labelled_by named classes_known output_options",
+        "rescores columns lower_is_positive labelled_by named classes_known output_options "
+        "by_label label_alerts",
+        by_label=_LABEL_DECISIONS,
         test=_DATA_SET,
         validation=_DATA_SET,
         choice=_CHOICE,

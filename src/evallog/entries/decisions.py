@@ -1,6 +1,7 @@
 """A `Decision` is everything that is settled about a model before its test labels are used."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
@@ -44,6 +45,18 @@ class CandidateKey(NamedTuple):
     params: str
     version: str | None
     rescores: str | None
+
+
+class LabelDecision(NamedTuple):
+    """The fields of a `Decision` that each label of a multi-label model has for itself."""
+
+    threshold: float | None
+    threshold_source: str
+    evidence: Evidence
+    doubt: str | None = None
+    choice: ThresholdChoice | None = None
+    folds: list[Fold] | None = None
+    shared_threshold: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +104,24 @@ class Decision:
     lower_is_positive: bool = False
     # The other file options that say what the model's outputs mean, by keyword.
     output_options: Json | None = None
+
+    # With several labels to a row, what is settled for each label. `threshold` is then None.
+    by_label: dict[str, LabelDecision] | None = None
+    # Only one of the `parts` has these: its label, and whether that label had too few validation
+    # positives for a threshold of its own, and took the one that is best for all labels pooled.
+    label: str | None = None
+    shared_threshold: bool = False
+
+    @cached_property
+    def parts(self) -> dict[str, "Decision"]:
+        """Return each label's decision as a two-class one, or nothing if there is one label."""
+        sets = (self.validation and self.validation.by_label) or {}
+        return {
+            label: replace(
+                self, by_label=None, label=label, validation=sets.get(label), **own._asdict()
+            )
+            for label, own in (self.by_label or {}).items()
+        }
 
     @property
     def cut(self) -> float | None:
@@ -156,6 +187,9 @@ class _DecisionFields:
     lower_is_positive: bool = _from_decision("lower_is_positive")
     output_options: Json | None = _from_decision("output_options")
     cut: float | None = _from_decision("cut")
+    by_label: dict[str, LabelDecision] | None = _from_decision("by_label")
+    label: str | None = _from_decision("label")
+    shared_threshold: bool = _from_decision("shared_threshold")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,6 +197,11 @@ class DecidedEvent(_DecisionFields, Event):
     """An entry that holds a decision about a model: either a run or a submission."""
 
     decision: Decision
+
+    @property
+    def multi_label(self) -> bool:
+        """Return whether the model gives several labels to a row, each at its own threshold."""
+        return self.decision.by_label is not None
 
     def with_decision(self, **changes: Any) -> Self:
         """Return a copy of this run or submission with some fields of its decision changed."""

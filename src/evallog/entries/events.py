@@ -9,11 +9,13 @@ from evallog.entries.decisions import (
     CandidateKey,
     DecidedEvent,
     Decision,
+    LabelDecision,
     accepted_choice,
     own_scale,
     was_declined,
 )
 from evallog.entries.measurements import (
+    AverageSpread,
     Cell,
     ClusterSpread,
     Costs,
@@ -39,13 +41,14 @@ from evallog.entries.registry import (
     SavedComparison,
     Waiver,
 )
-from evallog.entries.runs import Basis, RevealedFrom, RunRecord, Submission
+from evallog.entries.runs import Basis, LabelResult, RevealedFrom, RunRecord, Submission
 from evallog.entries.samples import Sample, Stratum
 from evallog.entries.service import ObservedCounts
 
 __all__ = [
     "Approval",
     "Attachment",
+    "AverageSpread",
     "Basis",
     "CandidateKey",
     "Cell",
@@ -61,6 +64,8 @@ __all__ = [
     "Event",
     "Fold",
     "Inspection",
+    "LabelDecision",
+    "LabelResult",
     "Measurement",
     "ObservationRetraction",
     "ObservedCounts",

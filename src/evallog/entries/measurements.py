@@ -30,6 +30,17 @@ class ClusterSpread(NamedTuple):
     precision_effects: list[float]
 
 
+class AverageSpread(NamedTuple):
+    """How much a multi-label run's averages vary when one block of rows at a time is left out.
+
+    The intervals of the averages are computed from these figures, also after `prune`.
+    """
+
+    # By metric: the standard error, its degrees of freedom, and the bias.
+    macro: dict[str, list[float]]
+    micro: dict[str, list[float]]
+
+
 class Cell(NamedTuple):
     """One cell of a confusion matrix: the rows of one true class that got one prediction."""
 
@@ -75,6 +86,10 @@ class Measurement(NamedTuple):
     costs: Costs | None = None
     # Where the rows have times, their incidents and alarms. The cells always count rows.
     incidents: IncidentCounts | None = None
+    # With several labels to a row, each label's own measurement. The cells are then the sums of
+    # the labels' cells, and average precision and ROC AUC are means over the labels.
+    by_label: "dict[str, Measurement] | None" = None
+    average_spread: AverageSpread | None = None
 
     @property
     def by_incident(self) -> bool:
@@ -153,6 +168,10 @@ class DataSet:
     dropped: int = 0
     # A digest of the amounts that price the rows, under a plan with costs by row.
     amounts: str | None = None
+    # With several labels to a row, the two-class set of each label. All name the same two files.
+    by_label: "dict[str, DataSet] | None" = None
+    # In such a two-class set, the label whose columns are read from those files.
+    label: str | None = None
 
     @property
     def kept(self) -> list[str]:

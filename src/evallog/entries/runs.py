@@ -1,6 +1,6 @@
 """The two entries that hold a model's predictions: a run, and a submission that awaits labels."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -44,6 +44,27 @@ class RevealedFrom(NamedTuple):
     labelled_by: str | None = None
     # Set if only the rows that `sample` drew were labelled.
     sample: SampleFacts | None = None
+
+
+class LabelResult(NamedTuple):
+    """The fields of a `RunRecord` that each label of a multi-label run has for itself.
+
+    The label's measurements and sets are in the `by_label` of the run's own.
+    """
+
+    beta: float
+    totals: Totals
+    metrics: Metrics
+    floors_met: bool
+    overlap: Overlap | None = None
+    optimum: Optimum | None = None
+    clusters: Clusters | None = None
+    dependence: Dependence | None = None
+    score_quality: ScoreQuality | None = None
+
+
+def _of_label(data_set: DataSet | None, label: str) -> DataSet | None:
+    return data_set.by_label[label] if data_set and data_set.by_label else None
 
 
 def _kept_files(*data_sets: DataSet | None) -> list[str]:
@@ -90,6 +111,40 @@ class RunRecord(DecidedEvent):
     blind: bool = False
     # Set if `relabel` made this run, by measuring an earlier run again on corrected labels.
     corrects: Corrects | None = None
+    # With several labels to a row, each label's results. The run's own `metrics` are then macro
+    # averages, and its `totals` and confusion matrix are sums over the labels.
+    label_results: dict[str, LabelResult] | None = None
+
+    @cached_property
+    def parts(self) -> dict[str, "RunRecord"]:
+        """Return each label's part as a two-class run, or nothing if there is one label.
+
+        A part has the id of the whole run, and `label` says which part it is.
+        """
+        measured = self.measurement.by_label or {}
+        return {
+            label: replace(
+                self,
+                label_results=None,
+                decision=self.decision.parts[label],
+                measurement=measured[label],
+                test=_of_label(self.test, label),
+                groups=self._groups_of(label),
+                **result._asdict(),
+            )
+            for label, result in (self.label_results or {}).items()
+        }
+
+    def _groups_of(self, label: str) -> dict[str, dict[str, Measurement]]:
+        """Return one label's measurements by group, for the groups in which it was assessed."""
+        return {
+            column: {
+                value: group.by_label[label]
+                for value, group in by_value.items()
+                if group.by_label and label in group.by_label
+            }
+            for column, by_value in self.groups.items()
+        }
 
     @property
     def ids(self) -> list[str]:
@@ -108,8 +163,8 @@ class RunRecord(DecidedEvent):
 
     @property
     def binary(self) -> bool:
-        """Return whether the run has exactly two classes."""
-        return len(self.classes) == 2
+        """Return whether the run has exactly two classes, and one label to a row."""
+        return len(self.classes) == 2 and not self.multi_label
 
     @property
     def data(self) -> DataSet:
@@ -143,6 +198,8 @@ class RunRecord(DecidedEvent):
         if self.basis == "rates":
             # Reported rates have no weights, and some of their cells may be unknown.
             return False
+        if self.multi_label:
+            return any(part.weighted for part in self.parts.values())
         # Only weights that are all 1 add up to the number of rows both as they are and squared.
         squares = sum(cell.squared_weight or 0 for cell in self.measurement.cells)
         sums = (self.measurement.total_weight, squares)
@@ -216,6 +273,23 @@ class Submission(DecidedEvent):
     labelled_by: str | None = None
     # The id, group, weight and cluster columns that the user named. The labels may bring them.
     named: Json | None = None
+    # With several labels to a row, the alerts of each label. `alerts` is then their sum.
+    label_alerts: dict[str, float] | None = None
+
+    @cached_property
+    def parts(self) -> dict[str, "Submission"]:
+        """Return each label's part as a two-class submission, or nothing if there is one label."""
+        sets = self.test.by_label or {}
+        return {
+            label: replace(
+                self,
+                label_alerts=None,
+                decision=self.decision.parts[label],
+                test=sets[label],
+                alerts=alerts,
+            )
+            for label, alerts in (self.label_alerts or {}).items()
+        }
 
     @property
     def data(self) -> DataSet:

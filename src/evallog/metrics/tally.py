@@ -1,6 +1,6 @@
 """Works out metrics for any number of classes, from each class's hits, misses and false alarms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self, cast
@@ -58,6 +58,11 @@ class Tally:
         The sums are of the rows' weights or, with `squares`, of their squared weights. If the plan
         counts incidents, the sums are of incidents and alarms instead of rows.
         """
+        if measurement.by_label:
+            by_label = measurement.by_label.items()
+            return LabelTally.holding(
+                {label: Tally.of(part, 2, squares=squares) for label, part in by_label}
+            )
         if measurement.incidents and measurement.by_incident:
             return IncidentTally.holding(
                 IncidentCells.of(IncidentSums.total(measurement.incidents))
@@ -103,12 +108,18 @@ class Tally:
     def mean(cls, tallies: Sequence[Self]) -> Self:
         if len(tallies) == 1:
             return tallies[0]
+        if isinstance(first := tallies[0], LabelTally):
+            by_label = first.gathered(tallies).items()
+            return cast(Self, first.holding({name: Tally.mean(own) for name, own in by_label}))
         stacked = cls.stack(tallies)
         costs = stacked.costs and Tally(*(part.mean(0) for part in stacked.costs.parts))
         return cls(*(part.mean(0) for part in stacked.parts), costs=costs)
 
     @classmethod
     def stack(cls, tallies: Sequence[Self]) -> Self:
+        if isinstance(first := tallies[0], LabelTally):
+            by_label = first.gathered(tallies).items()
+            return cast(Self, first.holding({name: Tally.stack(own) for name, own in by_label}))
         priced = [tally.costs for tally in tallies if tally.costs]
         costs = Tally.stack(priced) if len(priced) == len(tallies) else None
         parts = zip(*(tally.parts for tally in tallies), strict=True)
@@ -202,6 +213,21 @@ class Tally:
             for floor, bound in terms.floors.items()
         )
 
+    def can_judge(self, floor: str) -> Value:
+        """Return whether one label's rows can show that it meets a limit of the plan.
+
+        Without positives they say nothing of recall or precision.
+        """
+        return (self.support[..., 1] > 0) | (floor not in ("min_recall", "min_precision"))
+
+    def missed_floors(self, terms: Terms) -> list[str]:
+        """Return the limits that one label fails, of those that its rows can judge."""
+        return [
+            floor
+            for floor, bound in terms.floors.items()
+            if self.can_judge(floor) and not holds(floor, bound, self.floor_value(floor, terms, 1))
+        ]
+
     @property
     def _seen(self) -> Value:
         return (self.support > 0) | (self.predicted > 0)
@@ -264,6 +290,78 @@ class IncidentTally(Tally):
         return self.cells
 
 
+@dataclass(frozen=True, eq=False)
+class LabelTally(Tally):
+    """A two-class tally for each label of a multi-label model. Every metric is a macro average.
+
+    The arrays are sums over the labels, so `against_rest(1)` gives the cells of the micro average.
+    """
+
+    by_label: Mapping[str, Tally]
+
+    @classmethod
+    def holding(cls, by_label: Mapping[str, Tally]) -> Self:
+        """Return the tally of all labels, whose own tallies may hold counts or arrays of draws."""
+        parts = zip(*(tally.parts for tally in by_label.values()), strict=True)
+        hits, misses, false_alarms = (np.sum(part, axis=0) for part in parts)
+        return cls(hits, misses, false_alarms, by_label)
+
+    @staticmethod
+    def gathered(tallies: Sequence[Tally]) -> dict[str, list[Tally]]:
+        """Return each label's tallies from several multi-label ones, empty where one lacks it."""
+        by_label = [cast(LabelTally, tally).by_label for tally in tallies]
+        empty = Tally(*map(np.zeros_like, tallies[0].parts))
+        labels = sorted({label for own in by_label for label in own})
+        return {label: [own.get(label, empty) for own in by_label] for label in labels}
+
+    @property
+    def binary(self) -> bool:
+        return False
+
+    @property
+    def rarest(self) -> int:
+        return 1
+
+    def fbeta(self, beta: Value) -> Value:
+        """Return the macro F-beta at one β for all labels, whatever β the plan gives each."""
+        return self._over_labels([tally.fbeta(beta) for tally in self.by_label.values()])
+
+    def metric(self, name: str, terms: Terms) -> Value:
+        """Return a metric's mean over the labels that have positives, each by its own terms."""
+        values = [
+            tally.metric(name, terms.of_label(label)) for label, tally in self.by_label.items()
+        ]
+        if name in ("precision", "mcc"):
+            # A label that never alerts must not raise the mean, so it counts as 0 (scikit-learn).
+            values = [np.nan_to_num(value) for value in values]
+        return self._over_labels(values)
+
+    def floor_value(self, floor: str, terms: Terms, focus: int) -> Value:
+        """Return the figure that a limit is checked against, for the label where it is worst."""
+        sign = -1 if floor.startswith("max") else 1
+        values = [
+            np.where(
+                tally.can_judge(floor),
+                sign * tally.floor_value(floor, terms.of_label(label), 1),
+                np.inf,
+            )
+            for label, tally in self.by_label.items()
+        ]
+        return sign * np.min(values, axis=0)
+
+    def meets_floors(self, terms: Terms, focus: int) -> bool:
+        """Return whether every label meets each of its own floors that its rows can judge."""
+        return not any(
+            tally.missed_floors(terms.of_label(label)) for label, tally in self.by_label.items()
+        )
+
+    def _over_labels(self, values: Sequence[Value]) -> Value:
+        supports = [tally.support[..., 1] for tally in self.by_label.values()]
+        arrays = np.broadcast_arrays(*values, *supports)
+        by_label, support = np.stack(arrays[: len(values)], -1), np.stack(arrays[len(values) :], -1)
+        return self._mean(by_label, (support > 0) & ~np.isnan(by_label))
+
+
 def tally_each(measurements: Sequence[Measurement], classes: int) -> tuple[Tally, Tally]:
     """Sum many confusion matrices at once into each one's hits, misses and false alarms by class.
 
@@ -272,6 +370,12 @@ def tally_each(measurements: Sequence[Measurement], classes: int) -> tuple[Tally
     if measurements[0].by_incident:
         tallies = Tally.stack([Tally.of(measurement, classes) for measurement in measurements])
         return tallies, tallies
+    if measurements[0].by_label:
+        weights, squares = (
+            Tally.stack([Tally.of(part, 2, squares=squared) for part in measurements])
+            for squared in (False, True)
+        )
+        return weights, squares
     cells = [cell for measurement in measurements for cell in measurement.cells]
     true, predicted, *masses = cell_columns(Measurement(0, cells))
     size, right = len(measurements) * classes, true == predicted
@@ -319,7 +423,7 @@ def summarize(
     """
     tally = Tally.of(measurement, len(classes))
     focus = 1 if tally.binary else tally.rarest
-    run_totals = totals(tally, focus, None if tally.binary else classes[focus])
+    run_totals = totals(tally, focus, None if len(classes) == 2 else classes[focus])
     return run_totals, all_metrics(tally, measurement, terms), tally.meets_floors(terms, focus)
 
 

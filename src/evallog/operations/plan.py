@@ -120,4 +120,5 @@ def _row(plan: PlanVersion) -> PlanRow:
     row = {"experiment": plan.experiment, "version": plan.version, **vars(plan.terms)}
     row |= {"reviewers": plan.reviewers or [], "protected_aliases": plan.protected_aliases or []}
     row |= {"rationale": plan.rationale, "amendment": plan.amendment}
+    row |= {"label_rationales": plan.label_rationales}
     return cast(PlanRow, row | {"recorded_at": plan.at, "recorded_by": plan.by})

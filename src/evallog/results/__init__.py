@@ -36,6 +36,9 @@ class Plan(Result):
     cost_fn_col: str | None
     cost_fp_col: str | None
     unit: Unit
+    multi_label: bool
+    for_label: dict[str, dict[str, float]] | None
+    label_rationales: dict[str, str] | None
     max_test_looks: int | None
     require_blind: bool
     rationale: str

@@ -308,7 +308,8 @@ class Experiment:
 
     def plan_of(self, run: RunRecord | Submission) -> PlanVersion:
         """Return the version of the plan under which a run was recorded or submitted."""
-        return self.plans[run.plan_version - 1]
+        plan = self.plans[run.plan_version - 1]
+        return plan if run.label is None else plan.of_label(run.label)
 
     def terms_of(self, run: RunRecord | Submission) -> Terms:
         """Return the plan's terms under which a run was recorded or submitted."""

@@ -1,13 +1,14 @@
 """Packs a split's predictions into two Parquet files, and loads them again from the log.
 
 One file has what all runs on the set share, such as labels and ids. The other has one run's
-outputs. Each file is named by a digest of its content, so equal files are stored once.
+outputs. Each file is named by a digest of its content, so equal files are stored once. The labels
+of a multi-label split share both files, in which each label has columns of its own.
 """
 
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -18,11 +19,14 @@ from numpy.typing import NDArray
 
 from evallog.basics.values import Json, canonical
 from evallog.datasets.arrays import to_arrow, to_numpy
+from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Categories, Outputs, Predictions, Rows
 from evallog.entries.events import DataSet
-from evallog.errors import DatabaseError
+from evallog.errors import DatabaseError, InputError
 from evallog.store.reader import Reader
 
+# In a label's column of a multi-label file, a row on which that label was not assessed.
+_NOT_ASSESSED = -1
 _ROW_COLUMNS = {
     "label": "labels",
     "id": "ids",
@@ -114,6 +118,37 @@ def pack(split: Predictions, *, submitted: bool = False) -> tuple[PredictionFile
     )
 
 
+def pack_labels(
+    split: LabelPredictions, *, submitted: bool = False
+) -> tuple[PredictionFile, PredictionFile]:
+    """Return two files for a multi-label split: its rows with every label, and all the outputs."""
+    shared, outputs = pack(split.shared, submitted=submitted)
+    row_columns = {name: column for name, column in shared.columns.items() if name != "label"}
+    output_columns = {}
+    for number, label in enumerate(split.labels):
+        rows = split.by_label[label]
+        codes = rows.labels.astype(np.int8)
+        if rows.has_label is not None:
+            codes[~rows.has_label] = _NOT_ASSESSED
+        row_columns[f"label:{number}"] = codes
+        own = pack(rows)[1].columns
+        output_columns |= {f"{number}:{name}": column for name, column in own.items()}
+    about = shared.about | {"classes": split.shared.classes, "labels": split.labels}
+    return PredictionFile(row_columns, about), PredictionFile(output_columns, outputs.about)
+
+
+def _unpack_label(shared: PredictionFile, output_file: PredictionFile, label: str) -> Predictions:
+    """Rebuild one label's predictions on all rows from the two files of a multi-label split."""
+    number = shared.about["labels"].index(label)
+    codes = shared.columns[f"label:{number}"]
+    rows = _unpack(
+        PredictionFile(shared.columns | {"label": (codes == 1).astype(np.int16)}, shared.about),
+        PredictionFile(_with_prefix(output_file, f"{number}:"), output_file.about),
+    )
+    assessed = codes != _NOT_ASSESSED
+    return rows if assessed.all() else replace(rows, has_label=assessed)
+
+
 def _output_columns(outputs: Outputs) -> dict[str, NDArray[Any]]:
     columns = {"score": outputs.scores, "predicted": outputs.predicted}
     if outputs.class_scores is not None:
@@ -187,6 +222,8 @@ class Loader:
         # The batch that each expected file travels in, and the last batch that was read.
         self._batches: dict[str, list[str]] = {}
         self._held: dict[str, list[bytes]] = {}
+        # The outputs of the last multi-label sets, whose labels are often loaded one by one.
+        self._label_outputs: dict[str, PredictionFile | None] = {}
 
     def expect(self, sets: Iterable[DataSet | None]) -> Self:
         """Announce which splits may be loaded next, so that their files are fetched in batches."""
@@ -199,20 +236,60 @@ class Loader:
         """Load a split's predictions, or return None if it never had any or they were pruned."""
         if data is None or data.rows is None or data.outputs is None:
             return None
-        if data.rows not in self._shared:
-            # Keeping two sets is enough for a validation set and its test set.
-            self._shared = dict(list(self._shared.items())[-1:])
-            self._shared[data.rows] = self._fetch(data.rows)
-        shared = self._shared[data.rows]
+        if data.by_label:
+            raise InputError(
+                "This needs one label to a row, and the run has several. Record the label in "
+                "question in a two-class experiment."
+            )
+        if data.label is not None:
+            alone = self._labels(data, [data.label])
+            return alone.part(data.label) if alone else None
+        shared = self._remembered(self._shared, data.rows)
         output_file = self._fetch(data.outputs) if shared else None
         return _unpack(shared, output_file) if shared and output_file else None
 
+    def labels(self, data: DataSet | None) -> LabelPredictions | None:
+        """Load a multi-label split, or return None if it was never kept or was pruned."""
+        return self._labels(data, data.by_label) if data and data.by_label else None
+
+    def _labels(self, data: DataSet, labels: Iterable[str]) -> LabelPredictions | None:
+        if data.rows is None or data.outputs is None:
+            return None
+        shared = self._remembered(self._shared, data.rows)
+        output_file = self._remembered(self._label_outputs, data.outputs) if shared else None
+        if not shared or not output_file:
+            return None
+        return LabelPredictions({name: _unpack_label(shared, output_file, name) for name in labels})
+
+    def _remembered(
+        self, recent: dict[str, PredictionFile | None], digest: str
+    ) -> PredictionFile | None:
+        """Return a stored file from among the recent ones, or fetch it and make it one of them."""
+        if digest not in recent:
+            # Keeping two sets is enough for a validation set and its test set.
+            for older in list(recent)[:-1]:
+                del recent[older]
+            recent[digest] = self._fetch(digest)
+        return recent[digest]
+
     def rows(self, data: DataSet) -> Rows | None:
         """Load only a split's ids and labels, or return None if they are not kept."""
-        kept = self._fetch(data.rows) if data.rows else None
+        if data.rows is None or data.by_label:
+            # A multi-label set is compared with others by the sets of its labels.
+            return None
+        if data.label is None:
+            kept = self._fetch(data.rows)
+        else:
+            kept = self._remembered(self._shared, data.rows)
         if kept is None:
             return None
         about, ids = kept.about, kept.columns.get("id")
+        if data.label is not None:
+            codes = kept.columns[f"label:{about['labels'].index(data.label)}"]
+            assessed = codes != _NOT_ASSESSED
+            ids = None if ids is None else ids[assessed]
+            labels = codes[assessed].astype(np.int16)
+            return Rows(about["classes"], labels, ids=ids, positional=about["positional"])
         return Rows(
             about["classes"], kept.columns["label"], ids=ids, positional=about["positional"]
         )

@@ -1,0 +1,49 @@
+"""One split of a multi-label model: a two-class problem for each label, on shared rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evallog.datasets.predictions import Predictions
+
+
+@dataclass(frozen=True, eq=False)
+class LabelPredictions:
+    """A model's predictions for several labels on the same rows.
+
+    Each label's `Predictions` covers all the rows, in one order and with the same ids, weights,
+    groups, clusters and folds. Its `has_label` says on which rows the label was assessed.
+    """
+
+    by_label: Mapping[str, Predictions]
+
+    def __len__(self) -> int:
+        return len(self.shared)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Return the names of the labels, in the order in which the log stores them."""
+        return sorted(self.by_label)
+
+    @property
+    def shared(self) -> Predictions:
+        """Return the first label on all rows, from which to read what every label shares."""
+        return self.by_label[self.labels[0]]
+
+    def assessed(self, label: str) -> NDArray[np.intp] | None:
+        """Return the positions of the rows on which a label was assessed, or None for all rows."""
+        has_label = self.by_label[label].has_label
+        return None if has_label is None else np.flatnonzero(has_label)
+
+    def part(self, label: str) -> Predictions:
+        """Return one label's two-class predictions, on the rows on which it was assessed."""
+        rows, assessed = self.by_label[label], self.assessed(label)
+        return rows if assessed is None else replace(rows, has_label=None).take(assessed)
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        """Return the predictions of only the given rows, in the given order."""
+        return type(self)({label: self.by_label[label].take(rows) for label in self.labels})
