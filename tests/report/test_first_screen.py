@@ -98,7 +98,7 @@ def test_a_blind_run_and_a_submission_that_waits_are_told(log, read, monkeypatch
     log.reveal("faults", test_set="q1", truth=rows[["id", "label"]])
     record_verified(log, "sighted", data={"skill": 1.5}, test_set="q1")
     page = read()
-    assert "gbm on test: one seed, verified, blind" in page["header"]
+    assert "gbm on test set 'q1': one seed, verified, blind" in page["header"]
     assert "Blind means" in page["header"] and "Unrevealed" not in page["header"]
     assert "2 looks, by tester (1) and ana (1)" in page["header"]
     assert re.search(r"1 gbm [^%]*% yes 2 sighted [^%]*% no", page["ranking"])
@@ -111,7 +111,23 @@ def test_the_champions_own_warnings_are_told_apart_from_others(log, read):
     log.promote(champion, reason="It is the better one.")
     assert "It has no open warning of its own." in read()["header"]
     log.observe(champion, events=100_000, alerts=90_000)
-    assert re.search(r"It has \d open warnings? \([^)]*prior-shift", read()["header"])
+    assert re.search(
+        r"It has \d open warnings?:\s[^:]*than on test \(prior-shift", read()["header"]
+    )
+
+
+def test_the_champions_line_says_whether_it_was_blind_and_on_which_set(log, read):
+    rows = simulated(2)
+    sent = {"validation": simulated(1), "test": rows.drop(columns="label"), "test_set": "q1"}
+    log.submit("faults", model="gbm", **sent)
+    (blind,) = log.reveal("faults", test_set="q1", truth=rows[["id", "label"]]).runs
+    log.promote(blind, reason=REASON)
+    top = read()["header"]
+    assert "It was tested blind, on test set 'q1'." in top and "read one by one" not in top
+    log.errors(blind, split="test")
+    assert "Its rows were read one by one by tester" in read()["header"]
+    log.promote(record_verified(log, "sighted", test_rows=3, test_set="q2"), reason=REASON)
+    assert "It was tested on test set 'q2', not blind." in read()["header"]
 
 
 def test_a_rescored_champion_is_shown_with_its_version_and_artifact(log, read):
@@ -123,8 +139,9 @@ def test_a_rescored_champion_is_shown_with_its_version_and_artifact(log, read):
     record_verified(log, model_version="2026-04", test_rows=3)
     page, digest = read(), hashlib.sha256(b"weights").hexdigest()
     assert f"The champion is gbm 2026-03, run {march.id}." in page["header"]
-    assert f"Run {again.id} measures it again on this set" in page["header"]
-    assert f"It does not lead here: it has F2 {rate(again.metrics['fbeta'])}" in page["header"]
+    assert f"Run {again.id} measures it again on test set {again.test_set[:8]}" in page["header"]
+    assert f"It does not lead on test set {again.test_set[:8]}:" in page["header"]
+    assert f"it has F2 {rate(again.metrics['fbeta'])}" in page["header"]
     assert f"(SHA-256 {digest})" in page["header"] and digest in page["ranking"]
     assert "gbm 2026-03 (rescored) @champion" in page["ranking"]
     assert f"rescores run {march.id}" in page["ranking"]
@@ -186,7 +203,7 @@ def test_the_cards_add_up_to_the_count_of_warnings_and_a_sweep_is_one_line(log, 
     page, total = read(), log.audit("faults").counts["warning"]
     cards = [int(n) for n in re.findall(r"(\d+) warnings?\b", page["findings"])]
     assert len(cards) > 1 and sum(cards) == total > 30
-    assert re.search(rf"{total} warnings \([^)]*30 accuracy-illusion", page["header"])
+    assert f"The audit passes, with {total} open warnings." in page["header"]
     assert "30 runs of m0, m1" in page["history"] and page["history"].count("takes the lead") == 1
 
 

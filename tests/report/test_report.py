@@ -10,6 +10,7 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import precision_recall_curve
 
 import evallog
+from evallog.audit.rules import RULES
 from evallog.basics.wording import rate, span
 
 EVERY_SECTION = [
@@ -71,8 +72,14 @@ def test_every_open_rule_of_the_audit_is_shown(full):
     audit = log.audit("full")
     assert "group-collapse" in {each["rule"] for each in audit.findings}
     for each in audit.findings:
-        assert f"{each['severity']} {each['rule']}" in page.sections["findings"]
-    assert f"{audit.counts['warning']} warnings" in page.sections["header"]
+        rule, title = each["rule"], RULES[each["rule"]].title
+        assert f"{each['severity']} {title}. {rule}" in page.sections["findings"]
+    assert f"{audit.counts['warning']} open warnings" in page.sections["header"]
+    assert "much worse in one group (group-collapse)." in page.sections["header"]
+    targets = {tag["href"][1:] for tag in page.tags if tag.get("href", "").startswith("#")}
+    ids = [tag["id"] for tag in page.tags if "id" in tag]
+    assert {"findings", "finding-group-collapse"} <= targets <= set(ids)
+    assert len(ids) == len(set(ids))
 
 
 def test_the_plans_beta_and_the_crossover_are_marked(log):

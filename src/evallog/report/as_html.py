@@ -26,18 +26,15 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2 import pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from evallog.basics.wording import visible
+from evallog.audit.rules import rule_sentence
 from evallog.report.drawing import clipped
-from evallog.report.parts import Page, Part
-from evallog.results.views.phrases import SHORT_ID
-
-RunLink = Callable[[str], str]
-
-_WORD_IN_HEX = re.compile(r"\b([0-9a-f]{8,})\b")
+from evallog.report.links import RunLink, linker
+from evallog.report.parts import SEE_FINDINGS, FindingCard, Page, Part
+from evallog.report.templating import Templates
 
 
 def page_html(page: Page) -> str:
@@ -59,14 +56,18 @@ def body_html(
     page: Page, run_link: RunLink | None = None, controls: Markup | None = None
 ) -> Markup:
     """Write the header, contents and sections of a report as HTML, for a server's own page."""
-    return _render("body.html", page=page, controls=controls, link=_linker(run_link, page.runs))
+    link = _linker(
+        run_link, page.runs, (part for section in page.sections for part in section.parts)
+    )
+    return _render("body.html", page=page, controls=controls, link=link)
 
 
 def parts_html(
     parts: Iterable[Part], run_link: RunLink | None = None, runs: Collection[str] = ()
 ) -> Markup:
     """Write any parts or blocks as HTML in the report's look, linking the ids of `runs`."""
-    return _render("blocks.html", parts=parts, link=_linker(run_link, runs))
+    parts = list(parts)
+    return _render("blocks.html", parts=parts, link=_linker(run_link, runs, parts))
 
 
 def style_sheet() -> str:
@@ -112,49 +113,29 @@ def _asset(name: str) -> str:
     return (files("evallog.report") / "templates" / name).read_text(encoding="utf-8")
 
 
-def _linker(run_link: RunLink | None, runs: Collection[str]) -> Callable[[str], str]:
-    """Return a function that escapes text and turns each run id in the text into a link."""
-    if run_link is None:
-        return str
-    known = {form: run for run in runs for form in (run[:SHORT_ID], run)}
-
-    def link(text: str) -> Markup:
-        anchor = Markup('<a class="run" href="{}">{}</a>')
-        return Markup().join(
-            anchor.format(run_link(known[piece]), piece) if piece in known else piece
-            for piece in _WORD_IN_HEX.split(visible(text))
-        )
-
-    return link
+def _linker(
+    run_link: RunLink | None, runs: Collection[str], parts: Iterable[Part]
+) -> Callable[[str], Markup]:
+    """Return the function that links runs, and each mention of a finding that has a card."""
+    cards = [part for part in parts if isinstance(part, FindingCard) and part.anchor]
+    sentences = {rule_sentence(card.rule): f"#{card.anchor}" for card in cards}
+    return linker(run_link, runs, sentences | {SEE_FINDINGS: "#findings"})
 
 
 def _render(template: str, **values: Any) -> Markup:
-    return Markup(_templates().get_template(template).render(values))
+    return _templates().render(template, **values)
 
 
 @cache
-def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader("evallog.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_without_control_codes,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
+def _templates() -> Templates:
+    filters: dict[str, Callable[..., Any]] = {
         "kind": lambda part: type(part).__name__,
         "clipped": clipped,
         "linked": _linked,
     }
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    return templates
+    return Templates("evallog.report", filters)
 
 
 @pass_context
 def _linked(context: Context, text: str) -> Any:
     return context["link"](text)
-
-
-def _without_control_codes(value: Any) -> Any:
-    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value

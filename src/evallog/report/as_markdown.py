@@ -30,9 +30,10 @@ def _pieces(content: Iterable[Part]) -> Iterator[str]:
             case parts.Code(text):
                 fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
                 yield f"{fence}\n{visible(text)}\n{fence}\n"
-            case parts.FindingCard(severity, rule, how_many, details, advice):
+            case parts.FindingCard(severity, rule, how_many, details, advice, title):
                 items = "".join(f"- {markdown_text(detail)}\n" for detail in details)
-                yield f"**{severity}: {rule}** ({how_many}). {markdown_text(advice)}\n\n{items}"
+                heading = f"**{severity}: {rule}** ({how_many}). {title}."
+                yield f"{heading} {markdown_text(advice)}\n\n{items}"
             case parts.Details(title, blocks):
                 yield markdown([Text(title, "strong"), *blocks])
             case Tiles() | Matrices() | HistoryList():

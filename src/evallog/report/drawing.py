@@ -26,6 +26,8 @@ ALLOWED = Style("var(--allowed)", symbol="area")
 # Widths in character cells of row labels on a phone, of row labels on a wide screen, and of a
 # tooltip. They are judgements from screenshots, and leave a phone room for the chart itself.
 _NARROW, _WIDE, _TIP_WIDTH = 21, 42, 34
+# The pixels that one line of a label in 11-pixel type takes.
+_LABEL_HEIGHT = 15
 # A judgement: five digits place a point to well within a pixel.
 _DIGITS = 5
 # A judgement: a longer line of a tooltip would cover its chart.
@@ -209,7 +211,10 @@ def rows_figure(
 def add_rule(
     drawn: Json, along: str, value: float, text: str, anchor: str = "center", dash: str = "3px,3px"
 ) -> None:
-    """Draw a labelled line across a chart, at a value on the axis `along`, which is x or y."""
+    """Draw a labelled line across a chart, at a value on the axis `along`, which is x or y.
+
+    Each label above a chart gets a line of its own, since a phone has no room for two in a row.
+    """
     layout, across = drawn["layout"], "y" if along == "x" else "x"
     layout["shapes"].append(
         {"type": "line", f"{along}0": value, f"{along}1": value}
@@ -218,8 +223,13 @@ def add_rule(
     )
     # Plotly places a shape by value, but an annotation by its logarithm.
     place = math.log10(value) if layout[f"{along}axis"].get("type") == "log" else value
+    above = [label for label in layout["annotations"] if label.get("yref") == "paper"]
+    lift = _LABEL_HEIGHT * len(above) if along == "x" else 0
+    if lift:
+        layout["margin"]["t"] += _LABEL_HEIGHT
+        layout["height"] += _LABEL_HEIGHT
     layout["annotations"].append(
         {"text": inert(text), along: place, f"{across}ref": "paper", across: int(along == "x")}
-        | {"xanchor": anchor, "yanchor": "bottom", "showarrow": False}
+        | {"xanchor": anchor, "yanchor": "bottom", "yshift": lift, "showarrow": False}
         | {"font": {"color": INK, "size": 11}}
     )

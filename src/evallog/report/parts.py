@@ -9,6 +9,9 @@ from typing import NamedTuple
 from evallog.basics.blocks import Block
 from evallog.basics.values import Json
 
+# In HTML, this sentence is a link to the section on findings.
+SEE_FINDINGS = "See the findings."
+
 
 class Style(NamedTuple):
     """How one series of a chart is drawn. Its dash and symbol tell it apart without colour."""
@@ -73,6 +76,10 @@ class FindingCard(NamedTuple):
     how_many: str
     details: Sequence[str]
     advice: str
+    # What the rule finds, in plain words.
+    title: str
+    # The card's id in the page. Of several cards for one rule, only the gravest has an id.
+    anchor: str
 
 
 class MatrixRow(NamedTuple):

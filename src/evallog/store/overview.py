@@ -15,7 +15,7 @@ class Changes(NamedTuple):
     experiments: set[str]
     # The fingerprints of the sets that the new runs were measured on.
     sets: set[str]
-    # Whether an entry is a submission, a reveal or a prune, which may bear on any experiment.
+    # Whether an entry is of a kind that may bear on any experiment, such as a reveal or a prune.
     far_reaching: bool
 
 
@@ -36,7 +36,7 @@ def changes_after(reader: Reader, number: int) -> Changes:
         {experiment for experiment, *_ in rows},
         {test or validation for _, _, test, validation, _ in rows if test or validation},
         any(
-            kind in ("submission", "observation", "prune") or revealed
+            kind in ("submission", "observation", "inspection", "prune") or revealed
             for _, kind, _, _, revealed in rows
         ),
     )

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from evallog.audit.rules import place
+from evallog.audit.rules import RULES, place, rule_sentence
 from evallog.basics.blocks import Grid
 from evallog.basics.terms import Severity
 from evallog.basics.wording import counted, listed
@@ -11,6 +11,7 @@ from evallog.entries.events import RunRecord
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
 from evallog.report.leaderboard import run_name
+from evallog.report.links import finding_anchor
 from evallog.report.parts import Details, FindingCard, Part
 from evallog.results import shapes
 from evallog.results.views.phrases import day
@@ -28,15 +29,40 @@ def findings(report: ReportData) -> Iterator[Part]:
             waived[finding["rule"], by, clipped(waiver["reason"])] += finding["count"]
         else:
             by_rule[finding["severity"], finding["rule"]].append(finding)
+    anchored = set()
     for (severity, rule), group in sorted(by_rule.items(), key=lambda item: place(*item[0])):
-        count = counted(len(group), "note" if severity == "info" else severity)
+        count = counted(len(group), _noun(severity))
         if (runs := len({run for finding in group for run in finding["runs"]})) > len(group):
             count += f", about {counted(runs, 'run')}"
-        yield FindingCard(severity, rule, count, _details(report, group), group[0]["advice"])
+        details, title = _details(report, group), RULES[rule].title
+        anchor = "" if rule in anchored else finding_anchor(rule)
+        anchored.add(rule)
+        yield FindingCard(severity, rule, count, details, group[0]["advice"], title, anchor)
     if waived:
-        rows = [[rule, str(count), by, reason] for (rule, by, reason), count in waived.items()]
-        grid = Grid(["rule", "findings", "waived by", "reason"], rows, (0, 2, 3))
+        rows = [
+            [rule_sentence(rule), str(count), by, reason]
+            for (rule, by, reason), count in waived.items()
+        ]
+        grid = Grid(["what was found", "findings", "waived by", "reason"], rows, (0, 2, 3))
         yield Details(counted(waived.total(), "waived finding"), [grid])
+
+
+def run_cards(of_run: Sequence[shapes.Finding]) -> Iterator[FindingCard]:
+    """Yield a card for each finding on one run, for that run's own page."""
+    anchored = set()
+    for finding in of_run:
+        rule, severity, advice, state = finding["rule"], finding["severity"], finding["advice"], ""
+        if waiver := finding["waiver"]:
+            advice = f"Waived by {waiver['by']} on {day(waiver['at'])}: {waiver['reason']}"
+            severity, state = "info", f"a waived {_noun(severity)}"
+        anchor = "" if rule in anchored else finding_anchor(rule)
+        anchored.add(rule)
+        details = [finding["detail"]]
+        yield FindingCard(severity, rule, state, details, advice, RULES[rule].title, anchor)
+
+
+def _noun(severity: Severity) -> str:
+    return "note" if severity == "info" else severity
 
 
 def _priority(report: ReportData, run: RunRecord, rule: str) -> tuple[float, ...]:

@@ -4,19 +4,23 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from evallog.audit.approval_rules import approval_note, oversight_of
+from evallog.audit.rules import rule_sentences
 from evallog.audit.state import CHAMPION
+from evallog.basics.blocks import Text
 from evallog.basics.wording import counted, listed, rate
 from evallog.comparison.corrections import describe_relabelling
-from evallog.entries.events import Promotion, Relabelling
+from evallog.entries.events import Promotion, Relabelling, RunRecord
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
 from evallog.report.leaderboard import Leaderboard
+from evallog.report.parts import SEE_FINDINGS
+from evallog.report.sections.verdict import ranked_set_name, set_name
 from evallog.results.shapes import Finding, Signed
 from evallog.results.views.approval import approvals_text
 from evallog.results.views.phrases import artifact_text, day, threshold_text
 
 _SERIOUS = ("error", "warning")
-# Judgements of what fits on the first screen: a promotion's reason, and the names of rules.
+# Judgements of what fits on the first screen: a promotion's reason, and audit rules.
 _LONGEST_REASON, _MOST_RULES = 600, 5
 
 
@@ -27,6 +31,8 @@ def holder_facts(report: ReportData) -> Iterator[tuple[str, str]]:
         yield "Champion", "No run holds that alias."
     for alias in sorted(promotions, key=lambda alias: (alias != CHAMPION, alias)):
         yield "Champion" if alias == CHAMPION else "Alias", _holder(report, promotions[alias])
+        findings = report.health_now(report.runs[promotions[alias].run_id]).findings
+        yield "Its findings", f"It has {_open_findings_text(findings)}"
         if artifact := report.artifacts.get(promotions[alias].run_id):
             yield "Its artifact", artifact_text(artifact)
         yield from _approval(report, promotions[alias])
@@ -51,13 +57,13 @@ def _approval(report: ReportData, promotion: Promotion) -> Iterator[tuple[str, s
         for approval in oversight.approvals_of(run)
     ]
     if text := approvals_text(approvals, approval_note(context, run)):
-        yield "Approved", text
+        yield "Its approval", text
     elif promotion.alias in oversight.protected_aliases:
-        yield "Approved", "By no reviewer, though the plan protects this alias."
+        yield "Its approval", "By no reviewer, though the plan protects this alias."
 
 
 def _holder(report: ReportData, promotion: Promotion) -> str:
-    """Say which run holds an alias, how it ranks, what warnings it has, and who promoted it."""
+    """Say which run holds an alias, whether it was blind, how it ranks, and who promoted it."""
     run = report.runs[promotion.run_id]
     sentences = [f"The {promotion.alias} is {report.name_of(run)}, run {run.id}."]
     if run.retuned_from:
@@ -65,56 +71,75 @@ def _holder(report: ReportData, promotion: Promotion) -> str:
             f"It is the model of run {run.retuned_from}, retuned on validation to the threshold "
             f"{threshold_text(run.threshold, run.lower_is_positive)}."
         )
+    sentences.append(_blindness(run))
     if report.board:
         sentences += _place_in_ranking(report.board, promotion.alias)
-    sentences.append(f"It has {_open_findings_text(report.health_now(run).findings)}.")
     reason = clipped(promotion.reason, _LONGEST_REASON)
     return f"{' '.join(sentences)} Promoted by {promotion.by} on {day(promotion.at)}: {reason}"
+
+
+def _blindness(run: RunRecord) -> str:
+    """Say which set a run was measured on, and whether it was submitted before the labels came."""
+    name = set_name(run)
+    if not run.tested:
+        return f"It was measured on {name}, so not in a blind test."
+    if run.blind:
+        return f"It was tested blind, on {name}."
+    return f"It was tested on {name}, not blind."
 
 
 def _place_in_ranking(board: Leaderboard, alias: str) -> Iterator[str]:
     """Yield sentences on whether an alias's holder is ranked in the report, and if it leads."""
     holders = (candidate for candidate in board.rows if alias in board.ranked.aliases_of(candidate))
-    holder = next(holders, None)
+    holder, ranked_set = next(holders, None), ranked_set_name(board)
     if holder is None:
-        yield "It is not among the runs ranked here."
+        yield f"It is not among the runs ranked here, on {ranked_set}."
         return
     if (run := holder.runs[-1]).rescores:
-        yield f"Run {run.id} measures it again on this set, at its frozen threshold."
+        blind = "blind " if run.blind else ""
+        yield f"Run {run.id} measures it again {blind}on {ranked_set}, at its frozen threshold."
     if holder is not board.first:
         floor = ", and misses a floor" if holder.missed_floors else ""
-        yield f"It does not lead here: it has {board.metric} {rate(holder.value)}{floor}."
+        score = f"{board.metric} {rate(holder.value)}"
+        yield f"It does not lead on {ranked_set}: it has {score}{floor}."
 
 
-def audit_text(report: ReportData) -> str:
-    """Say whether the audit passes, and count its open errors and warnings by rule."""
+def audit_outcome(report: ReportData) -> Text:
+    """Say in one line whether the audit passes, with the numbers of open errors and warnings."""
+    text = f"The audit {'fails' if report.open_errors else 'passes'}, with "
+    text += _tally(report.open_findings) or "no open error or warning"
+    waived = [finding for finding in report.findings if finding["waived"]]
+    if serious := sum(finding["severity"] in _SERIOUS for finding in waived):
+        text += f"; {counted(serious, 'finding is', 'findings are')} waived"
+    text += f". {SEE_FINDINGS}" if report.findings else "."
+    return Text(text, "error" if report.open_errors else "passed")
+
+
+def audit_facts(report: ReportData) -> Iterator[tuple[str, str]]:
+    """Yield lines on what the audit found: about the leader, and in the whole experiment."""
     findings, board = report.open_findings, report.board
-    errors, warnings = (_tally(findings, severity, severity) for severity in _SERIOUS)
-    text = f"{'Fails' if report.open_errors else 'Passes'}: {errors}, {warnings}."
-    # A leader that holds an alias has its findings counted in the line on that alias.
+    # A leader that holds an alias has its findings in the line on that alias.
     if board and not board.ranked.aliases_of(board.first):
         run_ids = {run.id for run in board.first.runs}
         about_leader = [finding for finding in findings if run_ids & set(finding["runs"])]
-        which = "leader" if board.ranking.leader else "top scorer"
-        text += f" The {which} has {_open_findings_text(about_leader)}."
-    return text
+        which = "Leader" if board.ranking.leader else "Top scorer"
+        yield which, f"{board.first.name} has {_open_findings_text(about_leader)}"
+    if any(finding["severity"] in _SERIOUS for finding in findings):
+        yield "Audit", f"All runs and the plan together have {_open_findings_text(findings)}"
 
 
 def _open_findings_text(findings: Sequence[Finding]) -> str:
-    present = {finding["severity"] for finding in findings}
-    tallies = [
-        _tally(findings, severity, f"open {severity}")
-        for severity in _SERIOUS
-        if severity in present
-    ]
-    return listed(tallies) or "no open warning of its own"
+    """Count the open errors and warnings, and add a plain sentence for each of their rules."""
+    serious = [finding for finding in findings if finding["severity"] in _SERIOUS]
+    if not serious:
+        return "no open warning of its own."
+    lines = rule_sentences(serious)
+    if more := lines[_MOST_RULES:]:
+        lines[_MOST_RULES:] = [f"And {counted(len(more), 'more kind')}. {SEE_FINDINGS}"]
+    return " ".join([f"{_tally(serious)}:", *lines])
 
 
-def _tally(findings: Sequence[Finding], severity: str, noun: str) -> str:
-    """Count the findings of one severity and name their rules, as in 1 warning (one-seed)."""
-    rules = Counter(finding["rule"] for finding in findings if finding["severity"] == severity)
-    total = counted(rules.total(), noun)
-    if not rules:
-        return total
-    names = (f"{count:,} {rule}" if len(rules) > 1 else rule for rule, count in rules.most_common())
-    return f"{total} ({listed(names, _MOST_RULES)})"
+def _tally(findings: Sequence[Finding]) -> str:
+    """Count errors and warnings, as in "1 open error and 2 open warnings", or return ""."""
+    counts = Counter(finding["severity"] for finding in findings)
+    return listed(counted(counts[kind], f"open {kind}") for kind in _SERIOUS if counts[kind])

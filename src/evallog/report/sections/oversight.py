@@ -17,10 +17,8 @@ _MOST_ITEMS = 30
 
 def approvals_and_corrections(report: ReportData) -> Iterator[Part]:
     """Yield what waits for approval, and every approval, correction, retuning and waiver."""
-    if waiting := report.state.awaiting_approval:
-        runs = listed(f"{report.name_of(run)} (run {run.id})" for run in waiting)
-        reviewers = " or ".join(oversight_of(report.state.context).reviewers)
-        yield Text(f"Waiting for the approval of {reviewers}: {runs}.", "info")
+    if waiting := waiting_text(report):
+        yield Text(waiting, "info")
     rows = [row for row in report.story if row["kind"] in _KINDS or _is_retuning(report, row)]
     # If there are too many, retractions are dropped first, and the oldest of them first.
     kept = sorted(rows, key=lambda row: (row["kind"] == "retraction", -row["entry"]))[:_MOST_ITEMS]
@@ -30,6 +28,18 @@ def approvals_and_corrections(report: ReportData) -> Iterator[Part]:
     if hidden := len(rows) - len(kept):
         more = counted(hidden, "more entry", "more entries")
         yield Text(f"Not shown: {more}. The command evallog history lists every one.", "quiet")
+
+
+def waiting_text(report: ReportData) -> str:
+    """Say which runs wait for whose approval, or return "" if none does."""
+    if not (waiting := report.state.awaiting_approval):
+        return ""
+    runs = listed(
+        f"{report.name_of(run)}{' at a new threshold' if run.retuned_from else ''} (run {run.id})"
+        for run in waiting
+    )
+    reviewers = " or ".join(oversight_of(report.state.context).reviewers)
+    return f"Waiting for the approval of {reviewers}: {runs}."
 
 
 def _is_retuning(report: ReportData, row: HistoryRow) -> bool:

@@ -22,8 +22,6 @@ from evallog.results.views.phrases import FEW_NAMES, artifact_text, day, thresho
 
 # Judgements of what is still read: candidates in a chart and in the tables, and seeds of each.
 _MOST_CHARTED, _MOST_LISTED, _MOST_SEEDS = 12, 200, 20
-# A judgement from screenshots: the labels "chance" and "baseline" overlap if they are closer.
-_LABEL_GAP = 0.25
 _SEED = Style(draw.INK, symbol="line-ns-open")
 _HOLLOW = Style(draw.INK, symbol="circle-open")
 
@@ -199,8 +197,7 @@ def accuracy(board: Leaderboard) -> Iterator[Part]:
     )
     side = "right" if baseline > (1 + low) / 2 else "left"
     draw.add_rule(drawn, "x", baseline, f"baseline {rate(baseline)}", side)
-    if baseline - chance > _LABEL_GAP:
-        draw.add_rule(drawn, "x", chance, "chance", "left")
+    draw.add_rule(drawn, "x", chance, f"chance {rate(chance)}", "left")
     caption = (
         "Balanced accuracy is the mean of each class's recall, so a rare class counts in full."
     )

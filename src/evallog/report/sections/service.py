@@ -45,7 +45,8 @@ def trouble(report: ReportData, champion: Health) -> Iterator[Part]:
     """Yield the figures and the warnings that stand beneath the headline of a troubled champion."""
     observation = _alarming_observation(champion)
     if observation:
-        title = f"In service, as observed on {day(observation.recorded_at)}"
+        name, observed = report.name_of(champion.run), day(observation.recorded_at)
+        title = f"In service, as observed on {observed}: {name}"
         yield Tiles(title, list(_service_tiles(observation)))
     yield Text(" ".join(champion.troubles), "warning")
     if observation and (latest := champion.observations[-1]) is not observation:

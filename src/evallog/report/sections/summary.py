@@ -7,18 +7,32 @@ from evallog.basics.blocks import Facts, Heading, Text
 from evallog.basics.wording import amount, by_weight, counted, listed, percent, quoted, rate
 from evallog.comparison.candidates import better_earlier_note
 from evallog.comparison.incident_figures import incident_figures
-from evallog.comparison.looks import looks_at
+from evallog.comparison.looks import Looks, looks_at
+from evallog.datasets.relation import KnownSet
 from evallog.entries.events import RunRecord
 from evallog.report.data import ReportData
 from evallog.report.leaderboard import Leaderboard, run_name
 from evallog.report.parts import Part, Tile, Tiles
 from evallog.report.sections.card import development_facts
-from evallog.report.sections.holders import audit_text, correction_facts, holder_facts
+from evallog.report.sections.holders import (
+    audit_facts,
+    audit_outcome,
+    correction_facts,
+    holder_facts,
+)
+from evallog.report.sections.oversight import waiting_text
 from evallog.report.sections.service import trouble
-from evallog.report.sections.verdict import how_sure, ranking_headline, verdict
+from evallog.report.sections.verdict import how_sure, ranked_set_name, ranking_headline, verdict
 from evallog.results.shapes import Deployment, MeanIncidents
 from evallog.results.views.incidents import duration, incidents_text
-from evallog.results.views.phrases import FEW_NAMES, clusters_text, threshold_text, when
+from evallog.results.views.phrases import (
+    FEW_NAMES,
+    SHORT_ID,
+    clusters_text,
+    day,
+    threshold_text,
+    when,
+)
 
 _MEANINGS = {
     "balanced_accuracy": "The share of each class that is got right, averaged over the classes, so "
@@ -48,15 +62,14 @@ def summary(report: ReportData) -> Iterator[Part]:
             "its findings are those of now.",
             "info",
         )
+    yield audit_outcome(report)
+    if waiting := waiting_text(report):
+        yield Text(waiting, "info")
     if champion := report.troubled_champion:
         yield from trouble(report, champion)
-    if report.open_errors:
-        errors = counted(len(report.open_errors), "open error")
-        yield Text(f"The audit fails, with {errors}. Read the findings first.", "error")
-    if champion:
         # The trouble has taken the headline, so the outcome of the ranking stands here.
         if board:
-            yield Heading(f"On {board.split}")
+            yield Heading(f"On {ranked_set_name(board)}")
         yield Text(ranking_headline(report), "strong")
     if board:
         yield from _cautions(report, board)
@@ -81,25 +94,28 @@ def _cautions(report: ReportData, board: Leaderboard) -> Iterator[Text]:
 
 
 def _facts(report: ReportData) -> Iterator[tuple[str, str]]:
+    """Yield the first screen's lines: the verdict's weight, the champion, and then the details."""
     if board := report.board:
         if sureness := how_sure(board):
             yield "How sure", sureness
         if pooled := report.pooled:
             yield "All sets", f"The figures above are of one set. {pooled.verdict}"
+    yield from holder_facts(report)
+    yield from development_facts(report)
+    yield from audit_facts(report)
+    if board:
         yield board.metric_title, _meaning(board)
-        yield "Threshold", _threshold(board)
+        yield "Threshold", f"For {board.first.name}. {_threshold(board)}"
         if forecast := board.rows[board.first]["deployment"]:
-            yield "In service", _forecast(report, board, forecast)
+            basis = f"For {board.first.name}, going by {ranked_set_name(board)}."
+            yield "Forecast", f"{basis} {_forecast(report, board, forecast)}"
         yield f"{board.comparison.split.title()} set", _measured_on(report, board)
     if waiting := report.state.current_set.open_submissions:
         sets = listed(dict.fromkeys(quoted(sent.test.name) for sent in waiting), FEW_NAMES)
         models = listed(dict.fromkeys(sent.model for sent in waiting), FEW_NAMES)
         submissions = counted(len(waiting), "submission")
         yield "Unrevealed", f"{submissions} of {models}, on {sets}: no labels yet."
-    yield from holder_facts(report)
-    yield from development_facts(report)
     yield from correction_facts(report)
-    yield "Audit", audit_text(report)
 
 
 def _tiles(board: Leaderboard) -> Tiles:
@@ -136,7 +152,7 @@ def _tiles(board: Leaderboard) -> Tiles:
         marks.append("blind")
     if board.first.missed_floors:
         marks.append("misses a floor")
-    return Tiles(f"{row['candidate']} on {board.split}: {', '.join(marks)}", tiles)
+    return Tiles(f"{row['candidate']} on {ranked_set_name(board)}: {', '.join(marks)}", tiles)
 
 
 def _incident_tiles(
@@ -227,7 +243,7 @@ def _measured_on(report: ReportData, board: Leaderboard) -> str:
     support = f"{amount(result.support)}{by_weight(result.weighted)} ({percent(result.prevalence)})"
     rarest = result.minority_class
     what = "positive" if rarest is None else f"in the rarest class, {quoted(rarest)}"
-    name = f"{result.test_set_name}: " if result.test_set_name else ""
+    name = f"{result.test_set_name or run.data.fingerprint[:SHORT_ID]}: "
     text = f"{name}{counted(result.rows, 'row')}, with {support} {what}."
     if result.sampled_from and run.submitted and (sample := run.submitted.sample):
         text = (
@@ -243,7 +259,7 @@ def _measured_on(report: ReportData, board: Leaderboard) -> str:
     else:
         text += clusters_text(result.clusters)
     if run.tested:
-        text += f" {_looks(report, run)}"
+        text += f" {_looks(report, run)}{_inspections(report, run)}"
     if board.rows[board.first].get("blind"):
         text += (
             " Blind means that the log had the model's answers before it had these labels, not "
@@ -266,3 +282,13 @@ def _looks(report: ReportData, run: RunRecord) -> str:
     if elsewhere := sum(look["experiment"] != run.experiment for look in looks):
         text += f"; {elsewhere:,} in other experiments"
     return f"{text}. A look is one candidate scored on it, and many looks flatter the best."
+
+
+def _inspections(report: ReportData, run: RunRecord) -> str:
+    """Return a sentence, after a space, on who has read a test set row by row, or else ""."""
+    readings = Looks(report.now.reader).inspections(KnownSet.of(run))
+    readings = [reading for reading in readings if reading.entry <= report.experiment.last_entry]
+    if not readings:
+        return ""
+    people = listed(dict.fromkeys(reading.by for reading in readings), FEW_NAMES)
+    return f" Its rows were read one by one by {people}, first on {day(readings[0].at)}."

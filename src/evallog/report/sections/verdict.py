@@ -1,9 +1,26 @@
 """The report's verdict and headline: which candidate wins, and how sure that is."""
 
-from evallog.basics.wording import rate
+from evallog.basics.wording import quoted, rate
+from evallog.entries.events import RunRecord
 from evallog.report.data import ReportData
 from evallog.report.leaderboard import Leaderboard
 from evallog.report.sections.service import trouble_headline
+from evallog.results.views.phrases import SHORT_ID
+
+
+def set_name(run: RunRecord) -> str:
+    """Name the set that a run was measured on, for use inside a sentence."""
+    if run.split == "validation" and run.folds:
+        return "the folds of a cross-validation"
+    name = quoted(run.data.name) if run.data.name else run.data.fingerprint[:SHORT_ID]
+    return f"{run.split} set {name}"
+
+
+def ranked_set_name(board: Leaderboard) -> str:
+    """Name the set that a report's ranking is on, for use inside a sentence."""
+    if name := board.comparison.test_set_name:
+        return f"{board.ranked.split} set {quoted(name)}"
+    return set_name(board.first.runs[-1])
 
 
 def verdict(report: ReportData) -> str:
@@ -59,7 +76,7 @@ def how_sure(board: Leaderboard) -> str:
         low, high = map(rate, interval)
         sentences.append(
             f"With 95% confidence, the true {board.metric} of {board.first.name} is between "
-            f"{low} and {high}."
+            f"{low} and {high}, going by {ranked_set_name(board)}."
         )
     if selection := board.comparison.selection:
         sentences.append(
@@ -92,12 +109,14 @@ def _lead(board: Leaderboard) -> str:
     low, high = sorted(ranking.sign * end for end in interval)
     if unbeaten:
         return (
-            f"Not sure. With 95% confidence, {first.name} is anywhere from {rate(abs(low))} behind "
-            f"to {rate(high)} ahead of {rival.name}, so luck alone could explain the order."
+            f"Not sure. Going by {ranked_set_name(board)}, with 95% confidence, {first.name} is "
+            f"anywhere from {rate(abs(low))} behind to {rate(high)} ahead of {rival.name}, so luck "
+            "alone could explain the order."
         )
     text = (
-        f"With 95% confidence, its true lead over {rival.name} is between {rate(low)} and "
-        f"{rate(high)}. Even the low end is a lead, so the luck of the rows"
+        f"{first.name} is ahead on {ranked_set_name(board)}. With 95% confidence, its true lead "
+        f"over {rival.name} is between {rate(low)} and {rate(high)}. Even the low end is a lead, "
+        "so the luck of the rows"
     )
     if min(len(first.runs), len(rival.runs)) > 1:
         return f"{text} and of training is unlikely to explain it."
