@@ -9,6 +9,8 @@ from evallog.errors import InputError
 
 ROWS = 20_000_000
 CLASSES = 5_000
+# The labels of a multi-label run, each of which has its own threshold.
+LABELS = 1_000
 GROUP_VALUES = 1_000
 PARAMS = 500
 TEXT = 20_000
@@ -56,6 +58,15 @@ def check_unpacked(size: int, packed: int, source: str, most: int | None = None)
             f"{source} unpacks to over {_SUSPECT_COMPRESSION} times its size, and over the limit "
             f"of {most >> 20} MB for such data. Save it as plain CSV, or count equal rows and pass "
             f"{option('count_col')}."
+        )
+
+
+def check_labels(labels: int, source: str) -> None:
+    if labels > LABELS:
+        raise exceeded(
+            f"{source} has {labels:,} labels, which is over the limit of {LABELS:,}. Record the "
+            "labels that matter most, or divide them among several experiments. A matrix needs a "
+            "row for every case and a column for every label."
         )
 
 

@@ -119,7 +119,8 @@ def lost_by_dropping(
 
 def lost_class(columns: Columns, options: FileOptions, dropped: Mask) -> str | None:
     """Describe a class of which no row at all would be left if these rows were dropped, if any."""
-    label = columns.by_role["label", None]
+    if (label := columns.one("label")) is None:
+        return None
     labels = cells.categories(label, options.missing, limits.CLASSES, "classes")
     return _lost_value(labels, dropped, {"", *_values_in(labels, ~dropped)}, "of the class")
 

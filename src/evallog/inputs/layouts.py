@@ -38,10 +38,7 @@ def find_columns(
         return replace(given, notes=list(given.notes))
     if is_pair(given):
         if blind:
-            raise InputError(
-                f"{role} must be a table with ids and no labels, not a pair of arrays, because its "
-                "labels are joined by id later. Pass a DataFrame, or a dict of arrays."
-            )
+            raise blind_pair(role)
         return _pair_columns(given, role, options)
     both = role == "predictions"
     finder = Finder(open_with(given, role, options, 2 if both else 1), options)
@@ -59,20 +56,22 @@ def find_columns(
             finder.require("label")
         finder.guess("label", insist=True)
     finder.outputs()
-    if blind or (joined and not options.by_line):
-        finder.require("id")
-    else:
-        finder.guess("id")
-    if both:
-        finder.require("split")
-    else:
-        finder.guess("split")
+    finder.ids_and_split(by_id=blind or (joined and not options.by_line), both=both)
     finder.files_as_series()
     finder.mention_unused()
     return finder.read()
 
 
-def _pair_columns(pair: Any, role: str, options: FileOptions) -> Columns:
+def blind_pair(role: str) -> InputError:
+    """Return the error for a pair of arrays that is given as rows whose labels come later."""
+    return InputError(
+        f"{role} must be a table with ids and no labels, not a pair of arrays, because its "
+        "labels are joined by id later. Pass a DataFrame, or a dict of arrays."
+    )
+
+
+def reject_table_options(role: str, options: FileOptions) -> None:
+    """Raise an error if a pair of arrays is given with an option or a plan that needs a table."""
     if named := [name for name in options.in_use if name.endswith("_col") or name == "truth"]:
         raise InputError(
             f"{option(named[0])} needs a table, but {role} is a pair of arrays. Pass a DataFrame, "
@@ -83,6 +82,10 @@ def _pair_columns(pair: Any, role: str, options: FileOptions) -> Columns:
             f"The plan prices each row by {listed(map(quoted, options.amounts))}, but {role} is a "
             "pair of arrays. Pass a DataFrame, or a dict of arrays, that has the amounts too."
         )
+
+
+def _pair_columns(pair: Any, role: str, options: FileOptions) -> Columns:
+    reject_table_options(role, options)
     labels, outputs = map(from_tensors, pair)
     if length(labels) and named_columns(labels) is None and length(next(iter(labels))) is not None:
         # Predicted lists of labels would otherwise be rejected as a faulty table of scores.
@@ -209,7 +212,7 @@ def without_labels(splits: dict[str, Columns], options: FileOptions) -> dict[str
     The test split is returned without its empty columns, which may come later with the labels.
     """
     if validation := splits.get("validation"):
-        if validation.one("label") is None:
+        if not validation.all("label"):
             raise InputError(
                 f"{validation.source} has no labels. Name them with {option('label_col')}."
             )
@@ -222,12 +225,7 @@ def without_labels(splits: dict[str, Columns], options: FileOptions) -> dict[str
     if (test := splits.get("test")) is None:
         return splits
     if label := test.one("label"):
-        found = cells.categories(label, options.missing, limits.CLASSES, "classes")
-        if (filled := np.array([bool(value) for value in found.values])[found.codes]).any():
-            raise InputError(
-                f"{label.at(int(filled.argmax()))}: the test rows have labels, so they are not "
-                "blind. Record such a run with `evallog record`."
-            )
+        reject_test_labels(label, options)
     # Columns that only the validation rows fill may come with the labels.
     kept = {
         (role, key): column
@@ -235,6 +233,16 @@ def without_labels(splits: dict[str, Columns], options: FileOptions) -> dict[str
         if role not in SHARED_ROLES or not cells.empty_rows(column, options.missing).all()
     }
     return splits | {"test": replace(test, by_role=kept, guessed=test.guessed - {"id"})}
+
+
+def reject_test_labels(label: Column, options: FileOptions) -> None:
+    """Raise an error if any cell is filled in a column of labels of rows that should be blind."""
+    found = cells.categories(label, options.missing, limits.CLASSES, "classes")
+    if (filled := np.array([bool(value) for value in found.values])[found.codes]).any():
+        raise InputError(
+            f"{label.at(int(filled.argmax()))}: the test rows have labels, so they are not "
+            "blind. Record such a run with `evallog record`."
+        )
 
 
 def unique_hashes(columns: Columns) -> ids.Hashes:

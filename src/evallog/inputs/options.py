@@ -45,6 +45,10 @@ class FileKeywords(TypedDict, total=False):
         str | None, _column("The predicted class; the run then goes by it.", passed_on=False)
     ]
     class_score: Annotated[ByClass, About(COLUMNS, "CLASS=COLUMN", "A score for each class.", True)]
+    label_score: Annotated[
+        ByClass,
+        About(COLUMNS, "LABEL_COLUMN=SCORE_COLUMN", "One label of a multi-label plan.", True),
+    ]
     id_col: Annotated[Names, _column("Identifies a row, alone or with others.")]
     group_col: Annotated[Names, _column("Also measure each of its values.")]
     positive: Annotated[
@@ -105,6 +109,7 @@ ABOUT_SCORES = (
     "score_col",
     "prediction_col",
     "class_score",
+    "label_score",
     "fold_col",
     "repeat_col",
     "split_col",
@@ -127,6 +132,7 @@ CORRECTION_OPTIONS = (
 )
 _MAPPING_FORMS = {
     "class_score": "each class to its score column",
+    "label_score": "each column of labels to its score column",
     "map_class": "each predicted class to its label",
 }
 
@@ -143,6 +149,7 @@ class FileOptions:
     score_col: str | None = None
     prediction_col: str | None = None
     class_score: Mapping[str, str] = field(default_factory=dict)
+    label_score: Mapping[str, str] = field(default_factory=dict)
     id_col: tuple[str, ...] = ()
     group_col: tuple[str, ...] = ()
     positive: str | None = None
@@ -218,6 +225,8 @@ class FileOptions:
         """Return the column names that the options give for a role, such as "label" or "id"."""
         if role == "class_score":
             return tuple(self.class_score.values())
+        if role == "label_score":
+            return (*self.label_score, *self.label_score.values())
         if role == "amount":
             return tuple(self.amounts)
         return several(getattr(self, f"{role}_col"))
@@ -233,7 +242,7 @@ class FileOptions:
         roles = [name.removesuffix("_col") for name in DECLARED if name.endswith("_col")]
         return [
             name
-            for role in (*roles, "class_score", "amount")
+            for role in (*roles, "class_score", "label_score", "amount")
             for name in (*self.columns_for(role), *self.remembered_for(role))
         ]
 

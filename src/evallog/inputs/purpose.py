@@ -15,6 +15,8 @@ class Purpose:
     choosing: bool = False
     # The classes of the run that a batch is observed for.
     classes: Sequence[str] | None = None
+    # The labels of the multi-label run that is observed, or whose thresholds are used.
+    labels: Sequence[str] | None = None
     # The positive class of the source run, whose threshold is used.
     positive: str | None = None
     # True if the test rows come without labels, and must not have any.

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from evallog.basics import limits
-from evallog.basics.messages import Placeholder, option
+from evallog.basics.messages import option
 from evallog.basics.terms import ABSTAINED
 from evallog.basics.values import name as checked_name
 from evallog.basics.wording import listed, quoted
@@ -17,7 +17,7 @@ from evallog.datasets.predictions import Categories, Predictions
 from evallog.datasets.series import time_ranks
 from evallog.errors import InputError
 from evallog.inputs import assumptions, folds, layouts, truth_join
-from evallog.inputs.columns import cells, ids, numbers
+from evallog.inputs.columns import cells, ids, label_lists, numbers
 from evallog.inputs.columns.classes import (
     known_classes,
     one_class,
@@ -45,17 +45,13 @@ def read_splits(
     The keys of `given` are "validation", "test", "batch", or "predictions" for both splits in one
     table.
     """
-    sources = (*given.values(), options.truth)
-    if sum(isinstance(source, str) and source == "-" for source in sources) > 1:
+    check_sources(given, options, purpose)
+    if options.label_score:
         raise InputError(
-            "Only one file can come from standard input (`-`). Give the rest as paths."
+            f"{option('label_score')} names one label of several, but this experiment has one "
+            f"label a row. {label_lists.multi_label_advice()} For one label, name its columns "
+            f"with {option('label_col')} and {option('score_col')}."
         )
-    for name in ("truth", "count_col") if purpose.unlabelled_test else ():
-        if name in options.in_use:
-            raise InputError(
-                f"{option(name)} does not go with test rows whose labels come later and are "
-                "matched by id. Leave it out."
-            )
     parts: dict[str, PreparedSplit] = {}
     for name, columns in _arrange(given, options, purpose):
         split_purpose = purpose
@@ -97,6 +93,21 @@ def read_splits(
     notes += assumptions.threshold_off_scale(measured, purpose.threshold)
     notes += assumptions.threshold_between_floats(measured, purpose.threshold)
     return splits, list(dict.fromkeys(notes))
+
+
+def check_sources(given: Mapping[str, Any], options: FileOptions, purpose: Purpose) -> None:
+    """Raise an error if the inputs cannot be read together, or not for this purpose."""
+    sources = (*given.values(), options.truth)
+    if sum(isinstance(source, str) and source == "-" for source in sources) > 1:
+        raise InputError(
+            "Only one file can come from standard input (`-`). Give the rest as paths."
+        )
+    for name in ("truth", "count_col") if purpose.unlabelled_test else ():
+        if name in options.in_use:
+            raise InputError(
+                f"{option(name)} does not go with test rows whose labels come later and are "
+                "matched by id. Leave it out."
+            )
 
 
 def _with_scale(
@@ -148,7 +159,8 @@ def _arrange(
             source = open_with(source, role, options, split_count)
         columns = layouts.find_columns(source, role, options, labelled=labelled, blind=blind)
         if options.by_line:
-            columns = truth_join.by_line(columns, source, options, split_count)
+            truth = truth_join.truth_finder(options.truth, options, split_count)
+            columns = truth_join.by_line(columns, source, truth)
         if role == "predictions":
             splits = layouts.divide(columns)
         else:
@@ -158,15 +170,11 @@ def _arrange(
     batches: Iterable[dict[str, Columns]] = map(
         read, sorted(given, key=lambda role: role != "validation")
     )
-    if options.by_line and (options.truth is None or len(given) > 1):
-        raise InputError(
-            f"{option('by_line', True)} pairs one file of predictions with "
-            f"{option('truth', Placeholder('FILE'))}. For two splits, put both in one file with a "
-            f"split column, and pass it as {option('predictions')}."
-        )
+    truth_join.check_by_line(options, len(given))
     if options.truth is not None and not options.by_line:
         unjoined = {name: columns for batch in batches for name, columns in batch.items()}
-        batches = [truth_join.by_id(unjoined, options, purpose)]
+        truth = truth_join.truth_finder(options.truth, options, len(unjoined.keys() - {"train"}))
+        batches = [truth_join.by_id(unjoined, truth, purpose)]
     for splits in batches:
         splits.pop("train", None)
         for name in list(splits):

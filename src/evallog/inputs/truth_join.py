@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evallog.basics.messages import option
+from evallog.basics.messages import Placeholder, option
 from evallog.basics.wording import counted, quoted
 from evallog.datasets.arrays import to_arrow
 from evallog.datasets.predictions import Mask
@@ -47,13 +47,22 @@ def truth_finder(given: Any, options: FileOptions, splits: int) -> Finder:
     return finder
 
 
-def by_line(columns: Columns, table: Table, options: FileOptions, splits: int) -> Columns:
+def check_by_line(options: FileOptions, inputs: int) -> None:
+    """Raise an error if rows are to be paired by line, but not one file's with a truth file's."""
+    if options.by_line and (options.truth is None or inputs > 1):
+        raise InputError(
+            f"{option('by_line', True)} pairs one file of predictions with "
+            f"{option('truth', Placeholder('FILE'))}. For two splits, put both in one file with a "
+            f"split column, and pass it as {option('predictions')}."
+        )
+
+
+def by_line(columns: Columns, table: Table, finder: Finder) -> Columns:
     """Pair the rows of a file of labels with the rows of predictions by their order in the files.
 
     `table` is the whole table of predictions. Any sign that the two files list their rows in
     different orders is an error, because the labels would then be paired at random.
     """
-    finder = truth_finder(options.truth, options, splits)
     truth = finder.read()
     if len(truth) != len(columns):
         raise InputError(
@@ -90,7 +99,8 @@ def _check_shared_columns(columns: Columns, table: Table, truth: Finder) -> None
     """Raise an error if both files have a column of the same ids, but in different orders."""
     decisive = columns.only("label", "score", "prediction", "class_score").by_role.values()
     skipped = {name_key(column.name) for column in decisive}
-    skipped.add(name_key(truth.table.names[truth.found["label", None]]))
+    labels = [at for (role, _), at in truth.found.items() if role == "label"]
+    skipped.update(name_key(truth.table.names[at]) for at in labels)
     in_truth = {name_key(name): at for at, name in enumerate(truth.table.names)}
     shared = {
         at: in_truth[key]
@@ -104,7 +114,7 @@ def _check_shared_columns(columns: Columns, table: Table, truth: Finder) -> None
         # A used column is read too, since a repeated header is recognised only in two columns.
         used = table.names.index(next(iter(decisive)).name)
         predicted = table.read([*shared, used])
-        true = truth.table.read([*shared.values(), truth.found["label", None]])
+        true = truth.table.read([*shared.values(), labels[0]])
     except InputError:
         # A column that is not used may hold anything.
         return
@@ -158,10 +168,9 @@ def _first_row_after_unequal_gaps(first: Column, second: Column) -> int | None:
     return next((row for row in range(rows) if skipped(first, row) != skipped(second, row)), None)
 
 
-def by_id(splits: dict[str, Columns], options: FileOptions, purpose: Purpose) -> dict[str, Columns]:
+def by_id(splits: dict[str, Columns], finder: Finder, purpose: Purpose) -> dict[str, Columns]:
     """Give each row the truth file's label for its id, and any group or weight found only there."""
-    training = splits.pop("train", None)
-    finder = truth_finder(options.truth, options, len(splits))
+    training, options = splits.pop("train", None), finder.options
     truth = _identified(finder.read(), options, purpose)
     known = unique_hashes(truth)
     used = np.zeros(len(known), bool)
@@ -199,10 +208,12 @@ def by_id(splits: dict[str, Columns], options: FileOptions, purpose: Purpose) ->
 
 
 def _with_empty_labels(truth: Columns, rows: Mask) -> Columns:
-    label = truth.by_role["label", None]
     emptied = to_arrow(rows.astype(np.uint8)).cast(pa.bool_())
-    data = pc.if_else(emptied, pa.scalar(None, label.data.type), label.data)
-    return replace(truth, by_role={("label", None): replace(label, data=data)})
+    by_role = {
+        role: replace(label, data=pc.if_else(emptied, pa.scalar(None, label.data.type), label.data))
+        for role, label in truth.by_role.items()
+    }
+    return replace(truth, by_role=by_role)
 
 
 def _identified(columns: Columns, options: FileOptions, purpose: Purpose) -> Columns:

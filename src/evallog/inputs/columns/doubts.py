@@ -31,13 +31,13 @@ def _number(cell: str) -> float | None:
     return as_number(cell.replace(",", "."))
 
 
-def _numbers(sample: Sequence[str]) -> list[float]:
+def numbers_in(sample: Sequence[str]) -> list[float]:
     """Return the numbers among some cells, or an empty list unless most cells are numbers."""
     found = [number for number in map(_number, sample) if number is not None]
     return found if len(found) > len(sample) / 2 else []
 
 
-def _are_probabilities(numbers: Sequence[float]) -> bool:
+def are_probabilities(numbers: Sequence[float]) -> bool:
     return any(0 < number < 1 for number in numbers) and all(
         0 <= number <= ALMOST_ONE for number in numbers
     )
@@ -45,8 +45,8 @@ def _are_probabilities(numbers: Sequence[float]) -> bool:
 
 def _probabilities(table: Table, among: list[int]) -> dict[int, list[float]]:
     """Return the first values of each given column that seems to hold probabilities."""
-    samples = zip(among, map(_numbers, table.peek(among)), strict=True) if among else ()
-    return {at: numbers for at, numbers in samples if _are_probabilities(numbers)}
+    samples = zip(among, map(numbers_in, table.peek(among)), strict=True) if among else ()
+    return {at: numbers for at, numbers in samples if are_probabilities(numbers)}
 
 
 def _named(table: Table, among: Collection[int], pattern: re.Pattern[str]) -> list[int]:
@@ -82,10 +82,10 @@ def rival_scores(table: Table, at: int, free: list[int], *, weak: bool) -> list[
     A feature may be called "score" or "P1" too. A `weak` guess rests only on a name such as "P1".
     It is an error if that column holds no probabilities and a column named like a score does.
     """
-    guessed = _numbers(table.peek([at])[0])
+    guessed = numbers_in(table.peek([at])[0])
     if not guessed:
         return []
-    named, likely = _named(table, free, _LIKE_A_SCORE), _are_probabilities(guessed)
+    named, likely = _named(table, free, _LIKE_A_SCORE), are_probabilities(guessed)
     rivals = [
         other
         for other, numbers in _probabilities(
@@ -131,7 +131,7 @@ def rival_labels(table: Table, at: int, free: list[int]) -> list[str]:
         other
         for other, sample in zip(named, samples, strict=True)
         if 1 < len(set(sample)) <= 2 * len(set(guessed))
-        and not any(number % 1 for number in _numbers(sample))
+        and not any(number % 1 for number in numbers_in(sample))
     ]
     if not rivals:
         return []
@@ -147,7 +147,7 @@ def _like_its_cells(table: Table, among: list[int]) -> list[bool]:
     """
 
     def like(name: str, sample: list[str]) -> bool:
-        if _number(name) is not None and _numbers(sample):
+        if _number(name) is not None and numbers_in(sample):
             return True
         return name in {cell.strip() for cell in sample}
 

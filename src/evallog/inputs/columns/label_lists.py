@@ -9,36 +9,44 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evallog.basics.messages import option
 from evallog.basics.values import as_number
 from evallog.basics.wording import quoted
 from evallog.errors import InputError
 from evallog.inputs.table import Column, is_text
 
 # A judgement: multi-label data shows a row with several labels, or with none, among this many.
-_SAMPLE = 2_000
+SAMPLE = 2_000
 # A list, tuple or set as Python, numpy, JSON, Spark or Postgres writes it.
 _BRACKETED = re.compile(r"\s*(?:\[(.*)\]|\((.*)\)|\{(.*)\}|set\(\))\s*", re.S)
 _QUOTED_ITEM = re.compile(r"""'[^']*'|"[^"]*\"""")
 
 
+def multi_label_advice() -> str:
+    """Return the sentence that points to a multi-label plan."""
+    return (
+        "For several labels a row, record the run in an experiment whose plan has "
+        f"{option('multi_label', True)}."
+    )
+
+
 def reject(column: Column) -> None:
     """Raise an error if a column of true or predicted classes holds a list of labels a row."""
     cells = _first_cells(column)
-    lists = [_items(cell) for cell in cells]
+    lists = [listed_items(cell) for cell in cells]
     found = [items for items in lists if items is not None]
     if len(found) <= len(cells) / 2 or not _are_sets_of_labels(found):
         return
-    longest = max(cells, key=lambda cell: len(_items(cell) or ()))
+    longest = max(cells, key=lambda cell: len(listed_items(cell) or ()))
     raise InputError(
         f"{column.source}: the column {quoted(column.name)} holds lists of labels, such as "
-        f"{quoted(longest)}, but a run has one label a row. Record each label in an experiment of "
-        "its own, from columns that say 1 where a row has that label and 0 where it does not."
+        f"{quoted(longest)}, but this experiment has one label a row. {multi_label_advice()}"
     )
 
 
 def _first_cells(column: Column) -> list[str]:
     """Return the distinct filled cells among a column's first rows, with lists written as text."""
-    data = column.data[:_SAMPLE]
+    data = column.data[:SAMPLE]
     if pa.types.is_struct(data.type) and data.type.get_field_index("json") >= 0:
         data = pc.struct_field(data, "json")
     if not is_text(data) and not pa.types.is_nested(data.type):
@@ -46,7 +54,7 @@ def _first_cells(column: Column) -> list[str]:
     return list(dict.fromkeys(str(cell) for cell in data.to_pylist() if cell not in (None, "")))
 
 
-def _items(cell: str) -> list[str] | None:
+def listed_items(cell: str) -> list[str] | None:
     """Return the items of a cell that is written as a list, or None for any other cell."""
     bracketed = _BRACKETED.fullmatch(cell)
     if bracketed is None or "':" in cell or '":' in cell:

@@ -191,7 +191,7 @@ class Finder:
         self.table, self.options = table, options
         self.found: dict[Role, int] = {}
         self._guessed: set[str] = set()
-        self._notes = list(table.notes)
+        self.notes = list(table.notes)
 
     def named(self, *roles: str, optional: bool = False) -> None:
         """Find the columns that the options name for these roles. `optional` ones may be absent."""
@@ -241,7 +241,8 @@ class Finder:
 
     @property
     def _free(self) -> list[int]:
-        return [at for at in range(len(self.table.names)) if at not in self.found.values()]
+        taken = set(self.found.values())
+        return [at for at in range(len(self.table.names)) if at not in taken]
 
     def _with_names(self, names: list[str]) -> list[int]:
         keys = set(map(name_key, names))
@@ -273,7 +274,7 @@ class Finder:
         elif fitting and insist:
             raise InputError(f"{problem} Choose one with {option(f'{role}_col')}.")
         elif fitting and role == "id":
-            self._notes.append(f"{problem} None is used; choose with {option('id_col')}.")
+            self.notes.append(f"{problem} None is used; choose with {option('id_col')}.")
 
     def require(self, role: str) -> None:
         self.guess(role, insist=True)
@@ -283,6 +284,17 @@ class Finder:
                 f"{self.table.source} has no {role} column with a usual name ({usual}, ...). "
                 f"Name it with {option(f'{role}_col')}. {self.table.contents}"
             )
+
+    def ids_and_split(self, *, by_id: bool, both: bool) -> None:
+        """Find the ids and the column that names each row's split.
+
+        Ids are required if labels are joined `by_id`, and the split if the table has `both`.
+        """
+        for role, required in (("id", by_id), ("split", both)):
+            if required:
+                self.require(role)
+            else:
+                self.guess(role)
 
     def outputs(self) -> None:
         """Find the columns with the model's scores or predicted classes, or raise an error."""
@@ -306,7 +318,7 @@ class Finder:
         """Add a note for a column that is named like a weight or a count but is not used."""
         for role, names in _ONLY_BY_FLAG.items():
             if not self.options.columns_for(role) and (unused := self._with_names(names)):
-                self._notes.append(
+                self.notes.append(
                     f"The column {quoted(self.table.names[unused[0]])} is not used. If it is each "
                     f"row's {role}, pass {option(f'{role}_col')}."
                 )
@@ -358,7 +370,7 @@ class Finder:
         """Read the columns that were found, with notes on whatever casts doubt on the guesses."""
         self._reject_two_roles()
         table, free, numbering = self.table, self._free, self._row_numbers()
-        notes = self._notes + doubts.header_notes(table, list(self.found.values()), _USUAL)
+        notes = self.notes + doubts.header_notes(table, list(self.found.values()), _USUAL)
         rivals, guessed = self._rivals(), set(self._guessed)
         columns = table.read([*self.found.values(), *numbering])
         by_role = {role: columns[at] for role, at in self.found.items()}

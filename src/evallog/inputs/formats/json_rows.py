@@ -114,6 +114,12 @@ def _opening(file: File, array: bool) -> list[Json]:
         return [record for _, record in islice(_items(file, text), _OPENING)]
 
 
+def _first_value(records: list[Json], path: KeyPath) -> Any:
+    """Return a column's first value that is not null, which shows what the column holds."""
+    values = (value_at(record, path) for record in records)
+    return next((value for value in values if value is not None), None)
+
+
 def json_table(file: File, array: bool, dotted_names: Sequence[str] = ()) -> Table:
     """Open a JSON file as a table whose columns are the keys of its objects.
 
@@ -128,7 +134,7 @@ def json_table(file: File, array: bool, dotted_names: Sequence[str] = ()) -> Tab
     asked_for = set(map(name_key, dotted_names)) - set(map(name_key, keys))
     paths: list[KeyPath] = [(key,) for key in keys]
     paths += [path for name, path in inner.items() if name_key(name) in asked_for]
-    nested = {path for path in paths if isinstance(value_at(opening[0], path), dict | list)}
+    nested = {path for path in paths if isinstance(_first_value(opening, path), dict | list)}
     if len(opening) == 1 and len(nested) == len(paths):
         raise InputError(
             f"{file.name} holds whole columns, where JSON Lines has one row a line. From pandas, "

@@ -83,7 +83,7 @@ def columns_table(columns: list[tuple[Any, Any]], source: str, splits: int) -> T
             raise InputError(
                 f"In {source} the lengths differ: {lengths}. Each needs one value for every row."
             )
-        _reject_misaligned(chosen, source)
+        reject_misaligned(chosen, source)
         return [_as_arrow(name, values, source) for name, values in chosen], nth_row
 
     def peek(wanted: list[int]) -> list[list[str]]:
@@ -121,7 +121,7 @@ def from_tensors(values: Any) -> Any:
     return values
 
 
-def _reject_misaligned(columns: list[tuple[Any, Any]], source: str) -> None:
+def reject_misaligned(columns: list[tuple[Any, Any]], source: str) -> None:
     """Raise an error if two pandas columns have the same index in different orders.
 
     pandas would pair their rows by index and scikit-learn by position, so the user must choose.
