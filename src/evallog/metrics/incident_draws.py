@@ -2,7 +2,7 @@
 
 Counts are taken as Poisson, with Jeffreys' prior. Incidents and false alarms bunch in some time
 series, though, which makes the counts vary more. That extra variance is measured by leaving out one
-part of the timeline at a time, and the draws are widened to match. See docs/reference/incidents.md.
+part of the timeline at a time, and the draws are widened to match. See docs/background/methods.md.
 """
 
 from functools import cached_property
