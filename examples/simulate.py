@@ -8,6 +8,14 @@ from pathlib import Path
 ROWS = 4000
 PREVALENCE = 0.03
 SITES = ("north", "south", "west")
+# The mean of a warning sign in disks that fail and in sound disks, and its spread in both.
+FAILING, SOUND, SPREAD = 0.6, -3.6, 1.4
+
+
+def chance_of_failure(sign):
+    """Return the true chance of failure by Bayes' rule, so that the scores are calibrated."""
+    evidence = (FAILING - SOUND) / SPREAD**2 * (sign - (FAILING + SOUND) / 2)
+    return 1 / (1 + (1 - PREVALENCE) / PREVALENCE * math.exp(-evidence))
 
 
 def write(path, first_id, rng):
@@ -16,8 +24,8 @@ def write(path, first_id, rng):
         out.writerow(["id", "site", "label", "score"])
         for number in range(first_id, first_id + ROWS):
             failed = rng.random() < PREVALENCE
-            score = 1 / (1 + math.exp(-rng.gauss(0.6 if failed else -3.6, 1.4)))
-            out.writerow([f"sim-{number}", rng.choice(SITES), int(failed), f"{score:.6f}"])
+            score = chance_of_failure(rng.gauss(FAILING if failed else SOUND, SPREAD))
+            out.writerow([f"sim-{number}", rng.choice(SITES), int(failed), f"{score:.6g}"])
 
 
 def main(folder=Path(__file__).parent):
