@@ -87,7 +87,8 @@ def fitted_lines(summary: Summary, width: int, way_to_rest: str, taken: int = 0)
 
     for part in by_need:
         smallest = part.size
-        for part.size in part.larger_sizes():
+        for size in part.larger_sizes():
+            part.size = size
             if len(lines()) <= room:
                 break
         else:

@@ -70,6 +70,7 @@ ARTIFACT = [
 ]
 OUTPUT = [
     Option("--db PATH|URL", "The log; else EVALLOG_DB, else ./evallog.db."),
+    Option("--full", "Print it all, not only what fits a screen."),
     Option("--json", "Print strict JSON at full precision."),
     Option("--csv", "Print the main table as CSV."),
     Option("--md", "Print Markdown."),
@@ -87,7 +88,8 @@ class Call(ExitStack):
         # Runs another command line, as the demo does.
         self.run = run
         self.db: str | None = options.pop("db", None)
-        self.out = Output(**{form: options.pop(form, False) for form in ("json", "csv", "md")})
+        forms = ("json", "csv", "md", "full")
+        self.out = Output(**{form: options.pop(form, False) for form in forms})
 
     @cached_property
     def log(self) -> "Log":

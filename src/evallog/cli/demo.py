@@ -119,7 +119,7 @@ class Tour:
             "Read the columns F0.5, F1 and F2: the ranking flips with β. That is why β is written "
             "down first.",
         )
-        self._run(f"compare {EXPERIMENT}")
+        self._run(f"compare {EXPERIMENT} --full")
         self._chapter("Audit", "The forest's average hides a kind of drive on which it collapses.")
         self._run(f"audit {EXPERIMENT}")
 

@@ -1,10 +1,12 @@
 """Prints messages and a progress bar to stderr, so that stdout holds only the result."""
 
 import logging
+import math
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from evallog.basics import progress
@@ -62,8 +64,21 @@ def clear_progress() -> None:
         bar.join()
 
 
+# What the command has printed to stderr so far, which takes room on the user's screen.
+_said: ContextVar[tuple[str, ...]] = ContextVar("said", default=())
+
+
+def lines_said() -> int:
+    """Return how many lines of the screen this command's messages have taken."""
+    from evallog.basics.screen import screen_width, text_width
+
+    lines = (line for message in _said.get() for line in message.split("\n"))
+    return sum(max(math.ceil(text_width(line) / screen_width()), 1) for line in lines)
+
+
 def say(message: str) -> None:
     clear_progress()
+    _said.set((*_said.get(), visible(message)))
     print(visible(message), file=sys.stderr)
 
 
@@ -78,6 +93,7 @@ def showing_messages() -> Iterator[None]:
     """Print the library's messages to stderr while the block runs, and on a terminal a bar too."""
     logger, handler, bar = logging.getLogger("evallog"), _StderrHandler(), _ProgressBar()
     level = logger.level
+    _said.set(())
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     token = progress.watcher.set(bar.update)

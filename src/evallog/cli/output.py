@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evallog.basics.wording import json_text
-from evallog.cli.messages import clear_progress, say
+from evallog.cli.messages import clear_progress, lines_said, say
 from evallog.errors import Error, InputError, Refused
 
 if TYPE_CHECKING:
@@ -29,15 +29,25 @@ def report_error(error: Error, *, as_json: bool) -> None:
 class Output:
     """Prints results in the one format that the user chose with --json, --csv or --md."""
 
-    def __init__(self, *, json: bool, csv: bool, md: bool) -> None:
+    def __init__(self, *, json: bool, csv: bool, md: bool, full: bool = False) -> None:
         if json + csv + md > 1:
             raise InputError("A command prints one format. Choose one of --json, --csv and --md.")
-        self.json, self.csv, self.md = json, csv, md
+        self.json, self.csv, self.md, self.full = json, csv, md, full
         # These forms have no room for remarks, which then go to stderr.
         self.data_only = json or csv
 
-    def result(self, result: "Result", blocks: "Iterable[Block] | None" = None) -> None:
-        self.show(result.to_dict, lambda: blocks or result.blocks(), result.table)
+    def result(
+        self, result: "Result", *, notes: bool = True, advice: "Sequence[Block]" = ()
+    ) -> None:
+        """Print a result and then any advice. Pass `notes=False` if stderr has had its notes."""
+        if self.data_only or self.md:
+            self.show(result.to_dict, lambda: [*result.blocks(notes=notes), *advice], result.table)
+            return
+        from evallog.cli.terminal import coloured
+        from evallog.results.views.summaries import screen_lines
+
+        lines = screen_lines(result, full=self.full, notes=notes, advice=advice, taken=lines_said())
+        _write(coloured(lines))
 
     def show(
         self,

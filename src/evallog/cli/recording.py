@@ -138,7 +138,7 @@ def record(call: Call) -> None:
         for finding in run.findings:
             if finding["severity"] != "info" and not finding["waived"]:
                 say(f"Audit {finding['severity']} ({finding['rule']}): {finding['message']}")
-    call.out.result(run, run.blocks(notes=False))
+    call.out.result(run, notes=False)
 
 
 def _without(sections: Mapping[str, Sequence[Option]], *keywords: str) -> dict[str, list[Option]]:
@@ -170,7 +170,7 @@ def submit(call: Call) -> None:
     --test has ids and no labels. The threshold is frozen, and nothing can be withdrawn.
     """
     made = call.log.submit(*call.args, **_keywords(call))
-    call.out.result(made, made.blocks(notes=False))
+    call.out.result(made, notes=False)
 
 
 @command(
@@ -203,7 +203,7 @@ def sample(call: Call) -> None:
 def reveal(call: Call) -> None:
     """Give the labels, and turn every submission on a set into a run."""
     revealed = call.log.reveal(*call.args, **call.options)
-    call.out.result(revealed, revealed.blocks(notes=False))
+    call.out.result(revealed, notes=False)
 
 
 @command(
@@ -241,11 +241,11 @@ def retune(call: Call) -> None:
     """
     call.options.update(file_keywords(call))
     run = call.log.retune(*call.args, **call.options)
-    blocks = list(run.blocks(notes=False))
+    advice = []
     if run.floors_met and not run.aliases:
-        advice = f"To put this threshold in service:\n  evallog promote {run.id} --reason WHY"
-        blocks.append(Text(advice))
-    call.out.result(run, blocks)
+        promote = f"evallog promote {run.id} --reason WHY"
+        advice.append(Text(f"To put this threshold in service:\n  {promote}"))
+    call.out.result(run, notes=False, advice=advice)
 
 
 @command(
@@ -261,4 +261,4 @@ def retract(call: Call) -> None:
     sentence = f"Run {retracted.id} ({retracted.model}) is retracted."
     if isinstance(retracted, Observation):
         sentence = f"Observation {retracted.id} of run {retracted.run} is retracted."
-    call.out.result(retracted, [Text(sentence)])
+    call.out.show(retracted.to_dict, lambda: [Text(sentence)], retracted.table)

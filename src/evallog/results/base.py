@@ -37,6 +37,12 @@ class Result:
         """Return the result as Markdown, as the matching command prints it with --md."""
         return str(_present().markdown(self.blocks()))
 
+    def to_text(self, *, full: bool = False) -> str:
+        """Return the text that the matching command prints; with `full`, as with --full."""
+        from evallog.results.views.summaries import screen_lines
+
+        return "".join(f"{line.text}\n" for line in screen_lines(self, full=full))
+
     def to_frame(self) -> "pd.DataFrame":
         """Return the result's main table as a DataFrame."""
         import pandas as pd

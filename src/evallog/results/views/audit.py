@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from evallog.basics.blocks import Block, Grid, Text
+from evallog.basics.summary import SCREEN_LINES, Detail, Need
 from evallog.basics.wording import counted, listed
 from evallog.results import Audit
 from evallog.results.shapes import Finding
@@ -11,6 +12,8 @@ from evallog.results.shapes import Finding
 # Judgements of what is still read: findings in full for one rule, further runs by their ids, and
 # rows of a notebook's table.
 _MOST_IN_FULL, _MOST_IDS, _MOST_ROWS = 3, 6, 100
+# The kinds in which findings are counted, the gravest first, each with its plural.
+_KINDS = {"error": "errors", "warning": "warnings", "info": "info", "waived": "waived"}
 
 
 def audit_blocks(audit: Audit) -> Iterator[Block]:
@@ -18,7 +21,7 @@ def audit_blocks(audit: Audit) -> Iterator[Block]:
     yield _outcome(audit)
 
 
-def findings_blocks(findings: Sequence[Finding], *, name_runs: bool = True) -> Iterator[Block]:
+def findings_blocks(findings: Sequence[Finding], *, name_runs: bool = True) -> Iterator[Text]:
     """Yield one paragraph for each audit rule, with its findings and then its advice."""
     by_rule: dict[tuple[str, str, str, str], list[Finding]] = defaultdict(list)
     for finding in findings:
@@ -38,6 +41,32 @@ def findings_blocks(findings: Sequence[Finding], *, name_runs: bool = True) -> I
             lines.append(f"  The same audit rule also applies to the runs {run_ids}.")
         lines.append(f"  {waiver or group[0]['advice']}")
         yield Text("\n".join(lines), "info" if waiver else severity)
+
+
+def findings_details(findings: Sequence[Finding], *, name_runs: bool = True) -> list[Detail]:
+    """Return findings for a summary: a count that is always shown, then each rule's paragraph."""
+    if not findings:
+        return []
+    rules_by_kind: dict[str, list[str]] = {kind: [] for kind in _KINDS}
+    for finding in findings:
+        rules_by_kind["waived" if finding["waived"] else finding["severity"]].append(
+            finding["rule"]
+        )
+    present = {kind: rules for kind, rules in rules_by_kind.items() if rules}
+    counts = [
+        f"{counted(len(rules), kind, _KINDS[kind])} ({', '.join(dict.fromkeys(rules))})"
+        for kind, rules in present.items()
+    ]
+    count = Text(f"Findings: {'; '.join(counts)}.", next(iter(present)))
+    always = Detail("findings", Need.ANSWER, [count], least=SCREEN_LINES, group="findings")
+    return [always, *_rule_details(findings, name_runs)]
+
+
+def _rule_details(findings: Sequence[Finding], name_runs: bool) -> Iterator[Detail]:
+    """Yield the paragraph of each rule, of which errors and warnings get room before the rest."""
+    for paragraph in findings_blocks(findings, name_runs=name_runs):
+        need = Need.LOW if paragraph.tone == "info" else Need.WARNING
+        yield Detail("findings", need, [paragraph], group="findings")
 
 
 def audit_table_blocks(audit: Audit) -> Iterator[Block]:

@@ -1,4 +1,4 @@
-"""Shows a comparison: the ranking, the differences between candidates, and last the verdict."""
+"""Shows a comparison: the verdict, the ranking, and the differences between candidates."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,15 +34,14 @@ _MOST_MODELS, _MOST_PAIRS, _MOST_GROUP_LINES = 20, 10, 10
 
 
 def comparison_blocks(result: Comparison) -> Iterator[Block]:
-    metric = metric_name(result.metric, result.beta)
-    by_unit = ", counting incidents" if result.unit == "incident" else ""
-    yield Heading(f"{result.experiment}: ranked by {metric}{by_unit}")
+    yield comparison_heading(result)
+    yield Text(result.verdict, "strong")
     yield Text(scope_sentence(result))
     models = result.models[:_MOST_MODELS]
     yield ranking_grid(result, models)
     if len(result.models) > len(models):
         yield Text(f"And {len(result.models) - len(models):,} more; --csv lists them all.", "quiet")
-    yield from _procedure(result)
+    yield from procedure_blocks(result)
     yield rates_grid(models, unit=result.unit)
     if by_incidents := incidents_grid(models):
         yield by_incidents
@@ -51,17 +50,22 @@ def comparison_blocks(result: Comparison) -> Iterator[Block]:
     if result.pairs:
         pairs = result.pairs[:_MOST_PAIRS] if len(models) > _MOST_PAIRS else result.pairs
         yield pairs_grid(pairs, result.metric)
-    yield from _differing_params(result)
+    yield from differing_params(result)
     if deployment := deployment_grid(models):
         yield deployment
     if models[0]["deployment"]:
         yield Text(ASSUMPTION, "quiet")
     if result.reversals:
         yield reversals_grid(result.reversals)
-    yield from (_collapse_warning(collapse) for collapse in result.collapses[:_MOST_GROUP_LINES])
+    yield from (collapse_warning(collapse) for collapse in result.collapses[:_MOST_GROUP_LINES])
     yield from (Text(note, "info") for note in result.notes)
-    yield from (Text(_left_out_sentence(left_out), "quiet") for left_out in result.left_out)
-    yield Text(result.verdict, "strong")
+    yield from (Text(left_out_sentence(left_out), "quiet") for left_out in result.left_out)
+
+
+def comparison_heading(result: Comparison) -> Heading:
+    by_unit = ", counting incidents" if result.unit == "incident" else ""
+    metric = metric_name(result.metric, result.beta)
+    return Heading(f"{result.experiment}: ranked by {metric}{by_unit}")
 
 
 def scope_sentence(result: Comparison) -> str:
@@ -99,7 +103,7 @@ def scope_sentence(result: Comparison) -> str:
     )
 
 
-def _left_out_sentence(left_out: LeftOut) -> str:
+def left_out_sentence(left_out: LeftOut) -> str:
     runs, models = counted(left_out["runs"], "run"), listed(left_out["models"], FEW_NAMES)
     return f"Left out {runs} of {models}, {left_out['reason']}. See:\n  {left_out['see']}"
 
@@ -111,7 +115,7 @@ def floors_divide(result: Comparison) -> bool:
     return len({model["floors_met"] for model in result.models}) > 1
 
 
-def _procedure(result: Comparison) -> Iterator[Block]:
+def procedure_blocks(result: Comparison) -> Iterator[Block]:
     """Yield a remark on what P(best) covers, the looks at the test set, and blind candidates."""
     sentences = []
     if floors_divide(result):
@@ -178,9 +182,16 @@ def rates_grid(models: Sequence[ModelRow], *, macro: bool = False, unit: Unit = 
         columns["alarms" if unit == "incident" else "alerts"] = [
             amount(model["alerts"]) for model in models
         ]
+    columns |= no_answer_column(models)
     for beta in models[0]["by_beta"]:
         columns[f"{prefix}F{beta}"] = [rate(model["by_beta"][beta]) for model in models]
     return grid_of_columns(columns)
+
+
+def no_answer_column(models: Sequence[ModelRow]) -> dict[str, list[str]]:
+    """Return a column of the share of rows without an answer, if any candidate left some."""
+    shares = [model.get("no_answer") for model in models]
+    return {"no answer": list(map(percent, shares))} if any(shares) else {}
 
 
 def pairs_grid(pairs: Sequence[Pair], metric: Metric) -> Grid:
@@ -217,7 +228,7 @@ def sets_grid(result: Comparison) -> Grid:
     return Grid(["set", "support", *names], rows)
 
 
-def _differing_params(result: Comparison) -> Iterator[Block]:
+def differing_params(result: Comparison) -> Iterator[Block]:
     """Yield a table of the params that differ, if exactly two candidates are compared."""
     if len(result.pairs) == 1 and (pair := result.pairs[0])["params"]:
         rows = [[key, *distinct_settings(*values)] for key, values in pair["params"].items()]
@@ -264,7 +275,7 @@ def reversals_grid(reversals: Sequence[Reversal]) -> Grid:
     return Grid(["order reverses in", "there", "beyond noise"], rows, (0, 1))
 
 
-def _collapse_warning(collapse: Collapse) -> Text:
+def collapse_warning(collapse: Collapse) -> Text:
     of_class = "" if collapse["label"] is None else f" of {quoted(collapse['label'])}"
     return Text(
         f"The {collapse['metric']}{of_class} of {collapse['candidate']} collapses where "

@@ -61,7 +61,8 @@ def _ranking_grids(result: Comparison) -> list[Grid]:
     } | full_view.no_answer_column(models)
     together = ranking | rates
     widths = [
-        max(map(text_width, [title, *cells[:_MOST_CANDIDATES]])) for title, cells in together.items()
+        max(map(text_width, [title, *cells[:_MOST_CANDIDATES]]))
+        for title, cells in together.items()
     ]
     if sum(widths) + 2 * (len(widths) - 1) <= SCREEN_COLUMNS:
         return [full_view.grid_of_columns(together)]

@@ -43,12 +43,16 @@ class ScoreCell(NamedTuple):
 
 
 def run_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
+    yield run_heading(run)
+    yield from opening_blocks(run)
+    yield from (score_grid(cells) for cells in score_rows(run))
+    yield from detail_blocks(run, notes=notes)
+
+
+def run_heading(run: Run) -> Heading:
     seed = "" if run.seed is None else f", seed {run.seed}"
     model = model_text(run.model, run.model_version)
-    yield Heading(f"Run {run.id}: {model}{seed}, in {run.experiment}")
-    yield from opening_blocks(run)
-    yield from (_score_grid(cells) for cells in score_rows(run))
-    yield from detail_blocks(run, notes=notes)
+    return Heading(f"Run {run.id}: {model}{seed}, in {run.experiment}")
 
 
 def opening_blocks(run: Run) -> Iterator[Block]:
@@ -74,7 +78,7 @@ def detail_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
             yield Text("These folds are of the validation rows, not of test.", "quiet")
         yield from fold_blocks(run.cross_validation, run.metric, run.beta)
     for column, groups in run.groups.items():
-        yield from _groups(run, column, groups)
+        yield from _shortened(groups_grid(run, column, groups))
     if notes:
         yield from (Text(note, "info") for note in run.notes)
     yield from service_blocks(run.observations)
@@ -142,6 +146,7 @@ def _incident_rows(run: Run, incidents: Incidents) -> Iterator[list[ScoreCell]]:
     yield [
         ScoreCell(f"{fbeta} by incidents", rate(scores["fbeta"]), _span(intervals["fbeta"])),
         ScoreCell("precision", rate(scores["precision"]), _span(intervals["precision"])),
+        ScoreCell("recall", rate(scores["recall"])),
         ScoreCell("alarms", amount(incidents["alarms"])),
         ScoreCell("false", amount(incidents["false_alarms"])),
     ]
@@ -214,12 +219,12 @@ def _rows_of_scores(run: Run) -> Iterator[list[ScoreCell]]:
         ]
 
 
-def _score_grid(cells: Sequence[ScoreCell]) -> Grid:
+def score_grid(cells: Sequence[ScoreCell]) -> Grid:
     row = [f"{cell.value} {cell.interval}".rstrip() for cell in cells]
     return Grid([cell.name for cell in cells], [row], range(len(cells)))
 
 
-def _confusion_grid(run: Run) -> Grid | None:
+def confusion_grid(run: Run) -> Grid | None:
     """Return a run's confusion matrix, or None if it has no counts or too many classes to show."""
     counts, classes = run.confusion, run.class_order
     if counts is None or len(classes) > _WIDEST_MATRIX:
@@ -241,12 +246,8 @@ def _confusion_grid(run: Run) -> Grid | None:
     return Grid(["actual \\ predicted", *answers], rows)
 
 
-def _mistakes(run: Run) -> Iterator[Block]:
-    """Yield a run's confusion matrix and, with more than two classes, the rates of each class."""
-    if matrix := _confusion_grid(run):
-        yield matrix
-    if run.minority_class is None:
-        return
+def classes_grid(run: Run) -> Grid:
+    """Return a table of the support and the rates of each class, the worst recall first."""
     rows = [
         [
             name,
@@ -257,8 +258,16 @@ def _mistakes(run: Run) -> Iterator[Block]:
         ]
         for name, row in run.classes.items()
     ]
-    header = ["class, worst first", "support", "recall", "interval", "precision"]
-    yield from _shortened(Grid(header, rows))
+    return Grid(["class, worst first", "support", "recall", "interval", "precision"], rows)
+
+
+def _mistakes(run: Run) -> Iterator[Block]:
+    """Yield a run's confusion matrix and, with more than two classes, the rates of each class."""
+    if matrix := confusion_grid(run):
+        yield matrix
+    if run.minority_class is None:
+        return
+    yield from _shortened(classes_grid(run))
     if matrix is None:
         mistakes = [
             (count, actual, predicted)
@@ -281,7 +290,8 @@ def _shortened(grid: Grid) -> Iterator[Block]:
         yield Text(f"And {len(grid.rows) - _MOST_ROWS:,} more; --json has them all.", "quiet")
 
 
-def _groups(run: Run, column: str, groups: dict[str, GroupRow]) -> Iterator[Block]:
+def groups_grid(run: Run, column: str, groups: dict[str, GroupRow]) -> Grid:
+    """Return a table of a run's figures for each value of one column, the worst first."""
     metric: Metric = "savings" if run.metric == "savings" else "fbeta"
 
     def worst_first(value: str) -> tuple[bool, float]:
@@ -305,7 +315,7 @@ def _groups(run: Run, column: str, groups: dict[str, GroupRow]) -> Iterator[Bloc
     title = metric_name(metric, run.beta)
     support, alerts = ("incidents", "alarms") if run.by_row else ("support", "alerts")
     header = [column, support, "prev.", title, "precision", "recall", alerts]
-    yield from _shortened(Grid(header, rows))
+    return Grid(header, rows)
 
 
 def fold_blocks(folds: CrossValidation | None, metric: Metric, beta: float) -> Iterator[Block]:

@@ -37,7 +37,7 @@ _SCORE_ROWS = {
     "incidents caught": ("incidents", Need.HIGH),
     "alarms": ("incidents", Need.HIGH),
     "alerts": ("scores by rows", Need.HIGH),
-    "accuracy": ("more metrics", Need.MEDIUM),
+    "accuracy": ("other scores", Need.MEDIUM),
 }
 # A judgement: the few worst classes, groups or folds show whether any is in trouble.
 _MOST_ROWS = 6
@@ -80,7 +80,7 @@ def _scores(run: Run) -> Iterator[Block | Detail]:
 
 def _name_and_need(cells: Sequence[ScoreCell]) -> tuple[str, Need]:
     known = (_SCORE_ROWS[cell.name] for cell in cells if cell.name in _SCORE_ROWS)
-    return next(known, ("more metrics", Need.ONLY_IN_FULL))
+    return next(known, ("other scores", Need.ONLY_IN_FULL))
 
 
 def _tables(run: Run) -> Iterator[Detail]:

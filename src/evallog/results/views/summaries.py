@@ -29,7 +29,7 @@ def screen_lines(
     advice: Sequence[Block] = (),
     taken: int = 0,
 ) -> list[Line]:
-    """Lay out a result, followed by any advice: whole, or in what `taken` lines leave of a screen."""
+    """Lay out a result and any advice: whole, or in the part of a screen that is not `taken`."""
     summary = None if full else summary_of(result, notes=notes)
     if summary is None:
         return all_lines([*result.blocks(notes=notes), *advice], screen_width())
