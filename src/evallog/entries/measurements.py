@@ -36,7 +36,7 @@ class AverageSpread(NamedTuple):
     The intervals of the averages are computed from these figures, also after `prune`.
     """
 
-    # By metric: the standard error, its degrees of freedom, and the bias.
+    # By metric: the fields of `AverageError` in `metrics.label_spread`.
     macro: dict[str, list[float]]
     micro: dict[str, list[float]]
 

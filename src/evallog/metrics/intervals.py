@@ -22,6 +22,8 @@ from evallog.metrics.draws import (
 from evallog.metrics.draws import SEED as SEED
 from evallog.metrics.incident_cells import IncidentSums
 from evallog.metrics.incident_draws import IncidentDraws, recall_effect
+from evallog.metrics.label_draws import LabelDraws
+from evallog.metrics.label_spread import AverageError
 from evallog.metrics.sampling import rows_worth, unseen_weights
 from evallog.metrics.tally import COUNT_METRICS, IncidentTally, Tally, effective_support
 from evallog.results.shapes import Interval
@@ -142,7 +144,8 @@ class Uncertainty:
 
     The intervals allow for row weights, clusters and cross-validation folds. For a subgroup of a
     run's rows, give the whole run's results as `within`: only the whole shows reliably whether the
-    rows to label were sampled by score.
+    rows to label were sampled by score. With several labels to a row, the metrics are macro
+    averages.
     """
 
     def __init__(
@@ -211,6 +214,9 @@ class Uncertainty:
         Their spread is right for the interval of each class's recall, and of any figure that is
         computed from recalls alone.
         """
+        if self._measurement.by_label:
+            # Labels are drawn one by one, from the parts of the run. The whole has no such draws.
+            return Tally(*np.full((3, 1, 2), np.nan))
         if self._measurement.by_incident:
             return IncidentTally.holding(self.incident_draws.cells)
         if self._drawn_counts is None:
@@ -240,6 +246,8 @@ class Uncertainty:
 
     def draws(self, name: str, terms: Terms) -> Floats:
         """Return bootstrap draws of the named metric, whose middle 95% make its interval."""
+        if self._measurement.by_label:
+            return self._macro_draws(name, terms)
         if self._measurement.by_incident:
             return self.incident_draws.metric(name, terms)
         if self._priced and name in MONEY_METRICS:
@@ -261,6 +269,35 @@ class Uncertainty:
         if not np.isfinite(estimate):
             return None
         return interval(self.draws(name, terms), estimate, metric_range(name))
+
+    @cached_property
+    def label_draws(self) -> LabelDraws:
+        """Return bootstrap draws of the confusion matrix of each label of a multi-label run."""
+        parts = list((self._measurement.by_label or {}).values())
+        return LabelDraws(parts, self._draws, self._generator())
+
+    @cached_property
+    def _pooled_draws(self) -> LabelDraws:
+        return LabelDraws([self._measurement], self._draws, self._generator())
+
+    def _macro_draws(self, name: str, terms: Terms) -> Floats:
+        """Return draws of a macro average, which are NaN if the run stores no error for it."""
+        spread, estimate = self._measurement.average_spread, float(self.point.metric(name, terms))
+        if spread is None or name not in spread.macro or not math.isfinite(estimate):
+            return np.full(self._draws, np.nan)
+        by_label = [terms.of_label(label) for label in self._measurement.by_label or ()]
+        error, folds = AverageError(*spread.macro[name]), _fold_effect(self._measurement)
+        return self.label_draws.average(name, by_label, estimate, error, folds)
+
+    def micro(self, name: str, terms: Terms) -> Interval | None:
+        """Return the 95% interval of a multi-label run's metric on the sum of its labels' cells."""
+        spread, pooled = self._measurement.average_spread, self.point.against_rest(1)
+        estimate = float(pooled.metric(name, terms))
+        if spread is None or name not in spread.micro or not pooled.support:
+            return None
+        error, folds = AverageError(*spread.micro[name]), _fold_effect(self._measurement)
+        draws = self._pooled_draws.average(name, [terms], estimate, error, folds)
+        return interval(draws, estimate, metric_range(name))
 
     def metrics(
         self, terms: Terms, names: Iterable[Metric] = COUNT_METRICS

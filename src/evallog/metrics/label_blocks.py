@@ -1,0 +1,167 @@
+"""Measures how much an average over labels depends on the rows that happened to be tested.
+
+A row that fools a model on one label often fools it on others, so rows are left out for all labels
+at once (the jackknife). They are left out in *blocks*: a cluster, a row, or several of those dealt
+together at random. The cost then does not grow with the number of rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evallog.basics.terms import Terms
+from evallog.datasets.predictions import Floats, Mask
+from evallog.entries.measurements import BINARY_CELLS
+from evallog.metrics.cells import Cells, ratio
+from evallog.metrics.draws import SEED
+
+# The true and the predicted class of TP, FP, FN and TN, which is their order in every array here.
+CELLS = list(BINARY_CELLS.values())
+# A judgement: with this many blocks, the deal moves a standard error by about 2%.
+_MOST_BLOCKS = 1_024
+# A sum less its only term may miss 0 by a rounding error, which is under this share of the sum.
+_ROUNDING = 1e-12
+
+
+class Blocks(NamedTuple):
+    """A division of a set's rows into independent blocks, which is the same for every label."""
+
+    # Each row's block, as a number from 0.
+    codes: NDArray[np.intp]
+    size: int
+
+    @classmethod
+    def of(cls, rows: int, clusters: NDArray[np.intp] | None = None) -> Self:
+        """Divide rows into blocks, keeping together the rows that have the same cluster number."""
+        units = rows if clusters is None else int(clusters.max()) + 1
+        dealt = np.arange(units)
+        if units > _MOST_BLOCKS:
+            # Dealing in order would give every block of a sorted file the same mix of rows.
+            dealt = np.random.default_rng(SEED).permutation(units) % _MOST_BLOCKS
+        return cls(dealt if clusters is None else dealt[clusters], min(units, _MOST_BLOCKS))
+
+    def count(
+        self,
+        labels: NDArray[Any],
+        decisions: Sequence[NDArray[Any]],
+        mass: Floats | None = None,
+        assessed: Mask | None = None,
+    ) -> Floats:
+        """Return one label's TP, FP, FN and TN in each block, as an array of four lines.
+
+        `decisions` holds the predictions of each repeat of a cross-validation, which are averaged.
+        Rows outside `assessed` are not counted.
+        """
+        if assessed is not None:
+            mass = assessed.astype(float) if mass is None else assessed * mass
+        starts = self.codes * 4 + (1 - labels)
+        by_repeat = [
+            np.bincount(starts + 2 * (1 - predicted), mass, 4 * self.size)
+            for predicted in decisions
+        ]
+        counts: Floats = np.mean(by_repeat, axis=0).reshape(self.size, 4).T
+        return counts
+
+
+class Influence(NamedTuple):
+    """What leaving out each block in turn shows about a metric."""
+
+    # The squares of these add up to the metric's variance.
+    by_block: Floats
+    # How far the metric of a sample like this one lies above the true value, on average.
+    bias: float
+
+
+class LabelBlocks:
+    """Each label's TP, FP, FN and TN in each block of rows, with the terms of each label.
+
+    `counts` has the axes label, cell and block. `squares` holds, for each label, the sum of the
+    squared weights of its positives.
+    """
+
+    def __init__(self, counts: Floats, squares: Floats, terms: Sequence[Terms]) -> None:
+        self.counts, self.squares, self.terms = counts, squares, terms
+
+    @cached_property
+    def totals(self) -> Floats:
+        """Return each label's TP, FP, FN and TN over all blocks, as a single block."""
+        totals: Floats = self.counts.sum(-1, keepdims=True)
+        return totals
+
+    @cached_property
+    def has_positives(self) -> Mask:
+        """Return which labels have a positive row, and so count in a macro average."""
+        return _has_positives(self.totals)[:, 0]
+
+    @cached_property
+    def _without_each(self) -> Floats:
+        rest = self.totals - self.counts
+        rest[rest <= _ROUNDING * self.totals] = 0
+        return rest
+
+    @cached_property
+    def _positives(self) -> Floats:
+        """Return the weight of the positives in each block, for each label that has any."""
+        positives: Floats = (self.counts[:, 0] + self.counts[:, 2])[self.has_positives]
+        return positives
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """Return each block's share of a label's positives, summed over the labels."""
+        shares: Floats = (self._positives / self._positives.sum(-1, keepdims=True)).sum(0)
+        return shares
+
+    @property
+    def effective_blocks(self) -> float:
+        """Return how many equally large blocks would be as informative as the real ones (Kish)."""
+        return float(np.nan_to_num(ratio(self._shares.sum() ** 2, self._shares @ self._shares)))
+
+    @property
+    def worst_effect(self) -> float:
+        """Return the design effect of the macro recall, if a block's positives all fare alike."""
+        independent = (self.squares[self.has_positives] / self._positives.sum(-1) ** 2).sum()
+        return float(np.fmax(ratio(self._shares @ self._shares, independent), 1))
+
+    def metric(self, name: str, counts: Floats) -> Floats:
+        """Return a metric for each label and block of some counts of these labels."""
+        return metric_by_label(name, self.terms, counts)
+
+    def influence(self, name: str) -> Influence:
+        """Return each block's influence on a metric's macro average, and that average's bias."""
+        changes = self.metric(name, self._without_each) - self.metric(name, self.totals)
+        # A label that loses its last positive leaves the average, instead of scoring 0 in it.
+        changes[~_has_positives(self._without_each)] = 0
+        change = changes.sum(0) / max(np.count_nonzero(self.has_positives), 1)
+        blocks = len(change)
+        by_block = (change.mean() - change) * np.sqrt(1 - 1 / blocks)
+        return Influence(by_block, float((blocks - 1) * change.mean()))
+
+    def pooled(self, terms: Terms) -> "LabelBlocks":
+        """Return the sum of all labels' counts as one label, whose metrics are the micro ones."""
+        return LabelBlocks(self.counts.sum(0)[None], self.squares.sum()[None], [terms])
+
+
+def metric_by_label(name: str, terms: Sequence[Terms], counts: Floats) -> Floats:
+    """Return a metric of each label by that label's own terms, with 0 where it is undefined.
+
+    `counts` has the axes label, cell, and block or draw. The result lacks the second.
+    """
+    places_by_beta = defaultdict(list)
+    for place, own in enumerate(terms):
+        # Of the terms that a label may have for itself, only β enters a metric.
+        places_by_beta[own.beta].append(place)
+    values = np.empty((len(counts), counts.shape[-1]))
+    for places in places_by_beta.values():
+        chosen = counts if len(places) == len(counts) else counts[places]
+        values[places] = Cells(*chosen.swapaxes(0, 1)).metric(name, terms[places[0]])
+    values[np.isnan(values)] = 0
+    return values
+
+
+def _has_positives(counts: Floats) -> Mask:
+    found: Mask = counts[:, 0] + counts[:, 2] > 0
+    return found
