@@ -721,6 +721,7 @@ class Log:
         days: float | None = None,
         batch: Any = None,
         note: str | None = None,
+        for_label: str | None = None,
         **file_options: Unpack[FileKeywords],
     ) -> results.Observation:
         """Record what a `run`'s model did in service, and compare that with the run's results.
@@ -731,13 +732,14 @@ class Log:
         - `batch`: new predictions in place of counts. They are read as the run's files were,
           unless the `file_options` say otherwise. Labels on the alerts alone give no recall.
         - `days`, `note`: the length of the period, and its name.
+        - `for_label`: the one label of a multi-label run that the counts or the batch are of.
         """
         counts = operations.observe.StatedCounts(
             events, alerts, confirmed, missed, audited, audit_found
         )
         options, reference = FileOptions.of(file_options), _reference(run)
         return operations.observe.observe(
-            self._database, reference, counts, batch, options, days, note
+            self._database, reference, counts, batch, options, days, note, for_label
         )
 
     def audit(

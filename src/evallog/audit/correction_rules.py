@@ -65,6 +65,7 @@ def _is_measured_since(context: AuditContext, retuned: RunRecord) -> bool:
     old_sets = {run.data.fingerprint for run in earlier}
     for observed, observation in experiment.observations_of(retuned):
         knows_misses = observation.missed is not None or observation.audited is not None
+        knows_misses &= len(observation.parts) == len(observed.parts)
         if is_same_model(observed, retuned) and observation.confirmed is not None and knows_misses:
             reused = {known.data.fingerprint for known in looks.test_sets_in(observation)}
             own_rows = observation.data and observation.data.scores == retuned.data.scores

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from evallog.audit.context import AuditContext, Found
+from evallog.basics.wording import counted
 from evallog.comparison.floors import is_breached, judged_floors
 from evallog.comparison.service import departures, observations_in_service, unresolved
 from evallog.entries.events import RunRecord
@@ -38,19 +39,22 @@ def floor_breached(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     experiment = context.experiment
     if not experiment.observations_naming(run):
         return
-    by_floor: dict[str, list[_FloorReading]] = defaultdict(list)
+    by_floor: dict[tuple[str, str | None], list[_FloorReading]] = defaultdict(list)
     for observed, event in experiment.observations_of(run):
         for judged in judged_floors(observed, experiment.terms_in_service(observed, event), event):
             # A best case that meets the floor shows nothing.
             if is_breached(judged) or not is_best_case(judged):
                 reading = _FloorReading(event.at[:10], judged, observed.id, event.entry)
-                by_floor[judged["floor"]].append(reading)
+                by_floor[judged["floor"], judged["label"]].append(reading)
     findings = [found for readings in by_floor.values() for found in _of_floor(readings, run)]
     if findings:
         findings.sort(key=lambda found: found.severity != "warning")
+        details = [found.detail for found in findings[:_MOST_SHIFTS]]
+        if others := len(findings) - len(details):
+            details.append(f"So it is with {counted(others, 'more floor')} of single labels.")
         yield Found(
             findings[0].severity,
-            " ".join(found.detail for found in findings),
+            " ".join(details),
             _RECOVERED if all(found.advice == _RECOVERED for found in findings) else None,
             max(found.since for found in findings),
         )
@@ -119,9 +123,11 @@ def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     texts: dict[tuple[int, str], list[str]] = defaultdict(list)
     for shift in lasting or shifts:
         texts[entries[shift.observation.id], shift.observation.recorded_at].append(shift.text)
-    sentences = [
-        f"On {at[:10]} {'; '.join(figures[:_MOST_SHIFTS])}." for (_, at), figures in texts.items()
-    ]
+    sentences = []
+    for (_, at), figures in texts.items():
+        if run.multi_label and (others := len(figures[_MOST_SHIFTS:])):
+            figures[_MOST_SHIFTS - 1] += f"; and {counted(others, 'more figure')} moved"
+        sentences.append(f"On {at[:10]} {'; '.join(figures[:_MOST_SHIFTS])}.")
     detail = " ".join(sentences[-_MOST_SHIFTS:])
     if lasting:
         yield Found("warning", detail, since=entries[lasting[-1].observation.id])

@@ -179,9 +179,9 @@ def exact_share(
     return low / (low + miss_weight), 1.0 if high is None else high / (high + miss_weight)
 
 
-def exact_count(seen: float) -> tuple[float, float]:
-    """Return the exact 95% interval for the mean of a Poisson count."""
+def exact_count(seen: float, tail: float = 0.025) -> tuple[float, float]:
+    """Return the exact interval for the mean of a Poisson count, without `tail` at each end."""
     # A Poisson count is a binomial count over very many trials.
     trials = 1e9 * (seen + 1)
-    low = _odds_quantile(0.025, seen, trials) if seen > _NEGLIGIBLE_COUNT else 0.0
-    return low * trials, _odds_quantile(0.975, seen + 1, trials) * trials
+    low = _odds_quantile(tail, seen, trials) if seen > _NEGLIGIBLE_COUNT else 0.0
+    return low * trials, _odds_quantile(1 - tail, seen + 1, trials) * trials

@@ -105,6 +105,7 @@ def check_artifact(call: Call) -> int:
     Option("--days N", "The length of the period."),
     Option("--batch FILE", "New predictions, with or without labels."),
     Option("--note TEXT", "Names the period, or says anything else."),
+    Option("--for-label NAME", "Observe one label of a multi-label run."),
     sections=FILE_SECTIONS,
 )
 def observe(call: Call) -> None:

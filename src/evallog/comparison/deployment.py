@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from statistics import NormalDist
 from typing import get_args
 
 import numpy as np
@@ -10,8 +11,9 @@ from evallog.basics.tails import binomial_at_least, fisher_lower
 from evallog.basics.terms import MONEY_METRICS, Terms
 from evallog.basics.values import defined
 from evallog.comparison.derived import Measured
-from evallog.comparison.floors import is_breached, judged_floors
+from evallog.comparison.floors import is_breached, judged_floors_among
 from evallog.comparison.incident_figures import incident_figures
+from evallog.comparison.label_service import over_labels
 from evallog.comparison.missed import estimated_misses
 from evallog.entries.events import Cell, Measurement, ObservedCounts, RunRecord
 from evallog.metrics.cells import Cells, from_rates
@@ -79,6 +81,20 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
 
     Figures that were not counted in service are None.
     """
+    if not event.by_label:
+        return _compared(run, terms, event, 1)
+    by_label = {
+        label: _compared(run.parts[label], terms.of_label(label), part, len(run.parts))
+        for label, part in event.parts.items()
+    }
+    return over_labels(by_label, event, terms)
+
+
+def _compared(run: RunRecord, terms: Terms, event: ObservedCounts, labels: int) -> Observation:
+    """Compare the service of a model with one label, or of one of its `labels`, with the forecast.
+
+    The labels share the chance of a false warning, so that many labels do not raise it.
+    """
     events, alerts, confirmed, missed, days = (
         math.nan if count is None else float(count) for count in event.counts.values()
     )
@@ -89,6 +105,8 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
     seen = Cells(confirmed, alerts - confirmed, missed, max(events - alerts - missed, 0.0))
     if event.measurement and event.measurement.by_incident:
         seen = Tally.of(event.measurement, 2).against_rest(1)
+    if event.all_events is not None and event.all_alerts is not None:
+        events, alerts = event.all_events, event.all_alerts
     observed, projected = (_described(cells, events, terms.beta) for cells in (seen, expected))
     projected["alerts_per_day"] = defined(expected.alerts * events / days)
     if terms.by_incident and math.isnan(events):
@@ -122,18 +140,18 @@ def compare_observation(run: RunRecord, terms: Terms, event: ObservedCounts) -> 
         observed=observed,
         change=None if terms.by_incident else _decomposed(expected, seen, terms.beta),
         minority_class=run.totals.minority_class,
-        recall_lost=_recall_lost(run, tested, seen, event.measurement),
+        recall_lost=_recall_lost(run, tested, seen, event.measurement, _CHANCE / labels),
         amount_recall_lost=_amount_recall_lost(run, terms, event.measurement),
         loses_money=loses_money,
         savings_interval=savings_interval,
         classes_lost=_classes_lost(run, event.measurement),
-        precision_lost=_precision_lost(run, terms, seen),
-        alert_rate_left=_alert_rate_left(run, terms, alerts, events),
+        precision_lost=_precision_lost(run, terms, seen, _CHANCE / labels),
+        alert_rate_left=_alert_rate_left(run, terms, alerts, events, labels),
         audited=event.audited,
         audit_found=event.audit_found,
         missed_estimate=missed_estimate,
         missed_note=missed_note,
-        floors_breached=list(filter(is_breached, judged_floors(run, terms, event))),
+        floors_breached=list(filter(is_breached, judged_floors_among(run, terms, event, labels))),
         recorded_at=event.at,
         recorded_by=event.by,
         id=event.id,
@@ -170,20 +188,20 @@ def _decomposed(
 
 
 def _recall_lost(
-    run: RunRecord, tested: Cells, seen: Cells, batch: Measurement | None
+    run: RunRecord, tested: Cells, seen: Cells, batch: Measurement | None, level: float
 ) -> bool | None:
     """Return whether recall in service is notably lower than on test, and not by chance.
 
     Return None if no recall was observed in service.
     """
-    if not seen.support > 0:
+    if not seen.support > 0 or not tested.support > 0:
         return None
     positives = recall_rows(run.measurement, len(run.classes), run.focus)
     now = seen.support
     if batch:
         now = recall_rows(batch, len(run.classes), run.focus)
     chance = fisher_lower(seen.recall * now, now, tested.recall * positives, positives)
-    return bool(tested.recall - seen.recall >= _NOTABLE_LOSS and chance < _CHANCE)
+    return bool(tested.recall - seen.recall >= _NOTABLE_LOSS and chance < level)
 
 
 def _amount_recall_lost(run: RunRecord, terms: Terms, batch: Measurement | None) -> bool | None:
@@ -240,7 +258,7 @@ def _classes_lost(run: RunRecord, batch: Measurement | None) -> list[ClassLost]:
     return sorted(lost, key=lambda loss: loss["observed"] - loss["expected"])
 
 
-def _precision_lost(run: RunRecord, terms: Terms, seen: Cells) -> bool | None:
+def _precision_lost(run: RunRecord, terms: Terms, seen: Cells, level: float) -> bool | None:
     """Return whether precision fell notably and beyond chance, or None if it was not observed.
 
     Chance includes both the uncertainty of the forecast and that of the observation.
@@ -249,14 +267,16 @@ def _precision_lost(run: RunRecord, terms: Terms, seen: Cells) -> bool | None:
     if not seen.alerts > 0 or math.isnan(expected):
         return None
     drawn = Uncertainty(run.measurement, len(run.classes)).drawn.against_rest(run.focus)
-    lowest = float(np.nanquantile(drawn.at(terms.deploy_prevalence).precision, _CHANCE))
+    lowest = float(np.nanquantile(drawn.at(terms.deploy_prevalence).precision, level))
     # By incidents, several alarms in one incident are a single trial of precision.
     trials = seen.tp + seen.fp
     chance = binomial_at_least(round((1 - seen.precision) * trials), round(trials), 1 - lowest)
-    return bool(seen.precision < _NOTABLE_PRECISION_SHARE * expected and chance < _CHANCE)
+    return bool(seen.precision < _NOTABLE_PRECISION_SHARE * expected and chance < level)
 
 
-def _alert_rate_left(run: RunRecord, terms: Terms, alerts: float, events: float) -> bool | None:
+def _alert_rate_left(
+    run: RunRecord, terms: Terms, alerts: float, events: float, labels: int
+) -> bool | None:
     """Return whether the alert rate rose or fell notably and beyond chance, or None if unknown.
 
     Chance includes both the uncertainty of the forecast and that of the observation.
@@ -268,7 +288,8 @@ def _alert_rate_left(run: RunRecord, terms: Terms, alerts: float, events: float)
     rates = drawn.at(terms.deploy_prevalence).alert_rate
     # On the square-root scale a count's noise is the same whatever its size.
     noise = math.sqrt(np.sqrt(rates).var() + 0.25 / events)
-    far = abs(math.sqrt(seen) - math.sqrt(expected)) > _ALERT_STANDARD_ERRORS * noise
+    errors = -NormalDist().inv_cdf(NormalDist().cdf(-_ALERT_STANDARD_ERRORS) / labels)
+    far = abs(math.sqrt(seen) - math.sqrt(expected)) > errors * noise
     return bool(
         far and not expected / _NOTABLE_ALERT_FACTOR < seen < expected * _NOTABLE_ALERT_FACTOR
     )

@@ -28,6 +28,13 @@ class Departure(NamedTuple):
     text: str
     # With many classes, the class whose recall fell, unless that is the rarest class.
     of_class: str | None = None
+    # With several labels to a row, the label whose figure it is.
+    of_label: str | None = None
+
+    @property
+    def subject(self) -> tuple[Rate, str | None, str | None]:
+        """Return what left its forecast: the figure, and any class or label."""
+        return self.figure, self.of_class, self.of_label
 
 
 def observations_in_service(experiment: Experiment, run: RunRecord) -> list[Observation]:
@@ -74,6 +81,12 @@ def floor_against_plan(floor: str, value: float, terms: Terms) -> str:
 
 def departures(observation: Observation) -> list[Departure]:
     """Return the figures of a model in service that differ from the forecast beyond chance."""
+    if observation.by_label:
+        return [
+            Departure(observation, own.figure, f"for {quoted(label)}, {own.text}", of_label=label)
+            for label, part in observation.by_label.items()
+            for own in departures(part)
+        ]
     observed, expected = observation.observed, observation.expected
     figures: list[tuple[bool | None, str, Callable[[float | None], str], Rate]] = [
         (observation.recall_lost, "recall", rate, "recall"),
@@ -109,12 +122,11 @@ def unresolved(observations: Sequence[Observation]) -> list[Departure]:
     lasting: list[Departure] = []
     for observation in observations:
         new = departures(observation)
-        departed = {(departure.figure, departure.of_class) for departure in new}
+        departed = {departure.subject for departure in new}
         lasting = [
             departure
             for departure in lasting
-            if (departure.figure, departure.of_class) in departed
-            or not _is_back(departure, observation)
+            if departure.subject in departed or not _is_back(departure, observation)
         ]
         lasting += new
     return lasting
@@ -128,6 +140,11 @@ def _is_back(departure: Departure, later: Observation) -> bool:
     Savings that were under 0 must be above 0 again, and better by more than chance.
     """
     earlier, figure = departure.observation, departure.figure
+    if (label := departure.of_label) is not None:
+        then, now = (side.by_label or {} for side in (earlier, later))
+        if label not in now:
+            return False
+        earlier, later = then[label], now[label]
     value = later.observed[figure]
     if departure.of_class is not None:
         # An observation lists only the classes that fell, so the batch's size is the evidence.
@@ -185,6 +202,9 @@ def forecast_contradiction(observations: Sequence[Observation]) -> str | None:
     if not lasting:
         return None
     observation = lasting[-1].observation
+    if observation.by_label:
+        when = day(observation.recorded_at)
+        return f"Observations contradict the forecast: on {when}, {lasting[-1].text}."
     return (
         f"Observations contradict the forecast: on {day(observation.recorded_at)} the model had "
         f"{observed_text(observation)}."

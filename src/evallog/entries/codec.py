@@ -291,7 +291,15 @@ _FORMS = {
     "observation": _Form(
         events.ObservedCounts,
         "run_id events alerts confirmed missed days note batch",
-        "measurement audited audit_found missed_estimate no_estimate labelled_ids data",
+        "measurement audited audit_found missed_estimate no_estimate labelled_ids data by_label",
+        by_label=_ByName(
+            _Form(
+                events.ObservedLabel,
+                "events alerts confirmed missed",
+                "measurement audited audit_found missed_estimate no_estimate all_events all_alerts",
+                measurement=_MEASUREMENT,
+            )
+        ),
         data=_DATA_SET,
         measurement=_MEASUREMENT,
     ),

@@ -43,7 +43,7 @@ from evallog.entries.registry import (
 )
 from evallog.entries.runs import Basis, LabelResult, RevealedFrom, RunRecord, Submission
 from evallog.entries.samples import Sample, Stratum
-from evallog.entries.service import ObservedCounts
+from evallog.entries.service import ObservedCounts, ObservedLabel
 
 __all__ = [
     "Approval",
@@ -69,6 +69,7 @@ __all__ = [
     "Measurement",
     "ObservationRetraction",
     "ObservedCounts",
+    "ObservedLabel",
     "Optimum",
     "Overlap",
     "PlanVersion",

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         import_runs,
         observe,
         observe_batch,
+        observe_labels,
         plan,
         promote,
         prune,

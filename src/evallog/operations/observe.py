@@ -7,7 +7,7 @@ from evallog import operations
 from evallog.basics import limits, values
 from evallog.basics.messages import Placeholder, inform, option
 from evallog.basics.values import optional
-from evallog.basics.wording import amount
+from evallog.basics.wording import amount, listed, quoted, suggestion
 from evallog.comparison.deployment import compare_observation
 from evallog.entries.events import ObservedCounts, Refusal, RunRecord
 from evallog.errors import InputError, Refused
@@ -53,6 +53,7 @@ def observe(
     options: FileOptions,
     days: float | None,
     note: str | None,
+    for_label: str | None = None,
 ) -> Observation:
     """Record how a run's model did in service, and return how that compares with the
     run's results.
@@ -60,6 +61,7 @@ def observe(
     with database.read() as reader:
         run = reader.find_run(reference)
         terms = Experiment(reader, run.experiment).terms_in_service(run)
+    label = _checked_label(run, for_label, counts)
     if batch is None:
         if options.in_use:
             raise InputError(
@@ -67,6 +69,8 @@ def observe(
                 f"{option('batch', Placeholder('FILE'))}."
             )
         observation = _from_counts(run, counts)
+        if label is not None:
+            observation = observation.with_labels({label: observation})
     elif clashing := counts.clashing_with_batch:
         raise InputError(
             f"Give {option('batch')} or counts such as {option(clashing[0])}, not both."
@@ -76,16 +80,43 @@ def observe(
             f"A batch has no folds: {option('fold_col')} and {option('repeat_col')} are for "
             "`record`."
         )
+    elif run.multi_label:
+        observation = operations.observe_labels.count(database, run, terms, batch, options, label)
     else:
         observation = operations.observe_batch.count(database, run, terms, batch, options)
     if terms.by_incident:
         days = _days_by_incident(counts, observation, days)
+    if label is None:
+        observation = _with_audit_sample(observation, counts)
+    else:
+        audited = _with_audit_sample(observation.parts[label], counts)
+        observation = observation.with_labels({label: audited})
     observation = replace(
-        _with_audit_sample(observation, counts),
+        observation,
         days=optional(values.number, days, option("days"), _FEWEST_DAYS, _MOST_DAYS),
         note=optional(values.text, note, option("note")),
     )
     return compare_observation(run, terms, _append_once(database, run, observation))
+
+
+def _checked_label(run: RunRecord, for_label: str | None, counts: StatedCounts) -> str | None:
+    """Return the one label of a multi-label run that is observed, or None for the whole run."""
+    if for_label is None:
+        if run.multi_label and any(count is not None for count in counts):
+            raise InputError(
+                f"Run {run.id} has several labels, and counts are of one of them. Name it with "
+                f"{option('for_label', Placeholder('NAME'))}, or give only "
+                f"{option('batch', Placeholder('FILE'))} to observe all labels at once."
+            )
+        return None
+    if not run.multi_label:
+        raise InputError(f"Run {run.id} has one label a row, so leave out {option('for_label')}.")
+    if (label := str(for_label)) not in run.parts:
+        raise InputError(
+            f"Run {run.id} has no label {quoted(label)}.{suggestion(label, run.parts)} Its labels "
+            f"are {listed(map(quoted, run.parts))}."
+        )
+    return label
 
 
 def _days_by_incident(

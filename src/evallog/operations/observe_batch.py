@@ -48,7 +48,26 @@ def count(
     labelled_rows = rows if rows.labelled else None
     if rows.has_label is not None:
         rows, labelled_rows = _use_partial_labels(rows, rows.decide(cut) == run.focus, options)
-    complete = labelled_rows is rows
+    return replace(
+        count_rows(database, run, terms, rows, labelled_rows),
+        batch=values.digest([file.digest for file in pack(rows)])[:16],
+        labelled_ids=id_sketch(labelled_rows) if labelled_rows else None,
+        data=_identify(rows) if labelled_rows else None,
+    )
+
+
+def count_rows(
+    database: Database,
+    run: RunRecord,
+    terms: Terms,
+    rows: Predictions,
+    labelled_rows: Predictions | None,
+) -> ObservedCounts:
+    """Count the alerts among a batch's rows, and the hits and misses among `labelled_rows`.
+
+    Those are either all the rows, or only the alerts, or None.
+    """
+    cut, complete = own_scale(run.threshold, rows.lower_is_positive), labelled_rows is rows
     measurement = measure_decided(decided(rows, cut, None), terms)
     if complete and terms.amount_columns and measurement.costs is None:
         warn(
@@ -67,12 +86,9 @@ def count(
         confirmed=values.plain(float(cells.tp)) if labelled_rows else None,
         missed=values.plain(float(cells.fn)) if complete else None,
         days=_days_watched(cells, terms),
-        batch=values.digest([file.digest for file in pack(rows)])[:16],
         measurement=measurement if complete and (measurement.costs or not counts_suffice) else None,
         missed_estimate=None if isinstance(estimate, str) else estimate,
         no_estimate=estimate if isinstance(estimate, str) else None,
-        labelled_ids=id_sketch(labelled_rows) if labelled_rows else None,
-        data=_identify(rows) if labelled_rows else None,
     )
 
 
@@ -122,6 +138,14 @@ def _read(run: RunRecord, terms: Terms, batch: Any, options: FileOptions) -> Pre
     return rows
 
 
+def reviewed_for_alerting(has_label: Mask, is_alert: Mask) -> bool:
+    """Return whether a batch has labels on most alerts and on few other rows, or on alerts only."""
+    on_alerts, on_others = has_label[is_alert], has_label[~is_alert]
+    return not on_others.any() or bool(
+        2 * on_alerts.sum() > len(on_alerts) and 2 * on_others.sum() < len(on_others)
+    )
+
+
 def _use_partial_labels(
     rows: Predictions, is_alert: Mask, options: FileOptions
 ) -> tuple[Predictions, Predictions | None]:
@@ -139,9 +163,7 @@ def _use_partial_labels(
     alerts, non_alerts = int(is_alert.sum()), int((~is_alert).sum())
     labelled_alerts = int(has_label[is_alert].sum())
     labelled_others = int(has_label[~is_alert].sum())
-    chosen_by_alert = labelled_others == 0 or (
-        2 * labelled_alerts > alerts and 2 * labelled_others < non_alerts
-    )
+    chosen_by_alert = reviewed_for_alerting(has_label, is_alert)
     if chosen_by_alert and labelled_alerts == alerts:
         if labelled_others:
             warn(
@@ -189,6 +211,8 @@ def _estimate_misses(
         return "without labels that takes a run with two classes"
     if run.measurement.by_incident:
         return "missed incidents cannot be told from the scores alone"
+    if run.label and not run.totals.support:
+        return "the run's test set has no positives of this label"
     if run.basis != "scores" or run.cut is None or batch.predicted is not None:
         return "that takes scores and a threshold, both in the run and in the batch"
     if run.split == "validation" and run.choice and not run.cross_validated:

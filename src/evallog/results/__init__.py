@@ -314,6 +314,9 @@ class Observation(Result):
     savings_interval: shapes.Interval | None = None
     # Only a batch with times and labels has these.
     incidents: shapes.Incidents | None = None
+    # For a multi-label model, each label's own observation. The rates above are then means over
+    # those labels, and the alerts their sum.
+    by_label: "dict[str, Observation] | None" = None
 
 
 class Status(Result):

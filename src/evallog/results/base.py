@@ -75,7 +75,9 @@ def _present() -> Any:
 
 
 def _as_json(value: Any) -> Any:
-    """Return a copy of a result's attribute, in which a list of results has become dicts."""
+    """Return a copy of a result's attribute, in which any inner results have become dicts."""
     if isinstance(value, list) and value and isinstance(value[0], Result):
         return [result.to_dict() for result in value]
+    if isinstance(value, dict) and isinstance(next(iter(value.values()), None), Result):
+        return {name: result.to_dict() for name, result in value.items()}
     return copy.deepcopy(value)

@@ -155,6 +155,8 @@ class Breach(TypedDict):
     observed: float
     interval: Interval
     clear: bool
+    # For a multi-label model, the label whose floor it is.
+    label: str | None
 
 
 class Look(TypedDict):

@@ -328,11 +328,18 @@ class Experiment:
             if not in_service:
                 plans = [plan for plan in plans if plan.entry < observation.entry]
         in_force = plans[-1].terms
-        if in_force.unit != self.terms_of(run).unit:
+        in_force = in_force if run.label is None else in_force.of_label(run.label)
+        own = self.terms_of(run)
+        if (in_force.unit, in_force.multi_label) != (own.unit, own.multi_label):
             # Floors on incidents say nothing of a run by rows, nor the other way round.
-            return self.terms_of(run)
+            return own
+        for_label = {
+            label: (in_force.for_label or {}).get(label, {}) | {"beta": part.beta}
+            for label, part in run.parts.items()
+        }
         return replace(
-            self.terms_of(run),
+            own,
+            for_label=for_label or None,
             min_recall=in_force.min_recall,
             min_precision=in_force.min_precision,
             min_specificity=in_force.min_specificity,

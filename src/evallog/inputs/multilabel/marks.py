@@ -69,7 +69,7 @@ def coded(labels: Labels, classes: Sequence[str]) -> Codes:
             f"{label_score_form()} for each label."
         )
     codes: Codes = np.array([code_of[value] for value in labels.values], np.int16)
-    return codes[labels.found.codes]
+    return codes.take(labels.found.codes)
 
 
 def decisions(column: Column, classes: Sequence[str], missing: Collection[str]) -> Codes | None:

@@ -106,7 +106,8 @@ def _by_label_name(
 
 def _side(values: Any, what: str, source: str, options: FileOptions) -> Spread:
     """Return one half of a pair as a column for each label."""
-    if len(shape := getattr(values, "shape", ())) == 2:
+    shape: Any = getattr(values, "shape", ())
+    if len(shape) == 2:
         limits.check_labels(shape[1], source)
         limits.check_rows(shape[0], source)
     if hasattr(values, "toarray"):

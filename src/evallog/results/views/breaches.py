@@ -1,6 +1,6 @@
 """Describes a floor that a model missed in service, for the views and for the audit."""
 
-from evallog.basics.wording import amount, rate
+from evallog.basics.wording import amount, quoted, rate
 from evallog.results.shapes import Breach
 
 _QUANTITIES = {
@@ -24,7 +24,9 @@ def breach_text(breach: Breach, many_classes: bool) -> str:
     floor = breach["floor"]
     formatted, verb = (amount, "were") if floor.startswith("max") else (rate, "was")
     name = _QUANTITIES[floor]
-    if many_classes and floor.startswith("min"):
+    if breach["label"] is not None:
+        name = f"the {name} of {quoted(breach['label'])}"
+    elif many_classes and floor.startswith("min"):
         name = f"the lowest {name}" if floor == "min_recall" else f"macro {name}"
     value, (low, high) = formatted(breach["observed"]), map(formatted, breach["interval"])
     seen = f"at best {value}" if is_best_case(breach) else f"{value} [{low}, {high}]"

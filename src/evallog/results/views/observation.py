@@ -1,9 +1,18 @@
 """Shows an observation: what a run did in service, beside what was expected of the run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from evallog.basics.blocks import Block, Grid, Heading, Text
-from evallog.basics.wording import UNDEFINED, amount, metric_name, percent, quoted, rate
+from evallog.basics.wording import (
+    UNDEFINED,
+    amount,
+    counted,
+    listed,
+    metric_name,
+    percent,
+    quoted,
+    rate,
+)
 from evallog.results import Observation
 from evallog.results.shapes import Rate
 from evallog.results.views.breaches import breach_text
@@ -25,6 +34,8 @@ _QUANTITIES: dict[Rate, Callable[[float | None], str]] = {
 }
 # A judgement of how many warnings about single classes are still read.
 _MOST_CLASSES = 10
+# A judgement: a table of so many labels still fits on a screen.
+_MOST_LABELS = 30
 _BY_INCIDENT = "By incidents and alarms, as the run's plan says."
 _COUNTS_BY_INCIDENT = (
     "The alerts are taken as alarms, and each confirmed or missed one as an incident of its own."
@@ -53,6 +64,9 @@ def observation_body(observation: Observation) -> Iterator[Block]:
         if observed[name] is not None
     ]
     yield Grid(["", "expected", "observed"], rows)
+    if observation.by_label:
+        yield from _labels(observation.by_label)
+        return
     if observation.incidents:
         figures = main_figures(observation.incidents)
         cells = [f"{value} {interval}".rstrip() for _, value, interval in figures]
@@ -68,7 +82,35 @@ def observation_body(observation: Observation) -> Iterator[Block]:
     yield from _warnings(observation)
 
 
-def _warnings(observation: Observation) -> Iterator[Block]:
+def _labels(by_label: Mapping[str, Observation]) -> Iterator[Block]:
+    """Yield a table of each label's figures, those in trouble first, and the labels' warnings."""
+    warnings = {label: list(_warnings(part)) for label, part in by_label.items()}
+    grave = {label: any(w.tone == "warning" for w in found) for label, found in warnings.items()}
+    ordered = sorted(by_label, key=lambda label: (not grave[label], not warnings[label]))
+    names: list[Rate] = ["alerts", "precision", "recall"]
+    names = [n for n in names if any(part.observed[n] is not None for part in by_label.values())]
+    rows = []
+    for label in ordered[:_MOST_LABELS]:
+        part = by_label[label]
+        positives = None if part.missed is None else (part.confirmed or 0) + part.missed
+        sides = (part.observed, part.expected)
+        figures = [_QUANTITIES[name](side[name]) for name in names for side in sides]
+        rows.append([label, amount(positives), *figures])
+    yield Text("Above, rates are means over the labels, and alerts are their sum.", "quiet")
+    yield Grid(["label", "positives", *(t for name in names for t in (name, "expected"))], rows)
+    if hidden := len(ordered) - len(rows):
+        yield Text(f"And {counted(hidden, 'more label')}; --json has them all.", "quiet")
+    warned = [label for label in ordered if warnings[label]]
+    for label in warned[:_MOST_CLASSES]:
+        sentences = " ".join(warning.text for warning in warnings[label])
+        yield Text(f"{label}: {sentences}", "warning" if grave[label] else "")
+    if others := [quoted(label) for label in warned[_MOST_CLASSES:]]:
+        yield Text(f"Also off their floors or their forecast: {listed(others)}.", "warning")
+    if len(by_label) == 1:
+        yield from _misses(*by_label.values())
+
+
+def _warnings(observation: Observation) -> Iterator[Text]:
     for breach in observation.floors_breached:
         cause = "more than chance explains" if breach["clear"] else "which chance may explain"
         text = breach_text(breach, many_classes=observation.minority_class is not None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evallog.basics.blocks import Block, Grid, Heading, Text
-from evallog.basics.wording import amount, counted, listed, rate
+from evallog.basics.wording import amount, counted, listed, quoted, rate
 from evallog.results.shapes import ObservationRow
 from evallog.results.views.phrases import day
 
@@ -37,10 +37,11 @@ def _remark(observation: ObservationRow) -> str:
     user's note.
     """
     remarks = []
-    if breached := [
-        breach["floor"] if breach["clear"] else f"{breach['floor']} (perhaps by chance)"
-        for breach in observation["floors_breached"]
-    ]:
+    breached = []
+    for breach in observation["floors_breached"]:
+        floor = breach["floor"] + (f" of {quoted(breach['label'])}" if breach["label"] else "")
+        breached.append(floor if breach["clear"] else f"{floor} (perhaps by chance)")
+    if breached:
         remarks.append(f"Breached {listed(breached)}.")
     if observation["note"]:
         remarks.append(observation["note"])
