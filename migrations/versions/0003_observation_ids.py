@@ -17,6 +17,23 @@ down_revision = "0002"
 
 TIME = sa.Text().with_variant(sa.DateTime(timezone=True), "postgresql")
 ENTRY_NUMBER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+METRICS = [
+    "fbeta",
+    "f1",
+    "precision",
+    "recall",
+    "specificity",
+    "accuracy",
+    "balanced_accuracy",
+    "gmean",
+    "mcc",
+    "average_precision",
+    "roc_auc",
+    "expected_cost",
+    "npv",
+    "savings",
+    "amount_recall",
+]
 
 
 def new_columns():
@@ -37,6 +54,8 @@ def new_columns():
             sa.Column("savings", sa.Double),
             sa.Column("amount_recall", sa.Double),
             sa.Column("unit", sa.Text, nullable=False, server_default="row"),
+            sa.Column("basis", sa.Text),
+            sa.Column("imported", sa.Boolean, nullable=False, server_default=sa.false()),
         ],
     }
 
@@ -66,6 +85,7 @@ def upgrade():
     )
     fill_observation_ids()
     fill_run_columns()
+    op.create_index("ix_runs_metrics", "runs", ["split", "entry", *METRICS])
     if on_postgres():
         vouch_for_logins()
 
@@ -110,19 +130,24 @@ def fill_observation_ids():
 
 
 def fill_run_columns():
-    """Give the runs on record their NPV, and mark those whose rows have weights other than 1."""
+    """Give the runs on record their NPV and basis, and mark the weighted and the imported."""
     query = sa.text("SELECT number, body FROM entries WHERE kind = 'run'")
-    weighted, npv = {}, {}
+    weighted, npv, basis, imported = {}, {}, {}, {}
     for entry, body in op.get_bind().execute(query):
         # A damaged entry must not stop the upgrade, since only an upgraded log can be verified.
         with suppress(ValueError, LookupError, TypeError, ArithmeticError):
             run = json.loads(body)
+            basis[entry] = str(run["basis"])
+            if run["origin"] is not None:
+                imported[entry] = True
             if has_weights(run):
                 weighted[entry] = True
             if len(run["classes"]) == 2:
                 npv[entry] = npv_of(run)
     fill_column("runs", "weighted", weighted)
     fill_column("runs", "npv", npv)
+    fill_column("runs", "basis", basis)
+    fill_column("runs", "imported", imported)
 
 
 def npv_of(run):

@@ -9,8 +9,8 @@ from evallog.operations.artifact import artifact_of
 from evallog.results import Diff
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
-from evallog.store.listing import metrics_under
 from evallog.store.prediction_files import Loader
+from evallog.store.savings import metrics_under
 
 
 def diff(database: Database, first: str, second: str) -> Diff:

@@ -80,6 +80,7 @@ def run_columns(run: RunRecord) -> Json:
         "dropped_rows": run.data.dropped,
         "git_commit": run.git["commit"] if run.git else None,
         "originally_at": run.origin["at"] if run.origin else None,
+        "imported": run.origin is not None,
         "positive_class": run.classes[1] if run.binary else None,
         "params": canonical(run.params),
         "tags": canonical(run.tags),

@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Self, cast
 
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from evallog.basics import limits, values
 from evallog.basics.messages import option
 from evallog.basics.terms import METRICS, SPLITS, Terms, direction
 from evallog.basics.values import Json, plain, text
 from evallog.entries.events import RunRecord
-from evallog.results.shapes import Metrics, RunRow
+from evallog.results.shapes import RunRow
 from evallog.store import where
 from evallog.store.derive import run_columns
 from evallog.store.reader import Reader
+from evallog.store.savings import metrics_under, savings_column
 from evallog.store.schema import runs
 
 # The listed runs, as one list of values for each column.
@@ -112,8 +113,32 @@ def _in_order(
     for split in [listing.split] if listing.split else ["test", "validation"]:
         part = query if listing.split else query.where(runs.c.split == split)
         # NULLS LAST would say this in one query, but Postgres could not use the index for it.
-        yield part.where(metric.is_not(None)).order_by(order)
+        valued = part.where(metric.is_not(None)).order_by(order)
+        if key != "fbeta" and _is_top_of_whole_log(listing):
+            valued = valued.where(runs.c.entry.in_(_best(metric, order, split, listing, until)))
+        yield valued
         yield part.where(metric.is_(None))
+
+
+def _is_top_of_whole_log(listing: Listing) -> bool:
+    """Return whether a listing asks for its first few runs, and has no filter but the split."""
+    filtered = listing.experiment or listing.model or values.several(listing.where)
+    return listing.limit is not None and not filtered
+
+
+def _best(
+    metric: ColumnElement[Any], order: Any, split: str, listing: Listing, until: int | None
+) -> Select[Any]:
+    """Return a query for the entries of the best runs by a metric, up to the listing's limit.
+
+    It reads only the index `ix_runs_metrics`, so whole rows are fetched for the listed runs alone.
+    """
+    best = select(runs.c.entry).where(runs.c.split == split, metric.is_not(None))
+    if until is not None:
+        best = best.where(runs.c.entry <= until)
+    if not listing.retracted:
+        best = best.where(runs.c.entry.not_in(where.withdrawn_entries(until)))
+    return best.order_by(order, runs.c.entry.desc()).limit(listing.limit).correlate(None)
 
 
 def _filtered(listing: Listing, until: int | None, connection: Connection) -> Select[Any]:
@@ -125,8 +150,9 @@ def _filtered(listing: Listing, until: int | None, connection: Connection) -> Se
         )
     retracted, successor = where.is_retracted(until), where.superseded_by(until)
     stored = [
-        where.savings().label("savings") if column is runs.c.savings else column
+        savings_column().label("savings") if column is runs.c.savings else column
         for column in runs.c
+        if column.name not in where.UNLISTED
     ]
     query: Select[Any] = select(
         *stored, retracted.label("retracted"), successor.label("superseded_by")
@@ -176,20 +202,6 @@ def run_row(row: Json) -> RunRow:
     shown["confusion"] = None if None in confusion.values() else confusion
     shown["metrics"] = {name: row[name] for name in METRICS}
     return cast(RunRow, shown)
-
-
-def metrics_under(run: RunRecord, terms: Terms) -> Metrics:
-    """Return all of a run's metrics, adding the money saved where that follows from the plan's
-    costs.
-
-    A run stores its savings only if its plan counts money. `where.savings` does the same in SQL.
-    """
-    cost = run.metrics["expected_cost"]
-    if terms.counts_money or cost is None or terms.cost_fn is None or terms.cost_fp is None:
-        return run.metrics
-    prevalence = terms.deploy_prevalence or run.totals.prevalence
-    baseline = min(terms.cost_fn * prevalence, terms.cost_fp * (1 - prevalence))
-    return {**run.metrics, "savings": 1 - cost / baseline if baseline else None}
 
 
 def row_of(

@@ -214,6 +214,10 @@ _append_columns(
     runs, *_optional(Text, "retuned_from", "supersedes"), *_optional(Double, *ADDED_METRICS)
 )
 _append_columns(runs, Column("unit", Text, nullable=False, server_default="row"))
+_append_columns(runs, *_optional(Text, "basis"), _switch("imported"))
+# Sorting by a metric reads this index in place of the far wider table. An index for each metric
+# would be quicker still, but would make every `record` write fourteen more pages.
+Index("ix_runs_metrics", *runs.c["split", "entry"], *(runs.c[name] for name in METRICS))
 _CORRECTED = text("supersedes IS NOT NULL")
 Index("ix_runs_supersedes", runs.c.supersedes, sqlite_where=_CORRECTED, postgresql_where=_CORRECTED)
 Index("ix_runs_test_set", runs.c.test_set, runs.c.entry)

@@ -15,10 +15,8 @@ from sqlalchemy import (
     Select,
     Table,
     and_,
-    case,
     exists,
     false,
-    func,
     literal,
     not_,
     or_,
@@ -30,13 +28,16 @@ from evallog.basics import values
 from evallog.basics.messages import option
 from evallog.basics.wording import quoted, suggestion
 from evallog.errors import InputError
-from evallog.store.schema import Timestamp, plans, retractions, run_params, run_tags, runs
+from evallog.store.savings import savings_column
+from evallog.store.schema import Timestamp, retractions, run_params, run_tags, runs
 from evallog.store.where_values import Clause, Value, split_condition
 
 Condition = ColumnElement[bool]
 
 SETTINGS = {"params": run_params, "tags": run_tags}
-_INTERNAL = ("identity", "scores_digest", "class_confusion", "params", "tags")
+# The columns of `runs` that a list of runs does not read.
+UNLISTED = ("basis", "imported")
+_INTERNAL = ("identity", "scores_digest", "class_confusion", "params", "tags", *UNLISTED)
 FIELDS = (
     *(column.name for column in runs.columns if column.name not in _INTERNAL),
     "retracted",
@@ -124,31 +125,12 @@ def withdrawn_entries(until: int | None) -> Select[Any]:
     return select(withdrawn.c.entry).where(withdrawn.c.id.in_(retracted.union_all(superseded)))
 
 
-def savings() -> ColumnElement[Any]:
-    """Return SQL for a run's savings. This is the twin of `metrics_under` in store/listing.py.
-
-    A run stores its savings only if its plan counts money. For any other run they follow from its
-    expected cost and its plan's constant costs.
-    """
-    prevalence = func.coalesce(plans.c.deploy_prevalence, runs.c.prevalence)
-    never, always = plans.c.cost_fn * prevalence, plans.c.cost_fp * (1 - prevalence)
-    baseline = func.nullif(case((never < always, never), else_=always), 0, type_=never.type)
-    from_plan = select(1 - runs.c.expected_cost / baseline).where(
-        plans.c.experiment == runs.c.experiment,
-        plans.c.version == runs.c.plan_version,
-        plans.c.cost_fn_col.is_(None),
-        plans.c.cost_fp_col.is_(None),
-    )
-    has_cost = runs.c.expected_cost.is_not(None)
-    return func.coalesce(runs.c.savings, case((has_cost, from_plan.scalar_subquery())))
-
-
 def field_column(name: str, until: int | None) -> ColumnElement[Any]:
     """Return the SQL for one of `FIELDS`, as of entry number `until` if given."""
     if name == "retracted":
         return is_retracted(until)
     if name == "savings":
-        return savings()
+        return savings_column()
     return superseded_by(until) if name == "superseded_by" else runs.c[name]
 
 
