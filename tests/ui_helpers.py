@@ -1,5 +1,6 @@
 """The pages of `ui`, through Flask's client or from a real server."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -22,6 +23,15 @@ class Shown(HTMLParser):
         self.links = [tag["href"] for tag in self.tags if tag["tag"] == "a"]
         self.runs = [tag["value"] for tag in self.tags if tag.get("name") == "run"]
 
+    @property
+    def ticked(self):
+        return [tag["value"] for tag in self.tags if tag.get("name") == "run" and "checked" in tag]
+
+    def row(self, run):
+        """Return the words of a run's line in the list, after its id."""
+        line = self.response.text.partition(f'href="/runs/{run}"')[2].partition("</tr>")[0]
+        return " ".join(re.sub("<[^>]*>", " ", line).split()[2:])
+
     def handle_starttag(self, tag, attrs):
         self.tags.append({"tag": tag, **dict(attrs)})
 
@@ -39,6 +49,7 @@ class Client:
         self.http = create_app(self.database, host).test_client()
 
     def __call__(self, address, status=200, **query):
+        address = address.partition("#")[0]
         response = self.http.get(address, query_string=query or None, follow_redirects=True)
         assert response.status_code == status, response.text
         return Shown(response)

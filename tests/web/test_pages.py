@@ -1,14 +1,16 @@
 """Each page of `ui`, held to the command that it names."""
 
+import codecs
 import gzip
 import os
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 from urllib.parse import urljoin
 
 import pytest
-from helpers import COUNTS, REASON, ROOT, record_counts, record_verified, simulated
+from helpers import COUNTS, REASON, ROOT, record_counts, record_verified, simulated, unavailable
 from report_cases import HOSTILE, Page
 from ui_helpers import Client
 
@@ -29,12 +31,21 @@ def filled(request, full):
     client.database.close()
 
 
+def shell_words(command):
+    if "$'" not in command:
+        return shlex.split(command)
+    bash = shutil.which("bash") or unavailable("bash is not installed")
+    return (
+        subprocess.check_output([bash, "-c", f"printf '%s\\0' {command}"]).decode().split("\0")[:-1]
+    )
+
+
 def same_as_its_command(get, cli, address):
     page = get(address)
-    _, name, *words = shlex.split(page.code[-1])
+    _, name, *words = shell_words(page.code[-1])
     for form in ("json", "csv"):
         file = get(page.link(f"format={form}")).response
-        assert file.text == cli(name, f"--{form}", *words).out
+        assert file.data.decode("utf-8-sig") == cli(name, f"--{form}", *words).out
         assert file.headers["Content-Disposition"].endswith(f".{form}")
     return page
 
@@ -54,7 +65,7 @@ def test_every_view_downloads_what_its_command_prints(filled, cli):
         text = same_as_its_command(get, cli, address).text
         assert not [each for each in words if each not in text], text
     for run in ids.values():
-        assert get(f"/runs/{run}").code[-1].startswith(f"evallog show {run} --db")
+        assert get(f"/runs/{run}").code[-1].startswith(f"evallog show {run} --full --db")
 
 
 def test_an_experiments_page_is_its_report_with_links_to_runs(log):
@@ -103,7 +114,7 @@ def test_pages_hold_every_run_once_in_the_lists_order(log, monkeypatch):
         while onward := [tag["href"] for tag in pages[-1].tags if tag.get("rel") == "next"]:
             pages.append(get(onward[0]))
         assert [run for page in pages for run in page.runs] == list(log.runs(sort=sort).id)
-        assert len(pages) == 3 and "Runs 7 to 9" in pages[-1].text
+        assert len(pages) == 3 and "Runs 7 to 9 of 9" in pages[-1].text
     assert "no runs on this page" in get("/runs", page=4).text
     best = get(get("/runs", where="params.depth=1").link("sort=fbeta"))
     assert get(best.link("sort=-fbeta")).runs == best.runs[::-1] != best.runs
@@ -125,8 +136,8 @@ def test_two_ticks_lead_to_a_diff_from_the_older(log):
     [
         ("/runs?where=recal>0.5", 400, "Did you mean 'recall'"),
         ("/runs?where=1%3D1;+DROP+TABLE+runs", 400, "which runs do not have"),
-        ("/runs?sort=-", 400, "--sort"),
-        ("/runs?as_of=yesterday", 400, "must be a date"),
+        ("/runs?sort=-", 400, "“Sort by” names"),
+        ("/runs?as_of=yesterday", 400, "“As of” must be a date"),
         ("/runs?page=0", 400, "The page"),
         ("/runs?page=1e30", 400, "The page"),
         ("/runs?modle=gbm", 400, "no option 'modle'"),
@@ -140,8 +151,12 @@ def test_two_ticks_lead_to_a_diff_from_the_older(log):
         ("/diff/0123/4567", 404, "There is no run"),
         ("/experiments/fault", 404, "There is no experiment"),
         ("/experiments/", 400, "name is needed"),
-        ("/experiments/faults?test_set=june", 404, "does not name one set"),
-        ("/experiments/faults?split=train", 400, "--split"),
+        ("/experiments/faults?test_set=june", 404, "“Set” 'june' does not name one set"),
+        ("/experiments/faults?split=train", 400, "“Split” cannot be"),
+        ("/experiments/faults?as_of=2001-01-01", 400, "Give a later time in “As of”"),
+        ("/experiments/faults?set=june", 400, "no option 'set'"),
+        ("/runs?where=params.dpeth%3D3", 200, "No run has the param 'dpeth'"),
+        ("/runs?sort=tags.team", 200, "No run has the tag 'team'"),
         ("/sql?query=SELECT+1", 404, "no page at this address"),
         ("/static/frame.html", 404, "no page at this address"),
     ],
@@ -150,6 +165,9 @@ def test_a_mistake_gets_a_plain_page(log, address, status, words):
     log.record("faults", model="gbm", **COUNTS)
     page = Client()(address, status)
     assert words in page.text and "/" in page.links
+    assert status != 400 or " --" not in page.text
+    if address.startswith(("/runs?", "/experiments/faults?")) and "format" not in address:
+        assert {"tag": "button"} in page.tags
 
 
 def test_an_empty_log_says_how_to_begin_and_its_commands_work(cli):
@@ -158,12 +176,12 @@ def test_an_empty_log_says_how_to_begin_and_its_commands_work(cli):
     assert "How to begin" in page.text and not os.listdir()
     assert "database-missing" in get("/?format=json", 503).text
     cli("db", "upgrade")
-    assert get("/").code == page.code and "No runs match" in get("/runs").text
+    assert get("/").code == page.code[-3:] and "No runs match" in get("/runs").text
     simulated(1).to_csv("validation.csv", index=False)
     simulated(2).to_csv("test.csv", index=False)
-    cli(*shlex.split(page.code[0])[1:])
+    cli(*shlex.split(page.code[-3])[1:])
     assert "0 runs" in get(get("/").link("/experiments/")).text
-    cli(*shlex.split(page.code[1])[1:])
+    cli(*shlex.split(page.code[-2])[1:])
     assert "1 run" in get("/").text and len(get("/runs").runs) == 1
 
 
@@ -185,9 +203,33 @@ def test_a_lost_file_is_no_empty_log_and_may_come_back(log):
     for address in ("/", "/runs", "/experiments/faults"):
         assert "is gone" in get(address, 503).text
     Path("evallog.db").write_text("Not a database. " * 100)
-    assert "is not a SQLite database" in get("/", 503).text
+    page = get("/", 503).text
+    assert "is not a SQLite database" in page and "put it back or restore a backup" in page
     shutil.move("moved.db", "evallog.db")
-    assert "faults" in get("/").text
+    assert "faults" in get("/").text and "was replaced" not in get("/").text
+
+
+def test_a_replaced_log_is_told_on_every_page_until_the_old_one_is_back(log):
+    run = log.record("faults", model="gbm", **COUNTS).id
+    log.close()
+    get = Client()
+    with evallog.connect("other.db") as other:
+        other.plan("other", beta=1, rationale=REASON)
+    get.database.close()
+    shutil.move("evallog.db", "old.db")
+    shutil.move("other.db", "evallog.db")
+    for page in (get("/"), get("/runs"), get(f"/runs/{run}", 404)):
+        assert "was replaced" in page.text and "put the old log back" in page.text
+    get.database.close()
+    shutil.move("old.db", "evallog.db")
+    assert "was replaced" not in get(f"/runs/{run}").text
+
+
+def test_a_downloaded_csv_tells_excel_that_it_is_utf8_and_the_plain_address_does_not(log, cli):
+    log.record("faults", model="고장 예측", **COUNTS)
+    get, printed = Client(), cli("list", "--csv").out.encode()
+    assert get(get("/runs").link("format=csv")).response.data == codecs.BOM_UTF8 + printed
+    assert get("/runs?format=csv").response.data == printed
 
 
 @pytest.mark.parametrize("left", [None, ""], ids=["deleted", "emptied"])
@@ -217,10 +259,11 @@ def test_a_lost_server_gets_a_plain_page_and_no_page_has_the_password(postgres):
     pages.append(get("/", 503))
     assert "Cannot reach" in pages[-1].text
     assert all(role in each.text and "hunter22" not in each.response.text for each in pages)
+    assert "***" not in pages[0].code[-1]
 
 
 @pytest.mark.parametrize(
-    "name", [HOSTILE, "..", "/a//b/", "-x?y=%41#z.csv", "고장\n예측"], ids=ascii
+    "name", [HOSTILE, "..", "/a//b/", "-x?y=%41#z.csv", "고장\n예측", "a'\\\r\tb"], ids=ascii
 )
 def test_any_name_has_an_address_and_stays_text(name, cli):
     with evallog.connect() as log:
@@ -239,6 +282,5 @@ def test_any_name_has_an_address_and_stays_text(name, cli):
         assert "<script>" not in page.response.text and "\x1b" not in page.text
     assert pages[2].runs == [b.id, a.id]
     assert ",'=1+1," in get(pages[2].link("format=csv")).response.text
-    if name.isprintable():
-        same_as_its_command(get, cli, report)
-        same_as_its_command(get, cli, addresses[1])
+    same_as_its_command(get, cli, report)
+    same_as_its_command(get, cli, addresses[1])

@@ -1,5 +1,6 @@
 """Builds the addresses of pages, reads their options, and spells the equivalent commands."""
 
+import os
 import shlex
 from collections.abc import Mapping, Sequence
 from urllib.parse import quote, urlencode
@@ -7,10 +8,21 @@ from urllib.parse import quote, urlencode
 from flask import request
 
 from evallog.basics.messages import flag_of
-from evallog.basics.wording import listed, quoted, suggestion
+from evallog.basics.wording import listed, quoted, suggestion, visible
 from evallog.errors import InputError
 
 Options = Mapping[str, str | bool | Sequence[str] | None]
+
+# The words by which the forms show their fields, and by which errors therefore name them.
+FIELD_LABELS = {
+    "model": "Model",
+    "split": "Split",
+    "test_set": "Set",
+    "where": "Where",
+    "sort": "Sort by",
+    "as_of": "As of",
+    "retracted": "Retracted and superseded too",
+}
 
 
 def address(path: str, options: Options) -> str:
@@ -28,9 +40,10 @@ def experiment_address(name: str, options: Options | None = None) -> str:
 def name_in_path(name: str) -> bool:
     """Return whether an experiment's name can stand in the path of an address.
 
-    Browsers and proxies rewrite slashes and lone dots in a path, so such a name goes in the query.
+    Browsers and proxies rewrite slashes, lone dots and control codes in a path, so such a name
+    goes in the query.
     """
-    return "/" not in name and name not in (".", "..")
+    return "/" not in name and name not in (".", "..") and name.isprintable()
 
 
 def run_address(run_id: str) -> str:
@@ -57,7 +70,7 @@ def allow_only(*names: str) -> None:
     """
     names = (*names, "format")
     for name in request.args:
-        if name not in names:
+        if name not in (*names, "bom"):
             raise InputError(
                 f"This page has no option {quoted(name)}.{suggestion(name, names)} "
                 f"It takes {listed(names, len(names))}."
@@ -77,4 +90,17 @@ def command(name: str, arguments: Sequence[str], options: Options) -> str:
                 words += [flag_of(keyword), item]
     like_flags = any(argument.startswith("-") for argument in arguments)
     words = [*words, "--", *arguments] if like_flags else [*arguments, *words]
-    return shlex.join(["evallog", name, *words])
+    return " ".join(map(_shell_word, ["evallog", name, *words]))
+
+
+def _shell_word(word: str) -> str:
+    """Quote a word for a shell. A page shows no control codes, so these are written as escapes."""
+    if visible(word) == word:
+        return shlex.quote(word)
+    spelled = (
+        "".join(f"\\x{byte:02x}" for byte in os.fsencode(letter))
+        if letter in "'\\" or not letter.isprintable()
+        else letter
+        for letter in word
+    )
+    return f"$'{''.join(spelled)}'"

@@ -34,6 +34,10 @@ _DATABASE_TITLES = {
     "database-older": "The log needs an upgrade",
     "database-newer": "evallog needs an upgrade",
 }
+_LOST_LOG = (
+    "This log could be read earlier. If its file was overwritten, put it back or restore a backup; "
+    "if its server is down, start it. Then try again. These pages need no restart."
+)
 
 
 class _AnyText(BaseConverter):
@@ -54,7 +58,7 @@ def create_app(database: Database, host: str = "127.0.0.1") -> Flask:
         "/experiments/<text:name>": experiment.page,
         "/runs": runs.page,
         "/runs/<text:reference>": run.page,
-        "/diff": run.ticked,
+        "/diff": runs.ticked,
         "/diff/<a>/<b>": run.diff,
     }
     for rule, view in routes.items():
@@ -95,7 +99,8 @@ def _names_this_server(header: str, host: str) -> bool:
 
 def _admit(host: str) -> Response | None:
     """Turn a request away if it names another host or could write, or else return None."""
-    # Messages then name options as flags, like the command at the foot of each page.
+    # Advice then names options as flags, like the command at the foot of each page. Only what a
+    # form's fields hold is checked under `naming_fields`.
     on_command_line.set(True)
     if not _names_this_server(request.headers.get("Host", ""), host):
         # The answer is plain text, because a page would reveal where the log is.
@@ -113,12 +118,13 @@ def _with_headers(response: Response) -> Response:
     return response
 
 
-def _style_sheet() -> str:
-    return as_html.style_sheet() + (files("evallog.web") / "templates/ui.css").read_text("utf-8")
+def _asset(name: str) -> str:
+    return (files("evallog.web") / "templates" / name).read_text("utf-8")
 
 
 _STATIC: dict[str, Callable[[], str]] = {
-    "style.css": _style_sheet,
+    "style.css": lambda: as_html.style_sheet() + _asset("ui.css"),
+    "ui.js": partial(_asset, "ui.js"),
     "plotly.js": as_html.plotly_script,
     "page.js": as_html.page_script,
 }
@@ -152,9 +158,12 @@ def _explain(site: Site, error: Error) -> Response:
     title = "Not found" if status == 404 else "That cannot be shown"
     if isinstance(error, NoLogYet) and not site.had_log and "format" not in request.args:
         return site.page("begin.html", "No log yet", message=message)
+    next_step = ""
     if isinstance(error, DatabaseError):
         title = _DATABASE_TITLES.get(error.code, "The log cannot be read")
-    return site.page("problem.html", title, status=status, message=message)
+        if site.had_log and not isinstance(error, NoLogYet) and error.code not in _DATABASE_TITLES:
+            next_step = _LOST_LOG
+    return site.page("problem.html", title, status=status, message=message, next_step=next_step)
 
 
 def _explain_http(site: Site, error: HTTPException) -> Response:
@@ -165,6 +174,8 @@ def _explain_http(site: Site, error: HTTPException) -> Response:
     }
     status = error.code or 500
     message = messages.get(status, error.description)
-    response = site.page("problem.html", error.name.capitalize(), status=status, message=message)
+    response = site.page(
+        "problem.html", error.name.capitalize(), status=status, message=message, next_step=""
+    )
     response.headers.update(error.get_headers())
     return response

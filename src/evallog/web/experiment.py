@@ -1,16 +1,20 @@
 """The page at /experiments/NAME, which shows an experiment's report for any set, split and date."""
 
+from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from flask import Response
+from flask import Response, request
+from markupsafe import Markup
 
 from evallog.basics import values
+from evallog.basics.messages import naming_fields, option
 from evallog.basics.terms import SPLITS, Split
 from evallog.basics.wording import counted
-from evallog.comparison.filters import RunFilter
+from evallog.comparison.filters import NothingToCompare, RunFilter, eligible_runs
 from evallog.comparison.looks import Looks
 from evallog.datasets.relation import KnownSet
+from evallog.errors import InputError
 from evallog.operations.compare import compare
 from evallog.report.as_html import body_html
 from evallog.report.contents import build_page
@@ -19,9 +23,16 @@ from evallog.report.parts import Figure
 from evallog.store.current_set import recency
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
-from evallog.web.addresses import allow_only, experiment_address, name_in_path, one, run_address
+from evallog.web.addresses import (
+    FIELD_LABELS,
+    allow_only,
+    experiment_address,
+    name_in_path,
+    one,
+    run_address,
+)
 from evallog.web.cache import Snapshot
-from evallog.web.site import ReportView, Site, download_result, markup, wanted_format
+from evallog.web.site import ReportView, Site, download_result, markup, status_code, wanted_format
 
 
 class ReportOptions(NamedTuple):
@@ -37,28 +48,42 @@ class ReportOptions(NamedTuple):
 
 
 def page(site: Site, name: str | None = None) -> Response:
-    if name is None:
-        allow_only(*ReportOptions._fields, "name")
-    else:
-        allow_only(*ReportOptions._fields)
+    options = ReportOptions._fields if name else (*ReportOptions._fields, "name")
     name = values.experiment(name or one("name"))
-    choice = ReportOptions(
-        values.optional(values.name, one("test_set"), "--test-set"),
-        values.optional(values.choice, one("split"), "--split", SPLITS),
-        one("as_of"),
-    )
+    try:
+        allow_only(*options)
+        return _chosen_page(site, name)
+    except InputError as error:
+        if "format" in request.args:
+            raise
+        # The form stays, so that the mistake can be mended. An unknown experiment raises again.
+        typed: Any = (request.args.get(field) for field in ReportOptions._fields)
+        with site.read() as reader:
+            controls = _controls(Experiment(reader, name), ReportOptions(*typed))
+        status, message = status_code(error), error.message
+        return site.page("mistake.html", name, None, status, controls=controls, message=message)
+
+
+def _chosen_page(site: Site, name: str) -> Response:
+    with naming_fields(**FIELD_LABELS):
+        choice = ReportOptions(
+            values.optional(values.name, one("test_set"), option("test_set")),
+            values.optional(values.choice, one("split"), option("split"), SPLITS),
+            one("as_of"),
+        )
     if wanted_format():
         ranking = compare(site.database, name, [], choice.selection, choice.as_of, None, None)
         return download_result("compare", ranking)
     with site.reports.turn((name, choice)), site.read() as reader:
         now = Snapshot(reader, Looks(reader))
         # If the date is today, any new entry moves the end of that day, so it is part of the key.
-        until = reader.last_entry_at(choice.as_of)
+        with naming_fields(**FIELD_LABELS):
+            until = reader.last_entry_at(choice.as_of)
         work = partial(_report, reader, name, choice, until)
         view = site.reports.get(now, name, work, (choice, until))
     command_options = choice._replace(test_set=choice.test_set or view.set_for_command)
     answer = site.answer(
-        site.command("compare", name, **command_options._asdict()),
+        site.command("compare", name, **command_options._asdict(), full=True),
         experiment_address(name, choice._asdict()),
         "That and the downloads give the ranking. For a page to keep, run evallog report.",
     )
@@ -69,22 +94,32 @@ def _report(
     reader: Reader, name: str, choice: ReportOptions, until: int | None
 ) -> tuple[ReportView, list[KnownSet]]:
     """Build an experiment's report, and return it with the test sets whose looks it counts."""
-    report = ReportData(Experiment(reader, name, until), choice.selection)
+    with naming_fields(**FIELD_LABELS), suppress(NothingToCompare):
+        experiment = Experiment(reader, name, until)
+        if choice.test_set:
+            # A wrong set is met here, since the report's own advice must go on naming flags.
+            eligible_runs(experiment, choice.selection)
+    report = ReportData(experiment, choice.selection)
     sheet, board = build_page(report), report.board
-    controls = markup(
-        "choice.html",
-        name=name,
-        name_in_path=name_in_path(name),
-        choice=choice,
-        sets=_sets(report.now),
-        runs=len(report.now.standing),
-    )
+    controls = _controls(report.now, choice)
     parts = [*sheet.summary, *(part for section in sheet.sections for part in section.parts)]
     charts = any(isinstance(part, Figure) for part in parts)
     view = ReportView(
         body_html(sheet, run_address, controls), board is not None, charts, _set_for_command(report)
     )
     return view, [KnownSet.of(run) for run in board.first.runs] if board else []
+
+
+def _controls(experiment: Experiment, choice: ReportOptions) -> Markup:
+    """Write the form that chooses the report's set, split and date."""
+    return markup(
+        "choice.html",
+        name=experiment.name,
+        name_in_path=name_in_path(experiment.name),
+        choice=choice,
+        sets=_sets(experiment),
+        runs=len(experiment.standing),
+    )
 
 
 def _set_for_command(report: ReportData) -> str | None:

@@ -7,19 +7,24 @@ from flask import Response
 from markupsafe import Markup
 
 from evallog import operations
+from evallog.audit.approval_rules import oversight_of
+from evallog.audit.rules import rule_sentences
+from evallog.audit.state import state_of
 from evallog.basics import values
-from evallog.basics.blocks import Facts, Grid, Text
-from evallog.errors import InputError
+from evallog.basics.blocks import Facts, Grid, Heading, Text
+from evallog.entries.events import RunRecord
 from evallog.report.as_html import parts_html
-from evallog.report.parts import Part, Tile, Tiles
+from evallog.report.parts import FindingCard, Part, Tile, Tiles
+from evallog.report.sections.findings import run_cards
 from evallog.results import Run
 from evallog.results.views.diff import diff_body
 from evallog.results.views.phrases import SHORT_ID
 from evallog.results.views.run import detail_blocks, opening_blocks, score_rows
-from evallog.store.listing import row_of
+from evallog.store.experiment import Experiment
+from evallog.store.listing import Listing, list_runs, row_of
 from evallog.store.reader import Reader
 from evallog.store.registry import runs_by_id
-from evallog.web.addresses import allow_only, run_address, several
+from evallog.web.addresses import allow_only, run_address
 from evallog.web.site import Site, download_result, wanted_format
 
 # A judgement that keeps the query for linked runs well within the limits of any database.
@@ -39,12 +44,45 @@ def page(site: Site, reference: str) -> Response:
     )
     if wanted_format():
         return download_result(f"run-{run.id}", run)
-    parts: list[Part] = [*opening_blocks(run), *_score_tiles(run), *detail_blocks(run)]
+    parts: list[Part] = [*opening_blocks(run), *_findings_line(run), *_score_tiles(run)]
+    parts += detail_blocks(run)
+    if run.findings:
+        parts += [Heading("Findings"), *run_cards(run.findings)]
     with site.read() as reader:
         body, aliases = _linked(reader, parts), reader.aliases(run.experiment)
-    answer = site.answer(site.command("show", run.id), run_address(run.id))
+        reviewers = _reviewers_awaited(reader, found.run)
+        retunings = list_runs(
+            reader, Listing(run.experiment, run.model, where=f"retuned_from={run.id}")
+        )
+    answer = site.answer(site.command("show", run.id, full=True), run_address(run.id))
     others = [alias for alias in aliases if alias["run"] != run.id]
-    return site.page("run.html", f"Run {run.id}", answer, run=run, body=body, others=others)
+    return site.page(
+        "run.html",
+        f"Run {run.id}",
+        answer,
+        run=run,
+        body=body,
+        others=others,
+        reviewers=reviewers,
+        retunings=retunings["id"],
+    )
+
+
+def _findings_line(run: Run) -> Iterator[Text]:
+    """Yield a line on a run's open errors and warnings, whose cards stand at the page's end."""
+    serious = [
+        found for found in run.findings if found["severity"] != "info" and not found["waived"]
+    ]
+    if serious:
+        yield Text(" ".join(rule_sentences(serious)), serious[0]["severity"])
+
+
+def _reviewers_awaited(reader: Reader, run: RunRecord) -> Sequence[str]:
+    """Return the reviewers who may approve a run if `status` says that it waits, or else none."""
+    state = state_of(Experiment(reader, run.experiment))
+    if any(waiting.id == run.id for waiting in state.awaiting_approval):
+        return oversight_of(state.context).reviewers
+    return ()
 
 
 def _score_tiles(run: Run) -> Iterator[Tiles]:
@@ -54,16 +92,6 @@ def _score_tiles(run: Run) -> Iterator[Tiles]:
             "",
             [Tile(cell.name, cell.value, cell.interval) for cell in cells],
         )
-
-
-def ticked(site: Site) -> Response:
-    """Redirect from the two runs ticked in the list to their diff, the older run first."""
-    allow_only("run")
-    if len(references := set(several("run"))) != 2:
-        raise InputError(f"A diff takes two runs, not {len(references)}. Go back, and tick two.")
-    with site.read() as reader:
-        a, b = sorted(map(reader.find_run, references), key=lambda run: run.entry)
-    return Response(status=303, headers={"Location": f"/diff/{a.id}/{b.id}"})
 
 
 def diff(site: Site, a: str, b: str) -> Response:
@@ -77,7 +105,7 @@ def diff(site: Site, a: str, b: str) -> Response:
     blocks = list(diff_body(result))
     with site.read() as reader:
         body, runs = _linked(reader, blocks), [reader.find_run(run_id) for run_id in (a, b)]
-    answer = site.answer(site.command("diff", a, b), f"/diff/{a}/{b}")
+    answer = site.answer(site.command("diff", a, b, full=True), f"/diff/{a}/{b}")
     return site.page(
         "diff.html", f"From {a[:SHORT_ID]} to {b[:SHORT_ID]}", answer, runs=runs, body=body
     )
@@ -96,5 +124,7 @@ def _texts(parts: Iterable[Part]) -> Iterator[str]:
             yield part.text
         elif isinstance(part, Facts):
             yield from (value for _, value in part.pairs)
+        elif isinstance(part, FindingCard):
+            yield from part.details
         elif isinstance(part, Grid):
             yield from (cell for row in part.rows for cell in row)

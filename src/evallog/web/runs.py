@@ -1,143 +1,181 @@
 """The page at /runs, which shows what `list` says, fifty runs at a time."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from flask import Response
+from flask import Response, request
 
 from evallog.basics import values
+from evallog.basics.messages import naming_fields, option
 from evallog.basics.render import flattened
-from evallog.basics.wording import amount, percent, quoted, rate, suggestion
+from evallog.basics.terms import METRICS
+from evallog.basics.wording import counted
+from evallog.entries.events import RunRecord
 from evallog.errors import InputError
 from evallog.results.shapes import RunRow
 from evallog.results.views import tables
-from evallog.results.views.phrases import SHORT_ID, minute
-from evallog.store.listing import Listing, list_runs, run_row
+from evallog.store.listing import Columns, Listing, count_runs, list_runs, run_row
+from evallog.store.listing_hints import listing_hints
 from evallog.store.reader import Reader
-from evallog.store.where import FIELDS, field_name
-from evallog.web.addresses import address, allow_only, one, several
+from evallog.store.registry import runs_by_id
+from evallog.store.where import FIELDS, field_name, named_beta
+from evallog.web.addresses import FIELD_LABELS, address, allow_only, one, several
+from evallog.web.run_table import ListColumn, Mark, list_columns, run_marks, set_cell
 from evallog.web.site import Site, download, status_code, wanted_format
 
 # A judgement of how many runs are read on one page.
 PAGE_SIZE = 50
 # This bound only keeps the offset of a page within what a database accepts.
 _MOST_PAGES = 10**7
+_SINGLE_OPTIONS = ("experiment", "model", "split", "sort", "as_of")
+# Every option of the list's address. `run` gives the runs that are ticked.
+_OPTIONS = (*_SINGLE_OPTIONS, "where", "retracted", "page", "run")
 
 
-class ListColumn(NamedTuple):
-    """One column of the list of runs. A column of words aligns left, and others align right."""
+class RunsPage(NamedTuple):
+    """One page of the list, with what the reader must be told about the whole list."""
 
-    # The column's name as --sort takes it.
-    key: str
-    title: str
-    cells: Sequence[str]
-    words: bool = False
+    number: int
+    total: int
+    runs: Sequence[RunRow]
+    marks: Sequence[Sequence[Mark]]
+    columns: Sequence[ListColumn]
+    sorted_by: str | None
+    # Sentences on names that no run has, and on how to read the figures and their order.
+    hints: Sequence[str]
+    notes: Sequence[str]
+
+    @property
+    def first(self) -> int:
+        return (self.number - 1) * PAGE_SIZE + 1
+
+    @property
+    def last(self) -> int:
+        return self.first + len(self.runs) - 1
 
 
-def page(site: Site) -> Response:
-    options: dict[str, Any] = {key: one(key) for key in ("experiment", "model", "split")}
-    options |= {"where": several("where"), "sort": one("sort"), "as_of": one("as_of")}
-    options["retracted"] = values.boolean(one("retracted"), "--retracted")
-    allow_only(*options, "page")
+def page(site: Site, complaint: str = "") -> Response:
+    """Show a page of the list. `complaint` says why the runs that were ticked gave no diff."""
     if wanted_format():
-        rows = _all_runs(site, Listing(**options))
+        with naming_fields(**FIELD_LABELS):
+            rows = _all_runs(site, _listing())
         table = (flattened(run) for run in rows)
         return download("runs", lambda: rows, lambda: list(table), () if rows else FIELDS)
-    number = values.whole(one("page") or 1, "The page", 1, _MOST_PAGES)
-    with site.read() as reader:
-        form: dict[str, Any] = {"options": options, "experiments": reader.experiments()}
+    options, found, status = _options_as_typed(), None, 400 if complaint else 200
+    with site.read() as reader, naming_fields(**FIELD_LABELS):
+        experiments, ticked = reader.experiments(), _ticked(reader)
         try:
-            listing = Listing(**options).checked()
-            runs, more = _one_page(reader, listing, number)
-            hint = "" if runs else _why_empty(reader, listing)
+            found = _one_page(reader, _listing())
         except InputError as error:
             # The form stays, so that the mistake can be mended.
-            return site.page("runs.html", "Runs", None, status_code(error), error=error, **form)
-    sorted_by = listing.sort and field_name(listing.sort.removeprefix("-"), "--sort")
+            complaint, status = error.message, status_code(error)
     flags = {key: value for key, value in options.items() if key != "experiment"}
     answer = site.answer(
-        site.command("list", *values.several(listing.experiment), **flags),
+        site.command("list", *values.several(options["experiment"]), **flags),
         address("/runs", options),
         "The command and the downloads give every run that matches, from all pages.",
     )
     return site.page(
         "runs.html",
         "Runs",
-        answer,
-        error=None,
-        runs=runs,
-        marks=[list(tables.marks(run).values()) for run in runs],
-        columns=list(_columns(runs, sorted_by, listing.experiment is None)),
-        sorted_by=sorted_by,
-        reverse=bool(listing.sort and listing.sort.startswith("-")),
-        number=number,
-        first=(number - 1) * PAGE_SIZE + 1,
-        more=more,
-        hint=hint,
-        **form,
+        answer if found else None,
+        status,
+        options=options,
+        experiments=experiments,
+        fields=FIELDS,
+        ticked=ticked,
+        found=found,
+        complaint=complaint,
     )
+
+
+def ticked(site: Site) -> Response:
+    """Redirect from the two runs ticked in the list to their diff, the older run first."""
+    allow_only(*_OPTIONS)
+    if len(references := set(several("run"))) != 2:
+        return page(site, f"A diff takes two runs, not {len(references)}. Tick exactly two.")
+    with site.read() as reader:
+        a, b = sorted(map(reader.find_run, references), key=lambda run: run.entry)
+    return Response(status=303, headers={"Location": f"/diff/{a.id}/{b.id}"})
+
+
+def _options_as_typed() -> dict[str, Any]:
+    """Return what the form's fields hold, unchecked, so that a mistake can be shown in them."""
+    options: dict[str, Any] = {key: next(iter(several(key)), None) for key in _SINGLE_OPTIONS}
+    retracted = request.args.get("retracted", "").strip().lower() in ("true", "yes", "1")
+    return options | {"where": several("where"), "retracted": retracted}
+
+
+def _listing() -> Listing:
+    """Return the checked options of the request, or raise for a wrong one."""
+    allow_only(*_OPTIONS)
+    options: dict[str, Any] = {key: one(key) for key in _SINGLE_OPTIONS}
+    retracted = values.boolean(one("retracted"), option("retracted"))
+    return Listing(**options, where=several("where"), retracted=retracted).checked()
+
+
+def _ticked(reader: Reader) -> dict[str, RunRecord]:
+    ids = [text for text in several("run") if re.fullmatch("[0-9a-f]{12}", text)]
+    return runs_by_id(reader, ids[:PAGE_SIZE]) if ids else {}
 
 
 def _all_runs(site: Site, listing: Listing) -> list[RunRow]:
     """Return every run that matches, for a download. A missing log is an error here."""
     with site.read() as reader:
-        listing = listing.checked()
-        stored = list_runs(reader, listing)
-        if not stored["id"] and listing.experiment is not None:
-            reader.require_plans(listing.experiment)
-    rows = zip(*stored.values(), strict=True)
+        return _rows(_stored(reader, listing), 0)
+
+
+def _stored(reader: Reader, listing: Listing) -> Columns:
+    stored = list_runs(reader, listing)
+    if not stored["id"] and listing.experiment is not None:
+        reader.require_plans(listing.experiment)
+    return stored
+
+
+def _rows(stored: Columns, start: int) -> list[RunRow]:
+    rows = zip(*(cells[start:] for cells in stored.values()), strict=True)
     return [run_row(dict(zip(stored, row, strict=True))) for row in rows]
 
 
-def _one_page(reader: Reader, listing: Listing, number: int) -> tuple[list[RunRow], bool]:
-    """Return the runs on one page of the list, and whether another page follows.
+def _one_page(reader: Reader, listing: Listing) -> RunsPage:
+    number = values.whole(one("page") or 1, "The page", 1, _MOST_PAGES)
+    stored = _stored(reader, replace(listing, limit=number * PAGE_SIZE))
+    runs, by_split = _rows(stored, (number - 1) * PAGE_SIZE), count_runs(reader, listing)
+    aliases = defaultdict(list)
+    for held in reader.aliases(listing.experiment, reader.last_entry_at(listing.as_of)):
+        aliases[held["run"]].append(held["alias"])
+    sorted_by = listing.sort and field_name(listing.sort.removeprefix("-"), option("sort"))
+    notes = list(_order_notes(listing.sort or "", by_split, runs)) if sorted_by in METRICS else []
+    if any(map(tables.is_macro, runs)):
+        notes.append(
+            "A macro average gives every class the same weight. Beside one, alerts, support and "
+            "prevalence are those of the rarest class."
+        )
+    return RunsPage(
+        number=number,
+        total=sum(by_split.values()),
+        runs=runs,
+        marks=[run_marks(run, aliases) for run in runs],
+        columns=list_columns(runs, sorted_by, listing.experiment is None),
+        sorted_by=sorted_by,
+        hints=listing_hints(reader, listing, stored),
+        notes=notes,
+    )
 
-    The runs are not counted, because counting them all would take longer than reading the page.
-    """
-    end = number * PAGE_SIZE
-    stored = list_runs(reader, replace(listing, limit=end + 1))
-    rows = zip(*(cells[end - PAGE_SIZE : end] for cells in stored.values()), strict=True)
-    return [run_row(dict(zip(stored, row, strict=True))) for row in rows], len(stored["id"]) > end
 
-
-def _why_empty(reader: Reader, listing: Listing) -> str:
-    """Return a hint if no run matches because the model is unknown. An unknown experiment is an
-    error.
-    """
-    if listing.experiment is not None:
-        reader.require_plans(listing.experiment)
-        if listing.model and listing.model not in (known := reader.models(listing.experiment)):
-            return f"There is no model {quoted(listing.model)}.{suggestion(listing.model, known)}"
-    return ""
-
-
-def _split(run: RunRow) -> str:
-    return "cross-validation" if run["split"] == "validation" and run["folds"] else run["split"]
-
-
-def _columns(
-    runs: Sequence[RunRow], sorted_by: str | None, name_experiments: bool
-) -> Iterator[ListColumn]:
-    columns = [
-        ListColumn("id", "run", [run["id"][:SHORT_ID] for run in runs], True),
-        ListColumn("model", "model", list(tables.model_cells(runs)), True),
-        ListColumn("fbeta", *tables.fbeta_column(runs)),
-        ListColumn("precision", "precision", [rate(run["metrics"]["precision"]) for run in runs]),
-        ListColumn("recall", "recall", [rate(run["metrics"]["recall"]) for run in runs]),
-        ListColumn("alerts", "alerts", [amount(run["alerts"]) for run in runs]),
-        ListColumn("support", "support", [amount(run["support"]) for run in runs]),
-        ListColumn("prevalence", "prevalence", [percent(run["prevalence"]) for run in runs]),
-        ListColumn(
-            "seed", "seed", ["" if run["seed"] is None else str(run["seed"]) for run in runs]
-        ),
-        ListColumn("split", "split", [_split(run) for run in runs], True),
-        ListColumn("recorded_at", "recorded, UTC", [minute(run["recorded_at"]) for run in runs]),
-    ]
-    if name_experiments:
-        names = [run["experiment"] for run in runs]
-        columns.insert(1, ListColumn("experiment", "experiment", names, True))
-    yield from columns
-    if sorted_by and sorted_by not in [column.key for column in columns]:
-        cells = [tables.cell_text(sorted_by, flattened(run).get(sorted_by)) for run in runs]
-        yield ListColumn(sorted_by, sorted_by, cells)
+def _order_notes(sort: str, by_split: dict[str, int], runs: Sequence[RunRow]) -> Iterator[str]:
+    """Yield sentences on why a list that is sorted by a metric is not one ranking."""
+    beta = named_beta(sort.removeprefix("-"))
+    if beta and len({run["beta"] for run in runs}) > 1:
+        yield f"Runs whose β is not {beta:g} have no such score, and come last."
+    if len(by_split) > 1:
+        yield (
+            f"Each split is sorted by itself: {counted(by_split['test'], 'test run')} first, then "
+            f"{counted(by_split['validation'], 'validation run')}, whose scores do not compare "
+            "with test scores."
+        )
+    if len({set_cell(run) for run in runs}) > len({run["split"] for run in runs}):
+        yield "These runs are on different sets, so their order is no ranking."

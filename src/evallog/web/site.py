@@ -5,13 +5,17 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from flask import Response, request
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from evallog.audit.rules import RULES, rule_sentence
 from evallog.basics import values
 from evallog.basics.render import csv_text
-from evallog.basics.wording import counted, json_text, visible
+from evallog.basics.wording import counted, json_text
+from evallog.entries.codec import Entry
 from evallog.errors import DatabaseError, Error
+from evallog.report.links import finding_anchor, linker
+from evallog.report.sections.verdict import set_name
+from evallog.report.templating import Templates
 from evallog.results import Result
 from evallog.results.shapes import StatusRow
 from evallog.store.database import Database
@@ -51,6 +55,8 @@ class Site:
         self.reports: Cache[ReportView] = Cache(_MOST_REPORTS)
         # Whether the log was ever there. This tells a lost log from one that is yet to be made.
         self.had_log = False
+        # The last entry when the log was first read. A log that lacks it is another log.
+        self._first_head: Entry | None = None
         with suppress(Error), self.read():
             pass
 
@@ -58,14 +64,26 @@ class Site:
     def read(self) -> Iterator[Reader]:
         with self.database.read() as reader:
             self.had_log = True
+            self._first_head = self._first_head or reader.head()
             yield reader
 
+    def _was_replaced(self) -> bool:
+        """Return whether another log, or a backup, has taken the place of the one first read."""
+        with suppress(Error), self.read() as reader:
+            if first := self._first_head:
+                now = reader.entry(first.number)
+                return now is None or now.digest != first.digest
+        return False
+
     def command(self, name: str, *arguments: str, **options: Any) -> str:
-        return addresses.command(name, arguments, options | {"db": str(self.database.location)})
+        # Stars in place of the password would be sent as one. Without them, the user's own is used.
+        location = self.database.location
+        db = str(location) if location.sqlite else str(location).replace(":***@", "@", 1)
+        return addresses.command(name, arguments, options | {"db": db})
 
     def answer(self, command: str, address: str, remark: str = "") -> Answer:
         start = f"{address}{'&' if '?' in address else '?'}format="
-        return Answer(command, f"{start}csv", f"{start}json", remark)
+        return Answer(command, f"{start}csv&bom=true", f"{start}json", remark)
 
     def page(
         self,
@@ -75,7 +93,10 @@ class Site:
         status: int = 200,
         **shown: Any,
     ) -> Response:
-        text = markup(template, site=self, title=title, answer=answer, at=request.path, **shown)
+        # A log that has just failed to answer is not asked again.
+        replaced = status != 503 and self._was_replaced()
+        frame = {"title": title, "answer": answer, "at": request.path, "replaced": replaced}
+        text = markup(template, site=self, status=status, **frame, **shown)
         return Response(text, status)
 
 
@@ -101,7 +122,10 @@ def download(
     if form == "json":
         response = Response(json_text(data()), mimetype="application/json")
     else:
-        response = Response(csv_text(table(), columns), mimetype="text/csv")
+        # Excel takes a file for UTF-8 only if it has a byte order mark, which trips some scripts.
+        text, marked = csv_text(table(), columns), values.boolean(addresses.one("bom"), "bom")
+        encoding = "utf-8-sig" if marked and not text.isascii() else "utf-8"
+        response = Response(text.encode(encoding), mimetype="text/csv")
     response.headers["Content-Disposition"] = f"attachment; filename={name}.{form}"
     return response
 
@@ -111,11 +135,13 @@ def download_result(name: str, result: Result) -> Response:
 
 
 def markup(template: str, **shown: Any) -> Markup:
-    return Markup(_TEMPLATES.get_template(template).render(shown))
-
-
-def _without_control_codes(value: Any) -> Any:
-    return value if isinstance(value, Markup) else visible(str(value))
+    return _TEMPLATES.render(
+        template,
+        address=addresses.address,
+        experiment_address=addresses.experiment_address,
+        run_address=addresses.run_address,
+        **shown,
+    )
 
 
 def _as_typed(value: str | None) -> Markup:
@@ -123,18 +149,23 @@ def _as_typed(value: str | None) -> Markup:
     return Markup.escape(value or "").replace("\r", Markup("&#13;"))
 
 
-_TEMPLATES = Environment(
-    loader=PackageLoader("evallog.web"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    finalize=_without_control_codes,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
+def _linked_for(text: str, row: StatusRow) -> Markup:
+    """Write a sentence of `status` as HTML, with links to its findings and its runs."""
+    report = addresses.experiment_address(row["experiment"])
+    findings = {
+        rule_sentence(rule): f"{report}#{finding_anchor(rule)}" for rule in RULES if rule in text
+    }
+    runs = [*filter(None, [row["champion"]]), *row["awaiting_approval"]]
+    return linker(addresses.run_address, runs, findings)(text)
+
+
+_TEMPLATES = Templates(
+    "evallog.web",
+    {
+        "as_typed": _as_typed,
+        "counted": counted,
+        "linked": linker(None, (), {}),
+        "linked_for": _linked_for,
+        "set_name": set_name,
+    },
 )
-_TEMPLATES.filters |= {"as_typed": _as_typed, "counted": counted}
-_TEMPLATES.globals |= {
-    "address": addresses.address,
-    "experiment_address": addresses.experiment_address,
-    "run_address": addresses.run_address,
-}

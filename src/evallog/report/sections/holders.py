@@ -7,6 +7,7 @@ from evallog.audit.approval_rules import approval_note, oversight_of
 from evallog.audit.rules import rule_sentences
 from evallog.audit.state import CHAMPION
 from evallog.basics.blocks import Text
+from evallog.basics.terms import Severity
 from evallog.basics.wording import counted, listed, rate
 from evallog.comparison.corrections import describe_relabelling
 from evallog.entries.events import Promotion, Relabelling, RunRecord
@@ -19,7 +20,7 @@ from evallog.results.shapes import Finding, Signed
 from evallog.results.views.approval import approvals_text
 from evallog.results.views.phrases import artifact_text, day, threshold_text
 
-_SERIOUS = ("error", "warning")
+_SERIOUS: tuple[Severity, ...] = ("error", "warning")
 # Judgements of what fits on the first screen: a promotion's reason, and audit rules.
 _LONGEST_REASON, _MOST_RULES = 600, 5
 

@@ -47,6 +47,9 @@ def run_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
     yield from opening_blocks(run)
     yield from (score_grid(cells) for cells in score_rows(run))
     yield from detail_blocks(run, notes=notes)
+    if run.findings:
+        yield Heading("Findings")
+        yield from findings_blocks(run.findings, name_runs=False)
 
 
 def run_heading(run: Run) -> Heading:
@@ -70,7 +73,7 @@ def opening_blocks(run: Run) -> Iterator[Block]:
 
 
 def detail_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
-    """Yield what follows a run's scores: its mistakes, threshold, folds, groups and findings."""
+    """Yield what follows a run's scores: its mistakes, threshold, folds, groups and service."""
     yield from _mistakes(run)
     yield Facts(list(run_facts(run)))
     if run.cross_validation:
@@ -82,9 +85,6 @@ def detail_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
     if notes:
         yield from (Text(note, "info") for note in run.notes)
     yield from service_blocks(run.observations)
-    if run.findings:
-        yield Heading("Findings")
-        yield from findings_blocks(run.findings, name_runs=False)
 
 
 def _class_ratio(run: Run) -> str:
@@ -181,10 +181,11 @@ def _rows_of_scores(run: Run) -> Iterator[list[ScoreCell]]:
     money = [cell(name) for name in in_order if run.metrics[name] is not None]
     if money and run.metric in MONEY_METRICS:
         yield money
+    macro = "" if run.minority_class is None else "macro "
     yield [
-        cell("fbeta", "" if run.minority_class is None else "macro "),
-        cell("precision"),
-        cell("recall"),
+        cell("fbeta", macro),
+        cell("precision", macro),
+        cell("recall", macro),
         ScoreCell("alerts", amount(run.alerts)),
     ]
     if money and run.metric not in MONEY_METRICS:

@@ -30,6 +30,7 @@ _MARKS = {
     "s": "rescoring",
     "w": "support and alerts by weight",
     "i": "by incidents and alarms",
+    "m": "macro averages",
 }
 # Columns of measured amounts, which may be rounded. Any other number may be a threshold or a param.
 _AMOUNTS = ("rows", "support", "prevalence", "alerts", "tp", "fp", "fn", "tn")
@@ -74,6 +75,11 @@ def model_cells(runs: Sequence[RunRow]) -> Iterator[str]:
         yield model_text(" ".join([run["model"], *varied[:_MOST_PARAMS]]), run["model_version"])
 
 
+def is_macro(run: RunRow) -> bool:
+    """Return whether a run's F-beta, precision and recall are means over its classes."""
+    return run["minority_class"] is not None
+
+
 def fbeta_column(runs: Sequence[RunRow]) -> tuple[str, list[str]]:
     """Return the title and the cells of a list's F-beta column.
 
@@ -82,7 +88,7 @@ def fbeta_column(runs: Sequence[RunRow]) -> tuple[str, list[str]]:
     names = [metric_name("fbeta", run["beta"]) for run in runs]
     values = [rate(run["metrics"]["fbeta"]) for run in runs]
     if len(set(names)) == 1:
-        return names[0], values
+        return f"macro {names[0]}" if all(map(is_macro, runs)) else names[0], values
     return "F-beta", [f"{name} {value}" for name, value in zip(names, values, strict=True)]
 
 
@@ -98,6 +104,7 @@ def marks(run: RunRow) -> dict[str, str]:
         "s": run["rescores"] is not None,
         "w": run.get("weighted"),
         "i": run.get("unit") == "incident",
+        "m": is_macro(run),
     }
     return {letter: meaning for letter, meaning in _MARKS.items() if applies[letter]}
 
