@@ -44,7 +44,7 @@ def comparison_summary(result: Comparison) -> Summary:
 
 
 def _ranking_grids(result: Comparison) -> list[Grid]:
-    """Return the ranking with each candidate's rates: one table if that fits, and otherwise two."""
+    """Return the ranking with each candidate's rates: in as few tables as its columns need."""
     models, metric = result.models, metric_name(result.metric, result.beta)
     ranking = full_view.ranking_columns(result, models, metric)
     del ranking["seed SD"]
@@ -58,16 +58,22 @@ def _ranking_grids(result: Comparison) -> list[Grid]:
         "alarms" if result.unit == "incident" else "alerts": [
             amount(model["alerts"]) for model in models
         ],
-    } | full_view.no_answer_column(models)
-    together = ranking | rates
-    widths = [
-        max(map(text_width, [title, *cells[:_MOST_CANDIDATES]]))
-        for title, cells in together.items()
-    ]
-    if sum(widths) + 2 * (len(widths) - 1) <= SCREEN_COLUMNS:
-        return [full_view.grid_of_columns(together)]
-    names = {"candidate": [model["candidate"] for model in models]}
-    return [full_view.grid_of_columns(ranking), full_view.grid_of_columns(names | rates)]
+    }
+    first = {title: ranking.pop(title) for title in ("candidate", metric, "interval")}
+    beside = [{title: cells} for title, cells in ranking.items()]
+    tables = [first]
+    for columns in [*beside, rates, full_view.no_answer_column(models)]:
+        if not columns or _fits(full_view.grid_of_columns(tables[-1] | columns)):
+            tables[-1] |= columns
+        else:
+            tables.append({"candidate": [model["candidate"] for model in models]} | columns)
+    return list(map(full_view.grid_of_columns, tables))
+
+
+def _fits(grid: Grid) -> bool:
+    """Return whether the rows of a table that may be shown need only one line each."""
+    columns = zip(grid.header, *grid.rows[:_MOST_CANDIDATES], strict=True)
+    return sum(2 + max(map(text_width, cells)) for cells in columns) - 2 <= SCREEN_COLUMNS
 
 
 def _pinned(result: Comparison) -> list[int]:
@@ -94,7 +100,8 @@ def _further_tables(result: Comparison) -> Iterator[Detail]:
     if result.reversals:
         yield table("groups", Need.MEDIUM, full_view.reversals_grid(result.reversals))
     if result.pairs:
-        yield table("pairs", Need.LOW, full_view.pairs_grid(result.pairs, result.metric))
+        pairs = full_view.pairs_grid(result.pairs, result.metric)
+        yield table("pairs", Need.LOW if _fits(pairs) else Need.ONLY_IN_FULL, pairs)
     for params in full_view.differing_params(result):
         yield table("params", Need.ONLY_IN_FULL, params)
     yield table("other βs", Need.ONLY_IN_FULL, full_view.rates_grid(models[:1]))
