@@ -23,6 +23,7 @@ Use = Literal[
     "counts",
     "many_classes",
     "incidents",
+    "costs_by_row",
 ]
 
 # Each use, as the subject of a sentence in an error and as a row's title in the manual.
@@ -38,6 +39,7 @@ USES: dict[Use, str] = {
     "counts": "Runs from bare counts or rates",
     "many_classes": "Runs with more than two classes",
     "incidents": "Incidents",
+    "costs_by_row": "Costs by row",
 }
 
 
@@ -95,6 +97,25 @@ FEATURES = (
             "classes into one, or use an experiment whose plan goes by rows.",
         },
         {"groups": "of whole series", "clusters": "are the series", "folds": "of whole series"},
+    ),
+    Feature(
+        "Multi-label",
+        lambda terms: terms.multi_label,
+        lambda _: option("multi_label", True),
+        {
+            "sample": "A sample is chosen by one score for each row, and would miss the positives "
+            "of rare labels. Label the rows that you can, and give their sampling weights.",
+            "engines": "The engine sends only the counts of one label. Keep the rows that have a "
+            "label and a random share of the others, and give their sampling weights.",
+            "counts": "Counts do not say how each label did. Record the predictions, or each "
+            "label's counts in a two-class experiment.",
+            "many_classes": "Each label is a yes or a no. Give each class a label of its own, or "
+            "use an experiment with one label to a row.",
+            "incidents": "An incident is a stretch of one label. Keep one of the two.",
+            "costs_by_row": "A row's amount does not say what each of its labels costs. Keep one "
+            "of the two.",
+        },
+        {},
     ),
 )
 

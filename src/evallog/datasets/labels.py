@@ -1,6 +1,6 @@
 """One split of a multi-label model: a two-class problem for each label, on shared rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from evallog.datasets.predictions import Predictions
+from evallog.datasets.predictions import Categories, Outputs, Predictions
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,35 @@ class LabelPredictions:
         rows, assessed = self.by_label[label], self.assessed(label)
         return rows if assessed is None else replace(rows, has_label=None).take(assessed)
 
+    def pooled(self) -> Predictions:
+        """Return the assessed rows of all labels, one label after another, as one two-class set."""
+        parts = [self.part(label) for label in self.labels]
+        repeats = {
+            name: _stacked_outputs([part.repeats[name] for part in parts])
+            for name in self.shared.repeats
+        }
+        return Predictions(
+            classes=self.shared.classes,
+            **{name: _stacked(parts, name) for name in ("labels", "weights", "counts", "clusters")},
+            **vars(_stacked_outputs(parts)),
+            repeats=repeats,
+        )
+
     def take(self, rows: NDArray[Any]) -> Self:
         """Return the predictions of only the given rows, in the given order."""
         return type(self)({label: self.by_label[label].take(rows) for label in self.labels})
+
+
+def _stacked(parts: Sequence[object], column: str) -> Any:
+    arrays = [getattr(part, column) for part in parts]
+    return None if arrays[0] is None else np.concatenate(arrays)
+
+
+def _stacked_outputs(parts: Sequence[Outputs]) -> Outputs:
+    folds = [part.folds for part in parts if part.folds]
+    return Outputs(
+        scores=_stacked(parts, "scores"),
+        predicted=_stacked(parts, "predicted"),
+        folds=Categories(folds[0].values, _stacked(folds, "codes")) if folds else None,
+        lower_is_positive=parts[0].lower_is_positive,
+    )

@@ -1,7 +1,7 @@
 """What the log keeps of a set of rows, and of a model's results on that set."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from evallog.basics.terms import ABSTAINED, NO_ANSWER, Metric
@@ -177,6 +177,13 @@ class DataSet:
     def kept(self) -> list[str]:
         """Return the digests of the files in which this set's rows and scores are stored."""
         return [digest for digest in (self.rows, self.outputs) if digest]
+
+    def without_files(self) -> "DataSet":
+        """Return the description of the same set, for when its stored files are gone."""
+        by_label = self.by_label and {
+            label: part.without_files() for label, part in self.by_label.items()
+        }
+        return replace(self, rows=None, outputs=None, by_label=by_label)
 
 
 class Overlap(NamedTuple):

@@ -142,6 +142,11 @@ def _optimum(splits: Splits, decision: Decision, terms: Terms) -> Optimum | None
         rows, validation = validation, None
     if not rows or not splits.curve or (rows.argmax and not decision.doubt):
         return None
+    if decision.shared_threshold or not (
+        splits.curve.positives.total and splits.curve.negatives.total
+    ):
+        # A label without both classes has no optimum, and a shared threshold is not the label's.
+        return None
     chosen = accepted_choice(decision.choice)
     size = chosen.get("smaller_class") if chosen else None
     found = find_coincidence(rows, splits.curve, cut, terms, size)

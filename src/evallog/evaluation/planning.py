@@ -15,6 +15,11 @@ from evallog.entries.base import review_changes
 from evallog.entries.events import PlanVersion
 from evallog.errors import InputError, Refused
 from evallog.evaluation.descriptions import Descriptions, checked_descriptions
+from evallog.evaluation.label_plans import (
+    check_label_terms,
+    needs_multi_label_plan,
+    with_label_terms,
+)
 from evallog.evaluation.review_request import REVIEW_KEYWORDS, Names, ReviewRequest
 
 # A judgement: these turn away "n/a", "test" and "aaaaaaaaaaaa", and let any short sentence pass.
@@ -81,7 +86,7 @@ def _term(name: str, value: Any) -> Any:
         return values.name(value, what)
     if name == "promote_on":
         return values.choice(str(value).replace("_", "-"), what, get_args(PromoteOn))
-    if name in ("require_verified", "require_blind"):
+    if name in ("require_verified", "require_blind", "multi_label"):
         return values.boolean(value, what)
     if name == "max_test_looks":
         return values.whole(value, what, 1)
@@ -96,6 +101,10 @@ def _coherent(terms: Terms) -> Terms:
     """Return a plan's terms unchanged, or raise an error if they contradict each other."""
     if terms.by_incident:
         _check_incident_terms(terms)
+    if terms.amount_columns:
+        require_combination(terms, "costs_by_row")
+    for label in terms.for_label or ():
+        _coherent(terms.of_label(label))
     _check_costs(terms)
     for name, needed in _NEEDS:
         if terms.by_incident and name == "max_alerts_per_day":
@@ -180,6 +189,8 @@ class PlanRequest:
     review: ReviewRequest = field(default_factory=ReviewRequest)
     # Texts for the model card, by key. They are no part of a plan's version.
     descriptions: dict[str, str] = field(default_factory=dict)
+    # The labels that the terms and the rationale are for. Without any, they are the whole plan's.
+    labels: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -193,11 +204,14 @@ class PlanRequest:
         reviewer: Names = None,
         protect: Names = None,
         describe: Descriptions = None,
+        for_label: Names = None,
     ) -> Self:
         """Check the terms that the user gave, and return them as a request to make or amend."""
         experiment = values.experiment(experiment)
         stated = {name: _term(name, value) for name, value in terms.items() if value is not None}
-        removable = (*UNSET, *REVIEW_KEYWORDS)
+        labels = tuple(values.name(name, option("for_label")) for name in values.several(for_label))
+        unset_values = UNSET | {"beta": None} if labels else UNSET
+        removable = (*unset_values, *REVIEW_KEYWORDS)
         removed = [
             values.choice(word.lstrip("-").replace("-", "_"), option("unset"), removable)
             for word in values.several(unset)
@@ -207,9 +221,18 @@ class PlanRequest:
                 continue
             if name in stated:
                 raise InputError(f"{option(name)} is both set and unset. Give only one of the two.")
-            stated[name] = UNSET[name]
+            stated[name] = unset_values[name]
         review = ReviewRequest.of(reviewer, protect, removed)
-        return cls(experiment, stated, rationale, amend, review, checked_descriptions(describe))
+        if labels:
+            # Saying again that the plan is multi-label does no harm.
+            stated = {
+                name: value
+                for name, value in stated.items()
+                if (name, value) != ("multi_label", True)
+            }
+            check_label_terms(stated)
+        descriptions = checked_descriptions(describe)
+        return cls(experiment, stated, rationale, amend, review, descriptions, labels)
 
     @property
     def says_anything(self) -> bool:
@@ -226,23 +249,37 @@ class PlanRequest:
         return words
 
     @property
+    def _label_flags(self) -> list[str]:
+        return [word for label in self.labels for word in ("--for-label", label)]
+
+    @property
     def command(self) -> list[str]:
         """Return the words of the shell command that makes this request."""
-        words = ["evallog", "plan", self.experiment, *_flags(self.stated), *self._other_flags]
+        words = ["evallog", "plan", self.experiment, *self._label_flags]
+        words += [*_flags(self.stated), *self._other_flags]
         for flag, text in (("--rationale", self.rationale), ("--amend", self.amend)):
             if text is not None:
                 words += [flag, text]
         return words
 
-    def next_version(self, current: PlanVersion | None) -> PlanVersion | None:
-        """Return the plan version to append, or None if the plan already says what is stated."""
+    def next_version(
+        self, current: PlanVersion | None, *, unused: bool = False
+    ) -> PlanVersion | None:
+        """Return the plan version to append, or None if the plan already says what is stated.
+
+        `unused` says that the experiment has no run or submission yet.
+        """
         if current is None:
             return self.first_version()
         wording = values.optional(_reason, self.rationale, "rationale", self)
         reason = values.optional(_reason, self.amend, "amend", self)
+        if self.labels:
+            return self._for_labels(current, wording, reason, unused=unused)
         terms = replace(current.terms, **self.stated)
         changes = terms.changes_from(current.terms)
         flags = _flags({name: new for name, (_, new) in changes.items()}) + self._other_flags
+        if not terms.multi_label:
+            terms = replace(terms, for_label=None)
         changes |= review_changes(current, self.review.applied_to(current))
         if reason is None and changes:
             raise _conflict(current, changes, flags)
@@ -258,11 +295,56 @@ class PlanRequest:
             amendment=reason,
             reviewers=current.reviewers,
             protected_aliases=current.protected_aliases,
+            label_rationales=current.label_rationales if terms.multi_label else None,
+        )
+        return self.review.applied_to(amended)
+
+    def _for_labels(
+        self, current: PlanVersion, wording: str | None, reason: str | None, *, unused: bool
+    ) -> PlanVersion | None:
+        """Return the next version, in which the named labels have their own terms and reason.
+
+        A label's first terms are part of writing the plan, and so need no amendment's reason as
+        long as the experiment is unused.
+        """
+        terms = _coherent(with_label_terms(current.terms, self.labels, self.stated))
+        changes = terms.changes_from(current.terms)
+        new_beta = any(f"beta of {label}" in changes for label in self.labels)
+        if new_beta and self.stated["beta"] is not None:
+            wording = wording or reason or _reason(None, "rationale", self)
+        rationales = dict(current.label_rationales or {})
+        if wording:
+            rationales |= dict.fromkeys(self.labels, wording)
+        elif new_beta:
+            # A label that goes back to the plan's β goes back to the plan's reason for it.
+            rationales = {
+                name: text for name, text in rationales.items() if name not in self.labels
+            }
+        of_review = review_changes(current, self.review.applied_to(current))
+        written = (current.terms.for_label or {}).keys() | (current.label_rationales or {}).keys()
+        if reason is None and unused and not of_review and written.isdisjoint(self.labels):
+            reason = wording or f"Gives {listed(map(quoted, self.labels))} terms of its own."
+        changes |= of_review
+        if reason is None and changes:
+            raise _conflict(current, changes, replace(self, amend=None).command[3:])
+        if reason is None or (not changes and rationales == (current.label_rationales or {})):
+            return None
+        amended = PlanVersion(
+            experiment=self.experiment,
+            version=current.version + 1,
+            terms=terms,
+            rationale=current.rationale,
+            amendment=reason,
+            reviewers=current.reviewers,
+            protected_aliases=current.protected_aliases,
+            label_rationales=rationales or None,
         )
         return self.review.applied_to(amended)
 
     def first_version(self) -> PlanVersion:
         """Return version 1 of a new experiment's plan, or raise an error if it is incomplete."""
+        if self.labels:
+            raise needs_multi_label_plan()
         if self.amend is not None:
             raise InputError(
                 f"{quoted(self.experiment)} has no plan to amend. Leave out {option('amend')} to "

@@ -111,6 +111,8 @@ def identity_of(run: RunRecord, plan_key: int | str) -> str:
     later = [{"model_version": run.model_version}] if run.model_version else []
     if run.retuned_from:
         later.append({"retuned_from": run.retuned_from})
+    if run.by_label:
+        later.append({"thresholds": repr([own.threshold for own in run.by_label.values()])})
     return values.digest([*facts, *later])[:32]
 
 

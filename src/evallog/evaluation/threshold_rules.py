@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from evallog.basics.features import require_combination
 from evallog.basics.messages import Placeholder, option
 from evallog.basics.terms import MONEY_METRICS, Evidence, Terms
 from evallog.basics.wording import counted, listed, metric_name, quoted
+from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.scores import are_hard
 from evallog.entries.events import Fold, RunRecord, own_scale
@@ -160,6 +161,8 @@ class BorrowedThreshold(NamedTuple):
     validation: Predictions | None
     # The params that had other values in the run for which the threshold was chosen.
     other_params: list[str]
+    # What stands for `validation` where the source run has several labels to a row.
+    label_validation: LabelPredictions | None = None
 
     def apply(self, splits: Splits, terms: Terms) -> OperatingPoint:
         rows, run = splits.measured, self.run
@@ -214,9 +217,10 @@ class Argmax:
         return OperatingPoint(None, "fixed", "verified")
 
 
-ThresholdRule = (
-    ChosenThreshold | CrossFittedThreshold | DeclaredThreshold | BorrowedThreshold | Argmax
-)
+class ThresholdRule(Protocol):
+    """A way in which a model gets its threshold."""
+
+    def apply(self, splits: Splits, terms: Terms) -> OperatingPoint: ...
 
 
 def rule_for(info: RunInfo, splits: Splits) -> ThresholdRule:

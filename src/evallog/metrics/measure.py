@@ -1,7 +1,7 @@
 """Works out the confusion matrix, average precision and ROC AUC of a split and its groups."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -78,6 +78,12 @@ def pooled(parts: Sequence[Measurement], over: int = 1) -> Measurement:
 
     Their average precision and ROC AUC are averaged.
     """
+    if labels := sorted({label for part in parts for label in part.by_label or ()}):
+        by_label = {
+            label: pooled([own[label] for own in _by_label(parts) if label in own], over)
+            for label in labels
+        }
+        return joined(by_label, plain(sum(part.rows for part in parts) / over))
     sums: dict[tuple[int, int], Any] = defaultdict(float)
     for true, predicted, *both in chain.from_iterable(part.cells for part in parts):
         sums[true, predicted] += np.array(both, float)
@@ -97,6 +103,24 @@ def pooled(parts: Sequence[Measurement], over: int = 1) -> Measurement:
     )
 
 
+def _by_label(parts: Sequence[Measurement]) -> Iterator[dict[str, Measurement]]:
+    return (part.by_label for part in parts if part.by_label)
+
+
+def joined(by_label: Mapping[str, Measurement], rows: float) -> Measurement:
+    """Return the measurement of so many multi-label rows, given each label's own measurement."""
+    parts = list(by_label.values())
+    precisions = [part.average_precision for part in parts if part.average_precision is not None]
+    areas = [part.roc_auc for part in parts if part.roc_auc is not None]
+    return pooled(parts)._replace(
+        rows=rows,
+        average_precision=mean(precisions) if precisions else None,
+        roc_auc=mean(areas) if areas else None,
+        out_of_fold=any(part.out_of_fold for part in parts),
+        by_label=dict(by_label),
+    )
+
+
 def decided(
     rows: Predictions, threshold: float | None, folds: Sequence[Fold] | None
 ) -> list[Predictions]:
@@ -111,7 +135,8 @@ def decided(
     repeats = []
     for name, outputs in rows.repeats.items():
         assert outputs.folds
-        thresholds = np.array([by_fold[name, fold] for fold in outputs.folds.values], float)
+        # A label of a multi-label run has no threshold for a fold in which it was not assessed.
+        thresholds = np.array([by_fold.get((name, fold)) for fold in outputs.folds.values], float)
         predicted = outputs.decide(thresholds[outputs.folds.codes])
         repeats.append(rows.with_outputs(replace(outputs, predicted=predicted)))
     return repeats

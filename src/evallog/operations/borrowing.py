@@ -16,6 +16,7 @@ from evallog.evaluation.planning import describe_changes
 from evallog.evaluation.requests import RunInfo
 from evallog.evaluation.threshold_rules import BorrowedThreshold
 from evallog.operations.artifact import artifact_of
+from evallog.results.shapes import ThresholdChoice
 from evallog.store import registry
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
@@ -33,15 +34,28 @@ def borrow(reader: Reader, info: RunInfo, terms: Terms) -> tuple[BorrowedThresho
     while (earlier_id := chain[-1].threshold_from) and (earlier := reader.run(earlier_id)):
         chain.append(earlier)
     other_params = sorted({name for run in chain for name in run.other_params(info.params)})
-    validation = operations.record_files.Loader(reader)(source.validation)
     inherited = _inherited(reader, info, source)
-    if (
-        terms.goals_moved_from(Experiment(reader, source.experiment).terms_of(source))
-        and source.choice
-    ):
+    if terms.goals_moved_from(Experiment(reader, source.experiment).terms_of(source)):
         # `verify` must choose the threshold again under the terms that it was chosen under.
-        source = source.with_decision(choice={"plan_version": source.plan_version, **source.choice})
-    return BorrowedThreshold(source, validation, other_params), inherited
+        source = _with_version_of_choice(source)
+    load = operations.record_files.Loader(reader)
+    if source.multi_label:
+        return BorrowedThreshold(
+            source, None, other_params, load.labels(source.validation)
+        ), inherited
+    return BorrowedThreshold(source, load(source.validation), other_params), inherited
+
+
+def _with_version_of_choice(run: RunRecord) -> RunRecord:
+    """Return a run whose choice of each threshold says which plan version it was made under."""
+
+    def marked(choice: ThresholdChoice | None) -> ThresholdChoice | None:
+        return {"plan_version": run.plan_version, **choice} if choice else None
+
+    by_label = run.by_label and {
+        label: own._replace(choice=marked(own.choice)) for label, own in run.by_label.items()
+    }
+    return run.with_decision(choice=marked(run.choice), by_label=by_label)
 
 
 def source_run(reader: Reader, reference: str, info: RunInfo, terms: Terms) -> RunRecord:
@@ -57,6 +71,8 @@ def source_run(reader: Reader, reference: str, info: RunInfo, terms: Terms) -> R
     run = experiment.latest_version(run)
     if run.experiment != info.experiment:
         problem = f"belongs to the experiment {quoted(run.experiment)}"
+    elif run.multi_label != terms.multi_label:
+        problem = f"has {'several labels' if run.multi_label else 'one label'} to a row"
     elif run.model != info.model:
         problem = f"is of the model {quoted(run.model)}, not {quoted(info.model)}"
     elif (changes := terms.goals_moved_from(experiment.terms_of(run))) and not _inherited(

@@ -6,7 +6,7 @@ from typing import cast
 from evallog.basics import values
 from evallog.basics.messages import inform, option, warn
 from evallog.basics.wording import listed
-from evallog.entries.events import Description, PlanVersion, Refusal
+from evallog.entries.events import Description, PlanVersion, Refusal, RunRecord, Submission
 from evallog.errors import Refused
 from evallog.evaluation.descriptions import changed_texts, topics_in_force
 from evallog.evaluation.planning import PlanRequest
@@ -77,10 +77,13 @@ def _write(database: Database, asked: PlanRequest) -> None:
         with database.write(create=True) as writer:
             plans = writer.plans(asked.experiment)
             current = _in_force(plans) if plans else None
-            if new := asked.next_version(current):
+            unused = bool(asked.labels) and _is_unused(writer, asked.experiment)
+            if new := asked.next_version(current, unused=unused):
                 require_reviewer(writer, asked.experiment, "plan", asked.command)
                 writer.append(new)
             described = _describe(writer, asked)
+            if current and asked.labels:
+                current = current.of_label(asked.labels[0])
             if new or not current or mention_wording(asked.rationale, current.rationale):
                 return
             if not described:
@@ -96,6 +99,11 @@ def _write(database: Database, asked: PlanRequest) -> None:
         with database.write(create=True) as writer:
             writer.append(refusal)
         raise
+
+
+def _is_unused(reader: Reader, experiment: str) -> bool:
+    """Return whether an experiment has no run and no submission yet."""
+    return not any(reader.events(experiment, kind) for kind in (RunRecord, Submission))
 
 
 def _describe(writer: Writer, asked: PlanRequest) -> bool:

@@ -108,11 +108,12 @@ def _write(
             return commit_run(writer, info, plans, draft, git_state)
     plan, borrowed, info = look_up(database, info, asked)
     if isinstance(request, Files):
-        loaded = operations.record_files.load(database, info, request, borrowed, plan.terms)
+        steps = operations.record_labels if plan.terms.multi_label else operations.record_files
+        loaded: Any = steps.load(database, info, request, borrowed, plan.terms)
 
     def draft_under(plan: PlanVersion) -> RunDraft:
         if isinstance(request, Files):
-            return RunDraft(*operations.record_files.run_from_files(loaded, plan))
+            return RunDraft(*steps.run_from_files(loaded, plan))
         return RunDraft(reported_run(info, plan, request), {})
 
     def commit(
@@ -230,7 +231,7 @@ def keep_files(writer: Writer, files: Mapping[str, bytes], event: EventT) -> Eve
     validation = event.validation
     kept = writer.keep(files, also=validation.kept if validation else ())
     if validation and not kept.issuperset(validation.kept):
-        return event.with_decision(validation=replace(validation, rows=None, outputs=None))
+        return event.with_decision(validation=validation.without_files())
     return event
 
 

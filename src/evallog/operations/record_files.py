@@ -79,7 +79,7 @@ def load(
     If the threshold is taken from an earlier run, the files are read with the columns and options
     that were used for that run's files.
     """
-    purpose = replace(_purpose(info, files, borrowed), unlabelled_test=unlabelled_test)
+    purpose = replace(purpose_of(info, files, borrowed), unlabelled_test=unlabelled_test)
     given: Mapping[str, Any] = files.by_role
     options = options_as_run(files.options, borrowed.run) if borrowed else files.options
     options = options.under(terms)
@@ -115,10 +115,8 @@ def load(
     }
     # A source run's validation rows come from the log, so they have the log's spelling of ids.
     compared = kept if borrowed else as_read
-    same_source = _same_source(files.validation, files.test)
-    return Loaded(
-        info, borrowed, compared, kept, same_source, notes, about_outputs, counted, overlap
-    )
+    same = same_source(files.validation, files.test)
+    return Loaded(info, borrowed, compared, kept, same, notes, about_outputs, counted, overlap)
 
 
 def decide_on_files(
@@ -135,7 +133,7 @@ def decide_on_files(
         splits = Splits(loaded.compared.get("validation"), splits.test)
         validation = borrowed.run.validation
         if validation and validation.scores and borrowed.validation is None:
-            validation = replace(validation, rows=None, outputs=None)
+            validation = validation.without_files()
     elif rows := loaded.kept.get("validation"):
         validation = keep(rows, None if splits.test else info.test_set, packed)
         validation = _with_counted_scores(validation, "validation", loaded)
@@ -152,6 +150,10 @@ def run_from_files(loaded: Loaded, plan: PlanVersion) -> tuple[RunRecord, Packed
 
     Raise `Refused` if the rows show that the threshold was tuned on the test set.
     """
+    if plan.terms.multi_label:
+        raise InputError(
+            "The plan changed to several labels to a row meanwhile. Record the run again."
+        )
     packed: Packed = {}
     splits, test_set = loaded.splits(), None
     decision, notes = decide_on_files(loaded, plan, splits, packed)
@@ -183,7 +185,7 @@ def _with_counted_scores(data_set: DataSet, split: str, loaded: Loaded) -> DataS
     return data_set
 
 
-def _purpose(info: RunInfo, files: Files, borrowed: BorrowedThreshold | None) -> Purpose:
+def purpose_of(info: RunInfo, files: Files, borrowed: BorrowedThreshold | None) -> Purpose:
     """Return how a model's rows will be used, such as whether a threshold will be chosen on them.
 
     The reader of the files uses this to decide how to interpret an ambiguous table.
@@ -214,7 +216,7 @@ def _sets_on_record(database: Database) -> list[DataSet]:
     return []
 
 
-def _same_source(validation: Any, test: Any) -> bool:
+def same_source(validation: Any, test: Any) -> bool:
     """Return whether the user gave one and the same file or object as validation and as test."""
     if is_path(validation) and is_path(test):
         paths = [os.path.expanduser(path) for path in (validation, test)]

@@ -13,6 +13,7 @@ def plan_blocks(plan: Plan) -> Iterator[Block]:
     yield Heading(f"Plan for {plan.experiment}, version {plan.version}")
     made = f"{when(plan.recorded_at)} by {plan.recorded_by}"
     facts = [("Terms", terms_text(vars(plan))), ("Reason", plan.rationale)]
+    facts += [(f"For {label}", reason) for label, reason in (plan.label_rationales or {}).items()]
     if plan.reviewers:
         facts += [
             ("Reviewers", listed(plan.reviewers)),

@@ -1,0 +1,68 @@
+"""Makes the hashes by which a multi-label set, and each of its labels, is recognised later.
+
+A label's set has the very hashes that the label would have in a two-class run on the same rows.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from evallog.basics import values
+from evallog.datasets import fingerprints
+from evallog.datasets.labels import LabelPredictions
+from evallog.datasets.predictions import Predictions
+from evallog.entries.events import DataSet
+
+_DIGEST_DIGITS = 16
+
+
+def describe_labels(split: LabelPredictions, name: str | None, rows: str, outputs: str) -> DataSet:
+    """Return the description of a multi-label set, which holds a two-class set for each label.
+
+    `rows` and `outputs` are the hashes under which the set's predictions are stored.
+    """
+    by_label, positives, assessed = {}, 0.0, 0.0
+    for label in split.labels:
+        part = split.part(label)
+        weight = len(part) if part.mass is None else float(part.mass.sum())
+        if weight:
+            own = fingerprints.describe(part, name, rows, outputs)
+        else:
+            own = DataSet(_digest("not assessed"), name, rows=rows, outputs=outputs)
+        by_label[label] = replace(own, label=label)
+        positives, assessed = positives + (own.prevalence or 0) * weight, assessed + weight
+    # Without any label or score, this is what identifies the rows alone.
+    bare = replace(split.shared, scores=None, has_label=None, labelled=False)
+    shared = fingerprints.describe(bare, name, rows, outputs)
+    sketches = {key: sketch for key, sketch in shared.sketches.items() if key != "order"}
+    orders = {label: own.sketches.get("order") for label, own in by_label.items()}
+    if any(orders.values()):
+        sketches["order"] = _digest(orders)
+    scores = {label: own.scores for label, own in by_label.items()}
+    return replace(
+        shared,
+        fingerprint=_digest({label: own.fingerprint for label, own in by_label.items()}),
+        prevalence=positives / assessed if split.shared.labelled else None,
+        # The names are left out, so that renaming labels does not make scores new.
+        scores=_digest(sorted(filter(None, scores.values()))) if any(scores.values()) else None,
+        pairable=any(own.pairable for own in by_label.values()),
+        sketches=sketches,
+        by_label=by_label,
+    )
+
+
+def _digest(facts: object) -> str:
+    return values.digest(["labels", facts])[:_DIGEST_DIGITS]
+
+
+def any_label(split: LabelPredictions) -> Predictions:
+    """Return the rows as one two-class set: positive with any label, and scored by the highest."""
+    columns = list(split.by_label.values())
+    rows = replace(split.shared, has_label=None, repeats={})
+    for own in columns:
+        rows = replace(rows, labels=rows.labels | own.labels)
+        if rows.scores is not None and own.scores is not None:
+            rows = replace(rows, scores=np.maximum(rows.scores, own.scores))
+        if rows.predicted is not None and own.predicted is not None:
+            rows = replace(rows, predicted=rows.predicted | own.predicted)
+    return rows
