@@ -105,6 +105,8 @@ class Log:
         cost_fn_col: str | None = None,
         cost_fp_col: str | None = None,
         unit: Unit | None = None,
+        multi_label: bool | None = None,
+        for_label: Names = None,
         require_verified: bool | None = None,
         promote_on: PromoteOn | None = None,
         max_test_looks: int | None = None,
@@ -126,6 +128,8 @@ class Log:
         - `cost_fn_col`, `cost_fp_col`: columns whose value in each row multiplies those costs,
           which are then 1 by default.
         - `unit`: incident counts stretches of positive rows and of alerts, in place of rows.
+        - `multi_label`: a row may have several labels, each with a threshold of its own.
+        - `for_label`: the labels whose own β, rationale or floors the other keywords give.
         - `require_verified`: refuse thresholds that are only declared.
         - `promote_on`: cross-validation lets such runs be promoted, where there is no test set.
         - `max_test_looks`: refuse any further candidate on one test set.
@@ -151,6 +155,7 @@ class Log:
             "cost_fn_col": cost_fn_col,
             "cost_fp_col": cost_fp_col,
             "unit": unit,
+            "multi_label": multi_label,
             "require_verified": require_verified,
             "min_specificity": min_specificity,
             "promote_on": promote_on,
@@ -166,6 +171,7 @@ class Log:
             reviewer=reviewer,
             protect=protect,
             describe=describe,
+            for_label=for_label,
         )
         return operations.plan.plan(self._database, asked)
 

@@ -26,6 +26,10 @@ _PLAN = {
         Option("--max-test-looks N", "Refuse any further candidate on one test set."),
         Option("--require-blind", "Refuse test runs that do not come from submit and reveal."),
     ],
+    "Several labels to a row": [
+        Option("--multi-label", "Each label gets its own threshold, under the same terms."),
+        Option("--for-label NAME", "The β, rationale or floors are this label's.", repeatable=True),
+    ],
     "Floors": [
         Option("--min-recall RATE", "The least recall that will do."),
         Option(

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         query,
         record,
         record_files,
+        record_labels,
         registry,
         relabel,
         report,
