@@ -1,4 +1,4 @@
-"""Gives each observation an id, marks weighted runs, and adds logins, costs by row and NPV.
+"""Gives each observation an id, marks weighted runs, and adds logins, costs, labels and NPV.
 
 Until this version is released, a new column goes in `new_columns` and a new table in `new_tables`,
 with its twin in src/evallog/store/schema.py. `upgrade` adds the keys, the triggers that keep a
@@ -45,6 +45,8 @@ def new_columns():
             sa.Column("cost_fn_col", sa.Text),
             sa.Column("cost_fp_col", sa.Text),
             sa.Column("unit", sa.Text, nullable=False, server_default="row"),
+            sa.Column("multi_label", sa.Boolean, nullable=False, server_default=sa.false()),
+            sa.Column("for_label", sa.Text),
         ],
         "runs": [
             sa.Column("weighted", sa.Boolean, nullable=False, server_default=sa.false()),
@@ -54,6 +56,7 @@ def new_columns():
             sa.Column("savings", sa.Double),
             sa.Column("amount_recall", sa.Double),
             sa.Column("unit", sa.Text, nullable=False, server_default="row"),
+            sa.Column("labels", sa.BigInteger),
             sa.Column("basis", sa.Text),
             sa.Column("imported", sa.Boolean, nullable=False, server_default=sa.false()),
         ],
@@ -75,6 +78,7 @@ def upgrade():
             op.add_column(table, column)
     for table, columns in new_tables().items():
         create_event_table(table, columns)
+    create_run_labels()
     corrected = sa.text("supersedes IS NOT NULL")
     op.create_index(
         "ix_runs_supersedes",
@@ -202,6 +206,32 @@ def create_event_table(table, columns):
         sa.Column("recorded_by", sa.Text, nullable=False),
         *keys,
     )
+    make_append_only(table, "entry = NEW.entry")
+
+
+def create_run_labels():
+    """Create the table that has one row for each label of a multi-label run."""
+    counts = ("beta", "rows", "support", "prevalence", "alerts", "tp", "fp", "fn", "tn")
+    figures = ("threshold", "fbeta", "precision", "recall", "average_precision", "roc_auc")
+    op.create_table(
+        "run_labels",
+        sa.Column("entry", ENTRY_NUMBER, nullable=False, autoincrement=False),
+        sa.Column("label", sa.Text, nullable=False),
+        *(sa.Column(name, sa.Double, nullable=False) for name in counts),
+        *(sa.Column(name, sa.Double) for name in figures),
+        sa.Column("shared_threshold", sa.Boolean, nullable=False),
+        sa.Column("floors_met", sa.Boolean, nullable=False),
+        sa.Column("scores_digest", sa.Text),
+        sa.PrimaryKeyConstraint("entry", "label", name="pk_run_labels"),
+        sa.ForeignKeyConstraint(["entry"], ["entries.number"], name="fk_run_labels_entry"),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("ix_run_labels_scores", "run_labels", ["scores_digest"])
+    make_append_only("run_labels", "entry = NEW.entry AND label = NEW.label")
+
+
+def make_append_only(table, same_key):
+    """Guard a new table against changes. `same_key` is SQL for a row with the new row's key."""
     if on_postgres():
         guard_postgres(table)
         grant_as_on_runs(table)
@@ -209,7 +239,7 @@ def create_event_table(table, columns):
         guard_sqlite(table, "update")
         guard_sqlite(table, "delete")
         # INSERT OR REPLACE deletes a row without firing the DELETE trigger.
-        guard_sqlite(table, "insert", f"EXISTS (SELECT 1 FROM {table} WHERE entry = NEW.entry)")
+        guard_sqlite(table, "insert", f"EXISTS (SELECT 1 FROM {table} WHERE {same_key})")
 
 
 def guard_sqlite(table, action, condition="TRUE"):

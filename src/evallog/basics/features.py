@@ -23,7 +23,7 @@ Use = Literal[
     "counts",
     "many_classes",
     "incidents",
-    "costs_by_row",
+    "multi_label",
 ]
 
 # Each use, as the subject of a sentence in an error and as a row's title in the manual.
@@ -39,7 +39,7 @@ USES: dict[Use, str] = {
     "counts": "Runs from bare counts or rates",
     "many_classes": "Runs with more than two classes",
     "incidents": "Incidents",
-    "costs_by_row": "Costs by row",
+    "multi_label": "Multi-label runs",
 }
 
 
@@ -77,6 +77,8 @@ FEATURES = (
             "Merge the other classes into one, or use an experiment whose plan has no costs.",
             "incidents": "An incident spans many rows, and so has no single amount. Keep one of "
             "the two.",
+            "multi_label": "A row's amount does not say what each of its labels costs. Keep one "
+            "of the two.",
         },
         {},
     ),
@@ -95,6 +97,7 @@ FEATURES = (
             "predictions with their times.",
             "many_classes": "An incident is a stretch of one positive class. Merge the other "
             "classes into one, or use an experiment whose plan goes by rows.",
+            "multi_label": "An incident is a stretch of one label. Keep one of the two.",
         },
         {"groups": "of whole series", "clusters": "are the series", "folds": "of whole series"},
     ),
@@ -112,8 +115,6 @@ FEATURES = (
             "many_classes": "Each label is a yes or a no. Give each class a label of its own, or "
             "use an experiment with one label to a row.",
             "incidents": "An incident is a stretch of one label. Keep one of the two.",
-            "costs_by_row": "A row's amount does not say what each of its labels costs. Keep one "
-            "of the two.",
         },
         {},
     ),

@@ -23,6 +23,7 @@ from evallog.evaluation.label_decisions import LabelSplits
 from evallog.evaluation.runs import summarize_run
 from evallog.metrics.label_measure import joined_on
 from evallog.metrics.measure import rows_by_value
+from evallog.metrics.tally import Tally
 
 
 def measure_labels(
@@ -86,12 +87,15 @@ def join_runs(
         groups=_joined_groups(parts, rows, decision, terms),
         dependence=None,
         score_quality=None,
-        label_results={label: _result_of(part) for label, part in parts.items()},
+        label_results={
+            label: _result_of(part, terms.of_label(label)) for label, part in parts.items()
+        },
     )
 
 
-def _result_of(part: RunRecord) -> LabelResult:
-    return LabelResult(*(getattr(part, name) for name in LabelResult._fields))
+def _result_of(part: RunRecord, terms: Terms) -> LabelResult:
+    result = LabelResult(*(getattr(part, name) for name in LabelResult._fields))
+    return result._replace(floors_met=not Tally.of(part.measurement, 2).missed_floors(terms))
 
 
 def _joined_groups(

@@ -101,8 +101,8 @@ def _coherent(terms: Terms) -> Terms:
     """Return a plan's terms unchanged, or raise an error if they contradict each other."""
     if terms.by_incident:
         _check_incident_terms(terms)
-    if terms.amount_columns:
-        require_combination(terms, "costs_by_row")
+    if terms.multi_label:
+        require_combination(terms, "multi_label")
     for label in terms.for_label or ():
         _coherent(terms.of_label(label))
     _check_costs(terms)

@@ -31,7 +31,7 @@ def derive(entry: Entry) -> TableRows:
     yield _row(schema.entries, values | link | {"login": entry.login})
     match entry.event:
         case PlanVersion() as plan:
-            yield _row(schema.plans, values | vars(plan.terms))
+            yield _row(schema.plans, values | vars(plan.terms) | _label_terms(plan))
         case RunRecord() as run:
             yield from _run_rows(run, values)
         case Attachment(artifact=artifact):
@@ -43,6 +43,10 @@ def derive(entry: Entry) -> TableRows:
             yield from _prediction_uses(entry.number, digests, pruned=True)
         case event if facts["kind"] in schema.TABLE_OF_KIND:
             yield _row_from_attributes(schema.TABLE_OF_KIND[facts["kind"]], event, values)
+
+
+def _label_terms(plan: PlanVersion) -> Json:
+    return {"for_label": canonical(plan.terms.for_label) if plan.terms.for_label else None}
 
 
 def _row(table: Table, values: Json) -> tuple[Table, Json]:
@@ -60,11 +64,11 @@ def _prediction_uses(entry: int, digests: list[str], *, pruned: bool) -> TableRo
 
 def run_columns(run: RunRecord) -> Json:
     """Return the columns of a run's row that are not simply copied from its stored JSON."""
-    confusion = run.confusion
+    confusion, two_classes = run.confusion, len(run.classes) == 2
     return {
         **run.totals._asdict(),
         **{str(name): value for name, value in run.metrics.items()},
-        **(confusion if run.binary and confusion else {}),
+        **(confusion if two_classes and confusion else {}),
         "rows": run.measurement.rows,
         "test_set": run.test.fingerprint if run.test else None,
         "test_set_name": run.test.name if run.test else None,
@@ -84,7 +88,8 @@ def run_columns(run: RunRecord) -> Json:
         "positive_class": run.classes[1] if run.binary else None,
         "params": canonical(run.params),
         "tags": canonical(run.tags),
-        "class_confusion": None if run.binary else canonical(confusion),
+        "class_confusion": None if two_classes else canonical(confusion),
+        "labels": len(run.by_label) if run.by_label else None,
     }
 
 
@@ -96,6 +101,14 @@ def _folds_per_repeat(run: RunRecord) -> int | None:
 
 def _run_rows(run: RunRecord, values: Json) -> TableRows:
     yield _row(schema.runs, values | run_columns(run))
+    for label, part in run.parts.items():
+        own = {
+            name: getattr(part, name)
+            for name in ("beta", "threshold", "shared_threshold", "floors_met")
+        }
+        yield _row(
+            schema.run_labels, run_columns(part) | own | {"entry": run.entry, "label": label}
+        )
     if run.artifact:
         yield _row(schema.artifacts, values | run.artifact | {"run_id": run.id})
     for table, settings in ((schema.run_params, run.params), (schema.run_tags, run.tags)):

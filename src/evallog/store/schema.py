@@ -161,6 +161,8 @@ _append_columns(
     _switch("require_blind"),
     *_optional(Text, "cost_fn_col", "cost_fp_col"),
     Column("unit", Text, nullable=False, server_default="row"),
+    _switch("multi_label"),
+    *_optional(Text, "for_label"),
 )
 
 _FIRST_METRICS = [name for name in METRICS if name not in ADDED_METRICS]
@@ -214,6 +216,7 @@ _append_columns(
     runs, *_optional(Text, "retuned_from", "supersedes"), *_optional(Double, *ADDED_METRICS)
 )
 _append_columns(runs, Column("unit", Text, nullable=False, server_default="row"))
+_append_columns(runs, *_optional(BigInteger, "labels"))
 _append_columns(runs, *_optional(Text, "basis"), _switch("imported"))
 # Sorting by a metric reads this index in place of the far wider table. An index for each metric
 # would be quicker still, but would make every `record` write fourteen more pages.
@@ -239,6 +242,18 @@ def _settings(name: str) -> Table:
 
 run_params = _settings("run_params")
 run_tags = _settings("run_tags")
+run_labels = Table(
+    "run_labels",
+    metadata,
+    _entry(),
+    Column("label", Text, primary_key=True),
+    *_required(Double, "beta", "rows", "support", "prevalence", "alerts", "tp", "fp", "fn", "tn"),
+    *_optional(Double, "threshold", "fbeta", "precision", "recall", "average_precision", "roc_auc"),
+    *_required(Boolean, "shared_threshold", "floors_met"),
+    *_optional(Text, "scores_digest"),
+    Index("ix_run_labels_scores", "scores_digest"),
+    sqlite_with_rowid=False,
+)
 
 refusals = _event(
     "refusals",
