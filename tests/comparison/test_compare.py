@@ -65,9 +65,9 @@ def test_models_a_and_b_swap_at_the_published_beta(log, cli):
     exact = ((1 / 0.64 - 1 / 0.88) / (1 / 0.42 - 1 / 0.73)) ** 0.5
     assert result.pairs[0]["crossover_beta"] == pytest.approx(exact, abs=1e-9)
     assert (result.winner, result.paired) == ("B", False)
-    shown = cli("compare", "faults").prose
+    shown = cli("compare", "faults", "--full").prose
     assert "0.649" in shown and "Unpaired" in shown and "0.722 0.569 0.469" in shown
-    assert shown.endswith("seed noise was not measured.")
+    assert shown.index("B wins") < shown.index("candidate")
 
 
 def test_a_model_that_is_better_on_both_never_swaps(log):
@@ -196,7 +196,7 @@ def test_operations_and_the_cheapest(log, cli):
     assert eager.deployment == pytest.approx(expected)
     assert log.compare("faults").models[0]["deployment"] == pytest.approx(expected)
     assert "leader is not the cheapest: eager costs 8,460 a day" in cli("compare", "faults").prose
-    assert "1,445 alerts, 50 misses" in cli("show", eager.id).prose
+    assert "1,445 alerts, 50 misses" in cli("show", eager.id, "--full").prose
     log.plan("faults", metric="expected_cost", amend=WHY)
     counts(log, "eager", 900, 500)
     counts(log, "calm", 600, 50)

@@ -50,7 +50,7 @@ def test_empty_values_are_a_group_that_is_never_dropped(log, cli):
     assert sizes(by_score(log, path, group_col="site"), "site") == {"": 3, "NA": 1, "a": 4}
     run = by_score(log, path, group_col="site", missing="NA", drop_missing=True)
     assert sizes(run, "site") == {"": 4, "a": 4}
-    assert "(empty)" in cli("show", run.id).out
+    assert "(empty)" in cli("show", run.id, "--full").out
 
 
 def test_a_group_that_weighs_nothing_stays_listed(log, cli):
@@ -59,7 +59,7 @@ def test_a_group_that_weighs_nothing_stays_listed(log, cli):
     )
     group = cli("show", run.id, "--json").json["groups"]["site"]["b"]
     assert (group["rows"], group["support"], group["metrics"]["accuracy"]) == (1, 0, None)
-    assert "site" in cli("show", run.id).out
+    assert "site" in cli("show", run.id, "--full").out
 
 
 def test_spellings_merge_and_near_twins_get_a_note(log):

@@ -49,7 +49,7 @@ def test_folds_differ_in_scale(log, cli):
     within = np.mean([roc_auc_score(f["label"], f["score"]) for _, f in rows.groupby("fold")])
     assert run.metrics["roc_auc"] == pytest.approx(roc_auc_score(rows["label"], rows["score"]))
     assert run.cross_validation["mean_of_folds"]["roc_auc"] == pytest.approx(within)
-    shown = cli("show", run.id).prose
+    shown = cli("show", run.id, "--full").prose
     assert "pooled ROC AUC" in shown and f"{within:.3f}" in shown
     assert "folds-differ-in-scale" in rules(run)
 
@@ -286,6 +286,6 @@ def test_folds_are_told_from_other_splits(log, cli):
     log.record("faults", model="m", validation=out_of_fold(), **FOLDS)
     assert "m takes the lead on cross-validation" in cli("history", "faults").prose
     run = log.record("faults", model="m", validation=out_of_fold(), test=simulated(2), **FOLDS)
-    assert "folds are of the validation rows" in cli("show", run.id).prose
+    assert "folds are of the validation rows" in cli("show", run.id, "--full").prose
     with pytest.raises(evallog.InputError, match="no folds"):
         log.observe(run, batch=out_of_fold(repeats=2), **REPEATS)

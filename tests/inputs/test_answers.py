@@ -47,7 +47,7 @@ def test_from_the_note_to_every_later_use(log, cli):
     assert "--abstain" in log.compare("faults").verdict
     found = by_class(log, rows, model="shy", abstain="unsure")
     assert "--abstain" not in log.compare("faults").verdict
-    assert found.to_dict()["id"] != stray.id and "no answer" in cli("show", found.id).out
+    assert found.to_dict()["id"] != stray.id and "no answer" in cli("show", found.id, "--full").out
     seen = log.observe(found.id, batch=rows, abstain="unsure")
     assert seen.alerts == (rows.pred == found.minority_class).sum()
     # The run remembers which answer means no answer.

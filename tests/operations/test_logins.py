@@ -50,7 +50,7 @@ def test_the_login_counts_whatever_the_user_says(people, cli):
     approved = rita_as_bot.approve(run, reason=WHY)
     assert (approved.by, approved.login, approved.notes) == ("rita", "rita", [])
     assert ann_as_rita.promote(run, reason=REASON).by == "ann"
-    assert "by rita (login ann)" in people.bob.types(cli, "show", run.id).prose
+    assert "by rita (login ann)" in people.bob.types(cli, "show", run.id, "--full").prose
     assert people.bob.show(run.id).approval_note is None and people.bob.verify().notes == []
 
 

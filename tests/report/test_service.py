@@ -82,7 +82,7 @@ def test_an_observation_on_a_rescoring_is_the_champions_in_every_view(log, cli):
     again = log.record("live", model="gbm", test=simulated(3), threshold_from="live@champion")
     log.observe(again, note="After the firmware update", **BAD_WEEK)
     get = Client()
-    for text in (cli("show", run.id).prose, get(f"/runs/{run.id}").text):
+    for text in (cli("show", run.id, "--full").prose, get(f"/runs/{run.id}").text):
         assert "This model is in trouble" in text and "Observed in service" in text
         assert "0.258" in text and "Breached min_recall. After the firmware update" in text
     assert "recall 0.258" in cli("status").prose and "recall 0.258" in get("/").text

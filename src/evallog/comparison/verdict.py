@@ -192,7 +192,8 @@ def ranking_notes(ranking: "Ranking") -> list[str]:
         )
     single = [candidate.name for candidate in ranked if len(candidate.measured) == 1]
     if single and not ranking.sets:
-        notes.append(f"With one seed, seed noise was not measured: {listed(single, 4)}.")
+        which = " for any candidate" if len(single) == len(ranked) else f": {listed(single, 4)}"
+        notes.append(f"With one seed, seed noise was not measured{which}.")
     unpaired = [candidate for candidate in ranked if not ranking.draws[candidate].paired]
     if unpaired and len(ranked) > 1:
         mixed = len({seed.data.fingerprint for seed in seeds if seed.data.pairable}) > 1

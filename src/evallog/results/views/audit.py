@@ -63,9 +63,13 @@ def findings_details(findings: Sequence[Finding], *, name_runs: bool = True) -> 
 
 
 def _rule_details(findings: Sequence[Finding], name_runs: bool) -> Iterator[Detail]:
-    """Yield the paragraph of each rule, of which errors and warnings get room before the rest."""
-    for paragraph in findings_blocks(findings, name_runs=name_runs):
-        need = Need.LOW if paragraph.tone == "info" else Need.WARNING
+    """Yield the paragraph of each rule, the gravest first. Info gets room last."""
+    paragraphs = findings_blocks(findings, name_runs=name_runs)
+    by_gravity = sorted(paragraphs, key=lambda paragraph: list(_KINDS).index(paragraph.tone))
+    for position, paragraph in enumerate(by_gravity):
+        need = Need.WARNING if position == 0 or paragraph.tone == "error" else Need.MEDIUM
+        if paragraph.tone == "info":
+            need = Need.LOW
         yield Detail("findings", need, [paragraph], group="findings")
 
 

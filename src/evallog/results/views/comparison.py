@@ -29,18 +29,16 @@ from evallog.results.views.phrases import (
     looks_text,
 )
 
-# Judgements of how many lines of each kind are still read in a terminal.
-_MOST_MODELS, _MOST_PAIRS, _MOST_GROUP_LINES = 20, 10, 10
+# A judgement of how many groups with a reversed order are still read.
+_MOST_GROUP_LINES = 10
 
 
 def comparison_blocks(result: Comparison) -> Iterator[Block]:
     yield comparison_heading(result)
     yield Text(result.verdict, "strong")
     yield Text(scope_sentence(result))
-    models = result.models[:_MOST_MODELS]
+    models = result.models
     yield ranking_grid(result, models)
-    if len(result.models) > len(models):
-        yield Text(f"And {len(result.models) - len(models):,} more; --csv lists them all.", "quiet")
     yield from procedure_blocks(result)
     yield rates_grid(models, unit=result.unit)
     if by_incidents := incidents_grid(models):
@@ -48,8 +46,7 @@ def comparison_blocks(result: Comparison) -> Iterator[Block]:
     if result.sets:
         yield sets_grid(result)
     if result.pairs:
-        pairs = result.pairs[:_MOST_PAIRS] if len(models) > _MOST_PAIRS else result.pairs
-        yield pairs_grid(pairs, result.metric)
+        yield pairs_grid(result.pairs, result.metric)
     yield from differing_params(result)
     if deployment := deployment_grid(models):
         yield deployment
@@ -57,7 +54,7 @@ def comparison_blocks(result: Comparison) -> Iterator[Block]:
         yield Text(ASSUMPTION, "quiet")
     if result.reversals:
         yield reversals_grid(result.reversals)
-    yield from (collapse_warning(collapse) for collapse in result.collapses[:_MOST_GROUP_LINES])
+    yield from (collapse_warning(collapse) for collapse in result.collapses)
     yield from (Text(note, "info") for note in result.notes)
     yield from (Text(left_out_sentence(left_out), "quiet") for left_out in result.left_out)
 

@@ -25,7 +25,7 @@ from evallog.results.views.run_facts import run_facts
 from evallog.results.views.sample import estimated_ratio
 from evallog.results.views.service import service_blocks
 
-# Judgements of what fits a terminal: rows of a table, classes across, and the commonest mistakes.
+# Judgements of what fits a page: rows of a table, classes across, and the commonest mistakes.
 _MOST_ROWS, _WIDEST_MATRIX, _MOST_MISTAKES = 20, 8, 10
 _FURTHER_METRICS: list[list[Metric]] = [
     ["mcc", "gmean", "npv"],
@@ -46,7 +46,7 @@ def run_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
     yield run_heading(run)
     yield from opening_blocks(run)
     yield from (score_grid(cells) for cells in score_rows(run))
-    yield from detail_blocks(run, notes=notes)
+    yield from detail_blocks(run, notes=notes, most_rows=None)
     if run.findings:
         yield Heading("Findings")
         yield from findings_blocks(run.findings, name_runs=False)
@@ -72,16 +72,18 @@ def opening_blocks(run: Run) -> Iterator[Block]:
     yield Text(_class_ratio(run))
 
 
-def detail_blocks(run: Run, *, notes: bool = True) -> Iterator[Block]:
+def detail_blocks(
+    run: Run, *, notes: bool = True, most_rows: int | None = _MOST_ROWS
+) -> Iterator[Block]:
     """Yield what follows a run's scores: its mistakes, threshold, folds, groups and service."""
-    yield from _mistakes(run)
+    yield from _mistakes(run, most_rows)
     yield Facts(list(run_facts(run)))
     if run.cross_validation:
         if run.split == "test":
             yield Text("These folds are of the validation rows, not of test.", "quiet")
-        yield from fold_blocks(run.cross_validation, run.metric, run.beta)
+        yield from fold_blocks(run.cross_validation, run.metric, run.beta, most_rows)
     for column, groups in run.groups.items():
-        yield from _shortened(groups_grid(run, column, groups))
+        yield from _shortened(groups_grid(run, column, groups), most_rows)
     if notes:
         yield from (Text(note, "info") for note in run.notes)
     yield from service_blocks(run.observations)
@@ -262,13 +264,13 @@ def classes_grid(run: Run) -> Grid:
     return Grid(["class, worst first", "support", "recall", "interval", "precision"], rows)
 
 
-def _mistakes(run: Run) -> Iterator[Block]:
+def _mistakes(run: Run, most_rows: int | None) -> Iterator[Block]:
     """Yield a run's confusion matrix and, with more than two classes, the rates of each class."""
     if matrix := confusion_grid(run):
         yield matrix
     if run.minority_class is None:
         return
-    yield from _shortened(classes_grid(run))
+    yield from _shortened(classes_grid(run), most_rows)
     if matrix is None:
         mistakes = [
             (count, actual, predicted)
@@ -284,11 +286,12 @@ def _mistakes(run: Run) -> Iterator[Block]:
             yield Grid(["most confused: actual", "predicted", "rows"], rows, (0, 1))
 
 
-def _shortened(grid: Grid) -> Iterator[Block]:
+def _shortened(grid: Grid, most_rows: int | None) -> Iterator[Block]:
     """Yield the first rows of a table, and then a line that counts any rows left off."""
-    yield grid._replace(rows=grid.rows[:_MOST_ROWS])
-    if len(grid.rows) > _MOST_ROWS:
-        yield Text(f"And {len(grid.rows) - _MOST_ROWS:,} more; --json has them all.", "quiet")
+    rows = grid.rows[:most_rows]
+    yield grid._replace(rows=rows)
+    if hidden := len(grid.rows) - len(rows):
+        yield Text(f"And {hidden:,} more; --json has them all.", "quiet")
 
 
 def groups_grid(run: Run, column: str, groups: dict[str, GroupRow]) -> Grid:
@@ -319,7 +322,9 @@ def groups_grid(run: Run, column: str, groups: dict[str, GroupRow]) -> Grid:
     return Grid(header, rows)
 
 
-def fold_blocks(folds: CrossValidation | None, metric: Metric, beta: float) -> Iterator[Block]:
+def fold_blocks(
+    folds: CrossValidation | None, metric: Metric, beta: float, most_rows: int | None = _MOST_ROWS
+) -> Iterator[Block]:
     """Yield a table of the threshold and the scores in each fold of a cross-validation."""
     if folds is None:
         return
@@ -338,4 +343,4 @@ def fold_blocks(folds: CrossValidation | None, metric: Metric, beta: float) -> I
     ]
     header = ["repeat / fold" if repeated else "fold", "support", "threshold"]
     header += [metric_name(metric, beta), "precision", "recall", "alerts"]
-    yield from _shortened(Grid(header, rows))
+    yield from _shortened(Grid(header, rows), most_rows)

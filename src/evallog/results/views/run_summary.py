@@ -22,7 +22,7 @@ _FACTS = {
     "Rescores": Need.HIGH,
     "Submitted": Need.HIGH,
     "Dropped": Need.HIGH,
-    "Deployed": Need.MEDIUM,
+    "Deployed": Need.HIGH,
     "Params": Need.MEDIUM,
     "Plan": Need.LOW,
     "Tags": Need.LOW,
@@ -93,10 +93,10 @@ def _tables(run: Run) -> Iterator[Detail]:
     for column, groups in run.groups.items():
         grid = full_view.groups_grid(run, column, groups)
         yield Detail("groups", Need.HIGH, [grid], most=_MOST_ROWS)
-    if folds := list(full_view.fold_blocks(run.cross_validation, run.metric, run.beta)):
+    if folds := list(full_view.fold_blocks(run.cross_validation, run.metric, run.beta, None)):
         # Beneath the scores of test, the folds of validation would be taken for test's.
         need = Need.ONLY_IN_FULL if run.split == "test" else Need.HIGH
-        yield Detail("folds", need, folds[:1], most=_MOST_ROWS)
+        yield Detail("folds", need, folds, most=_MOST_ROWS)
     if service := list(service_blocks(run.observations)):
         grid = next(block for block in service if isinstance(block, Grid))
         observed = grid._replace(header=["observed", *grid.header[1:]])

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from evallog.basics.blocks import Block, Facts, Grid, Text
+from evallog.basics.short_params import STEP_JOIN, STEPS, short_keys, short_values, step_classes
 from evallog.basics.terms import METRICS
 from evallog.basics.values import Json, setting_text, short_text
 from evallog.basics.wording import UNDEFINED, amount, exact, metric_name, percent, rate
@@ -62,16 +63,23 @@ def table_blocks(rows: Sequence[Json], columns: Sequence[str]) -> Iterator[Block
 
 def model_cells(runs: Sequence[RunRow]) -> Iterator[str]:
     """Yield each run's model name, with the params that vary among that model's listed runs."""
-    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    values: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
     for run in runs:
         for key, value in run["params"].items():
-            values[run["model"], key].add(setting_text(value))
+            values[run["model"], key][setting_text(value)] = value
+    short = {
+        setting: short_values(short_text(value, _PARAM_DIGITS) for value in by_text.values())
+        for setting, by_text in values.items()
+        if len(by_text) > 1
+    }
     for run in runs:
-        varied = [
-            f"{key}={short_text(value, _PARAM_DIGITS)}"
-            for key, value in run["params"].items()
-            if len(values[run["model"], key]) > 1
-        ]
+        own = {key: value for key, value in run["params"].items() if (run["model"], key) in short}
+        varied, classes = [], step_classes(own)
+        if classes:
+            del own[STEPS]
+            varied.append(STEP_JOIN.join(classes))
+        for key, name in short_keys(own).items():
+            varied.append(f"{name}={short[run['model'], key][short_text(own[key], _PARAM_DIGITS)]}")
         yield model_text(" ".join([run["model"], *varied[:_MOST_PARAMS]]), run["model_version"])
 
 
