@@ -19,6 +19,8 @@ from evallog.datasets.sketches import HASH_BYTES, PROFILE_KEY, SKETCH_SIZE, sket
 from evallog.entries.events import DataSet
 
 _DIGEST_DIGITS = 16
+# Scores are hashed this many at a time. A judgement: few enough to stay in the processor's cache.
+_SLICE = 2**16
 # The values below are judgements, checked by benchmarks/integrity.py.
 # An order of labels is irregular if it has so many stretches of one label, of so many lengths.
 _LEAST_STRETCHES, _LEAST_LENGTHS = 12, 5
@@ -30,10 +32,12 @@ _ENOUGH_SCORES, _ENOUGH_SHARE, _LEAST_SCORES = 100, 2 / 3, 20
 
 def scramble(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """Hash each 64-bit word with the finaliser of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    mixed = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed ^= mixed >> np.uint64(27)
+    shifted = words >> np.uint64(30)
+    mixed = words ^ shifted
+    mixed *= np.uint64(0xBF58476D1CE4E5B9)
+    mixed ^= np.right_shift(mixed, np.uint64(27), out=shifted)
     mixed *= np.uint64(0x94D049BB133111EB)
-    mixed ^= mixed >> np.uint64(31)
+    mixed ^= np.right_shift(mixed, np.uint64(31), out=shifted)
     return mixed
 
 
@@ -192,10 +196,19 @@ def _scores_digest(split: Predictions, labels: NDArray[Any], scores: Floats) -> 
 
     A line with a count hashes like that many equal rows.
     """
-    hashes = scramble(scramble(scores.view(np.uint64)) + labels.astype(np.uint64) + np.uint64(1))
-    if split.counts is not None:
-        hashes *= split.counts.astype(np.uint64)
-    return _digest([split.rows, int(hashes.sum(dtype=np.uint64))])
+    total = 0
+    for rows in _slices(len(scores)):
+        hashes = scramble(scores[rows].view(np.uint64))
+        hashes += labels[rows].astype(np.uint64) + np.uint64(1)
+        hashes = scramble(hashes)
+        if split.counts is not None:
+            hashes *= split.counts[rows].astype(np.uint64)
+        total += int(hashes.sum(dtype=np.uint64))
+    return _digest([split.rows, total % 2**64])
+
+
+def _slices(rows: int) -> list[slice]:
+    return [slice(start, start + _SLICE) for start in range(0, rows, _SLICE)]
 
 
 def id_sketch(rows: Rows) -> str | None:
@@ -216,18 +229,20 @@ def _sketches(split: Predictions) -> dict[str, str]:
         if split.labelled:
             rare = split.ids[split.labels != np.bincount(split.labels).argmax()]
             sketches[f"rare_{key}"] = _sketch(rare)
+    are_ranks = False
     if split.row_scores is not None and split.counts is None:
-        ascending = split.sorted_scores
-        single = _identifying_scores(ascending)
+        are_ranks = like_ranks(split.sorted_scores)
+        single = _identifying_scores(split.sorted_scores).view(np.uint64)
         enough = min(_ENOUGH_SCORES, max(_LEAST_SCORES, len(split) * _ENOUGH_SHARE))
-        if len(single) >= enough and not like_ranks(ascending):
-            sketches["scores"] = _sketch(scramble(single.view(np.uint64)))
+        if len(single) >= enough and not are_ranks:
+            smallest = [_smallest(scramble(single[rows])) for rows in _slices(len(single))]
+            sketches["scores"] = _sketch(np.concatenate(smallest))
     if (
         split.scores is not None
         and split.labelled
         # A batch from service may have rows of only one class.
         and 0 < split.labels.sum() < len(split)
-        and (split.counts is not None or not like_ranks(split.sorted_scores))
+        and not are_ranks
     ):
         sketches[PROFILE_KEY] = score_profile(split)
     return sketches
@@ -250,7 +265,13 @@ def _sketch(hashes: NDArray[np.uint64]) -> str:
 
     They are a sample of the set, and two sets with the same items get the same sample.
     """
-    if len(hashes) > SKETCH_SIZE:
-        hashes = np.partition(hashes, SKETCH_SIZE)[:SKETCH_SIZE]
-    shortened = np.sort(hashes).astype(">u8").view(np.uint8).reshape(-1, 8)[:, :HASH_BYTES]
+    shortened = _smallest(hashes).astype(">u8").view(np.uint8).reshape(-1, 8)[:, :HASH_BYTES]
     return base64.b64encode(shortened.tobytes()).decode()
+
+
+def _smallest(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Return as many of the smallest hashes as a sketch holds, in rising order."""
+    # Hashes are spread evenly, so twice as many as are needed should lie under this limit.
+    limit = 2**64 * 2 * SKETCH_SIZE // max(len(hashes), 2 * SKETCH_SIZE) - 1
+    low = hashes[hashes <= np.uint64(limit)]
+    return np.sort(low if len(low) >= SKETCH_SIZE else hashes)[:SKETCH_SIZE]

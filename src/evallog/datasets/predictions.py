@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from evallog.datasets.ordering import merged
+
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int16]
 Mask = NDArray[np.bool_]
@@ -129,12 +131,6 @@ class Outputs:
         """Return one score for each row. With a score for every class, that is the highest."""
         return self.scores if self.class_scores is None else self.class_scores.max(1)
 
-    @cached_property
-    def sorted_scores(self) -> Floats:
-        """Return the rows' scores in rising order."""
-        assert self.row_scores is not None
-        return np.sort(self.row_scores)
-
     def decide(self, threshold: float | Floats | None) -> Codes:
         """Return each row's predicted class: as it was given, or by the threshold on its score."""
         if self.predicted is not None:
@@ -153,6 +149,24 @@ class Predictions(Outputs, Rows):
     former: Sequence[Callable[[], "Predictions"]] = ()
     # By role, the names of the columns that were used.
     columns: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def sorted_by_class(self) -> tuple[Floats, Floats]:
+        """Return the scores of the negative rows and of the positive rows, each in rising order."""
+        assert self.scores is not None
+        positive = self.labels == 1
+        negatives, positives = self.scores[~positive], self.scores[positive]
+        negatives.sort()
+        positives.sort()
+        return negatives, positives
+
+    @cached_property
+    def sorted_scores(self) -> Floats:
+        """Return the rows' scores in rising order."""
+        if self.scores is not None and self.class_scores is None:
+            return merged(*self.sorted_by_class)
+        assert self.row_scores is not None
+        return np.sort(self.row_scores)
 
     @property
     def outputs(self) -> Outputs:

@@ -35,14 +35,13 @@ def score_profile(split: Predictions) -> str:
     assert split.scores is not None
     picked = []
     for label, sign in ((0, -1), (1, 1)):
-        in_class = split.labels == label
-        scores = sign * split.scores[in_class]
-        rows = len(scores) if split.counts is None else split.counts[in_class].sum()
+        in_class, ascending = split.labels == label, split.sorted_by_class[label]
+        rows = len(ascending) if split.counts is None else split.counts[in_class].sum()
         places = (np.geomspace(1, rows, _SCORES_PER_CLASS) - 0.5).astype(np.int64)
         if split.counts is not None:
-            running = np.cumsum(split.counts[in_class][np.argsort(scores)])
+            running = np.cumsum(split.counts[in_class][np.argsort(sign * split.scores[in_class])])
             places = np.searchsorted(running, places, "right")
-        picked.append(sign * np.sort(scores)[places])
+        picked.append(ascending[::sign][places])
     return base64.b64encode(np.concatenate(picked).astype("<f8").tobytes()).decode()
 
 

@@ -132,6 +132,14 @@ def rounding_between(first: Floats, second: Floats) -> float:
     return HALF_A_DIGIT * 10.0**-fewer if fewer < more else 0.0
 
 
-def equal_but_for_saving(first: Floats, second: Floats) -> Mask:
+def equal_but_for_saving(first: Floats, second: Floats, rows: slice = slice(None)) -> Mask:
     """Mark the rows whose two scores are equal, allowing for one file's fewer digits or float32."""
-    return np.isclose(first, second, rtol=SAME_SCORE_RTOL, atol=rounding_between(first, second))
+    rounding = rounding_between(first, second)
+    return np.isclose(first[rows], second[rows], rtol=SAME_SCORE_RTOL, atol=rounding)
+
+
+def all_equal_but_for_saving(first: Floats, second: Floats) -> bool:
+    """Return whether the two scores of every row are equal, but for how they were saved."""
+    # A few rows show most differences.
+    some = slice(None, None, len(first) // _SAMPLED_SCORES + 1)
+    return all(equal_but_for_saving(first, second, rows).all() for rows in (some, slice(None)))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog.basics.tails import poisson_at_most
+from evallog.datasets.ordering import order_of_positions
 from evallog.datasets.predictions import Codes, Mask, Predictions
 from evallog.entries.events import Dependence
 
@@ -71,7 +72,7 @@ def _by_order(rows: Predictions, focus: int) -> Dependence | None:
     Rows that were merely sorted by label or by score do not count.
     """
     assert rows.predicted is not None
-    order = slice(None) if rows.positions is None else np.argsort(rows.positions, kind="stable")
+    order = slice(None) if rows.positions is None else order_of_positions(rows.positions)
     labels = rows.labels[order]
     same_label, positive = labels[1:] == labels[:-1], labels == focus
     if np.count_nonzero(~same_label) < len(rows.classes):

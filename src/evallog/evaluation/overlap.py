@@ -22,6 +22,7 @@ from evallog.datasets.joins import IdJoin, LabelPair
 from evallog.datasets.predictions import Codes, Floats, Mask, Predictions
 from evallog.datasets.relation import Relation, relate_joined
 from evallog.datasets.scores import (
+    all_equal_but_for_saving,
     equal_but_for_saving,
     like_ranks,
     occur_once,
@@ -319,7 +320,7 @@ class OverlapCheck:
         if validation.split.rows != test.split.rows:
             return None
         written_out = validation.split.counts is None and test.split.counts is None
-        if written_out and not equal_but_for_saving(*self._ascending).all():
+        if written_out and not all_equal_but_for_saving(*self._ascending):
             return None
         rows = validation.distinct_rows()
         if not all(map(np.array_equal, rows, test.distinct_rows())):
@@ -482,7 +483,7 @@ def _is_rounded_copy(first: SplitRows, second: SplitRows) -> bool:
     if not np.array_equal(np.sort(first.labels), np.sort(second.labels)):
         return False
     by_class = (rows.scores[np.lexsort((rows.scores, rows.labels))] for rows in (first, second))
-    return bool(equal_but_for_saving(*by_class).all())
+    return all_equal_but_for_saving(*by_class)
 
 
 def _log_factorials(sizes: Floats) -> float:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evallog.basics.tails import binomial_at_least
+from evallog.datasets.ordering import merged
 from evallog.datasets.predictions import Floats
 from evallog.evaluation.split_rows import LabelsByScore
 
@@ -28,9 +29,7 @@ class Twins(NamedTuple):
 
 def find_twins(validation: Floats, test: Floats) -> Twins:
     """Find the scores that two sorted splits have once each, and test if there are too many."""
-    pooled = np.concatenate([validation, test])
-    # The stable sort sees that both halves are in order, and only merges them.
-    pooled.sort(kind="stable")
+    pooled = merged(validation, test)
     equal = np.concatenate([[False], pooled[1:] == pooled[:-1], [False]])
     places = np.flatnonzero(equal[1:-1] & ~equal[:-2] & ~equal[2:])
     if not len(places) or not len(validation) or not len(test):

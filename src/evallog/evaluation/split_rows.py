@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evallog.datasets.joins import Places
+from evallog.datasets.ordering import order_of_positions
 from evallog.datasets.predictions import Codes, Floats, Predictions
 from evallog.evaluation.closeness import SortedScores
 
@@ -51,7 +52,7 @@ class SplitRows:
         """
         if self.split.ids is None:
             return slice(None)
-        return None if self.split.positions is None else np.argsort(self.split.positions)
+        return None if self.split.positions is None else order_of_positions(self.split.positions)
 
     def ascending(self, label: int | None = None) -> Floats:
         """Return a split's scores in rising order, for one class or for all rows.

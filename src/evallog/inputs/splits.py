@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ import pyarrow as pa
 from evallog.basics import limits
 from evallog.basics.messages import option
 from evallog.basics.terms import ABSTAINED
+from evallog.basics.threads import ROWS_WORTH_A_THREAD, at_once
 from evallog.basics.values import name as checked_name
 from evallog.basics.wording import listed, quoted
+from evallog.datasets.ordering import order_of_hashes
 from evallog.datasets.predictions import Categories, Predictions
 from evallog.datasets.series import time_ranks
 from evallog.errors import InputError
@@ -31,10 +34,16 @@ from evallog.inputs.columns.outputs import (
 )
 from evallog.inputs.columns.roles import Columns, open_with
 from evallog.inputs.formats.memory import is_pair
+from evallog.inputs.formats.opening import delimited_bytes
 from evallog.inputs.options import FileOptions
 from evallog.inputs.preparing import PreparedSplit, amounts, prepare
 from evallog.inputs.purpose import Purpose
 from evallog.inputs.table import Column
+
+_BOTH_SPLITS = ("validation", "test")
+# Judgements: a smaller file is read too quickly to gain from a thread, and the text of two larger
+# files would take more memory than any later step of `record`.
+_LEAST_BYTES_AT_ONCE, _MOST_BYTES_AT_ONCE = 2**20, 48 * 2**20
 
 
 def read_splits(
@@ -52,16 +61,15 @@ def read_splits(
             f"label a row. {label_lists.multi_label_advice()} For one label, name its columns "
             f"with {option('label_col')} and {option('score_col')}."
         )
-    parts: dict[str, PreparedSplit] = {}
-    for name, columns in _arrange(given, options, purpose):
-        split_purpose = purpose
-        if purpose.unlabelled_test and name == "validation":
-            split_purpose = purpose = replace(purpose, classes=None)
-        elif purpose.unlabelled_test and (known := parts.get("validation")) and known.true:
-            split_purpose = replace(purpose, classes=known.true.values)
-        parts[name] = prepare(columns, options, split_purpose)
-        del columns
-        pa.default_memory_pool().release_unused()
+    if _can_be_read_at_once(given, options, purpose):
+        validation, test = (
+            partial(_prepared, {role: given[role]}, options, purpose) for role in _BOTH_SPLITS
+        )
+        parts = or_(*at_once(validation, test, worthwhile=True))
+    else:
+        parts = _prepared(given, options, purpose)
+    if purpose.unlabelled_test and "validation" in parts:
+        purpose = replace(purpose, classes=None)
     notes: list[str] = []
     true = [part.true for part in parts.values() if part.true]
     for name, part in parts.items():
@@ -80,12 +88,9 @@ def read_splits(
         raise InputError(" ".join([error.message, *doubts, *dropped]), error.code) from None
     if len(classes) == 2:
         purpose = _with_scale([part.columns for part in parts.values()], classes, options, purpose)
-    splits = {}
-    for name in list(parts):
-        part = parts.pop(name)
-        splits[name] = build(part, classes, options, purpose)
-        notes += part.columns.notes
     del part, true
+    splits, split_notes = _built(parts, classes, options, purpose)
+    notes += split_notes
     pa.default_memory_pool().release_unused()
     if options.positive is None and purpose.positive is None and not purpose.classes:
         notes += assumptions.positive_is_majority(next(iter(splits.values())))
@@ -93,6 +98,57 @@ def read_splits(
     notes += assumptions.threshold_off_scale(measured, purpose.threshold)
     notes += assumptions.threshold_between_floats(measured, purpose.threshold)
     return splits, list(dict.fromkeys(notes))
+
+
+def _can_be_read_at_once(given: Mapping[str, Any], options: FileOptions, purpose: Purpose) -> bool:
+    """Return whether the inputs are two large text files that are each read without the other."""
+    if options.truth is not None or purpose.unlabelled_test or given.keys() != {*_BOTH_SPLITS}:
+        return False
+    return all(
+        _LEAST_BYTES_AT_ONCE <= delimited_bytes(source) <= _MOST_BYTES_AT_ONCE
+        for source in given.values()
+    )
+
+
+def _prepared(
+    given: Mapping[str, Any], options: FileOptions, purpose: Purpose
+) -> dict[str, PreparedSplit]:
+    """Read the inputs one after another, and return their splits by name, validation first."""
+    parts: dict[str, PreparedSplit] = {}
+    for name, columns in _arrange(given, options, purpose):
+        split_purpose = purpose
+        if purpose.unlabelled_test and name == "validation":
+            split_purpose = purpose = replace(purpose, classes=None)
+        elif purpose.unlabelled_test and (known := parts.get("validation")) and known.true:
+            split_purpose = replace(purpose, classes=known.true.values)
+        parts[name] = prepare(columns, options, split_purpose)
+        del columns
+        pa.default_memory_pool().release_unused()
+    return parts
+
+
+def _built(
+    parts: dict[str, PreparedSplit],
+    classes: tuple[str, ...],
+    options: FileOptions,
+    purpose: Purpose,
+) -> tuple[dict[str, Predictions], list[str]]:
+    """Turn prepared splits into `Predictions`, and return those by split with the splits' notes.
+
+    Each split is removed from `parts`, so that its columns are freed as soon as it is built.
+    """
+
+    def build_some(names: list[str]) -> dict[str, Predictions]:
+        return {name: build(parts.pop(name), classes, options, purpose) for name in names}
+
+    names, notes = list(parts), [part.columns.notes for part in parts.values()]
+    smallest = min(len(part.columns) for part in parts.values())
+    first, others = at_once(
+        partial(build_some, names[:1]),
+        partial(build_some, names[1:]),
+        worthwhile=len(names) > 1 and smallest >= ROWS_WORTH_A_THREAD,
+    )
+    return first | others, [note for of_split in notes for note in of_split]
 
 
 def check_sources(given: Mapping[str, Any], options: FileOptions, purpose: Purpose) -> None:
@@ -287,7 +343,7 @@ def _in_canonical_order(split: Predictions) -> Predictions:
     Other rows keep their order, which is all that identifies them.
     """
     if split.ids is not None:
-        return split.take(np.argsort(split.ids))
+        return split.take(order_of_hashes(split.ids))
     if split.counts is None:
         return split
     keys: list[Any] = [split.clusters, split.folds and split.folds.codes]

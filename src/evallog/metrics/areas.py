@@ -55,7 +55,10 @@ class Areas:
         The change is for each unit of the row's weight. `positive` gives the class of the added
         rows.
         """
-        passed = np.searchsorted(self._steps, scores, "right")
+        # Scores often come in order, a block at a time, and then lie among only a few steps.
+        ends = scores.min(initial=np.inf), scores.max(initial=-np.inf)
+        first, last = np.searchsorted(self._steps, ends, "right")
+        passed = first + np.searchsorted(self._steps[first:last], scores, "right")
         if positive:
             # A positive that weighs nothing has no step. Any influence will do for it.
             return self._of_positive.take(passed - 1, axis=1)

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from evallog.datasets.ordering import merged
 from evallog.datasets.predictions import Floats, Mask, Predictions
 from evallog.datasets.scores import distinct
 from evallog.metrics.cells import Cells, Value
@@ -17,10 +18,10 @@ BLOCK = 16_384
 class _SortedScores:
     """The scores of one class, in ascending order. Rows that weigh nothing are left out."""
 
-    def __init__(self, scores: Floats, mass: Floats | None) -> None:
+    def __init__(self, scores: Floats, mass: Floats | None, *, in_order: bool = False) -> None:
         self._weight_from: Floats | None = None
         if mass is None:
-            self.scores = np.sort(scores)
+            self.scores = scores if in_order else np.sort(scores)
             return
         order = np.flatnonzero(mass > 0)
         order = order[np.argsort(scores[order])]
@@ -73,14 +74,19 @@ class Curve:
             scores = np.ravel([repeat.scores for repeat in split.repeats.values()])
             mass = np.ones(len(split)) if split.mass is None else split.mass
             return cls(np.tile(split.labels == 1, times), scores, np.tile(mass / times, times))
-        return cls(split.labels == 1, split.scores, split.mass)
+        if split.mass is not None:
+            return cls(split.labels == 1, split.scores, split.mass)
+        # The split's fingerprints and the checks for shared rows need the same sorted scores.
+        curve = cls.__new__(cls)
+        curve.negatives, curve.positives = (
+            _SortedScores(scores, None, in_order=True) for scores in split.sorted_by_class
+        )
+        return curve
 
     @cached_property
     def scores(self) -> Floats:
         """Return the scores of all rows, in ascending order."""
-        both = np.concatenate([self.positives.scores, self.negatives.scores])
-        both.sort()
-        return both
+        return merged(self.positives.scores, self.negatives.scores)
 
     @cached_property
     def positive_scores(self) -> Floats:

@@ -22,6 +22,7 @@ from evallog.errors import Error, InputError
 # The bytes read at a time. A judgement: large enough for speed, and small beside a table.
 BLOCK = 4 * 2**20
 # Judgements: the first bytes, which show the format, and the last, which show a totals row.
+GZIP = b"\x1f\x8b"
 _START = 4096
 _TAIL = 2**16
 # Room for titles and blank lines, beyond the limit on rows: as many as are searched for a header.
@@ -82,7 +83,7 @@ class File:
                 with self.path.open("rb") as pipe:
                     self._piped = self._drain(pipe)
             with self._raw() as raw:
-                self._gzipped = raw.read(2) == b"\x1f\x8b"
+                self._gzipped = raw.read(2) == GZIP
             with self.open() as stream:
                 self.start: bytes = stream.read(_START)
 

@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from evallog.errors import InputError
 from evallog.inputs.formats.delimited import delimited_table
-from evallog.inputs.formats.files import File
+from evallog.inputs.formats.files import GZIP, File
 from evallog.inputs.formats.folders import folder_table
 from evallog.inputs.formats.json_rows import json_table
 from evallog.inputs.formats.memory import memory_table
@@ -15,6 +17,7 @@ from evallog.inputs.formats.nested import with_struct_fields
 from evallog.inputs.formats.parquet import parquet_table
 from evallog.inputs.table import Table, name_key
 
+_PARQUET, _ZIP = b"PAR1", b"PK\x03\x04"
 # The first bytes of formats that evallog does not read, so that an error can name the format.
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or locked Excel file",
@@ -46,6 +49,22 @@ def is_engine(given: object) -> bool:
 
 def is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
+
+
+def delimited_bytes(given: object) -> int:
+    """Return the size of an input that is a plain CSV or TSV file, and 0 for any other input.
+
+    Such a file can be read in any thread. The readers of some other formats silence warnings for
+    the whole process, and a pipe or a table in memory belongs to the caller.
+    """
+    if not isinstance(given, str | os.PathLike):
+        return 0
+    with suppress(OSError, ValueError):
+        path = Path(os.path.expanduser(given))
+        if path.suffix.lower() in (".csv", ".tsv") and path.is_file():
+            with path.open("rb") as file:
+                return 0 if file.read(4).startswith((_PARQUET, _ZIP, GZIP)) else path.stat().st_size
+    return 0
 
 
 def open_table(
@@ -89,10 +108,10 @@ def open_table(
 def _file_table(
     file: File, keys: set[str], sheet: str | None, header: Sequence[str], dotted: Sequence[str]
 ) -> Table:
-    if file.start.startswith(b"PAR1"):
+    if file.start.startswith(_PARQUET):
         file.check_size()
         return with_struct_fields(parquet_table(file), dotted)
-    if file.start.startswith(b"PK\x03\x04"):
+    if file.start.startswith(_ZIP):
         from evallog.inputs.formats.archives import archive_table
 
         file.check_size()

@@ -1,0 +1,84 @@
+"""Does two pieces of work at once. Arrow and numpy release Python's lock, so both cores are used.
+
+The result is the same as that of doing the first piece and then the second. The pieces must not
+change what they share, and must return their notes instead of calling `warn`, so that messages
+keep their order.
+"""
+
+import threading
+from collections.abc import Callable
+from contextvars import copy_context
+from typing import Generic, TypeVar
+
+from evallog.basics import progress
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+# A judgement: with fewer rows, two threads mostly wait for each other.
+ROWS_WORTH_A_THREAD = 50_000
+# A judgement: how often the waiting caller passes on the other thread's progress, in seconds.
+_RELAY_SECONDS = 0.05
+
+
+class _Abandoned(BaseException):
+    """Ends work whose result is no longer wanted. No handler of errors must catch it."""
+
+
+class _Helper(threading.Thread, Generic[B]):
+    """A thread that does one piece of work, with a copy of its creator's context variables."""
+
+    def __init__(self, work: Callable[[], B]) -> None:
+        super().__init__(name="evallog")
+        self._work, self._variables = work, copy_context()
+        self._variables.run(progress.watcher.set, self._note_progress)
+        self._progress: tuple[str, float, float | None] | None = None
+        self._error: BaseException | None = None
+        self._finished = threading.Event()
+        self.abandoned = False
+
+    def run(self) -> None:
+        try:
+            self._value = self._variables.run(self._work)
+        except BaseException as error:
+            self._error = error
+        finally:
+            # The thread and its context refer to each other, which would keep the rows in memory.
+            del self._work, self._variables
+            self._finished.set()
+
+    def _note_progress(self, task: str, done: float, total: float | None) -> None:
+        if self.abandoned:
+            raise _Abandoned
+        self._progress = task, done, total
+
+    def result(self) -> B:
+        """Wait for the work, reporting its progress here, and return its value or raise."""
+        while not self._finished.wait(_RELAY_SECONDS):
+            if self._progress:
+                progress.report(*self._progress)
+        if self._error:
+            raise self._error
+        return self._value
+
+
+def at_once(first: Callable[[], A], second: Callable[[], B], *, worthwhile: bool) -> tuple[A, B]:
+    """Return the results of two functions, of which the second runs in a thread if `worthwhile`.
+
+    If both raise, the first one's error is raised. After such an error or Ctrl-C, the second stops
+    when it next reports progress, so that no thread outlives the call.
+    """
+    if not worthwhile:
+        return first(), second()
+    helper = _Helper(second)
+    try:
+        try:
+            helper.start()
+        except RuntimeError:
+            # The process may start no more threads, as under a container's limit.
+            return first(), second()
+        return first(), helper.result()
+    finally:
+        helper.abandoned = True
+        if helper.is_alive():
+            helper.join()
