@@ -5,12 +5,14 @@ The first step is `deciding.decide`. Neither step reads a file or the log.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from evallog.basics import progress
 from evallog.basics.messages import option
 from evallog.basics.terms import DEFAULT_THRESHOLD, Split, Terms
+from evallog.basics.threads import ROWS_WORTH_A_THREAD, at_once
 from evallog.datasets.predictions import Predictions
 from evallog.entries.events import (
     Basis,
@@ -67,8 +69,22 @@ def measure(
         # Rows that were loaded from the log do not know the direction of the user's scores.
         test = replace(splits.test, lower_is_positive=decision.lower_is_positive)
         splits = replace(splits, test=test)
-    rows, terms, notes = splits.measured, plan.terms, list(notes)
-    check_series(rows, terms)
+    rows, by_row = splits.measured, not plan.terms.by_incident
+    check_series(rows, plan.terms)
+    # Score quality takes rows as the unit. It is as much work as the rest, and needs none of it.
+    run, quality = at_once(
+        partial(_checked_and_counted, decision, plan, splits, list(notes)),
+        partial(score_quality, rows, splits.curve) if by_row else lambda: None,
+        worthwhile=by_row and len(rows) >= ROWS_WORTH_A_THREAD,
+    )
+    return replace(run, test=test_set, score_quality=quality)
+
+
+def _checked_and_counted(
+    decision: Decision, plan: PlanVersion, splits: Splits, notes: list[str]
+) -> RunRecord:
+    """Return a run with its confusion matrices, and with any signs of a leak or of dependence."""
+    rows, terms = splits.measured, plan.terms
     if splits.test and splits.curve and decision.choice and "smaller_class" in decision.choice:
         size = validation_size(decision.choice, splits.test)
         decision = replace(decision, choice={**decision.choice, "smaller_class": size})
@@ -85,7 +101,6 @@ def measure(
     split_clusters = clusters_in_several_folds(own_validation) if own_validation else 0
     return replace(
         run,
-        test=test_set,
         notes=notes,
         groups=measure_groups(repeats, terms),
         overlap=overlap,
@@ -93,9 +108,8 @@ def measure(
         clusters=describe_clusters(repeats[0], [repeat.predicted for repeat in repeats], run.focus),
         shared_clusters=_shared_clusters(splits, terms) or None,
         split_clusters=split_clusters or None,
-        # Both take rows as the unit, and the second takes those of a lone series as independent.
+        # This takes rows as the unit, and those of a lone series as independent.
         dependence=None if terms.by_incident else find_dependence(repeats[0], run.focus),
-        score_quality=None if terms.by_incident else score_quality(rows, splits.curve),
     )
 
 

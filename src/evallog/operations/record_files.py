@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from evallog.basics import progress
 from evallog.basics.messages import option
 from evallog.basics.terms import Terms
+from evallog.basics.threads import ROWS_WORTH_A_THREAD, at_once
 from evallog.basics.values import Json
 from evallog.datasets import fingerprints
 from evallog.datasets.predictions import Predictions
@@ -155,10 +156,20 @@ def run_from_files(loaded: Loaded, plan: PlanVersion) -> tuple[RunRecord, Packed
             "The plan changed to several labels to a row meanwhile. Record the run again."
         )
     packed: Packed = {}
-    splits, test_set = loaded.splits(), None
-    decision, notes = decide_on_files(loaded, plan, splits, packed)
-    if rows := loaded.kept.get("test"):
-        test_set = _with_counted_scores(keep(rows, loaded.info.test_set, packed), "test", loaded)
+    packed_test: Packed = {}
+    splits, test = loaded.splits(), loaded.kept.get("test")
+
+    def keep_test() -> DataSet | None:
+        if test is None:
+            return None
+        return _with_counted_scores(keep(test, loaded.info.test_set, packed_test), "test", loaded)
+
+    (decision, notes), test_set = at_once(
+        lambda: decide_on_files(loaded, plan, splits, packed),
+        keep_test,
+        worthwhile=len(test or ()) >= ROWS_WORTH_A_THREAD,
+    )
+    packed |= packed_test
     run = measure(decision, plan, splits, test_set, notes)
     refuse_leaks(run)
     if loaded.counted:

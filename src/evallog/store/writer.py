@@ -186,19 +186,26 @@ class Writer(Reader):
         """
         kept = self.kept_among({*files, *also})
         self.keep_parts(
-            (digest, part, data[start : start + PART_BYTES])
+            (digest, part, memoryview(data)[start : start + PART_BYTES])
             for digest, data in files.items()
             if digest not in kept
             for part, start in enumerate(range(0, len(data), PART_BYTES))
         )
         return kept | files.keys()
 
-    def keep_parts(self, parts: Iterable[tuple[str, int, bytes]]) -> None:
+    def keep_parts(self, parts: Iterable[tuple[str, int, bytes | memoryview]]) -> None:
         """Store pieces of prediction files, each given as a digest, a part number and bytes."""
 
-        def size(piece: tuple[str, int, bytes]) -> int:
+        def size(piece: tuple[str, int, bytes | memoryview]) -> int:
             _, _, data = piece
             return len(data)
 
+        insert = _INSERTS[schema.predictions]
         for batch in by_size(parts, size):
-            self.connection.execute(_INSERTS[schema.predictions].values(batch))
+            if self.on_server:
+                self.connection.execute(insert.values(batch))
+            else:
+                # SQLite has no round trips to save, and would hold a copy of a whole statement.
+                names = schema.predictions.columns.keys()
+                rows = [dict(zip(names, piece, strict=True)) for piece in batch]
+                self.connection.execute(insert, rows)
