@@ -424,6 +424,7 @@ class Log:
         against: Run | str | None = None,
         split: Split = "validation",
         limit: int | None = None,
+        for_label: str | None = None,
     ) -> "pd.DataFrame":
         """Return a DataFrame of the rows that a `run` gets wrong, the most confident first.
 
@@ -436,6 +437,7 @@ class Log:
         - `against`: an earlier run. The rows that `run` fixed and broke are returned instead.
         - `split`: the rows to read. Reading test rows goes on record.
         - `limit`: the most rows to return.
+        - `for_label`: the one label of a multi-label run whose mistakes are wanted.
         """
         found = self.wrong_rows(
             run,
@@ -448,6 +450,7 @@ class Log:
             against=against,
             split=split,
             limit=limit,
+            for_label=for_label,
         )
         return operations.wrong_rows.as_frame(found)
 
@@ -464,6 +467,7 @@ class Log:
         against: Run | str | None = None,
         split: Split = "validation",
         limit: int | None = None,
+        for_label: str | None = None,
     ) -> results.WrongRows:
         """Return the same rows as `errors` does, as dicts, with a count of each kind of row."""
         reading = {"id_col": id_col, "label_col": label_col, "encoding": encoding, "sheet": sheet}
@@ -475,6 +479,7 @@ class Log:
             options=FileOptions.of(reading),
             by=list(dict.fromkeys(values.several(by))),
             limit=limit,
+            for_label=for_label,
         )
         return operations.wrong_rows.errors(self._database, asked)
 

@@ -17,6 +17,7 @@ from evallog.cli.command import EXPERIMENT, RUN, Call, Option, command
     Option("--against RUN", "List the rows that were fixed and broken since this run."),
     Option("--split SPLIT", "By default validation. Reading test rows goes on record."),
     Option("--limit N", "At most this many rows."),
+    Option("--for-label NAME", "Only this label of a multi-label run."),
 )
 def errors(call: Call) -> None:
     """List the rows that a run gets wrong, most confident first."""

@@ -45,9 +45,9 @@ class DecidedRows:
 
     @cached_property
     def wrong(self) -> Mask:
-        """Return whether each row's predicted class differs from its label."""
+        """Return whether each row's predicted class differs from its label, if it has one."""
         differs: Mask = self.predicted != self.rows.labels
-        return differs
+        return differs if self.rows.has_label is None else differs & self.rows.has_label
 
     @cached_property
     def _kept_scores(self) -> Floats | None:
@@ -163,6 +163,10 @@ class DecidedRows:
             "predicted": self.class_names(self.predicted[lines, rows]),
             "score": self.scores[lines, rows],
         }
+        if kept.has_label is not None:
+            columns["label"][~kept.has_label[rows]] = None
+        if self.run.label is not None:
+            columns = {"for_label": np.full(len(rows), self.run.label, object), **columns}
         for name, amounts in (("weight", kept.weights), ("count", kept.counts)):
             if amounts is not None:
                 columns[name] = amounts[rows]

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from evallog.basics.terms import Terms
 from evallog.basics.values import Json, plain
 from evallog.comparison.details import group_row
@@ -19,6 +21,12 @@ def slice_rows(
     Within a column, the value with the worst F-beta comes first. Each result also counts its rows
     of each of the `kinds`, such as missed or fixed.
     """
+    if judged.rows.has_label is not None:
+        assessed = np.flatnonzero(judged.rows.has_label)
+        judged = DecidedRows(judged.run, replace(judged.rows, has_label=None).take(assessed))
+        columns = {name: column.take(assessed) for name, column in columns.items()}
+        kinds = {kind: chosen[:, assessed] for kind, chosen in kinds.items()}
+    label = {} if judged.run.label is None else {"for_label": judged.run.label}
     check_whole_series(replace(judged.rows, groups=columns), terms)
     # The rows may be the run's validation rows, which the run's own measurement does not describe.
     whole = replace(judged.run, measurement=measure_decided(judged.repeats, terms))
@@ -29,6 +37,7 @@ def slice_rows(
     for name, column in columns.items():
         rows = [
             {
+                **label,
                 "column": name,
                 "value": value,
                 **group_row(whole, terms, measured[name][value]),

@@ -7,12 +7,13 @@ from evallog import operations
 from evallog.basics import limits, values
 from evallog.basics.messages import Placeholder, inform, option
 from evallog.basics.values import optional
-from evallog.basics.wording import amount, listed, quoted, suggestion
+from evallog.basics.wording import amount
 from evallog.comparison.deployment import compare_observation
 from evallog.entries.events import ObservedCounts, Refusal, RunRecord
 from evallog.errors import InputError, Refused
 from evallog.inputs.options import FileOptions
 from evallog.operations.budget import check_batch_budget
+from evallog.operations.one_label import part_for
 from evallog.results import Observation
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
@@ -109,14 +110,7 @@ def _checked_label(run: RunRecord, for_label: str | None, counts: StatedCounts) 
                 f"{option('batch', Placeholder('FILE'))} to observe all labels at once."
             )
         return None
-    if not run.multi_label:
-        raise InputError(f"Run {run.id} has one label a row, so leave out {option('for_label')}.")
-    if (label := str(for_label)) not in run.parts:
-        raise InputError(
-            f"Run {run.id} has no label {quoted(label)}.{suggestion(label, run.parts)} Its labels "
-            f"are {listed(map(quoted, run.parts))}."
-        )
-    return label
+    return part_for(run, for_label).label
 
 
 def _days_by_incident(

@@ -60,6 +60,7 @@ def size(database: Database, name: str, asked: SizeRequest) -> Size:
         if asked.recall or asked.precision or asked.prevalence or not experiment.standing:
             answer = _from_rates(experiment, asked)
         else:
+            _reject_many_labels(experiment.standing[-1])
             answer = _from_leaders(experiment, asked) or _from_latest_run(experiment, asked)
     needed, run = answer.needed, next(iter(answer.runs), None)
     if needed is None:
@@ -85,6 +86,26 @@ def size(database: Database, name: str, asked: SizeRequest) -> Size:
         weighted=bool(run and run.weighted),
         minority_class=run.totals.minority_class if run else None,
         notes=answer.notes + (_cautions(run) if run else []),
+    )
+
+
+def _reject_many_labels(latest: RunRecord) -> None:
+    """Raise an error for a multi-label run, with the rates by which to size its rarest label."""
+    if not latest.multi_label:
+        return
+    parts = [part for part in latest.parts.values() if part.metrics["recall"]]
+    way_on = f"give its {option('recall')}, {option('precision')} and {option('prevalence')}"
+    if rarest := min(parts, key=lambda part: part.totals.support, default=None):
+        rates = {
+            "recall": rarest.metrics["recall"],
+            "precision": rarest.metrics["precision"],
+            "prevalence": rarest.totals.prevalence,
+        }
+        rounded = {name: float(f"{value:.3g}") for name, value in rates.items()}
+        way_on = f"for {quoted(rarest.label)} in run {latest.id}, add {options(**rounded)}"
+    raise InputError(
+        "`size` works for one label at a time, and a multi-label run has several. The rarest "
+        f"label usually needs the most rows: {way_on}."
     )
 
 

@@ -6,7 +6,7 @@ before any row is returned.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,14 @@ from evallog.basics.wording import listed, quoted
 from evallog.comparison.looks import Looks
 from evallog.comparison.mistakes import DecidedRows, Listed, kinds_of, most_confident_first
 from evallog.comparison.slices import slice_rows
-from evallog.datasets.predictions import Categories
+from evallog.datasets.predictions import Categories, Mask, Predictions
 from evallog.datasets.relation import KnownSet
 from evallog.entries.events import DataSet, Inspection, RunRecord
 from evallog.errors import InputError
 from evallog.inputs.options import FileOptions
 from evallog.inputs.user_table import ABSENT, JoinedTable, join_table, row_numbers
 from evallog.metrics.money import row_costs
+from evallog.operations.one_label import part_for
 from evallog.results import WrongRows
 from evallog.store import registry
 from evallog.store.database import Database
@@ -36,6 +37,9 @@ from evallog.store.writer import current_user
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# Two columns that serve only for sorting, under names that no column of amounts can have.
+_PLACE, _CONFIDENCE = "\0place", "\0confidence"
 
 
 class ErrorsRequest(NamedTuple):
@@ -48,6 +52,30 @@ class ErrorsRequest(NamedTuple):
     options: FileOptions
     by: Sequence[str]
     limit: int | None
+    for_label: str | None = None
+
+
+class _Judged(NamedTuple):
+    """The mistakes of a run, or of one label of a multi-label run, on the rows of one split."""
+
+    rows: DecidedRows
+    # The same rows as the run that is given as `against` decided them.
+    other: DecidedRows | None
+    terms: Terms
+    kinds: dict[str, Mask]
+    found: Listed
+
+    @classmethod
+    def of(cls, rows: DecidedRows, other: DecidedRows | None, terms: Terms, split: Split) -> Self:
+        if other:
+            _check_same_rows(rows, other, split)
+        kinds = kinds_of(rows, other)
+        return cls(rows, other, terms, kinds, most_confident_first(rows, kinds))
+
+    def count(self, kind: str) -> int:
+        """Return how many cases are of one kind, such as missed."""
+        lines, counts = self.found.rows[self.found.kinds == kind], self.rows.rows.counts
+        return len(lines) if counts is None else int(counts[lines].sum())
 
 
 def errors(database: Database, asked: ErrorsRequest) -> WrongRows:
@@ -65,41 +93,45 @@ def errors(database: Database, asked: ErrorsRequest) -> WrongRows:
         )
     with database.read() as reader:
         run = _find_run(reader, asked.run)
-        judged, other = _decided_rows(reader, run, split), None
+        parts = _decided_parts(reader, run, split, asked.for_label)
+        against, others = None, list[DecidedRows | None]([None] * len(parts))
         if asked.against is not None:
-            other = _decided_rows(reader, _find_run(reader, asked.against), split)
-            _check_same_rows(judged, other, split)
-        terms = Experiment(reader, run.experiment).terms_of(run)
+            against = _find_run(reader, asked.against)
+            _check_same_labels(run, against, split)
+            others = [*_decided_parts(reader, against, split, asked.for_label)]
+        experiment = Experiment(reader, run.experiment)
+        terms = experiment.terms_of(run)
+        judged = [
+            _Judged.of(part, other, experiment.terms_of(part.run), split)
+            for part, other in zip(parts, others, strict=True)
+        ]
         of_test = _are_test_rows(reader, run, split)
-    joined = None
+    first, joined = parts[0], None
     if asked.data is not None:
-        joined = join_table(asked.data, asked.options, judged.rows, split, run.columns or {})
-    kinds = kinds_of(judged, other)
-    found = most_confident_first(judged, kinds)
+        joined = _joined_table(asked, parts, split)
     if asked.by:
-        columns = {name: _grouping(name, judged, joined) for name in asked.by}
-        rows = slice_rows(judged, terms, columns, kinds)[:limit]
-        names = []
+        columns = {name: _grouping(name, first, joined) for name in asked.by}
+        rows = [
+            row for own in judged for row in slice_rows(own.rows, own.terms, columns, own.kinds)
+        ]
+        rows, names = rows[:limit], []
     else:
-        shown = Listed(*(column[:limit] for column in found))
-        table = _listed_columns(shown, judged, other, joined, split, terms)
+        table = _listed_columns(judged, joined, split, limit)
         names = list(table)
         rows = [dict(zip(names, row, strict=True)) for row in zip(*table.values(), strict=True)]
     if of_test:
-        _put_on_record(database, run, split, other.run if other else None)
-    counts = judged.rows.counts
-    cases = np.ones(len(found.rows)) if counts is None else counts[found.rows]
+        _put_on_record(database, run, split, against)
     return WrongRows(
         run=run.id,
         model=run.model_name,
-        against=other.run.id if other else None,
+        against=against.id if against else None,
         split=split,
         metric=terms.metric,
-        beta=terms.beta,
+        beta=judged[0].terms.beta if len(judged) == 1 else terms.beta,
         unit=terms.unit,
-        rows_read=judged.rows.rows,
-        weighted=judged.rows.weights is not None,
-        counts={kind: int(cases[found.kinds == kind].sum()) for kind in kinds},
+        rows_read=first.rows.rows,
+        weighted=first.rows.weights is not None,
+        counts={kind: sum(own.count(kind) for own in judged) for kind in judged[0].kinds},
         by=list(asked.by),
         joined=joined is not None,
         columns=names,
@@ -108,14 +140,26 @@ def errors(database: Database, asked: ErrorsRequest) -> WrongRows:
 
 
 def predictions(database: Database, reference: str, split_name: str | None) -> "pd.DataFrame":
-    """Return a run's kept rows of one split as a DataFrame, once for each repeat of its folds."""
+    """Return a run's kept rows of one split as a DataFrame.
+
+    The rows come once for each repeat of the run's folds, and for each of its labels.
+    """
     import pandas as pd
 
     split = _split(split_name)
     with database.read() as reader:
         run = _find_run(reader, reference)
-        judged = _decided_rows(reader, run, split)
+        parts = _decided_parts(reader, run, split, None)
         of_test = _are_test_rows(reader, run, split)
+    frames = [pd.DataFrame(_prediction_columns(judged, split)) for judged in parts]
+    if of_test:
+        _put_on_record(database, run, split, None)
+    return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
+
+
+def _prediction_columns(judged: DecidedRows, split: Split) -> Json:
+    import pandas as pd
+
     kept = judged.rows
     lines, rows = np.indices(judged.predicted.shape).reshape(2, -1)
     given = _given_positions(judged, split)
@@ -128,9 +172,7 @@ def predictions(database: Database, reference: str, split_name: str | None) -> "
         if hashes is not None:
             columns[name] = hashes[rows]
     _add_columns(columns, _kept_columns(judged, rows))
-    if of_test:
-        _put_on_record(database, run, split, None)
-    return pd.DataFrame(columns)
+    return columns
 
 
 def as_frame(found: WrongRows) -> "pd.DataFrame":
@@ -163,13 +205,27 @@ def _set_of(run: RunRecord, split: Split) -> DataSet | None:
     return run.test if split == "test" else run.validation
 
 
-def _decided_rows(reader: Reader, run: RunRecord, split: Split) -> DecidedRows:
-    """Load a run's kept rows of one split, or raise an error that says why there are none."""
-    data = _set_of(run, split)
-    if rows := Loader(reader)(data):
+def _decided_parts(
+    reader: Reader, run: RunRecord, split: Split, for_label: str | None
+) -> list[DecidedRows]:
+    """Load a run's kept rows of one split, or raise an error that says why there are none.
+
+    A multi-label run gives all rows once for each label, or only for `for_label`.
+    """
+    data, load = _set_of(run, split), Loader(reader)
+    parts = [part_for(run, for_label)] if for_label is not None else [*run.parts.values()] or [run]
+    kept: dict[str | None, Predictions] = {}
+    if labels := load.labels(data):
+        kept.update(labels.by_label.items())
+    elif not run.multi_label and (rows := load(data)):
+        kept[None] = rows
+    if kept:
         if withdrawn := Experiment(reader, run.experiment).why_withdrawn(run):
             warn(f"Run {run.id} {withdrawn}.")
-        return DecidedRows(run, replace(rows, lower_is_positive=run.lower_is_positive))
+        return [
+            DecidedRows(part, replace(kept[part.label], lower_is_positive=run.lower_is_positive))
+            for part in parts
+        ]
     if run.basis in ("counts", "rates"):
         raise InputError(
             f"Run {run.id} was recorded from {run.basis}, so the log has none of its rows. Record "
@@ -181,7 +237,7 @@ def _decided_rows(reader: Reader, run: RunRecord, split: Split) -> DecidedRows:
         problem = f"Run {run.id} has no {split} rows."
     if split == "test" and data is None:
         advice = f"Leave out {option('split')} to read its validation rows."
-    elif split == "validation" and run.test and Loader(reader)(run.test):
+    elif split == "validation" and run.test and reader.kept_among(set(run.test.kept)):
         advice = (
             f"To read its test rows, pass {option('split', 'test')}. That goes on record, because "
             "what you see there can leak into the next model."
@@ -189,6 +245,25 @@ def _decided_rows(reader: Reader, run: RunRecord, split: Split) -> DecidedRows:
     else:
         advice = "Choose a later run, or one that holds an alias: pruning leaves its rows."
     raise InputError(f"{problem} {advice}")
+
+
+def _joined_table(asked: ErrorsRequest, parts: list[DecidedRows], split: Split) -> JoinedTable:
+    """Join the user's table to the kept rows. Of several labels, the commonest checks the join."""
+    part = max(parts, key=lambda part: np.count_nonzero(part.rows.labels))
+    columns = part.run.columns or {}
+    if (label := part.run.label) is not None:
+        score = columns.get("label_score", {}).get(label, ())
+        # Where the scores had the label's own name, a column of that name may hold either.
+        columns = columns | {"label": () if score == label else label, "score": score}
+    return join_table(asked.data, asked.options, part.rows, split, columns)
+
+
+def _check_same_labels(run: RunRecord, other: RunRecord, split: Split) -> None:
+    if run.parts.keys() != other.parts.keys():
+        raise InputError(
+            f"Runs {run.id} and {other.id} have different labels, so their {split} rows cannot be "
+            f"compared. Give {option('against')} a run with the same labels."
+        )
 
 
 def _check_same_rows(judged: DecidedRows, other: DecidedRows, split: Split) -> None:
@@ -288,37 +363,42 @@ def _cells(column: Any) -> list[Any]:
     return list(map(values.defined, column) if column.dtype.kind == "f" else column.tolist())
 
 
+def _logged_columns(judged: _Judged, limit: int | None) -> dict[str, NDArray[Any]]:
+    """Return what the log knows of the listed rows, with each one's place and confidence."""
+    rows, shown = judged.rows, Listed(*(column[:limit] for column in judged.found))
+    arrays = {_PLACE: shown.rows, _CONFIDENCE: rows.confidence[shown.lines, shown.rows]}
+    arrays |= {"kind": shown.kinds, **rows.columns(shown.lines, shown.rows)}
+    arrays |= rows.peaks(shown.lines, shown.rows)
+    if (costs := row_costs(rows.rows, judged.terms)) is not None:
+        arrays["cost"] = costs[shown.rows]
+    if len(rows.repeats) > 1:
+        arrays["repeats"] = shown.times
+    if judged.other:
+        of_other = judged.other.columns(shown.lines, shown.rows)
+        arrays |= {f"against_{name}": of_other[name] for name in ("predicted", "score")}
+    return arrays
+
+
 def _listed_columns(
-    shown: Listed,
-    judged: DecidedRows,
-    other: DecidedRows | None,
-    joined: JoinedTable | None,
-    split: Split,
-    terms: Terms,
+    parts: list[_Judged], joined: JoinedTable | None, split: Split, limit: int | None
 ) -> dict[str, list[Any]]:
     """Return the columns of the rows that `errors` lists: the log's first, and then the user's."""
-    unknown = [None] * len(shown.rows)
+    judged, logged = parts[0].rows, [_logged_columns(part, limit) for part in parts]
+    arrays = {name: np.concatenate([own[name] for own in logged]) for name in logged[0]}
+    order = np.argsort(-arrays.pop(_CONFIDENCE), kind="stable")[:limit]
+    arrays = {name: array[order] for name, array in arrays.items()}
+    rows = arrays.pop(_PLACE)
+    unknown = [None] * len(rows)
     if joined:
-        positions = [None if at == ABSENT else at for at in joined.places[shown.rows].tolist()]
+        positions = [None if at == ABSENT else at for at in joined.places[rows].tolist()]
     else:
         given = _given_positions(judged, split)
-        positions = unknown if given is None else given[shown.rows].tolist()
-    arrays = {"kind": shown.kinds, **judged.columns(shown.lines, shown.rows)}
-    arrays |= judged.peaks(shown.lines, shown.rows)
-    if (costs := row_costs(judged.rows, terms)) is not None:
-        arrays["cost"] = costs[shown.rows]
-    if len(judged.repeats) > 1:
-        arrays["repeats"] = shown.times
-    if other:
-        of_other = other.columns(shown.lines, shown.rows)
-        arrays |= {f"against_{name}": of_other[name] for name in ("predicted", "score")}
+        positions = unknown if given is None else given[rows].tolist()
     table: Json = {"position": positions} | {name: _cells(array) for name, array in arrays.items()}
-    table["id"] = joined.ids(shown.rows) if joined and joined.id_columns else unknown
-    user_columns = {
-        name: _cells(group) for name, group in _kept_columns(judged, shown.rows).items()
-    }
+    table["id"] = joined.ids(rows) if joined and joined.id_columns else unknown
+    user_columns = {name: _cells(group) for name, group in _kept_columns(judged, rows).items()}
     if joined:
-        user_columns |= joined.cells(shown.rows)
+        user_columns |= joined.cells(rows)
     if joined and not joined.id_columns and "id" in user_columns:
         table["id"] = [None if cell is None else str(cell) for cell in user_columns["id"]]
     # The user's table is often the very file of predictions, whose columns are here already.

@@ -140,9 +140,11 @@ def _cell(value: Any) -> str:
 
 def _slices(found: WrongRows) -> Iterator[Block]:
     metrics = list(dict.fromkeys([found.metric, "recall"]))
+    of_label = ["for_label"] if any("for_label" in row for row in found.rows) else []
     for column in found.by:
         rows = [
             [
+                *(row[key] for key in of_label),
                 _cell(group_name(row["value"])),
                 amount(row["support"]),
                 *(estimate(row["metrics"][name], row["intervals"].get(name)) for name in metrics),
@@ -153,7 +155,7 @@ def _slices(found: WrongRows) -> Iterator[Block]:
         ]
         names = (metric_name(name, found.beta) for name in metrics)
         if rows:
-            yield Grid([column, "support", *names, *found.counts], rows)
+            yield Grid([*of_label, column, "support", *names, *found.counts], rows)
     by_weight = " The table's counts are by weight." if found.weighted else ""
     yield Text(
         f"The intervals are 95% for each value of {listed(map(quoted, found.by))} alone. Among "
