@@ -8,7 +8,7 @@ import base64
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self, get_args
 
 from evallog.datasets.agreement import LabelCounts, Labels, estimate_label_counts, judge_labels
 from evallog.datasets.sketches import PROFILE_KEY, containment, id_sketches, mostly_within
@@ -47,6 +47,9 @@ Clue = Literal[
 _VARIED_SCORES = 8
 # A judgement: if none of so many sampled ids is shared, most of the set is hardly shared.
 _MISSES_THAT_SETTLE = 6
+# A judgement, for speed: so many of the commonest labels say whether two multi-label sets are one.
+_LABELS_COMPARED = 9
+_MATCHES: tuple[Match, ...] = get_args(Match)
 
 
 class KnownSet(NamedTuple):
@@ -136,7 +139,7 @@ def relate(first: KnownSet, second: KnownSet, load: LoadRows | None = None) -> R
     called only where one set is so much smaller that the stored samples of ids cannot show whether
     it is a part of the larger set.
     """
-    relation = _by_contents(first, second)
+    relation = _by_labels(first, second, load) or _by_contents(first, second)
     if relation is None:
         relation = _by_ids(first, second, load)
     if relation is None:
@@ -185,7 +188,75 @@ def scores_within(part: DataSet | None, whole: DataSet | None) -> bool:
 
 
 def _same_size(first: KnownSet, second: KnownSet) -> bool:
+    if (first.data.by_label or {}).keys() != (second.data.by_label or {}).keys():
+        return False
     return first.labelled and (first.rows, first.support) == (second.rows, second.support)
+
+
+def _by_labels(first: KnownSet, second: KnownSet, load: LoadRows | None) -> Relation | None:
+    """Relate two sets by their labels' own sets, or return None if neither is multi-label.
+
+    A two-class set is the same as a multi-label set if it is the same as any of its labels. Two
+    multi-label sets go by most of the labels that both have, since customers who are seen again
+    in a later period may well keep one tag.
+    """
+    if not (first.data.by_label or second.data.by_label):
+        return None
+    if first.labelled and second.labelled and first.data.fingerprint == second.data.fingerprint:
+        return None
+    first_parts, second_parts = _label_sets(first), _label_sets(second)
+    pairs = _counterparts(first_parts, second_parts) if len(first_parts) > 1 else []
+    by_majority = bool(pairs) and len(second_parts) > 1
+    if not by_majority:
+        # No label is known to be another's counterpart, so the commonest is tried against all.
+        fewer, more = sorted((first_parts, second_parts), key=len)
+        pairs = [
+            (own, other) if fewer is first_parts else (other, own)
+            for own in fewer[:1]
+            for other in more
+        ]
+    relations = sorted(
+        (relate(own, other, load) for own, other in pairs),
+        key=lambda relation: (_MATCHES.index(relation.match), not relation.first_within),
+    )
+    if not relations:
+        return None
+    found = relations[(len(relations) - 1) // 2 if by_majority else 0]
+    if found.match == "unrelated" and not (first.labelled and second.labelled):
+        # Without labels, the rows as a whole may show what the rows of one label do not.
+        return None
+    return found
+
+
+def _label_sets(known: KnownSet) -> list[KnownSet]:
+    """Return the sets of those labels that have positives, commonest first, or else the set."""
+    if not known.data.by_label:
+        return [known]
+    validation = (known.validation and known.validation.by_label) or {}
+    parts = [
+        known._replace(
+            data=data,
+            support=round((data.prevalence or 0) * known.rows) if known.labelled else None,
+            validation=validation.get(label),
+            # Rows at hand have the labels of no one label, but their ids hold for each.
+            kept=None if known.labelled else known.kept,
+        )
+        for label, data in known.data.by_label.items()
+        if data.prevalence or not known.labelled
+    ]
+    return sorted(parts, key=lambda part: -(part.data.prevalence or 0))
+
+
+def _counterparts(first: list[KnownSet], second: list[KnownSet]) -> list[tuple[KnownSet, KnownSet]]:
+    """Pair some labels of two sets that have the same labels in each row, or else the same name."""
+    by_name = {known.data.label: known for known in second}
+    by_labels = {known.data.fingerprint: known for known in second if known.labelled}
+    pairs = [
+        (known, other)
+        for known in first
+        if (other := by_labels.get(known.data.fingerprint) or by_name.get(known.data.label))
+    ]
+    return pairs[:_LABELS_COMPARED]
 
 
 def _one_experiment(first: KnownSet, second: KnownSet) -> bool:

@@ -201,4 +201,9 @@ def _shared_keys(run: RunRecord) -> list[Hashable]:
     """Return the fingerprint, name and order of labels of a run's set, where it has them."""
     data = run.data
     keys = {"fingerprint": data.fingerprint, "name": data.name, "order": data.sketches.get("order")}
-    return [(kind, value) for kind, value in keys.items() if value is not None]
+    found: list[Hashable] = [(kind, value) for kind, value in keys.items() if value is not None]
+    for own in (data.by_label or {}).values():
+        # A label's set may have been seen in a two-class run, or beside other labels.
+        found += [("fingerprint", own.fingerprint)] if own.prevalence else []
+        found += [("order", own.sketches["order"])] if "order" in own.sketches else []
+    return found

@@ -21,12 +21,13 @@ from evallog.errors import InputError
 from evallog.evaluation.folds import cross_fit, measure_folds, measure_folds_again
 from evallog.evaluation.requests import Rates, RunInfo
 from evallog.evaluation.runs import reported_run, summarize_run
+from evallog.evaluation.threshold_rules import Splits, ThresholdRule
 from evallog.evaluation.thresholds import choose_threshold
 from evallog.metrics.clusters import describe_clusters
 from evallog.metrics.curves import Curve
 from evallog.metrics.measure import decided, measure_decided, measure_groups
 from evallog.metrics.quality import score_quality
-from evallog.metrics.tally import SCORE_METRICS
+from evallog.metrics.tally import SCORE_METRICS, Tally
 
 Load = Callable[[DataSet | None], Predictions | None]
 
@@ -34,25 +35,36 @@ Load = Callable[[DataSet | None], Predictions | None]
 _ROUNDING_ERROR = 1e-9
 # The calibration slope is fitted by iteration, which another processor may stop a step sooner.
 _FITTING_ERROR = 1e-5
+# Only an entry that evallog did not write can fail to be worked out at all, with one of these.
+IMPOSSIBLE = (InputError, ArithmeticError, AssertionError, LookupError, TypeError, ValueError)
 
 
 def replay(
-    run: RunRecord, plan: PlanVersion, load: Load, chosen_under: PlanVersion | None = None
+    run: RunRecord,
+    plan: PlanVersion,
+    load: Load,
+    chosen_under: PlanVersion | None = None,
+    rule: ThresholdRule | None = None,
 ) -> Iterator[tuple[str, Any, Any]]:
     """Recompute a run, and yield (name, recorded, recomputed) for each figure that differs.
 
     `chosen_under` is the plan that the threshold was chosen under, if that is not the run's own.
+    `rule` is how it was chosen, where the run is one label of a multi-label run.
     """
     tuning_terms = (chosen_under or plan).terms
     try:
-        again = (
-            _from_rates(run, plan) if run.reported else _from_rows(run, plan, load, tuning_terms)
-        )
-        recorded, recomputed = _numbers(run), _numbers(again)
-    except (InputError, ArithmeticError, AssertionError, LookupError, TypeError, ValueError):
-        # Only an entry that evallog did not write can fail to be worked out at all.
+        if run.reported:
+            again = _from_rates(run, plan)
+        else:
+            again = _from_rows(run, plan, load, tuning_terms, rule)
+        yield from differences(run, again)
+    except IMPOSSIBLE:
         yield "confusion", plain(run.measurement.cells), "nothing that is possible"
-        return
+
+
+def differences(run: RunRecord, again: RunRecord) -> Iterator[tuple[str, Any, Any]]:
+    """Yield (name, recorded, recomputed) for each figure in which two versions of a run differ."""
+    recorded, recomputed = _numbers(run), _numbers(again)
     for name in recomputed | recorded:
         tolerance = _FITTING_ERROR if name == "calibration" else _ROUNDING_ERROR
         if not _close(recorded.get(name), recomputed.get(name), tolerance):
@@ -68,7 +80,9 @@ def _from_rates(run: RunRecord, plan: PlanVersion) -> RunRecord:
     return replace(again.with_decision(threshold=run.threshold), metrics=again.metrics | areas)
 
 
-def _from_rows(run: RunRecord, plan: PlanVersion, load: Load, tuning_terms: Terms) -> RunRecord:
+def _from_rows(
+    run: RunRecord, plan: PlanVersion, load: Load, tuning_terms: Terms, rule: ThresholdRule | None
+) -> RunRecord:
     """Recompute a run from its kept predictions or, if none are kept, from its stored counts."""
     threshold, measurement, groups, folds = run.cut, run.measurement, run.groups, run.folds
     chosen = run.evidence == "verified" and run.basis == "scores"
@@ -77,12 +91,18 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load, tuning_terms: Term
         sampled = bool(run.choice and run.choice.get("sampled"))
         # A threshold stays frozen when the labels that it was chosen on are corrected.
         frozen = bool(run.choice and run.choice.get("labels_corrected"))
-        if chosen and not frozen:
+        point = None
+        if rule and accepted_choice(run.choice) and not frozen:
+            point = rule.apply(Splits(validation), tuning_terms)
+            threshold = point.threshold
+        elif chosen and not frozen:
             threshold = choose_threshold(
                 validation, Curve.of(validation), tuning_terms, notice_sampling=sampled
             ).threshold
         if folds and frozen:
             folds = measure_folds_again(validation, folds, plan.terms)
+        elif folds and point:
+            folds = point.folds
         elif folds and accepted_choice(run.choice):
             folds = cross_fit(validation, plan.terms, notice_sampling=sampled)
         elif folds:
@@ -102,6 +122,8 @@ def _from_rows(run: RunRecord, plan: PlanVersion, load: Load, tuning_terms: Term
     # Scores with no validation set on record, or bare counts, verify nothing.
     verifiable = run.basis == "class_scores" or (run.basis == "scores" and run.validation)
     totals, metrics, floors_met = summarize_run(measurement, run.classes, folds, plan.terms)
+    if run.label is not None:
+        floors_met = not Tally.of(measurement, 2).missed_floors(plan.terms)
     decision = replace(
         run.decision,
         threshold=own_scale(threshold, run.lower_is_positive),
@@ -146,6 +168,9 @@ def _numbers(run: RunRecord) -> dict[Any, Any]:
         **groups,
         "clusters": run.clusters and [value for _, value in sorted(run.clusters.items())],
         "spread": _spread(run.measurement),
+        "average_spread": [
+            sorted(map(list, errors.items())) for errors in run.measurement.average_spread or ()
+        ],
         "costs": _costs(run.measurement),
         "incidents": list(run.measurement.incidents or ()),
         "folds": [[fold.threshold, plain(fold.measurement.cells)] for fold in run.folds or ()],

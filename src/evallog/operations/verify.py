@@ -108,7 +108,7 @@ class _Replayer:
         from evallog.store.prediction_files import Loader
 
         self._reader, self._replay, self._load = reader, replay, Loader(reader)
-        self._plans: dict[tuple[str, int], PlanVersion] = {}
+        self._plans: dict[str, dict[int, PlanVersion]] = {}
         self._runs_from_predictions = self._runs_from_counts = 0
         self._entries = head.number if (head := reader.head()) else None
 
@@ -124,14 +124,11 @@ class _Replayer:
     def _check(self, entry: Entry, kept: set[str]) -> Iterator[Problem]:
         run = entry.event
         if isinstance(run, PlanVersion):
-            self._plans[run.experiment, run.version] = run
+            self._plans.setdefault(run.experiment, {})[run.version] = run
         if not isinstance(run, RunRecord):
             return
         try:
-            plan = self._plans[run.experiment, run.plan_version]
-            version = run.choice.get("plan_version") if run.choice else None
-            chosen_under = self._plans[run.experiment, version] if version else None
-            differences = list(self._replay(run, plan, self._load, chosen_under))
+            differences = list(self._differences(run, self._plans[run.experiment]))
         except (DatabaseError, KeyError):
             # The chain check reports damaged predictions and lost plans itself.
             return
@@ -143,6 +140,17 @@ class _Replayer:
             found = f"is {quoted(recorded)}, but recomputes to {quoted(recomputed)}"
             message = f"runs.{name} of run {run.id} {found}."
             yield problem("runs", "changed", message, entry.number, run.id, name)
+
+    def _differences(
+        self, run: RunRecord, plans: dict[int, PlanVersion]
+    ) -> Iterator[tuple[str, object, object]]:
+        if run.multi_label:
+            from evallog.evaluation.label_replay import replay_labels
+
+            return replay_labels(run, plans, self._load.labels)
+        version = run.choice.get("plan_version") if run.choice else None
+        chosen_under = plans[version] if version else None
+        return self._replay(run, plans[run.plan_version], self._load, chosen_under)
 
     def note(self) -> str:
         """Return a sentence on how many runs were recomputed, and from what."""

@@ -274,8 +274,7 @@ class Loader:
 
     def rows(self, data: DataSet) -> Rows | None:
         """Load only a split's ids and labels, or return None if they are not kept."""
-        if data.rows is None or data.by_label:
-            # A multi-label set is compared with others by the sets of its labels.
+        if data.rows is None:
             return None
         if data.label is None:
             kept = self._fetch(data.rows)
@@ -284,6 +283,11 @@ class Loader:
         if kept is None:
             return None
         about, ids = kept.about, kept.columns.get("id")
+        if data.by_label:
+            # Taken as a whole, the rows are positive where they have any label.
+            by_label = [column == 1 for column in _with_prefix(kept, "label:").values()]
+            labels = np.any(by_label, axis=0).astype(np.int16)
+            return Rows(about["classes"], labels, ids=ids, positional=about["positional"])
         if data.label is not None:
             codes = kept.columns[f"label:{about['labels'].index(data.label)}"]
             assessed = codes != _NOT_ASSESSED
