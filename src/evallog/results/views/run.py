@@ -18,6 +18,7 @@ from evallog.basics.wording import (
 )
 from evallog.results import Run
 from evallog.results.shapes import CrossValidation, GroupRow, Incidents, Interval
+from evallog.results.views import labels
 from evallog.results.views.audit import findings_blocks
 from evallog.results.views.incidents import incidents_text, main_figures
 from evallog.results.views.phrases import clusters_text, group_name, model_text, threshold_text
@@ -108,7 +109,9 @@ def _class_ratio(run: Run) -> str:
     folds = run.cross_validation if run.split == "validation" else None
     split = f"Cross-validation in {folds['folds']} folds" if folds else run.split.title()
     text = f"{split}: {sizes}, a prevalence of {percent(run.prevalence)}."
-    if run.clusters:
+    if run.labels:
+        text = f"{split}: {labels.label_sizes(run, rows, weighted)}."
+    if run.clusters and not run.labels:
         text += clusters_text(run.clusters)
         text += f" In {percent(run.clusters['caught'])} of those, at least one was caught."
     if run.weighted:
@@ -156,7 +159,9 @@ def _incident_rows(run: Run, incidents: Incidents) -> Iterator[list[ScoreCell]]:
 
 def score_rows(run: Run) -> Iterator[list[ScoreCell]]:
     """Yield a run's scores in short rows of related figures, those in the plan's unit first."""
-    if run.by_row is None:
+    if run.labels:
+        yield from _rows_of_averages(run)
+    elif run.by_row is None:
         yield from _rows_of_scores(run)
     if run.incidents:
         yield from _incident_rows(run, run.incidents)
@@ -170,6 +175,31 @@ def score_rows(run: Run) -> Iterator[list[ScoreCell]]:
             ScoreCell("average precision", rate(metrics["average_precision"])),
             ScoreCell("ROC AUC", rate(metrics["roc_auc"])),
         ]
+
+
+def _rows_of_averages(run: Run) -> Iterator[list[ScoreCell]]:
+    """Yield a multi-label run's macro averages, and then its micro averages and worst label."""
+    assert run.by_label and run.micro and run.micro_intervals and run.worst_label
+    micro, micro_intervals = run.micro, run.micro_intervals
+    own_betas = any(row["beta"] != run.beta for row in run.by_label.values())
+
+    def macro(metric: Metric, prefix: str = "") -> ScoreCell:
+        name = "F-beta" if metric == "fbeta" and own_betas else metric_name(metric, run.beta)
+        return ScoreCell(prefix + name, rate(run.metrics[metric]), _span(run.intervals.get(metric)))
+
+    alerts = ScoreCell("alerts", amount(run.alerts))
+    yield [macro(run.metric, "macro "), macro("precision"), macro("recall"), alerts]
+    name, worst = metric_name(run.metric, run.beta), run.by_label[run.worst_label]
+    yield [
+        ScoreCell(f"micro {name}", rate(micro[run.metric]), _span(micro_intervals[run.metric])),
+        ScoreCell("precision", rate(micro["precision"])),
+        ScoreCell("recall", rate(micro["recall"])),
+        ScoreCell("worst label", rate(worst["metrics"][run.metric]), quoted(run.worst_label)),
+    ]
+    further: list[list[Metric]] = [["balanced_accuracy", "mcc"], ["average_precision", "roc_auc"]]
+    for metrics in further:
+        if shown := [metric for metric in metrics if run.metrics[metric] is not None]:
+            yield [macro(metric, "macro ") for metric in shown]
 
 
 def _rows_of_scores(run: Run) -> Iterator[list[ScoreCell]]:
@@ -230,7 +260,7 @@ def score_grid(cells: Sequence[ScoreCell]) -> Grid:
 def confusion_grid(run: Run) -> Grid | None:
     """Return a run's confusion matrix, or None if it has no counts or too many classes to show."""
     counts, classes = run.confusion, run.class_order
-    if counts is None or len(classes) > _WIDEST_MATRIX:
+    if counts is None or run.labels or len(classes) > _WIDEST_MATRIX:
         return None
     if run.minority_class is None:
         rows = [
@@ -266,6 +296,9 @@ def classes_grid(run: Run) -> Grid:
 
 def _mistakes(run: Run, most_rows: int | None) -> Iterator[Block]:
     """Yield a run's confusion matrix and, with more than two classes, the rates of each class."""
+    if run.labels:
+        yield labels.labels_grid(run)
+        yield labels.thresholds_grid(run)
     if matrix := confusion_grid(run):
         yield matrix
     if run.minority_class is None:

@@ -17,6 +17,7 @@ from evallog.basics.wording import (
 )
 from evallog.results import Run
 from evallog.results.shapes import Deployment
+from evallog.results.views import labels
 from evallog.results.views.approval import approvals_text
 from evallog.results.views.phrases import (
     ASSUMPTION,
@@ -37,7 +38,9 @@ _RANGE_DIGITS, _MOST_RANGE_LOST = range(4, 17), 0.001
 def run_facts(run: Run) -> Iterator[tuple[str, str]]:
     """Yield the name and the text of each fact that applies to a run."""
     yield "Threshold", _threshold(run)
-    if run.floors:
+    if run.labels and (of_labels := labels.floors_text(run)):
+        yield "Floors", of_labels
+    elif run.floors:
         yield "Floors", _floors(run)
     if run.deployment:
         yield "Deployed", _forecast(run, run.deployment)
@@ -50,7 +53,9 @@ def _threshold(run: Run) -> str:
     """Give a run's threshold, say where it came from, and say whether evallog verified that."""
     choice = run.threshold_choice
     value = threshold_text(run.threshold, run.lower_is_positive)
-    if run.evidence == "declared":
+    if run.labels:
+        text = labels.thresholds_text(run)
+    elif run.evidence == "declared":
         text = f"{value}, declared as {run.threshold_source}; evallog has only the user's word"
     elif choice is None:
         text = "the class with the highest score, taken by evallog (verified)"

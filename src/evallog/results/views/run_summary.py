@@ -6,6 +6,7 @@ from evallog.basics.blocks import Block, Facts, Grid, Text
 from evallog.basics.summary import Detail, Need, Summary, fact_details
 from evallog.basics.wording import metric_name
 from evallog.results import Run
+from evallog.results.views import labels
 from evallog.results.views import run as full_view
 from evallog.results.views.audit import findings_details
 from evallog.results.views.run import ScoreCell
@@ -71,7 +72,7 @@ def _scores(run: Run) -> Iterator[Block | Detail]:
     metric, has_alerts = metric_name(run.metric, run.beta), False
     for cells in full_view.score_rows(run):
         names, grid = [cell.name for cell in cells], full_view.score_grid(cells)
-        if not has_alerts or metric in names:
+        if not has_alerts or metric in names or "worst label" in names:
             yield grid
         else:
             yield Detail(*_name_and_need(cells), [grid])
@@ -85,6 +86,9 @@ def _name_and_need(cells: Sequence[ScoreCell]) -> tuple[str, Need]:
 
 def _tables(run: Run) -> Iterator[Detail]:
     """Yield the tables of classes, groups, folds and service, each of which may be cut short."""
+    if run.labels:
+        yield Detail("labels", Need.HIGH, [labels.labels_grid(run)], least=2, most=_MOST_ROWS)
+        yield Detail("thresholds", Need.ONLY_IN_FULL, [labels.thresholds_grid(run)])
     if run.minority_class is not None:
         yield Detail("classes", Need.HIGH, [full_view.classes_grid(run)], most=_MOST_ROWS)
     if matrix := full_view.confusion_grid(run):
