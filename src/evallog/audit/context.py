@@ -38,6 +38,8 @@ class Found(NamedTuple):
     advice: str | None = None
     # The entry that gave rise to the finding, if later than the run. No earlier waiver covers it.
     since: int = 0
+    # In a multi-label run, the labels that this is about.
+    labels: tuple[str, ...] = ()
 
 
 def _grouped(events: Iterable[E], key: Callable[[E], object]) -> dict[object, list[E]]:

@@ -36,14 +36,16 @@ def labels_corrected(context: AuditContext, run: RunRecord) -> Iterator[Found]:
 
 def retuned_untested(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     """Report a retuned run whose threshold no later labels have measured yet."""
-    if run.retuned_from and run.threshold is not None and not _is_measured_since(context, run):
+    has_threshold = run.threshold is not None or run.multi_label
+    if run.retuned_from and has_threshold and not _is_measured_since(context, run):
         experiment, parent = context.experiment, context.run(run.retuned_from)
         retracted = ""
         if parent and experiment.latest_version(parent).id in experiment.retractions:
             retracted = " The parent run, whose test it stands on, has been retracted."
+        which = "of each label" if run.threshold is None else exact(run.threshold)
         yield Found(
             "warning",
-            f"The threshold {exact(run.threshold)} was chosen on validation on {run.at[:10]}, for "
+            f"The threshold {which} was chosen on validation on {run.at[:10]}, for "
             f"the model of run {run.retuned_from}. No later labels have measured that threshold, "
             f"so this run's figures are optimistic.{retracted}",
         )

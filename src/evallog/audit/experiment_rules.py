@@ -50,7 +50,8 @@ def _leader(context: AuditContext) -> Candidate | None:
 def no_operating_condition(context: AuditContext) -> Iterator[Found]:
     """Report a plan that has no floor, cost or alert capacity."""
     plan = context.experiment.plans[-1]
-    if not plan.terms.floors and not plan.terms.has_costs:
+    of_labels = map(plan.terms.of_label, plan.terms.for_label or ())
+    if not any(terms.floors for terms in (plan.terms, *of_labels)) and not plan.terms.has_costs:
         yield Found(
             "warning", f"Version {plan.version} of the plan has no floor, cost or alert capacity."
         )

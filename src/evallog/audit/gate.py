@@ -11,6 +11,7 @@ from evallog.audit.context import AuditContext
 from evallog.audit.rescoring import rescoring_command
 from evallog.audit.rules import audit_run
 from evallog.audit.state import Health, floors_missed
+from evallog.basics.label_notes import labels_text
 from evallog.basics.messages import option
 from evallog.basics.terms import direction
 from evallog.basics.wording import listed
@@ -161,10 +162,13 @@ def check_run(experiment: Experiment, run: RunRecord) -> None:
     if not run.tested and not run.retuned_from:
         raise _refused(run, _how_to_test(experiment, run))
     if not run.floors_met:
+        failing = [label for label, part in run.parts.items() if not part.floors_met]
+        where = f" for {labels_text(failing)}" if failing else ""
         raise _refused(
             run,
-            "it misses a floor of the plan, and no waiver lifts a floor. Promote a run that meets "
-            f"the floors. To see which floor this run misses:\n  evallog show {run.id}",
+            f"it misses a floor of the plan{where}, and no waiver lifts a floor. Promote a run "
+            "that meets the floors. To see which floor this run misses:\n"
+            f"  evallog show {run.id}",
         )
     if run.stands_for_test:
         _check_real_tests(experiment, run)

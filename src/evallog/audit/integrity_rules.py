@@ -11,6 +11,7 @@ import numpy as np
 
 from evallog.audit.context import AuditContext, Found
 from evallog.audit.retries import is_default
+from evallog.basics.label_notes import term_and_label
 from evallog.basics.messages import flag_of
 from evallog.basics.terms import DEFAULT_THRESHOLD, Severity
 from evallog.basics.wording import counted, exact, listed, metric_name, percent, quoted
@@ -69,6 +70,8 @@ def _leader_change(context: AuditContext, seen: RunRecord, plan: PlanVersion) ->
     experiment, old = context.experiment, context.terms(seen)
     if old.unit != plan.terms.unit:
         return "The unit changed, so the runs from before and after cannot be ranked together."
+    if old.multi_label != plan.terms.multi_label:
+        return "Runs with one label to a row cannot be ranked with runs that have several."
     seen_set = experiment.sets.of(seen)
     on_set = [run for run in experiment.runs if run.tested and experiment.sets.of(run) == seen_set]
     earlier = [run for run in on_set if context.terms(run) == old and run.entry < plan.entry]
@@ -146,7 +149,8 @@ def _only_conditions_moved(
     as opposed to the objective.
     """
     newest = max(earlier_runs, key=lambda run: run.plan_version)
-    return latest.terms.goals_moved_from(context.terms(newest)).keys() <= _OPERATING_CONDITIONS
+    moved = latest.terms.goals_moved_from(context.terms(newest))
+    return {term_and_label(name)[0] for name in moved} <= _OPERATING_CONDITIONS
 
 
 def splits_share_rows(context: AuditContext, run: RunRecord) -> Iterator[Found]:
@@ -154,7 +158,7 @@ def splits_share_rows(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if run.overlap:
         alike = run.overlap.evidence == "alike" or is_refused(run.overlap)
         yield Found("error" if alike else "warning", describe_overlap(run.overlap, flag_of))
-    elif (test := run.test) and not test.summary:
+    elif (test := run.test) and not test.summary and run.label is None:
         for earlier in context.runs_validated_on(test.fingerprint):
             validation = KnownSet.validation_of(earlier)
             if earlier.entry >= run.decided or validation is None:
@@ -283,7 +287,7 @@ def threshold_unverified(context: AuditContext, run: RunRecord) -> Iterator[Foun
         source = context.run(run.threshold_from) if run.threshold_from else None
         # Earlier versions took the next two for verified.
         severity: Severity = "error" if context.terms(run).require_verified else "warning"
-        if run.choice and run.choice["hard_scores"]:
+        if run.choice and run.choice["hard_scores"] and run.label is None:
             yield Found(
                 severity,
                 "The validation scores are all 0 or 1, so the real threshold was applied before "

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from evallog.audit.context import AuditContext, Found
+from evallog.audit.label_rules import with_same_scores
 from evallog.basics.terms import DEFAULT_THRESHOLD
 from evallog.basics.wording import exact, quoted
 from evallog.datasets.profiles import SAME_SCORES, ScoreProfiles
@@ -13,7 +14,8 @@ from evallog.datasets.relation import scores_within
 from evallog.datasets.seen import SeenSets, ranking_of
 from evallog.datasets.sketches import PROFILE_KEY
 from evallog.entries.events import RunRecord
-from evallog.evaluation.refusals import clusters_named_since
+from evallog.evaluation.refusals import clusters_named_since, has_telling_scores, pool_changed
+from evallog.store.label_scores import two_class_runs
 
 # Distances between score profiles, as shares of the scores' range. They are judgements, checked by
 # benchmarks/integrity.py.
@@ -34,7 +36,7 @@ def is_default(run: RunRecord) -> bool:
 
 def threshold_retried(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     """Report an earlier run that used this run's test scores at another threshold."""
-    if not run.tested or not run.binary:
+    if not run.tested or not run.binary or not has_telling_scores(run):
         return
     if other_default := _another_default(context, run):
         yield Found(
@@ -78,7 +80,7 @@ def _earlier_with_same_scores(context: AuditContext, run: RunRecord) -> list[Run
 
     def one_for_each_use() -> list[RunRecord]:
         firsts: dict[Hashable, RunRecord] = {}
-        for other in sorted(context.runs_with_scores(digest), key=lambda other: other.decided):
+        for other in sorted(with_same_scores(context, run), key=lambda other: other.decided):
             source = other.validation and other.validation.scores
             plan = other.experiment, other.plan_version
             firsts.setdefault((_operating_point(other), other.evidence, source, plan), other)
@@ -86,7 +88,7 @@ def _earlier_with_same_scores(context: AuditContext, run: RunRecord) -> list[Run
 
     exact = context.once(("distinct", digest), one_for_each_use)
     # Dropping a row or rescaling changes the digest, but not most scores, or not their order.
-    seen = context.seen_under(plan.version for plan in context.experiment.plans)
+    seen = _seen_by_label(context, run)
     near = seen.with_most_scores_of(run.tested)
     if run.evidence == "verified":
         near = [
@@ -100,13 +102,26 @@ def _earlier_with_same_scores(context: AuditContext, run: RunRecord) -> list[Run
     return [other for other in found if other.decided < run.decided]
 
 
+def _seen_by_label(context: AuditContext, run: RunRecord) -> SeenSets:
+    """Return the experiment's test sets, for a label with each label of each run as a set."""
+    versions = [plan.version for plan in context.experiment.plans]
+    if run.label is None:
+        return context.seen_under(versions)
+
+    def by_label() -> SeenSets:
+        sightings = context.reader.sightings_under(context.experiment.name, versions)
+        return SeenSets(two_class_runs(sightings))
+
+    return context.once("seen by label", by_label)
+
+
 def _nearly_the_same(context: AuditContext, seen: SeenSets, run: RunRecord) -> list[RunRecord]:
     """Return earlier runs with nearly this run's test scores, but other validation scores."""
     runs = seen.with_profiles(run)
     if len(runs) < 2:
         return []
     profiles, first_places = context.once(
-        ("profiles", runs[0].id),
+        ("profiles", runs[0].id, runs[0].label),
         lambda: (
             ScoreProfiles([other.data for other in runs]),
             {other.data.scores: place for place, other in reversed(list(enumerate(runs)))},
@@ -194,7 +209,7 @@ def _another_default(context: AuditContext, run: RunRecord) -> RunRecord | None:
 
     if not run.data.scores or not claims_default(run):
         return None
-    for other in context.runs_with_scores(run.data.scores):
+    for other in with_same_scores(context, run):
         comparable = other.decided < run.decided and other.data.weights == run.data.weights
         if comparable and claims_default(other) and other.confusion != run.confusion:
             return other
@@ -218,6 +233,10 @@ def _retry_of(context: AuditContext, earlier: RunRecord, run: RunRecord) -> Foun
         return None if run.threshold is None and is_default(run) else Found("error", f"{detail}.")
     if clusters_named_since(earlier, run):
         return None
+    if earlier.shared_threshold or run.shared_threshold:
+        before, now = context.run(earlier.id), context.run(run.id)
+        if before and now and pool_changed(earlier, run, before, now):
+            return None
     if earlier.evidence == "declared" or not (earlier.choice and run.choice):
         return None
     assert earlier.validation and run.validation

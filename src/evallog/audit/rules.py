@@ -24,6 +24,7 @@ from evallog.audit import run_rules as single
 from evallog.audit.baseline_rules import no_better_than_trivial
 from evallog.audit.context import AuditContext, Found
 from evallog.audit.incident_rules import by_unit
+from evallog.audit.label_rules import numbers_by_label, run_by_label
 from evallog.basics import progress
 from evallog.basics.terms import SEVERITIES, Severity, Terms
 from evallog.basics.wording import counted
@@ -70,18 +71,18 @@ RULES = {
     "threshold-retried": Rule(
         "More than one threshold was tried on the same test scores",
         "Settle the threshold on one validation set, and confirm it on fresh test rows.",
-        retries.threshold_retried,
+        run_by_label(retries.threshold_retried),
     ),
     "splits-share-rows": Rule(
         "The threshold may have been chosen on rows that are also in test",
         "Split by row, or by machine or customer, so that nothing is on both sides.",
-        order.splits_share_rows,
+        run_by_label(order.splits_share_rows, whole_first=True),
         shared=("warning",),
     ),
     "validation-too-small": Rule(
         "The threshold was chosen on too few rows",
         "Choose it on more rows, such as out-of-fold scores for the training data.",
-        order.validation_too_small,
+        run_by_label(order.validation_too_small),
         shared=("warning",),
     ),
     "impossible-numbers": Rule(
@@ -96,12 +97,14 @@ RULES = {
         can_fail=False,
     ),
     "threshold-unverified": Rule(
-        "The threshold's source could not be checked", _VERIFY, order.threshold_unverified
+        "The threshold's source could not be checked",
+        _VERIFY,
+        run_by_label(order.threshold_unverified),
     ),
     "threshold-at-test-optimum": Rule(
         "The threshold is the very one that does best on test",
         "Have evallog choose it from the model's own validation scores (--validation).",
-        order.threshold_at_test_optimum,
+        run_by_label(order.threshold_at_test_optimum, whole_first=True),
     ),
     "rows-withheld": Rule(
         "Some rows of the set were not scored",
@@ -178,7 +181,7 @@ RULES = {
     "floor-missed": Rule(
         "A floor of the plan is missed, or not surely met",
         "Leave room on validation (--recall-confidence), improve the model, or test on more rows.",
-        of_numbers=single.floor_missed,
+        of_numbers=numbers_by_label(single.floor_missed, needs_both_classes=False),
         if_set=("recall_confidence", "Improve the model, or test on more rows."),
         shared=("info",),
         can_fail=False,
@@ -186,27 +189,29 @@ RULES = {
     "accuracy-illusion": Rule(
         "High accuracy hides a class that is mostly missed",
         "Judge it by recall and balanced accuracy, and set --min-recall.",
-        of_numbers=single.accuracy_illusion,
+        of_numbers=numbers_by_label(single.accuracy_illusion),
         if_set=("min_recall", "Judge it by recall and balanced accuracy."),
         can_fail=False,
     ),
     "no-better-than-trivial": Rule(
         "The model is not shown to beat a trivial rule",
         "Check the score column and the model, or test on more rows if positives are few.",
-        of_numbers=by_unit(no_better_than_trivial, incident_rules.no_better_than_random_alarms),
+        of_numbers=numbers_by_label(
+            by_unit(no_better_than_trivial, incident_rules.no_better_than_random_alarms)
+        ),
         can_fail=False,
     ),
     "metric-conflict": Rule(
         "The metrics disagree with each other",
         "Read precision, recall and alerts, and check that the plan's metric says what matters.",
-        of_numbers=by_unit(single.metric_conflict),
+        of_numbers=numbers_by_label(by_unit(single.metric_conflict)),
         of_experiment=whole.leader_in_dispute,
         can_fail=False,
     ),
     "group-collapse": Rule(
         "The model does much worse in one group",
         "Look into that group's data before deploying there.",
-        of_numbers=single.group_collapse,
+        of_numbers=numbers_by_label(single.group_collapse),
         can_fail=False,
     ),
     "alert-surge": Rule(
@@ -219,7 +224,7 @@ RULES = {
     "prevalence-mismatch": Rule(
         "Positives are not as common here as in validation or in service",
         "Quote precision at the deployment prevalence, or weight the rows to it (--weight-col).",
-        of_numbers=by_unit(single.prevalence_mismatch),
+        of_numbers=numbers_by_label(by_unit(single.prevalence_mismatch)),
         shared=("warning",),
         can_fail=False,
     ),
@@ -239,20 +244,22 @@ RULES = {
         "The scores seem to point the wrong way",
         "Check that --score-col is the positive class's score, and check --positive. A distance "
         "or a p-value needs --lower-is-positive.",
-        of_numbers=score_rules.scores_inverted,
+        of_numbers=numbers_by_label(score_rules.scores_inverted),
         can_fail=False,
     ),
     "folds-differ-in-scale": Rule(
         "Scores from different folds may not be comparable",
         "Use stratified folds that each hold every class, and judge the ranking by the folds' "
         "mean ROC AUC. Before relying on one threshold, calibrate the model inside each fold.",
-        of_numbers=score_rules.folds_differ_in_scale,
+        of_numbers=numbers_by_label(score_rules.folds_differ_in_scale),
         can_fail=False,
     ),
     "low-support": Rule(
         "There are too few cases of the rare kind to be sure",
         "Gather more rows of that class before concluding.",
-        of_numbers=by_unit(single.low_support, incident_rules.few_incidents),
+        of_numbers=numbers_by_label(
+            by_unit(single.low_support, incident_rules.few_incidents), needs_both_classes=False
+        ),
         shared=("warning",),
         can_fail=False,
     ),
@@ -266,7 +273,7 @@ RULES = {
         "The rows seem to depend on each other, so intervals are too narrow",
         "Name what the rows share with --cluster-col: a patient, a machine, or one of 20 to 40 "
         "long stretches of a series.",
-        of_numbers=cluster_rules.rows_dependent,
+        of_numbers=numbers_by_label(cluster_rules.rows_dependent),
         shared=("warning",),
         can_fail=False,
     ),
@@ -280,7 +287,7 @@ RULES = {
     "few-clusters": Rule(
         "The positives come from too few clusters",
         "Gather positives from more clusters; more rows of the same ones add little.",
-        of_numbers=cluster_rules.few_clusters,
+        of_numbers=numbers_by_label(cluster_rules.few_clusters),
         shared=("warning",),
         can_fail=False,
     ),
@@ -294,7 +301,7 @@ RULES = {
     "miscalibrated": Rule(
         "The scores cannot be read as probabilities",
         "Recalibrate on validation rows before anyone reads a score as a chance.",
-        score_rules.miscalibrated,
+        run_by_label(score_rules.miscalibrated),
         shared=("info",),
         can_fail=False,
     ),
@@ -389,6 +396,7 @@ def _finding(
         waiver=waiver,
         count=1,
         runs=[run.id] if run else [],
+        labels=list(found.labels) or None,
     )
 
 

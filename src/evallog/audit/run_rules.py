@@ -70,6 +70,9 @@ def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
     # Leaving room for recall lowers the threshold, which makes every other floor harder to meet.
     other_floor_in_doubt = False
     for floor, bound in terms.floors.items():
+        if run.label is not None and not uncertainty.point.can_judge(floor):
+            crossed.append(f"Without positives, nothing shows {_FLOOR_NAMES[floor].lower()}.")
+            continue
         value = uncertainty.point.floor_value(floor, terms, run.focus)
         shown = amount if floor.startswith("max") else rate
         name = (
@@ -169,13 +172,16 @@ def prevalence_mismatch(run: RunRecord, terms: Terms) -> Iterator[Found]:
     """Report a precision that would differ at validation's or deployment's share of positives."""
     measured = run.totals.prevalence
     others = {"deployment": terms.deploy_prevalence}
-    if run.test and run.validation and (other := run.validation.prevalence):
+    if run.test and run.validation and (other := run.validation.prevalence) and other < 1:
         # The two shares must differ by more than their positives' own noise.
         on_validation = (
             run.choice.get("smaller_class", run.choice["support"])
             if run.choice
             else _positives(run)
         )
+        if run.choice and run.shared_threshold:
+            # The size behind a shared threshold is that of all labels pooled.
+            on_validation = run.choice["support"]
         if abs(math.log(other / measured)) > _PREVALENCE_ERRORS * math.sqrt(
             1 / on_validation + 1 / _positives(run)
         ):
@@ -200,15 +206,18 @@ def prevalence_mismatch(run: RunRecord, terms: Terms) -> Iterator[Found]:
 def low_support(run: RunRecord, terms: Terms) -> Iterator[Found]:
     """Report a run with too few positives for its recall to be trusted."""
     positives, support = _positives(run), run.totals.support
-    if positives < _ENOUGH_POSITIVES - 1e-9:
+    if not support:
+        yield Found("info", "No row is positive, so the macro averages leave this label out.")
+    elif positives < _ENOUGH_POSITIVES - 1e-9:
         weighted = (
             ""
             if math.isclose(positives, support)
             else f", worth {amount(positives)} unweighted rows"
         )
+        name = "label" if run.label else f"class {quoted(run.classes[run.focus])}"
         yield Found(
             "warning",
-            f"The class {quoted(run.classes[run.focus])} has a support of "
+            f"The {name} has a support of "
             f"{amount(support)}{weighted}; "
             f"under {_ENOUGH_POSITIVES}, one row moves its recall by "
             f"{percent(min(1 / positives, 1))}.",

@@ -26,7 +26,19 @@ _SERVICE_RULES = ("floor-breached", "prior-shift")
 
 
 def floors_missed(run: RunRecord, terms: Terms) -> dict[str, float]:
-    """Return the floors of the given terms that a run misses, each with the run's own value."""
+    """Return the floors of the given terms that a run misses, each with the run's own value.
+
+    A floor that one label of a multi-label run misses has a name such as "min_recall of spam".
+    """
+    if run.multi_label != terms.multi_label:
+        return {}
+    if run.multi_label:
+        return {
+            f"{floor} of {label}": value
+            for label, part in run.parts.items()
+            for floor, value in floors_missed(part, terms.of_label(label)).items()
+            if Tally.of(part.measurement, 2).can_judge(floor)
+        }
     if run.measurement.by_incident != terms.by_incident:
         # Floors on incidents say nothing of a run by rows, nor the other way round.
         return {}

@@ -16,6 +16,12 @@ def labels_text(labels: Sequence[str]) -> str:
     return f"label {names}" if len(labels) == 1 else f"{len(labels):,} labels ({names})"
 
 
+def term_and_label(name: str) -> tuple[str, str | None]:
+    """Split a name such as "min_recall of spam" into the term and the label, if it has one."""
+    term, _, label = name.partition(" of ")
+    return term, label or None
+
+
 def said_once(texts: Mapping[str, str], label_count: int) -> str:
     """Return one text for several labels' texts on the same matter, of which the first is shown.
 
@@ -23,7 +29,7 @@ def said_once(texts: Mapping[str, str], label_count: int) -> str:
     """
     (first, text), *_ = texts.items()
     if len(set(texts.values())) > 1:
-        return f"For {labels_text(list(texts))}. For {quoted(first)}: {text}"
+        return f"For {labels_text(list(texts))}, such as {quoted(first)}: {text}"
     return text if len(texts) == label_count else f"For {labels_text(list(texts))}: {text}"
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from evallog.basics.terms import Terms
+from evallog.basics.terms import Terms, direction
 from evallog.basics.values import Json, defined, plain
 from evallog.comparison.deployment import deployment
 from evallog.comparison.incident_figures import incident_figures, row_figures
@@ -12,8 +12,16 @@ from evallog.metrics import quality
 from evallog.metrics.fold_areas import mean_of_folds
 from evallog.metrics.intervals import Uncertainty, interval
 from evallog.metrics.sampling import is_sampled
-from evallog.metrics.tally import IncidentTally, Tally, all_metrics, totals
-from evallog.results.shapes import ClassRow, CrossValidation, FoldRow, GroupRow, ThresholdChoice
+from evallog.metrics.tally import IncidentTally, LabelTally, Tally, all_metrics, totals
+from evallog.results.shapes import (
+    ClassRow,
+    CrossValidation,
+    FoldRow,
+    GroupRow,
+    LabelRow,
+    ThresholdChoice,
+)
+from evallog.store.savings import metrics_under
 
 # A judgement: a group gets fewer draws than a run, since a column may have a thousand groups.
 _GROUP_DRAWS = 2_000
@@ -26,6 +34,8 @@ def lacks_score_quality(run: RunRecord) -> bool:
     0001 did not store these figures, and schema 0002 did not allow for labels sampled by score.
     """
     measurement = run.measurement
+    if run.multi_label:
+        return False
     if measurement.roc_auc is None or run.data.rows is None or measurement.by_incident:
         return False
     outdated = not measurement.sampled and is_sampled(measurement, len(run.classes))
@@ -44,17 +54,17 @@ def score_quality(run: RunRecord, load: Load) -> ScoreQuality | None:
 def run_details(run: RunRecord, terms: Terms, scores: ScoreQuality | None = None) -> Json:
     """Return the attributes of a `Run` that are worked out on demand, by their names."""
     whole, submitted = Uncertainty(run.measurement, len(run.classes)), run.submitted
-    return {
+    details = {
         "intervals": whole.metrics(terms) | (scores.intervals if scores else {}),
         "calibration": scores and scores.calibration,
         "columns": run.columns,
         "submission": submitted and {"id": submitted.id, "by": submitted.by, "at": submitted.at},
-        "classes": class_rows(run, whole),
+        "classes": {} if run.multi_label else class_rows(run, whole),
         "groups": {
             column: {value: group_row(run, terms, group) for value, group in groups.items()}
             for column, groups in run.groups.items()
         },
-        "deployment": deployment(run, terms),
+        "deployment": None if run.multi_label else deployment(run, terms),
         "git": run.git,
         "metric": terms.metric,
         "floors": terms.floors,
@@ -69,6 +79,59 @@ def run_details(run: RunRecord, terms: Terms, scores: ScoreQuality | None = None
         "by_row": row_figures(run.measurement, run.classes, terms),
         "cross_validation": cross_validation(run, terms),
     }
+    return details | _label_details(run, terms, whole)
+
+
+def _label_details(run: RunRecord, terms: Terms, whole: Uncertainty) -> Json:
+    """Return what only a multi-label run has: each label's figures, and the micro averages."""
+    if not run.multi_label:
+        return dict.fromkeys(("by_label", "micro", "micro_intervals", "worst_label"))
+    summed = run.measurement._replace(by_label=None, average_precision=None, roc_auc=None)
+    micro = all_metrics(Tally.of(summed, 2), summed, terms)
+    return {
+        "by_label": {
+            label: label_row(part, terms.of_label(label)) for label, part in run.parts.items()
+        },
+        "micro": micro,
+        "micro_intervals": {
+            name: None if value is None else whole.micro(name, terms)
+            for name, value in micro.items()
+        },
+        "worst_label": worst_label(run, terms),
+    }
+
+
+def worst_label(run: RunRecord, terms: Terms) -> str:
+    """Return the label with the worst value of the plan's metric, among those with positives."""
+    merits = {
+        label: direction(terms.metric) * (part.metrics[terms.metric] or 0)
+        for label, part in run.parts.items()
+        if part.totals.support
+    }
+    return min(merits, key=merits.__getitem__)
+
+
+def label_row(part: RunRecord, terms: Terms) -> LabelRow:
+    """Return one label's figures, which are those of a two-class run on that label alone."""
+    scores = part.score_quality
+    intervals = Uncertainty(part.measurement, 2).metrics(terms)
+    return LabelRow(
+        threshold=part.threshold,
+        shared_threshold=part.shared_threshold,
+        beta=part.beta,
+        rows=part.measurement.rows,
+        support=part.totals.support,
+        prevalence=part.totals.prevalence,
+        alerts=part.alerts,
+        confusion=part.measurement.confusion(part.classes),
+        metrics=metrics_under(part, terms),
+        intervals=intervals | (scores.intervals if scores else {}),
+        floors=terms.floors,
+        floors_met=part.floors_met,
+        threshold_choice=_choice(part),
+        calibration=scores.calibration if scores else None,
+        deployment=deployment(part, terms) if 0 < part.totals.prevalence < 1 else None,
+    )
 
 
 def cross_validation(run: RunRecord, terms: Terms) -> CrossValidation | None:
@@ -102,7 +165,7 @@ def cross_validation(run: RunRecord, terms: Terms) -> CrossValidation | None:
 
 def majority_baseline(whole: Uncertainty) -> float | None:
     """Return the accuracy of always predicting the commonest class."""
-    if isinstance(whole.point, IncidentTally):
+    if isinstance(whole.point, IncidentTally | LabelTally):
         return None
     return defined(max(whole.point.support / whole.point.support.sum()))
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from evallog.basics.label_notes import term_and_label
 from evallog.basics.tails import binomial_at_least
 from evallog.basics.terms import Terms
 from evallog.basics.values import defined
@@ -74,6 +75,9 @@ def observation_rows(experiment: Experiment, run: RunRecord) -> list[Observation
 
 def floor_against_plan(floor: str, value: float, terms: Terms) -> str:
     """Describe a value beside its floor, as in: recall 0.508 against the plan's 0.6."""
+    floor, label = term_and_label(floor)
+    if label is not None:
+        return f"{floor_against_plan(floor, value, terms.of_label(label))} for {quoted(label)}"
     quantity = floor.removeprefix("min_").removeprefix("max_").replace("_per_", " a ")
     shown = amount(defined(value)) if floor.startswith("max") else rate(defined(value))
     return f"{quantity} {shown} against the plan's {terms.floors[floor]:,g}"

@@ -148,7 +148,7 @@ def same_submitted_scores(first: DataSet, second: DataSet) -> bool:
     """Return whether two sets have the very same scores, where at least one set has no labels."""
     sketch = first.sketches.get("scores")
     return first.scores is not None and (
-        first.outputs == second.outputs
+        (first.outputs, first.label) == (second.outputs, second.label)
         or (first.scores, first.fingerprint) == (second.scores, second.fingerprint)
         or (sketch is not None and sketch == second.sketches.get("scores"))
     )

@@ -16,10 +16,11 @@ from evallog.entries.events import (
     PlanVersion,
     RunRecord,
 )
-from evallog.errors import InputError, Refused
+from evallog.errors import InputError
 from evallog.evaluation import label_leaks
 from evallog.evaluation.evaluate import measure, refuse_leaks, too_coarse_note
 from evallog.evaluation.label_decisions import LabelSplits
+from evallog.evaluation.refusals import naming_label
 from evallog.evaluation.runs import summarize_run
 from evallog.metrics.label_measure import joined_on
 from evallog.metrics.measure import rows_by_value
@@ -134,7 +135,5 @@ def refuse_label_leaks(run: RunRecord) -> None:
     """Raise `Refused` if a multi-label run, or any label of it, was tuned on its test rows."""
     refuse_leaks(run)
     for label, part in run.parts.items():
-        try:
+        with naming_label(label):
             refuse_leaks(part)
-        except Refused as refusal:
-            raise Refused(f"For {labels_text([label])}: {refusal.message}", refusal.code) from None

@@ -7,11 +7,14 @@ reveal a test result that the log does not count.
 import math
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from evallog.basics.label_notes import labels_text
 from evallog.basics.messages import option
 from evallog.basics.terms import DEFAULT_THRESHOLD, Terms
 from evallog.basics.wording import counted, listed, quoted
+from evallog.datasets.identity import same_submitted_scores
 from evallog.entries.events import RunRecord, Submission
 from evallog.errors import Refused
 from evallog.results.shapes import Look
@@ -26,6 +29,15 @@ Decided = RunRecord | Submission
 
 # How far a threshold moves when the validation file is saved again with six digits.
 _RESAVED_THRESHOLD = 1e-5
+
+
+@contextmanager
+def naming_label(label: str) -> Iterator[None]:
+    """Make any refusal that the enclosed code raises say which label it is about."""
+    try:
+        yield
+    except Refused as refusal:
+        raise Refused(f"For {labels_text([label])}: {refusal.message}", refusal.code) from None
 
 
 def tuned_on_test() -> Refused:
@@ -101,6 +113,42 @@ def check_retry(run: Decided, terms: Terms, same_scores: Sequence[tuple[Decided,
         f"another threshold. Trying thresholds on test is tuning on test. {undo}:",
         "threshold-retried",
     )
+
+
+def has_telling_scores(run: Decided) -> bool:
+    """Return False for a label whose scores other models may have too, or whose result is void.
+
+    A model gives one score to every row for a label that it never saw, and no threshold is better
+    than another where a label has no positives.
+    """
+    if run.label is None:
+        return True
+    if isinstance(run, Submission):
+        return "scores" in run.test.sketches or 0 < (run.alerts or 0) < run.rows
+    return bool(run.totals.support) and run.metrics["roc_auc"] != 0.5
+
+
+def pool_changed(earlier: Decided, later: Decided, before: Decided, now: Decided) -> bool:
+    """Return whether a label's threshold moved only because other labels' scores are new.
+
+    `earlier` and `later` are the label's parts of the runs `before` and `now`. A shared threshold
+    is chosen on all labels, so a model that improves one label moves it for the others.
+    """
+    if not (earlier.shared_threshold and later.shared_threshold):
+        return False
+    if not earlier.validation or not later.validation:
+        return False
+    known = {part.validation.scores for part in before.parts.values() if part.validation}
+    in_pool = {part.validation.scores for part in now.parts.values() if part.validation}
+    new_model = any(
+        not any(_same_test_scores(part, old) for old in before.parts.values())
+        for part in now.parts.values()
+    )
+    return earlier.validation.scores == later.validation.scores and in_pool != known and new_model
+
+
+def _same_test_scores(first: Decided, second: Decided) -> bool:
+    return first.data.scores == second.data.scores or same_submitted_scores(first.data, second.data)
 
 
 def _weighted_alike(first: Decided, second: Decided) -> bool:

@@ -21,7 +21,7 @@ from evallog.evaluation.deciding import decision_at
 from evallog.evaluation.requests import Rates, ReportedCounts, RunInfo, required_source
 from evallog.evaluation.threshold_rules import OperatingPoint
 from evallog.metrics.measure import pooled
-from evallog.metrics.tally import stored_metrics, summarize
+from evallog.metrics.tally import COUNT_METRICS, stored_metrics, summarize
 from evallog.results.shapes import Metrics
 
 
@@ -41,9 +41,9 @@ def summarize_run(
             counts = pooled([fold.measurement for fold in folds if fold.repeat == repeat])
             _, repeat_metrics, _ = summarize(counts, classes, terms)
             by_repeat.append(repeat_metrics)
-        for name in stored_metrics(terms):
+        for name in COUNT_METRICS if terms.multi_label else stored_metrics(terms):
             metrics[name] = mean(found[name] for found in by_repeat)
-    if not terms.counts_money:
+    if not terms.counts_money and not terms.multi_label:
         # Such a run is stored as it always was. Its savings are worked out when it is shown.
         metrics["savings"] = None
     return totals, metrics, floors_met

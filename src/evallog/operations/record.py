@@ -7,7 +7,7 @@ under the write lock. `submit` shares these checks.
 import inspect
 import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -28,8 +28,9 @@ from evallog.evaluation.threshold_rules import BorrowedThreshold
 from evallog.inputs.options import FileOptions, passed_on
 from evallog.operations.budget import check_budget
 from evallog.operations.plan import mention_wording
+from evallog.operations.retried import check_label_thresholds, check_one_threshold
 from evallog.results.shapes import Git
-from evallog.store import registry
+from evallog.store import label_scores, registry
 from evallog.store.database import Database, NoLogYet
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
@@ -249,7 +250,14 @@ def _check_against_log(writer: Writer, run: RunRecord, terms: Terms) -> None:
     if run.test and run.test.scores:
         waiting = registry.open_submissions(writer, run.experiment)
         same_scores += [other for other in waiting if same_submitted_scores(run.test, other.test)]
-    if same_scores:
+    if run.multi_label and run.tested:
+        waiting = registry.open_submissions(writer, run.experiment)
+        digests = {part.data.scores for part in run.parts.values() if part.data.scores}
+        on_record = label_scores.with_scores_in(writer, run.experiment, digests)
+        check_label_thresholds(
+            Experiment(writer, run.experiment), run, terms, [*on_record, *waiting]
+        )
+    elif same_scores:
         check_one_threshold(Experiment(writer, run.experiment), run, terms, same_scores)
     if terms.by_incident:
         check_same_incidents(run, Experiment(writer, run.experiment).standing)
@@ -265,26 +273,6 @@ def _is_late_rescoring(reader: Reader, run: RunRecord) -> bool:
         return False
     revealed = registry.revealed_runs(reader, run.experiment)
     return any(other.data.fingerprint == run.test.fingerprint for other in revealed)
-
-
-def check_one_threshold(
-    experiment: Experiment,
-    new: refusals.Decided,
-    terms: Terms,
-    same_scores: Iterable[refusals.Decided],
-) -> None:
-    """Refuse a new threshold for test scores that are on record with another threshold."""
-    # A superseded run's threshold still binds its scores, for as long as its successor stands.
-    latest = [
-        experiment.latest_version(other) if isinstance(other, RunRecord) else other
-        for other in same_scores
-    ]
-    standing = [
-        other
-        for other in latest
-        if other.id not in experiment.retractions and not experiment.are_old_and_retuned(other, new)
-    ]
-    refusals.check_retry(new, terms, [(other, experiment.terms_of(other)) for other in standing])
 
 
 def _with_command(

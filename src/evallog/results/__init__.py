@@ -114,6 +114,7 @@ class Run(Result):
     supersedes: str | None
     superseded_by: str | None
     unit: Unit
+    labels: int | None
     intervals: dict[Metric, shapes.Interval | None]
     classes: dict[str, shapes.ClassRow]
     groups: dict[str, dict[str, shapes.GroupRow]]
@@ -136,6 +137,12 @@ class Run(Result):
     incidents: shapes.Incidents | None
     # None unless the run's own metrics, support and alerts go by incidents.
     by_row: shapes.ByRow | None
+    # The next four are None unless the run has several labels to a row.
+    by_label: dict[str, shapes.LabelRow] | None
+    micro: shapes.Metrics | None
+    micro_intervals: dict[Metric, shapes.Interval | None] | None
+    # Of the labels with positives, the one with the worst value of the plan's metric.
+    worst_label: str | None
     artifact: shapes.Artifact | None
     aliases: list[str]
     retraction: shapes.Signed | None

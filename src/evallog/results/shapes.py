@@ -116,6 +116,8 @@ class RunRow(TypedDict):
     superseded_by: str | None
     # By incidents, the support counts incidents, and the alerts alarms. `confusion` counts rows.
     unit: Unit
+    # The number of labels of a multi-label run, whose counts are sums and whose metrics are means.
+    labels: int | None
 
 
 class Estimate(TypedDict):
@@ -217,6 +219,20 @@ class GroupRow(TypedDict):
     confusion: Confusion
     metrics: Metrics
     intervals: dict[Metric, Interval | None]
+
+
+class LabelRow(GroupRow):
+    """The threshold, counts and metrics of one label of a multi-label run."""
+
+    threshold: float | None
+    # Whether the label had too few validation positives for a threshold of its own.
+    shared_threshold: bool
+    beta: float
+    floors: dict[str, float]
+    floors_met: bool
+    threshold_choice: "ThresholdChoice | None"
+    calibration: "Calibration | None"
+    deployment: "Deployment | None"
 
 
 class Deployment(TypedDict):
@@ -407,6 +423,8 @@ class Finding(TypedDict):
     # In an audit, one finding stands for all the runs that share its cause.
     count: int
     runs: list[str]
+    # In a multi-label run, one finding stands for all the labels that it holds for.
+    labels: list[str] | None
 
 
 class ModelRow(TypedDict):

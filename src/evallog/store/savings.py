@@ -26,6 +26,9 @@ def _cost_without_model(plan: Any, prevalence: Any, lesser: Callable[[Any, Any],
 def metrics_under(run: RunRecord, terms: Terms) -> Metrics:
     """Return all of a run's metrics, with the savings that follow from its plan's costs."""
     cost = run.metrics["expected_cost"]
+    if run.multi_label:
+        # The mean of the labels' savings does not follow from their mean cost, so it is stored.
+        return run.metrics
     if terms.counts_money or cost is None or terms.cost_fn is None or terms.cost_fp is None:
         return run.metrics
     baseline = _cost_without_model(terms, terms.deploy_prevalence or run.totals.prevalence, min)
