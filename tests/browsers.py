@@ -13,6 +13,8 @@ from pathlib import Path
 from helpers import unavailable
 
 _PATIENCE = 120
+# What a small laptop shows of a page.
+HEIGHT = 640
 
 
 class Tab:
@@ -25,6 +27,10 @@ class Tab:
             assert time.monotonic() < deadline, condition
             time.sleep(0.05)
 
+    def back(self, steps, condition):
+        self.evaluate(f"history.go(-{steps})")
+        self.wait_for(condition)
+
     def settled(self, condition):
         try:
             return self.evaluate(condition)
@@ -32,9 +38,9 @@ class Tab:
             # The page that was asked has just made way for the next.
             return False
 
-    def tab_to(self, selector):
+    def tab_to(self, selector, most=120):
         """By the Tab key alone. The element must then be seen to have the focus."""
-        for _ in range(120):
+        for _ in range(most):
             self.press("Tab")
             if self.evaluate(f"document.activeElement.matches({json.dumps(selector)})"):
                 assert (
@@ -55,7 +61,7 @@ class _Chromium(Tab):
         self.press, self.type = page.keyboard.press, page.keyboard.type
 
     def resize(self, width):
-        self.page.set_viewport_size({"width": width, "height": 900})
+        self.page.set_viewport_size({"width": width, "height": HEIGHT})
 
 
 class _Firefox(Tab):
@@ -100,7 +106,7 @@ class _Firefox(Tab):
         self._call("input.performActions", context=self._context, actions=[keyboard])
 
     def resize(self, width):
-        size = {"width": width, "height": 900}
+        size = {"width": width, "height": HEIGHT}
         self._call("browsingContext.setViewport", context=self._context, viewport=size)
 
 

@@ -13,7 +13,7 @@ import evallog
 
 pytestmark = pytest.mark.heavy
 
-PHONE, DESK = 390, 1280
+PHONE, DESK = 360, 1280
 # A4 less the page's margins, in CSS pixels.
 PAPER = 672
 CASES = {
@@ -37,6 +37,14 @@ _MEASURE_CHARTS = """charts => charts.map(chart => {
         cut: labels.filter(([text, at]) => text && (at.left < box.left - 1
             || at.right > box.right + 1 || at.top < box.top - 1 || at.bottom > box.bottom + 1)
         ).map(([text]) => text),
+        overlapping: [...chart.querySelectorAll('.annotation text')].flatMap(caption => {
+            const a = caption.getBoundingClientRect();
+            // A text's box is some pixels taller than its letters.
+            return labels.filter(([text, b]) => text && text != caption.textContent
+                && a.left < b.right && b.left < a.right
+                && a.top + 3 < b.bottom && b.top + 3 < a.bottom
+            ).map(([text]) => [caption.textContent, text]);
+        }),
     };
 })"""
 
@@ -81,7 +89,7 @@ def check_charts(page):
     charts = page.eval_on_selector_all(".chart", _MEASURE_CHARTS)
     assert len(charts) == page.locator("script[data-chart]").count() >= 3
     for chart in charts:
-        assert chart["drawn"] and not chart["cut"], chart
+        assert chart["drawn"] and not chart["cut"] and not chart["overlapping"], chart
         assert chart["svg"] == pytest.approx(chart["box"], abs=1), chart
         assert chart["plot"] > 0.4 * chart["box"], chart
     return charts

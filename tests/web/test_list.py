@@ -55,7 +55,9 @@ def test_a_sort_says_when_it_crosses_splits_or_sets(log):
     assert "sorted by itself" not in get("/runs", sort="F2").text
     record_counts(log, "tuned", 900, 100, split="validation")
     page = get("/runs", sort="F2")
-    assert "1 test run first, then 1 validation run" in page.text and "/runs?sort=-F2" in page.links
+    assert (
+        "test runs come first, and then validation" in page.text and "/runs?sort=-F2" in page.links
+    )
     assert "different sets" not in page.text
     assert "sorted by itself" not in get("/runs", sort="F2", split="test").text
     record_counts(log, "later", 700, 100, test_set="april", rows=60_000)

@@ -12,7 +12,6 @@ from evallog.basics import values
 from evallog.basics.messages import naming_fields, option
 from evallog.basics.render import flattened
 from evallog.basics.terms import METRICS
-from evallog.basics.wording import counted
 from evallog.entries.events import RunRecord
 from evallog.errors import InputError
 from evallog.results.shapes import RunRow
@@ -169,13 +168,12 @@ def _one_page(reader: Reader, listing: Listing) -> RunsPage:
 def _order_notes(sort: str, by_split: dict[str, int], runs: Sequence[RunRow]) -> Iterator[str]:
     """Yield sentences on why a list that is sorted by a metric is not one ranking."""
     beta = named_beta(sort.removeprefix("-"))
-    if beta and len({run["beta"] for run in runs}) > 1:
-        yield f"Runs whose β is not {beta:g} have no such score, and come last."
+    if beta and any(f"{run['beta']:g}" != f"{beta:g}" for run in runs):
+        yield f"Runs whose β is not {beta:g} have no such score, and come after all others."
     if len(by_split) > 1:
         yield (
-            f"Each split is sorted by itself: {counted(by_split['test'], 'test run')} first, then "
-            f"{counted(by_split['validation'], 'validation run')}, whose scores do not compare "
-            "with test scores."
+            "Each split is sorted by itself: test runs come first, and then validation runs, whose "
+            "scores are optimistic."
         )
     if len({set_cell(run) for run in runs}) > len({run["split"] for run in runs}):
         yield "These runs are on different sets, so their order is no ranking."

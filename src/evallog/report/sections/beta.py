@@ -73,7 +73,7 @@ def betas(board: Leaderboard) -> Iterator[Part]:
         data.append(draw.marks([beta], [value], shown.style, [draw.hover(shown.name, rate(value))]))
     data.append(_crossover_marks(near, by_name))
     ticks = {tick: f"{tick:g}" for tick in (0.1, 0.25, 0.5, 1, 2, 4, 10)}
-    title = "← precision counts more · β · recall counts more →"
+    title = "← favours precision · β · favours recall →"
     x = draw.log_axis(title, grid[0], grid[-1], ticks)
     drawn = draw.figure(data, x, draw.axis("F-beta"), 360)
     draw.add_rule(drawn, "x", beta, f"plan: β = {beta:g}")

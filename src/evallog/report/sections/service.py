@@ -46,7 +46,7 @@ def trouble(report: ReportData, champion: Health) -> Iterator[Part]:
     observation = _alarming_observation(champion)
     if observation:
         name, observed = report.name_of(champion.run), day(observation.recorded_at)
-        title = f"In service, as observed on {observed}: {name}"
+        title = f"{name} in service, as observed on {observed}"
         yield Tiles(title, list(_service_tiles(observation)))
     yield Text(" ".join(champion.troubles), "warning")
     if observation and (latest := champion.observations[-1]) is not observation:
