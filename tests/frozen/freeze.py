@@ -29,6 +29,21 @@ def splits(model_seed=0):
     return {name: each.assign(site=["north", "남부"] * 150) for name, each in rows.items()}
 
 
+# The share of positives of each label. "rare" has too few for a threshold of its own.
+TAGS = {"spam": 0.2, "threat": 0.1, "rare": 0.02}
+TAG_COLUMNS = {"label_score": {tag: f"{tag}_score" for tag in TAGS}}
+
+
+def tagged(seed):
+    """Rows with three labels, of which "threat" is not assessed on the first ten."""
+    rows = pd.DataFrame({"id": [f"post-{seed}-{row}" for row in range(300)]})
+    for at, (tag, prevalence) in enumerate(TAGS.items()):
+        part = simulated(100 * seed + at, 0, 300, prevalence, 3)
+        rows[tag], rows[f"{tag}_score"] = part.label.astype("Int64"), part.score
+    rows.loc[:9, "threat"] = None
+    return rows
+
+
 def record_faults(log):
     deployment = {"events_per_day": 1000, "deploy_prevalence": 0.1, "cost_fn": 9, "cost_fp": 1}
     log.plan("faults", beta=2, rationale=REASON, min_recall=0.5, **deployment)
@@ -106,6 +121,85 @@ def record_payments(log):
     log.observe("payments@champion", audited=400, audit_found=20, **counts)
 
 
+def record_team(log):
+    """Reviewers, a description, corrected labels, a new threshold, and a copy from another log."""
+    terms = {"beta": 2, "rationale": REASON, "reviewer": ["reviewer"], "protect": ["canary"]}
+    with as_the_reviewer():
+        log.plan("team", **terms, events_per_day=1000, max_alerts_per_day=300)
+    log.plan("team", describe={"intended-use": "Picks disks to swap.", "limits": "Not for 테이프."})
+    validation, test = (simulated(at, 0, 300, 0.15, 3) for at in (11, 12))
+    run = log.record("team", model="gbm", validation=validation, test=test, test_set="june")
+    with evallog.connect("laptop.db") as laptop:
+        laptop.plan("team", beta=2, rationale=REASON)
+        laptop.record("team", model="draft", validation=simulated(11, 1, 300, 0.15, 3))
+    log.copy("team", source="laptop.db")
+    approve_and_promote(log, run)
+    log.errors(run, split="test", limit=3)
+    log.retract(log.observe(run, events=1000, alerts=9), reason="Counted the wrong day.")
+    corrected = test[test.label == 0][["id", "label"]][:4].assign(label=1)
+    with as_the_reviewer():
+        log.relabel("team", test_set="june", truth=corrected, reason="Four disks failed later.")
+        log.plan("team", max_alerts_per_day=100, amend="Review capacity fell.")
+    approve_and_promote(log, log.retune("team@champion", reason="Review capacity fell."))
+
+
+@contextlib.contextmanager
+def as_the_reviewer():
+    os.environ["EVALLOG_USER"] = "reviewer"
+    yield
+    os.environ["EVALLOG_USER"] = "tester"
+
+
+def approve_and_promote(log, run):
+    with as_the_reviewer():
+        log.approve(run, reason="It meets the plan.")
+    log.promote(run, reason="Approved.")
+
+
+def record_sampled(log):
+    log.plan("sampled", beta=2, rationale=REASON)
+    validation, test = simulated(13, 0, 300, 0.15, 3), simulated(14, 0, 900, 0.15, 3)
+    scores = test.drop(columns="label")
+    log.submit("sampled", model="gbm", validation=validation, test=scores, test_set="july")
+    log.sample("sampled", test_set="july", data=scores[["id"]], labels=200, output="to-label.csv")
+    labels = pd.read_csv("to-label.csv")[["id"]].merge(test[["id", "label"]])
+    log.reveal("sampled", test_set="july", truth=labels)
+
+
+def record_money(log):
+    prices = {"metric": "savings", "cost_fn_col": "amount", "cost_fp": 15}
+    log.plan("money", beta=2, rationale="A miss loses the payment.", **prices)
+    amounts = np.random.default_rng(0).lognormal(4.5, 1, 300).round(2)
+    months = (simulated(at, 0, 300, 0.15, 3).assign(amount=amounts) for at in (15, 16, 17))
+    run = log.record("money", model="gbm", validation=next(months), test=next(months))
+    log.promote(run, reason="The first.")
+    log.observe(run, batch=next(months))
+
+
+def record_outages(log):
+    log.plan("outages", unit="incident", beta=2, rationale="A missed outage floods a cellar.")
+
+    def month(number):
+        rng = np.random.default_rng(number)
+        label = (rng.random(100) < 0.2).repeat(4).astype(int)
+        times = pd.date_range(f"2025-0{number}", periods=200, freq="h")
+        rows = {"time": [*times, *times], "pump": ["a"] * 200 + ["b"] * 200, "label": label}
+        return pd.DataFrame(rows).assign(score=2.5 * label + rng.normal(size=400))
+
+    columns = {"time_col": "time", "cluster_col": "pump"}
+    run = log.record("outages", model="forecast", validation=month(1), test=month(2), **columns)
+    log.promote(run, reason="The first.")
+    log.observe(run, batch=month(3))
+
+
+def record_tags(log):
+    log.plan("tags", multi_label=True, beta=2, rationale="Missed abuse harms users.")
+    log.plan("tags", for_label="threat", beta=4, rationale="A missed threat may cost a life.")
+    run = log.record("tags", model="gbm", validation=tagged(21), test=tagged(22), **TAG_COLUMNS)
+    log.promote(run, reason="The first.")
+    log.observe(run, batch=tagged(23))
+
+
 def main():
     folder = HERE / REVISIONS[-1]
     folder.mkdir()
@@ -116,6 +210,11 @@ def main():
             record_parts(log)
             record_patients(log)
             record_payments(log)
+            record_team(log)
+            record_sampled(log)
+            record_money(log)
+            record_outages(log)
+            record_tags(log)
             log.export(folder / "export.jsonl.gz")
             facts = {
                 "head": log.verify().head,

@@ -24,6 +24,18 @@ def within(old, new):
     return old == new
 
 
+def check_what_0003_added(log):
+    retuned = log.show("team@champion")
+    assert [approval["by"] for approval in retuned.approvals] == ["reviewer"]
+    corrected = log.show(retuned.retuned_from)
+    assert corrected.threshold < retuned.threshold and not corrected.observations
+    assert log.show("money@champion").metrics["savings"] > 0
+    assert log.show("outages@champion").incidents["caught"] > 0
+    assert list(log.show("tags@champion").by_label) == ["rare", "spam", "threat"]
+    for experiment in ("team", "sampled", "money", "outages", "tags"):
+        log.report(experiment, "report.html")
+
+
 def check(db, folder):
     facts = json.loads((folder / "facts.json").read_text())
     with evallog.connect(db) as log:
@@ -37,6 +49,8 @@ def check(db, folder):
         if "submission" in kinds:
             labels = simulated(8, 0, 300, 0.15, 3)[["id", "label"]]
             assert log.reveal("payments", test_set="may", truth=labels).runs[0].blind
+        if "approval" in kinds:
+            check_what_0003_added(log)
         assert list(log.runs("faults", where="weighted=yes").model) == ["weighted"]
         assert log.compare("faults", "gbm", "forest").paired and log.audit().ok
         for experiment in ("faults", "parts"):
