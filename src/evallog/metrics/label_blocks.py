@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from evallog.basics.terms import Terms
 from evallog.datasets.predictions import Floats, Mask
-from evallog.entries.measurements import BINARY_CELLS
+from evallog.entries.measurements import BINARY_CELLS, Measurement
 from evallog.metrics.cells import Cells, ratio
 from evallog.metrics.draws import SEED
 
@@ -86,6 +86,23 @@ class LabelBlocks:
     def __init__(self, counts: Floats, squares: Floats, terms: Sequence[Terms]) -> None:
         self.counts, self.squares, self.terms = counts, squares, terms
 
+    @classmethod
+    def of(cls, measurements: Sequence[Measurement], terms: Terms) -> Self:
+        """Take a model's results on some sets with the same labels, each set as one block."""
+        labels = list(measurements[0].by_label or ())
+        by_set = [cell_sums(list((whole.by_label or {}).values())) for whole in measurements]
+        counts, squares = np.concatenate(by_set, axis=-1)
+        of_positives = (squares[:, 0] + squares[:, 2]).sum(-1)
+        return cls(counts, of_positives, [terms.of_label(label) for label in labels])
+
+    @classmethod
+    def mean(cls, seeds: Sequence[Self]) -> Self:
+        """Return the mean counts of several runs on the same blocks."""
+        if len(seeds) == 1:
+            return seeds[0]
+        counts = np.mean([seed.counts for seed in seeds], axis=0)
+        return cls(counts, seeds[0].squares, seeds[0].terms)
+
     @cached_property
     def totals(self) -> Floats:
         """Return each label's TP, FP, FN and TN over all blocks, as a single block."""
@@ -130,19 +147,62 @@ class LabelBlocks:
         """Return a metric for each label and block of some counts of these labels."""
         return metric_by_label(name, self.terms, counts)
 
-    def influence(self, name: str) -> Influence:
-        """Return each block's influence on a metric's macro average, and that average's bias."""
+    def changes(self, name: str) -> Floats:
+        """Return how far leaving out each block moves each label's metric."""
         changes = self.metric(name, self._without_each) - self.metric(name, self.totals)
         # A label that loses its last positive leaves the average, instead of scoring 0 in it.
         changes[~_has_positives(self._without_each)] = 0
-        change = changes.sum(0) / max(np.count_nonzero(self.has_positives), 1)
+        return changes
+
+    def influence(self, name: str) -> Influence:
+        """Return each block's influence on a metric's macro average, and that average's bias."""
+        change = self.changes(name).sum(0) / max(np.count_nonzero(self.has_positives), 1)
         blocks = len(change)
         by_block = (change.mean() - change) * np.sqrt(1 - 1 / blocks)
         return Influence(by_block, float((blocks - 1) * change.mean()))
 
+    @cached_property
+    def _typical_weights(self) -> Floats:
+        """Return the weight of a typical positive row of each label, or 0 if it has none."""
+        support = self.totals[:, 0, 0] + self.totals[:, 2, 0]
+        weights: Floats = np.nan_to_num(ratio(self.squares, support))
+        return weights
+
+    def worth_of_a_hit(self, name: str) -> Floats:
+        """Return how far each label's metric moves if a typical positive row is decided anew."""
+        hits, misses = self.totals[:, 0, 0], self.totals[:, 2, 0]
+        weights = self._typical_weights
+        step = np.where(hits >= misses, -np.minimum(weights, hits), np.minimum(weights, misses))
+        moved = self.totals + step[:, None, None] * np.array([[1], [0], [-1], [0]])
+        worth: Floats = np.abs(self.metric(name, moved) - self.metric(name, self.totals))[:, 0]
+        return worth
+
+    def variance_of_a_hit(self, name: str) -> Floats:
+        """Return the variance that an uncertain positive of each label adds to the macro average.
+
+        It is given for each unit of the row's weight.
+        """
+        worth = self.worth_of_a_hit(name) / np.count_nonzero(self.has_positives)
+        variances: Floats = np.nan_to_num(ratio(worth**2, self._typical_weights))
+        return variances
+
+    def worth_in_average(self, name: str) -> float:
+        """Return how far the macro average moves if a positive picked at random is decided anew."""
+        worth = self.worth_of_a_hit(name)[self.has_positives]
+        return float(np.average(worth, weights=self._positives.sum(-1)) / len(worth))
+
     def pooled(self, terms: Terms) -> "LabelBlocks":
         """Return the sum of all labels' counts as one label, whose metrics are the micro ones."""
         return LabelBlocks(self.counts.sum(0)[None], self.squares.sum()[None], [terms])
+
+
+def cell_sums(parts: Sequence[Measurement]) -> Floats:
+    """Return the weights and the squared weights in each label's cells, as those of one block."""
+    sums = np.zeros((2, len(parts), len(CELLS), 1))
+    for place, part in enumerate(parts):
+        for true, predicted, weight, square in part.cells:
+            sums[:, place, CELLS.index((true, predicted)), 0] = weight, square
+    return sums
 
 
 def metric_by_label(name: str, terms: Sequence[Terms], counts: Floats) -> Floats:

@@ -16,7 +16,7 @@ from evallog.datasets.predictions import Floats
 from evallog.entries.events import Measurement
 from evallog.metrics.cells import ratio
 from evallog.metrics.clusters import design_effect
-from evallog.metrics.label_blocks import CELLS, metric_by_label
+from evallog.metrics.label_blocks import cell_sums, metric_by_label
 from evallog.metrics.label_spread import AverageError
 from evallog.metrics.sampling import unseen_weights
 
@@ -45,10 +45,7 @@ class LabelDraws:
     """
 
     def __init__(self, parts: Sequence[Measurement], draws: int, rng: Generator) -> None:
-        sums = np.zeros((2, len(parts), len(CELLS), 1))
-        for place, part in enumerate(parts):
-            for true, predicted, weight, square in part.cells:
-                sums[:, place, CELLS.index((true, predicted)), 0] = weight, square
+        sums = cell_sums(parts)
         self._counted = np.flatnonzero(sums[0, :, 0, 0] + sums[0, :, 2, 0])
         self._parts = [parts[place] for place in self._counted]
         self._weights, self._squares = sums[:, self._counted]
@@ -91,11 +88,6 @@ class LabelDraws:
 
     def _metric(self, name: str, terms: Sequence[Terms], counts: Floats) -> Floats:
         return metric_by_label(name, [terms[place] for place in self._counted], counts)
-
-    def variances(self, name: str, terms: Sequence[Terms]) -> Floats:
-        """Return the variance of a metric of each label that has positives."""
-        variances: Floats = self._metric(name, terms, self._drawn).var(-1, ddof=1)
-        return variances
 
     def prior_noise(self, name: str, terms: Sequence[Terms]) -> Floats:
         """Return draws, centred on 0, of how far one label's imaginary rows move the average.

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from evallog.basics.terms import MONEY_METRICS, Terms
 from evallog.datasets.labels import LabelPredictions
+from evallog.datasets.predictions import Floats
 from evallog.entries.events import AverageSpread
 from evallog.metrics.clusters import freedom_of
 from evallog.metrics.label_blocks import Blocks, LabelBlocks
@@ -30,7 +31,11 @@ class AverageError(NamedTuple):
     @classmethod
     def of(cls, blocks: LabelBlocks, name: str) -> Self:
         """Measure the error of the macro average of a metric."""
-        influence, bias = blocks.influence(name)
+        return cls.given(*blocks.influence(name), blocks)
+
+    @classmethod
+    def given(cls, influence: Floats, bias: float, blocks: LabelBlocks) -> Self:
+        """Return the error of an average on which some blocks have the given influences."""
         freedom = freedom_of(influence, blocks.effective_blocks)
         return cls(float(np.sqrt(influence @ influence)), freedom, bias, blocks.worst_effect)
 
