@@ -79,7 +79,9 @@ class ByLabelBlocks:
             per_hit = first.variance_of_a_hit(name)[:, None] / len(by_seed)
             jackknife = jackknife._replace(hits=mean.counts[:, 0], variance_of_a_hit=per_hit)
         spread = AverageSpread({name: list(error)}, {})
-        measurements = [run.measurement._replace(average_spread=spread) for run in candidate.measured]
+        measurements = [
+            run.measurement._replace(average_spread=spread) for run in candidate.measured
+        ]
         parts = list((measurements[0].by_label or {}).values())
         prior = LabelDraws(parts, self._draws, self._rng).prior_noise(name, first.terms)
         return MacroDraws(
@@ -115,7 +117,9 @@ def _pairable(candidates: Sequence[Candidate]) -> list[Candidate]:
     return [
         candidate
         for candidate in candidates
-        if all(run.data.pairable and run.data.fingerprint == commonest for run in candidate.measured)
+        if all(
+            run.data.pairable and run.data.fingerprint == commonest for run in candidate.measured
+        )
     ]
 
 
@@ -156,7 +160,9 @@ def draw_by_labels(candidates: Sequence[Candidate], load: LoadLabels, draws: int
     compared_by_label = {leader(candidates), *candidates[: RIVALS_BY_LABEL + 1]}
     drawn: list[Draws] = []
     for candidate in progress.tracked(candidates, "Resampling"):
-        own_clusters = all(cluster_count(run) == cluster_count(coarsest) for run in candidate.measured)
+        own_clusters = all(
+            cluster_count(run) == cluster_count(coarsest) for run in candidate.measured
+        )
         by_seed = _count(candidate, blocks, load) if blocks and candidate in pairable else None
         if paired and by_seed:
             found = paired(candidate, by_seed)
