@@ -106,6 +106,12 @@ class Terms:
         """Return whether the plan ranks by savings, or has costs that differ from row to row."""
         return self.metric == "savings" or bool(self.amount_columns)
 
+    @property
+    def own_betas(self) -> dict[str, float]:
+        """Return the β of each label whose β differs from the plan's."""
+        betas = {label: own.get("beta", self.beta) for label, own in (self.for_label or {}).items()}
+        return {label: beta for label, beta in betas.items() if beta != self.beta}
+
     def of_label(self, label: str) -> Self:
         """Return the two-class terms by which one label of a multi-label plan is judged."""
         own: dict[str, Any] = (self.for_label or {}).get(label, {})

@@ -24,6 +24,7 @@ from evallog.comparison.cluster_draws import ByClusters
 from evallog.comparison.derived import Derived
 from evallog.comparison.filters import RunFilter, eligible_runs
 from evallog.comparison.incident_gaps import draw_by_incidents
+from evallog.comparison.label_draws import draw_by_label_sets
 from evallog.comparison.labels import Named, candidate_names
 from evallog.comparison.model_draws import Draws
 from evallog.entries.events import Measurement, RunRecord
@@ -106,11 +107,11 @@ def pool_sets(
         _incomplete(sets, setup, experiment.name) for setup in setups if setup not in complete
     ]
     classes = _common_classes([run for setup in complete for run in _runs_of(sets, setup)])
-    setup_of, tallies_of = {}, {}
+    setup_of, parts_of = {}, {}
     for setup, name in zip(complete, _names(sets[-1], complete), strict=True):
-        sums, tallies = _pool_seeds([one_set.by_setup[setup] for one_set in sets], classes)
+        sums, parts = _pool_seeds([one_set.by_setup[setup] for one_set in sets], classes)
         candidate = Candidate(name, _runs_of(sets, setup), terms, sums)
-        setup_of[candidate], tallies_of[candidate] = setup, tallies
+        setup_of[candidate], parts_of[candidate] = setup, parts
     ranked = sorted(setup_of, key=lambda candidate: -candidate.merit)
     plan = [plan for plan in experiment.plans if plan.terms == terms][-1]
     chosen = CandidateSet(plan, anchor.split, None, None, ranked)
@@ -126,15 +127,25 @@ def pool_sets(
     if terms.by_incident:
         # Pooling has made each set one block.
         drawn = draw_by_incidents(ranked, draws)
+    elif terms.multi_label:
+        drawn = draw_by_label_sets({candidate: parts_of[candidate] for candidate in ranked}, draws)
     else:
         rng = np.random.default_rng(SEED)
         by_sets = ByClusters(affordable(draws, len(classes)), rng, of_sets=True)
-        drawn = [by_sets(candidate, tallies_of[candidate]) for candidate in ranked]
+        drawn = [
+            by_sets(candidate, [_by_set(parts, len(classes)) for parts in parts_of[candidate]])
+            for candidate in ranked
+        ]
     return Pooled(
         replace(chosen, left_out=omitted, notes=notes),
         drawn,
         [_set_row(one_set, ranked, setup_of) for one_set in sets],
     )
+
+
+def _by_set(parts: Sequence[Measurement], classes: int) -> Tally:
+    """Return the hits, misses and false alarms of one seed on each of several sets."""
+    return Tally.stack([Tally.of(part, classes) for part in parts])
 
 
 def _sets_like(experiment: Experiment, runs: list[RunRecord], anchor: RunRecord) -> list[_Set]:
@@ -258,6 +269,11 @@ def _common_classes(runs: Sequence[RunRecord]) -> list[str]:
     for run in runs:
         if run.binary != runs[0].binary:
             problem = "has another number of classes"
+        elif run.parts.keys() != runs[0].parts.keys():
+            raise InputError(
+                f"Runs {runs[0].id} and {run.id} have different labels, so their sets cannot be "
+                f"pooled. Name sets with the same labels in {option('test_set')}."
+            )
         elif any(cell.weight is None for cell in run.measurement.cells):
             problem = "has unknown counts"
         else:
@@ -266,13 +282,15 @@ def _common_classes(runs: Sequence[RunRecord]) -> list[str]:
             f"Run {run.id} of {quoted(run.model)} {problem}, so it cannot be pooled. Name the "
             "other models to pool them without it."
         )
-    if runs[0].binary:
+    if runs[0].binary or runs[0].multi_label:
         return runs[-1].classes
     return list(dict.fromkeys(name for run in runs for name in run.classes))
 
 
 def _recoded(run: RunRecord, classes: list[str]) -> Measurement:
     """Return a run's confusion matrix with its classes renumbered to match the list `classes`."""
+    if run.multi_label:
+        return run.measurement
     code = dict(enumerate([0, 1] if run.binary else map(classes.index, run.classes)))
     code[ABSTAINED] = ABSTAINED
     cells = [
@@ -282,16 +300,18 @@ def _recoded(run: RunRecord, classes: list[str]) -> Measurement:
     return run.measurement._replace(cells=cells)
 
 
-def _pool_seeds(on_sets: list[Candidate], classes: list[str]) -> tuple[list[Derived], list[Tally]]:
+def _pool_seeds(
+    on_sets: list[Candidate], classes: list[str]
+) -> tuple[list[Derived], list[list[Measurement]]]:
     """Add up one model's results over several test sets, separately for each training seed.
 
-    Return each seed's summed results, and each seed's hits, misses and false alarms on each set.
+    Return each seed's summed results, and each seed's results on each set.
     Where the sets do not all have the same seeds, the seeds of each set are averaged first.
     """
     by_set = [{run.seed: [run] for run in candidate.runs} for candidate in on_sets]
     if any(by_seed.keys() != by_set[0].keys() for by_seed in by_set):
         by_set = [{None: list(candidate.runs)} for candidate in on_sets]
-    sums, tallies = [], []
+    sums, parts_by_seed = [], []
     for seed, (*_, last) in by_set[-1].items():
         parts = [
             pooled([_recoded(run, classes) for run in by_seed[seed]], len(by_seed[seed]))
@@ -301,8 +321,8 @@ def _pool_seeds(on_sets: list[Candidate], classes: list[str]) -> tuple[list[Deri
         weighted = any(run.weighted for by_seed in by_set for run in by_seed[seed])
         summed = Derived.of(last, whole, classes, on_sets[0].terms)
         sums.append(replace(summed, seed=seed, weighted=weighted))
-        tallies.append(Tally.stack([Tally.of(part, len(classes)) for part in parts]))
-    return sums, tallies
+        parts_by_seed.append(parts)
+    return sums, parts_by_seed
 
 
 def _set_row(

@@ -23,7 +23,7 @@ from evallog.datasets.relation import KnownSet, relate
 from evallog.entries.events import DataSet, PlanVersion, RunRecord
 from evallog.errors import InputError
 from evallog.metrics.cells import holds
-from evallog.metrics.tally import Tally
+from evallog.metrics.tally import LabelTally, Tally
 from evallog.results.shapes import LeftOut
 from evallog.store.current_set import lazy_loader, newest_set, recency, usual_reading
 from evallog.store.experiment import Experiment
@@ -89,11 +89,31 @@ class Candidate:
         """
         if all(seed.floors_met for seed in self.measured):
             return []
+        if self.terms.multi_label:
+            missed = self.missed_by_label.values()
+            return list(dict.fromkeys(floor for floors in missed for floor in floors))
         return [
             floor
             for floor, bound in self.terms.floors.items()
             if not holds(floor, bound, self._floor_value(floor))
         ]
+
+    @cached_property
+    def missed_by_label(self) -> dict[str, list[str]]:
+        """Return each label on which a multi-label model misses a floor, with the floors missed.
+
+        The model is judged by its mean over its training seeds.
+        """
+        if not self.terms.multi_label or all(seed.floors_met for seed in self.measured):
+            return {}
+        missed = defaultdict(list)
+        for label, seeds in LabelTally.gathered(self.tallies).items():
+            terms = self.terms.of_label(label)
+            for floor, bound in terms.floors.items():
+                value = fmean(seed.floor_value(floor, terms, 1) for seed in seeds)
+                if seeds[0].can_judge(floor) and not holds(floor, bound, value):
+                    missed[label].append(floor)
+        return dict(missed)
 
     def _floor_value(self, floor: str) -> float:
         seeds = list(zip(self.measured, self.tallies, strict=True))
@@ -286,7 +306,7 @@ def _objective(terms: Terms) -> tuple[object, ...]:
     if terms.metric in MONEY_METRICS:
         costs = terms.cost_fn, terms.cost_fp, terms.cost_fn_col, terms.cost_fp_col
         return terms.metric, costs, terms.deploy_prevalence
-    return terms.metric, terms.beta, terms.unit, terms.deploy_prevalence
+    return terms.metric, terms.beta, terms.own_betas, terms.unit, terms.deploy_prevalence
 
 
 def better_earlier_note(chosen: CandidateSet) -> str | None:

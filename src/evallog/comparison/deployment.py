@@ -42,9 +42,10 @@ def run_cells(run: Measured) -> Cells:
 def deployment(run: Measured, terms: Terms) -> Deployment | None:
     """Forecast a run's precision, alerts, misses and cost in service.
 
-    Return None if the plan gives neither a deployment prevalence nor a number of events a day.
+    Return None if the plan gives neither a deployment prevalence nor a number of events a day. A
+    multi-label run has a forecast only for each of its labels.
     """
-    if terms.deploy_prevalence is None and terms.events_per_day is None:
+    if terms.multi_label or (terms.deploy_prevalence is None and terms.events_per_day is None):
         return None
     shares = run_cells(run).at(terms.deploy_prevalence)
     events, cost = terms.events_per_day or math.nan, run.metrics["expected_cost"]

@@ -52,7 +52,7 @@ class Derived:
 
     @property
     def binary(self) -> bool:
-        return len(self.classes) == 2
+        return len(self.classes) == 2 and not self.measurement.by_label
 
     @property
     def cross_validated(self) -> bool:

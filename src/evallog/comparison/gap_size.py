@@ -9,6 +9,7 @@ from evallog.comparison.seeds import seed_noise, seed_spread
 from evallog.metrics.clusters import SKEW_WIDENING, freedom_of, widening
 from evallog.metrics.draws import added, priced, size_weighted_costs
 from evallog.metrics.intervals import SEED, interval
+from evallog.metrics.label_blocks import LabelBlocks
 from evallog.metrics.sizing import GapNoise, rounded_up
 from evallog.metrics.tally import Tally, effective_support
 
@@ -86,6 +87,8 @@ def _gap_noise(
 def _worth_of_a_hit(candidate: Candidate) -> float:
     """Return how far the plan's metric moves if one typical positive row is missed, not caught."""
     run, whole, terms = candidate.measured[0], candidate.tallies[0], candidate.terms
+    if terms.multi_label:
+        return LabelBlocks.of([run.measurement], terms).worth_in_average(terms.metric)
     rows = effective_support(run.measurement, len(run.classes), run.focus)
     step = np.zeros(len(run.classes))
     step[run.focus] = min(run.totals.support / max(rows, 1), whole.hits[run.focus])

@@ -17,8 +17,8 @@ from evallog.metrics.sampling import rows_worth, unseen_weights
 from evallog.metrics.tally import Tally, tally_each
 from evallog.results.shapes import Collapse, Reversal
 
-# A judgement: the chance of a false finding in one run, shared among all its groups, classes and
-# both rates (Bonferroni). It is low because an experiment has many runs.
+# A judgement: the chance of a false finding in one run, shared among all its groups, classes,
+# labels and both rates (Bonferroni). It is low because an experiment has many runs.
 _FALSE_FINDING_CHANCE = 0.005
 # A judgement: a group's rate has collapsed if it is under this share of the rate elsewhere.
 _FAR_BELOW = 0.75
@@ -59,12 +59,16 @@ class _RateSums(NamedTuple):
 
 def collapses(run: RunRecord) -> list[Collapse]:
     """Return the groups whose recall or precision is far below that elsewhere, worst first."""
-    classes = [1] if run.binary else list(range(len(run.classes)))
-    tests = 2 * len(classes) * sum(map(len, run.groups.values()))
+    if not run.groups:
+        return []
+    parts = list(run.parts.values()) or [run]
+    classes = [1] if parts[0].binary else list(range(len(run.classes)))
+    tests = 2 * len(parts) * len(classes) * sum(map(len, run.groups.values()))
     found = [
         collapse
-        for column in run.groups
-        for collapse in _in_column(run, column, classes, _FALSE_FINDING_CHANCE / tests)
+        for part in parts
+        for column in part.groups
+        for collapse in _in_column(part, column, classes, _FALSE_FINDING_CHANCE / tests)
     ]
     return sorted(found, key=lambda collapse: collapse["rate"] / collapse["elsewhere"])
 
@@ -102,7 +106,7 @@ def _in_column(run: RunRecord, column: str, classes: list[int], level: float) ->
                     column=column,
                     value=names[group],
                     metric=metric,
-                    label=None if run.binary else run.classes[classes[place]],
+                    label=run.label if run.binary else run.classes[classes[place]],
                     rate=float(rates[at]),
                     elsewhere=float(other_rates[at]),
                     cases=float(inside.hits[at] + inside.errors[at]),

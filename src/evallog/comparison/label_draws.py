@@ -5,7 +5,7 @@ models share cancels in their gap, and luck that the labels share is not average
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,19 +16,17 @@ from evallog.basics import progress
 from evallog.basics.terms import Terms
 from evallog.comparison.candidates import Candidate, leader
 from evallog.comparison.model_draws import Draws, Jackknife, no_noise
-from evallog.comparison.pairing import cluster_count
+from evallog.comparison.pairing import LoadLabels, cluster_count
 from evallog.comparison.seeds import seed_noise
 from evallog.comparison.unpaired_draws import fold_widening
 from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Floats
-from evallog.entries.events import AverageSpread, DataSet, Measurement, RunRecord
+from evallog.entries.events import AverageSpread, Measurement, RunRecord
 from evallog.metrics.intervals import SEED, Uncertainty
 from evallog.metrics.label_blocks import Blocks, LabelBlocks
 from evallog.metrics.label_draws import LabelDraws, bias_draws
 from evallog.metrics.label_spread import AverageError, Decided, count_blocks
 from evallog.metrics.measure import decided
-
-LoadLabels = Callable[[DataSet], LabelPredictions | None]
 
 # A judgement: the leader is compared label by label with this many of the best other candidates.
 RIVALS_BY_LABEL = 3
@@ -48,7 +46,7 @@ class MacroDraws(Draws):
 def decide_labels(run: RunRecord, rows: LabelPredictions) -> Decided:
     """Apply each label's threshold, or those of its folds, to all the rows of a set."""
     return {
-        label: [repeat.predicted for repeat in decided(rows.by_label[label], own.cut, own.folds)]  # type: ignore[misc]
+        label: [repeat.decide(None) for repeat in decided(rows.by_label[label], own.cut, own.folds)]
         for label, own in run.decision.parts.items()
     }
 
@@ -182,6 +180,21 @@ def draw_by_labels(candidates: Sequence[Candidate], load: LoadLabels, draws: int
             )
         drawn.append(replace(found, as_shown_alone=own_clusters and len(candidate.measured) == 1))
     return drawn
+
+
+def draw_by_label_sets(
+    by_candidate: Mapping[Candidate, Sequence[Sequence[Measurement]]], draws: int
+) -> list[Draws]:
+    """Return draws of each multi-label model's macro score on several pooled test sets.
+
+    `by_candidate` holds, for each of a model's seeds, its results on each set.
+    """
+    sets = len(next(iter(by_candidate.values()))[0])
+    by_sets = ByLabelBlocks(sets, draws, np.random.default_rng(SEED), of_sets=True)
+    return [
+        by_sets(candidate, [LabelBlocks.of(on_sets, candidate.terms) for on_sets in by_seed])
+        for candidate, by_seed in by_candidate.items()
+    ]
 
 
 def _as_clustered(measurement: Measurement, coarsest: Measurement, terms: Terms) -> Measurement:

@@ -15,13 +15,11 @@ from evallog.metrics.clusters import widening
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.label_blocks import LabelBlocks
 from evallog.metrics.label_gaps import beyond_noise, paired_lead
-from evallog.results.shapes import Reversal
+from evallog.results.shapes import LabelReversal
 
 if TYPE_CHECKING:
     from evallog.comparison.ranking import Ranking
 
-# What a reversal on a label has as its column, where one in a group has the group's column.
-LABEL_COLUMN = "label"
 # A judgement: the chance of any false reversal in a comparison, shared among all its labels and
 # pairs (Bonferroni).
 _FALSE_REVERSAL_CHANCE = 0.05
@@ -64,7 +62,7 @@ def micro_value(candidate: Candidate) -> float | None:
 
 def label_reversals(
     ranking: "Ranking", pairs: Sequence[tuple[Candidate, Candidate]]
-) -> list[Reversal]:
+) -> list[LabelReversal]:
     """Return the labels on which a pair's second model beats its first by more than noise.
 
     The largest reversals come first. Among many labels some always reverse by chance, so those are
@@ -76,7 +74,7 @@ def label_reversals(
 
 def _reversals(
     ranking: "Ranking", first: Candidate, second: Candidate, pairs: int
-) -> list[Reversal]:
+) -> list[LabelReversal]:
     name, seeds = first.terms.metric, [_by_seed(first), _by_seed(second)]
     of_first, of_second = (values.mean(0) for values in seeds)
     totals = [LabelBlocks.mean(_totals(side)) for side in (first, second)]
@@ -97,14 +95,12 @@ def _reversals(
     chance = _FALSE_REVERSAL_CHANCE / pairs / np.count_nonzero(totals[0].has_positives)
     labels = labels_of(first)
     return [
-        Reversal(
+        LabelReversal(
             a=first.name,
             b=second.name,
-            column=LABEL_COLUMN,
-            value=labels[place],
+            label=labels[place],
             a_value=float(of_first[place]),
             b_value=float(of_second[place]),
-            clear=True,
         )
         for place in np.flatnonzero(beyond_noise(lead, variance, worth, chance))
     ]
@@ -142,11 +138,14 @@ def label_notes(ranking: "Ranking") -> list[str]:
     notes, best = [], ranking.ranked[0]
     if empty := [label for label, value in values_by_label(best).items() if value is None]:
         notes.append(f"Left out of the macro average, with no positives here: {_named(empty)}.")
-    if own := [label for label in labels_of(best) if label in ranking.terms.own_betas]:
+    own = [label for label in labels_of(best) if label in ranking.terms.own_betas]
+    if own and ranking.terms.metric == "fbeta":
         notes.append(
             f"The ranking takes the own β of {_named(own)}. The figures at other βs, and where a "
             "pair swaps places, take one β for all labels."
         )
+    if ranking.terms.has_costs:
+        notes.append("A cost is the mean over the labels, not their sum.")
     failing = [candidate for candidate in ranking.ranked if candidate.missed_floors]
     misses = [
         f"{candidate.name} on {_named(list(candidate.missed_by_label))}"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +11,24 @@ from evallog.basics import progress
 from evallog.basics.terms import ABSTAINED
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.derived import Measured
+from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Predictions
 from evallog.entries.events import DataSet, Measurement
 from evallog.metrics.measure import decided
 
 Load = Callable[[DataSet], Predictions | None]
+LoadLabels = Callable[[DataSet], LabelPredictions | None]
+
+
+@runtime_checkable
+class _LoadsLabels(Protocol):
+    def labels(self, data: DataSet) -> LabelPredictions | None: ...
+
+
+def labels_loader(load: Load) -> LoadLabels:
+    """Return the method with which a loader of predictions reads those of a multi-label run."""
+    assert isinstance(load, _LoadsLabels)
+    return load.labels
 
 
 def count_patterns(labels: NDArray[Any], decisions: Sequence[NDArray[Any]], classes: int) -> Any:

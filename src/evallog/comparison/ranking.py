@@ -10,7 +10,7 @@ import numpy as np
 from evallog.basics.terms import direction
 from evallog.basics.values import Json, mean, plain
 from evallog.basics.wording import metric_name
-from evallog.comparison import betas, groups
+from evallog.comparison import betas, groups, label_ranking
 from evallog.comparison.candidates import Candidate, CandidateSet, leader
 from evallog.comparison.deployment import deployment
 from evallog.comparison.incident_figures import mean_incidents
@@ -54,6 +54,8 @@ class Ranking:
         self.chosen, self.terms, self.ranked = chosen, chosen.plan.terms, chosen.candidates
         self.sign = direction(self.terms.metric)
         self.metric = metric_name(self.terms.metric, self.terms.beta)
+        if self.terms.multi_label:
+            self.metric = f"macro {self.metric}"
         self.draws = dict(zip(self.ranked, draws, strict=True))
         self._gaps: dict[tuple[Candidate, Candidate], tuple[float, Interval | None]] = {}
         self.leader = leader(self.ranked)
@@ -154,7 +156,7 @@ class Ranking:
         top = [] if derived else self.ranked[:_ALL_PAIRS_UP_TO]
         pairs_by_group = [] if derived else self._pairs_by_group()
         run = self.ranked[0].measured[-1]
-        return {
+        result: SavedRanking = {
             "experiment": chosen.plan.experiment,
             "metric": self.terms.metric,
             "beta": self.terms.beta,
@@ -193,6 +195,11 @@ class Ranking:
             "unit": self.terms.unit,
             "positives_needed": verdict.positives_needed,
         }
+        if self.terms.multi_label:
+            result["labels"] = len(label_ranking.labels_of(self.ranked[0]))
+            result["label_reversals"] = label_ranking.label_reversals(self, self._pairs_by_group())
+            result["notes"] += label_ranking.label_notes(self)
+        return result
 
     @property
     def _sample(self) -> SampleFacts | None:
@@ -261,7 +268,7 @@ class Ranking:
             if projected
             else None
         )
-        return {
+        row: ModelRow = {
             "candidate": candidate.name,
             "model": runs[-1].model,
             "params": runs[-1].params,
@@ -289,6 +296,11 @@ class Ranking:
             "p_best_eligible": self._p_best_eligible.get(candidate),
             "incidents": mean_incidents(seeds),
         }
+        if self.terms.multi_label:
+            row["micro"] = label_ranking.micro_value(candidate)
+            row["by_label"] = label_ranking.values_by_label(candidate)
+            row["missed_by_label"] = candidate.missed_by_label
+        return row
 
     def _pairs(self) -> Sequence[tuple[Candidate, Candidate]]:
         if len(self.ranked) <= _ALL_PAIRS_UP_TO:

@@ -17,8 +17,9 @@ from evallog.basics.terms import Terms
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.cluster_draws import ByClusters
 from evallog.comparison.derived import Measured
+from evallog.comparison.label_draws import draw_by_labels
 from evallog.comparison.model_draws import Draws, no_noise
-from evallog.comparison.pairing import Load, PairedRuns, cluster_count
+from evallog.comparison.pairing import Load, PairedRuns, cluster_count, labels_loader
 from evallog.comparison.priors import by_money
 from evallog.comparison.row_draws import ByRows
 from evallog.comparison.seeds import seed_noise
@@ -53,6 +54,8 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
         from evallog.comparison.incident_gaps import draw_by_incidents
 
         return draw_by_incidents(candidates, draws)
+    if candidates[0].terms.multi_label:
+        return draw_by_labels(candidates, labels_loader(load), draws)
     rng = np.random.default_rng(SEED)
     shared = PairedRuns(candidates, load)
     draws = affordable(draws, shared.classes)

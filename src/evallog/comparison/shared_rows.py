@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from evallog.basics.messages import option
 from evallog.basics.terms import Terms
-from evallog.basics.wording import counted, listed
+from evallog.basics.wording import counted, listed, quoted
 from evallog.comparison.candidates import (
     Candidate,
     CandidateSet,
@@ -25,14 +25,18 @@ from evallog.comparison.candidates import (
 )
 from evallog.comparison.derived import Derived
 from evallog.comparison.filters import RunFilter, eligible_runs
+from evallog.comparison.label_draws import decide_labels
 from evallog.comparison.pairing import Load
 from evallog.datasets.joins import shared_places
+from evallog.datasets.label_sets import any_label
+from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.policies import is_part
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.relation import KnownSet, relate
 from evallog.entries.events import DataSet, RunRecord
 from evallog.errors import InputError
 from evallog.metrics.clusters import describe_clusters
+from evallog.metrics.label_measure import measure_at
 from evallog.metrics.measure import decided, measure_decided
 from evallog.store.current_set import recency
 from evallog.store.experiment import Experiment
@@ -62,6 +66,7 @@ def on_shared_rows(experiment: Experiment, asked: RunFilter, loader: Loader) -> 
         # The named set is the part, and the runs on the whole set are wanted too.
         _, eligible = eligible_runs(experiment, replace(asked, test_sets=()))
     alike = [run for run in eligible if experiment.ranking_key(run).without_set == key.without_set]
+    alike = [run for run in alike if run.parts.keys() == anchor.parts.keys()]
     part, runs = _part_and_runs(alike, anchor, loader)
     for run in asked.runs:
         if run not in runs:
@@ -87,7 +92,7 @@ def on_shared_rows(experiment: Experiment, asked: RunFilter, loader: Loader) -> 
         notes=notes_on(experiment, chosen, asked) + _notes(measured, len(cutter.ids)),
         aliases_by_run=experiment.aliases_by_run,
     )
-    return SharedRows(chosen, cutter.load)
+    return SharedRows(chosen, cutter)
 
 
 def _part_and_runs(
@@ -129,7 +134,7 @@ class _Cutter:
             )
 
     def _whole(self, run: RunRecord) -> Predictions:
-        rows = self._loader(run.data)
+        rows = self._loader(run.data) if not run.multi_label else self._with_any_label(run)
         if rows is None or rows.ids is None:
             lacking, way_on = "no ids", f"Record it with {option('id_col')}"
             if rows is None:
@@ -140,12 +145,23 @@ class _Cutter:
             )
         return rows
 
+    def _with_any_label(self, run: RunRecord) -> Predictions | None:
+        rows = self._loader.labels(run.data)
+        return any_label(rows) if rows else None
+
     def _cut(self, rows: Predictions) -> Predictions:
         assert rows.ids is not None
         _, places = shared_places(self.ids, rows.ids)
         return rows.take(places)
 
-    def load(self, data: DataSet) -> Predictions | None:
+    def labels(self, data: DataSet) -> LabelPredictions | None:
+        """Return one multi-label run's kept predictions on the shared rows only."""
+        rows = self._loader.labels(data)
+        if rows is None or rows.shared.ids is None:
+            return None
+        return rows.take(shared_places(self.ids, rows.shared.ids)[1])
+
+    def __call__(self, data: DataSet) -> Predictions | None:
         """Return one run's kept predictions on the shared rows only."""
         rows = self._loader(data)
         return self._cut(rows) if rows else None
@@ -154,6 +170,8 @@ class _Cutter:
         """Measure a run on the shared rows, at the threshold that the run was recorded with."""
         rows = self._cut(self._whole(run))
         self._check_same_truth(run, rows)
+        if run.multi_label:
+            return self._measure_labels(run, terms)
         repeats = decided(rows, run.cut, run.folds)
         derived = Derived.of(run, measure_decided(repeats, terms), run.classes, terms)
         return replace(
@@ -164,6 +182,31 @@ class _Cutter:
             clusters=describe_clusters(
                 rows, [repeat.predicted for repeat in repeats], derived.focus
             ),
+        )
+
+    def _measure_labels(self, run: RunRecord, terms: Terms) -> Derived:
+        rows, reference = self.labels(run.data), self.labels(self._part.data)
+        assert rows is not None and reference is not None
+        for label in rows.labels:
+            own = rows.part(label)
+            if not len(own):
+                raise InputError(
+                    f"No shared row was assessed for the label {quoted(label)}, so the macro "
+                    "average cannot be taken there. Name fewer runs, or score more rows."
+                )
+            if not np.array_equal(own.labels, reference.part(label).labels):
+                raise InputError(
+                    f"Runs {run.id} and {self._part.id} differ in the label {quoted(label)} of "
+                    "some shared rows, so they cannot be ranked on those rows. Record both with "
+                    "the same labels."
+                )
+        derived = Derived.of(run, measure_at(rows, run.decision, terms), run.classes, terms)
+        commonest = max(rows.labels, key=lambda label: rows.by_label[label].labels.sum())
+        alerts = decide_labels(run, rows)[commonest]
+        return replace(
+            derived,
+            data=replace(run.data, fingerprint=self._part.data.fingerprint, pairable=True),
+            clusters=describe_clusters(rows.by_label[commonest], alerts, 1),
         )
 
     def _check_same_truth(self, run: RunRecord, rows: Predictions) -> None:

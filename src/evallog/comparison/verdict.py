@@ -108,6 +108,9 @@ def _what_would_decide(ranking: "Ranking", best: Candidate, needed: Needed, caus
         size = f"{counted(needed.positives, 'row')} of {quoted(run.totals.minority_class)}"
     if run.weighted:
         size = f"{needed.rows:,} labelled rows sampled the same way, with {size} by weight"
+    elif best.terms.multi_label:
+        # More positives of the common labels alone would not narrow a macro average.
+        size = f"{counted(needed.rows, 'row')} like these"
     if ranking.clusters:
         clusters = rounded_up(ranking.clusters["count"] * needed.growth)
         nouns = ("series", "series") if best.terms.by_incident else ("cluster", "clusters")
@@ -128,6 +131,9 @@ def _shortage(ranking: "Ranking", best: Candidate) -> tuple[str, str]:
         if clusters and clusters["count"] < _FEW_SERIES:
             return "series", amount(clusters["count"])
         return "incidents", amount(support)
+    if best.terms.multi_label:
+        # The clusters are those of the commonest label.
+        support = max(part.totals.support for part in best.runs[-1].parts.values())
     if clusters and clusters["effective"] < _CLUSTERS_MATTER_BELOW * support:
         return "clusters", f"{amount(clusters['effective'])} effective"
     return "positives", _positives(best.measured[0])
@@ -143,7 +149,8 @@ def _positives(seed: Measured) -> str:
 
 def _dependence(ranking: "Ranking") -> str | None:
     """Return a caution if the rows were seen to depend on each other, yet name no clusters."""
-    dependent = any(run.dependence for candidate in ranking.ranked for run in candidate.runs)
+    runs = (run for candidate in ranking.ranked for run in candidate.runs)
+    dependent = any(part.dependence for run in runs for part in run.parts.values() or [run])
     if not dependent or ranking.clusters or ranking.sets:
         return None
     return (
@@ -159,7 +166,7 @@ def _never_true(ranking: "Ranking") -> str | None:
     """
     names_by_answer: dict[str, list[str]] = {}
     for candidate in ranking.ranked:
-        if candidate.measured[0].binary:
+        if len(candidate.measured[0].classes) == 2:
             continue
         for seed, tally in zip(candidate.measured, candidate.tallies, strict=True):
             for code in np.flatnonzero((tally.support == 0) & (tally.predicted > 0)):

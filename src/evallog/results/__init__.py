@@ -239,6 +239,9 @@ class Comparison(Result):
     # The rows of the whole set, if `rows` counts only those that `sample` drew from it.
     sampled_from: int | None = None
     unit: Unit = "row"
+    # With several labels to a row: how many, and those on which the leader's place reverses.
+    labels: int | None = None
+    label_reversals: list[shapes.LabelReversal] | None = None
 
     def plot(self, chart: str = "ranking") -> Any:
         """Return a chart of the report as a Plotly figure; by default, the ranking.

@@ -459,6 +459,11 @@ class ModelRow(TypedDict):
     # The chance of being best among the candidates that meet the floors. None if it misses one.
     p_best_eligible: NotRequired[float | None]
     incidents: NotRequired[MeanIncidents | None]
+    # Only multi-label models have these: the plan's metric on all labels' counts summed, its value
+    # for each label (None without positives), and the floors that any label misses.
+    micro: NotRequired[float | None]
+    by_label: NotRequired[dict[str, float | None]]
+    missed_by_label: NotRequired[dict[str, list[str]]]
 
 
 class Pair(TypedDict):
@@ -485,6 +490,16 @@ class Reversal(TypedDict):
     clear: bool
 
 
+class LabelReversal(TypedDict):
+    """A label on which candidate `b` beats `a` by more than noise, though `a` ranks higher."""
+
+    a: str
+    b: str
+    label: str
+    a_value: float
+    b_value: float
+
+
 class Collapse(TypedDict):
     """A group of rows in which a candidate's recall or precision is far lower than elsewhere."""
 
@@ -492,7 +507,7 @@ class Collapse(TypedDict):
     column: str
     value: str
     metric: str
-    # The class whose rate collapses, if the run has more than two classes.
+    # The class or label whose rate collapses, if the run has many classes or several labels.
     label: str | None
     rate: float
     elsewhere: float
@@ -545,6 +560,9 @@ class SavedRanking(TypedDict):
     positives_needed: NotRequired[int | None]
     unit: NotRequired[Unit]
     sampled_from: NotRequired[int | None]
+    # Only multi-label rankings have these.
+    labels: NotRequired[int]
+    label_reversals: NotRequired[list[LabelReversal]]
 
 
 class HistoryRow(TypedDict):

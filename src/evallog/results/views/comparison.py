@@ -18,7 +18,7 @@ from evallog.basics.wording import (
     span,
 )
 from evallog.results import Comparison
-from evallog.results.shapes import Collapse, LeftOut, ModelRow, Pair, Reversal
+from evallog.results.shapes import Collapse, LabelReversal, LeftOut, ModelRow, Pair, Reversal
 from evallog.results.views.incidents import incidents_grid
 from evallog.results.views.phrases import (
     ASSUMPTION,
@@ -40,7 +40,11 @@ def comparison_blocks(result: Comparison) -> Iterator[Block]:
     models = result.models
     yield ranking_grid(result, models)
     yield from procedure_blocks(result)
-    yield rates_grid(models, unit=result.unit)
+    yield rates_grid(models, macro=bool(result.labels), unit=result.unit)
+    if result.labels:
+        yield labels_grid(result)
+    if result.label_reversals:
+        yield label_reversals_grid(result.label_reversals)
     if by_incidents := incidents_grid(models):
         yield by_incidents
     if result.sets:
@@ -61,8 +65,13 @@ def comparison_blocks(result: Comparison) -> Iterator[Block]:
 
 def comparison_heading(result: Comparison) -> Heading:
     by_unit = ", counting incidents" if result.unit == "incident" else ""
+    return Heading(f"{result.experiment}: ranked by {ranked_by(result)}{by_unit}")
+
+
+def ranked_by(result: Comparison) -> str:
+    """Return the name of a ranking's metric, which says so if it is a mean over labels."""
     metric = metric_name(result.metric, result.beta)
-    return Heading(f"{result.experiment}: ranked by {metric}{by_unit}")
+    return f"macro {metric}" if result.labels else metric
 
 
 def scope_sentence(result: Comparison) -> str:
@@ -89,6 +98,12 @@ def scope_sentence(result: Comparison) -> str:
         f"{amount(result.support)}{weighted}{of_class} in {counted(result.rows, 'row')} "
         f"({percent(result.prevalence)}{weighted})"
     )
+    if result.labels:
+        size = (
+            f"{amount(result.support)}{weighted} over {counted(result.labels, 'label')} in "
+            f"{counted(result.rows, 'row')}"
+        )
+        averages = " Rates are means over the labels, and alerts are sums."
     if result.sampled_from:
         size = (
             f"about {round(result.support):,}{of_class} in {result.sampled_from:,} rows "
@@ -153,14 +168,19 @@ def ranking_columns(
     }
 
 
+def has_floors(result: Comparison) -> bool:
+    """Return whether the plan has floors for all labels, or a candidate misses a label's own."""
+    return bool(result.floors) or not all(model["floors_met"] for model in result.models)
+
+
 def _floors_cell(result: Comparison, model: ModelRow) -> str:
-    if not result.floors:
+    if not has_floors(result):
         return "none"
     return "met" if model["floors_met"] else "MISSED"
 
 
 def ranking_grid(result: Comparison, models: Sequence[ModelRow]) -> Grid:
-    return grid_of_columns(ranking_columns(result, models, metric_name(result.metric, result.beta)))
+    return grid_of_columns(ranking_columns(result, models, ranked_by(result)))
 
 
 def rates_grid(models: Sequence[ModelRow], *, macro: bool = False, unit: Unit = "row") -> Grid:
@@ -270,6 +290,30 @@ def reversals_grid(reversals: Sequence[Reversal]) -> Grid:
         for reversal in reversals[:_MOST_GROUP_LINES]
     ]
     return Grid(["order reverses in", "there", "beyond noise"], rows, (0, 1))
+
+
+def labels_grid(result: Comparison) -> Grid:
+    """Return a table of the best few candidates' values on each label, and of the micro average."""
+    models = result.models[:FEW_NAMES]
+    rows = [
+        [label, *(rate(model["by_label"][label]) for model in models)]
+        for label in models[0]["by_label"]
+    ]
+    rows.append(["(micro average)", *(rate(model["micro"]) for model in models)])
+    return Grid(["label", *(model["candidate"] for model in models)], rows)
+
+
+def label_reversals_grid(reversals: Sequence[LabelReversal]) -> Grid:
+    """Return a table of the labels on which two candidates clearly rank in the opposite order."""
+    rows = [
+        [
+            reversal["label"],
+            f"{reversal['b']} {rate(reversal['b_value'])} over "
+            f"{reversal['a']} {rate(reversal['a_value'])}",
+        ]
+        for reversal in reversals
+    ]
+    return Grid(["order reverses on label", "there, beyond noise"], rows, (0, 1))
 
 
 def collapse_warning(collapse: Collapse) -> Text:

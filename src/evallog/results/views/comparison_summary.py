@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from evallog.basics.blocks import Block, Grid, Text
 from evallog.basics.screen import text_width
 from evallog.basics.summary import SCREEN_COLUMNS, Detail, Need, Summary
-from evallog.basics.wording import amount, counted, metric_name, rate
+from evallog.basics.wording import amount, counted, rate
 from evallog.results import Comparison
 from evallog.results.views import comparison as full_view
 from evallog.results.views.incidents import incidents_grid
@@ -45,10 +45,10 @@ def comparison_summary(result: Comparison) -> Summary:
 
 def _ranking_grids(result: Comparison) -> list[Grid]:
     """Return the ranking with each candidate's rates: in as few tables as its columns need."""
-    models, metric = result.models, metric_name(result.metric, result.beta)
+    models, metric = result.models, full_view.ranked_by(result)
     ranking = full_view.ranking_columns(result, models, metric)
     del ranking["seed SD"]
-    if not result.floors:
+    if not full_view.has_floors(result):
         del ranking["floors"]
     if all(len(model["seeds"]) == 1 for model in models):
         del ranking["seeds"]
@@ -92,6 +92,10 @@ def _further_tables(result: Comparison) -> Iterator[Detail]:
     models = result.models
     if by_incidents := incidents_grid(models):
         yield table("incidents", Need.MEDIUM, by_incidents)
+    if result.label_reversals:
+        yield table("reversals", Need.HIGH, full_view.label_reversals_grid(result.label_reversals))
+    if result.labels:
+        yield table("each label", Need.ONLY_IN_FULL, full_view.labels_grid(result))
     if result.sets:
         yield table("each set", Need.MEDIUM, full_view.sets_grid(result))
     if deployment := full_view.deployment_grid(models):
