@@ -23,13 +23,10 @@ TABLES = ["list", "show faults@champion", "compare faults", "history faults", "a
 def test_help_fits_and_has_an_example_that_parses(cli, name):
     shown = cli(*name.split(), "--help").out
     assert max(map(len, shown.splitlines())) <= 80
-    example = shlex.split(shown.partition("Example:")[2].replace("\\\n", ""))
+    command, _, options = shown.partition("Example:")[2].partition("\n\n")
+    example = shlex.split(command.replace("\\\n", ""))
     assert example[: 1 + len(name.split())] == ["evallog", *name.split()]
-    assert not [
-        word
-        for word in example
-        if word.startswith("--") and f" {word}" not in shown.partition("Example:")[0]
-    ]
+    assert not [word for word in example if word.startswith("--") and f" {word}" not in options]
     assert name.split()[0] in cli("--help").out
 
 

@@ -1,9 +1,9 @@
 """The audit rule `unapproved`, and the runs that wait for a reviewer's approval."""
 
-import shlex
 from collections.abc import Iterable, Iterator
 
 from evallog.audit.context import AuditContext, Found
+from evallog.basics.shell import shell_command
 from evallog.basics.wording import listed
 from evallog.entries.events import Refusal, RunRecord
 from evallog.store.oversight import Oversight
@@ -21,13 +21,13 @@ def how_to_approve(oversight: Oversight, run: RunRecord) -> str:
     """Return advice on who can approve a run, which ends in the command to run."""
     if approvers := oversight.possible_approvers(run):
         return f"Ask {' or '.join(approvers)} to run:\n  evallog approve {run.id} --reason WHY"
-    words = ["evallog", "plan", run.experiment]
+    flags = []
     for reviewer in [*oversight.reviewers, "NAME"]:
-        words += ["--reviewer", reviewer]
+        flags += ["--reviewer", reviewer]
+    command = shell_command("plan", [run.experiment], *flags, "--amend", "WHY IT CHANGES")
     return (
         f"Nobody may approve their own run, and this one is by {listed(oversight.reviewers)}. A "
-        f'reviewer must first name a further reviewer:\n  {shlex.join(words)} --amend "WHY IT '
-        'CHANGES"'
+        f"reviewer must first name a further reviewer:\n  {command}"
     )
 
 

@@ -1,6 +1,5 @@
 """The gate: the checks that a run must pass before it may be promoted to an alias."""
 
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +12,7 @@ from evallog.audit.rules import audit_run
 from evallog.audit.state import Health, floors_missed
 from evallog.basics.label_notes import labels_text
 from evallog.basics.messages import option
+from evallog.basics.shell import joined_command, shell_command
 from evallog.basics.terms import direction
 from evallog.basics.wording import listed
 from evallog.comparison.candidates import Candidate, candidates, select
@@ -70,7 +70,7 @@ def pass_gate(
     comparison = ranking.to_dict()
     if require_better and ranking.winner is not challenger:
         rescored = "" if match.holder.id == holder.id else f", rescored as run {match.holder.id}"
-        see = shlex.join(["evallog", "diff", match.holder.id, match.challenger.id])
+        see = shell_command("diff", [match.holder.id, match.challenger.id])
         raise _refused(
             run,
             f"it is not clearly better than the holder, run {holder.id}{rescored}. "
@@ -150,7 +150,7 @@ def check_run(experiment: Experiment, run: RunRecord) -> None:
         raise _refused(
             run,
             "it is retracted. Promote a run that is not. To list those:\n"
-            f"  evallog list {shlex.quote(run.experiment)}",
+            f"  {shell_command('list', [run.experiment])}",
         )
     if run.id in experiment.successors:
         latest = experiment.latest_version(run)
@@ -227,7 +227,7 @@ def _check_retuned(experiment: Experiment, run: RunRecord, alias: str) -> None:
         f"its threshold is retuned and untested, and no promotable run of its model has held "
         f"{alias}. "
         "Measure it on a fresh test set, and promote the run that this gives:\n"
-        f"  {shlex.join(words)} --test SCORES_FILE",
+        f"  {joined_command([*words, '--test', 'SCORES_FILE'])}",
     )
 
 

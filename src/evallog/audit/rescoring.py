@@ -3,9 +3,9 @@
 It also builds the command that measures the champion there, so that the models can be compared.
 """
 
-import shlex
 from collections.abc import Iterator
 
+from evallog.basics.shell import shell_command
 from evallog.basics.values import setting_text, several
 from evallog.basics.wording import quoted
 from evallog.entries.events import RunRecord, Submission
@@ -19,7 +19,7 @@ def rescoring_command(
 
     `like` is a run or submission on the wanted rows, whose columns the new file must name too.
     """
-    words = ["evallog", action, run.experiment, "--model", run.model]
+    words = ["--model", run.model]
     if run.seed is not None:
         words += ["--seed", str(run.seed)]
     for name, value in run.params.items():
@@ -27,7 +27,7 @@ def rescoring_command(
     words += ["--threshold-from", run.id, "--test", "SCORES_FILE"]
     if test_set:
         words += ["--test-set", test_set]
-    return shlex.join(words + _column_flags(like))
+    return shell_command(action, [run.experiment], *words, *_column_flags(like))
 
 
 def _column_flags(like: RunRecord | Submission) -> list[str]:

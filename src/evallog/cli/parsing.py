@@ -149,11 +149,11 @@ class _Subcommand(TyperCommand):
         usage = ["[OPTIONS]", *(argument.usage for argument in command.arguments)]
         formatter.write_usage(ctx.command_path, " ".join(usage))
         self.format_help_text(ctx, formatter)
+        formatter.write(f"\nExample:\n  {command.example}\n")
         for title, rows in sections.items():
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
-        formatter.write(f"\nExample:\n  {command.example}\n")
 
 
 def _command_of(ctx: Any) -> Command:

@@ -64,22 +64,25 @@ _PLAN = {
         Option("--unset TERM", "Remove a term, such as min-recall.", repeatable=True),
     ],
 }
+_EVERYDAY = "Everyday options"
 _RECORD = {
-    "The run": [
+    _EVERYDAY: [
         Option("--model NAME", "The model's name.", required=True),
+        Option("--validation FILE", "The threshold is chosen here. Alone, it leaves test unseen."),
+        Option("--test FILE", "CSV, TSV, Parquet, JSON Lines or xlsx; - for standard input."),
         Option("--seed N", "The training seed."),
         Option("--param K=V", "Tells candidates of one model apart.", repeatable=True),
+        Option("--beta B", "With --rationale, makes the plan if there is none."),
+        Option("--rationale TEXT", "The reason for --beta."),
+    ],
+    "More about the run": [
         Option("--tag K=V", "Any other label.", repeatable=True),
         Option("--note TEXT", "A remark to keep with the run."),
         Option("--model-version NAME", "One trained instance, such as a month's retraining."),
         *ARTIFACT,
         Option("--test-set NAME", "Names the set, where rows have no ids."),
-        Option("--beta B", "With --rationale, makes the plan if there is none."),
-        Option("--rationale TEXT", "The reason for --beta."),
     ],
     BOTH_SPLITS: [
-        Option("--validation FILE", "The threshold is chosen here. Alone, it leaves test unseen."),
-        Option("--test FILE", "CSV, TSV, Parquet, JSON Lines or xlsx; - for standard input."),
         Option("--predictions FILE", "One file that holds both splits."),
         *section(BOTH_SPLITS),
     ],
@@ -100,6 +103,8 @@ _RECORD = {
         Option("--split SPLIT", "test (default) or validation."),
     ],
 }
+# The names of columns are needed more often than anything but the everyday options.
+_RECORD_SECTIONS = {_EVERYDAY: _RECORD[_EVERYDAY]} | FILE_SECTIONS | _RECORD
 
 
 @command(
@@ -133,7 +138,7 @@ def _keywords(call: Call) -> dict[str, Any]:
     "Record",
     "disk-faults --model gbm --seed 0 \\\n    --validation val.csv --test test.csv",
     EXPERIMENT,
-    sections=_RECORD | FILE_SECTIONS,
+    sections=_RECORD_SECTIONS,
 )
 def record(call: Call) -> None:
     """Record a run. A threshold that was tuned on test is refused."""
@@ -163,7 +168,7 @@ _TEST_SET = Option("--test-set NAME", "Names the rows, from submit to reveal.", 
     EXPERIMENT,
     _TEST_SET,
     sections=_without(
-        _RECORD | FILE_SECTIONS,
+        _RECORD_SECTIONS,
         *(option.keyword for option in _RECORD["From counts or rates"]),
         *("test_set", "truth", "by_line", "count_col"),
     ),

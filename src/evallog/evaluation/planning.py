@@ -1,6 +1,5 @@
 """Checks the terms and the written reason of a plan, and works out what an amendment changes."""
 
-import shlex
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +8,7 @@ from typing import Any, Self, get_args
 from evallog.basics import values
 from evallog.basics.features import require_combination
 from evallog.basics.messages import Placeholder, flag_of, option
+from evallog.basics.shell import joined_command, shell_command
 from evallog.basics.terms import MONEY_METRICS, PLAN_METRICS, UNSET, PromoteOn, Terms, Unit
 from evallog.basics.wording import listed, quoted
 from evallog.entries.base import review_changes
@@ -70,7 +70,7 @@ def _reason(text: str | None, keyword: str, request: "PlanRequest") -> str:
         request = replace(request, amend="WHY IT CHANGES")
     raise Refused(
         f"{option(keyword)} {problem}. Say in a sentence {question}"
-        f"\n  {shlex.join(request.command)}",
+        f"\n  {joined_command(request.command)}",
         "rationale-missing",
     )
 
@@ -381,9 +381,9 @@ def _conflict(
     way_on = "change it on the record"
     if current.reviewers:
         way_on = f"have a reviewer ({' or '.join(current.reviewers)}) {way_on}"
-    command = shlex.join(["evallog", "plan", current.experiment, *flags])
+    command = shell_command("plan", [current.experiment], *flags, "--amend", "WHY IT CHANGES")
     return Refused(
         f"This differs from version {current.version} of the plan: {describe_changes(changes)}. "
-        f'Keep to the plan, or {way_on}:\n  {command} --amend "WHY IT CHANGES"',
+        f"Keep to the plan, or {way_on}:\n  {command}",
         "plan-conflict",
     )

@@ -5,13 +5,13 @@ reveal a test result that the log does not count.
 """
 
 import math
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from evallog.basics.label_notes import labels_text
 from evallog.basics.messages import option
+from evallog.basics.shell import shell_command
 from evallog.basics.terms import DEFAULT_THRESHOLD, Terms
 from evallog.basics.wording import counted, listed, quoted
 from evallog.datasets.identity import same_submitted_scores
@@ -196,22 +196,22 @@ def budget_spent(new: Decided, taken: Sequence[Look], most: int) -> Refused:
             f" Model {quoted(new.model)} is already on record, but other params, or other scores "
             "under the same seed, count as a new look."
         )
-    command = ["evallog", "record", new.experiment, "--model", new.model]
+    flags = ["--model", new.model, "--validation", "VALIDATION_FILE"]
     return Refused(
         f"The plan allows {counted(most, 'look')} at a test set, and this one has had "
         f"{len(taken)} ({people}), counted in every experiment and under any name.{again} Compare "
         "further candidates on validation, and keep the best for a fresh test set:\n"
-        f"  {shlex.join(command)} --validation VALIDATION_FILE",
+        f"  {shell_command('record', [new.experiment], *flags)}",
         "test-budget-spent",
     )
 
 
 def not_blind(new: Decided, why: str, way_on: str) -> Refused:
     """Return the refusal of a run or submission whose test labels came before its scores."""
-    command = ["evallog", "submit", new.experiment, "--model", new.model]
+    flags = ["--model", new.model, "--validation", "VALIDATION_FILE"]
+    flags += ["--test", "SCORES_FILE", "--test-set", "NAME"]
     return Refused(
-        f"{why} {way_on}:\n  {shlex.join(command)} "
-        "--validation VALIDATION_FILE --test SCORES_FILE --test-set NAME",
+        f"{why} {way_on}:\n  {shell_command('submit', [new.experiment], *flags)}",
         "not-blind",
     )
 

@@ -101,8 +101,8 @@ class ChosenThreshold(NamedTuple):
             return OperatingPoint(threshold, "validation", "verified", choice, notes=notes)
         note = (
             f"On this validation set evallog chooses {own_scale(threshold, lower)!r}, not "
-            f"{self.stated!r}, so the threshold is only declared. Leave out {option('threshold')} "
-            "to have it verified."
+            f"{self.stated!r}, so the threshold is only declared. To have it verified, give no "
+            "threshold and let evallog choose."
         )
         choice["declined"] = threshold
         return OperatingPoint(stated, required_source(self.source), choice=choice, notes=[note])
@@ -124,8 +124,8 @@ class CrossFittedThreshold(NamedTuple):
         if point.source == "validation" and not splits.test:
             raise InputError(
                 "A threshold that was chosen on these rows would be judged on them too, which is "
-                f"not cross-validation. Leave out {option('threshold')} to have each fold's "
-                "threshold chosen on the other folds."
+                "not cross-validation. Give no threshold, and evallog chooses each fold's on the "
+                "other folds."
             )
         # A stated threshold that differs from evallog's choice is applied to every fold as it is.
         return point

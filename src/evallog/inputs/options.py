@@ -16,7 +16,7 @@ from evallog.errors import InputError
 
 COLUMNS = "Columns (found by their usual names if not given)"
 READING = "Reading files"
-BOTH_SPLITS = "From predictions"
+BOTH_SPLITS = "Both splits in one file"
 
 Names = str | Iterable[str] | None
 ByClass = Mapping[Any, Any] | None

@@ -1,11 +1,10 @@
 """The `approve` command, by which a reviewer lets a run take a protected alias."""
 
-import shlex
-
 from evallog.audit.approval_rules import how_to_approve
 from evallog.audit.gate import check_run
 from evallog.basics import values
 from evallog.basics.messages import inform, option
+from evallog.basics.shell import shell_command
 from evallog.basics.wording import quoted
 from evallog.entries.events import Approval, RunRecord
 from evallog.errors import InputError, Refused
@@ -69,10 +68,11 @@ def approve(database: Database, reference: str, reason: str) -> Approved:
 def _check_approver(writer: Writer, oversight: Oversight, run: RunRecord, user: str) -> None:
     """Raise unless the acting user is a reviewer who did not record or submit the run."""
     if not oversight.reviewers:
+        flags = ["--reviewer", "NAME", "--amend", "WHY IT CHANGES"]
         raise InputError(
             f"The plan of {quoted(run.experiment)} names no reviewers, so its runs need no "
             "approval. To require approvals, name a reviewer:\n"
-            f'  evallog plan {shlex.quote(run.experiment)} --reviewer NAME --amend "WHY IT CHANGES"'
+            f"  {shell_command('plan', [run.experiment], *flags)}"
         )
     if user not in oversight.reviewers:
         why = f"Only a reviewer of {quoted(run.experiment)} may approve a run"

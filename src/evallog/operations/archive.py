@@ -1,9 +1,9 @@
 """The `export` and `import` operations, which move a whole log by way of a JSON Lines file."""
 
 import os
-import shlex
 from pathlib import Path
 
+from evallog.basics.shell import shell_command
 from evallog.basics.values import PathLike
 from evallog.basics.wording import quoted
 from evallog.errors import Refused
@@ -52,6 +52,6 @@ def _refuse_lost_reviews(reader: Reader, last_known: int, path: Path) -> None:
                 f"{path} has entries of {quoted(experiment)} that need a reviewer, and the server "
                 f"would put your login, {reader.login()}, on all of them. Nothing was imported. "
                 "Only the role that owns the log's tables can import entries under their original "
-                f"names. As that role, run:\n  {shlex.join(['evallog', 'import', str(path)])}",
+                f"names. As that role, run:\n  {shell_command('import', [str(path)])}",
                 "not-a-reviewer",
             )

@@ -4,7 +4,6 @@ No figure of the other log is trusted. Each threshold is chosen again under this
 each run passes the same checks as in `record`.
 """
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 from evallog.basics import progress, values
 from evallog.basics.messages import option
+from evallog.basics.shell import shell_command
 from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, listed, quoted
 from evallog.comparison.looks import Looks, candidate_behind, looks_among
@@ -132,11 +132,11 @@ def _correction_left_behind(copied: CopiedRun, original: RunRecord, log_name: st
     if unchanged_there or copied.retracted or here.data.fingerprint == original.data.fingerprint:
         return []
     test_set = here.data.name or here.data.fingerprint
-    words = ["evallog", "relabel", here.experiment, "--test-set", test_set]
+    flags = ["--test-set", test_set, "--truth", "FILE", "--reason", "WHY"]
     return [
         f"The labels of the set {quoted(test_set)} were corrected in {log_name} after its runs "
         "were copied. `copy` changes no labels here. To correct them in this log too:\n"
-        f"  {shlex.join(words)} --truth FILE --reason WHY"
+        f"  {shell_command('relabel', [here.experiment], *flags)}"
     ]
 
 

@@ -9,11 +9,12 @@ from evallog.basics.messages import Placeholder, inform, option
 from evallog.basics.values import optional
 from evallog.basics.wording import amount
 from evallog.comparison.deployment import compare_observation
-from evallog.entries.events import ObservedCounts, Refusal, RunRecord
+from evallog.entries.events import ObservedCounts, RunRecord
 from evallog.errors import InputError, Refused
 from evallog.inputs.options import FileOptions
 from evallog.operations.budget import check_batch_budget
 from evallog.operations.one_label import part_for
+from evallog.operations.refused import refusal_entry
 from evallog.results import Observation
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
@@ -152,17 +153,7 @@ def _append_once(database: Database, run: RunRecord, new: ObservedCounts) -> Obs
             refusal = error
         else:
             return writer.append(new)
-        writer.append(
-            Refusal(
-                experiment=run.experiment,
-                action="observe",
-                code=refusal.code,
-                message=refusal.message,
-                beta=run.beta,
-                model=run.model,
-                run_id=run.id,
-            )
-        )
+        writer.append(refusal_entry(refusal, run.experiment, "observe", run))
     raise refusal
 
 

@@ -6,10 +6,11 @@ from typing import cast
 from evallog.basics import values
 from evallog.basics.messages import inform, option, warn
 from evallog.basics.wording import listed
-from evallog.entries.events import Description, PlanVersion, Refusal, RunRecord, Submission
+from evallog.entries.events import Description, PlanVersion, RunRecord, Submission
 from evallog.errors import Refused
 from evallog.evaluation.descriptions import changed_texts, topics_in_force
 from evallog.evaluation.planning import PlanRequest
+from evallog.operations.refused import refusal_entry
 from evallog.operations.reviewers import OWN_WORD, require_reviewer
 from evallog.results import Plan
 from evallog.results.shapes import PlanRow
@@ -89,13 +90,7 @@ def _write(database: Database, asked: PlanRequest) -> None:
             if not described:
                 inform("The plan already says that; nothing changed.")
     except Refused as error:
-        refusal = Refusal(
-            experiment=asked.experiment,
-            action="plan",
-            code=error.code,
-            message=error.message,
-            beta=asked.stated.get("beta"),
-        )
+        refusal = refusal_entry(error, asked.experiment, "plan", beta=asked.stated.get("beta"))
         with database.write(create=True) as writer:
             writer.append(refusal)
         raise

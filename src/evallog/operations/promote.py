@@ -9,8 +9,9 @@ from evallog.audit.rules import signed
 from evallog.basics import values
 from evallog.basics.messages import inform, option, warn
 from evallog.basics.wording import quoted
-from evallog.entries.events import Promotion, Refusal, RunRecord
+from evallog.entries.events import Promotion, RunRecord
 from evallog.errors import InputError, Refused
+from evallog.operations.refused import refusal_entry
 from evallog.operations.registry import alias_change
 from evallog.operations.reviewers import OWN_WORD, acting_user
 from evallog.results import Promoted
@@ -36,18 +37,7 @@ def promote(
             event = _promotion(writer, run, alias, reason, require_better)
         except Refused as error:
             refusal = error
-            writer.append(
-                Refusal(
-                    experiment=run.experiment,
-                    action="promote",
-                    code=error.code,
-                    message=error.message,
-                    model=run.model,
-                    run_id=run.id,
-                    beta=run.beta,
-                    threshold_source=run.threshold_source,
-                )
-            )
+            writer.append(refusal_entry(error, run.experiment, "promote", run))
         else:
             return _result(Experiment(writer, run.experiment), run, event)
     raise refusal

@@ -6,7 +6,6 @@ under the write lock. `submit` shares these checks.
 
 import inspect
 import os
-import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -14,10 +13,11 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from evallog import operations
 from evallog.basics.messages import inform, option, warn
+from evallog.basics.shell import joined_command, with_flags
 from evallog.basics.terms import Terms
 from evallog.basics.wording import quoted
 from evallog.datasets.identity import same_submitted_scores
-from evallog.entries.events import PlanVersion, Refusal, RunRecord, Submission, last_change
+from evallog.entries.events import PlanVersion, RunRecord, Submission, last_change
 from evallog.errors import InputError, Refused
 from evallog.evaluation import refusals
 from evallog.evaluation.planning import PlanRequest
@@ -28,6 +28,7 @@ from evallog.evaluation.threshold_rules import BorrowedThreshold
 from evallog.inputs.options import FileOptions, passed_on
 from evallog.operations.budget import check_budget
 from evallog.operations.plan import mention_wording
+from evallog.operations.refused import refusal_entry
 from evallog.operations.retried import check_label_thresholds, check_one_threshold
 from evallog.results.shapes import Git
 from evallog.store import label_scores, registry
@@ -287,7 +288,7 @@ def _with_command(
     if refusal.code in ("not-blind", "test-budget-spent") and "\n  " in refusal.message:
         # These messages end in a command already, which lacks only the flags for the files.
         flags = without_labels if refusal.code == "not-blind" else file_flags
-        return Refused(f"{refusal.message} {shlex.join(flags)}".rstrip(), refusal.code)
+        return Refused(with_flags(refusal.message, info.experiment, flags), refusal.code)
     if refusal.code not in refusals.CODES:
         return refusal
     test = os.fspath(files.test) if isinstance(files.test, str | os.PathLike) else "TEST_FILE"
@@ -306,7 +307,7 @@ def _with_command(
         words += ["--test", test]
     if action == "submit":
         words += ["--test-set", test_set or "NAME"]
-    return Refused(f"{refusal.message}\n  {shlex.join(words + file_flags)}", refusal.code)
+    return Refused(f"{refusal.message}\n  {joined_command(words + file_flags)}", refusal.code)
 
 
 def keep_refusal(
@@ -314,17 +315,15 @@ def keep_refusal(
 ) -> None:
     """Append to the log that a run or submission was refused, with its model and the reason."""
     plans = writer.plans(info.experiment)
+    beta = beta or (plans[-1].terms.beta if plans else None)
+    entry = refusal_entry(refusal, info.experiment, "import" if info.origin else action, beta=beta)
     writer.append(
-        Refusal(
-            experiment=info.experiment,
-            action="import" if info.origin else action,
-            code=refusal.code,
-            message=refusal.message,
+        replace(
+            entry,
             model=info.model,
             seed=info.seed,
             params=info.params,
             origin=info.origin,
-            beta=beta or (plans[-1].terms.beta if plans else None),
             threshold_source=info.source,
         )
     )

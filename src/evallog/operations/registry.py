@@ -2,6 +2,7 @@
 
 from evallog.basics import values
 from evallog.basics.messages import inform, option
+from evallog.basics.shell import shell_command
 from evallog.basics.terms import Terms
 from evallog.basics.wording import listed
 from evallog.entries.events import Demotion, Promotion, Retraction, RunRecord
@@ -32,8 +33,8 @@ def retract(database: Database, reference: str, reason: str) -> tuple[RunRecord,
         if held:
             raise InputError(
                 f"Run {run.id} holds {listed(held)}, so it cannot be retracted. First "
-                "promote another run, or clear the alias with "
-                f"`evallog demote {held[0]} --reason WHY`.",
+                "promote another run, or clear the alias:\n"
+                f"  {shell_command('demote', held[:1], '--reason', 'WHY')}",
                 "holds-alias",
             )
         if run.id in experiment.retractions:

@@ -1,12 +1,13 @@
 """Answers who is acting, and whether the plan's reviewers leave that person free to act."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from evallog.basics.shell import joined_command
 from evallog.basics.wording import quoted
 from evallog.entries.events import Event, Refusal, RunRecord
 from evallog.errors import Refused
+from evallog.operations.refused import refusal_entry
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.store.oversight import Oversight, binding_plans
@@ -43,14 +44,7 @@ def not_a_reviewer(
 ) -> NotAReviewer:
     """Return the refusal `not-a-reviewer`, which `keeping_refusal` writes into the log."""
     refusal = NotAReviewer(message)
-    refusal.attempt = Refusal(
-        experiment=experiment,
-        action=action,
-        code=refusal.code,
-        message=refusal.message,
-        model=run.model if run else None,
-        run_id=run.id if run else None,
-    )
+    refusal.attempt = refusal_entry(refusal, experiment, action, run)
     return refusal
 
 
@@ -80,7 +74,7 @@ def require_reviewer(
         what = "amend the plan"
     message = (
         f"Only a reviewer of {quoted(experiment)} may {what}, and {who_you_are(reader)}. Ask "
-        f"{' or '.join(reviewers)} to run:\n  {shlex.join(command)}"
+        f"{' or '.join(reviewers)} to run:\n  {joined_command(command)}"
     )
     raise not_a_reviewer(experiment, action, message, made if isinstance(made, RunRecord) else None)
 

@@ -1,14 +1,13 @@
 """Builds the addresses of pages, reads their options, and spells the equivalent commands."""
 
-import os
-import shlex
 from collections.abc import Mapping, Sequence
 from urllib.parse import quote, urlencode
 
 from flask import request
 
 from evallog.basics.messages import flag_of
-from evallog.basics.wording import listed, quoted, suggestion, visible
+from evallog.basics.shell import shell_command
+from evallog.basics.wording import listed, quoted, suggestion
 from evallog.errors import InputError
 
 Options = Mapping[str, str | bool | Sequence[str] | None]
@@ -88,19 +87,4 @@ def command(name: str, arguments: Sequence[str], options: Options) -> str:
         else:
             for item in value or ():
                 words += [flag_of(keyword), item]
-    like_flags = any(argument.startswith("-") for argument in arguments)
-    words = [*words, "--", *arguments] if like_flags else [*arguments, *words]
-    return " ".join(map(_shell_word, ["evallog", name, *words]))
-
-
-def _shell_word(word: str) -> str:
-    """Quote a word for a shell. A page shows no control codes, so these are written as escapes."""
-    if visible(word) == word:
-        return shlex.quote(word)
-    spelled = (
-        "".join(f"\\x{byte:02x}" for byte in os.fsencode(letter))
-        if letter in "'\\" or not letter.isprintable()
-        else letter
-        for letter in word
-    )
-    return f"$'{''.join(spelled)}'"
+    return shell_command(name, arguments, *words)

@@ -149,8 +149,8 @@ class FoldTable:
             if threshold is None:
                 added |= _prediction_column(outputs)
             notes.append(
-                "The run goes by the threshold in the estimator's wrapper. To leave that threshold "
-                "out and have evallog choose one, pass the classifier without its wrapper."
+                "The run goes by the threshold in the estimator's wrapper. To have evallog "
+                "choose one, pass the classifier without its wrapper."
             )
         if self._test is not None and len(self._classes) == 2:
             keywords["test"] = self._test_for_positive_class(folds, outputs, scores[:, 1], scale)

@@ -1,9 +1,9 @@
 """Shows which rows `sample` drew for labelling, and what to do with them."""
 
-import shlex
 from collections.abc import Iterator
 
 from evallog.basics.blocks import Block, Grid, Text
+from evallog.basics.shell import shell_command
 from evallog.basics.wording import amount, counted, percent, quoted
 from evallog.results import Run, Sampled
 from evallog.results.shapes import SampleFacts
@@ -40,10 +40,10 @@ def sampled_blocks(sampled: Sampled) -> Iterator[Block]:
     labelled = f"Add a column named label, and fill it in{with_classes} from the top."
     if sampled.written < sampled.labels:
         labelled = "Label these rows too, and put all the labels in one file."
-    command = ["evallog", "reveal", sampled.experiment, "--test-set", sampled.test_set_name]
+    flags = ["--test-set", sampled.test_set_name, "--truth", "LABELS_FILE"]
     yield Text(
         f"The set is closed, with {counted(len(sampled.submissions), 'submission')}. {labelled} "
-        f"Then run:\n  {shlex.join(command)} --truth LABELS_FILE"
+        f"Then run:\n  {shell_command('reveal', [sampled.experiment], *flags)}"
     )
 
 
