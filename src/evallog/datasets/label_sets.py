@@ -51,6 +51,11 @@ def describe_labels(split: LabelPredictions, name: str | None, rows: str, output
     )
 
 
+def fingerprint_of_labels(split: LabelPredictions) -> str:
+    """Return a hash that identifies a set by its ids and all its labels, whatever its name."""
+    return _digest({label: fingerprints.of_labels(split.part(label)) for label in split.labels})
+
+
 def _digest(facts: object) -> str:
     return values.digest(["labels", facts])[:_DIGEST_DIGITS]
 

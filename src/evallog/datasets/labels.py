@@ -58,6 +58,10 @@ class LabelPredictions:
             repeats=repeats,
         )
 
+    def with_fields(self, **changes: Any) -> Self:
+        """Return a copy in which some fields of every label's `Predictions` are changed."""
+        return type(self)({label: replace(own, **changes) for label, own in self.by_label.items()})
+
     def take(self, rows: NDArray[Any]) -> Self:
         """Return the predictions of only the given rows, in the given order."""
         return type(self)({label: self.by_label[label].take(rows) for label in self.labels})

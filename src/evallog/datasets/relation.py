@@ -222,8 +222,9 @@ def _by_labels(first: KnownSet, second: KnownSet, load: LoadRows | None) -> Rela
     if not relations:
         return None
     found = relations[(len(relations) - 1) // 2 if by_majority else 0]
-    if found.match == "unrelated" and not (first.labelled and second.labelled):
-        # Without labels, the rows as a whole may show what the rows of one label do not.
+    at_hand = first.kept is not None and second.kept is not None
+    if found.match == "unrelated" and (at_hand or not (first.labelled and second.labelled)):
+        # The rows as a whole may show what the rows of one label, or their sketches, do not.
         return None
     return found
 

@@ -124,6 +124,13 @@ class Decision:
         }
 
     @property
+    def thresholds(self) -> dict[str | None, float | None]:
+        """Return each label's threshold or, with one label to a row, the only one under None."""
+        if self.by_label is None:
+            return {None: self.threshold}
+        return {label: own.threshold for label, own in self.by_label.items()}
+
+    @property
     def cut(self) -> float | None:
         """Return the threshold on the scale of the kept scores, where higher is always positive."""
         return own_scale(self.threshold, self.lower_is_positive)

@@ -91,12 +91,17 @@ def _check_labels(splits: LabelSplits, terms: Terms) -> None:
             f"{option('for_label', missing[0])} and {option('unset')} for each of its terms."
         )
     for name, rows in (("validation", splits.validation), ("test", splits.test)):
-        if rows and (empty := [label for label in labels if not _is_assessed(rows, label)]):
+        if rows and (empty := unassessed_labels(rows)):
             raise InputError(
                 f"No {name} row says yes or no to {labels_text(empty)}: an empty cell means "
                 '"not assessed". If it means "no", fill it with 0. Otherwise leave out what was '
                 "never assessed."
             )
+
+
+def unassessed_labels(rows: LabelPredictions) -> list[str]:
+    """Return the labels to which no row that has any weight says yes or no."""
+    return [label for label in rows.labels if not _is_assessed(rows, label)]
 
 
 def _is_assessed(rows: LabelPredictions, label: str) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from evallog.basics.terms import DEFAULT_THRESHOLD, Terms
 from evallog.datasets.label_sets import any_label
+from evallog.datasets.predictions import Predictions
 from evallog.entries.events import Decision, Optimum, Overlap, RunRecord
 from evallog.evaluation.label_decisions import LabelSplits
 from evallog.evaluation.optimum import REFUSED_CHANCE, find_coincidence
@@ -36,10 +37,17 @@ def weigh_overlaps(parts: Mapping[str, RunRecord], splits: LabelSplits) -> dict[
         assert own.validation and own.test
         evidence = found[label].evidence
         if evidence in _BY_RECURRING_ROWS or (
-            evidence == "ids" and not OverlapCheck(own.validation, own.test).scores_tell
+            evidence == "ids" and not scores_prove_overlap(own.validation, own.test)
         ):
             found[label] = found[label]._replace(certain=False)
     return found
+
+
+def scores_prove_overlap(validation: Predictions, test: Predictions) -> bool:
+    """Return whether one label's scores are fine and varied enough to tell its rows apart."""
+    if test.scores is None or test.scores.min() == test.scores.max():
+        return False
+    return OverlapCheck(validation, test).scores_tell
 
 
 def overlap_of_rows(splits: LabelSplits) -> Overlap | None:

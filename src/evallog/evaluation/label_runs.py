@@ -20,7 +20,7 @@ from evallog.errors import InputError
 from evallog.evaluation import label_leaks
 from evallog.evaluation.evaluate import measure, refuse_leaks, too_coarse_note
 from evallog.evaluation.label_decisions import LabelSplits
-from evallog.evaluation.refusals import naming_label
+from evallog.evaluation.label_refusals import check_each_label
 from evallog.evaluation.runs import summarize_run
 from evallog.metrics.label_measure import joined_on
 from evallog.metrics.measure import rows_by_value
@@ -133,7 +133,5 @@ def _notes(parts: Mapping[str, RunRecord]) -> list[str]:
 
 def refuse_label_leaks(run: RunRecord) -> None:
     """Raise `Refused` if a multi-label run, or any label of it, was tuned on its test rows."""
+    check_each_label(run.parts, lambda label: refuse_leaks(run.parts[label]))
     refuse_leaks(run)
-    for label, part in run.parts.items():
-        with naming_label(label):
-            refuse_leaks(part)

@@ -7,9 +7,14 @@ import numpy as np
 from evallog.basics.terms import ABSTAINED
 from evallog.basics.wording import counted
 from evallog.datasets.joins import shared_places
+from evallog.datasets.label_sets import any_label
+from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Codes, Predictions, Rows
 from evallog.datasets.series import Places, time_ranks
+from evallog.entries.events import Decision
 from evallog.evaluation import refusals
+from evallog.evaluation.label_leaks import scores_prove_overlap
+from evallog.evaluation.label_refusals import check_each_label
 from evallog.evaluation.overlap import OverlapCheck, is_refused
 
 
@@ -31,6 +36,24 @@ def check_overlap(validation: Predictions, test: Predictions, cut: float | None)
         raise refusals.splits_overlap(
             f"By ids and scores, validation and test share about {counted(found.rows, 'row')}."
         )
+
+
+def check_label_overlap(
+    validation: LabelPredictions, test: LabelPredictions, decision: Decision
+) -> None:
+    """Refuse unlabelled multi-label rows that are validation rows, by all labels or by one."""
+
+    def with_any_alert(rows: LabelPredictions) -> Predictions:
+        alerts = [rows.by_label[label].decide(own.cut) for label, own in decision.parts.items()]
+        return replace(any_label(rows), predicted=np.max(alerts, axis=0))
+
+    def check_label(label: str) -> None:
+        splits = validation.part(label), test.part(label)
+        if scores_prove_overlap(*splits):
+            check_overlap(*splits, decision.parts[label].cut)
+
+    check_each_label(test.labels, check_label)
+    check_overlap(with_any_alert(validation), with_any_alert(test), None)
 
 
 def _with_decisions(rows: Predictions, cut: float | None) -> Predictions:

@@ -28,7 +28,7 @@ class LabelFile:
     """A file of ids and labels, which is read once and joined to one submission at a time."""
 
     def __init__(self, options: FileOptions, submissions: Sequence[Submission]) -> None:
-        self._asked, self._options = options, _with_submitted_columns(options, submissions)
+        self._asked, self._options = options, with_submitted_columns(options, submissions)
         known = [submission for submission in submissions if submission.classes_known]
         classes = list(dict.fromkeys(name for submission in known for name in submission.classes))
         first = (known or submissions)[0]
@@ -172,7 +172,7 @@ class LabelFile:
         return tuple(dict.fromkeys([*sorted(occurring, key=natural_order), *submitted]))
 
 
-def _with_submitted_columns(options: FileOptions, submissions: Sequence[Submission]) -> FileOptions:
+def with_submitted_columns(options: FileOptions, submissions: Sequence[Submission]) -> FileOptions:
     """Add to `reveal`'s options the columns that submissions named, to look for in the labels."""
     named = [submission.named or {} for submission in submissions]
 

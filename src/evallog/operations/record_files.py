@@ -128,6 +128,10 @@ def decide_on_files(
 
     The model's validation rows are added to `packed`, the files that will be stored in the log.
     """
+    if plan.terms.multi_label:
+        raise InputError(
+            "The plan changed to several labels to a row meanwhile. Record the run again."
+        )
     info, borrowed = loaded.info, loaded.borrowed
     if borrowed:
         # The source run's folds belong to that run, so the rule sees only the new rows.
@@ -151,10 +155,6 @@ def run_from_files(loaded: Loaded, plan: PlanVersion) -> tuple[RunRecord, Packed
 
     Raise `Refused` if the rows show that the threshold was tuned on the test set.
     """
-    if plan.terms.multi_label:
-        raise InputError(
-            "The plan changed to several labels to a row meanwhile. Record the run again."
-        )
     packed: Packed = {}
     packed_test: Packed = {}
     splits, test = loaded.splits(), loaded.kept.get("test")

@@ -1,12 +1,12 @@
 """Refuses a run or submission that tries a new threshold on test scores which are on record."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from evallog.basics.terms import Terms
 from evallog.entries.events import RunRecord, Submission
 from evallog.evaluation import refusals
-from evallog.evaluation.refusals import naming_label
+from evallog.evaluation.label_refusals import check_each_label
 from evallog.store.experiment import Experiment
 
 
@@ -40,10 +40,12 @@ def check_label_thresholds(
     new: refusals.Decided,
     terms: Terms,
     earlier: Iterable[refusals.Decided],
+    revealed: Mapping[str, RunRecord] | None = None,
 ) -> None:
     """Refuse a multi-label run or submission that has a new threshold for any label's test scores.
 
     `earlier` holds the runs, submissions and parts that may have those scores, under any name.
+    `revealed` gives, by the id of a submission, the run that now speaks for it.
     """
     wholes: dict[str, refusals.Decided] = {}
     by_scores: dict[str, list[refusals.Decided]] = defaultdict(list)
@@ -51,9 +53,11 @@ def check_label_thresholds(
         if other.label is None:
             wholes[other.id] = other
         parts: list[refusals.Decided] = [*other.parts.values()] or [other]
+        run = (revealed or {}).get(other.id)
         for part in parts:
+            speaking = run.parts.get(str(part.label), run) if run else part
             for key in _score_keys(part):
-                by_scores[key].append(part)
+                by_scores[key].append(speaking)
 
     def moved_with_pool(other: refusals.Decided, part: refusals.Decided) -> bool:
         if not (other.shared_threshold and part.shared_threshold):
@@ -62,7 +66,8 @@ def check_label_thresholds(
             wholes[other.id] = experiment.reader.run(other.id) or other
         return refusals.pool_changed(other, part, wholes[other.id], new)
 
-    for label, part in new.parts.items():
+    def check_label(label: str) -> None:
+        part = new.parts[label]
         alike = [other for key in _score_keys(part) for other in by_scores[key]]
         if isinstance(part, RunRecord):
             # Between two runs, the labels must be the same too.
@@ -73,8 +78,9 @@ def check_label_thresholds(
             ]
         alike = [other for other in alike if not moved_with_pool(other, part)]
         if alike and refusals.has_telling_scores(part):
-            with naming_label(label):
-                check_one_threshold(experiment, part, terms.of_label(label), alike)
+            check_one_threshold(experiment, part, terms.of_label(label), alike)
+
+    check_each_label(new.parts, check_label)
 
 
 def _score_keys(part: refusals.Decided) -> list[str]:

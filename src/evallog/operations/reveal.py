@@ -10,21 +10,33 @@ from evallog.basics.messages import Placeholder, inform, option, warn
 from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, listed, quoted, suggestion
 from evallog.datasets import fingerprints
+from evallog.datasets.label_sets import any_label
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.relation import KnownSet
-from evallog.entries.events import RevealedFrom, RunRecord, Submission, last_change
+from evallog.entries.events import (
+    Decision,
+    PlanVersion,
+    RevealedFrom,
+    RunRecord,
+    Submission,
+    last_change,
+)
 from evallog.errors import DatabaseError, InputError
 from evallog.evaluation import source_checks
 from evallog.evaluation.blindness import Submitting, unsearchable_notes
 from evallog.evaluation.evaluate import measure
+from evallog.evaluation.label_decisions import LabelSplits
+from evallog.evaluation.label_runs import measure_labels
 from evallog.evaluation.runs import identity_of, run_id_of
 from evallog.evaluation.same_amounts import other_amounts_notes
 from evallog.evaluation.same_incidents import other_incidents_notes
 from evallog.evaluation.threshold_rules import Splits
 from evallog.inputs.corrections import correction_flags
 from evallog.inputs.options import ABOUT_SCORES, FileOptions, passed_on
+from evallog.operations import record_labels
 from evallog.operations.known_labels import Compared, first_labels, labelled_sets
 from evallog.operations.label_file import LabelFile
+from evallog.operations.multi_label_file import MultiLabelFile
 from evallog.operations.record_files import Packed, keep
 from evallog.operations.reviewers import keeping_refusal, require_reviewer
 from evallog.operations.sampled_labels import SampledLabelFile, refuse_other_sample
@@ -66,6 +78,8 @@ def reveal(
         samples = registry.samples(reader, experiment, test_set)
     if samples:
         labels: LabelFile = SampledLabelFile(options, submissions, samples)
+    elif submissions[0].multi_label:
+        labels = MultiLabelFile(options, submissions)
     else:
         labels = LabelFile(options, submissions)
     drafts: dict[str, RunRecord] = {}
@@ -132,28 +146,12 @@ def _measured(
 ) -> RunRecord:
     """Measure a submission's decision on the revealed labels, under the plan it was made under."""
     with database.read() as reader:
-        load, plans = Loader(reader), reader.plans(submission.experiment)[: submission.plan_version]
-        submitted, validation = load(submission.test), load(submission.validation)
+        plans = reader.plans(submission.experiment)[: submission.plan_version]
         source = reader.run(submission.threshold_from) if submission.threshold_from else None
-        samples = registry.samples(reader)
-    if submitted is None:
-        raise DatabaseError(
-            f"The scores of submission {submission.id} are missing from the log. Run `evallog "
-            "verify` to see what else is damaged.",
-            "database-damaged",
-        )
-    if not isinstance(labels, SampledLabelFile):
-        same_ids = [known for known in samples if known.fingerprint == submission.test.fingerprint]
-        refuse_other_sample(same_ids, submitted, labels.truth)
-    test, withheld = labels.join(submission, submitted, validation)
-    del submitted
-    columns = (submission.columns or {}) | labels.truth.columns
-    decision = replace(submission.decision, columns=columns or None)
-    test_set = keep(test, submission.test.name, packed, submission.kept)
-    notes = submission.notes + labels.notes
-    run = measure(decision, plans[-1], Splits(validation, test), test_set, notes)
-    if validation is None:
-        run = source_checks.note_reused_validation(run)
+    if isinstance(labels, MultiLabelFile):
+        run, test, withheld = _on_several_labels(database, submission, plans[-1], labels, packed)
+    else:
+        run, test, withheld = _on_one_label(database, submission, plans[-1], labels, packed)
     if source:
         run = source_checks.unmark_on_same_set(run, source)
     with database.read() as reader:
@@ -169,6 +167,61 @@ def _measured(
         identity=identity_of(run, last_change(plans).version),
         submitted=RevealedFrom(*stamps, labels.digest, withheld, where, sample),
         blind=where is None,
+    )
+
+
+def _on_one_label(
+    database: Database, submission: Submission, plan: PlanVersion, labels: LabelFile, packed: Packed
+) -> tuple[RunRecord, Predictions, int]:
+    """Return a submission's run, its labelled rows, and how many labelled rows it did not score."""
+    with database.read() as reader:
+        load, samples = Loader(reader), registry.samples(reader)
+        submitted, validation = load(submission.test), load(submission.validation)
+    if submitted is None:
+        raise _scores_missing(submission)
+    if not isinstance(labels, SampledLabelFile):
+        same_ids = [known for known in samples if known.fingerprint == submission.test.fingerprint]
+        refuse_other_sample(same_ids, submitted, labels.truth)
+    test, withheld = labels.join(submission, submitted, validation)
+    del submitted
+    test_set = keep(test, submission.test.name, packed, submission.kept)
+    decision, notes = _with_columns(submission, labels), submission.notes + labels.notes
+    run = measure(decision, plan, Splits(validation, test), test_set, notes)
+    return run if validation else source_checks.note_reused_validation(run), test, withheld
+
+
+def _on_several_labels(
+    database: Database,
+    submission: Submission,
+    plan: PlanVersion,
+    labels: MultiLabelFile,
+    packed: Packed,
+) -> tuple[RunRecord, Predictions, int]:
+    """Do for a multi-label submission what `_on_one_label` does. The rows come as a whole."""
+    with database.read() as reader:
+        load = Loader(reader).labels
+        submitted, validation = load(submission.test), load(submission.validation)
+    if submitted is None:
+        raise _scores_missing(submission)
+    test, withheld = labels.join_labels(submission, submitted)
+    test_set = record_labels.keep(test, submission.test.name, packed, submission.kept)
+    decision, notes = _with_columns(submission, labels), submission.notes + labels.notes
+    run = measure_labels(decision, plan, LabelSplits(validation, test), test_set, notes)
+    if validation is None:
+        run = source_checks.note_reused_validation(run)
+    return run, any_label(test), withheld
+
+
+def _with_columns(submission: Submission, labels: LabelFile) -> Decision:
+    columns = (submission.columns or {}) | labels.truth.columns
+    return replace(submission.decision, columns=columns or None)
+
+
+def _scores_missing(submission: Submission) -> DatabaseError:
+    return DatabaseError(
+        f"The scores of submission {submission.id} are missing from the log. Run `evallog "
+        "verify` to see what else is damaged.",
+        "database-damaged",
     )
 
 

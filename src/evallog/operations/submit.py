@@ -11,25 +11,24 @@ from evallog.basics.terms import Terms
 from evallog.basics.values import Json
 from evallog.basics.wording import counted, listed, quoted
 from evallog.comparison.looks import Looks
-from evallog.datasets import fingerprints
 from evallog.datasets.identity import same_submitted_scores
 from evallog.datasets.policies import how_to_tell_apart, shares_looks
-from evallog.datasets.predictions import Predictions
-from evallog.datasets.relation import KnownSet, relate, scores_within
+from evallog.datasets.relation import KnownSet, relate
 from evallog.entries.events import PlanVersion, Submission, last_change
 from evallog.errors import InputError
-from evallog.evaluation import refusals, source_checks
+from evallog.evaluation import refusals
 from evallog.evaluation.blindness import LabelledSet, Submitting, labels_held
 from evallog.evaluation.planning import PlanRequest
 from evallog.evaluation.requests import Files, RunInfo
-from evallog.evaluation.revealing import check_overlap
 from evallog.inputs.options import FileOptions
-from evallog.operations import borrowing, record, record_files
+from evallog.operations import borrowing, record, record_files, record_labels
 from evallog.operations.budget import check_budget
 from evallog.operations.known_labels import first_labels, labelled_sets
 from evallog.operations.plan import mention_wording
+from evallog.operations.retried import check_label_thresholds, check_one_threshold
+from evallog.operations.submission_files import Decided, decided
 from evallog.results import Submitted
-from evallog.results.shapes import Git
+from evallog.results.shapes import Git, SubmittedLabel
 from evallog.store import registry
 from evallog.store.database import Database, NoLogYet
 from evallog.store.experiment import Experiment
@@ -60,9 +59,8 @@ def submit(
             )
         files.check(info)
         plan, borrowed, info = record.look_up(database, info, asked)
-        loaded = record_files.load(
-            database, info, files, borrowed, plan.terms, unlabelled_test=True
-        )
+        load = record_labels.load if plan.terms.multi_label else record_files.load
+        loaded = load(database, info, files, borrowed, plan.terms, unlabelled_test=True)
         if "test" not in loaded.kept:
             raise InputError(
                 f"The table given as {option('predictions')} has no test rows to submit. Check "
@@ -70,10 +68,10 @@ def submit(
             )
 
         def draft_under(plan: PlanVersion) -> _SubmissionDraft:
-            packed: record_files.Packed = {}
-            submission = _decided(loaded, plan, packed).with_decision(git=git)
+            made = decided(loaded, plan)
+            submission = made.submission.with_decision(git=git)
             submission = replace(submission, named=_named_columns(files.options.under(plan.terms)))
-            return _search_for_labels(database, submission, packed, loaded)
+            return _search_for_labels(database, made._replace(submission=submission))
 
         def commit(writer: Writer, plans: list[PlanVersion], draft: _SubmissionDraft) -> Submitted:
             return _commit(writer, info, plans, draft)
@@ -93,51 +91,14 @@ def _named_columns(options: FileOptions) -> Json | None:
     return {keyword: names for keyword, names in named.items() if names} or None
 
 
-def _decided(
-    loaded: record_files.Loaded, plan: PlanVersion, packed: record_files.Packed
-) -> Submission:
-    """Decide the threshold and return the submission, unless its test rows are validation rows."""
-    splits = loaded.splits()
-    test = splits.measured
-    decision, notes = record_files.decide_on_files(loaded, plan, splits, packed)
-    test_set = record_files.keep(loaded.kept["test"], loaded.info.test_set, packed)
-    if splits.validation:
-        check_overlap(splits.validation, test, decision.cut)
-    elif loaded.borrowed and scores_within(test_set, decision.validation):
-        raise source_checks.copies_validation_of(loaded.borrowed.run)
-    return Submission(
-        experiment=plan.experiment,
-        decision=decision,
-        classes=list(test.classes),
-        classes_known="validation" in loaded.compared or test.predicted is not None,
-        rows=test.rows,
-        alerts=_alerts(test, decision.cut),
-        test=replace(test_set, fingerprint=fingerprints.of_ids(test)),
-        notes=notes,
-    )
-
-
-def _alerts(test: Predictions, cut: float | None) -> float | None:
-    """Return how many test rows raise an alert, by weight, or None with more than two classes."""
-    if not test.binary:
-        return None
-    raised = test.decide(cut) == 1
-    alerts: float = values.plain(float((raised if test.mass is None else test.mass[raised]).sum()))
-    return alerts
-
-
-def _search_for_labels(
-    database: Database,
-    submission: Submission,
-    packed: record_files.Packed,
-    loaded: record_files.Loaded,
-) -> _SubmissionDraft:
+def _search_for_labels(database: Database, made: Decided) -> _SubmissionDraft:
     """Find out whether the log already has labels for the submitted rows.
 
     That reads every labelled set, which is too slow to do under the write lock.
     """
-    rows, where, last_entry = Submitting(loaded.kept["test"], KnownSet.of(submission)), None, 0
-    if submission.validation and (validation := loaded.compared.get("validation")):
+    submission, packed, test, validation = made
+    rows, where, last_entry = Submitting(test, KnownSet.of(submission)), None, 0
+    if submission.validation and validation:
         own_set = LabelledSet(0, "its own validation set", submission.validation)
         where = labels_held(rows, own_set, validation)
     with suppress(NoLogYet), database.read() as reader:
@@ -177,6 +138,8 @@ def _id_of(submission: Submission, plan_version: int) -> str:
     sets = [validation and validation.kept, test.fingerprint, test.outputs, test.weights]
     model = [candidate.model, candidate.params, candidate.version]
     facts = [submission.experiment, plan_version, model, submission.seed, submission.threshold]
+    if submission.multi_label:
+        facts.append(repr(submission.decision.thresholds))
     return values.digest(["submission", *facts, test.name, sets, submission.named])[:12]
 
 
@@ -214,8 +177,20 @@ def _check_against_log(experiment: Experiment, new: Submission, terms: Terms) ->
             "If the ids are machines, customers or row numbers that recur in a later period, add "
             f"the period with a second {option('id_col')}. Otherwise submit on fresh rows",
         )
+    _check_thresholds(experiment, new, terms)
+    refusals.check_evidence(new, terms, new.doubt)
+    check_budget(reader, new, terms)
+
+
+def _check_thresholds(experiment: Experiment, new: Submission, terms: Terms) -> None:
+    """Refuse a submission whose test scores are in the log with another threshold."""
     # Once a submission is revealed, its run speaks for it, and that run may have been retracted.
     runs = {run.submitted.id: run for run in experiment.runs if run.submitted}
+    if new.multi_label:
+        check_label_thresholds(
+            experiment, new, terms, [*experiment.runs, *experiment.events(Submission)], runs
+        )
+        return
     same_scores: list[refusals.Decided] = [
         runs.get(submission.id, submission)
         for submission in experiment.events(Submission)
@@ -224,9 +199,7 @@ def _check_against_log(experiment: Experiment, new: Submission, terms: Terms) ->
     same_scores += [
         run for run in experiment.runs if run.test and same_submitted_scores(new.test, run.test)
     ]
-    record.check_one_threshold(experiment, new, terms, same_scores)
-    refusals.check_evidence(new, terms, new.doubt)
-    check_budget(reader, new, terms)
+    check_one_threshold(experiment, new, terms, same_scores)
 
 
 def _check_beside(new: Submission, waiting: Submission) -> None:
@@ -248,6 +221,12 @@ def _check_beside(new: Submission, waiting: Submission) -> None:
             f"All submissions on {name} must cover the same ids. Submission {waiting.id} has "
             f"{counted(waiting.rows, 'row')}, and these {counted(new.rows, 'row')} have other ids. "
             f"Score the same rows, and name the same {option('id_col')}."
+        )
+    elif new.multi_label != waiting.multi_label:
+        raise InputError(
+            f"Submission {waiting.id} on {name} has "
+            f"{'several labels' if waiting.multi_label else 'one label'} to a row, and one file of "
+            "labels must fit both. Reveal that set first, and submit on fresh rows."
         )
     elif not _classes_fit(new, waiting):
         raise InputError(
@@ -296,6 +275,16 @@ def _result(writer: Writer, submission: Submission) -> Submitted:
         looks=Looks(writer).at(submission),
         submitted_at=submission.at,
         submitted_by=submission.by,
+        by_label=_label_rows(submission),
         unit=experiment.plans[submission.plan_version - 1].terms.unit,
         notes=notes,
     )
+
+
+def _label_rows(submission: Submission) -> dict[str, SubmittedLabel] | None:
+    return {
+        label: SubmittedLabel(
+            threshold=part.threshold, shared_threshold=part.shared_threshold, alerts=part.alerts
+        )
+        for label, part in submission.parts.items()
+    } or None

@@ -447,6 +447,8 @@ class Submitted(Result):
     notes: list[str]
     # The plan's unit. `alerts` counts rows under either unit.
     unit: Unit = "row"
+    # Only under a multi-label plan. `threshold` is then None, and `alerts` is the labels' sum.
+    by_label: dict[str, shapes.SubmittedLabel] | None = None
 
 
 class Sampled(Result):
@@ -551,6 +553,8 @@ class Approved(Result):
     lower_is_positive: bool
     artifact: shapes.Artifact | None
     notes: list[str]
+    # Each label's threshold, for a multi-label run.
+    thresholds: dict[str, float | None] | None = None
 
 
 class Waived(Result):

@@ -221,6 +221,14 @@ class GroupRow(TypedDict):
     intervals: dict[Metric, Interval | None]
 
 
+class SubmittedLabel(TypedDict):
+    """The threshold and the number of alerts of one label of a multi-label submission."""
+
+    threshold: float | None
+    shared_threshold: bool
+    alerts: float | None
+
+
 class LabelRow(GroupRow):
     """The threshold, counts and metrics of one label of a multi-label run."""
 

@@ -10,11 +10,13 @@ from evallog.results.views.phrases import artifact_text, day, threshold_text
 
 def approved_sentence(approved: Approved) -> str:
     """Say who approved a run, and for which threshold and artifact the approval holds."""
-    threshold = threshold_text(approved.threshold, approved.lower_is_positive)
+    threshold = f"threshold {threshold_text(approved.threshold, approved.lower_is_positive)}"
+    if approved.thresholds:
+        threshold = "each label's threshold"
     artifact = "no artifact. Attaching one will need a new approval"
     if approved.artifact:
         artifact = f"the artifact {artifact_text(approved.artifact)}"
-    return f"{approved.by} approved run {approved.run}, with threshold {threshold} and {artifact}."
+    return f"{approved.by} approved run {approved.run}, with {threshold} and {artifact}."
 
 
 def approved_blocks(approved: Approved) -> Iterator[Block]:

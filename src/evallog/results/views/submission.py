@@ -19,10 +19,16 @@ def submitted_blocks(submission: Submitted, *, notes: bool = True) -> Iterator[B
     yield Heading(f"Submission {submission.id}: {model}, in {submission.experiment}")
     size = counted(submission.rows, "row")
     if (alerts := submission.alerts) is not None:
-        size += f", {counted(alerts, 'alert')} ({percent(alerts / submission.rows)})"
+        size += f", {counted(alerts, 'alert')}"
+        if submission.by_label:
+            size += f" over {counted(len(submission.by_label), 'label')}"
+        else:
+            size += f" ({percent(alerts / submission.rows)})"
         if submission.unit == "incident":
             size += " by rows; alarms are counted at reveal"
     threshold = threshold_text(submission.threshold, submission.lower_is_positive)
+    if submission.by_label:
+        threshold = "one for each label"
     looks_by_person = dict(Counter(look["by"] for look in submission.looks).most_common())
     yield Facts(
         [
@@ -44,7 +50,7 @@ def submitted_blocks(submission: Submitted, *, notes: bool = True) -> Iterator[B
 def _threshold_origin(submission: Submitted) -> str:
     if submission.evidence == "declared":
         return f"declared as {submission.threshold_source}"
-    if submission.threshold is None:
+    if submission.threshold is None and not submission.by_label:
         return "the highest score decides (verified)"
     return "chosen on validation (verified)"
 
