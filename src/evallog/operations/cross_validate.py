@@ -12,6 +12,7 @@ from evallog.basics.terms import Terms
 from evallog.basics.wording import quoted
 from evallog.errors import InputError
 from evallog.evaluation.requests import Files, RunInfo, required_source
+from evallog.inputs.columns.label_lists import multi_label_advice
 from evallog.inputs.formats.memory import length
 from evallog.inputs.options import FileOptions
 from evallog.operations import artifact_files
@@ -29,6 +30,7 @@ from evallog.operations.estimators.estimator_params import describe, describe_fi
 from evallog.operations.estimators.fitting import fit_folds, threshold_wrapper
 from evallog.operations.estimators.fold_table import FoldTable
 from evallog.operations.estimators.held_out import arrange
+from evallog.operations.estimators.label_table import LabelTable
 from evallog.operations.estimators.replaced_runs import warn_of_replacement as warn_of_replacement
 
 # What `cv=None` means to scikit-learn.
@@ -55,7 +57,11 @@ def out_of_fold(
     keywords = {name: value for name, value in keywords.items() if value is not None}
     check_estimator(estimator)
     params, fit_params = _as_dict(params, "params"), _as_dict(fit_params, "fit_params")
-    table = FoldTable(X, y, _labels(y), groups, keywords, terms)
+    table: FoldTable | LabelTable
+    if terms.multi_label:
+        table = LabelTable(X, y, groups, keywords, terms)
+    else:
+        table = FoldTable(X, y, _labels(y), groups, keywords, terms)
     check_params(estimator, params, fit_params, len(table.labels))
     description = _run_description(estimator, model, params, fit_params, keywords)
     wrapper = threshold_wrapper(estimator)
@@ -128,12 +134,13 @@ def _labels(y: Any) -> NDArray[Any]:
         labels: NDArray[Any] = column_or_1d(y)
     except (TypeError, ValueError):
         raise InputError(
-            "y needs one class for each row of X. Pass a flat list, an array or a Series."
+            "y needs one class for each row of X. Pass a flat list, an array or a Series. "
+            f"{multi_label_advice()}"
         ) from None
     return labels
 
 
-def _splits(cv: Any, X: Any, table: FoldTable) -> Iterator[Any]:
+def _splits(cv: Any, X: Any, table: FoldTable | LabelTable) -> Iterator[Any]:
     """Yield the (train, test) positions of `cv`. A number of folds keeps each cluster whole."""
     if cv is None:
         cv = _DEFAULT_FOLDS
@@ -143,7 +150,12 @@ def _splits(cv: Any, X: Any, table: FoldTable) -> Iterator[Any]:
             f"positions, not {quoted(cv)}."
         )
     try:
-        if isinstance(cv, Integral) and table.clusters is None:
+        if isinstance(cv, Integral) and isinstance(table, LabelTable):
+            # As in scikit-learn, which cannot stratify by several labels at once.
+            cv = (model_selection.KFold if table.clusters is None else model_selection.GroupKFold)(
+                cv
+            )
+        elif isinstance(cv, Integral) and table.clusters is None:
             cv = model_selection.StratifiedKFold(cv)
         elif isinstance(cv, Integral):
             cv = model_selection.StratifiedGroupKFold(cv)

@@ -34,6 +34,10 @@ def arrange(
     names: Json = {}
     for role in sorted(given, key=lambda role: role != "validation"):
         blind = purpose.unlabelled_test and role != "validation"
+        if isinstance(given[role], Columns):
+            # `cross_validate` hands over columns whose roles are known already.
+            splits[role] = replace(given[role], notes=list(given[role].notes))
+            continue
         if matrices.is_label_pair(given[role]):
             if blind:
                 raise layouts.blind_pair(role)

@@ -237,7 +237,7 @@ def _check_assessed(parts: Mapping[str, Predictions], columns: Columns, notes: l
     """Raise an error for a label that cannot be measured, and note those with empty cells."""
     true, scores = by_label(columns, "label"), by_label(columns, "score")
     for label, column in true.items():
-        part, where = parts[label], f"In {columns.source}, the label {quoted(label)}"
+        part, where = parts[label], f"In {column.source}, the label {quoted(label)}"
         if not part.labelled:
             raise InputError(
                 f"{where} is empty in every row. Fill it in, or choose the labels to measure with "

@@ -51,7 +51,7 @@ class FoldTable:
         keywords: Mapping[str, Any],
         terms: Terms,
     ) -> None:
-        _reject_other_predictions(keywords)
+        reject_other_predictions(keywords, _FILE_OPTIONS)
         row_columns.require_aligned(X, "y", y)
         described = row_columns.row_columns(X, groups, keywords)
         self.labels, self.clusters = labels, described.clusters()
@@ -122,7 +122,7 @@ class FoldTable:
     ) -> dict[str, Any]:
         """Return the keywords with which `record` makes the cross-validated run."""
         rows = self._rows.take(np.concatenate([fold.test for fold in folds]))
-        added = _fold_columns(folds)
+        added = fold_columns(folds)
         keywords = self._keywords | self._file_options
         if any(output.scores is None for output in outputs):
             if self._test is not None or any(output.predicted is None for output in outputs):
@@ -231,9 +231,10 @@ class FoldTable:
             raise
 
 
-def _reject_other_predictions(keywords: Mapping[str, Any]) -> None:
+def reject_other_predictions(keywords: Mapping[str, Any], allowed: Sequence[str]) -> None:
+    """Raise an error for a keyword that brings predictions, or a file option not in `allowed`."""
     for name in keywords:
-        if name in _OTHER_WAYS_TO_RECORD or (name in DECLARED and name not in _FILE_OPTIONS):
+        if name in _OTHER_WAYS_TO_RECORD or (name in DECLARED and name not in allowed):
             raise InputError(
                 f"cross_validate makes the predictions itself, so it takes no {option(name)}. "
                 "Use `record` for predictions from elsewhere."
@@ -258,24 +259,27 @@ def _file_options(
             f"with {option('score_col')}."
         )
     if is_pair(test):
-        _check_test_pair(test, described)
+        _reject_features(test)
+        check_test_pair(described)
     elif test is not None:
         found |= {name: keywords.get(name) for name in _ABOUT_TEST_TABLE}
         if len(classes) > 2 and "class_score" not in keywords:
             found["class_score"] = {name: f"score {name}" for name in classes}
-        for role in row_columns.ROLES:
-            if names := described.names(role):
-                found[f"{role}_col"] = names if role in ("id", "group") else names[0]
+        found |= described.test_options()
     return found
 
 
-def _check_test_pair(pair: Any, described: row_columns.RowColumns) -> None:
+def _reject_features(pair: Any) -> None:
     shape: tuple[int, ...] = getattr(pair[0], "shape", ())
     if len(shape) > 1 and shape[1] > 1:
         raise InputError(
             "test takes the labels and scores of the refitted estimator, not its features: "
             "test=(y_test, estimator.fit(X, y).predict_proba(X_test))."
         )
+
+
+def check_test_pair(described: row_columns.RowColumns) -> None:
+    """Raise an error if the rows of X have a column that a pair of test arrays cannot have."""
     if described.by_role:
         name = next(iter(described.by_role.values())).name
         raise InputError(
@@ -284,7 +288,7 @@ def _check_test_pair(pair: Any, described: row_columns.RowColumns) -> None:
         )
 
 
-def _fold_columns(folds: Sequence[HeldOut]) -> dict[Role, Column]:
+def fold_columns(folds: Sequence[HeldOut]) -> dict[Role, Column]:
     """Return each held-out row's fold and repeat, where there are several of them."""
     sizes = [len(fold.test) for fold in folds]
     numbers = {"fold": [fold.fold for fold in folds], "repeat": [fold.repeat for fold in folds]}

@@ -36,6 +36,14 @@ class RowColumns:
         """
         return [column.name for (kind, _), column in self.by_role.items() if kind == role]
 
+    def test_options(self) -> dict[str, Any]:
+        """Return the options, such as `id_col`, that name the same columns in a test table."""
+        return {
+            f"{role}_col": names if role in _ROLES_WITH_SEVERAL_COLUMNS else names[0]
+            for role in ROLES
+            if (names := self.names(role))
+        }
+
     def clusters(self) -> NDArray[Any] | None:
         """Return each row's cluster in the form that scikit-learn's splitters take as `groups`."""
         column = self.by_role.get(("cluster", None))
