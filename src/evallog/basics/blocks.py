@@ -34,6 +34,8 @@ class Grid(NamedTuple):
     # The positions of the columns that hold words, which align left and may wrap. All other
     # columns hold numbers, which align right.
     words: Sequence[int] = (0,)
+    # Whether a browser lets the reader sort the rows by any column.
+    sortable: bool = False
 
 
 Block = Heading | Text | Facts | Grid

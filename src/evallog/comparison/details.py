@@ -18,6 +18,7 @@ from evallog.results.shapes import (
     CrossValidation,
     FoldRow,
     GroupRow,
+    Interval,
     LabelRow,
     ThresholdChoice,
 )
@@ -132,6 +133,14 @@ def label_row(part: RunRecord, terms: Terms) -> LabelRow:
         calibration=scores.calibration if scores else None,
         deployment=deployment(part, terms) if 0 < part.totals.prevalence < 1 else None,
     )
+
+
+def label_estimate(part: RunRecord, terms: Terms) -> tuple[float | None, Interval | None]:
+    """Return one label's value of the plan's metric and its interval, if it has positives."""
+    if not part.totals.support:
+        return None, None
+    value = metrics_under(part, terms)[terms.metric]
+    return value, Uncertainty(part.measurement, 2).metric(terms.metric, terms)
 
 
 def cross_validation(run: RunRecord, terms: Terms) -> CrossValidation | None:

@@ -5,14 +5,25 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from evallog.basics.terms import Terms, direction
-from evallog.basics.values import defined
+from evallog.basics.values import defined, mean
 from evallog.entries.events import Measurement, RunRecord, accepted_choice
 from evallog.metrics.draws import SEED
 from evallog.metrics.intervals import Uncertainty, interval
 from evallog.metrics.measure import pooled
 from evallog.metrics.tally import Tally
-from evallog.results.shapes import Interval, ThresholdChoice
+from evallog.results.shapes import Interval
 from evallog.store.experiment import Experiment
+
+
+class ValidationSummary(NamedTuple):
+    """The few figures that a tested run keeps of the rows on which its threshold was chosen."""
+
+    rows: float
+    support: float
+    # The plan's metric. With several labels to a row, the three rates are macro averages.
+    value: float | None
+    recall: float | None
+    precision: float | None
 
 
 class Development(NamedTuple):
@@ -24,7 +35,7 @@ class Development(NamedTuple):
     run: RunRecord
     # Exactly one of these is set. Of plain validation rows, a tested run keeps only a summary.
     measurement: Measurement | None = None
-    summary: ThresholdChoice | None = None
+    summary: ValidationSummary | None = None
 
 
 class Change(NamedTuple):
@@ -63,11 +74,8 @@ class Developments:
             repeats = len({fold.repeat for fold in run.folds})
             whole = pooled([fold.measurement for fold in run.folds], repeats)
             return _measured(run, whole._replace(out_of_fold=True), terms)
-        choice = accepted_choice(run.choice)
-        # A choice under other terms has its value in another metric, or with another β.
-        if choice is None or "plan_version" in choice:
-            return None
-        return Development("validation", choice["value"], run, summary=choice)
+        summary = _summary_of_labels(run) if run.multi_label else _summary(run)
+        return Development("validation", summary.value, run, summary=summary) if summary else None
 
     def _is_draft_of(self, draft: RunRecord, run: RunRecord) -> bool:
         """Return whether a validation run measured the same kind of model as a tested run."""
@@ -85,6 +93,34 @@ class Developments:
             return True
         # A cross-validation trains its own models, so it speaks for any seed.
         return draft.cross_validated and not run.folds
+
+
+def _summary(run: RunRecord) -> ValidationSummary | None:
+    choice = accepted_choice(run.choice)
+    # A choice under other terms has its value in another metric, or with another β.
+    if choice is None or "plan_version" in choice:
+        return None
+    return ValidationSummary(
+        choice["rows"], choice["support"], choice["value"], choice["recall"], choice["precision"]
+    )
+
+
+def _summary_of_labels(run: RunRecord) -> ValidationSummary | None:
+    """Return the means of the labels' figures on validation, taken as for a run's own metrics.
+
+    The rows are those of the label that was assessed most often.
+    """
+    summaries = [summary for part in run.parts.values() if (summary := _summary(part))]
+    with_positives = [summary for summary in summaries if summary.support]
+    if len(summaries) < len(run.parts) or not with_positives:
+        return None
+    return ValidationSummary(
+        rows=max(summary.rows for summary in summaries),
+        support=sum(summary.support for summary in summaries),
+        value=mean(summary.value or 0 for summary in with_positives),
+        recall=mean(summary.recall for summary in with_positives),
+        precision=mean(summary.precision or 0 for summary in with_positives),
+    )
 
 
 def _relevance(draft: RunRecord, run: RunRecord) -> tuple[bool, bool, bool, int]:

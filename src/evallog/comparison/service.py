@@ -13,6 +13,7 @@ from evallog.comparison.deployment import compare_observation
 from evallog.entries.events import RunRecord
 from evallog.results import Observation
 from evallog.results.shapes import ObservationRow, Rate
+from evallog.results.views.observation import only_label
 from evallog.results.views.phrases import day
 from evallog.store.experiment import Experiment
 
@@ -194,7 +195,9 @@ def observed_text(observation: Observation) -> str:
         figures.append(counted(observation.alerts, "alert"))
     if (missed := missed_per_day(observation)) is not None:
         figures.append(f"{counted(missed, 'miss', 'misses')} a day")
-    return listed(figures)
+    if label := only_label(observation):
+        return f"{listed(figures)} for {quoted(label)}"
+    return listed(figures) + (" over its labels" if observation.by_label else "")
 
 
 def forecast_contradiction(observations: Sequence[Observation]) -> str | None:

@@ -18,6 +18,7 @@ from evallog.report.sections import (
     curves,
     groups,
     incidents,
+    labels,
     ranking,
     resamples,
 )
@@ -26,6 +27,7 @@ from evallog.report.sections import (
 _SECTIONS = (
     ranking.ranking,
     ranking.accuracy,
+    labels.labels,
     curves.precision_recall,
     beta.betas,
     calibration.calibration,

@@ -61,7 +61,9 @@ class Leaderboard:
         self.first = leader(ranked.candidates) or ranked.candidates[0]
         self.binary = self.first.runs[-1].binary
         self.metric = metric_name(self.terms.metric, self.terms.beta)
-        if not self.binary and self.terms.metric == "fbeta":
+        if self.terms.metric == "fbeta" and self.terms.own_betas:
+            self.metric = "F-beta"
+        if self.terms.multi_label or (not self.binary and self.terms.metric == "fbeta"):
             self.metric = f"macro {self.metric}"
         self.metric_title = self.metric[0].upper() + self.metric[1:]
         self.split = "cross-validation" if self.comparison.cross_validated else ranked.split

@@ -68,7 +68,7 @@ def betas(board: Leaderboard) -> Iterator[Part]:
     data = [_beta_line(candidate, grid, draw.OTHERS, 0.7) for candidate in others]
     data += [_beta_line(candidate, grid, style, 2.2) for candidate, style in rivals.items()]
     for shown in reversed(featured):
-        value = shown.candidate.metric("fbeta")
+        (value,) = fbeta_curve(shown.candidate, [beta])
         data.append(_beta_line(shown.candidate, grid, shown.style, 2.2))
         data.append(draw.marks([beta], [value], shown.style, [draw.hover(shown.name, rate(value))]))
     data.append(_crossover_marks(near, by_name))
@@ -83,6 +83,8 @@ def betas(board: Leaderboard) -> Iterator[Part]:
     if near:
         key.append(("crossover", _CROSSOVER))
     caption = "Each run keeps its own threshold; only β moves. Lines are means over seeds."
+    if board.terms.own_betas:
+        caption += " Here every label takes the same β, also those that have their own in the plan."
     caption += board.shown_note([*featured, *rivals, *others])
     yield Figure([Chart("beta", "F-beta against β", drawn)], key, caption)
     tabled = {*board.top(_MOST_LISTED), *rivals}

@@ -14,10 +14,11 @@ from evallog.basics.wording import (
     listed,
     metric_name,
     percent,
+    quoted,
     rate,
     span,
 )
-from evallog.comparison.development import Development, change_on_test
+from evallog.comparison.development import Development, ValidationSummary, change_on_test
 from evallog.entries.events import Description, Measurement, RunRecord
 from evallog.evaluation.descriptions import USUAL_TOPICS, Topic, topics_in_force
 from evallog.metrics.intervals import Uncertainty
@@ -26,12 +27,13 @@ from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
 from evallog.report.leaderboard import Leaderboard
 from evallog.report.parts import Details, Part
-from evallog.results.shapes import ThresholdChoice
 from evallog.results.views.phrases import day, settings_text, threshold_text
 
 # Judgements: the tests that fit beside development in one table, the candidates in a folded table,
 # and the params that can be read as one line.
 _MOST_TESTS, _MOST_CANDIDATES, _LONGEST_PARAMS = 3, 30, 600
+# A judgement of how many labels can be named on a few lines.
+_MOST_LABELS = 12
 _IN_STAGE = {"cross-validation": "in cross-validation", "validation": "on validation"}
 
 
@@ -135,6 +137,8 @@ def _identity(run: RunRecord) -> Iterator[Part]:
     facts.append(("Params", clipped(params, _LONGEST_PARAMS) or "The run has no params on record."))
     if run.threshold is not None:
         facts.append(("Threshold", threshold_text(run.threshold, run.lower_is_positive)))
+    if run.multi_label:
+        facts.append(("Labels", listed(map(quoted, run.parts), _MOST_LABELS)))
     if run.git and run.git["commit"]:
         changed = ", with changes that were not committed" if run.git["dirty"] else ""
         facts.append(("Code", f"commit {run.git['commit']}{changed}"))
@@ -189,15 +193,19 @@ def _stage_name(report: ReportData, run: RunRecord) -> str:
 
 
 def _labelled(run: RunRecord, metric: Metric, terms: Terms) -> str:
-    """Return a metric's name in a table, which says where it is an average over classes."""
+    """Return a metric's name in a table, which says where it is an average."""
     name = metric_name(metric, terms.beta)
     is_macro = not run.binary and metric in ("fbeta", "recall", "precision", "specificity")
-    return f"macro {name}" if is_macro else name
+    if metric == "fbeta" and terms.own_betas:
+        name = "F-beta"
+    return f"macro {name}" if is_macro or run.multi_label else name
 
 
 def _support_name(run: RunRecord) -> str:
     if run.measurement.by_incident:
         return "incidents"
+    if run.multi_label:
+        return "positives, all labels"
     return "positives" if run.binary else f"rows of {run.classes[run.focus]}"
 
 
@@ -212,21 +220,29 @@ def _figures(run: RunRecord, measurement: Measurement, terms: Terms) -> dict[str
         "alarms" if measurement.by_incident else "alerts": amount(alerts),
     }
     metrics: list[Metric] = [terms.metric, "recall", "precision", "specificity", "npv"]
+    if run.multi_label:
+        # Each label has its own prevalence, and an NPV means nothing without that.
+        del figures["prevalence"]
+        metrics = [terms.metric, "recall", "precision"]
     for metric in metrics:
         value = defined(whole.point.metric(metric, terms))
         if value is not None or metric not in ("specificity", "npv"):
             figures[_labelled(run, metric, terms)] = estimate(value, whole.metric(metric, terms))
+    if run.multi_label:
+        micro = defined(whole.point.against_rest(1).metric(terms.metric, terms))
+        name = f"micro {metric_name(terms.metric, terms.beta)}"
+        figures[name] = estimate(micro, whole.micro(terms.metric, terms))
     return figures
 
 
-def _summary_figures(run: RunRecord, summary: ThresholdChoice, terms: Terms) -> dict[str, str]:
+def _summary_figures(run: RunRecord, summary: ValidationSummary, terms: Terms) -> dict[str, str]:
     """Return the few figures that a tested run keeps of the rows that chose its threshold."""
     return {
-        "rows": amount(summary["rows"]),
-        _support_name(run): amount(summary["support"]),
-        _labelled(run, terms.metric, terms): rate(summary["value"]),
-        _labelled(run, "recall", terms): rate(summary["recall"]),
-        _labelled(run, "precision", terms): rate(summary["precision"]),
+        "rows": amount(summary.rows),
+        _support_name(run): amount(summary.support),
+        _labelled(run, terms.metric, terms): rate(summary.value),
+        _labelled(run, "recall", terms): rate(summary.recall),
+        _labelled(run, "precision", terms): rate(summary.precision),
     }
 
 

@@ -25,7 +25,7 @@ _WIDEST_HEADER = 40
 
 def classes(board: Leaderboard) -> Iterator[Part]:
     with_counts = [featured for featured in board.featured if featured.run.confusion is not None]
-    if not with_counts:
+    if not with_counts or board.terms.multi_label:
         return
     first = with_counts[0]
     shown = with_counts if first.run.binary else with_counts[:MOST_IN_A_ROW]

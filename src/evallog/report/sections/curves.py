@@ -42,6 +42,9 @@ class _SampledCurve(NamedTuple):
 
 
 def precision_recall(board: Leaderboard) -> Iterator[Part]:
+    # Each label has a curve of its own, and no one curve stands for them all.
+    if board.terms.multi_label:
+        return
     charts = [chart for split in SPLITS for chart in _chart(board, split)]
     if not charts:
         return

@@ -25,7 +25,7 @@ _WHY_NOT_TEST = "A curve on test would show how every threshold does there."
 
 def decision_curves(board: Leaderboard) -> Iterator[Part]:
     """Yield the decision curves, on validation, of the candidates whose scores are risks."""
-    if board.terms.by_incident:
+    if board.terms.by_incident or board.terms.multi_label:
         return
     curves: dict[Featured, Curve] = {}
     for featured in board.featured:

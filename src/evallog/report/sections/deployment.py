@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Final
 
 import numpy as np
 
 from evallog.basics.blocks import Text
 from evallog.basics.terms import Terms
 from evallog.basics.values import Json
-from evallog.basics.wording import amount, percent, quoted
+from evallog.basics.wording import amount, percent, quoted, rate
 from evallog.comparison.candidates import Candidate
-from evallog.comparison.deployment import run_cells
+from evallog.comparison.deployment import deployment, run_cells
 from evallog.datasets.predictions import Floats
 from evallog.entries.events import RunRecord
 from evallog.metrics.cells import Value
@@ -19,7 +20,7 @@ from evallog.report import drawing as draw
 from evallog.report.data import ReportData
 from evallog.report.leaderboard import Leaderboard
 from evallog.report.parts import Chart, Figure, Part
-from evallog.results.views.comparison import deployment_grid
+from evallog.results.views.comparison import deployment_grid, grid_of_columns
 from evallog.results.views.phrases import ASSUMPTION
 
 # A figure of a run, as a function of the run and an array of prevalences.
@@ -27,6 +28,11 @@ _Quantity = Callable[[RunRecord, Floats], Value]
 
 # A judgement: this matches the number of candidates in the main ranking.
 _MOST_CANDIDATES = 12
+_DAILY_FIGURES: Final = (
+    ("alerts a day", "alerts_per_day"),
+    ("misses a day", "missed_per_day"),
+    ("cost a day", "cost_per_day"),
+)
 
 
 def prevalence(report: ReportData) -> Iterator[Part]:
@@ -34,6 +40,9 @@ def prevalence(report: ReportData) -> Iterator[Part]:
     board = report.board
     # Alarms do not scale with the share of positive rows, as alerts on single rows do.
     if board is None or board.terms.by_incident:
+        return
+    if board.terms.multi_label:
+        yield from _by_label(report, board)
         return
     terms, first = board.terms, board.featured[0].run
     stated = (terms.deploy_prevalence, terms.events_per_day, terms.has_costs or None)
@@ -63,6 +72,32 @@ def prevalence(report: ReportData) -> Iterator[Part]:
         yield grid
     if some := board.shown_note(rows):
         yield Text(some.strip(), "quiet")
+
+
+def _by_label(report: ReportData, board: Leaderboard) -> Iterator[Part]:
+    """Yield a table of what the leader is forecast to do in service, for each of its labels."""
+    featured = board.featured[0]
+    forecasts = {
+        label: forecast
+        for label, part in featured.run.parts.items()
+        if 0 < part.totals.prevalence < 1
+        and (forecast := deployment(part, board.terms.of_label(label)))
+    }
+    if not forecasts:
+        return
+    yield Text(f"What {featured.name} ({featured.run_name}) would do in service. {ASSUMPTION}")
+    if contradiction := report.contradiction(featured.candidate):
+        yield Text(contradiction, "warning")
+    columns = {
+        "label": list(forecasts),
+        "prevalence": [percent(forecast["prevalence"]) for forecast in forecasts.values()],
+        "precision": [rate(forecast["precision"]) for forecast in forecasts.values()],
+    }
+    for title, key in _DAILY_FIGURES:
+        figures = [forecast[key] for forecast in forecasts.values()]
+        if any(figure is not None for figure in figures):
+            columns[title] = list(map(amount, figures))
+    yield grid_of_columns(columns)._replace(sortable=True)
 
 
 def _cost_at(run: RunRecord, terms: Terms, prevalences: Value) -> Value:

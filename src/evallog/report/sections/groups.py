@@ -186,7 +186,9 @@ def _figure(
         else f"{len(values)} of {counted(len(all_groups), 'group')}"
     )
     caption = f"One run of each candidate in {which}, weakest first, with 95% intervals."
-    if not board.binary:
+    if board.terms.multi_label:
+        caption += " These are averages over the labels that have positives in each group."
+    elif not board.binary:
         caption += " These are averages over the classes, in which one class's collapse shows less."
     key = [
         (f"{featured.name}, {featured.run_name}", featured.style._replace(dash=""))

@@ -33,6 +33,7 @@ def plan(report: ReportData) -> Iterator[Part]:
             text += ". In this SQLite log, names are the users' own word"
         facts.append(("Reviewers", text))
     yield Facts(facts)
+    yield from _labels_with_own_terms(shown)
     if board and (seen := _tested_before(report, board, worded)):
         runs_then = counted(seen, "run")
         yield Text(f"This reason was written after {runs_then} on the same test set.", "warning")
@@ -53,6 +54,21 @@ def plan(report: ReportData) -> Iterator[Part]:
     if len(plans) > 1:
         rows = [_version_row(plans[: version.version]) for version in plans[-_MOST_VERSIONS:]]
         yield Grid(["version", "by", "terms", "reason"], rows, (1, 2, 3))
+
+
+def _labels_with_own_terms(version: PlanVersion) -> Iterator[Grid]:
+    """Yield a table of the labels that have their own terms or their own reason, if any do."""
+    own_terms, reasons = version.terms.for_label or {}, version.label_rationales or {}
+    rows = [
+        [
+            label,
+            ", ".join(f"{name} {value:g}" for name, value in own_terms.get(label, {}).items()),
+            clipped(reasons.get(label, ""), _LONGEST_CELL),
+        ]
+        for label in sorted(own_terms.keys() | reasons.keys())
+    ]
+    if rows:
+        yield Grid(["label", "its own terms", "its own reason"], rows, range(3))
 
 
 def _last_worded(plans: Sequence[PlanVersion]) -> PlanVersion:
@@ -114,13 +130,18 @@ def _use_of_test(shown: PlanVersion, latest: PlanVersion) -> Iterator[tuple[str,
 
 def _terms(terms: Terms) -> Iterator[tuple[str, str]]:
     """Yield a plan's terms as named facts, in words that a reviewer can read."""
-    beta = f"β = {terms.beta:g}"
+    beta, macro = f"β = {terms.beta:g}", "macro " if terms.multi_label else ""
     if terms.metric != "fbeta":
-        yield "Ranked by", f"{metric_name(terms.metric, terms.beta)}; {beta}"
+        yield "Ranked by", f"{macro}{metric_name(terms.metric, terms.beta)}; {beta}"
     else:
         leaning = "recall" if terms.beta > 1 else "precision"
         meaning = "weighs recall and precision alike" if terms.beta == 1 else f"favours {leaning}"
-        yield "Ranked by", f"{metric_name('fbeta', terms.beta)}; {beta} {meaning}"
+        yield "Ranked by", f"{macro}{metric_name('fbeta', terms.beta)}; {beta} {meaning}"
+    if terms.multi_label:
+        yield (
+            "Labels",
+            "several to a row; the terms hold for each label alone",
+        )
     if terms.by_incident:
         yield "Unit", "incidents and alarms, which are unbroken stretches of rows"
     alerts = "alerts a day"

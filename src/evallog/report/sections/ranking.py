@@ -14,6 +14,7 @@ from evallog.report.parts import Chart, Code, Details, Figure, Part, Style
 from evallog.results.views.comparison import (
     floors_divide,
     grid_of_columns,
+    has_floors,
     pairs_grid,
     ranking_columns,
     scope_sentence,
@@ -59,7 +60,7 @@ def _ranking_table(board: Leaderboard, shown: Sequence[Candidate]) -> Grid:
     columns |= ranking_columns(board.comparison, rows, board.metric)
     if all(len(candidate.runs) == 1 for candidate in board.rows):
         del columns["seed SD"]
-    if not board.terms.floors:
+    if not has_floors(board.comparison):
         del columns["floors"]
     if any(row.get("blind") for row in board.rows.values()):
         columns["blind"] = ["yes" if row.get("blind") else "no" for row in rows]
@@ -79,7 +80,7 @@ def _runs(board: Leaderboard, shown: Sequence[Candidate]) -> Iterator[Block]:
             candidate.name,
             run_name(run),
             rate(run.metrics[board.terms.metric]),
-            threshold_text(run.threshold, run.lower_is_positive),
+            "by label" if run.multi_label else threshold_text(run.threshold, run.lower_is_positive),
             f"{run.evidence}, blind" if run.blind else run.evidence,
             _provenance(run),
         ]
@@ -161,6 +162,8 @@ def _places(board: Leaderboard, shown: Sequence[Candidate]) -> list[int]:
 
 def accuracy(board: Leaderboard) -> Iterator[Part]:
     """Yield a chart of accuracy beside balanced accuracy and the majority baseline."""
+    if board.terms.multi_label:
+        return
     shown = [
         candidate
         for candidate in board.top(_MOST_CHARTED)

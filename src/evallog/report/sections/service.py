@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from evallog.audit.state import Health
 from evallog.basics.blocks import Grid, Heading, Text
-from evallog.basics.wording import amount, counted, listed, percent, rate
+from evallog.basics.wording import amount, counted, listed, percent, quoted, rate
 from evallog.comparison.service import (
     floor_against_plan,
     missed_per_day,
@@ -15,7 +15,7 @@ from evallog.report.data import ReportData
 from evallog.report.parts import Details, Part, Tile, Tiles
 from evallog.results import Observation
 from evallog.results.views.breaches import breach_text
-from evallog.results.views.observation import observation_body
+from evallog.results.views.observation import observation_body, only_label
 from evallog.results.views.phrases import day
 
 # Judgements: the two newest observations are shown in full, and a hundred fit in a folded table.
@@ -47,7 +47,12 @@ def trouble(report: ReportData, champion: Health) -> Iterator[Part]:
     if observation:
         name, observed = report.name_of(champion.run), day(observation.recorded_at)
         title = f"{name} in service, as observed on {observed}"
-        yield Tiles(title, list(_service_tiles(observation)))
+        if label := _alarming_label(champion, observation):
+            # The means over all labels would hide the trouble of this label.
+            part = (observation.by_label or {})[label]
+            yield Tiles(f"{title}: the label {quoted(label)}", list(_service_tiles(part)))
+        else:
+            yield Tiles(title, list(_service_tiles(observation)))
     yield Text(" ".join(champion.troubles), "warning")
     if observation and (latest := champion.observations[-1]) is not observation:
         when = day(latest.recorded_at)
@@ -75,6 +80,15 @@ def _alarming_observation(champion: Health) -> Observation | None:
             if any(breach["clear"] for breach in observation.floors_breached)
         ]
     return alarming[-1] if alarming else None
+
+
+def _alarming_label(champion: Health, observation: Observation) -> str | None:
+    """Return the label of a multi-label champion whose trouble the report's headline names."""
+    breaches = [breach for breach in observation.floors_breached if breach["clear"]]
+    if breaches and _has_open_breach(champion):
+        return breaches[0]["label"]
+    lasting = unresolved(champion.observations)
+    return next(shift.of_label for shift in lasting if shift.observation is observation)
 
 
 def _service_tiles(observation: Observation) -> Iterator[Tile]:
@@ -128,9 +142,10 @@ def observations(report: ReportData) -> Iterator[Part]:
 
 def _observation_row(observation: Observation) -> list[str]:
     observed, expected = observation.observed, observation.expected
+    label = only_label(observation)
     return [
         day(observation.recorded_at),
-        f"{observation.model} {observation.run}",
+        f"{observation.model} {observation.run}" + (f", for {quoted(label)}" if label else ""),
         percent(observed["alert_rate"]),
         percent(expected["alert_rate"]),
         rate(observed["recall"]),

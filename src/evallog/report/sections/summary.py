@@ -4,7 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 
 from evallog.basics.blocks import Facts, Heading, Text
-from evallog.basics.wording import amount, by_weight, counted, listed, percent, quoted, rate
+from evallog.basics.terms import direction
+from evallog.basics.wording import (
+    amount,
+    by_weight,
+    counted,
+    listed,
+    metric_name,
+    percent,
+    quoted,
+    rate,
+)
 from evallog.comparison.candidates import better_earlier_note
 from evallog.comparison.incident_figures import incident_figures
 from evallog.comparison.looks import Looks, looks_at
@@ -45,6 +55,7 @@ _MEANINGS = {
     "savings": "The share of the cost that the model saves, against the cheaper of alerting on "
     "nothing and alerting on everything. 1 is perfect, and under 0 the model loses money.",
 }
+_BY_LABEL = " It is worked out for each label, and averaged, so that a rare label counts in full."
 # What a user claims by declaring each source of a threshold.
 _DECLARED = {
     "validation": "it was chosen on validation rows",
@@ -130,6 +141,8 @@ def _tiles(board: Leaderboard) -> Tiles:
     tiles = [Tile(board.metric, rate(row["value"]), between)]
     if board.terms.by_incident and (figures := row.get("incidents")):
         tiles += _incident_tiles(figures, row["recall"], board.terms.min_recall)
+    elif run.multi_label:
+        tiles += _label_tiles(board)
     elif run.binary:
         positives = counted(run.totals.support, "positive") + weighted
         size = board.comparison.sampled_from or board.comparison.rows
@@ -155,6 +168,21 @@ def _tiles(board: Leaderboard) -> Tiles:
     return Tiles(f"{row['candidate']} on {ranked_set_name(board)}: {', '.join(marks)}", tiles)
 
 
+def _label_tiles(board: Leaderboard) -> list[Tile]:
+    """Return the tiles for a multi-label model's micro score, its worst label and its alerts."""
+    terms, row = board.terms, board.rows[board.first]
+    by_label = row["by_label"]
+    values = {label: value for label, value in by_label.items() if value is not None}
+    worst = min(values, key=lambda label: direction(terms.metric) * values[label])
+    micro = f"micro {metric_name(terms.metric, terms.beta)}"
+    alerts = f"alerts{by_weight(board.comparison.weighted)}"
+    return [
+        Tile(micro, rate(row["micro"]), "with all labels' counts summed"),
+        Tile("worst label", rate(values[worst]), quoted(worst)),
+        Tile(alerts, amount(row["alerts"]), f"over {counted(len(by_label), 'label')}"),
+    ]
+
+
 def _incident_tiles(
     figures: MeanIncidents, recall: float | None, floor: float | None
 ) -> list[Tile]:
@@ -172,7 +200,7 @@ def _meaning(board: Leaderboard) -> str:
     """Explain the metric that the plan ranks by, to a reader who does not know the metric."""
     terms = board.terms
     if terms.metric != "fbeta":
-        return _MEANINGS[terms.metric]
+        return _MEANINGS[terms.metric] + (_BY_LABEL if terms.multi_label else "")
     if terms.beta == 1:
         leaning = "They count alike."
     elif terms.beta > 1:
@@ -180,6 +208,8 @@ def _meaning(board: Leaderboard) -> str:
     else:
         leaning = "Precision counts more: a false alarm lowers it more than a miss does."
     by_class = "" if board.binary else " It is worked out for each class, and averaged."
+    if terms.multi_label:
+        by_class = _BY_LABEL + (" Some labels have a β of their own." if terms.own_betas else "")
     if terms.by_incident:
         by_class = " Both count incidents and alarms, not rows."
     return f"One score from 0 to 1 that joins recall and precision. {leaning}{by_class}"
@@ -198,7 +228,9 @@ def _threshold(board: Leaderboard) -> str:
             "None: a row goes to its highest-scoring class. Verified means that evallog worked "
             "that out itself, from the scores."
         )
-    if run.threshold is None:
+    if run.multi_label and run.basis == "scores":
+        text = "Each label has its own, which the table by label gives."
+    elif run.threshold is None:
         text = "The log was given the model's answers or totals, and no threshold."
     else:
         side = "lower" if run.lower_is_positive else "higher"
@@ -214,7 +246,8 @@ def _evidence(run: RunRecord) -> str:
     if run.evidence == "verified":
         rows = "out-of-fold" if run.folds else "validation"
         untouched = ", without the test rows" if run.split == "test" else ""
-        return f"Verified means that evallog chose it itself, on {rows} rows{untouched}."
+        it = "them" if run.multi_label else "it"
+        return f"Verified means that evallog chose {it} itself, on {rows} rows{untouched}."
     if claim := _DECLARED.get(run.threshold_source):
         who = "that run's author" if run.threshold_from else (run.submitted or run).by
         return f"Declared, not verified: the log has only the word of {who} that {claim}."
@@ -245,6 +278,10 @@ def _measured_on(report: ReportData, board: Leaderboard) -> str:
     what = "positive" if rarest is None else f"in the rarest class, {quoted(rarest)}"
     name = f"{result.test_set_name or run.data.fingerprint[:SHORT_ID]}: "
     text = f"{name}{counted(result.rows, 'row')}, with {support} {what}."
+    if run.multi_label:
+        positives = counted(result.support, "positive") + by_weight(result.weighted)
+        labels = counted(len(run.parts), "label")
+        text = f"{name}{counted(result.rows, 'row')}, with {positives} over {labels}."
     if result.sampled_from and run.submitted and (sample := run.submitted.sample):
         text = (
             f"{name}{sample['rows']:,} rows, with about {round(result.support):,} "

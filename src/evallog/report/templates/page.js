@@ -43,6 +43,33 @@
   addEventListener("resize", draw);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 
+  // A cell sorts by its first number, which is not the digit in a name such as F2.
+  const numberIn = (text) => parseFloat(text.match(/(?<![\w.])-?\d[\d,.]*(e[-+]?\d+)?/)?.[0].replaceAll(",", ""));
+  const alphabet = new Intl.Collator(undefined, { numeric: true });
+  const sortBy = (heading) => {
+    const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+    for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
+    heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+    const body = heading.closest("table").tBodies[0];
+    const lines = [...body.rows].map((row) => {
+      const text = row.cells[heading.cellIndex].textContent;
+      return { row, text, number: heading.matches(".words") ? NaN : numberIn(text) };
+    });
+    // Cells without a number, such as n/a, come last in both directions.
+    lines.sort(
+      (a, b) =>
+        isNaN(a.number) - isNaN(b.number) || sign * (isNaN(a.number) ? alphabet.compare(a.text, b.text) : a.number - b.number),
+    );
+    body.replaceChildren(...lines.map((line) => line.row));
+    body.closest(".sortable").scrollTop = 0;
+  };
+  for (const heading of document.querySelectorAll(".sortable th")) {
+    const button = document.createElement("button");
+    button.append(...heading.childNodes);
+    button.addEventListener("click", () => sortBy(heading));
+    heading.append(button);
+  }
+
   // No script runs after a printed page is laid out, so the charts are resized for paper first.
   let closed = [];
   addEventListener("beforeprint", () => {

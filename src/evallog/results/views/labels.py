@@ -53,7 +53,9 @@ def labels_grid(run: Run) -> Grid:
             ]
         )
     title = "F-beta" if own_betas else metric_name(metric, run.beta)
-    return Grid(["label", "support", "prev.", title, "prec.", "recall", "alerts"], rows)
+    return Grid(
+        ["label", "support", "prev.", title, "prec.", "recall", "alerts"], rows, sortable=True
+    )
 
 
 def thresholds_grid(run: Run) -> Grid:
@@ -66,7 +68,7 @@ def thresholds_grid(run: Run) -> Grid:
         ]
         for label, row in _rows(run).items()
     ]
-    return Grid(["label", "threshold", ""], rows, (0, 1, 2))
+    return Grid(["label", "threshold", ""], rows, (0, 1, 2), sortable=True)
 
 
 def thresholds_text(run: Run) -> str:

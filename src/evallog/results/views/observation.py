@@ -47,14 +47,25 @@ def observation_blocks(observation: Observation) -> Iterator[Block]:
     yield from observation_body(observation)
 
 
+def only_label(observation: Observation) -> str | None:
+    """Return the label's name if an observation is of just one label of a multi-label model."""
+    labels = list(observation.by_label or ())
+    return labels[0] if len(labels) == 1 else None
+
+
 def observation_body(observation: Observation) -> Iterator[Block]:
     """Yield the display of how a model did in service, without a heading: figures, then any
     warnings.
     """
+    if label := only_label(observation):
+        yield Text(f"For the label {quoted(label)} alone.")
+        observation = (observation.by_label or {})[label]
     if observation.minority_class is not None:
         yield Text(f"For the rarest class, {quoted(observation.minority_class)}, against the rest.")
     expected, observed, beta = observation.expected, observation.observed, observation.beta
     titles = {name: metric_name(name, beta) for name in _QUANTITIES}
+    if any(part.beta != beta for part in (observation.by_label or {}).values()):
+        titles["fbeta"] = "F-beta"
     if observation.unit == "incident":
         yield Text(_BY_INCIDENT if observation.batch else f"{_BY_INCIDENT} {_COUNTS_BY_INCIDENT}")
         titles |= {"alerts": "alarms", "alerts_per_day": "alarms a day", "alert_rate": "alarm rate"}
@@ -89,16 +100,19 @@ def _labels(by_label: Mapping[str, Observation]) -> Iterator[Block]:
     ordered = sorted(by_label, key=lambda label: (not grave[label], not warnings[label]))
     names: list[Rate] = ["alerts", "precision", "recall"]
     names = [n for n in names if any(part.observed[n] is not None for part in by_label.values())]
+    labelled = any(part.missed is not None for part in by_label.values())
     rows = []
-    for label in ordered[:_MOST_LABELS]:
+    for label in ordered:
         part = by_label[label]
         positives = None if part.missed is None else (part.confirmed or 0) + part.missed
         sides = (part.observed, part.expected)
         figures = [_QUANTITIES[name](side[name]) for name in names for side in sides]
-        rows.append([label, amount(positives), *figures])
+        rows.append([label, amount(positives), *figures] if labelled else [label, *figures])
     yield Text("Above, rates are means over the labels, and alerts are their sum.", "quiet")
-    yield Grid(["label", "positives", *(t for name in names for t in (name, "expected"))], rows)
-    if hidden := len(ordered) - len(rows):
+    header = ["label", "positives"] if labelled else ["label"]
+    header += [title for name in names for title in (name, "expected")]
+    yield Grid(header, rows[:_MOST_LABELS], sortable=len(rows) <= _MOST_LABELS)
+    if hidden := len(rows[_MOST_LABELS:]):
         yield Text(f"And {counted(hidden, 'more label')}; --json has them all.", "quiet")
     warned = [label for label in ordered if warnings[label]]
     for label in warned[:_MOST_CLASSES]:
@@ -106,8 +120,6 @@ def _labels(by_label: Mapping[str, Observation]) -> Iterator[Block]:
         yield Text(f"{label}: {sentences}", "warning" if grave[label] else "")
     if others := [quoted(label) for label in warned[_MOST_CLASSES:]]:
         yield Text(f"Also off their floors or their forecast: {listed(others)}.", "warning")
-    if len(by_label) == 1:
-        yield from _misses(*by_label.values())
 
 
 def _warnings(observation: Observation) -> Iterator[Text]:
