@@ -62,11 +62,16 @@ def text_width(text: str) -> int:
     return cell_len(text)
 
 
+def is_command(line: str) -> bool:
+    """Return whether a line of text is a command for the user to copy."""
+    return line.startswith("  evallog ")
+
+
 def _wrapped(text: str, width: int) -> list[str]:
     lines = []
     for paragraph in visible(text).split("\n"):
         indent = " " * (len(paragraph) - len(paragraph.lstrip(" ")))
-        if text_width(paragraph) <= width or paragraph.startswith("  evallog "):
+        if text_width(paragraph) <= width or is_command(paragraph):
             lines.append(paragraph)
         else:
             indent = indent[: width // 2]

@@ -9,11 +9,13 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from evallog.basics.blocks import Block, Facts, Grid, Text
-from evallog.basics.screen import Line, block_lines, text_width
+from evallog.basics.screen import Line, block_lines, is_command, text_width
 from evallog.basics.wording import listed
 
 # The height and the width of the classic terminal.
 SCREEN_LINES, SCREEN_COLUMNS = 24, 80
+# A judgement: a result about several runs is worth a taller window than one run.
+TALL_SCREEN_LINES = 40
 # A judgement of how many things that were left out can be named on the last line.
 _MOST_NAMED = 3
 _CUT = " …"
@@ -135,6 +137,9 @@ class _Part:
         lines = self._text_lines()[: self.size]
         if self.size < self.whole:
             text = lines[-1].text
+            if is_command(text):
+                # A command must run as it is printed, so it is neither shortened nor marked.
+                return lines
             while text_width(text + _CUT) > self._width:
                 # Whole words go, so that no number is left with only its first digits.
                 text = text.rpartition(" ")[0].rstrip() or text[:-1]

@@ -1,6 +1,5 @@
 """`compare --across`: ranks candidates by their counts added up over several sets."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evallog.basics.messages import option
+from evallog.basics.shell import shell_command
 from evallog.basics.terms import ABSTAINED, Terms
 from evallog.basics.values import plain
 from evallog.basics.wording import counted, listed, quoted
@@ -256,7 +256,7 @@ def _incomplete(sets: list[_Set], setup: _Setup, experiment: str) -> LeftOut:
 
 def _left_out(dropped: list[Candidate], reason: str, experiment: str, where: _Set) -> LeftOut:
     runs = [run for candidate in dropped for run in candidate.runs]
-    see = shlex.join(["evallog", "compare", experiment, "--test-set", where.fingerprint])
+    see = shell_command("compare", [experiment], "--test-set", where.fingerprint)
     models = sorted({run.model for run in runs})
     return LeftOut(reason=reason, runs=len(runs), models=models, see=see)
 

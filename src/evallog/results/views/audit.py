@@ -1,10 +1,10 @@
 """Shows an audit and its findings: as paragraphs in a terminal, and as a table in a notebook."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from evallog.basics.blocks import Block, Grid, Text
-from evallog.basics.summary import SCREEN_LINES, Detail, Need
+from evallog.basics.summary import SCREEN_LINES, TALL_SCREEN_LINES, Detail, Need, Summary
 from evallog.basics.wording import counted, listed
 from evallog.results import Audit
 from evallog.results.shapes import Finding
@@ -17,11 +17,34 @@ _KINDS = {"error": "errors", "warning": "warnings", "info": "info", "waived": "w
 
 
 def audit_blocks(audit: Audit) -> Iterator[Block]:
-    yield from findings_blocks(audit.findings)
     yield _outcome(audit)
+    yield from findings_blocks(audit.findings)
 
 
-def findings_blocks(findings: Sequence[Finding], *, name_runs: bool = True) -> Iterator[Text]:
+def audit_summary(audit: Audit) -> Summary:
+    """Return the summary of an audit: its outcome, every error, and a line for each other rule."""
+    whole = _gravest_first(findings_blocks(audit.findings))
+    brief = _gravest_first(findings_blocks(audit.findings, most_in_full=1))
+    parts: list[Block | Detail] = [_outcome(audit)]
+    rest = "the rest of the findings"
+    for paragraph, short in zip(whole, brief, strict=True):
+        if paragraph.tone == "error":
+            parts.append(paragraph)
+            continue
+        need = Need.WARNING if paragraph.tone == "warning" else Need.LOW
+        parts.append(Detail(rest, need, [short], least=1, group="rules"))
+        if short != paragraph:
+            parts.append(Detail(rest, Need.ONLY_IN_FULL, [paragraph]))
+    return Summary(parts, TALL_SCREEN_LINES)
+
+
+def _gravest_first(paragraphs: Iterable[Text]) -> list[Text]:
+    return sorted(paragraphs, key=lambda paragraph: list(_KINDS).index(paragraph.tone))
+
+
+def findings_blocks(
+    findings: Sequence[Finding], *, name_runs: bool = True, most_in_full: int = _MOST_IN_FULL
+) -> Iterator[Text]:
     """Yield one paragraph for each audit rule, with its findings and then its advice."""
     by_rule: dict[tuple[str, str, str, str], list[Finding]] = defaultdict(list)
     for finding in findings:
@@ -33,12 +56,13 @@ def findings_blocks(findings: Sequence[Finding], *, name_runs: bool = True) -> I
         if several_experiments:
             title += f" in {experiment}"
         lines = [f"{title} (waived)" if waiver else title]
-        for finding in group[:_MOST_IN_FULL]:
+        for finding in group[:most_in_full]:
             run = f"{finding['model']} {finding['run']}: " if finding["run"] and name_runs else ""
             lines.append(f"  {run}{finding['detail']}")
-        if rest := group[_MOST_IN_FULL:]:
+        if rest := group[most_in_full:]:
             run_ids = listed((finding["run"] or "" for finding in rest), _MOST_IDS)
-            lines.append(f"  The same audit rule also applies to the runs {run_ids}.")
+            runs = "run" if len(rest) == 1 else "the runs"
+            lines.append(f"  The same audit rule also applies to {runs} {run_ids}.")
         lines.append(f"  {waiver or group[0]['advice']}")
         yield Text("\n".join(lines), "info" if waiver else severity)
 
@@ -65,8 +89,7 @@ def findings_details(findings: Sequence[Finding], *, name_runs: bool = True) -> 
 def _rule_details(findings: Sequence[Finding], name_runs: bool) -> Iterator[Detail]:
     """Yield the paragraph of each rule, the gravest first. Info gets room last."""
     paragraphs = findings_blocks(findings, name_runs=name_runs)
-    by_gravity = sorted(paragraphs, key=lambda paragraph: list(_KINDS).index(paragraph.tone))
-    for position, paragraph in enumerate(by_gravity):
+    for position, paragraph in enumerate(_gravest_first(paragraphs)):
         need = Need.WARNING if position == 0 or paragraph.tone == "error" else Need.MEDIUM
         if paragraph.tone == "info":
             need = Need.LOW
@@ -75,6 +98,7 @@ def _rule_details(findings: Sequence[Finding], name_runs: bool) -> Iterator[Deta
 
 def audit_table_blocks(audit: Audit) -> Iterator[Block]:
     """Yield an audit as a table with a row for each finding, for a notebook's wider page."""
+    yield _outcome(audit)
     findings = sorted(audit.findings, key=lambda finding: finding["waived"])
     several_experiments = len({finding["experiment"] for finding in findings}) > 1
     rows = [_table_row(finding, several_experiments) for finding in findings[:_MOST_ROWS]]
@@ -83,7 +107,6 @@ def audit_table_blocks(audit: Audit) -> Iterator[Block]:
         yield Grid(header, rows, range(len(header)))
     if hidden := len(findings) - len(rows):
         yield Text(f"And {hidden:,} more; to_frame() has them all.", "quiet")
-    yield _outcome(audit)
 
 
 def _table_row(finding: Finding, name_experiment: bool) -> list[str]:

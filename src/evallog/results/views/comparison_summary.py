@@ -4,15 +4,13 @@ from collections.abc import Iterator
 
 from evallog.basics.blocks import Block, Grid, Text
 from evallog.basics.screen import text_width
-from evallog.basics.summary import SCREEN_COLUMNS, Detail, Need, Summary
+from evallog.basics.summary import SCREEN_COLUMNS, TALL_SCREEN_LINES, Detail, Need, Summary
 from evallog.basics.wording import amount, counted, rate
 from evallog.results import Comparison
 from evallog.results.views import comparison as full_view
 from evallog.results.views.incidents import incidents_grid
 from evallog.results.views.phrases import ASSUMPTION
 
-# A judgement: a ranking is worth a taller window than one run.
-RANKING_LINES = 40
 # Judgements: the candidates that are always shown, and the most that are still read; the rows of
 # any further table; and the notes from each end of their list that always keep a line.
 _FEWEST_CANDIDATES, _MOST_CANDIDATES, _MOST_ROWS, _SURE_NOTES = 3, 15, 4, 4
@@ -40,7 +38,7 @@ def comparison_summary(result: Comparison) -> Summary:
         *_further_tables(result),
         *_remarks(result),
     ]
-    return Summary(parts, RANKING_LINES)
+    return Summary(parts, TALL_SCREEN_LINES)
 
 
 def _ranking_grids(result: Comparison) -> list[Grid]:

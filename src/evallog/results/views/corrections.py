@@ -1,13 +1,11 @@
 """Shows what `relabel` did: the runs on the corrected labels, and what else that changed."""
 
 from collections.abc import Iterator
-from typing import cast
 
 from evallog.basics.blocks import Block, Heading, Text
 from evallog.basics.wording import counted
 from evallog.results import Relabelled
-from evallog.results.shapes import RunRow
-from evallog.results.views.tables import list_blocks
+from evallog.results.views.tables import best_first_blocks
 
 
 def relabelled_sentence(result: Relabelled) -> str:
@@ -19,14 +17,15 @@ def relabelled_sentence(result: Relabelled) -> str:
 
 
 def relabelled_blocks(result: Relabelled) -> Iterator[Block]:
-    """Yield the runs on the corrected labels, the aliases that moved, and the effects."""
+    """Yield the aliases that moved, the other effects, and the runs on the corrected labels."""
     if not result.runs:
         yield Text(f"No label changed in {result.test_set_name}.")
     else:
         yield Heading(relabelled_sentence(result))
-        yield from list_blocks([cast(RunRow, run._flat_row()) for run in result.runs])
     for alias, run_id in result.aliases.items():
         yield Text(f"{result.experiment}@{alias} follows its model to run {run_id}.")
     suspect = result.leader_before != result.leader_after or result.favour is not None
     if result.notes:
         yield Text(" ".join(result.notes), "warning" if suspect else "info")
+    if result.runs:
+        yield from best_first_blocks(result.runs)

@@ -1,41 +1,73 @@
 """Shows what changed from one run to another. Two values that differ never print alike."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from evallog.basics.blocks import Block, Grid, Heading, Text
+from evallog.basics.summary import TALL_SCREEN_LINES, Detail, Need, Summary
 from evallog.basics.wording import UNDEFINED, amount, counted, metric_name, percent, rate, span
 from evallog.results import Diff
 from evallog.results.shapes import GroupChange
 from evallog.results.views.phrases import SHORT_ID, distinct_numbers, distinct_settings, group_name
 
-# A judgement of how many groups fit on a screen beside the rest of a diff.
-_MOST_GROUPS = 20
+# Judgements of how many groups are still read, in the whole diff and in its summary.
+_MOST_GROUPS, _GROUPS_IN_SUMMARY = 20, 4
+_MAIN_FIGURES = (
+    "fbeta",
+    "precision",
+    "recall",
+    "savings",
+    "expected_cost",
+    "support",
+    "prevalence",
+    "alerts",
+)
 _DIGESTS = ("artifact.sha256", "git.commit")
 # A judgement: twelve digits are the length at which people quote a commit.
 _SHORT_DIGEST = 12
 
 
 def diff_blocks(diff: Diff) -> Iterator[Block]:
-    yield Heading(f"From run {diff.a} to run {diff.b}")
+    yield _heading(diff)
     yield from diff_body(diff)
 
 
 def diff_body(diff: Diff) -> Iterator[Block]:
-    """Yield a diff without its heading: the changed settings, metrics, groups and rows."""
-    ids = [diff.a[:SHORT_ID], diff.b[:SHORT_ID]]
-    if diff.changed:
-        rows = [[key, *_settings(key, *values)] for key, values in diff.changed.items()]
-        yield Grid(["changed", *ids], rows, range(3))
-    else:
-        yield Text("No setting differs.")
-    yield Grid(["", *ids, "change"], list(_figures(diff)))
+    """Yield a diff without its heading: what changed on the same rows, and then the details."""
+    yield from _on_the_same_rows(diff)
+    yield from (Text(note, "info") for note in diff.notes)
+    yield _figures_grid(diff, [*diff.metrics, *diff.totals])
+    yield _settings_block(diff)
     if diff.groups:
-        rows = [_group_row(change) for change in diff.groups[:_MOST_GROUPS]]
-        yield Grid(["group", "support", "F-beta", "precision", "recall"], rows)
+        yield _groups_grid(diff.groups[:_MOST_GROUPS])
     if len(diff.groups) > _MOST_GROUPS:
         yield Text(f"And {len(diff.groups) - _MOST_GROUPS:,} more; --json has them all.", "quiet")
+
+
+def diff_summary(diff: Diff) -> Summary:
+    """Return the summary of a diff: the main figures, and the first settings and groups."""
+    others = [name for name in [*diff.metrics, *diff.totals] if name not in _MAIN_FIGURES]
+    parts: list[Block | Detail] = [
+        _heading(diff),
+        *_on_the_same_rows(diff),
+        *(Text(note, "info") for note in diff.notes),
+        _figures_grid(diff, _MAIN_FIGURES),
+        Detail("other scores", Need.ONLY_IN_FULL, [_figures_grid(diff, others)]),
+        Detail("settings", Need.HIGH, [_settings_block(diff)], least=1),
+    ]
+    if diff.groups:
+        grid = _groups_grid(diff.groups)
+        parts.append(Detail("groups", Need.MEDIUM, [grid], most=_GROUPS_IN_SUMMARY))
+    return Summary(parts, TALL_SCREEN_LINES)
+
+
+def _heading(diff: Diff) -> Heading:
+    return Heading(f"From run {diff.a} to run {diff.b}")
+
+
+def _on_the_same_rows(diff: Diff) -> Iterator[Block]:
+    """Yield how many rows changed sides, and whether the scores changed by more than chance."""
     if moved := diff.rows:
         yield Text(
             f"On the same rows: {counted(moved['newly_caught'], 'positive')} newly caught and "
@@ -47,7 +79,23 @@ def diff_body(diff: Diff) -> Iterator[Block]:
     if rows := list(_paired_rows(diff)):
         yield Grid(["paired change", "", "95% interval", "beyond chance"], rows, (0, 3))
         yield Text("These allow for the luck of the rows; `compare` adds that of seeds.", "quiet")
-    yield from (Text(note, "info") for note in diff.notes)
+
+
+def _figures_grid(diff: Diff, names: Collection[str]) -> Grid:
+    header = ["", diff.a[:SHORT_ID], diff.b[:SHORT_ID], "change"]
+    return Grid(header, [row for name, row in _figures(diff) if name in names])
+
+
+def _settings_block(diff: Diff) -> Block:
+    if not diff.changed:
+        return Text("No setting differs.")
+    rows = [[key, *_settings(key, *values)] for key, values in diff.changed.items()]
+    return Grid(["changed", diff.a[:SHORT_ID], diff.b[:SHORT_ID]], rows, range(3))
+
+
+def _groups_grid(changes: Sequence[GroupChange]) -> Grid:
+    header = ["group", "support", "F-beta", "precision", "recall"]
+    return Grid(header, list(map(_group_row, changes)))
 
 
 def _paired_rows(diff: Diff) -> Iterator[list[str]]:
@@ -68,18 +116,18 @@ def _settings(key: str, before: Any, after: Any) -> tuple[str, str]:
     return first, second
 
 
-def _figures(diff: Diff) -> Iterator[list[str]]:
-    """Yield a table row for each metric and each total, with its value in both runs."""
+def _figures(diff: Diff) -> Iterator[tuple[str, list[str]]]:
+    """Yield the key and the table row of each metric and total, with its value in both runs."""
     for metric, (before, after) in diff.metrics.items():
         if before is not None or after is not None:
             name = "F-beta" if metric == "fbeta" else metric_name(metric, beta=1)
-            yield [name, *distinct_numbers(before, after, rate), _change(before, after)]
+            yield metric, [name, *distinct_numbers(before, after, rate), _change(before, after)]
     for total, (before, after) in diff.totals.items():
         second = before if _nearly_equal(before, after) else after
         if total == "prevalence":
-            yield [total, *distinct_numbers(before, second, percent, "%"), ""]
+            yield total, [total, *distinct_numbers(before, second, percent, "%"), ""]
         else:
-            yield [total, *distinct_numbers(before, second, amount), ""]
+            yield total, [total, *distinct_numbers(before, second, amount), ""]
 
 
 def _change(before: float | None, after: float | None) -> str:

@@ -30,6 +30,7 @@ def status_blocks(status: Status) -> Iterator[Block]:
     if not status.experiments:
         yield Text("No experiments yet. Start one with `evallog plan`.")
         return
+    yield Text(_headline(status), "strong")
     lines = []
     for row in status.experiments:
         cells = status_cells(row)
@@ -41,8 +42,11 @@ def status_blocks(status: Status) -> Iterator[Block]:
         lines.append([row["experiment"], champion, cells.leader, cells.looks, cells.last_observed])
     header = ["experiment", "champion", "leader", "looks", "last observed"]
     yield Grid(header, lines, range(len(header)))
-    if not any(row["attention"] for row in status.experiments):
-        yield Text("Nothing needs attention.", "quiet")
+
+
+def _headline(status: Status) -> str:
+    needing = [row["experiment"] for row in status.experiments if row["attention"]]
+    return f"Needs attention: {listed(needing)}." if needing else "Nothing needs attention."
 
 
 def _paragraph(sentences: list[str]) -> str:

@@ -7,7 +7,9 @@ from evallog.basics.blocks import Block
 from evallog.basics.messages import on_command_line
 from evallog.basics.screen import Line, all_lines, screen_width
 from evallog.basics.summary import Summary, fitted_lines
+from evallog.results.views.audit import audit_summary
 from evallog.results.views.comparison_summary import comparison_summary
+from evallog.results.views.diff import diff_summary
 from evallog.results.views.run_summary import run_summary
 
 
@@ -18,6 +20,10 @@ def summary_of(result: results.Result, *, notes: bool = True) -> Summary | None:
             return run_summary(result, notes=notes)
         case results.Comparison():
             return comparison_summary(result)
+        case results.Audit():
+            return audit_summary(result)
+        case results.Diff():
+            return diff_summary(result)
     return None
 
 

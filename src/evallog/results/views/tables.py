@@ -1,14 +1,16 @@
 """Shows the answers that are lists of rows: runs, history, aliases and the rows of a query."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from evallog.basics.blocks import Block, Facts, Grid, Text
 from evallog.basics.short_params import STEP_JOIN, STEPS, short_keys, short_values, step_classes
-from evallog.basics.terms import METRICS
+from evallog.basics.terms import METRICS, direction
 from evallog.basics.values import Json, setting_text, short_text
 from evallog.basics.wording import UNDEFINED, amount, exact, metric_name, percent, rate
+from evallog.results import Run
 from evallog.results.shapes import AliasRow, HistoryRow, RunRow
 from evallog.results.views.approval import author_text
 from evallog.results.views.phrases import (
@@ -157,6 +159,17 @@ def list_blocks(
         legend.append("val scores are optimistic")
     if legend:
         yield Text("; ".join(legend), "quiet")
+
+
+def best_first_blocks(runs: Sequence[Run]) -> Iterator[Block]:
+    """Yield a list of runs on one set, in order of their plan's metric."""
+
+    def merit(run: Run) -> float:
+        value = run.metrics[run.metric]
+        return -math.inf if value is None else direction(run.metric) * value
+
+    ordered = sorted(runs, key=merit, reverse=True)
+    yield from list_blocks([cast(RunRow, run._flat_row()) for run in ordered])
 
 
 def _short_split(run: RunRow) -> str:
