@@ -123,6 +123,6 @@ def test_approvals_and_corrections_have_a_section(log, read, monkeypatch):
     assert "Changed after" not in read()["card"]
     log.plan("faults", describe={"limits": ""})
     page = read()
-    for said in ("hold at both sites", "returns came in", "retuned from"):
+    for said in ("hold at both sites", "returns came in", "Fresher rows are here"):
         assert said in page["approvals"]
     assert "Changed after the champion was last approved: limits." in page["card"]

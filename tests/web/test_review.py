@@ -1,7 +1,9 @@
 """A reviewer's way through the pages: from what needs attention to the run that it is about."""
 
-from helpers import REASON, WHY, record_verified
+from helpers import REASON, WHY, record_verified, simulated
 from ui_helpers import Client
+
+from evallog.report.links import linker
 
 
 def test_a_warning_on_the_home_page_is_a_sentence_that_leads_to_its_card(log):
@@ -34,8 +36,56 @@ def test_a_retuning_that_waits_for_approval_shows_on_the_way_to_it(log, cli, mon
     get = Client()
     for address in ("/", "/experiments/busy", f"/runs/{champion.id}"):
         assert f"/runs/{retuned}" in get(address).links
+    assert f"as run {retuned} : {WHY}" in get("/experiments/busy").text
     page = get(f"/runs/{retuned}")
     assert "waits for the approval of rita" in page.text
     monkeypatch.setenv("EVALLOG_USER", "rita")
     cli(*page.code[0].replace("WHY", "Precision-is-enough-for-us.").split()[1:])
     assert "waits for" not in get(f"/runs/{retuned}").text
+
+
+def test_a_runs_page_tells_what_was_done_to_it(log):
+    run, other = record_verified(log, test_set="march"), record_verified(log, "forest")
+    log.errors(run, split="test")
+    log.promote(run, reason="It catches the most.")
+    log.retract(log.observe(run, events=1000, alerts=987), reason="The feed was doubled.")
+    log.observe(run, events=1000, alerts=123)
+    truth = simulated(2).query("label == 0").head(3).assign(label=1)[["id", "label"]]
+    log.relabel("faults", test_set="march", truth=truth, reason="Three disks failed late.")
+    get = Client()
+    before, _, history = get("/runs/faults@champion").text.partition(" History ")
+    assert "123" in before and "987 alerts" not in before and "123 alerts" not in history
+    told = ["Read the test rows", "It catches the most.", "987 alerts", "doubled", "failed late"]
+    assert sorted(told, key=history.index) == told
+    history = get(f"/runs/{other.id}").text.partition(" History ")[2]
+    assert [words for words in told if words in history] == ["failed late"]
+
+
+def test_a_diff_marks_the_champion_and_a_run_that_no_longer_counts(log):
+    champion, other = record_verified(log), record_verified(log, "forest")
+    log.promote(champion, reason=REASON)
+    log.retract(other, reason=WHY)
+    text = Client()(f"/diff/{champion.id}/{other.id}").text
+    assert "in faults champion To" in text and "in faults retracted Swap" in text
+
+
+def test_a_set_keeps_its_name_where_only_another_run_gave_it(log):
+    champion = record_verified(log, test_set="march")
+    log.promote(champion, reason=REASON)
+    log.plan("faults", min_recall=0.1, amend=WHY)
+    unnamed = record_verified(log, "forest")
+    get = Client()
+    report = get("/experiments/faults").text
+    assert "forest on test set 'march'" in report
+    assert "under version 1 of the plan, and they under the terms of version 2" in report
+    assert log.compare("faults").test_set_name == "march"
+    listed = get("/runs", sort="F2")
+    assert "test march" in listed.row(unnamed.id) and "different sets" not in listed.text
+
+
+def test_commands_and_flags_in_advice_are_set_as_code():
+    link = linker(None, (), {})
+    assert link("Use `errors --against` (--min-recall), not a--b or `<b>`.") == (
+        'Use <code>errors --against</code> (<code class="flag">--min-recall</code>), not a--b or '
+        "`&lt;b&gt;`."
+    )

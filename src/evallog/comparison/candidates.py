@@ -189,6 +189,15 @@ class CandidateSet:
         return sorted({alias for run_id in ids for alias in self.aliases_by_run.get(run_id, ())})
 
 
+def _set_name(experiment: Experiment, ranked: Sequence[RunRecord]) -> str | None:
+    """Return the latest name that ranked runs give their set, or else that other runs give it."""
+    on_set = experiment.sets.of(ranked[0])
+    for run in [*reversed(ranked), *reversed(experiment.standing)]:
+        if run.data.name and run.split == ranked[0].split and experiment.sets.of(run) == on_set:
+            return run.data.name
+    return None
+
+
 def select(experiment: Experiment, asked: RunFilter) -> CandidateSet:
     """Return the candidates that were asked for and may be ranked together, best first."""
     if len(asked.test_sets) > 1:
@@ -209,9 +218,8 @@ def select(experiment: Experiment, asked: RunFilter) -> CandidateSet:
     if len(ranked) == 1 and len(asked.runs) > 1:
         ranked = candidates(chosen, key.terms, apart=True)
     plan = [plan for plan in experiment.plans if plan.terms == key.terms][-1]
-    names = [run.data.name for run in chosen if run.data.name]
     fingerprint, _ = key.rows
-    result = CandidateSet(plan, anchor.split, fingerprint, names[-1] if names else None, ranked)
+    result = CandidateSet(plan, anchor.split, fingerprint, _set_name(experiment, chosen), ranked)
     notes = notes_on(experiment, result, asked) + _not_current_note(experiment, anchor, asked)
     kind = key.without_set
     poolable = dict(other.rows for other in keys if other.without_set == kind)

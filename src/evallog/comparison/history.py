@@ -43,6 +43,31 @@ def story(experiment: Experiment, others: list[Event]) -> list[HistoryRow]:
     return list(_with_leaders(sorted(rows, key=lambda row: row["entry"]), experiment, runs))
 
 
+def story_of_run(experiment: Experiment, run: RunRecord) -> list[HistoryRow]:
+    """Return a row for each thing that was done to a run after it was recorded, oldest first.
+
+    The rows include those of the runs that it supersedes. Of the model's observations, they include
+    only the retracted ones, which are shown nowhere else beside the run.
+    """
+    retracted = experiment.observation_retractions
+    same_model = {run_id for other in experiment.measurements_of(run) for run_id in other.ids}
+
+    def concerns_run(event: Event) -> bool:
+        match event:
+            case events.ObservedCounts():
+                return event.id in retracted and event.run_id in same_model.union(run.ids)
+            case events.ObservationRetraction():
+                return event.run_id in same_model.union(run.ids)
+            case events.Relabelling():
+                return any(run_id in event.successors for run_id in run.ids)
+        named = (getattr(event, field, None) for field in ("run_id", "previous_run_id", "against"))
+        return any(run_id in run.ids for run_id in named)
+
+    runs = {other.id: other for other in experiment.runs}
+    others = experiment.reader.other_events(experiment.name)
+    return [_event_row(event, runs) for event in others if concerns_run(event)]
+
+
 def folded(rows: Sequence[HistoryRow]) -> list[HistoryRow]:
     """Shorten a history: consecutive runs become one line, followed by who leads after them."""
 

@@ -10,8 +10,11 @@ from evallog.results.views.phrases import SHORT_ID
 
 RunLink = Callable[[str], str]
 
-# A command as messages quote it, and a word that may be a run's id.
-_COMMAND, _WORD_IN_HEX = r"`evallog [^`\n]+`", r"\b[0-9a-f]{8,}\b"
+# A command as messages quote it: whole, or only its name and flags, as in `errors --against`.
+_COMMAND = r"`(?:evallog [^`\n]+|[a-z][a-z -]*)`"
+_FLAG = r"(?<![^\s(])--[a-z]+(?:-[a-z]+){0,4}\b"
+# A word that may be a run's id.
+_WORD_IN_HEX = r"\b[0-9a-f]{8,}\b"
 
 
 def finding_anchor(rule: str) -> str:
@@ -25,16 +28,19 @@ def linker(
     """Return a function that escapes text, and links the runs and the sentences in that text.
 
     A run may be named by its whole id or by the first eight digits. `sentences` gives an address
-    for each sentence that is to be a link. A command in backticks is set as code.
+    for each sentence that is to be a link. Commands in backticks, and flags, are set as code.
     """
     known = {form: run for run in runs for form in (run[:SHORT_ID], run)} if run_link else {}
-    notable = re.compile(f"({'|'.join([*map(re.escape, sentences), _COMMAND, _WORD_IN_HEX])})")
+    patterns = [*map(re.escape, sentences), _COMMAND, _FLAG, _WORD_IN_HEX]
+    notable = re.compile(f"({'|'.join(patterns)})")
 
     def marked_up(piece: str) -> str:
         if piece in sentences:
             return Markup('<a href="{}">{}</a>').format(sentences[piece], piece)
         if run_link and piece in known:
             return Markup('<a class="run" href="{}">{}</a>').format(run_link(known[piece]), piece)
+        if piece.startswith("--"):
+            return Markup('<code class="flag">{}</code>').format(piece)
         return Markup("<code>{}</code>").format(piece[1:-1]) if piece.startswith("`") else piece
 
     def link(text: str) -> Markup:

@@ -12,10 +12,12 @@ from evallog.audit.rules import rule_sentences
 from evallog.audit.state import state_of
 from evallog.basics import values
 from evallog.basics.blocks import Facts, Grid, Heading, Text
+from evallog.comparison.history import story_of_run
 from evallog.entries.events import RunRecord
 from evallog.report.as_html import parts_html
-from evallog.report.parts import FindingCard, Part, Tile, Tiles
+from evallog.report.parts import FindingCard, HistoryList, Part, Tile, Tiles
 from evallog.report.sections.findings import run_cards
+from evallog.report.sections.history import timeline
 from evallog.results import Run
 from evallog.results.views.diff import diff_body
 from evallog.results.views.phrases import SHORT_ID
@@ -25,6 +27,7 @@ from evallog.store.listing import Listing, list_runs, row_of
 from evallog.store.reader import Reader
 from evallog.store.registry import runs_by_id
 from evallog.web.addresses import allow_only, run_address
+from evallog.web.run_table import Mark, is_sampled, run_marks
 from evallog.web.site import Site, download_result, wanted_format
 
 # A judgement that keeps the query for linked runs well within the limits of any database.
@@ -49,8 +52,10 @@ def page(site: Site, reference: str) -> Response:
     if run.findings:
         parts += [Heading("Findings"), *run_cards(run.findings)]
     with site.read() as reader:
+        experiment = Experiment(reader, run.experiment)
+        parts += _history(experiment, found.run)
         body, aliases = _linked(reader, parts), reader.aliases(run.experiment)
-        reviewers = _reviewers_awaited(reader, found.run)
+        reviewers = _reviewers_awaited(experiment, found.run)
         retunings = list_runs(
             reader, Listing(run.experiment, run.model, where=f"retuned_from={run.id}")
         )
@@ -77,9 +82,16 @@ def _findings_line(run: Run) -> Iterator[Text]:
         yield Text(" ".join(rule_sentences(serious)), serious[0]["severity"])
 
 
-def _reviewers_awaited(reader: Reader, run: RunRecord) -> Sequence[str]:
+def _history(experiment: Experiment, run: RunRecord) -> Iterator[Part]:
+    """Yield a timeline of what was done to a run, such as approvals, or nothing if nothing was."""
+    if rows := story_of_run(experiment, run):
+        yield Heading("History")
+        yield from timeline(rows)
+
+
+def _reviewers_awaited(experiment: Experiment, run: RunRecord) -> Sequence[str]:
     """Return the reviewers who may approve a run if `status` says that it waits, or else none."""
-    state = state_of(Experiment(reader, run.experiment))
+    state = state_of(experiment)
     if any(waiting.id == run.id for waiting in state.awaiting_approval):
         return oversight_of(state.context).reviewers
     return ()
@@ -105,10 +117,21 @@ def diff(site: Site, a: str, b: str) -> Response:
     blocks = list(diff_body(result))
     with site.read() as reader:
         body, runs = _linked(reader, blocks), [reader.find_run(run_id) for run_id in (a, b)]
+        marks = {run.id: _marks(Experiment(reader, run.experiment), run) for run in runs}
     answer = site.answer(site.command("diff", a, b, full=True), f"/diff/{a}/{b}")
-    return site.page(
-        "diff.html", f"From {a[:SHORT_ID]} to {b[:SHORT_ID]}", answer, runs=runs, body=body
+    title = f"From {a[:SHORT_ID]} to {b[:SHORT_ID]}"
+    return site.page("diff.html", title, answer, runs=runs, marks=marks, body=body)
+
+
+def _marks(experiment: Experiment, run: RunRecord) -> list[Mark]:
+    """Return the marks that the list of runs puts beside a run, such as champion or retracted."""
+    row = row_of(
+        run,
+        experiment.terms_of(run),
+        retracted=run.id in experiment.retractions,
+        superseded_by=experiment.successors.get(run.id),
     )
+    return run_marks(row, experiment.aliases_by_run, sampled=is_sampled(run))
 
 
 def _linked(reader: Reader, blocks: Sequence[Part]) -> Markup:
@@ -126,5 +149,7 @@ def _texts(parts: Iterable[Part]) -> Iterator[str]:
             yield from (value for _, value in part.pairs)
         elif isinstance(part, FindingCard):
             yield from part.details
+        elif isinstance(part, HistoryList):
+            yield from (item.summary for item in part.events)
         elif isinstance(part, Grid):
             yield from (cell for row in part.rows for cell in row)

@@ -9,6 +9,7 @@ from evallog.basics.terms import METRICS
 from evallog.basics.values import canonical, plain
 from evallog.basics.wording import amount, percent, rate
 from evallog.comparison.labels import Named, candidate_names
+from evallog.entries.events import RunRecord
 from evallog.results.shapes import RunRow
 from evallog.results.views import tables
 from evallog.results.views.phrases import SHORT_ID, minute
@@ -31,11 +32,19 @@ class Mark(NamedTuple):
     tone: str = ""
 
 
-def run_marks(run: RunRow, aliases: Mapping[str, Sequence[str]]) -> list[Mark]:
+def is_sampled(run: RunRecord) -> bool:
+    """Return whether a run's figures are estimated from labels for a sample of its set."""
+    return bool(run.weighted and run.submitted and run.submitted.sample)
+
+
+def run_marks(run: RunRow, aliases: Mapping[str, Sequence[str]], *, sampled: bool) -> list[Mark]:
     """Return a run's marks, first the aliases that it holds. `aliases` lists them by run id."""
     marks = [Mark(alias, "alias") for alias in aliases.get(run["id"], ())]
     for letter, meaning in tables.marks(run).items():
-        marks.append(Mark(meaning, "caution" if letter in "!rx" else ""))
+        if letter == "w" and sampled:
+            marks.append(Mark("estimated from a sample"))
+        else:
+            marks.append(Mark(meaning, "caution" if letter in "!rx" else ""))
     if run["originally_at"]:
         marks.append(Mark("copied or imported"))
     return marks
@@ -70,7 +79,7 @@ def list_columns(
         seeds = ["" if run["seed"] is None else str(run["seed"]) for run in runs]
         columns.append(ListColumn("seed", "seed", seeds))
     columns += [
-        ListColumn("split", "split and set", list(map(set_cell, runs)), True),
+        ListColumn("split", "split and set", set_cells(runs), True),
         ListColumn("recorded_at", "recorded, UTC", [minute(run["recorded_at"]) for run in runs]),
     ]
     if sorted_by and sorted_by not in [column.key for column in columns]:
@@ -79,14 +88,24 @@ def list_columns(
     return columns
 
 
-def set_cell(run: RunRow) -> str:
+def set_cells(runs: Sequence[RunRow]) -> list[str]:
+    """Name each run's split and set. A run that gave its set no name takes another run's name."""
+    named = (run for run in runs if run["test_set"] and run["test_set_name"])
+    names = {(run["experiment"], run["test_set"]): run["test_set_name"] for run in named}
+    return [
+        _set_cell(run, run["test_set_name"] or names.get((run["experiment"], run["test_set"])))
+        for run in runs
+    ]
+
+
+def _set_cell(run: RunRow, name: str | None) -> str:
     """Name a run's split, and its set by the set's name or by the start of its fingerprint."""
     if run["split"] == "test":
         split, fingerprint = "test", run["test_set"]
     else:
         split = "cross-validation" if run["folds"] else "validation"
         fingerprint = run["validation_set"]
-    return f"{split} {run['test_set_name'] or (fingerprint or '')[:SHORT_ID]}".rstrip()
+    return f"{split} {name or (fingerprint or '')[:SHORT_ID]}".rstrip()
 
 
 def _names(runs: Sequence[RunRow]) -> list[str]:

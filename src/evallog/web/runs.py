@@ -22,7 +22,7 @@ from evallog.store.reader import Reader
 from evallog.store.registry import runs_by_id
 from evallog.store.where import FIELDS, field_name, named_beta
 from evallog.web.addresses import FIELD_LABELS, address, allow_only, one, several
-from evallog.web.run_table import ListColumn, Mark, list_columns, run_marks, set_cell
+from evallog.web.run_table import ListColumn, Mark, is_sampled, list_columns, run_marks, set_cells
 from evallog.web.site import Site, download, status_code, wanted_format
 
 # A judgement of how many runs are read on one page.
@@ -153,11 +153,14 @@ def _one_page(reader: Reader, listing: Listing) -> RunsPage:
             "A macro average gives every class the same weight. Beside one, alerts, support and "
             "prevalence are those of the rarest class."
         )
+    # Only a run's entry says whether its weights come from a sample.
+    weighted = runs_by_id(reader, [run["id"] for run in runs if run.get("weighted")])
+    sampled = {run_id for run_id, record in weighted.items() if is_sampled(record)}
     return RunsPage(
         number=number,
         total=sum(by_split.values()),
         runs=runs,
-        marks=[run_marks(run, aliases) for run in runs],
+        marks=[run_marks(run, aliases, sampled=run["id"] in sampled) for run in runs],
         columns=list_columns(runs, sorted_by, listing.experiment is None),
         sorted_by=sorted_by,
         hints=listing_hints(reader, listing, stored),
@@ -175,5 +178,5 @@ def _order_notes(sort: str, by_split: dict[str, int], runs: Sequence[RunRow]) ->
             "Each split is sorted by itself: test runs come first, and then validation runs, whose "
             "scores are optimistic."
         )
-    if len({set_cell(run) for run in runs}) > len({run["split"] for run in runs}):
+    if len(set(set_cells(runs))) > len({run["split"] for run in runs}):
         yield "These runs are on different sets, so their order is no ranking."

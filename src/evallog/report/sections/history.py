@@ -1,6 +1,6 @@
 """The last two sections of the report: the history, and the digest that ties it to the log."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from evallog import __version__
 from evallog.basics.blocks import Text
@@ -19,8 +19,13 @@ _ROUTINE = ("run", "leader", "observation", "submission")
 
 
 def history(report: ReportData) -> Iterator[Part]:
-    """Yield the experiment's history as a timeline, dropping old routine items if it is long."""
-    events = list(map(history_item, folded(report.story)))
+    """Yield the experiment's history, with each stretch of runs as one item."""
+    return timeline(folded(report.story))
+
+
+def timeline(rows: Sequence[HistoryRow]) -> Iterator[Part]:
+    """Yield rows of a history as a timeline, dropping old routine items if it is long."""
+    events = list(map(history_item, rows))
     # If there are too many items, decisions are kept and the oldest routine items are dropped.
     by_priority = sorted(
         range(len(events)), key=lambda position: (events[position].kind in _ROUTINE, -position)

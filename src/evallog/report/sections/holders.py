@@ -40,8 +40,9 @@ def holder_facts(report: ReportData) -> Iterator[tuple[str, str]]:
 
 
 def correction_facts(report: ReportData) -> Iterator[tuple[str, str]]:
-    """Yield a line on each correction of the labels that the ranked runs are measured on."""
+    """Yield a line on each correction of the labels of a ranked run or an alias's holder."""
     runs = [run for row in report.board.rows for run in row.runs] if report.board else []
+    runs += [report.runs[run_id] for run_id in report.experiment.alias_holders]
     superseded = {run_id for run in runs for run_id in run.ids[:-1]}
     for relabelling in report.experiment.events(Relabelling):
         if not superseded.isdisjoint(relabelling.successors):
@@ -72,9 +73,11 @@ def _holder(report: ReportData, promotion: Promotion) -> str:
             f"It is the model of run {run.retuned_from}, retuned on validation to the threshold "
             f"{threshold_text(run.threshold, run.lower_is_positive)}."
         )
+    if run.origin:
+        sentences.append("It was first recorded outside this log.")
     sentences.append(_blindness(run))
     if report.board:
-        sentences += _place_in_ranking(report.board, promotion.alias)
+        sentences += _place_in_ranking(report, report.board, promotion)
     reason = clipped(promotion.reason, _LONGEST_REASON)
     return f"{' '.join(sentences)} Promoted by {promotion.by} on {day(promotion.at)}: {reason}"
 
@@ -89,12 +92,21 @@ def _blindness(run: RunRecord) -> str:
     return f"It was tested on {name}, not blind."
 
 
-def _place_in_ranking(board: Leaderboard, alias: str) -> Iterator[str]:
+def _place_in_ranking(
+    report: ReportData, board: Leaderboard, promotion: Promotion
+) -> Iterator[str]:
     """Yield sentences on whether an alias's holder is ranked in the report, and if it leads."""
+    alias = promotion.alias
     holders = (candidate for candidate in board.rows if alias in board.ranked.aliases_of(candidate))
     holder, ranked_set = next(holders, None), ranked_set_name(board)
     if holder is None:
         yield f"It is not among the runs ranked here, on {ranked_set}."
+        run = report.runs[promotion.run_id]
+        if report.experiment.terms_of(run) != board.terms:
+            yield (
+                f"It was measured under version {run.plan_version} of the plan, and they under "
+                f"the terms of version {board.ranked.plan.version}."
+            )
         return
     if (run := holder.runs[-1]).rescores:
         blind = "blind " if run.blind else ""

@@ -6,9 +6,10 @@ from evallog.audit.approval_rules import oversight_of
 from evallog.basics.blocks import Text
 from evallog.basics.wording import counted, listed
 from evallog.report.data import ReportData
-from evallog.report.parts import HistoryList, Part
+from evallog.report.parts import HistoryItem, HistoryList, Part
 from evallog.report.sections.history import history_item
 from evallog.results.shapes import HistoryRow
+from evallog.results.views.phrases import threshold_text
 
 _KINDS = ("approval", "relabelling", "retraction", "waiver")
 # A judgement of how many items a reviewer reads. A sweep may retract hundreds of runs.
@@ -24,7 +25,7 @@ def approvals_and_corrections(report: ReportData) -> Iterator[Part]:
     kept = sorted(rows, key=lambda row: (row["kind"] == "retraction", -row["entry"]))[:_MOST_ITEMS]
     if kept:
         kept.sort(key=lambda row: row["entry"])
-        yield HistoryList(list(map(history_item, kept)))
+        yield HistoryList([_item(report, row) for row in kept])
     if hidden := len(rows) - len(kept):
         more = counted(hidden, "more entry", "more entries")
         yield Text(f"Not shown: {more}. The command evallog history lists every one.", "quiet")
@@ -42,5 +43,23 @@ def waiting_text(report: ReportData) -> str:
     return f"Waiting for the approval of {reviewers}: {runs}."
 
 
+def _item(report: ReportData, row: HistoryRow) -> HistoryItem:
+    """Return a line of the section. A retuning gives its two thresholds and its reason."""
+    if not _is_retuning(report, row):
+        return history_item(row)
+    run = report.runs[str(row["run"])]
+    before = report.runs[str(run.retuned_from)]
+    change = "new thresholds"
+    if run.threshold is not None:
+        old, new = (threshold_text(one.threshold, one.lower_is_positive) for one in (before, run))
+        change = f"the threshold {new} in place of {old}"
+    summary = f"Gave {run.model_name} ({before.id}) {change}, as run {run.id}: {run.note}"
+    return history_item({**row, "kind": "retuning", "summary": summary})
+
+
 def _is_retuning(report: ReportData, row: HistoryRow) -> bool:
-    return row["kind"] == "run" and report.runs[str(row["run"])].retuned_from is not None
+    if row["kind"] != "run":
+        return False
+    # A retuned run that is measured again on corrected labels is no second retuning.
+    run = report.runs[str(row["run"])]
+    return run.retuned_from in report.runs and not run.corrects
