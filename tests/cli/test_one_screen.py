@@ -137,3 +137,24 @@ def test_status_begins_with_what_needs_attention(log, cli):
     log.promote(run, reason=REASON)
     log.observe(run, batch=simulated(5, skill=0.5))
     assert cli("status").out.startswith("Needs attention: faults.")
+
+
+def test_an_observation_begins_with_its_warnings_or_says_that_it_has_none(log, cli):
+    run = record_verified(log)
+    simulated(5).to_csv("usual.csv", index=False)
+    simulated(6, skill=0.5).to_csv("poor.csv", index=False)
+    usual, poor = (
+        cli("observe", run.id, "--batch", f"{name}.csv").out for name in ("usual", "poor")
+    )
+    assert usual.splitlines()[2] == "These figures raise no warning."
+    assert poor.splitlines()[2].startswith("Recall has fallen") and "no warning" not in poor
+
+
+def test_a_reveal_lists_the_best_run_first(log, cli):
+    for skill in (1, 3, 2):
+        validation, test = (simulated(seed, skill=skill, rows=400) for seed in (1, 2))
+        scores = {"validation": validation, "test": test.drop(columns="label")}
+        log.submit("faults", model=f"skill{skill}", test_set="q", **scores)
+    test[["id", "label"]].to_csv("truth.csv", index=False)
+    shown = cli("reveal", "faults", "--test-set", "q", "--truth", "truth.csv").out
+    assert shown.index("skill3") < shown.index("skill2") < shown.index("skill1")

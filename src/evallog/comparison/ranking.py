@@ -295,6 +295,7 @@ class Ranking:
             "blind": all(run.blind for run in runs),
             "p_best_eligible": self._p_best_eligible.get(candidate),
             "incidents": mean_incidents(seeds),
+            "no_answer": _no_answer(candidate),
         }
         if self.terms.multi_label:
             row["micro"] = label_ranking.micro_value(candidate)
@@ -330,3 +331,12 @@ class Ranking:
                 name: [params.get(name) for params in both] for name in differing_params(both)
             },
         }
+
+
+def _no_answer(candidate: Candidate) -> float | None:
+    """Return the share of rows that a candidate left unanswered, or None if that is unknown.
+
+    A run stores the share for all of its rows, which says nothing of a part or a pool of sets.
+    """
+    shares = [run.no_answer for run in candidate.runs]
+    return None if candidate.derived or None in shares else mean(shares)

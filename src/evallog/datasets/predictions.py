@@ -27,6 +27,7 @@ _PER_ROW = (
     "time_ranks",
     "positions",
     "has_label",
+    "unanswered",
 )
 
 
@@ -125,6 +126,8 @@ class Outputs:
     folds: Categories | None = None
     # The user's scores fall as the positive class gets likelier, and `scores` is their negative.
     lower_is_positive: bool = False
+    # Not kept: the rows for which the model gave no answer, if the user said how to tell those.
+    unanswered: Mask | None = None
 
     @cached_property
     def row_scores(self) -> Floats | None:

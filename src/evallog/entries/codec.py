@@ -240,7 +240,7 @@ _RUN = _RunForm(
     "corrects retuned_from "
     "clusters shared_clusters split_clusters dependence folds stands_for_test model_version "
     "artifact rescores columns lower_is_positive score_quality submitted blind doubt "
-    "output_options by_label label_results",
+    "output_options no_answer by_label label_results",
     by_label=_LABEL_DECISIONS,
     label_results=_ByName(
         _Form(
@@ -326,7 +326,7 @@ _FORMS = {
         "params tags notes",
         "validation threshold_from choice folds doubt seed note git model_version artifact "
         "rescores columns lower_is_positive labelled_by named classes_known output_options "
-        "by_label label_alerts",
+        "no_answer by_label label_alerts",
         by_label=_LABEL_DECISIONS,
         test=_DATA_SET,
         validation=_DATA_SET,

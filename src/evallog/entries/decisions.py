@@ -104,6 +104,8 @@ class Decision:
     lower_is_positive: bool = False
     # The other file options that say what the model's outputs mean, by keyword.
     output_options: Json | None = None
+    # The share of the scored rows that got no answer, if the user said how to tell those rows.
+    no_answer: float | None = None
 
     # With several labels to a row, what is settled for each label. `threshold` is then None.
     by_label: dict[str, LabelDecision] | None = None
@@ -193,6 +195,7 @@ class _DecisionFields:
     columns: Json | None = _from_decision("columns")
     lower_is_positive: bool = _from_decision("lower_is_positive")
     output_options: Json | None = _from_decision("output_options")
+    no_answer: float | None = _from_decision("no_answer")
     cut: float | None = _from_decision("cut")
     by_label: dict[str, LabelDecision] | None = _from_decision("by_label")
     label: str | None = _from_decision("label")

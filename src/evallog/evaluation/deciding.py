@@ -5,6 +5,8 @@ The second step is `evaluate.measure`. Neither step reads a file or the log.
 
 from dataclasses import replace
 
+import numpy as np
+
 from evallog.basics import progress
 from evallog.entries.events import DataSet, Decision, PlanVersion, own_scale
 from evallog.evaluation.requests import RunInfo
@@ -31,6 +33,9 @@ def decide(
     progress.report("Choosing the threshold")
     point, rows = operating_point(splits, rule, plan.terms), splits.measured
     decision = decision_at(info, plan, point, lower_is_positive=rows.lower_is_positive)
+    if rows.unanswered is not None:
+        share = float(np.average(rows.unanswered, weights=rows.mass))
+        decision = replace(decision, no_answer=share)
     return replace(decision, validation=validation_set, columns=rows.columns or None), point.notes
 
 

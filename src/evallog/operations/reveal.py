@@ -1,12 +1,12 @@
 """`reveal`: measure every open submission on a set against its labels, and append all the runs."""
 
 import os
-import shlex
 from dataclasses import replace
 from typing import NamedTuple
 
 from evallog.basics import progress
 from evallog.basics.messages import Placeholder, inform, option, warn
+from evallog.basics.shell import shell_command
 from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, listed, quoted, suggestion
 from evallog.datasets import fingerprints
@@ -255,11 +255,11 @@ def _repeated(
     runs = [run for run in runs if run.id not in experiment.successors]
     if digest not in (first_labels, *(run.data.fingerprint for run in runs if run.corrects)):
         truth = options.truth if isinstance(options.truth, str) else "LABELS_FILE"
-        command = ["evallog", "relabel", name, "--test-set", test_set, "--truth", truth]
+        flags = ["--test-set", test_set, "--truth", truth, *correction_flags(options)]
         raise InputError(
             f"{done}, with other labels, and a set is revealed once. If those labels were wrong, "
             "correct them. The runs are then measured again, and stay blind:\n"
-            f"  {shlex.join([*command, *correction_flags(options)])} --reason WHY",
+            f"  {shell_command('relabel', [name], *flags, '--reason', 'WHY')}",
             "already-revealed",
         )
     inform(f"{done}; nothing was added.")

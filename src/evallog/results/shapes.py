@@ -467,6 +467,8 @@ class ModelRow(TypedDict):
     # The chance of being best among the candidates that meet the floors. None if it misses one.
     p_best_eligible: NotRequired[float | None]
     incidents: NotRequired[MeanIncidents | None]
+    # The share of rows without an answer. None unless every seed was recorded with `abstain`.
+    no_answer: NotRequired[float | None]
     # Only multi-label models have these: the plan's metric on all labels' counts summed, its value
     # for each label (None without positives), and the floors that any label misses.
     micro: NotRequired[float | None]

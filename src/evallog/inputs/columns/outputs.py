@@ -182,6 +182,19 @@ def model_outputs(
     purpose: Purpose,
 ) -> Outputs:
     """Return the scores and predicted classes of a split, with higher scores for positives."""
+    outputs = _scores_and_classes(columns, predicted, classes, options, purpose)
+    if predicted and options.abstain:
+        return replace(outputs, unanswered=predicted.found.codes == ABSTAINED)
+    return outputs
+
+
+def _scores_and_classes(
+    columns: Columns,
+    predicted: Labels | None,
+    classes: tuple[str, ...],
+    options: FileOptions,
+    purpose: Purpose,
+) -> Outputs:
     lower = options.lower_is_positive or purpose.lower_is_positive
     decided = predicted.coded(classes) if predicted else None
     if by_class := columns.all("class_score"):

@@ -1,6 +1,6 @@
 """Shows an observation: what a run did in service, beside what was expected of the run."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from evallog.basics.blocks import Block, Grid, Heading, Text
 from evallog.basics.wording import (
@@ -54,14 +54,13 @@ def only_label(observation: Observation) -> str | None:
 
 
 def observation_body(observation: Observation) -> Iterator[Block]:
-    """Yield the display of how a model did in service, without a heading: figures, then any
-    warnings.
-    """
+    """Yield the display of how a model did in service, without a heading, any warnings first."""
     if label := only_label(observation):
         yield Text(f"For the label {quoted(label)} alone.")
         observation = (observation.by_label or {})[label]
     if observation.minority_class is not None:
         yield Text(f"For the rarest class, {quoted(observation.minority_class)}, against the rest.")
+    yield from _outcome(observation)
     expected, observed, beta = observation.expected, observation.observed, observation.beta
     titles = {name: metric_name(name, beta) for name in _QUANTITIES}
     if any(part.beta != beta for part in (observation.by_label or {}).values()):
@@ -90,19 +89,45 @@ def observation_body(observation: Observation) -> Iterator[Block]:
         ]
         yield Grid(header, rows)
     yield from _misses(observation)
-    yield from _warnings(observation)
+
+
+def _outcome(observation: Observation) -> list[Text]:
+    """Return the warnings about a period in service, or a sentence that says there are none."""
+    if observation.by_label:
+        warnings = list(_label_warnings(observation.by_label))
+    else:
+        found = list(_warnings(observation))
+        warnings = [_as_one(found)] if found else []
+    return warnings or [Text("These figures raise no warning.", "strong")]
+
+
+def _as_one(warnings: Sequence[Text]) -> Text:
+    """Join warnings into one paragraph, which is grave if any of them is."""
+    grave = any(warning.tone == "warning" for warning in warnings)
+    return Text(" ".join(warning.text for warning in warnings), "warning" if grave else "")
+
+
+def _in_trouble_first(by_label: Mapping[str, Observation]) -> dict[str, Text]:
+    """Return each label's warnings as one paragraph, which may be empty, the gravest first."""
+    found = {label: _as_one(list(_warnings(part))) for label, part in by_label.items()}
+    return dict(sorted(found.items(), key=lambda item: (not item[1].tone, not item[1].text)))
+
+
+def _label_warnings(by_label: Mapping[str, Observation]) -> Iterator[Text]:
+    warned = [item for item in _in_trouble_first(by_label).items() if item[1].text]
+    for label, warning in warned[:_MOST_CLASSES]:
+        yield warning._replace(text=f"{label}: {warning.text}")
+    if others := [quoted(label) for label, _ in warned[_MOST_CLASSES:]]:
+        yield Text(f"Also off their floors or their forecast: {listed(others)}.", "warning")
 
 
 def _labels(by_label: Mapping[str, Observation]) -> Iterator[Block]:
-    """Yield a table of each label's figures, those in trouble first, and the labels' warnings."""
-    warnings = {label: list(_warnings(part)) for label, part in by_label.items()}
-    grave = {label: any(w.tone == "warning" for w in found) for label, found in warnings.items()}
-    ordered = sorted(by_label, key=lambda label: (not grave[label], not warnings[label]))
+    """Yield a table of each label's figures, those in trouble first."""
     names: list[Rate] = ["alerts", "precision", "recall"]
     names = [n for n in names if any(part.observed[n] is not None for part in by_label.values())]
     labelled = any(part.missed is not None for part in by_label.values())
     rows = []
-    for label in ordered:
+    for label in _in_trouble_first(by_label):
         part = by_label[label]
         positives = None if part.missed is None else (part.confirmed or 0) + part.missed
         sides = (part.observed, part.expected)
@@ -114,12 +139,6 @@ def _labels(by_label: Mapping[str, Observation]) -> Iterator[Block]:
     yield Grid(header, rows[:_MOST_LABELS], sortable=len(rows) <= _MOST_LABELS)
     if hidden := len(rows[_MOST_LABELS:]):
         yield Text(f"And {counted(hidden, 'more label')}; --json has them all.", "quiet")
-    warned = [label for label in ordered if warnings[label]]
-    for label in warned[:_MOST_CLASSES]:
-        sentences = " ".join(warning.text for warning in warnings[label])
-        yield Text(f"{label}: {sentences}", "warning" if grave[label] else "")
-    if others := [quoted(label) for label in warned[_MOST_CLASSES:]]:
-        yield Text(f"Also off their floors or their forecast: {listed(others)}.", "warning")
 
 
 def _warnings(observation: Observation) -> Iterator[Text]:

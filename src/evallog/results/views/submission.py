@@ -1,17 +1,15 @@
 """Shows the two steps of a blind evaluation: a submission, and the runs that `reveal` made."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator
-from typing import cast
 
 from evallog.basics.blocks import Block, Facts, Heading, Text
+from evallog.basics.shell import shell_command
 from evallog.basics.wording import counted, percent
 from evallog.results import Revealed, Submitted
-from evallog.results.shapes import RunRow
 from evallog.results.views.audit import findings_blocks
 from evallog.results.views.phrases import looks_text, model_text, threshold_text
-from evallog.results.views.tables import list_blocks
+from evallog.results.views.tables import best_first_blocks
 
 
 def submitted_blocks(submission: Submitted, *, notes: bool = True) -> Iterator[Block]:
@@ -40,10 +38,10 @@ def submitted_blocks(submission: Submitted, *, notes: bool = True) -> Iterator[B
     )
     if notes:
         yield from (Text(note, "info") for note in submission.notes)
-    command = ["evallog", "reveal", submission.experiment, "--test-set", submission.test_set_name]
+    flags = ["--test-set", submission.test_set_name, "--truth", "LABELS_FILE"]
     yield Text(
         "There is no metric until the labels come, and a submission cannot be withdrawn. When you "
-        f"have the labels, run:\n  {shlex.join(command)} --truth LABELS_FILE"
+        f"have the labels, run:\n  {shell_command('reveal', [submission.experiment], *flags)}"
     )
 
 
@@ -57,7 +55,7 @@ def _threshold_origin(submission: Submitted) -> str:
 
 def revealed_blocks(revealed: Revealed, *, notes: bool = True) -> Iterator[Block]:
     yield Heading(f"Revealed {revealed.test_set_name}, in {revealed.experiment}")
-    yield from list_blocks([cast(RunRow, run._flat_row()) for run in revealed.runs])
+    yield from best_first_blocks(revealed.runs)
     if notes:
         yield from (Text(note, "info") for note in revealed.notes)
     serious = [
@@ -67,4 +65,4 @@ def revealed_blocks(revealed: Revealed, *, notes: bool = True) -> Iterator[Block
         if finding["severity"] == "error" or finding["rule"] == "rows-withheld"
     ]
     yield from findings_blocks(serious)
-    yield Text(f"To rank these runs:\n  evallog compare {shlex.quote(revealed.experiment)}")
+    yield Text(f"To rank these runs:\n  {shell_command('compare', [revealed.experiment])}")

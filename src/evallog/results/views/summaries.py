@@ -1,16 +1,19 @@
 """Picks the summary for each kind of result, and lays a result out for a screen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from evallog import results
-from evallog.basics.blocks import Block
+from evallog.basics.blocks import Block, Grid
 from evallog.basics.messages import on_command_line
 from evallog.basics.screen import Line, all_lines, screen_width
-from evallog.basics.summary import Summary, fitted_lines
+from evallog.basics.summary import TALL_SCREEN_LINES, Detail, Need, Summary, fitted_lines
 from evallog.results.views.audit import audit_summary
 from evallog.results.views.comparison_summary import comparison_summary
 from evallog.results.views.diff import diff_summary
 from evallog.results.views.run_summary import run_summary
+
+# A judgement, which leaves room for every figure of an observation.
+_ROWS_NEVER_CUT = 11
 
 
 def summary_of(result: results.Result, *, notes: bool = True) -> Summary | None:
@@ -24,7 +27,22 @@ def summary_of(result: results.Result, *, notes: bool = True) -> Summary | None:
             return audit_summary(result)
         case results.Diff():
             return diff_summary(result)
+        case results.Revealed() | results.Relabelled():
+            return _with_short_tables(result.blocks(notes=notes), "all runs")
+        case results.Observation():
+            return _with_short_tables(result.blocks(notes=notes), "the whole table")
     return None
+
+
+def _with_short_tables(blocks: Iterable[Block], rest: str) -> Summary:
+    """Return a summary that keeps every sentence, and cuts long tables to the room that is left."""
+    parts = [
+        Detail(rest, Need.HIGH, [block], least=_ROWS_NEVER_CUT)
+        if isinstance(block, Grid)
+        else block
+        for block in blocks
+    ]
+    return Summary(parts, TALL_SCREEN_LINES)
 
 
 def screen_lines(
