@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 from helpers import COUNTS, ROOT
 
-FILES = {split: ROOT / "examples" / f"simulated_{split}.csv" for split in ("validation", "test")}
+# Unlike the example files, the frozen ones never change.
+FROZEN = ROOT / "tests" / "frozen" / "0002"
+FILES = {split: FROZEN / f"simulated_{split}.csv" for split in ("validation", "test")}
 AT_HALF = {"threshold": 0.5, "threshold_source": "fixed"}
 ROW = np.arange(200)
 LABEL = (ROW % 7 == 0).astype(int)
@@ -56,7 +58,7 @@ CASES = {
 }
 IDS = {
     "counts": "f7a6969dd92a",
-    "chosen threshold": "4823bcbc4909",
+    "chosen threshold": "67029b72d54a",
     "frame": "aa54ffc68e29",
     "csv": "aa54ffc68e29",
     "parquet": "aa54ffc68e29",
