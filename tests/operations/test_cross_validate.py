@@ -334,6 +334,7 @@ def test_a_threshold_wrapper_is_measured_as_it_predicts(log, estimator, labels, 
     assert run.metrics["fbeta"] == pytest.approx(metrics.fbeta_score(Y, alerts, beta=2))
     assert (run.threshold, run.evidence) == (threshold, "declared")
     assert by_fold(run) == areas(estimator, labels=labels) and "its wrapper" in run.notes[0]
+    assert not any("`threshold`" in note for note in run.notes)
 
 
 def test_a_fixed_threshold_goes_on_to_test(log):

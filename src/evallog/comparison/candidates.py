@@ -3,15 +3,15 @@
 One ranking holds the runs on one split, on one set of rows, and under one set of plan terms.
 """
 
-import shlex
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 from typing import NamedTuple
 
 from evallog.basics.messages import option
+from evallog.basics.shell import shell_command
 from evallog.basics.terms import MONEY_METRICS, Metric, Split, Terms, direction
 from evallog.basics.values import mean
 from evallog.basics.wording import by_weight, counted, metric_name, rate
@@ -224,10 +224,10 @@ def select(experiment: Experiment, asked: RunFilter) -> CandidateSet:
     kind = key.without_set
     poolable = dict(other.rows for other in keys if other.without_set == kind)
     if len(poolable) > 1:
-        split = " --split validation" if anchor.split == "validation" else ""
+        split = ["--split", "validation"] if anchor.split == "validation" else []
         notes.append(
             f"This is one of {len(poolable)} {anchor.split} sets. To pool them all:\n"
-            f"  evallog compare {shlex.quote(experiment.name)} --across{split}"
+            f"  {shell_command('compare', [experiment.name], '--across', *split)}"
         )
     return replace(
         result,
@@ -266,11 +266,11 @@ def _not_current_note(experiment: Experiment, anchor: RunRecord, asked: RunFilte
     (ranked_on, _), (fingerprint, _) = experiment.sets.of(anchor), experiment.sets.of(current)
     if ranked_on == fingerprint:
         return []
-    command = f"evallog compare {shlex.quote(experiment.name)}"
+    compare = partial(shell_command, "compare", [experiment.name])
     notes = [
         f"This is the set of the latest run, {anchor.data.name or ranked_on}, but not the current "
         f"set. `status` and the report go by {experiment.current_set.results_title}:\n"
-        f"  {command} --test-set {fingerprint}"
+        f"  {compare('--test-set', fingerprint)}"
     ]
     part, whole = KnownSet.of(anchor), KnownSet.of(current)
     if "ids" in anchor.data.sketches and "ids" in current.data.sketches:
@@ -278,7 +278,7 @@ def _not_current_note(experiment: Experiment, anchor: RunRecord, asked: RunFilte
         if is_part(relation) and relation.labels == "same":
             notes.append(
                 "These rows are a part of the current set. To rank its runs on them too:\n"
-                f"  {command} --shared-rows"
+                f"  {compare('--shared-rows')}"
             )
     return notes
 
@@ -326,7 +326,7 @@ def better_earlier_note(chosen: CandidateSet) -> str | None:
     how_many = counted(
         len(chosen.better_earlier), "better candidate stands", "better candidates stand"
     )
-    command = f"evallog compare {shlex.quote(chosen.plan.experiment)} --plan-version {version}"
+    command = shell_command("compare", [chosen.plan.experiment], "--plan-version", str(version))
     return (
         f"{how_many} on this set under earlier terms of the plan: {best.name} has "
         f"{metric_name(terms.metric, terms.beta)} {rate(best.value)}. See `{command}`."
@@ -345,44 +345,43 @@ def _why_apart(experiment: Experiment, run: RunRecord, anchor: RunRecord) -> _Ap
 
     `anchor` is the run whose split, dataset and plan terms the ranking uses.
     """
-    name = shlex.quote(run.experiment)
-    command = f"evallog compare {name}"
+    compare = partial(shell_command, "compare", [run.experiment])
+    list_runs = partial(shell_command, "list", [run.experiment])
+    two_runs = shell_command("compare", [run.experiment, "RUN", "RUN"])
     if run.id in experiment.retractions:
-        return _Apart("retracted", f"evallog list {name} --retracted")
+        return _Apart("retracted", list_runs("--retracted"))
     if run.id in experiment.successors:
-        return _Apart("superseded after labels were corrected", f"evallog list {name} --retracted")
+        return _Apart("superseded after labels were corrected", list_runs("--retracted"))
     if run.split != anchor.split:
-        return _Apart(f"on the {run.split} split", f"{command} --split {run.split}")
+        return _Apart(f"on the {run.split} split", compare("--split", run.split))
     if run.cross_validated and not anchor.cross_validated:
-        return _Apart("cross-validated", f"{command} RUN RUN")
+        return _Apart("cross-validated", two_runs)
     if anchor.cross_validated and not run.cross_validated:
-        return _Apart("not cross-validated, and so optimistic", f"{command} RUN RUN")
+        return _Apart("not cross-validated, and so optimistic", two_runs)
     if run.split == "validation":
-        command += " --split validation"
+        compare = partial(compare, "--split", "validation")
     if experiment.terms_of(run) != experiment.terms_of(anchor):
         version = run.plan_version
         reason = f"under the terms of plan version {version}"
-        return _Apart(reason, f"{command} --plan-version {version}")
+        return _Apart(reason, compare("--plan-version", str(version)))
     fingerprint, weights = experiment.sets.of(run)
     anchor_fingerprint, anchor_weights = experiment.sets.of(anchor)
     if fingerprint != anchor_fingerprint:
         if experiment.correction_missed_by(run):
-            return _Apart(
-                "on labels that were corrected since", f"{command} --test-set {fingerprint}"
-            )
+            return _Apart("on labels that were corrected since", compare("--test-set", fingerprint))
         elsewhere = f"on another {run.split} set ({run.data.name or fingerprint})"
         reason = experiment.sets.ambiguity(run) or elsewhere
-        return _Apart(reason, f"{command} --test-set {fingerprint}")
+        return _Apart(reason, compare("--test-set", fingerprint))
     if weights != anchor_weights:
-        return _Apart("weighted differently", f"{command} RUN RUN")
+        return _Apart("weighted differently", two_runs)
     if run.data.amounts != anchor.data.amounts:
-        return _Apart("priced by other amounts for the same rows", f"{command} RUN RUN")
+        return _Apart("priced by other amounts for the same rows", two_runs)
     if run.measurement.by_incident and (
         experiment.ranking_key(run) != experiment.ranking_key(anchor)
     ):
         reason = "read with other series or times, which make other incidents of the same rows"
-        return _Apart(reason, f"evallog list {name}")
-    return _Apart("replaced by a later run with the same seed", f"evallog list {name}")
+        return _Apart(reason, list_runs())
+    return _Apart("replaced by a later run with the same seed", list_runs())
 
 
 def left_out(
