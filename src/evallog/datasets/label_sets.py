@@ -71,3 +71,18 @@ def any_label(split: LabelPredictions) -> Predictions:
         if rows.predicted is not None and own.predicted is not None:
             rows = replace(rows, predicted=rows.predicted | own.predicted)
     return rows
+
+
+def with_order_of(data: DataSet, as_read: DataSet | None) -> DataSet:
+    """Return a set with the hashes of its labels' order in a file taken from `as_read`, or none.
+
+    Kept rows are sorted by their ids, so they cannot give those hashes.
+    """
+    sketches = {key: sketch for key, sketch in data.sketches.items() if key != "order"}
+    if as_read and "order" in as_read.sketches:
+        sketches["order"] = as_read.sketches["order"]
+    parts_as_read = (as_read and as_read.by_label) or {}
+    by_label = data.by_label and {
+        label: with_order_of(own, parts_as_read.get(label)) for label, own in data.by_label.items()
+    }
+    return replace(data, sketches=sketches, by_label=by_label)

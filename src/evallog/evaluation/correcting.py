@@ -5,11 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from evallog.datasets.joins import shared_places
+from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Codes, Predictions, Rows
-from evallog.entries.events import Corrects, DataSet, PlanVersion, RunRecord
+from evallog.entries.events import Corrects, DataSet, Decision, PlanVersion, RunRecord
 from evallog.evaluation import source_checks
 from evallog.evaluation.evaluate import measure
 from evallog.evaluation.folds import measure_folds_again
+from evallog.evaluation.label_decisions import LabelSplits, join_decisions
+from evallog.evaluation.label_runs import measure_labels, with_parts
 from evallog.evaluation.overlap import is_refused
 from evallog.evaluation.threshold_rules import Splits
 
@@ -53,11 +56,45 @@ def measure_again(
         if validation is None:
             again = source_checks.note_reused_validation(again)
     else:
-        folds = measure_folds_again(rows, run.folds or (), plan.terms)
-        decision = replace(run.decision, validation=corrected_set, folds=folds)
-        if run.choice:
-            decision = replace(decision, choice={**run.choice, "labels_corrected": True})
-        again = measure(decision, plan, Splits(rows), None)
+        decision = _on_corrected_folds(run.decision, plan, rows)
+        again = measure(replace(decision, validation=corrected_set), plan, Splits(rows), None)
+    return _as_successor(again, run)
+
+
+def measure_labels_again(
+    run: RunRecord,
+    plan: PlanVersion,
+    rows: LabelPredictions,
+    corrected_set: DataSet,
+    validation: LabelPredictions | None,
+) -> RunRecord:
+    """Do for a multi-label run what `measure_again` does for one label to a row."""
+    rows = rows.with_fields(lower_is_positive=run.lower_is_positive)
+    if run.test:
+        again = measure_labels(run.decision, plan, LabelSplits(validation, rows), corrected_set)
+        if validation is None:
+            again = source_checks.note_reused_validation(again)
+    else:
+        decisions = {
+            label: _on_corrected_folds(own, plan.of_label(label), rows.part(label))
+            for label, own in run.decision.parts.items()
+        }
+        decision = join_decisions(decisions, corrected_set, rows)
+        again = measure_labels(decision, plan, LabelSplits(rows), None)
+    parts = {label: _as_successor(part, run.parts[label]) for label, part in again.parts.items()}
+    return _as_successor(with_parts(again, parts), run)
+
+
+def _on_corrected_folds(decision: Decision, plan: PlanVersion, rows: Predictions) -> Decision:
+    """Return a decision whose folds are measured on corrected labels, at their old thresholds."""
+    decision = replace(decision, folds=measure_folds_again(rows, decision.folds or (), plan.terms))
+    if decision.choice:
+        return replace(decision, choice={**decision.choice, "labels_corrected": True})
+    return decision
+
+
+def _as_successor(again: RunRecord, run: RunRecord) -> RunRecord:
+    """Return a newly measured run with what it inherits from the run that it supersedes."""
     overlap_is_graver = again.overlap is not None and is_refused(again.overlap)
     optimum_is_graver = again.optimum is not None and again.optimum.refused
     original = run.corrects or Corrects([], run.entry, run.made_at, run.by, run.login)

@@ -72,14 +72,10 @@ def join_runs(
     )
     first, *_ = parts.values()
     totals, metrics, floors_met = summarize_run(measurement, first.classes, decision.folds, terms)
-    by_label = {
-        label: LabelDecision(*(getattr(part.decision, name) for name in LabelDecision._fields))
-        for label, part in parts.items()
-    }
     fullest = max(parts.values(), key=lambda part: (part.measurement.rows, part.totals.support))
     return replace(
         fullest,
-        decision=replace(decision, by_label=by_label),
+        decision=replace(decision, by_label=_decisions_of(parts)),
         beta=terms.beta,
         measurement=measurement,
         totals=totals,
@@ -92,6 +88,25 @@ def join_runs(
             label: _result_of(part, terms.of_label(label)) for label, part in parts.items()
         },
     )
+
+
+def with_parts(run: RunRecord, parts: Mapping[str, RunRecord]) -> RunRecord:
+    """Return a multi-label run with the decisions and results of its labels taken from `parts`.
+
+    The parts must have the run's own measurements, since no average is worked out again.
+    """
+    results = {
+        label: LabelResult(*(getattr(part, name) for name in LabelResult._fields))
+        for label, part in parts.items()
+    }
+    return replace(run.with_decision(by_label=_decisions_of(parts)), label_results=results)
+
+
+def _decisions_of(parts: Mapping[str, RunRecord]) -> dict[str, LabelDecision]:
+    return {
+        label: LabelDecision(*(getattr(part.decision, name) for name in LabelDecision._fields))
+        for label, part in parts.items()
+    }
 
 
 def _result_of(part: RunRecord, terms: Terms) -> LabelResult:

@@ -6,10 +6,8 @@ reveal a test result that the log does not count.
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
-from evallog.basics.label_notes import labels_text
 from evallog.basics.messages import option
 from evallog.basics.shell import shell_command
 from evallog.basics.terms import DEFAULT_THRESHOLD, Terms
@@ -29,15 +27,6 @@ Decided = RunRecord | Submission
 
 # How far a threshold moves when the validation file is saved again with six digits.
 _RESAVED_THRESHOLD = 1e-5
-
-
-@contextmanager
-def naming_label(label: str) -> Iterator[None]:
-    """Make any refusal that the enclosed code raises say which label it is about."""
-    try:
-        yield
-    except Refused as refusal:
-        raise Refused(f"For {labels_text([label])}: {refusal.message}", refusal.code) from None
 
 
 def tuned_on_test() -> Refused:

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from evallog.datasets.policies import reuses_rows
-from evallog.datasets.relation import KnownSet, Relation, relate
-from evallog.entries.events import Overlap, RunRecord
+from evallog.datasets.relation import KnownSet, Relation, relate, scores_within
+from evallog.entries.events import DataSet, Decision, Overlap, RunRecord
 from evallog.errors import Refused
 from evallog.evaluation import refusals
+from evallog.evaluation.label_refusals import check_each_label
 
 
 def unmark_on_same_set(run: RunRecord, source: RunRecord) -> RunRecord:
@@ -52,6 +53,17 @@ def check_pruned_validation(run: RunRecord, source: RunRecord) -> RunRecord:
         "could have been seen."
     )
     return replace(note_reused_validation(run), notes=[*run.notes, note])
+
+
+def check_pruned_labels(decision: Decision, test: DataSet, source: RunRecord) -> None:
+    """Refuse a multi-label test set if any label has the scores of its pruned validation rows."""
+    sets = test.by_label or {}
+
+    def check_label(label: str) -> None:
+        if scores_within(sets[label], decision.parts[label].validation):
+            raise copies_validation_of(source)
+
+    check_each_label(sets, check_label)
 
 
 def copies_validation_of(source: RunRecord) -> Refused:

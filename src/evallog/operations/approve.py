@@ -62,6 +62,7 @@ def approve(database: Database, reference: str, reason: str) -> Approved:
             lower_is_positive=run.lower_is_positive,
             artifact=artifact_of(writer, run),
             notes=notes,
+            thresholds={label: part.threshold for label, part in run.parts.items()} or None,
         )
 
 

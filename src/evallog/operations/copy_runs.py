@@ -15,14 +15,17 @@ from evallog.basics.shell import shell_command
 from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, listed, quoted
 from evallog.comparison.looks import Looks, candidate_behind, looks_among
+from evallog.datasets.label_sets import with_order_of
+from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.relation import KnownSet
 from evallog.entries.events import DataSet, PlanVersion, Refusal, RunRecord
 from evallog.errors import InputError, Refused
+from evallog.evaluation.label_runs import with_parts
 from evallog.evaluation.planning import PlanRequest, describe_changes
 from evallog.evaluation.requests import COUNTS, Rates, ReportedCounts, RunInfo
 from evallog.evaluation.runs import reported_run
-from evallog.operations import record
+from evallog.operations import record, record_labels
 from evallog.operations.artifact import artifact_of
 from evallog.operations.record_files import Loaded, run_from_files
 from evallog.results.shapes import NotCopied, Origin
@@ -67,6 +70,8 @@ class _Original:
     info: RunInfo
     # The kept rows by split. A split is missing if the run has none, or if they were pruned.
     rows: dict[str, Predictions]
+    # What stands for `rows` where the run has several labels to a row.
+    label_rows: dict[str, LabelPredictions]
     notes: list[str]
 
 
@@ -195,9 +200,13 @@ def _read_original(reader: Reader, run: RunRecord, target: str, log_name: str) -
 
     The description has the form that `record` takes, so that the run can be recorded again.
     """
-    load, rows = Loader(reader), {}
+    load, rows, label_rows = Loader(reader), {}, {}
     for split, data in (("validation", run.validation), ("test", run.test)):
-        if data and (kept := load(data)):
+        if data and (labels := load.labels(data)):
+            label_rows[split] = labels.with_fields(
+                lower_is_positive=run.lower_is_positive, dropped=data.dropped
+            )
+        elif data and not run.multi_label and (kept := load(data)):
             rows[split] = replace(
                 kept,
                 lower_is_positive=run.lower_is_positive,
@@ -214,7 +223,9 @@ def _read_original(reader: Reader, run: RunRecord, target: str, log_name: str) -
     # A rescoring need not repeat the params and the seed of the run that it measures again.
     promoted = (reader.run(run.rescores) if run.rescores else None) or run
     origin: Origin = {"source": log_name, "id": run.id, "at": made_at, "by": maker, "key": _COPIED}
-    stated = run.evidence == "declared"
+    # Only one threshold can be stated for all labels. Where they differ, evallog chose them.
+    threshold, *others = set(run.decision.thresholds.values())
+    stated = run.evidence == "declared" and not others
     info = RunInfo(
         target,
         run.model,
@@ -224,13 +235,13 @@ def _read_original(reader: Reader, run: RunRecord, target: str, log_name: str) -
         note=run.note,
         split=run.split,
         test_set=run.data.name,
-        threshold=run.threshold if stated else None,
+        threshold=threshold if stated else None,
         source=run.threshold_source if stated else None,
         origin=origin,
         model_version=run.model_version,
         artifact=artifact_of(reader, run),
     )
-    return _Original(run, experiment.terms_of(run), info, rows, _notes_on_labels(run))
+    return _Original(run, experiment.terms_of(run), info, rows, label_rows, _notes_on_labels(run))
 
 
 def _notes_on_labels(run: RunRecord) -> list[str]:
@@ -268,6 +279,12 @@ def _record_again(
 def _draft(original: _Original, plan: PlanVersion) -> record.RunDraft:
     """Work out a copied run under a plan, from its predictions or from its counts or rates."""
     old, info, notes = original.run, original.info, list(original.notes)
+    if old.multi_label != plan.terms.multi_label:
+        raise InputError(
+            f"This run has {'several labels' if old.multi_label else 'one label'} to a row, so "
+            f"copy it to an experiment whose plan {'has' if old.multi_label else 'lacks'} "
+            f"{option('multi_label', True)}."
+        )
     if changes := plan.terms.goals_moved_from(original.terms):
         notes.append(
             "This run was first measured in another log, under other plan terms "
@@ -281,31 +298,40 @@ def _draft(original: _Original, plan: PlanVersion) -> record.RunDraft:
         )
         return record.RunDraft(replace(reported_run(info, plan, numbers), notes=notes), {})
     _require_rows(original)
-    loaded = Loaded(
-        info, None, original.rows, original.rows, False, notes, old.output_options, None, None
-    )
-    run, files = run_from_files(loaded, plan)
+    if old.multi_label:
+        run, files = record_labels.run_from_files(
+            record_labels.Loaded(
+                info, None, original.label_rows, False, notes, old.columns or {}, old.output_options
+            ),
+            plan,
+        )
+        parts = {label: _doubted_as(part, old.parts[label]) for label, part in run.parts.items()}
+        run = with_parts(run, parts)
+    else:
+        loaded = Loaded(
+            info, None, original.rows, original.rows, False, notes, old.output_options, None, None
+        )
+        run, files = run_from_files(loaded, plan)
+    run = _doubted_as(run, old)
     run = run.with_decision(validation=_as_first_read(run.validation, old.validation))
-    if old.evidence == "declared":
-        # What made the other log doubt the threshold may not show in the kept rows.
-        run = run.with_decision(evidence="declared", doubt=old.doubt)
-    run = replace(
-        run,
-        test=_as_first_read(run.test, old.test),
-        origin=info.origin,
-        overlap=run.overlap or old.overlap,
-        dependence=old.dependence,
-    )
+    run = replace(run, test=_as_first_read(run.test, old.test), origin=info.origin)
     return record.RunDraft(run, files)
+
+
+def _doubted_as(run: RunRecord, old: RunRecord) -> RunRecord:
+    """Return a copied run with the doubts of its original, which kept rows may not show."""
+    if old.evidence == "declared":
+        run = run.with_decision(evidence="declared", doubt=old.doubt)
+    return replace(run, overlap=run.overlap or old.overlap, dependence=old.dependence)
 
 
 def _require_rows(original: _Original) -> None:
     """Raise an error if a run cannot be measured again because the other log pruned its rows."""
     old = original.run
     needed = {old.split}
-    if old.evidence == "verified" and old.basis == "scores":
+    if original.info.source is None and old.basis == "scores":
         needed.add("validation")
-    if missing := sorted(needed - original.rows.keys()):
+    if missing := sorted(needed - original.rows.keys() - original.label_rows.keys()):
         raise InputError(
             f"The other log no longer keeps this run's {listed(missing)} predictions, so the run "
             "cannot be measured again. Give its files to `evallog record` instead.",
@@ -322,10 +348,7 @@ def _as_first_read(new: DataSet | None, old: DataSet | None) -> DataSet | None:
     """
     if new is None or old is None:
         return new
-    sketches = {key: sketch for key, sketch in new.sketches.items() if key != "order"}
-    if "order" in old.sketches:
-        sketches["order"] = old.sketches["order"]
-    return replace(new, sketches=sketches, scores=old.scores if new.summary else new.scores)
+    return replace(with_order_of(new, old), scores=old.scores if new.summary else new.scores)
 
 
 def _keep_refusal_once(database: Database, refusal: Refused, original: _Original) -> None:

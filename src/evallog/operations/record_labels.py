@@ -126,6 +126,7 @@ def run_from_files(loaded: Loaded, plan: PlanVersion) -> tuple[RunRecord, Packed
         source = loaded.borrowed.run
         run = source_checks.unmark_on_same_set(run, source)
         if loaded.borrowed.label_validation is None:
+            source_checks.check_pruned_labels(decision, run.data, source)
             run = source_checks.check_pruned_validation(run, source)
     return run, packed
 

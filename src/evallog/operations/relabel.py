@@ -79,9 +79,10 @@ def relabel(
                 continue
             relabelling = _describe(Experiment(reader, name), test_set, reason, runs, remeasured)
         if not remeasured.successors:
+            column = remeasured.label_column
             inform(
-                f"The column {quoted(remeasured.label_column)} has the labels that the runs on "
-                "this set have already; nothing was added."
+                f"The {f'column {quoted(column)}' if column else 'file'} has the labels that the "
+                "runs on this set have already; nothing was added."
             )
             return RelabelOutcome(relabelling, [], {})
         with keeping_refusal(database), database.write() as writer:

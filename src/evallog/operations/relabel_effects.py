@@ -1,5 +1,9 @@
 """Works out what a correction of labels does beyond each run: to the ranking, and elsewhere."""
 
+from collections.abc import Callable
+
+import numpy as np
+
 from evallog.basics.terms import ABSTAINED, Terms
 from evallog.comparison.candidates import Candidate, candidates, leader
 from evallog.comparison.favour import FALSE_ALARM_RATE, siding
@@ -12,6 +16,7 @@ from evallog.metrics.measure import decided
 from evallog.operations.relabel_runs import Remeasured
 from evallog.results.shapes import Favour
 from evallog.store.experiment import Experiment
+from evallog.store.label_scores import two_class_runs
 from evallog.store.prediction_files import Loader
 from evallog.store.reader import Reader
 
@@ -40,28 +45,42 @@ def favour_of(
     ranked = candidates(runs, experiment.terms_of(runs[0]))
     first, load = leader(ranked) or ranked[0], Loader(experiment.reader)
     run = first.runs[-1]
-    new = remeasured.labels[run.data.fingerprint]
+    parts = two_class_runs([run])
+    new = [remeasured.labels[run.data.fingerprint, part.label] for part in parts]
     rivals = [
         rival
         for rival in ranked
         if rival is not first and rival.runs[-1].data.fingerprint == run.data.fingerprint
     ]
     versions = filter(None, map(experiment.reader.run, run.ids))
-    oldest = next(filter(None, (load.rows(version.data) for version in versions)))
-    old_labels = labels_as(oldest, new.classes)
+    oldest = next(version for version in versions if load.rows(version.data))
 
-    def predicted_by(candidate: Candidate) -> Codes:
-        latest = candidate.runs[-1]
-        rows = load(latest.data)
+    def first_labels(part: RunRecord, classes: tuple[str, ...]) -> Codes:
+        rows = load.rows(part.data)
         assert rows is not None
-        predicted = decided(rows, latest.cut, latest.folds)[0].decide(None)
-        recoded = labels_as(Rows(rows.classes, predicted), new.classes)
+        return labels_as(rows, classes) if part.label is None else rows.labels
+
+    def predictions(part: RunRecord, classes: tuple[str, ...]) -> Codes:
+        rows = load(part.data)
+        assert rows is not None
+        predicted = decided(rows, part.cut, part.folds)[0].decide(None)
+        if part.label is not None:
+            return predicted
+        recoded = labels_as(Rows(rows.classes, predicted), classes)
         recoded[predicted == ABSTAINED] = ABSTAINED
         return recoded
 
+    def cells(whole: RunRecord, codes_of: Callable[[RunRecord, tuple[str, ...]], Codes]) -> Codes:
+        pairs = zip(two_class_runs([whole]), new, strict=True)
+        return _end_to_end([codes_of(part, rows.classes) for part, rows in pairs])
+
+    def predicted_by(candidate: Candidate) -> Codes:
+        return cells(candidate.runs[-1], predictions)
+
+    old_labels, new_labels = cells(oldest, first_labels), _end_to_end([rows.labels for rows in new])
     of_first, found = predicted_by(first), []
     for rival in rivals:
-        sides = siding(old_labels, new.labels, of_first, predicted_by(rival))
+        sides = siding(old_labels, new_labels, of_first, predicted_by(rival))
         disputed = sides.for_first + sides.for_second
         found += [
             Favour(
@@ -80,6 +99,11 @@ def favour_of(
     # Each rival is tested in both directions, and the tests share one rate of false alarms.
     most = min(found, key=lambda favour: favour["chance"], default=None)
     return most if most and most["chance"] * 2 * len(rivals) < FALSE_ALARM_RATE else None
+
+
+def _end_to_end(by_label: list[Codes]) -> Codes:
+    """Join the codes of several labels. Each label gets two classes of its own, to be judged in."""
+    return np.concatenate([codes + np.int16(2 * place) for place, codes in enumerate(by_label)])
 
 
 def experiments_using(reader: Reader, run: RunRecord) -> list[str]:

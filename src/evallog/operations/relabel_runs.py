@@ -1,22 +1,23 @@
 """The part of `relabel` that finds the live runs on a set, and measures each on the new labels."""
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
-from evallog.basics import progress, values
-from evallog.basics.messages import option
-from evallog.basics.wording import counted, listed, quoted, suggestion
+from evallog.basics import progress
+from evallog.basics.wording import listed, quoted, suggestion
+from evallog.datasets.label_sets import with_order_of
 from evallog.datasets.policies import is_part
 from evallog.datasets.predictions import Codes, Predictions, Rows
 from evallog.datasets.relation import KnownSet, relate
-from evallog.entries.events import DataSet, PlanVersion, RunRecord, Sample
+from evallog.entries.events import PlanVersion, RunRecord, Sample
 from evallog.errors import InputError
-from evallog.evaluation.correcting import labels_by_id, labels_by_line, measure_again
-from evallog.inputs.corrections import read_corrections
+from evallog.evaluation.correcting import measure_again, measure_labels_again
 from evallog.inputs.options import FileOptions
+from evallog.operations import record_labels
+from evallog.operations.correction_file import BriefLoader, Corrections, LabelCorrections
 from evallog.operations.record_files import Packed, keep
-from evallog.operations.sampled_labels import without_guards
 from evallog.results.shapes import UnmeasuredRun
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
@@ -29,8 +30,8 @@ class Remeasured:
 
     # By the id of each run whose labels changed, the run that will supersede it.
     successors: dict[str, RunRecord] = field(default_factory=dict)
-    # By the fingerprint that a set had, its corrected labels.
-    labels: dict[str, Rows] = field(default_factory=dict)
+    # By the fingerprint that a set had, and the label if it has several, the corrected labels.
+    labels: dict[tuple[str, str | None], Rows] = field(default_factory=dict)
     # The most labels that changed for any one run.
     changed: int = 0
     # The column of the user's file that the labels were read from.
@@ -87,24 +88,9 @@ def _no_runs(experiment: Experiment, test_set: str, live: list[RunRecord]) -> In
     )
 
 
-class _BriefLoader:
-    """Loads each set of kept rows in a transaction of its own, so that no writer waits long."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def __call__(self, data: DataSet | None) -> Predictions | None:
-        with self._database.read() as reader:
-            return Loader(reader)(data)
-
-    def rows(self, data: DataSet) -> Rows | None:
-        with self._database.read() as reader:
-            return Loader(reader).rows(data)
-
-
 def remeasure(database: Database, runs: list[RunRecord], options: FileOptions) -> Remeasured:
     """Read the corrected labels, and measure each run whose labels they change."""
-    load, result = _BriefLoader(database), Remeasured()
+    load, result = BriefLoader(database), Remeasured()
     with database.read() as reader:
         plans = reader.plans(runs[0].experiment)
         samples = reader.events(runs[0].experiment, Sample)
@@ -123,37 +109,69 @@ def remeasure(database: Database, runs: list[RunRecord], options: FileOptions) -
             "predictions were pruned. Nothing was changed. Use `evallog retract` on those runs, "
             "and `evallog record` them with the right labels."
         )
-    corrections = _Corrections(with_rows, options, load, samples)
+    if len({run.multi_label for run in with_rows}) > 1:
+        raise InputError(
+            "Some runs on this set have several labels to a row and others have one, so one file "
+            "cannot correct them all. Nothing was changed. Use `evallog retract` on those that "
+            "the plan no longer fits."
+        )
+    file_type = LabelCorrections if with_rows[0].multi_label else Corrections
+    corrections = file_type(with_rows, options, load, samples)
     for run in progress.tracked(with_rows, "Measuring again"):
-        rows = load(run.data)
-        if rows is None:
-            result.unmeasured.append(UnmeasuredRun(run=run.id, model=run.model, why="pruned"))
-            continue
-        labels = corrections.labels_for(rows)
-        if labels is None:
-            result.unmeasured.append(UnmeasuredRun(run=run.id, model=run.model, why="no-ids"))
-        elif changed := int(np.count_nonzero(labels != rows.labels)):
-            _check_labels(run, rows, labels)
-            rows = replace(rows, labels=labels, dropped=run.data.dropped)
-            result.changed = max(result.changed, changed)
-            result.labels[run.data.fingerprint] = Rows(rows.classes, labels, ids=rows.ids)
-            plan = plans[run.plan_version - 1]
-            result.successors[run.id] = _successor(run, plan, rows, load, result.packed)
+        plan = plans[run.plan_version - 1]
+        if isinstance(corrections, LabelCorrections):
+            why = _correct_several_labels(run, plan, corrections, load, result)
+        else:
+            why = _correct_one_label(run, plan, corrections, load, result)
+        if why:
+            result.unmeasured.append(UnmeasuredRun(run=run.id, model=run.model, why=why))
     result.notes, result.label_column = corrections.notes, corrections.label_column
     return result
 
 
-def _successor(
-    run: RunRecord, plan: PlanVersion, rows: Predictions, load: _BriefLoader, packed: Packed
-) -> RunRecord:
-    """Pack a run's corrected rows for storing, and return the run that is measured on them."""
-    corrected_set = keep(rows, run.data.name, packed, run.data.kept)
-    if rows.ids is not None:
-        # Kept rows are sorted by their ids, so the order that they had in a file is not known.
-        sketches = {kind: text for kind, text in corrected_set.sketches.items() if kind != "order"}
-        corrected_set = replace(corrected_set, sketches=sketches)
-    validation = load(run.validation) if run.test else None
-    return measure_again(run, plan, rows, corrected_set, validation)
+def _correct_one_label(
+    run: RunRecord, plan: PlanVersion, file: Corrections, load: BriefLoader, result: Remeasured
+) -> Literal["pruned", "no-ids"] | None:
+    """Add a run's successor to `result` if its labels change, or return why that cannot be done."""
+    if (rows := load(run.data)) is None:
+        return "pruned"
+    if (labels := file.labels_for(rows)) is None:
+        return "no-ids"
+    if changed := int(np.count_nonzero(labels != rows.labels)):
+        _check_labels(run, rows, labels)
+        rows = replace(rows, labels=labels, dropped=run.data.dropped)
+        result.changed = max(result.changed, changed)
+        result.labels[run.data.fingerprint, None] = Rows(rows.classes, labels, ids=rows.ids)
+        data = keep(rows, run.data.name, result.packed, run.data.kept)
+        data = data if rows.ids is None else with_order_of(data, None)
+        validation = load(run.validation) if run.test else None
+        result.successors[run.id] = measure_again(run, plan, rows, data, validation)
+    return None
+
+
+def _correct_several_labels(
+    run: RunRecord, plan: PlanVersion, file: LabelCorrections, load: BriefLoader, result: Remeasured
+) -> Literal["pruned", "no-ids"] | None:
+    """Do for a multi-label run what `_correct_one_label` does. Each changed cell counts as one."""
+    if (kept := load.labels(run.data)) is None:
+        return "pruned"
+    if (rows := file.applied_to(kept)) is None:
+        return "no-ids"
+    changed = sum(
+        int(np.count_nonzero(own.labels != kept.by_label[label].labels))
+        for label, own in rows.by_label.items()
+    )
+    if changed:
+        rows = rows.with_fields(dropped=run.data.dropped)
+        result.changed = max(result.changed, changed)
+        for label in rows.labels:
+            part = rows.part(label)
+            result.labels[run.data.fingerprint, label] = Rows(part.classes, part.labels)
+        data = record_labels.keep(rows, run.data.name, result.packed, run.data.kept)
+        data = data if rows.shared.ids is None else with_order_of(data, None)
+        validation = load.labels(run.validation) if run.test else None
+        result.successors[run.id] = measure_labels_again(run, plan, rows, data, validation)
+    return None
 
 
 def _check_labels(run: RunRecord, rows: Predictions, labels: Codes) -> None:
@@ -168,96 +186,3 @@ def _check_labels(run: RunRecord, rows: Predictions, labels: Codes) -> None:
             f"With these corrections all rows of run {run.id} are of one class, so nothing could "
             "be measured. Nothing was changed. Check the labels."
         )
-
-
-class _Corrections:
-    """The user's file of corrected labels, checked against the rows of the runs on one set."""
-
-    def __init__(
-        self, runs: list[RunRecord], options: FileOptions, load: _BriefLoader, samples: list[Sample]
-    ) -> None:
-        self._samples = samples
-        largest = max(runs, key=lambda run: ("id" in (run.columns or {}), run.measurement.rows))
-        id_columns = values.several((largest.columns or {}).get("id"))
-        sets = [load.rows(data) for data in {run.data.rows: run.data for run in runs}.values()]
-        ids = [rows.ids for rows in sets if rows is not None and rows.ids is not None]
-        if not ids and not options.by_line:
-            raise InputError(
-                "The rows of this set were recorded without ids, so corrections cannot be matched "
-                "by id. Give all of the labels in their original order, and add "
-                f"{option('by_line', True)}."
-            )
-        remembered = {
-            role: name for role, name in (largest.columns or {}).items() if role in ("id", "label")
-        }
-        classes = list(dict.fromkeys(name for run in runs for name in run.classes))
-        self._by_line = options.by_line
-        self._file, self.notes = read_corrections(
-            options.truth, replace(options, remembered=remembered), classes
-        )
-        self.label_column: str | None = self._file.columns.get("label")
-        if ids:
-            self._match_ids(np.concatenate(ids), id_columns, options)
-        # A run that came later with the old labels must also get the earlier corrections.
-        corrected = [run for run in runs if run.corrects]
-        self._earlier = load.rows(max(corrected, key=_size_and_entry).data) if corrected else None
-
-    def _match_ids(self, known: np.ndarray, columns: tuple[str, ...], options: FileOptions) -> None:
-        """Spell the file's ids as the log has them, and raise an error for ids that it lacks."""
-        if self._file.ids is None:
-            raise InputError(
-                "The rows of this set have ids, so the corrections need them too. Nothing was "
-                f"changed. Add the column {listed(map(quoted, columns))} to the file."
-            )
-
-        def unknown_ids(rows: Rows) -> int:
-            assert rows.ids is not None
-            return int(np.count_nonzero(~np.isin(rows.ids, known)))
-
-        if unknown_ids(self._file):
-            forms = [self._file, *(former() for former in self._file.former)]
-            forms.append(without_guards(self._file, self._samples))
-            self._file = min(forms, key=unknown_ids)
-        unknown = unknown_ids(self._file)
-        if unknown == len(self._file):
-            raise InputError(
-                f"None of the file's {counted(unknown, 'id')} is in this set, whose ids were read "
-                f"from {listed(map(quoted, columns))}. Nothing was changed. Check the file, "
-                f"{option('test_set')} and {option('id_col')}."
-            )
-        if unknown and not options.drop_missing:
-            raise InputError(
-                f"The file has {counted(unknown, 'id')} that no run on this set has, and `relabel` "
-                "cannot add rows. Nothing was changed. Check those ids, or ignore them with "
-                f"{option('drop_missing', True)}."
-            )
-        if unknown:
-            self.notes.append(f"Ignored {counted(unknown, 'id')} that no run on this set has.")
-
-    def labels_for(self, rows: Rows) -> Codes | None:
-        """Return the corrected labels of a run's rows, or None if its rows cannot be matched."""
-        if rows.ids is not None:
-            if self._earlier is not None and self._earlier.ids is not None:
-                rows = replace(rows, labels=labels_by_id(rows, self._earlier))
-            return labels_by_id(rows, self._file)
-        if not self._by_line:
-            return None
-        if len(rows) != len(self._file):
-            raise InputError(
-                f"The file has {counted(len(self._file), 'label')} and the set has "
-                f"{counted(len(rows), 'row')}, so they cannot be paired line by line. Nothing was "
-                "changed. Give one label for each row that was recorded, in the same order."
-            )
-        labels = labels_by_line(rows, self._file)
-        rare = rows.labels != np.bincount(rows.labels).argmax()
-        if (labels[rare] != rows.labels[rare]).mean() > 1 / 2:
-            raise InputError(
-                "Paired line by line, most rows outside the largest class would get another "
-                "label, so the file seems to be in another order than the recorded rows. Nothing "
-                "was changed. Restore the order, or record the runs again with the right labels."
-            )
-        return labels
-
-
-def _size_and_entry(run: RunRecord) -> tuple[float, int]:
-    return run.measurement.rows, run.entry

@@ -2,24 +2,29 @@
 
 import shlex
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 from evallog.basics import values
+from evallog.basics.label_notes import labels_text
 from evallog.basics.messages import Placeholder, inform, option, warn
 from evallog.basics.terms import Terms
 from evallog.basics.wording import quoted
+from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.relation import KnownSet, relate, scores_within
 from evallog.entries.events import DataSet, PlanVersion, RunRecord, Submission, last_change
 from evallog.errors import InputError, Refused
 from evallog.evaluation.deciding import decide
 from evallog.evaluation.evaluate import measure
+from evallog.evaluation.label_decisions import LabelSplits, decide_labels
+from evallog.evaluation.label_runs import measure_labels
 from evallog.evaluation.planning import PlanRequest
 from evallog.evaluation.requests import Files, RunInfo
 from evallog.evaluation.runs import identity_of, run_id_of
 from evallog.evaluation.threshold_rules import Splits, rule_for
 from evallog.inputs.options import FileOptions
-from evallog.operations import record, record_files
+from evallog.operations import record, record_files, record_labels
 from evallog.operations.artifact import artifact_of
 from evallog.operations.remembering import changed_columns, options_as_run
 from evallog.store.database import Database
@@ -46,26 +51,27 @@ def retune(
     files = Files(validation, None, None, _as_parent(options, parent))
     if kept is None:
         files.check(info)
-    loaded = record_files.load(database, info, files, None, plan.terms) if kept is None else None
+    load = record_labels.load if parent.multi_label else record_files.load
+    source = load(database, info, files, None, plan.terms) if kept is None else kept
 
     def draft_under(plan: PlanVersion) -> record.RunDraft:
+        _check_plan(parent, plan.terms)
         packed: record_files.Packed = {}
-        splits = loaded.splits() if loaded else Splits(kept)
-        _check_rows(parent, splits.measured)
-        if loaded:
-            decision, notes = record_files.decide_on_files(loaded, plan, splits, packed)
-            notes += changed_columns(parent, decision.columns, options)
+        if isinstance(source, LabelPredictions | record_labels.Loaded):
+            run = _with_several_labels(parent, info, plan, source, packed)
         else:
-            decision, notes = decide(info, plan, splits, rule_for(info, splits), parent.validation)
-            decision = replace(
-                decision, columns=parent.columns, output_options=parent.output_options
-            )
-        decision = replace(decision, retuned_from=parent.id, git=parent.git)
-        if decision.threshold == parent.threshold:
-            notes.append(f"The current plan gives the same threshold as run {parent.id} has.")
-        run = measure(decision, plan, splits, None, notes)
+            run = _with_one_label(parent, info, plan, source, packed)
+        notes = list(run.notes)
+        if kept is None:
+            notes += changed_columns(parent, run.columns, options)
+        else:
+            run = run.with_decision(columns=parent.columns, output_options=parent.output_options)
+        if run.decision.thresholds == parent.decision.thresholds:
+            same = "thresholds" if run.multi_label else "threshold"
+            notes.append(f"The current plan gives the same {same} as run {parent.id} has.")
+        run = run.with_decision(retuned_from=parent.id, git=parent.git)
         # Even folds that the plan would promote on are no test of a threshold chosen afterwards.
-        return record.RunDraft(replace(run, stands_for_test=False), packed)
+        return record.RunDraft(replace(run, notes=notes, stands_for_test=False), packed)
 
     def commit(
         writer: Writer, plans: list[PlanVersion], draft: record.RunDraft
@@ -85,12 +91,60 @@ def retune(
     return run, terms
 
 
+def _with_one_label(
+    parent: RunRecord,
+    info: RunInfo,
+    plan: PlanVersion,
+    source: Predictions | record_files.Loaded,
+    packed: record_files.Packed,
+) -> RunRecord:
+    """Choose a threshold on kept rows or on a file's, and return the run on those rows."""
+    splits = Splits(source) if isinstance(source, Predictions) else source.splits()
+    _check_rows(parent, splits.measured)
+    if isinstance(source, Predictions):
+        decision, notes = decide(info, plan, splits, rule_for(info, splits), parent.validation)
+    else:
+        decision, notes = record_files.decide_on_files(source, plan, splits, packed)
+    return measure(decision, plan, splits, None, notes)
+
+
+def _with_several_labels(
+    parent: RunRecord,
+    info: RunInfo,
+    plan: PlanVersion,
+    source: LabelPredictions | record_labels.Loaded,
+    packed: record_files.Packed,
+) -> RunRecord:
+    """Do for every label of a multi-label model what `_with_one_label` does."""
+    splits = LabelSplits(source) if isinstance(source, LabelPredictions) else source.splits()
+    _check_rows(parent, splits.measured.shared)
+    if other := sorted(parent.parts.keys() ^ set(splits.measured.labels)):
+        raise InputError(
+            f"These rows and run {parent.id} differ in {labels_text(other)}. `retune` changes only "
+            "the thresholds, so give the run's own labels, or use `evallog record`."
+        )
+    if isinstance(source, LabelPredictions):
+        decision, notes = decide_labels(info, plan, splits, parent.validation)
+    else:
+        decision, notes = record_labels.decide_on_files(source, plan, splits, packed)
+    return measure_labels(decision, plan, splits, None, notes)
+
+
+def _check_plan(parent: RunRecord, terms: Terms) -> None:
+    if parent.multi_label != terms.multi_label:
+        raise InputError(
+            f"Run {parent.id} has {'several labels' if parent.multi_label else 'one label'} to a "
+            "row, which the plan no longer has. Record the model again with `evallog record`."
+        )
+
+
 def _check_parent(experiment: Experiment, parent: RunRecord) -> None:
     if parent.id in experiment.retractions:
         raise InputError(
             f"Run {parent.id} is retracted, so its model cannot be retuned. Name a run that is not."
         )
-    if not parent.binary:
+    _check_plan(parent, experiment.plans[-1].terms)
+    if len(parent.classes) > 2:
         raise InputError(
             f"Run {parent.id} has more than two classes, so it has no threshold to choose again. "
             "Change the model's decision rule, and record it as a new run."
@@ -116,15 +170,19 @@ def _description(experiment: Experiment, parent: RunRecord, reason: str) -> RunI
     )
 
 
-def _kept_rows(experiment: Experiment, parent: RunRecord, options: FileOptions) -> Predictions:
+def _kept_rows(
+    experiment: Experiment, parent: RunRecord, options: FileOptions
+) -> Predictions | LabelPredictions:
     """Return the validation rows that the log keeps for a run, or raise if it keeps none."""
     give_file = option("validation", Placeholder("FILE"))
     if options.in_use:
         raise InputError(
             f"{option(options.in_use[0])} says how to read a file, so it goes with {give_file}."
         )
-    rows = Loader(experiment.reader)(parent.validation)
-    if rows is None or rows.scores is None or rows.predicted is not None:
+    load = Loader(experiment.reader)
+    labels = load.labels(parent.validation)
+    rows = (labels and labels.shared) if parent.multi_label else load(parent.validation)
+    if not rows or rows.scores is None or rows.predicted is not None:
         raise InputError(
             f"The log keeps no validation scores for run {parent.id}: there were none, or they "
             f"were pruned. Give the model's scores on labelled rows with {give_file}."
@@ -134,6 +192,8 @@ def _kept_rows(experiment: Experiment, parent: RunRecord, options: FileOptions) 
             f"The plan now counts incidents, and the kept validation rows of run {parent.id} have "
             f"no times. Give the model's scores with {give_file} and {option('time_col')}."
         )
+    if labels:
+        return labels.with_fields(lower_is_positive=parent.lower_is_positive)
     return replace(rows, lower_is_positive=parent.lower_is_positive)
 
 
@@ -177,7 +237,10 @@ def _commit(
     identity = identity_of(run, last_change(plans).version)
     twins = writer.twins(identity)
     for twin in [parent, *filter(None, map(writer.run, twins))]:
-        same_choice = twin.validation == run.validation and twin.threshold == run.threshold
+        same_choice = (
+            twin.validation == run.validation
+            and twin.decision.thresholds == run.decision.thresholds
+        )
         if (
             twin.retuned_from
             and twin.id not in experiment.retractions
@@ -218,7 +281,7 @@ def _check_newer_rows(experiment: Experiment, parent: RunRecord, run: RunRecord)
     for test in tests:
         if test is None or test.test is None:
             continue
-        if relate(rows, KnownSet.of(test), load.rows).match == "same":
+        if relate(rows, KnownSet.of(test), load.rows).match == "same" or _has_scores_of(run, test):
             name = quoted(test.test.name) if test.test.name else test.test.fingerprint
             raise Refused(
                 f"Some or all of these rows are in the test set {name}, and a threshold must not "
@@ -229,8 +292,22 @@ def _check_newer_rows(experiment: Experiment, parent: RunRecord, run: RunRecord)
             )
 
 
+def _has_scores_of(run: RunRecord, test: RunRecord | Submission) -> bool:
+    """Return whether any one label of a multi-label run has that label's scores on a test set."""
+    return any(
+        scores_within(part.data, other.data) or scores_within(other.data, part.data)
+        for label, part in run.parts.items()
+        if (other := test.parts.get(label))
+    )
+
+
 def _same_rows_other_scores(before: DataSet, now: DataSet) -> bool:
     """Return whether two sets are the same rows, with scores that are shown to differ."""
+    if before.by_label and now.by_label:
+        pairs = zip(before.by_label.values(), now.by_label.values(), strict=True)
+        return before.fingerprint == now.fingerprint and any(
+            starmap(_same_rows_other_scores, pairs)
+        )
     if before.fingerprint != now.fingerprint or before.summary or before.outputs == now.outputs:
         return False
     comparable = "scores" in before.sketches and "scores" in now.sketches

@@ -67,10 +67,8 @@ def _with_several_labels(loaded: record_labels.Loaded, plan: PlanVersion) -> Dec
     }
     if splits.validation:
         check_label_overlap(splits.validation, test, decision)
-    elif loaded.borrowed and any(
-        scores_within(sets[label], own.validation) for label, own in decision.parts.items()
-    ):
-        raise source_checks.copies_validation_of(loaded.borrowed.run)
+    elif loaded.borrowed:
+        source_checks.check_pruned_labels(decision, test_set, loaded.borrowed.run)
     alerts = {label: _alerts(test.part(label), own.cut) for label, own in decision.parts.items()}
     validation = loaded.kept.get("validation")
     submission = Submission(
