@@ -1,10 +1,12 @@
 """The report as a model card: descriptions, params, each stage's figures, and approvals."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import REASON, record_counts, record_verified, simulated
 from report_cases import class_splits, prose, splits
 from sklearn.metrics import confusion_matrix, fbeta_score
+from ui_helpers import Client
 
 import evallog
 from evallog.basics.wording import estimate, rate
@@ -126,3 +128,67 @@ def test_approvals_and_corrections_have_a_section(log, read, monkeypatch):
     for said in ("hold at both sites", "returns came in", "Fresher rows are here"):
         assert said in page["approvals"]
     assert "Changed after the champion was last approved: limits." in page["card"]
+
+
+def test_validation_has_its_alerts_specificity_and_npv_unless_it_is_weighted(log, read):
+    validation = simulated(1)
+    run = log.record("faults", model="gbm", validation=validation, test=simulated(2))
+    tn, fp, fn, tp = confusion_matrix(validation.label, validation.score >= run.threshold).ravel()
+    card = read()["card"]
+    assert f"alerts {tp + fp} " in card and f"specificity {rate(tn / (tn + fp))} " in card
+    assert f"NPV {rate(tn / (tn + fn))} " in card and "not kept" not in card
+    log.retract(run, reason=REASON)
+    weighted = {
+        name: simulated(seed).assign(w=2) for name, seed in (("validation", 3), ("test", 4))
+    }
+    log.record("faults", model="gbm", weight_col="w", **weighted)
+    card = read()["card"]
+    assert "NPV not kept" in card and card.count("by weight") == 2
+
+
+def test_a_champion_outside_the_ranking_keeps_its_groups_and_its_correction(log, read, monkeypatch):
+    data = {name: simulated(seed) for name, seed in (("validation", 1), ("test", 2))}
+    data = {name: rows.assign(site=np.arange(2000) % 2) for name, rows in data.items()}
+    first = log.record("faults", model="gbm", test_set="march", group_col="site", **data)
+    log.promote(first, reason=REASON)
+    monkeypatch.setenv("EVALLOG_USER", "rita")
+    corrected = data["test"][["id", "label"]][:9].assign(label=1)
+    (run,) = log.relabel("faults", test_set="march", truth=corrected, reason="Late returns.").runs
+    assert "by site" not in read()["card"]
+    record_verified(log, "forest", test_rows=7)
+    page = read()
+    assert "Late returns." in page["header"]
+    assert f"{run.id}, by tester on" in page["card"] and "labels rita corrected" in page["card"]
+    for group in run.groups["site"].values():
+        for metric in ("recall", "precision"):
+            assert estimate(group["metrics"][metric], group["intervals"][metric]) in page["card"]
+
+
+def test_figures_from_a_sample_are_called_estimates_of_the_whole_set(log, read):
+    rows = simulated(2, rows=6000)
+    scores = {"validation": simulated(1), "test": rows.drop(columns="label")}
+    log.submit("faults", model="gbm", test_set="april", **scores)
+    log.sample("faults", test_set="april", data=rows[["id"]], labels=600, output="drawn.csv")
+    truth = pd.read_csv("drawn.csv").merge(rows[["id", "label"]])
+    (run,) = log.reveal("faults", test_set="april", truth=truth).runs
+    page = read()
+    assert "6,000 (600 labelled)" in page["card"] and "by weight" not in page["card"]
+    assert f"about {round(run.support)} positives" in page["header"]
+    assert "estimated from a sample" in Client()("/runs").row(run.id)
+
+
+def test_under_costs_by_row_the_card_has_the_money(log, read):
+    log.plan("faults", metric="savings", cost_fn_col="amount", cost_fp=15, amend=REASON)
+    validation, test = (simulated(seed).assign(amount=np.arange(2000) % 300) for seed in (1, 2))
+    run = log.record("faults", model="gbm", validation=validation, test=test)
+    frauds = test[test.label == 1]
+    caught = frauds.amount[frauds.score >= run.threshold].sum() / frauds.amount.sum()
+    assert estimate(caught, run.intervals["amount_recall"]) in read()["card"]
+
+
+def test_a_retracted_observation_is_set_apart_with_its_reason(log, read):
+    run = record_verified(log)
+    log.retract(log.observe(run, events=1000, alerts=987), reason="The feed was doubled.")
+    section = read()["observations"]
+    assert "1 retracted observation" in section and "expected" not in section
+    assert section.index("987 alerts") < section.index("The feed was doubled.")

@@ -119,5 +119,5 @@ def test_better_candidates_under_earlier_terms_are_named_once(log, weak_models):
     log.plan("faults", min_recall=0.3, amend=WHY)
     for number in range(weak_models):
         record_counts(log, f"weak{number}", 400 + 150 * number, 300)
-    opening, _, _ = first_screen(log, "faults").partition("on test:")
+    opening, _, _ = first_screen(log, "faults").partition(": one seed")
     assert opening.count("under earlier terms of the plan: strong has F2") == 1

@@ -7,6 +7,7 @@ import numpy as np
 from evallog.basics.terms import Terms, direction
 from evallog.basics.values import defined, mean
 from evallog.entries.events import Measurement, RunRecord, accepted_choice
+from evallog.metrics.cells import Cells
 from evallog.metrics.draws import SEED
 from evallog.metrics.intervals import Uncertainty, interval
 from evallog.metrics.measure import pooled
@@ -24,6 +25,9 @@ class ValidationSummary(NamedTuple):
     value: float | None
     recall: float | None
     precision: float | None
+    weighted: bool = False
+    # The confusion matrix, where the figures above determine it.
+    cells: Cells | None = None
 
 
 class Development(NamedTuple):
@@ -100,9 +104,15 @@ def _summary(run: RunRecord) -> ValidationSummary | None:
     # A choice under other terms has its value in another metric, or with another β.
     if choice is None or "plan_version" in choice:
         return None
-    return ValidationSummary(
-        choice["rows"], choice["support"], choice["value"], choice["recall"], choice["precision"]
-    )
+    rows, support, weighted = choice["rows"], choice["support"], run.chosen_by_weight
+    recall, precision, cells = choice["recall"], choice["precision"], None
+    has_weights = weighted or (run.validation is not None and run.validation.weights is not None)
+    counts_rows = run.binary and not has_weights and not run.measurement.by_incident
+    if counts_rows and recall and precision:
+        hits = round(recall * support)
+        false_alarms = round(hits / precision) - hits
+        cells = Cells(hits, false_alarms, support - hits, rows - support - false_alarms)
+    return ValidationSummary(rows, support, choice["value"], recall, precision, weighted, cells)
 
 
 def _summary_of_labels(run: RunRecord) -> ValidationSummary | None:
@@ -120,6 +130,7 @@ def _summary_of_labels(run: RunRecord) -> ValidationSummary | None:
         value=mean(summary.value or 0 for summary in with_positives),
         recall=mean(summary.recall for summary in with_positives),
         precision=mean(summary.precision or 0 for summary in with_positives),
+        weighted=any(summary.weighted for summary in summaries),
     )
 
 

@@ -192,6 +192,24 @@ class RunRecord(DecidedEvent):
         """Return the digests of the files in which the run's rows and scores are stored."""
         return _kept_files(self.test, self.validation)
 
+    @property
+    def chosen_by_weight(self) -> bool:
+        """Return whether the validation rows on which the run's threshold was chosen had weights.
+
+        Validation rows that came from another run or from a blind submission are checked directly.
+        In all other cases, and where only counts of them are known, the answer is whether this run
+        is weighted.
+        """
+        rows = self.validation
+        if rows and (self.threshold_from or self.submitted) and not rows.summary:
+            return rows.weights is not None
+        return self.weighted
+
+    @property
+    def sample(self) -> SampleFacts | None:
+        """Return the facts of the sample from which the run's figures are estimated, or None."""
+        return self.submitted.sample if self.submitted and self.weighted else None
+
     @cached_property
     def weighted(self) -> bool:
         """Return whether any of the run's rows has a weight other than 1."""

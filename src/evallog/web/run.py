@@ -27,7 +27,7 @@ from evallog.store.listing import Listing, list_runs, row_of
 from evallog.store.reader import Reader
 from evallog.store.registry import runs_by_id
 from evallog.web.addresses import allow_only, run_address
-from evallog.web.run_table import Mark, is_sampled, run_marks
+from evallog.web.run_table import Mark, run_marks
 from evallog.web.site import Site, download_result, wanted_format
 
 # A judgement that keeps the query for linked runs well within the limits of any database.
@@ -55,7 +55,7 @@ def page(site: Site, reference: str) -> Response:
         experiment = Experiment(reader, run.experiment)
         parts += _history(experiment, found.run)
         body, aliases = _linked(reader, parts), reader.aliases(run.experiment)
-        reviewers = _reviewers_awaited(experiment, found.run)
+        reviewers, marks = _reviewers_awaited(experiment, found.run), _marks(experiment, found.run)
         retunings = list_runs(
             reader, Listing(run.experiment, run.model, where=f"retuned_from={run.id}")
         )
@@ -67,6 +67,7 @@ def page(site: Site, reference: str) -> Response:
         answer,
         run=run,
         body=body,
+        marks=marks,
         others=others,
         reviewers=reviewers,
         retunings=retunings["id"],
@@ -131,7 +132,7 @@ def _marks(experiment: Experiment, run: RunRecord) -> list[Mark]:
         retracted=run.id in experiment.retractions,
         superseded_by=experiment.successors.get(run.id),
     )
-    return run_marks(row, experiment.aliases_by_run, sampled=is_sampled(run))
+    return run_marks(row, experiment.aliases_by_run, sampled=run.sample is not None)
 
 
 def _linked(reader: Reader, blocks: Sequence[Part]) -> Markup:

@@ -9,7 +9,6 @@ from evallog.basics.terms import METRICS
 from evallog.basics.values import canonical, plain
 from evallog.basics.wording import amount, percent, rate
 from evallog.comparison.labels import Named, candidate_names
-from evallog.entries.events import RunRecord
 from evallog.results.shapes import RunRow
 from evallog.results.views import tables
 from evallog.results.views.phrases import SHORT_ID, minute
@@ -30,11 +29,6 @@ class Mark(NamedTuple):
 
     text: str
     tone: str = ""
-
-
-def is_sampled(run: RunRecord) -> bool:
-    """Return whether a run's figures are estimated from labels for a sample of its set."""
-    return bool(run.weighted and run.submitted and run.submitted.sample)
 
 
 def run_marks(run: RunRow, aliases: Mapping[str, Sequence[str]], *, sampled: bool) -> list[Mark]:

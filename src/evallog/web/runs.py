@@ -22,7 +22,7 @@ from evallog.store.reader import Reader
 from evallog.store.registry import runs_by_id
 from evallog.store.where import FIELDS, field_name, named_beta
 from evallog.web.addresses import FIELD_LABELS, address, allow_only, one, several
-from evallog.web.run_table import ListColumn, Mark, is_sampled, list_columns, run_marks, set_cells
+from evallog.web.run_table import ListColumn, Mark, list_columns, run_marks, set_cells
 from evallog.web.site import Site, download, status_code, wanted_format
 
 # A judgement of how many runs are read on one page.
@@ -155,7 +155,7 @@ def _one_page(reader: Reader, listing: Listing) -> RunsPage:
         )
     # Only a run's entry says whether its weights come from a sample.
     weighted = runs_by_id(reader, [run["id"] for run in runs if run.get("weighted")])
-    sampled = {run_id for run_id, record in weighted.items() if is_sampled(record)}
+    sampled = {run_id for run_id, record in weighted.items() if record.sample}
     return RunsPage(
         number=number,
         total=sum(by_split.values()),

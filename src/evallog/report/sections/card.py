@@ -5,28 +5,27 @@ from typing import NamedTuple
 
 from evallog.audit.approval_rules import oversight_of
 from evallog.basics.blocks import Facts, Grid, Heading, Text
-from evallog.basics.terms import Metric, Terms
-from evallog.basics.values import defined
+from evallog.basics.terms import Terms
 from evallog.basics.wording import (
-    amount,
-    by_weight,
-    estimate,
     listed,
-    metric_name,
-    percent,
     quoted,
     rate,
     span,
 )
-from evallog.comparison.development import Development, ValidationSummary, change_on_test
-from evallog.entries.events import Description, Measurement, RunRecord
+from evallog.comparison.development import Development, change_on_test
+from evallog.entries.events import Description, RunRecord
 from evallog.evaluation.descriptions import USUAL_TOPICS, Topic, topics_in_force
 from evallog.metrics.intervals import Uncertainty
-from evallog.metrics.tally import totals
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
 from evallog.report.leaderboard import Leaderboard
 from evallog.report.parts import Details, Part
+from evallog.report.sections.card_figures import (
+    figure_name,
+    group_tables,
+    measured_figures,
+    validation_figures,
+)
 from evallog.results.views.phrases import day, settings_text, threshold_text
 
 # Judgements: the tests that fit beside development in one table, the candidates in a folded table,
@@ -53,6 +52,10 @@ def card(report: ReportData) -> Iterator[Part]:
         yield Heading(f"The {subject.role}: {report.name_of(run)}")
         yield from _identity(run)
         yield from _stages(report, subject)
+        # The section on groups has only the ranked runs.
+        latest = subject.measurements[-1]
+        if not report.board or latest.id not in report.board.candidate_of:
+            yield from group_tables(latest, report.experiment.terms_of(latest))
     if report.board:
         yield from _all_candidates(report, report.board)
 
@@ -131,7 +134,7 @@ def _changed_after_approval(report: ReportData) -> list[str]:
 def _identity(run: RunRecord) -> Iterator[Part]:
     """Yield the facts that say which trained model a run is of, with all of its params."""
     params = settings_text(run.params)
-    facts = [("Model", run.model_name), ("Run", f"{run.id}, by {run.by} on {day(run.at)}")]
+    facts = [("Model", run.model_name), ("Run", _provenance(run))]
     if run.seed is not None:
         facts.append(("Seed", str(run.seed)))
     facts.append(("Params", clipped(params, _LONGEST_PARAMS) or "The run has no params on record."))
@@ -147,21 +150,39 @@ def _identity(run: RunRecord) -> Iterator[Part]:
         yield Details("All params, in full", [Text(params)])
 
 
+def _provenance(run: RunRecord) -> str:
+    """Say who recorded a run and when, and whether it was copied, retuned or measured again."""
+    first = run.corrects or run
+    sentences = [f"{run.id}, by {first.by} on {day(first.at)}."]
+    if origin := run.origin:
+        how = "copied" if origin.get("key") == "copy" else "imported"
+        sentences.append(f"It was {how} from another record, so its results were first seen there.")
+    if run.retuned_from:
+        sentences.append(f"It is the model of run {run.retuned_from}, at a new threshold.")
+    if run.corrects:
+        sentences.append(
+            f"It supersedes run {run.corrects.ids[-1]}, whose labels {run.by} corrected on "
+            f"{day(run.at)}."
+        )
+    return " ".join(sentences)
+
+
 def _stages(report: ReportData, subject: _Subject) -> Iterator[Part]:
     """Yield one table with a model's figures in development and in its latest tests."""
     run, terms = subject.run, report.experiment.terms_of(subject.run)
     development = report.developments.of(run)
     columns: list[tuple[str, dict[str, str]]] = []
     if development and development.measurement:
-        columns.append((development.stage, _figures(run, development.measurement, terms)))
+        figures = measured_figures(development.run, development.measurement, terms)
+        columns.append((development.stage, figures))
     elif development and development.summary:
-        columns.append((development.stage, _summary_figures(run, development.summary, terms)))
+        columns.append((development.stage, validation_figures(run, development.summary, terms)))
     shown = subject.measurements[-_MOST_TESTS:]
     if run not in shown:
         shown = [run, *shown[1:]]
     for measured in shown:
         columns.append(
-            (_stage_name(report, measured), _figures(measured, measured.measurement, terms))
+            (_stage_name(report, measured), measured_figures(measured, measured.measurement, terms))
         )
     names = dict.fromkeys(name for _, figures in reversed(columns) for name in figures)
     rows = [[name, *(figures.get(name, "not kept") for _, figures in columns)] for name in names]
@@ -172,6 +193,15 @@ def _stages(report: ReportData, subject: _Subject) -> Iterator[Part]:
             "Specificity is the share of negatives that get no alert. NPV is the share of rows "
             "without an alert that are negative, and like precision it holds only at the "
             "prevalence above it."
+        )
+    if run.measurement.by_incident:
+        notes.append("Prevalence and specificity are shares of rows.")
+    if any(measured.sample for measured in shown):
+        notes.append("Where only some rows are labelled, the figures are estimates for all rows.")
+    if "amount recall" in names:
+        notes.append(
+            "Amount recall is the share of the money at stake that is caught, and the expected "
+            "cost is that of one row."
         )
     if hidden := len(subject.measurements) - len(shown):
         notes.append(f"Earlier tests that are not shown: {hidden:,}.")
@@ -192,67 +222,13 @@ def _stage_name(report: ReportData, run: RunRecord) -> str:
     return f"test: {name}" if name else f"test, {day(run.made_at or run.at)}"
 
 
-def _labelled(run: RunRecord, metric: Metric, terms: Terms) -> str:
-    """Return a metric's name in a table, which says where it is an average."""
-    name = metric_name(metric, terms.beta)
-    is_macro = not run.binary and metric in ("fbeta", "recall", "precision", "specificity")
-    if metric == "fbeta" and terms.own_betas:
-        name = "F-beta"
-    return f"macro {name}" if is_macro or run.multi_label else name
-
-
-def _support_name(run: RunRecord) -> str:
-    if run.measurement.by_incident:
-        return "incidents"
-    if run.multi_label:
-        return "positives, all labels"
-    return "positives" if run.binary else f"rows of {run.classes[run.focus]}"
-
-
-def _figures(run: RunRecord, measurement: Measurement, terms: Terms) -> dict[str, str]:
-    """Return the text of each figure that the card gives for one set, by the figure's name."""
-    whole = Uncertainty(measurement, len(run.classes))
-    support, prevalence, alerts, _ = totals(whole.point, run.focus)
-    figures = {
-        "rows": amount(measurement.rows),
-        _support_name(run): amount(support) + by_weight(run.weighted),
-        "prevalence": percent(prevalence),
-        "alarms" if measurement.by_incident else "alerts": amount(alerts),
-    }
-    metrics: list[Metric] = [terms.metric, "recall", "precision", "specificity", "npv"]
-    if run.multi_label:
-        # Each label has its own prevalence, and an NPV means nothing without that.
-        del figures["prevalence"]
-        metrics = [terms.metric, "recall", "precision"]
-    for metric in metrics:
-        value = defined(whole.point.metric(metric, terms))
-        if value is not None or metric not in ("specificity", "npv"):
-            figures[_labelled(run, metric, terms)] = estimate(value, whole.metric(metric, terms))
-    if run.multi_label:
-        micro = defined(whole.point.against_rest(1).metric(terms.metric, terms))
-        name = f"micro {metric_name(terms.metric, terms.beta)}"
-        figures[name] = estimate(micro, whole.micro(terms.metric, terms))
-    return figures
-
-
-def _summary_figures(run: RunRecord, summary: ValidationSummary, terms: Terms) -> dict[str, str]:
-    """Return the few figures that a tested run keeps of the rows that chose its threshold."""
-    return {
-        "rows": amount(summary.rows),
-        _support_name(run): amount(summary.support),
-        _labelled(run, terms.metric, terms): rate(summary.value),
-        _labelled(run, "recall", terms): rate(summary.recall),
-        _labelled(run, "precision", terms): rate(summary.precision),
-    }
-
-
 def _change_text(development: Development, run: RunRecord, terms: Terms) -> str:
     """Say how a model's result changed from development to test, and what may explain a fall."""
     change = change_on_test(development, run, terms)
     assert change is not None
     source = "" if development.run is run else f" (run {development.run.id})"
     text = (
-        f"{_labelled(run, terms.metric, terms)} was {rate(development.value)} "
+        f"{figure_name(run, terms.metric, terms)} was {rate(development.value)} "
         f"{_IN_STAGE[development.stage]}{source} and {rate(run.metrics[terms.metric])} on test."
     )
     if change.gain >= 0:

@@ -1,6 +1,7 @@
 """Two sections of the report: the ranking of candidates, and what plain accuracy hides."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from evallog.basics.blocks import Block, Grid, Text
 from evallog.basics.terms import direction
@@ -43,12 +44,11 @@ def ranking(board: Leaderboard) -> Iterator[Part]:
         yield Details("Differences, pair by pair", [pairs_grid(pairs, result.metric)])
     yield Details(board.titled("The runs", shown), list(_runs(board, shown)))
     yield from (Text(note, "info") for note in result.notes)
-    for item in result.left_out[:_MOST_CHARTED]:
-        runs = counted(item["runs"], "run")
-        yield Text(
-            f"Left out: {runs} of {listed(item['models'], FEW_NAMES)}, {item['reason']}.", "quiet"
-        )
-        yield Code(item["see"])
+    for command, items in groupby(result.left_out[:_MOST_CHARTED], lambda item: item["see"]):
+        for item in items:
+            runs, models = counted(item["runs"], "run"), listed(item["models"], FEW_NAMES)
+            yield Text(f"Left out: {runs} of {models}, {item['reason']}.", "quiet")
+        yield Code(command)
     if more := result.left_out[_MOST_CHARTED:]:
         yield Text(f"Also left out: {counted(sum(item['runs'] for item in more), 'run')}.", "quiet")
 

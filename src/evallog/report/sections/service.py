@@ -11,8 +11,10 @@ from evallog.comparison.service import (
     observed_text,
     unresolved,
 )
+from evallog.entries.events import ObservedCounts
 from evallog.report.data import ReportData
-from evallog.report.parts import Details, Part, Tile, Tiles
+from evallog.report.parts import Details, HistoryList, Part, Tile, Tiles
+from evallog.report.sections.history import history_item
 from evallog.results import Observation
 from evallog.results.views.breaches import breach_text
 from evallog.results.views.observation import observation_body, only_label
@@ -53,7 +55,7 @@ def trouble(report: ReportData, champion: Health) -> Iterator[Part]:
             yield Tiles(f"{title}: the label {quoted(label)}", list(_service_tiles(part)))
         else:
             yield Tiles(title, list(_service_tiles(observation)))
-    yield Text(" ".join(champion.troubles), "warning")
+    yield Text("\n".join(champion.troubles), "warning")
     if observation and (latest := champion.observations[-1]) is not observation:
         when = day(latest.recorded_at)
         yield Text(f"The latest observation, on {when}, had {observed_text(latest)}.", "info")
@@ -138,6 +140,25 @@ def observations(report: ReportData) -> Iterator[Part]:
             title += f", of {len(events) - _IN_FULL:,}"
         rows = [_observation_row(report.observation(event)) for event in earlier]
         yield Details(title, [Grid(header, rows, (1,))])
+    yield from _retracted(report)
+
+
+def _retracted(report: ReportData) -> Iterator[Part]:
+    """Yield the observations that were retracted, each followed by who retracted it and why."""
+    retractions = report.experiment.observation_retractions
+    latest = list(retractions)[-_MOST_OBSERVATIONS:]
+    rows = {row["entry"]: row for row in report.story if row["kind"] != "leader"}
+    entries = {event.id: event.entry for event in report.experiment.events(ObservedCounts)}
+    items = [
+        history_item(rows[entry])
+        for observation_id in latest
+        for entry in (entries[observation_id], retractions[observation_id].entry)
+    ]
+    if items:
+        yield Heading(counted(len(retractions), "retracted observation"))
+        shown = f" Shown: the last {len(latest)}." if len(latest) < len(retractions) else ""
+        yield Text(f"A retracted observation counts in no figure or finding.{shown}", "quiet")
+        yield HistoryList(items)
 
 
 def _observation_row(observation: Observation) -> list[str]:

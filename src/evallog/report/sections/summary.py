@@ -139,6 +139,8 @@ def _tiles(board: Leaderboard) -> Tiles:
         low, high = map(rate, row["interval"])
         between = f"{low} to {high} (95%)"
     tiles = [Tile(board.metric, rate(row["value"]), between)]
+    seeds = "one seed" if len(row["seeds"]) == 1 else f"mean of {len(row['seeds'])} seeds"
+    marks = [seeds, row["evidence"]]
     if board.terms.by_incident and (figures := row.get("incidents")):
         tiles += _incident_tiles(figures, row["recall"], board.terms.min_recall)
     elif run.multi_label:
@@ -146,6 +148,9 @@ def _tiles(board: Leaderboard) -> Tiles:
     elif run.binary:
         positives = counted(run.totals.support, "positive") + weighted
         size = board.comparison.sampled_from or board.comparison.rows
+        if board.comparison.sampled_from:
+            positives, weighted = f"about {counted(round(run.totals.support), 'positive')}", ""
+            marks.append("estimated from a sample")
         rows, floor = counted(size, "row"), board.terms.min_recall
         against = "" if floor is None else f" (floor {floor:g})"
         tiles += [
@@ -159,8 +164,6 @@ def _tiles(board: Leaderboard) -> Tiles:
             Tile("macro precision", rate(row["precision"]), "of a class's answers are right"),
             Tile("accuracy", rate(row["accuracy"]), "of all answers are right"),
         ]
-    seeds = "one seed" if len(row["seeds"]) == 1 else f"mean of {len(row['seeds'])} seeds"
-    marks = [seeds, row["evidence"]]
     if row.get("blind"):
         marks.append("blind")
     if board.first.missed_floors:
