@@ -43,7 +43,7 @@ from evallog.inputs.table import Column
 _BOTH_SPLITS = ("validation", "test")
 # Judgements: a smaller file is read too quickly to gain from a thread, and the text of two larger
 # files would take more memory than any later step of `record`.
-_LEAST_BYTES_AT_ONCE, _MOST_BYTES_AT_ONCE = 2**20, 48 * 2**20
+_LEAST_BYTES_AT_ONCE, _MOST_BYTES_AT_ONCE = 2**20, 40 * 2**20
 
 
 def read_splits(

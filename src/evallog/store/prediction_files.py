@@ -27,6 +27,8 @@ from evallog.store.reader import Reader
 
 # In a label's column of a multi-label file, a row on which that label was not assessed.
 _NOT_ASSESSED = -1
+# A judgement: after a smaller file, giving memory back takes longer than it is worth.
+_LARGE_FILE_BYTES = 2**20
 _ROW_COLUMNS = {
     "label": "labels",
     "id": "ids",
@@ -68,7 +70,12 @@ class PredictionFile:
             use_dictionary=codes,
             write_statistics=False,
         )
-        return bytes(sink.getvalue())
+        encoded = bytes(sink.getvalue())
+        if len(encoded) > _LARGE_FILE_BYTES:
+            # Arrow would otherwise hold on to several times the file's size.
+            del sink
+            pa.default_memory_pool().release_unused()
+        return encoded
 
     @classmethod
     def decode(cls, data: bytes, digest: str) -> Self | None:
