@@ -1,4 +1,4 @@
-"""Works out the parts of a run's JSON that are not stored, such as intervals and groups."""
+"""Works out the parts of a run's JSON that are not stored, such as its intervals."""
 
 from collections import Counter
 
@@ -7,7 +7,7 @@ from evallog.basics.values import Json, defined, plain
 from evallog.comparison.deployment import deployment
 from evallog.comparison.incident_figures import incident_figures, row_figures
 from evallog.comparison.pairing import Load
-from evallog.entries.events import Measurement, RunRecord, ScoreQuality, own_scale, was_declined
+from evallog.entries.events import RunRecord, ScoreQuality, own_scale, was_declined
 from evallog.metrics import quality
 from evallog.metrics.fold_areas import mean_of_folds
 from evallog.metrics.intervals import Uncertainty, interval
@@ -17,15 +17,11 @@ from evallog.results.shapes import (
     ClassRow,
     CrossValidation,
     FoldRow,
-    GroupRow,
     Interval,
     LabelRow,
     ThresholdChoice,
 )
 from evallog.store.savings import metrics_under
-
-# A judgement: a group gets fewer draws than a run, since a column may have a thousand groups.
-_GROUP_DRAWS = 2_000
 
 
 def lacks_score_quality(run: RunRecord) -> bool:
@@ -61,10 +57,6 @@ def run_details(run: RunRecord, terms: Terms, scores: ScoreQuality | None = None
         "columns": run.columns,
         "submission": submitted and {"id": submitted.id, "by": submitted.by, "at": submitted.at},
         "classes": {} if run.multi_label else class_rows(run, whole),
-        "groups": {
-            column: {value: group_row(run, terms, group) for value, group in groups.items()}
-            for column, groups in run.groups.items()
-        },
         "deployment": None if run.multi_label else deployment(run, terms),
         "git": run.git,
         "metric": terms.metric,
@@ -219,7 +211,7 @@ def class_rows(run: RunRecord, whole: Uncertainty) -> dict[str, ClassRow]:
     With two classes the positive class comes first. The figures always count rows. A run that is
     judged by incidents gets no intervals here, because its rows are not independent.
     """
-    tally, drawn = whole.point, whole.drawn.recalls
+    tally, drawn = whole.point, whole.drawn_recalls
     if run.measurement.by_incident:
         tally, drawn = Tally.of(run.measurement.by_row, 2), drawn[:0]
     recalls, precisions = tally.recalls, tally.precisions
@@ -238,18 +230,3 @@ def class_rows(run: RunRecord, whole: Uncertainty) -> dict[str, ClassRow]:
         }
         for at in used
     }
-
-
-def group_row(run: RunRecord, terms: Terms, measurement: Measurement) -> GroupRow:
-    """Return the counts, metrics and intervals of one group of a run's rows."""
-    group = Uncertainty(measurement, len(run.classes), _GROUP_DRAWS, within=run.measurement)
-    support, prevalence, alerts, _ = totals(group.point, run.focus)
-    return GroupRow(
-        rows=measurement.rows,
-        support=support,
-        prevalence=prevalence,
-        alerts=alerts,
-        confusion=measurement.confusion(run.classes),
-        metrics=all_metrics(group.point, measurement, terms),
-        intervals=group.metrics(terms),
-    )

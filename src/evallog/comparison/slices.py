@@ -6,7 +6,7 @@ import numpy as np
 
 from evallog.basics.terms import Terms
 from evallog.basics.values import Json, plain
-from evallog.comparison.details import group_row
+from evallog.comparison.group_rows import group_row
 from evallog.comparison.mistakes import DecidedRows
 from evallog.datasets.predictions import Categories, Mask
 from evallog.metrics.incidents import check_whole_series

@@ -41,6 +41,10 @@ _FEWEST_DRAWS = 400
 _CUBE_FROM_SHAPE = 30
 # A judgement: for smaller shapes, one in this many sorted draws serves as a quantile.
 _THINNING = 10
+# Judgements, made for speed. From so many classes on, a run's draws are arranged to save work, and
+# a matrix with less than this share of its entries in use is multiplied row by row.
+WIDE_CLASSES = 50
+_SPARSE_SHARE = 0.02
 
 
 def affordable(draws: int, classes: int) -> int:
@@ -48,7 +52,7 @@ def affordable(draws: int, classes: int) -> int:
     return min(draws, max(_MOST_VALUES // classes, _FEWEST_DRAWS))
 
 
-class _PatternSum(NamedTuple):
+class PatternSum(NamedTuple):
     """The total weight, by class, of some groups of rows in a bootstrap, such as all misses.
 
     Before the draw it says how random numbers will add up to the total. After the draw it gives the
@@ -60,22 +64,31 @@ class _PatternSum(NamedTuple):
     # The total's mean and variance, if the noise is normal. Gamma noise is the total itself.
     moments: NDArray[Any] | None
 
-    def without(self, part: Self) -> "_PatternSum":
+    def without(self, part: Self) -> "PatternSum":
         assert self.moments is not None and part.moments is not None
         left = self.moments - part.moments
         # A difference that should be 0 may miss it by a rounding error.
         left = np.where(left > 1e-12 * self.moments, left, 0.0)
-        return _PatternSum(self.noise - part.noise, left)
+        return PatternSum(self.noise - part.noise, left)
 
-    def weights(self) -> Floats:
-        """Return the drawn totals, with a row for each draw and a column for each class."""
+    def part(self, draws: slice) -> "PatternSum":
+        """Return the drawn total in only some of the bootstrap samples."""
+        return PatternSum(self.noise[:, draws], self.moments)
+
+    def weights(self, effects: Floats | None = None) -> Floats:
+        """Return the drawn totals, with a row for each draw and a column for each class.
+
+        `effects` multiplies each class's variance, which is possible only if the noise is normal.
+        """
         if self.moments is None:
+            assert effects is None
             return self.noise.T
         # Wilson and Hilferty's cube (1931) turns the normal sum back into a gamma.
         mean, variance = self.moments[:, :, None]
         inverse = 1 / np.where(mean > 0, mean, np.inf)
-        root = self.noise * (inverse / 3)
-        root += 1 - variance * inverse**2 / 9
+        stretch = inverse if effects is None else inverse * np.sqrt(effects)[:, None]
+        root = self.noise * (stretch / 3)
+        root += 1 - variance * stretch**2 / 9
         np.maximum(root, 0, out=root)
         cubed: Floats = root * root
         root *= mean
@@ -100,7 +113,7 @@ class PatternDraws:
         rng: np.random.Generator,
     ) -> None:
         self._true, self._weights, self._squares, self._classes = true, weights, squares, classes
-        self._exact = len(true) <= MOST_NOISE_SOURCES
+        self._exact = self.are_exact(len(true))
         if self._exact:
             scale = squares / weights
             self._source, self._loading = np.arange(len(true)), scale
@@ -113,6 +126,16 @@ class PatternDraws:
         self._source[np.argsort(squares, kind="stable")] = np.arange(len(true)) % MOST_NOISE_SOURCES
         self._loading = np.sqrt(squares) * rng.choice([-1.0, 1.0], len(true))
         self._noise = rng.standard_normal((draws, MOST_NOISE_SOURCES), np.float32)
+
+    @staticmethod
+    def are_exact(patterns: int) -> bool:
+        """Return whether each of so many groups of like rows gets a gamma number of its own."""
+        return patterns <= MOST_NOISE_SOURCES
+
+    def sums(self, predicted: NDArray[Any]) -> list[PatternSum]:
+        """Return the drawn hits, misses and false alarms of one run with more than two classes."""
+        misses, false_alarms, *hits = self._drawn(list(self._sums(predicted)))
+        return [hits[0] if hits else self._all_patterns.without(misses), misses, false_alarms]
 
     def tallies(self, decisions: Sequence[NDArray[Any]]) -> Iterator[Tally]:
         """Yield bootstrap draws of each run's hits, misses and false alarms.
@@ -141,12 +164,25 @@ class PatternDraws:
         scaled._loading = self._loading * factors
         return scaled
 
-    def _drawn(self, sums: Sequence[_PatternSum]) -> list[_PatternSum]:
+    def _drawn(self, sums: Sequence[PatternSum]) -> list[PatternSum]:
         loadings = np.concatenate([total.noise for total in sums], dtype=self._noise.dtype)
-        summed = (loadings @ self._noise.T).reshape(len(sums), self._classes, -1)
-        return [_PatternSum(noise, t.moments) for noise, t in zip(summed, sums, strict=True)]
+        if self._classes >= WIDE_CLASSES and np.mean(loadings != 0) < _SPARSE_SHARE:
+            summed = self._sparse_product(loadings)
+        else:
+            summed = loadings @ self._noise.T
+        by_total = summed.reshape(len(sums), self._classes, -1)
+        return [PatternSum(noise, t.moments) for noise, t in zip(by_total, sums, strict=True)]
 
-    def _sums(self, predicted: NDArray[Any]) -> Iterator[_PatternSum]:
+    def _sparse_product(self, loadings: NDArray[Any]) -> NDArray[Any]:
+        """Add up the sources of noise for each row of loadings, of which nearly all are 0."""
+        by_source = np.ascontiguousarray(self._noise.T)
+        summed = np.zeros((len(loadings), len(self._noise)), self._noise.dtype)
+        for total, row in zip(summed, loadings, strict=True):
+            if len(sources := row.nonzero()[0]):
+                np.dot(row[sources], by_source[sources], out=total)
+        return summed
+
+    def _sums(self, predicted: NDArray[Any]) -> Iterator[PatternSum]:
         """Yield the total weights of one run's misses, false alarms and hits, ready to bootstrap.
 
         With two classes the false alarms are the other class's misses, so they are skipped. Hits
@@ -163,18 +199,18 @@ class PatternDraws:
             yield self._sum(right, self._true[right])
 
     @cached_property
-    def _all_patterns(self) -> _PatternSum:
+    def _all_patterns(self) -> PatternSum:
         return self._drawn([self._sum(np.arange(len(self._true)), self._true)])[0]
 
-    def _sum(self, patterns: NDArray[Any], codes: NDArray[Any]) -> _PatternSum:
+    def _sum(self, patterns: NDArray[Any], codes: NDArray[Any]) -> PatternSum:
         sources, size = self._noise.shape[1], self._classes
         places = codes * sources + self._source[patterns]
         loadings = np.bincount(places, self._loading[patterns], size * sources).reshape(size, -1)
         if self._exact:
-            return _PatternSum(loadings, None)
+            return PatternSum(loadings, None)
         mean = np.bincount(codes, self._weights[patterns], size)
         variance = np.bincount(codes, self._squares[patterns], size)
-        return _PatternSum(loadings, np.array([mean, variance]))
+        return PatternSum(loadings, np.array([mean, variance]))
 
     def prior(self, rng: np.random.Generator) -> Tally:
         """Draw the imaginary rows that Jeffreys' prior adds to each bootstrap confusion matrix.
@@ -182,10 +218,14 @@ class PatternDraws:
         On average each class gets half a hit and half a miss, at the typical weight of its rows.
         """
         size, draws, scale = self._classes, len(self._noise), self._typical_weight
-        if self._exact:
+        # Half a squared normal is a gamma of shape 0.5, in a quarter of the time.
+        if size >= WIDE_CLASSES:
+            # Each class's draws lie together, as in the totals that they are added to.
+            normal = rng.standard_normal((2, size, draws)).transpose(0, 2, 1)
+            hits, misses = normal**2 * (scale / 2)
+        elif self._exact:
             hits, misses = rng.standard_gamma(_PRIOR_ROWS, (2, draws, size)) * scale
         else:
-            # Half a squared normal is a gamma of shape 0.5, in a quarter of the time.
             hits, misses = rng.standard_normal((2, draws, size)) ** 2 * (scale / 2)
         if size == 2:
             return Tally(hits, misses, misses[:, ::-1])

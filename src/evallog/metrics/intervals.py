@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.random import Generator
@@ -14,6 +14,7 @@ from evallog.metrics.cells import Cells, Value
 from evallog.metrics.clusters import design_effect
 from evallog.metrics.draws import (
     DEFAULT_DRAWS,
+    WIDE_CLASSES,
     Drawn,
     draw_counts,
     draw_measurement,
@@ -26,6 +27,7 @@ from evallog.metrics.label_draws import LabelDraws
 from evallog.metrics.label_spread import AverageError
 from evallog.metrics.sampling import rows_worth, unseen_weights
 from evallog.metrics.tally import COUNT_METRICS, IncidentTally, Tally, effective_support
+from evallog.metrics.wide_draws import WideDraws
 from evallog.results.shapes import Interval
 
 # The share of the draws that a 95% interval leaves out at each end.
@@ -75,12 +77,20 @@ def metric_draws(
     values: Floats = drawn.with_prior.metric(name, terms)
     if point.binary:
         return values
+    bare = drawn.without_prior.metric(name, terms)
+    return _moved_back(name, terms, point, values, bare, sampled=sampled)
+
+
+def _moved_back(
+    name: str, terms: Terms, point: Tally, values: Floats, bare: Floats, *, sampled: bool = False
+) -> Floats:
+    """Take the prior's shift out of a macro average's draws, given its `bare` draws without it."""
     estimate = point.metric(name, terms)
     if not np.isfinite(estimate) or (name == "gmean" and estimate == 0):
         return values
     pull = np.nanmean(values) - estimate
     # A ratio of small counts is biased; the draws without a prior show by how much.
-    bias = np.nanmean(drawn.without_prior.metric(name, terms)) - estimate
+    bias = np.nanmean(bare) - estimate
     share = 1 / np.count_nonzero(point.support)
     moved: Floats = estimate + share * pull + _MANY_CLASS_WIDENING * (values - estimate - pull)
     # Only every other draw is corrected for the bias, since the bias is itself an estimate.
@@ -109,6 +119,10 @@ def inflated(measurement: Measurement, effects: float | Sequence[float]) -> Meas
     if costs:
         costs = costs._replace(cells=list(map(raised, costs.cells)))
     return measurement._replace(cells=cells, costs=costs, spread=None, out_of_fold=False)
+
+
+def _generator(rng: Generator | None) -> Generator:
+    return rng or np.random.default_rng(SEED)
 
 
 def _fold_effect(measurement: Measurement) -> float:
@@ -182,7 +196,7 @@ class Uncertainty:
         return draw_measurement(measurement, self._classes, self._draws, self._generator(), unseen)
 
     def _generator(self) -> Generator:
-        return self._rng or np.random.default_rng(SEED)
+        return _generator(self._rng)
 
     @cached_property
     def _drawn_for_recalls(self) -> Drawn:
@@ -192,6 +206,24 @@ class Uncertainty:
     def _drawn_as_independent(self) -> Tally:
         rng = self._generator()
         return draw_measurement(self._measurement, self._classes, self._draws, rng).without_prior
+
+    @cached_property
+    def _wide(self) -> WideDraws | None:
+        """Return the quicker draws for very many classes, or None if they do not apply."""
+        if self._classes < WIDE_CLASSES or self._measurement.by_label or self.unseen is not None:
+            return None
+        # A bound method would form a cycle, and keep the draws in memory after their use.
+        generator = partial(_generator, self._rng)
+        return WideDraws(self._measurement, self._classes, self._draws, generator)
+
+    @property
+    def drawn_recalls(self) -> Floats:
+        """Return bootstrap draws of each class's recall, with a column for each class."""
+        if self._wide is None:
+            recalls: Floats = self.drawn.recalls
+            return recalls
+        effects = np.ones(self._classes) * _recall_effects(self._measurement)
+        return self._wide.recalls(effects * _fold_effect(self._measurement))
 
     @cached_property
     def _drawn_counts(self) -> Cells | None:
@@ -237,6 +269,8 @@ class Uncertainty:
         if self._priced and name in MONEY_METRICS:
             drawn = draw_measurement(self._priced, 2, self._draws, self._generator())
             values = drawn.without_prior.metric(name, terms)
+        elif self._wide:
+            values = self._wide.independent(name, terms)
         else:
             values = self._drawn_as_independent.metric(name, terms)
         variance = values[np.isfinite(values)].var() if np.isfinite(values).any() else 0.0
@@ -257,6 +291,10 @@ class Uncertainty:
         if self._drawn_counts is not None:
             values: Floats = self._drawn_counts.metric(name, terms)
             return values
+        if self._wide:
+            effect = self.effect(name, terms) * _fold_effect(self._measurement)
+            both = self._wide.metric(name, terms, effect, keep=self._measurement.spread is None)
+            return _moved_back(name, terms, self.point, *both)
         if self._measurement.spread is None:
             drawn = self._drawn_for_recalls
         else:

@@ -171,7 +171,7 @@ class Tally:
         if self.binary:
             costs = self.costs.against_rest(1) if self.costs else None
             return self.against_rest(1).metric(name, terms, costs)
-        total = self.support.sum(-1)
+        total = self._total
         match name:
             case "fbeta" | "f1":
                 return self.fbeta(terms.beta if name == "fbeta" else 1.0)
@@ -228,16 +228,25 @@ class Tally:
             if self.can_judge(floor) and not holds(floor, bound, self.floor_value(floor, terms, 1))
         ]
 
-    @property
+    @cached_property
+    def _total(self) -> Value:
+        return self.support.sum(-1)
+
+    @cached_property
     def _seen(self) -> Value:
         return (self.support > 0) | (self.predicted > 0)
+
+    @cached_property
+    def _classes_seen(self) -> Value:
+        return self._seen.sum(-1)
 
     def _macro(self, by_class: Value) -> Value:
         """Average over the classes that occur or are predicted, counting an undefined value as 0.
 
         That is how scikit-learn takes a macro average.
         """
-        return self._mean(np.nan_to_num(by_class), self._seen)
+        # The value of a class that is not seen is undefined, so it adds nothing either.
+        return ratio(np.fmax(by_class, 0).sum(-1), self._classes_seen)
 
     @staticmethod
     def _mean(by_class: Value, counted: Value) -> Value:

@@ -11,13 +11,14 @@ from evallog.audit.rules import RunAudit, audit_run, signed
 from evallog.audit.score_rules import quality_of
 from evallog.audit.state import Health
 from evallog.basics.messages import option
-from evallog.basics.terms import Terms
+from evallog.basics.terms import Metric, Terms
 from evallog.basics.values import Moment
 from evallog.comparison.details import lacks_score_quality, run_details
+from evallog.comparison.group_rows import group_row, group_rows
 from evallog.comparison.service import forecast_contradiction
 from evallog.entries.events import Attachment, RunRecord, ScoreQuality
 from evallog.errors import DatabaseError, InputError
-from evallog.results.shapes import Artifact, ObservationRow, Signed
+from evallog.results.shapes import Artifact, GroupRow, Interval, ObservationRow, Signed
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 
@@ -116,6 +117,8 @@ class LazyRun:
             return {"metric": self._terms.metric}
         if key == "sample":
             return {"sample": self.run.submitted.sample if self.run.submitted else None}
+        if key == "groups":
+            return {"groups": group_rows(self.run, self._terms)}
         if key not in _KEYS_FROM_LOG:
             # Runs from before calibration was kept with them have it worked out from their rows.
             older = lacks_score_quality(self.run)
@@ -134,6 +137,15 @@ class LazyRun:
             "approvals": facts.approvals,
             "approval_note": facts.approval_note,
         }
+
+    def groups_without_intervals(self) -> dict[str, dict[str, GroupRow]]:
+        """Return the counts and metrics of the run's groups, by column and value."""
+        return group_rows(self.run, self._terms, intervals=())
+
+    def group_interval(self, column: str, value: str, metric: Metric) -> Interval | None:
+        """Return the 95% interval of one metric in one of the run's groups."""
+        group = self.run.groups[column][value]
+        return group_row(self.run, self._terms, group, [metric])["intervals"][metric]
 
     def curve(self, split: str | None) -> "pd.DataFrame":
         """Return the points of the run's precision-recall curve on one split."""

@@ -58,6 +58,12 @@ class RunSource(Protocol):
     def values_with(self, key: str) -> Mapping[str, Any]:
         """Return the value of one attribute, with any others that are worked out along with it."""
 
+    def groups_without_intervals(self) -> dict[str, dict[str, shapes.GroupRow]]:
+        """Return the counts and metrics of the run's groups, by column and value."""
+
+    def group_interval(self, column: str, value: str, metric: Metric) -> shapes.Interval | None:
+        """Return the 95% interval of one metric in one of the run's groups."""
+
     def curve(self, split: str | None) -> "pd.DataFrame":
         """Return the points of the run's precision-recall curve on one split."""
 

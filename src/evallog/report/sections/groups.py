@@ -10,7 +10,7 @@ from evallog.basics.blocks import Grid, Heading, Text
 from evallog.basics.terms import Metric
 from evallog.basics.values import defined
 from evallog.basics.wording import amount, by_weight, counted, estimate, listed, quoted, rate
-from evallog.comparison.details import group_row
+from evallog.comparison.group_rows import group_row
 from evallog.metrics.tally import Tally
 from evallog.report import drawing as draw
 from evallog.report.dots import MOST_IN_A_ROW, MOST_ROWS, RateWithInterval, dots

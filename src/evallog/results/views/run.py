@@ -83,8 +83,8 @@ def detail_blocks(
         if run.split == "test":
             yield Text("These folds are of the validation rows, not of test.", "quiet")
         yield from fold_blocks(run.cross_validation, run.metric, run.beta, most_rows)
-    for column, groups in run.groups.items():
-        yield from _shortened(groups_grid(run, column, groups), most_rows)
+    for grid in group_grids(run, most_rows):
+        yield from _shortened(grid, most_rows)
     if notes:
         yield from (Text(note, "info") for note in run.notes)
     yield from service_blocks(run.observations)
@@ -327,23 +327,34 @@ def _shortened(grid: Grid, most_rows: int | None) -> Iterator[Block]:
         yield Text(f"And {hidden:,} more; --json has them all.", "quiet")
 
 
-def groups_grid(run: Run, column: str, groups: dict[str, GroupRow]) -> Grid:
-    """Return a table of a run's figures for each value of one column, the worst first."""
+def group_grids(run: Run, most_rows: int | None) -> Iterator[Grid]:
+    """Yield a table of a run's groups for each column, the worst first.
+
+    Intervals are slow to draw, so only the first `most_rows` have one. The caller cuts the rest.
+    """
+    for column, groups in run._source.groups_without_intervals().items():
+        yield _groups_grid(run, column, groups, most_rows)
+
+
+def _groups_grid(run: Run, column: str, groups: dict[str, GroupRow], most_rows: int | None) -> Grid:
     metric: Metric = "savings" if run.metric == "savings" else "fbeta"
 
     def worst_first(value: str) -> tuple[bool, float]:
         figure = groups[value]["metrics"][metric]
         return figure is None or not groups[value]["support"], figure or 0
 
-    rows = []
-    for value in sorted(groups, key=worst_first):
+    rows, values = [], sorted(groups, key=worst_first)
+    ends = {
+        value: run._source.group_interval(column, value, metric) for value in values[:most_rows]
+    }
+    for value in values:
         group = groups[value]
         rows.append(
             [
                 group_name(value),
                 amount(group["support"]),
                 percent(group["prevalence"]),
-                estimate(group["metrics"][metric], group["intervals"][metric]),
+                estimate(group["metrics"][metric], ends.get(value)),
                 rate(group["metrics"]["precision"]),
                 rate(group["metrics"]["recall"]),
                 amount(group["alerts"]),

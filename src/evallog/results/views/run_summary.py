@@ -94,8 +94,7 @@ def _tables(run: Run) -> Iterator[Detail]:
     if matrix := full_view.confusion_grid(run):
         need = Need.MEDIUM if run.minority_class is None else Need.ONLY_IN_FULL
         yield Detail("the confusion matrix", need, [matrix])
-    for column, groups in run.groups.items():
-        grid = full_view.groups_grid(run, column, groups)
+    for grid in full_view.group_grids(run, _MOST_ROWS):
         yield Detail("groups", Need.HIGH, [grid], most=_MOST_ROWS)
     if folds := list(full_view.fold_blocks(run.cross_validation, run.metric, run.beta, None)):
         # Beneath the scores of test, the folds of validation would be taken for test's.
