@@ -178,7 +178,7 @@ def _choice(run: RunRecord) -> ThresholdChoice | None:
     """
     if not run.choice:
         return None
-    choice: ThresholdChoice = {**run.choice, "weighted": _chosen_by_weight(run)}
+    choice: ThresholdChoice = {**run.choice, "weighted": run.chosen_by_weight}
     if run.lower_is_positive and (ends := choice["feasible_range"]):
         choice["feasible_range"] = {**ends, "low": 0.0 - ends["high"], "high": 0.0 - ends["low"]}
     verified = run.evidence == "verified"
@@ -190,19 +190,6 @@ def _choice(run: RunRecord) -> ThresholdChoice | None:
     if run.lower_is_positive and was_declined(choice):
         choice["declined"] = 0.0 - choice["declined"]
     return choice
-
-
-def _chosen_by_weight(run: RunRecord) -> bool:
-    """Return whether the validation rows on which a run's threshold was chosen had weights.
-
-    Validation rows that came from another run or from a blind submission are checked directly. In
-    all other cases, and where only counts of them are known, the answer is whether this run is
-    weighted.
-    """
-    rows = run.validation
-    if rows and (run.threshold_from or run.submitted) and not rows.summary:
-        return rows.weights is not None
-    return run.weighted
 
 
 def class_rows(run: RunRecord, whole: Uncertainty) -> dict[str, ClassRow]:

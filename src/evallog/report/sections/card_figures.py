@@ -6,8 +6,8 @@ from evallog.basics.blocks import Grid, Text
 from evallog.basics.terms import Metric, Terms
 from evallog.basics.values import defined
 from evallog.basics.wording import amount, by_weight, counted, estimate, metric_name, percent, rate
-from evallog.comparison.details import group_row
 from evallog.comparison.development import ValidationSummary
+from evallog.comparison.group_rows import group_row
 from evallog.entries.events import Measurement, RunRecord
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import Tally, totals
