@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from evallog.basics.label_notes import term_and_label
 from evallog.basics.tails import binomial_at_least
@@ -10,7 +11,7 @@ from evallog.basics.values import defined
 from evallog.basics.wording import amount, counted, listed, percent, quoted, rate
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.deployment import compare_observation
-from evallog.entries.events import RunRecord
+from evallog.entries.events import ObservedCounts, RunRecord
 from evallog.results import Observation
 from evallog.results.shapes import ObservationRow, Rate
 from evallog.results.views.observation import only_label
@@ -20,6 +21,9 @@ from evallog.store.experiment import Experiment
 # A judgement: a figure is back only if chance explains the improvement less often than this, which
 # is one side of a 95% interval.
 _CHANCE_OF_RETURN = 0.025
+# By run and entry, the observations that were compared in each view of an experiment. The audit,
+# the status and the forecast all ask for them, and one of a thousand labels takes a second or two.
+_COMPARED: WeakKeyDictionary[Experiment, dict[tuple[str, int], Observation]] = WeakKeyDictionary()
 
 
 class Departure(NamedTuple):
@@ -46,9 +50,17 @@ def observations_in_service(experiment: Experiment, run: RunRecord) -> list[Obse
     limits, such as a least recall. A model that holds an alias gets the limits of the current plan.
     """
     return [
-        compare_observation(observed, experiment.terms_in_service(observed, event), event)
+        observation_of(experiment, observed, event)
         for observed, event in experiment.observations_of(run)
     ]
+
+
+def observation_of(experiment: Experiment, run: RunRecord, event: ObservedCounts) -> Observation:
+    """Return one report from service beside a run's forecast, worked out once for each view."""
+    known = _COMPARED.setdefault(experiment, {})
+    if (key := (run.id, event.entry)) not in known:
+        known[key] = compare_observation(run, experiment.terms_in_service(run, event), event)
+    return known[key]
 
 
 def observation_rows(experiment: Experiment, run: RunRecord) -> list[ObservationRow]:

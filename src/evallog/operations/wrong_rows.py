@@ -132,6 +132,7 @@ def errors(database: Database, asked: ErrorsRequest) -> WrongRows:
         rows_read=first.rows.rows,
         weighted=first.rows.weights is not None,
         counts={kind: sum(own.count(kind) for own in judged) for kind in judged[0].kinds},
+        labels=[part.run.label for part in parts if part.run.label is not None] or None,
         by=list(asked.by),
         joined=joined is not None,
         columns=names,
@@ -416,4 +417,4 @@ def _listed_columns(
 def _same_cells(first: list[Any], second: list[Any]) -> bool:
     """Return whether two columns say the same, taking 1 for "1" and skipping empty cells."""
     pairs = zip(first, second, strict=True)
-    return all(cell in (None, kept) or str(cell) == str(kept) for cell, kept in pairs)
+    return all(cell in (None, kept) or str(cell).strip() == str(kept) for cell, kept in pairs)

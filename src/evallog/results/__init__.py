@@ -410,6 +410,8 @@ class WrongRows(Result):
     unit: Unit = "row"
     # Whether the rows have weights, by which the run's own figures and those of `by` are summed.
     weighted: bool = False
+    # Of a multi-label run, the labels that were read. A row counts once for each of them.
+    labels: list[str] | None = None
 
 
 class Attached(Result):

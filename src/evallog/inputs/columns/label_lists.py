@@ -3,8 +3,10 @@
 Read as plain text, each combination of labels would silently become a class of its own.
 """
 
+import ast
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +22,8 @@ SAMPLE = 2_000
 # A list, tuple or set as Python, numpy, JSON, Spark or Postgres writes it.
 _BRACKETED = re.compile(r"\s*(?:\[(.*)\]|\((.*)\)|\{(.*)\}|set\(\))\s*", re.S)
 _QUOTED_ITEM = re.compile(r"""'[^']*'|"[^"]*\"""")
+# Text whose backslashes all begin one of the escapes that Python's `repr` writes.
+_ESCAPED = re.compile(r"(?:[^\\]|\\[\\nrtxuU])*")
 
 
 def multi_label_advice() -> str:
@@ -61,11 +65,19 @@ def listed_items(cell: str) -> list[str] | None:
         return None
     inside = "".join(bracketed.groups(""))
     if items := _QUOTED_ITEM.findall(inside):
-        return [item[1:-1] for item in items]
+        return list(map(_unquoted, items))
     words = inside.replace(",", " ").split()
     if all(as_number(word) is not None for word in words):
         return words
     return [item.strip() for item in inside.split(",") if item.strip()]
+
+
+def _unquoted(item: str) -> str:
+    """Return a quoted item's text. Python writes some characters as escapes, such as \\xa0."""
+    if "\\" in item and _ESCAPED.fullmatch(item):
+        with suppress(SyntaxError, ValueError):
+            return str(ast.literal_eval(item))
+    return item[1:-1]
 
 
 def _are_sets_of_labels(lists: Sequence[list[str]]) -> bool:

@@ -30,6 +30,7 @@ from evallog.inputs.table import Column, plain
 # Labels in a cell without brackets are parted by the first of these that the column has.
 _SEPARATORS = "|;,"
 _NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)|np\.(True|False)_")
+_NUMPY_ITEMS = re.compile(r"""\[(?:\s*(?:'[^']*'|"[^"]*"))+\s*\]""")
 _NO_VALUE = ("", "nan", "NaN", "None", "null", "NULL")
 
 # A parsed cell: the values by label, the items of a list, or None for an empty cell.
@@ -133,7 +134,8 @@ def _from_text(text: str) -> Cell:
         parsed = json.loads(text if '"' in text else text.replace("'", '"'), parse_float=str)
         if isinstance(parsed, dict | list):
             return _from_nested(parsed) or []
-    if ":" in text or "(" in text[1:]:
+    # numpy puts no commas between items, which Python would then read as one long text.
+    if (":" in text or "(" in text[1:]) and not _NUMPY_ITEMS.fullmatch(text):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             if isinstance(parsed := ast.literal_eval(text), dict | list | tuple):
                 return _from_nested(parsed)

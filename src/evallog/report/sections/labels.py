@@ -12,6 +12,7 @@ from evallog.report import drawing as draw
 from evallog.report.dots import MOST_IN_A_ROW, MOST_ROWS, RateWithInterval, dots
 from evallog.report.leaderboard import Featured, Leaderboard
 from evallog.report.parts import Chart, Figure, Part, Style
+from evallog.results.views.comparison import label_reversals_grid
 from evallog.results.views.phrases import threshold_text
 
 # A judgement from screenshots: the size in pixels of a mark among hundreds.
@@ -46,13 +47,11 @@ def _weakest_first(board: Leaderboard, run: RunRecord) -> list[str]:
     """Return a run's labels: those that miss a floor, then the worst, then those with no score."""
     metric = board.terms.metric
 
-    def key(label: str) -> tuple[bool, bool, float]:
+    def key(label: str) -> tuple[bool, bool, float, float]:
         part = run.parts[label]
-        return (
-            part.floors_met,
-            not part.totals.support,
-            direction(metric) * (part.metrics[metric] or 0),
-        )
+        support, merit = part.totals.support, direction(metric) * (part.metrics[metric] or 0)
+        # Of the many rare labels that score 0, those with the most positives matter most.
+        return part.floors_met, not support, merit, -support
 
     return sorted(run.parts, key=key)
 
@@ -134,12 +133,7 @@ def _reversals(board: Leaderboard) -> Iterator[Part]:
         f"explains among so many labels. The figures are the {_metric(board)} on that label, as a "
         "mean over seeds."
     )
-    rows = [
-        [swap["label"], swap["b"], rate(swap["b_value"]), swap["a"], rate(swap["a_value"])]
-        for swap in reversals
-    ]
-    header = ["label", "better here", "with", "ranks higher", "with"]
-    yield Grid(header, rows, (0, 1, 3), sortable=True)
+    yield label_reversals_grid(reversals)
 
 
 def _table(
@@ -162,8 +156,6 @@ def _table(
     ]
     if any(board.terms.of_label(label).floors for label in estimates):
         columns.append(("floors", [_floors(board, part) for part in parts]))
-    if any(part.threshold is not None for part in parts):
-        columns.append(("threshold", list(map(_threshold, parts))))
     for rival in shown[1:]:
         values = (rival.run.parts[label].metrics[board.terms.metric] for label in estimates)
         cells = [
@@ -171,6 +163,8 @@ def _table(
             for part, value in zip(parts, values, strict=True)
         ]
         columns.append((f"{metric} of {rival.name}", cells))
+    if any(part.threshold is not None for part in parts):
+        columns.append(("threshold", list(map(_threshold, parts))))
     header, cells_by_column = zip(*columns, strict=True)
     return Grid(header, list(zip(*cells_by_column, strict=True)), sortable=True)
 

@@ -6,7 +6,6 @@ from evallog.basics.blocks import Block, Grid, Heading, Text
 from evallog.basics.wording import (
     UNDEFINED,
     amount,
-    counted,
     listed,
     metric_name,
     percent,
@@ -34,8 +33,6 @@ _QUANTITIES: dict[Rate, Callable[[float | None], str]] = {
 }
 # A judgement of how many warnings about single classes are still read.
 _MOST_CLASSES = 10
-# A judgement: a table of so many labels still fits on a screen.
-_MOST_LABELS = 30
 _BY_INCIDENT = "By incidents and alarms, as the run's plan says."
 _COUNTS_BY_INCIDENT = (
     "The alerts are taken as alarms, and each confirmed or missed one as an incident of its own."
@@ -136,9 +133,7 @@ def _labels(by_label: Mapping[str, Observation]) -> Iterator[Block]:
     yield Text("Above, rates are means over the labels, and alerts are their sum.", "quiet")
     header = ["label", "positives"] if labelled else ["label"]
     header += [title for name in names for title in (name, "expected")]
-    yield Grid(header, rows[:_MOST_LABELS], sortable=len(rows) <= _MOST_LABELS)
-    if hidden := len(rows[_MOST_LABELS:]):
-        yield Text(f"And {counted(hidden, 'more label')}; --json has them all.", "quiet")
+    yield Grid(header, rows, sortable=True)
 
 
 def _warnings(observation: Observation) -> Iterator[Text]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from evallog.basics.blocks import Block, Grid, Heading, Text
+from evallog.basics.label_notes import labels_text
 from evallog.basics.messages import Placeholder, option
 from evallog.basics.render import flattened
 from evallog.basics.values import Json, setting_text
@@ -43,9 +44,11 @@ def wrong_rows_sentence(found: WrongRows) -> str:
     unweighted = ""
     if found.weighted:
         unweighted = " These counts are of labelled rows, without the weights that metrics use."
+    labels = f", for {labels_text(found.labels)}" if found.labels else ""
+    repeated = " A row counts once for each label." if len(found.labels or ()) > 1 else ""
     return (
         f"{found.model} (run {found.run}) has {listed(counts)}{against} among "
-        f"{amount(found.rows_read)} {found.split} rows.{unweighted}"
+        f"{amount(found.rows_read)} {found.split} rows{labels}.{repeated}{unweighted}"
     )
 
 
@@ -105,6 +108,8 @@ def _shown_columns(found: WrongRows) -> tuple[list[str], int]:
     end = found.columns.index("id") + 1
     # Each table's title gives the kind, and the kind often implies the classes.
     implied = ["position", "kind", "against_predicted"]
+    if len(found.labels or ()) == 1:
+        implied.append("for_label")
     if "missed" in found.counts:
         implied += ["label", "predicted"]
     if "peak_score" in found.columns:
@@ -140,11 +145,11 @@ def _cell(value: Any) -> str:
 
 def _slices(found: WrongRows) -> Iterator[Block]:
     metrics = list(dict.fromkeys([found.metric, "recall"]))
-    of_label = ["for_label"] if any("for_label" in row for row in found.rows) else []
+    of_label = ["label"] if len(found.labels or ()) > 1 else []
     for column in found.by:
         rows = [
             [
-                *(row[key] for key in of_label),
+                *(_cell(row["for_label"]) for _ in of_label),
                 _cell(group_name(row["value"])),
                 amount(row["support"]),
                 *(estimate(row["metrics"][name], row["intervals"].get(name)) for name in metrics),
@@ -153,9 +158,14 @@ def _slices(found: WrongRows) -> Iterator[Block]:
             for row in found.rows
             if row["column"] == column
         ]
-        names = (metric_name(name, found.beta) for name in metrics)
+        # Each label may have a β of its own.
+        names = (
+            "F-beta" if name == "fbeta" and of_label else metric_name(name, found.beta)
+            for name in metrics
+        )
         if rows:
-            yield Grid([*of_label, column, "support", *names, *found.counts], rows)
+            header = [*of_label, column, "support", *names, *found.counts]
+            yield Grid(header, rows, range(len(of_label) + 1))
     by_weight = " The table's counts are by weight." if found.weighted else ""
     yield Text(
         f"The intervals are 95% for each value of {listed(map(quoted, found.by))} alone. Among "
