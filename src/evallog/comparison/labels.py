@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 from evallog.basics.screen import text_width
@@ -27,8 +29,11 @@ _LONGEST = 48
 _LEAST_ROOM = 20
 # Params are rounded to the fewest of these digits that keep names distinct. 17 give any double.
 _DIGITS = (3, 4, 6, 17)
-# For each candidate, the params that its name shows, with their values as text.
-_Shown = Sequence[dict[str, str]]
+# For each param, every candidate's value as text, or None where the candidate's name does not show
+# the param. After a large sweep, whole columns are much quicker to work on than single candidates.
+_Shown = dict[str, list[str | None]]
+# Stands for the value of a param that a candidate does not have.
+_NOT_SET = object()
 # The key under which a name holds the classes of a pipeline's steps. No param has an empty name.
 _CLASSES = ""
 
@@ -45,10 +50,12 @@ class Named(NamedTuple):
 
 def differing_params(param_sets: Sequence[Json]) -> list[str]:
     """Return, sorted, the names of the hyperparameters that differ among the given dictionaries."""
-    same = {key for params in param_sets for key in params}
+    same: set[str] = set().union(*param_sets)
     keys = sorted(same)
     for params in param_sets[1:]:
         same = {key for key in same if not _differ(key, param_sets[0], params)}
+        if not same:
+            break
     return [key for key in keys if key not in same]
 
 
@@ -61,36 +68,62 @@ def _differ(key: str, first: Json, second: Json) -> bool:
     return setting_text(value) != setting_text(other_value)
 
 
-def _texts(param_sets: Sequence[Json], keys: Sequence[str]) -> list[dict[str, str]]:
-    """Return the given params of each set as text, rounded as far as keeps the sets distinct."""
+def _rounded(values: list[Any], digits: int) -> list[str | None]:
+    """Return one param's values as text. A value that recurs, as in a grid, is written once."""
 
-    def rounded(digits: int) -> list[dict[str, str]]:
-        return [
-            {key: short_text(params[key], digits) for key in keys if key in params}
-            for params in param_sets
-        ]
+    def text(value: Any) -> str | None:
+        return None if value is _NOT_SET else short_text(value, digits)
+
+    types = set(map(type, values)) - {str, type(None), type(_NOT_SET)}
+    if len(types) > 1 or not types <= {int, float, bool}:
+        # A list cannot be a key, and True would be taken for 1.
+        return list(map(text, values))
+    text_of = {value: text(value) for value in set(values)}
+    return list(map(text_of.__getitem__, values))
+
+
+def _texts(param_sets: Sequence[Json], keys: Sequence[str]) -> _Shown:
+    """Return the given params of each set as text, rounded as far as keeps the sets distinct."""
+    values = {key: list(map(dict.get, param_sets, repeat(key), repeat(_NOT_SET))) for key in keys}
+
+    def rounded(digits: int) -> _Shown:
+        return {key: _rounded(column, digits) for key, column in values.items()}
+
+    def shortened(column: list[str | None]) -> list[str | None]:
+        short = {None: None} | short_values(text for text in set(column) if text is not None)
+        return list(map(short.__getitem__, column))
 
     texts = rounded(_DIGITS[0])
-    if _variety(texts) < len(texts):
+    if _variety(texts) < len(param_sets):
         most = _variety(rounded(_DIGITS[-1]))
         texts = next(found for found in map(rounded, _DIGITS) if _variety(found) == most)
-    short = {key: short_values({own[key] for own in texts if key in own}) for key in keys}
-    return [{key: short[key][text] for key, text in own.items()} for own in texts]
+    return {key: shortened(column) for key, column in texts.items()}
 
 
-def _variety(texts: Sequence[dict[str, str]]) -> int:
-    return len({tuple(own.items()) for own in texts})
+def _by_candidate(shown: _Shown) -> Iterator[tuple[str | None, ...]]:
+    return zip(*shown.values(), strict=True)
 
 
-def _same_keys_for_all(texts: _Shown, keys: Sequence[str]) -> Iterator[_Shown]:
+def _variety(shown: _Shown) -> int:
+    return len(set(_by_candidate(shown)))
+
+
+def _keys_by_candidate(shown: _Shown) -> list[tuple[str, ...]]:
+    """Return, for each candidate, the names of the params that it shows."""
+    present = ([text is not None for text in column] for column in shown.values())
+    patterns = list(zip(*present, strict=True))
+    keys_of = {pattern: tuple(compress(shown, pattern)) for pattern in set(patterns)}
+    return list(map(keys_of.__getitem__, patterns))
+
+
+def _same_keys_for_all(texts: _Shown) -> Iterator[_Shown]:
     """Yield all the params, and then the fewest that still keep the candidates apart."""
     yield texts
     # Of many params, those with the most different values tell the candidates apart best.
-    by_variety = sorted(keys, key=lambda key: -len({own.get(key) for own in texts}))
+    by_variety = sorted(texts, key=lambda key: -len(set(texts[key])))
     most = _variety(texts)
-    for count in range(2, len(keys)):
-        chosen = set(by_variety[:count])
-        fewer = [{key: text for key, text in own.items() if key in chosen} for own in texts]
+    for count in range(2, len(texts)):
+        fewer = {key: column for key, column in texts.items() if key in by_variety[:count]}
         if _variety(fewer) == most:
             yield fewer
             return
@@ -98,62 +131,77 @@ def _same_keys_for_all(texts: _Shown, keys: Sequence[str]) -> Iterator[_Shown]:
 
 def _only_what_tells_apart(texts: _Shown) -> _Shown:
     """Keep, for each candidate on its own, a few params that no other candidate has together."""
+    settings = [
+        [(key, text) for key, text in zip(texts, own, strict=True) if text is not None]
+        for own in _by_candidate(texts)
+    ]
     holders: dict[tuple[str, str], set[int]] = defaultdict(set)
-    for position, own in enumerate(texts):
-        for setting in own.items():
+    for position, own in enumerate(settings):
+        for setting in own:
             holders[setting].add(position)
-    shown = []
-    for own in texts:
+    everyone = set(range(len(settings)))
+    shown: _Shown = {key: [None] * len(settings) for key in texts}
+    for position, own in enumerate(settings):
         # A pipeline's steps say more than any of their params. Of those, the rarest come first.
-        in_order = sorted(own.items(), key=lambda pair: (pair[0] != _CLASSES, len(holders[pair])))
-        alike, kept = set(range(len(texts))), set()
+        in_order = sorted(own, key=lambda pair: (pair[0] != _CLASSES, len(holders[pair])))
+        alike = everyone
         for key, text in in_order:
             if len(fewer := alike & holders[key, text]) < len(alike):
                 alike = fewer
-                kept.add(key)
-        shown.append({key: text for key, text in own.items() if key in kept})
+                shown[key][position] = text
     return shown
 
 
-def _spelled(shown: _Shown, *, abbreviate: bool = False) -> list[list[str]]:
+def _spelled(shown: _Shown, *, abbreviate: bool = False) -> list[tuple[str, ...]]:
     """Write each candidate's params as words such as depth=4, without pipeline prefixes.
 
     A prefix stays where it is all that tells two params of a candidate, or two candidates, apart.
     """
 
-    def words(own: dict[str, str], names: dict[str, str]) -> list[str]:
+    @cache
+    def starts(keys: tuple[str, ...]) -> dict[str, str]:
+        names = short_keys(keys)
         if abbreviate and len(set(map(initials, names.values()))) == len(names):
             names = {key: initials(name) for key, name in names.items()}
-        return [text if key == _CLASSES else f"{names[key]}={text}" for key, text in own.items()]
+        return {key: "" if key == _CLASSES else f"{name}=" for key, name in names.items()}
 
-    spelled = [words(own, short_keys(own)) for own in shown]
-    if len(set(map(tuple, spelled))) == _variety(shown):
+    def words(starts_by_candidate: list[dict[str, str]]) -> list[tuple[str, ...]]:
+        columns = (
+            [
+                None if text is None else own[key] + text
+                for own, text in zip(starts_by_candidate, column, strict=True)
+            ]
+            for key, column in shown.items()
+        )
+        return [tuple(filter(None, own)) for own in zip(*columns, strict=True)]
+
+    keys = _keys_by_candidate(shown)
+    spelled = words(list(map(starts, keys)))
+    if len(set(spelled)) == _variety(shown):
         return spelled
-    among_all = short_keys({key for own in shown for key in own})
-    return [words(own, among_all) for own in shown]
+    return words([starts(tuple(set().union(*keys)))] * len(keys))
 
 
-def _settings(param_sets: Sequence[Json], room: int) -> list[list[str]]:
+def _settings(param_sets: Sequence[Json], room: int) -> list[tuple[str, ...]]:
     """Return the words that tell each set of one model's params apart, in `room` if possible."""
-    keys = differing_params(param_sets)
+    if not (keys := differing_params(param_sets)):
+        return [()] * len(param_sets)
     texts = _texts(param_sets, keys)
-    pipelines = list(map(step_classes, param_sets))
-    if STEPS in keys and any(pipelines):
-        keys = [_CLASSES, *keys]
-        for position, classes in enumerate(short_steps(pipelines)):
-            if classes:
-                del texts[position][STEPS]
-                texts[position] = {_CLASSES: classes} | texts[position]
-    for shown in _same_keys_for_all(texts, keys):
-        words = _spelled(shown)
-        if all(_length(own) <= room for own in words):
+    if STEPS in keys and any(pipelines := list(map(step_classes, param_sets))):
+        classes = [word or None for word in short_steps(pipelines)]
+        others = [None if word else text for word, text in zip(classes, texts[STEPS], strict=True)]
+        texts = {_CLASSES: classes} | texts | {STEPS: others}
+    for shown in _same_keys_for_all(texts):
+        # If the first name is too long even by itself, the others need not be spelled.
+        first = {key: column[:1] for key, column in shown.items()}
+        if _fit(_spelled(first), room) and _fit(words := _spelled(shown), room):
             return words
     fewest = _only_what_tells_apart(texts)
     choices = [_spelled(texts), _spelled(fewest), _spelled(fewest, abbreviate=True)]
-    if len({tuple(own) for own in texts}) == 1:
+    if len(set(_keys_by_candidate(texts))) == 1:
         # The candidates of a sweep have the same params, and are easier to read if spelled alike.
         for alike in (_spelled(texts, abbreviate=True), *choices[1:]):
-            if all(_length(own) <= room for own in alike):
+            if _fit(alike, room):
                 return alike
     return [
         next((own for own in forms if _length(own) <= room), forms[-1])
@@ -162,21 +210,27 @@ def _settings(param_sets: Sequence[Json], room: int) -> list[list[str]]:
 
 
 def _length(words: Sequence[str]) -> int:
-    return sum(1 + text_width(word) for word in words)
+    """Return the columns that some words take, with a space before each."""
+    return 1 + text_width(" ".join(words)) if words else 0
 
 
-def _version(run: RunRecord | Named) -> list[str]:
-    return list(filter(None, [run.model_version, run.rescores and "(rescored)"]))
+def _fit(names: Iterable[Sequence[str]], room: int) -> bool:
+    return max(map(_length, names)) <= room
+
+
+def _version(run: RunRecord | Named) -> tuple[str, ...]:
+    version = (run.model_version,) if run.model_version else ()
+    return (*version, "(rescored)") if run.rescores else version
 
 
 def _names(runs: Sequence[RunRecord | Named]) -> list[str]:
     """Return the names of one model's candidates. A run's id stands in where params cannot."""
-    model = runs[0].model
-    taken = text_width(model) + max(_length(_version(run)) for run in runs)
+    model, versions = runs[0].model, list(map(_version, runs))
+    taken = text_width(model) + max(map(_length, set(versions)))
     room = max(_LONGEST - taken, _LEAST_ROOM)
     settings = _settings([run.params for run in runs], room)
     plain = [
-        " ".join([model, *own, *_version(run)]) for own, run in zip(settings, runs, strict=True)
+        " ".join((model, *own, *version)) for own, version in zip(settings, versions, strict=True)
     ]
     times, names = Counter(plain), []
     for name, words, run in zip(plain, settings, runs, strict=True):
@@ -195,6 +249,8 @@ def candidate_names(runs: Sequence[RunRecord | Named]) -> list[str]:
     namesakes = defaultdict(list)
     for run in runs:
         namesakes[run.model].append(run)
+    if len(namesakes) == 1:
+        return _names(runs)
     by_model = {model: iter(_names(own)) for model, own in namesakes.items()}
     names = [next(by_model[run.model]) for run in runs]
     # A model may be called what another model's candidate is.
