@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import simulated
+from helpers import record_counts, simulated
 from scipy import optimize, stats
 from sklearn.metrics import fbeta_score
 
@@ -90,3 +90,13 @@ def test_a_report_ranks_as_compare_does_after_its_audit_has(log):
         log.record("faults", model=f"m{at}", **splits)
     assert "test-reuse" in {each["rule"] for each in log.audit().findings}
     assert log.report("faults", "report.md").verdict == log.compare("faults").verdict
+
+
+def test_the_audit_of_a_large_sweep_leaves_the_leaders_luck_to_compare(log, cli, monkeypatch):
+    monkeypatch.setattr("evallog.audit.experiment_rules._MOST_RUNS_RESAMPLED", 11)
+    for depth in range(12):
+        record_counts(log, "gbm", 700 + depth, 300, params={"depth": depth})
+    (finding,) = (found for found in log.audit().findings if found["rule"] == "test-reuse")
+    assert "`evallog compare` corrects the leader's value" in finding["detail"]
+    compared = log.compare("faults")
+    assert f"{compared.selection['corrected']:.3f}" in cli("compare", "faults").out

@@ -10,7 +10,8 @@ from evallog.audit.context import AuditContext, Found
 from evallog.audit.run_rules import RIVAL_METRICS
 from evallog.basics.terms import MONEY_METRICS, Metric
 from evallog.basics.wording import amount, counted, listed, metric_name, rate
-from evallog.comparison.candidates import Candidate, candidates, leader
+from evallog.comparison.candidates import Candidate, CandidateSet, candidates, leader
+from evallog.comparison.luck import MANY
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.tally import effective_support
 
@@ -18,8 +19,9 @@ from evallog.metrics.tally import effective_support
 # A test set is overused once so many candidates were tried on it, and so many of them lie within
 # so many standard errors of the leader.
 _MANY_CANDIDATES, _CLOSE_CANDIDATES, _CLOSE_ERRORS = 10, 3, 3
-# Candidates further down a ranking hardly affect the leader's luck, and are not resampled.
-_MOST_RIVALS = 300
+# Resampling more runs than this for the leader's luck would be most of an audit's work, and is left
+# to `compare`.
+_MOST_RUNS_RESAMPLED = 100
 # The leader is clearly behind on another metric by this gap and by so many standard errors.
 _CLEAR_GAP, _CLEAR_ERRORS = 0.03, 2
 # A leader with so many times another candidate's alerts is a surge.
@@ -85,7 +87,7 @@ def reused_test_set(context: AuditContext) -> Iterator[Found]:
     count = len({run.candidate for run in tried})
     if count < _MANY_CANDIDATES:
         return
-    metric, noise = best.terms.metric, _noise(best, best.terms.metric)
+    noise = _noise(best, best.terms.metric)
     ranked = context.ranked.candidates
     alike = [run for run in tried if context.terms(run) == best.terms]
     if len(alike) != sum(len(candidate.runs) for candidate in ranked):
@@ -95,18 +97,27 @@ def reused_test_set(context: AuditContext) -> Iterator[Found]:
     ]
     if len(close) < _CLOSE_CANDIDATES:
         return
-    ranking = context.ranking(replace(context.ranked, candidates=ranked[:_MOST_RIVALS]))
-    detail = (
+    yield Found(
+        "warning",
         f"{count} candidates were tried on this test set, {len(close)} of them within noise of "
-        "the leader."
+        f"the leader.{_luck(context, replace(context.ranked, candidates=ranked))}",
     )
-    if (first := ranking.leader) and (picked := ranking.selection):
-        detail += (
-            f" Corrected for having been picked, the {metric_name(metric, best.terms.beta)} of "
-            f"{first.name} is {rate(picked['corrected'])} rather than {rate(first.value)}, "
-            f"and no worse than {rate(picked['lower_bound'])} with 95% confidence."
-        )
-    yield Found("warning", detail)
+
+
+def _luck(context: AuditContext, tried: CandidateSet) -> str:
+    """Return a sentence, after a space, on how much of the leader's value is luck."""
+    if sum(not candidate.missed_floors for candidate in tried.candidates) < MANY:
+        return ""
+    if len(tried.data) > _MOST_RUNS_RESAMPLED:
+        return " `evallog compare` corrects the leader's value for having been picked."
+    ranking = context.ranking(tried)
+    if not (first := ranking.leader) or not (picked := ranking.selection):
+        return ""
+    return (
+        f" Corrected for having been picked, the {ranking.metric} of {first.name} is "
+        f"{rate(picked['corrected'])} rather than {rate(first.value)}, and no worse than "
+        f"{rate(picked['lower_bound'])} with 95% confidence."
+    )
 
 
 def leader_in_dispute(context: AuditContext) -> Iterator[Found]:
