@@ -144,7 +144,9 @@ class AuditContext:
         That is so after several lookups, or if the experiment's runs are loaded already.
         """
         self._questions += 1
-        return self._questions > _FEW_QUESTIONS or self.reader.has_read_runs(self.experiment.name)
+        if self._questions > _FEW_QUESTIONS or self.experiment.has_read_runs:
+            return True
+        return self.reader.has_read_runs(self.experiment.name)
 
     def seen_under(self, versions: Iterable[int]) -> SeenSets:
         """Return the test sets on which this experiment's runs were measured under some plan

@@ -31,6 +31,7 @@ _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # A judgement: deeper than any real params, and it stops a value that contains itself.
 _DEEPEST = 20
+_WHOLE_FLOAT = re.compile(r"\.0[,}\]]")
 _CANONICAL = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
 )
@@ -240,7 +241,12 @@ def mean(values: Iterable[float | None]) -> float | None:
 
 def one_spelling(settings: str) -> str:
     """Rewrite stored params with whole floats as integers, so that equal params are equal text."""
-    return canonical(plain(json.loads(settings))) if re.search(r"\.0[,}\]]", settings) else settings
+    return canonical(plain(json.loads(settings))) if _WHOLE_FLOAT.search(settings) else settings
+
+
+def in_one_spelling(settings: Sequence[str]) -> Sequence[str]:
+    """Return `one_spelling` of each text. Few logs need a change, so one search comes first."""
+    return list(map(one_spelling, settings)) if _WHOLE_FLOAT.search("".join(settings)) else settings
 
 
 def short_text(value: Any, digits: int = 3) -> str:

@@ -25,6 +25,7 @@ from evallog.entries.events import (
 )
 from evallog.results.shapes import Look
 from evallog.store import registry, touches
+from evallog.store.abridged import AbridgedExperiment
 from evallog.store.experiment import is_same_model
 from evallog.store.reader import Reader
 from evallog.store.touches import Touch
@@ -99,15 +100,46 @@ class Looks:
         """
         return shown(looks_among(self.touches(KnownSet.of(tested), until=until)))
 
+    def authors(
+        self,
+        tested: RunRecord | Submission,
+        experiment: AbridgedExperiment,
+        until: int | None = None,
+    ) -> list[str]:
+        """Return who took each look that `at` gives, without reading an experiment's omitted runs.
+
+        An omitted candidate has no seed twice, so it takes one look, unless it has other uses too.
+        """
+        uses = self.touches(KnownSet.of(tested), until=until, abridged=experiment)
+        looks = [(look.entry, look.by) for look in looks_among(uses)]
+        ids = {touch.id for touch in uses if touch.used_as == "test"}
+        omitted = [runs for runs in experiment.omitted if runs.beside.id in ids]
+        first_uses: dict[Hashable, tuple[int, str]] = {}
+        for runs in omitted:
+            run_uses = zip(runs.entries, runs.authors, strict=True)
+            for candidate, use in zip(runs.candidates, run_uses, strict=True):
+                if first_uses.setdefault(candidate, use) > use:
+                    first_uses[candidate] = use
+        if any(
+            (use.model, one_spelling(use.params), use.version, "test") in first_uses for use in uses
+        ):
+            return [look["by"] for look in self.at(tested, until)]
+        return [by for _, by in sorted([*looks, *first_uses.values()])]
+
     def touches(
-        self, test_set: KnownSet, new: Touching | None = None, until: int | None = None
+        self,
+        test_set: KnownSet,
+        new: Touching | None = None,
+        until: int | None = None,
+        abridged: AbridgedExperiment | None = None,
     ) -> list[Touch]:
         """Return every use of a test set's rows, oldest first, and `new` last if that is given.
 
         Last month's test set may serve as this month's validation. So uses as validation count
-        only once a later run or submission has made the rows a test set again.
+        only once a later run or submission has made the rows a test set again. The runs that an
+        `abridged` experiment omits are left out.
         """
-        found = self._tests(test_set, None if isinstance(new, ObservedCounts) else new)
+        found = self._tests(test_set, None if isinstance(new, ObservedCounts) else new, abridged)
         last_entry = UNWRITTEN if until is None else until
         last_test = max((touch.entry for touch in found if touch.entry <= last_entry), default=0)
         found += [touch for touch in self._validations(test_set) if touch.entry < last_test]
@@ -269,7 +301,12 @@ class Looks:
         )
         return [test_set, *islice(with_ids, 1)]
 
-    def _tests(self, test_set: KnownSet, new: RunRecord | Submission | None) -> list[Touch]:
+    def _tests(
+        self,
+        test_set: KnownSet,
+        new: RunRecord | Submission | None,
+        abridged: AbridgedExperiment | None,
+    ) -> list[Touch]:
         """Return a record of use for each run and each unrevealed submission on a test set.
 
         `new` is a run or submission that is not in the log yet, and is included if given.
@@ -280,7 +317,8 @@ class Looks:
             for other in self._test_sets
             if any(shares_looks(self._relate(form, other)) for form in forms)
         }
-        on_sets = touches.tests_on(self._reader, {fingerprint for _, fingerprint in alike})
+        fingerprints = {fingerprint for _, fingerprint in alike}
+        on_sets = touches.tests_on(self._reader, fingerprints, abridged)
         found = [touch for touch in on_sets if (touch.experiment, touch.fingerprint) in alike]
         first_test = min((touch.entry for touch in found), default=UNWRITTEN)
         waiting = []

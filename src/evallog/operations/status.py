@@ -1,7 +1,8 @@
 """The `status` command: one row for each experiment, with those that need attention first."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
 
 from evallog.audit.context import AuditContext
 from evallog.audit.rescoring import champion_not_revealed, champion_not_submitted
@@ -11,6 +12,7 @@ from evallog.basics import progress, values
 from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, listed
 from evallog.comparison.candidates import better_earlier_note
+from evallog.comparison.labels import Named, candidate_names
 from evallog.comparison.looks import Looks
 from evallog.comparison.service import floor_against_plan, observation_rows
 from evallog.datasets.relation import KnownSet
@@ -18,9 +20,15 @@ from evallog.datasets.seen import SeenSets
 from evallog.entries.events import Sample
 from evallog.results import Status
 from evallog.results.shapes import ObservationRow, StatusRow
+from evallog.store.abridged import AbridgedExperiment
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
+
+T = TypeVar("T")
+
+# The keys of the work that audit rules remember, and that is the same for every experiment.
+_OF_WHOLE_LOG = ("ledger", "sampled sets")
 
 
 def status(
@@ -50,10 +58,24 @@ class _SharedContext(AuditContext):
     Experiments with the same metric and β are checked against the same runs elsewhere.
     """
 
-    def __init__(self, experiment: Experiment, shared: dict[tuple[str, float], SeenSets]) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        shared: dict[tuple[str, float], SeenSets],
+        of_log: dict[Hashable, Any],
+    ) -> None:
         super().__init__(experiment)
+        self._of_log = of_log
         objectives = {(plan.terms.metric, plan.terms.beta) for plan in experiment.plans}
         self._shared = shared if len(objectives) == 1 else {}
+
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        if key not in _OF_WHOLE_LOG:
+            return super().once(key, work)
+        if key not in self._of_log:
+            self._of_log[key] = work()
+        result: T = self._of_log[key]
+        return result
 
     def seen_elsewhere(self, terms: Terms) -> SeenSets:
         if (objective := (terms.metric, terms.beta)) not in self._shared:
@@ -69,25 +91,26 @@ class Overview:
         # For each experiment whose row was made, the set whose looks that row counts.
         self.current_sets: dict[str, KnownSet] = {}
         self._seen_elsewhere: dict[tuple[str, float], SeenSets] = {}
+        self._of_log: dict[Hashable, Any] = {"ledger": self.looks}
 
     def row(self, name: str) -> StatusRow:
         """Return the row of `status` for one experiment."""
-        experiment = Experiment(self._reader, name, self._until)
-        state = ExperimentState(_SharedContext(experiment, self._seen_elsewhere))
+        experiment = AbridgedExperiment(self._reader, name, self._until)
+        state = ExperimentState(_SharedContext(experiment, self._seen_elsewhere, self._of_log))
         current, leader, champion = state.current_set, state.leader, state.champion
-        looks = self.looks.at(current.event, self._until) if current.event else []
+        looks = self.looks.authors(current.event, experiment, self._until) if current.event else []
         if current.event:
             self.current_sets[name] = KnownSet.of(current.event)
         findings = champion.findings if champion else []
         severities = Counter(finding["severity"] for finding in findings)
         row = StatusRow(
             experiment=name,
-            runs=len(experiment.standing),
+            runs=experiment.live_run_count,
             champion=champion.run.id if champion else None,
             champion_model=champion.run.model_name if champion else None,
             champion_since=state.promotion.at if state.promotion else None,
             champion_blind=champion.run.blind if champion else None,
-            leader=leader.name if leader else None,
+            leader=_leader_name(state, experiment),
             leader_is_champion=state.leader_is_champion,
             leader_blind=all(run.blind for run in leader.runs) if leader else None,
             errors=severities["error"],
@@ -96,7 +119,7 @@ class Overview:
             test_set=current.title,
             looks=len(looks),
             max_test_looks=experiment.plans[-1].terms.max_test_looks,
-            looks_by=dict(Counter(look["by"] for look in looks).most_common()),
+            looks_by=dict(Counter(looks).most_common()),
             open_submissions=len(current.open_submissions),
             last_observation=_last_observation(state),
             attention=[],
@@ -104,6 +127,18 @@ class Overview:
         )
         row["attention"] = list(_attention(row, state))
         return row
+
+
+def _leader_name(state: ExperimentState, experiment: AbridgedExperiment) -> str | None:
+    """Return the name that the leader has in `compare`, which tells it from all its rivals."""
+    if state.leader is None or state.ranked is None:
+        return None
+    if not (omitted := experiment.omitted_rivals(state.leader.runs[0])):
+        return state.leader.name
+    ranked = state.ranked.candidates
+    rivals = [Named("", model, params, version, None) for model, params, version in omitted]
+    names = candidate_names([*(candidate.runs[-1] for candidate in ranked), *rivals])
+    return names[ranked.index(state.leader)]
 
 
 def _last_observation(state: ExperimentState) -> ObservationRow | None:
@@ -133,7 +168,7 @@ def _attention(row: StatusRow, state: ExperimentState) -> Iterator[str]:
         if state.leader is None:
             yield f"No candidate meets the floors on {where} test set."
         elif state.champion and not state.leader_is_champion:
-            yield f"{state.leader.name} leads on {where} test set, and is not the champion."
+            yield f"{row['leader']} leads on {where} test set, and is not the champion."
         if note := better_earlier_note(state.ranked):
             yield note
     if unapproved := state.awaiting_approval:

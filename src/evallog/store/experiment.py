@@ -98,6 +98,11 @@ class Experiment:
         """Return all of the experiment's runs, including the retracted runs, oldest first."""
         return self.events(RunRecord)
 
+    @property
+    def has_read_runs(self) -> bool:
+        """Return whether `runs` can be had without decoding any entry."""
+        return RunRecord in self._events
+
     @cached_property
     def retractions(self) -> dict[str, Retraction]:
         """Return the retraction of each retracted run, by the run's id."""

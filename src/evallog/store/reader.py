@@ -1,7 +1,7 @@
 """Answers the questions that the rest of evallog asks about the log's contents."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar, cast
@@ -41,6 +41,11 @@ _PLANS = (
     .order_by(plans.c.version)
 )
 _BY_ID = _RUNS.where(runs.c.id == bindparam("id"))
+_NUMBERED = _ENTRIES.where(entries.c.number.in_(bindparam("numbers", expanding=True)))
+_OF_KINDS = _ENTRIES.where(
+    entries.c.experiment == bindparam("experiment"),
+    entries.c.kind.in_(bindparam("kinds", expanding=True)),
+)
 # The last entry that names a file of predictions says whether it is needed or pruned.
 _LATER = prediction_uses.alias()
 _LAST_USES = select(prediction_uses.c.digest).where(
@@ -109,12 +114,21 @@ class Reader:
             entries_found = self._entries(_RUNS.where(*conditions))
             return [_decoded(entry, RunRecord) for entry in entries_found]
         query = select(runs.c.entry).where(*conditions).order_by(runs.c.entry)
-        numbers = self.connection.execute(query).scalars().all()
+        return self._runs_numbered(self.connection.execute(query).scalars().all())
+
+    def runs_at(self, numbers: Iterable[int]) -> list[RunRecord]:
+        """Return the runs with these entry numbers, oldest first, and keep them for reuse."""
+        found = self._runs_numbered(sorted(numbers))
+        self._decoded_experiment = None
+        self._decoded_runs = {run.entry: run for run in found}
+        return found
+
+    def _runs_numbered(self, numbers: Sequence[int]) -> list[RunRecord]:
         new_numbers = [number for number in numbers if number not in self._decoded_runs]
         new_runs = {
             entry.number: _decoded(entry, RunRecord)
             for page in in_pages(new_numbers)
-            for entry in self._entries(_ENTRIES.where(entries.c.number.in_(page)))
+            for entry in self._entries(_NUMBERED, numbers=page)
         }
         return [self._decoded_runs.get(number) or new_runs[number] for number in numbers]
 
@@ -169,6 +183,12 @@ class Reader:
             self._decoded_experiment = experiment
             self._decoded_runs = {run.entry: run for run in found}
         return found
+
+    def events_of_kinds(self, experiment: str, kinds: Iterable[type[Event]]) -> list[Event]:
+        """Return an experiment's events of several kinds from one query, oldest first."""
+        names = [KIND_OF[kind] for kind in kinds]
+        found = self._entries(_OF_KINDS, experiment=experiment, kinds=names)
+        return sorted((_decoded(entry, Event) for entry in found), key=lambda event: event.entry)
 
     def other_events(self, experiment: str) -> list[Event]:
         """Return all of an experiment's events except its plans and runs, oldest first."""
