@@ -47,6 +47,10 @@ the start of its id, or `EXPERIMENT@ALIAS`. An option is described where it firs
 for reading tables under [File options](#file-options). [Exit codes and CI](ci.md) has the
 environment variables. `evallog COMMAND --help` gives an example, and `evallog --install-completion`
 sets up your shell.
+
+Text begins with the answer and fits a screen of 80 columns: 24 lines for a run, and 40 for a
+ranking, a diff or an audit, whose errors are never cut. The last line names what was left out, and
+`--full` prints it. Put `--` before a name that begins with a dash, after all options.
 """
 PYTHON_INTRO = """\
 # Python

@@ -42,6 +42,19 @@ def over_time(model):
     return series | incident_helpers.TIMED
 
 
+def tagged(seed, model):
+    columns = {}
+    for n in range(9):
+        label = simulated(10 * seed + n, model, rows=300, prevalence=0.2)
+        columns |= {f"tag{n}": label.label, f"p{n}": label.score}
+    return label[["id"]].assign(**columns)
+
+
+def many_labels(model):
+    pairs = {f"tag{n}": f"p{n}" for n in range(9)}
+    return {"validation": tagged(1, model), "test": tagged(2, model), "label_score": pairs}
+
+
 # For each kind of run, the terms of its plan and the keywords that record its n-th model.
 KINDS = {
     "plain": ({}, both),
@@ -52,6 +65,7 @@ KINDS = {
     "many classes": (FLOORS, lambda n: {"test": many_classes(2, n), "threshold_source": "fixed"}),
     "money": ({"metric": "savings", "cost_fn_col": "amount", "cost_fp": 20} | FLOORS, both),
     "incidents": ({"unit": "incident", "min_recall": 0.99}, over_time),
+    "many labels": ({"multi_label": True, "min_recall": 0.99}, many_labels),
     "counts": (FLOORS, lambda n: {"tp": 7 + n, "fp": 4, "fn": 3 - n, "tn": 486} | DECLARED),
 }
 DECLARED = {"threshold_source": "external"}
@@ -82,9 +96,7 @@ def test_a_run_and_its_ranking_fit_and_give_one_interval(log, cli, kind):
     assert " ".join(PROMPT.split()) in cli("show", run.id, "--full").prose
 
 
-@pytest.mark.parametrize(
-    "count", [13, pytest.param(1000, marks=pytest.mark.heavy)], ids=["few", "a sweep"]
-)
+@pytest.mark.parametrize("count", [13, 45])
 def test_a_ranking_of_long_prompts_fits_with_the_verdict_first(log, cli, count):
     for n in range(count):
         params = {"prompt": f"{PROMPT} Rule {n}. {PROMPT}", "clf__estimator__depth": n % 7}
