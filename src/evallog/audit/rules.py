@@ -211,7 +211,7 @@ RULES = {
     "group-collapse": Rule(
         "The model does much worse in one group",
         "Look into that group's data before deploying there.",
-        of_numbers=numbers_by_label(single.group_collapse),
+        of_numbers=single.group_collapse,
         can_fail=False,
     ),
     "alert-surge": Rule(

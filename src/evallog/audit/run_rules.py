@@ -154,8 +154,8 @@ def metric_conflict(run: RunRecord, terms: Terms) -> Iterator[Found]:
 
 def group_collapse(run: RunRecord, terms: Terms) -> Iterator[Found]:
     """Report the groups in which a run's precision or recall is far worse than elsewhere."""
-    details = []
-    for collapse in collapses(run):
+    details, found = [], collapses(run)
+    for collapse in found:
         label = "" if collapse["label"] is None else f" of {quoted(collapse['label'])}"
         cases = "positives" if collapse["metric"] == "recall" else "alerts"
         details.append(
@@ -165,7 +165,9 @@ def group_collapse(run: RunRecord, terms: Terms) -> Iterator[Found]:
         )
     if details:
         more = f"; and {len(details) - _MOST_GROUPS} more" if len(details) > _MOST_GROUPS else ""
-        yield Found("warning", f"The {'; '.join(details[:_MOST_GROUPS])}{more}.")
+        named = {collapse["label"] for collapse in found}
+        labels = tuple(label for label in run.parts if label in named)
+        yield Found("warning", f"The {'; '.join(details[:_MOST_GROUPS])}{more}.", labels=labels)
 
 
 def prevalence_mismatch(run: RunRecord, terms: Terms) -> Iterator[Found]:

@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 
+from evallog.basics.terms import Terms
+
 UNDEFINED = "n/a"
 # A rate below this would print as 0.000, and a share from this one up as 100%.
 _ROUNDS_TO_ZERO, _ROUNDS_TO_ALL = 0.0005, 0.999
@@ -101,7 +103,8 @@ def cost_text(cost: float | None, column: str | None) -> str | None:
     return f"{factor}the row's {quoted(column)}"
 
 
-def metric_name(metric: str, beta: float) -> str:
+def metric_name(metric: str, beta: float, *, macro: bool = False) -> str:
+    """Return a metric's name for readers. With `macro`, it is named as a mean over labels."""
     special = {
         "fbeta": f"F{beta:g}",
         "f1": "F1",
@@ -110,4 +113,10 @@ def metric_name(metric: str, beta: float) -> str:
         "npv": "NPV",
         "roc_auc": "ROC AUC",
     }
-    return special.get(metric, metric.replace("_", " "))
+    name = special.get(metric, metric.replace("_", " "))
+    return f"macro {name}" if macro else name
+
+
+def plan_metric_name(terms: Terms) -> str:
+    """Return the name of the metric by which a plan ranks, such as "F2" or "macro F2"."""
+    return metric_name(terms.metric, terms.beta, macro=terms.multi_label)

@@ -1,33 +1,36 @@
 """Works out for `diff` what changed from one run to another: settings, groups and rows."""
 
-from typing import Any
+from collections import Counter
+from typing import Any, cast
 
 import numpy as np
 
-from evallog.basics.terms import Metric, Terms
+from evallog.basics.terms import TERMS, Metric, Terms, stated_terms
 from evallog.basics.values import Json, plain
 from evallog.comparison.incident_mistakes import incident_changes
-from evallog.comparison.pairing import Load
+from evallog.comparison.pairing import Load, labels_loader
 from evallog.datasets.policies import ranks_together
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.relation import KnownSet, relate
 from evallog.entries.events import PlanVersion, RunRecord
 from evallog.metrics.measure import decided
 from evallog.metrics.tally import Tally, all_metrics, totals
-from evallog.results.shapes import Artifact, GroupChange, RowChanges
+from evallog.results.shapes import Artifact, GroupChange, LabelChange, RowChanges
 
 _GROUP_METRICS: tuple[Metric, ...] = ("fbeta", "precision", "recall")
+_PRUNED = "The predictions were pruned, so the rows cannot be compared."
 
 
 def described(run: RunRecord, plan: PlanVersion, artifact: Artifact | None) -> Json:
     """Return all of a run's settings, but not its results, by dotted names like params.depth."""
     nested: dict[str, Any] = {
         "params": run.params,
-        "plan": {"version": plan.version, **vars(plan.terms), "rationale": run.beta_rationale},
+        "plan": {"version": plan.version, **_flat(plan.terms), "rationale": run.beta_rationale},
         "artifact": artifact,
         "columns": run.columns,
         "git": run.git,
         "tags": run.tags,
+        "threshold": {label: own.threshold for label, own in run.decision.parts.items()},
     }
     names = "experiment model model_version seed split threshold lower_is_positive threshold_source"
     return {
@@ -43,6 +46,11 @@ def described(run: RunRecord, plan: PlanVersion, artifact: Artifact | None) -> J
             for name, value in (settings or {}).items()
         },
     }
+
+
+def _flat(terms: Terms) -> Json:
+    """Return a plan's terms by name, with a label's own terms under names like "beta of spam"."""
+    return {name: getattr(terms, name) for name in TERMS} | stated_terms(vars(terms))
 
 
 def changed(first: Json, second: Json) -> dict[str, list[Any]]:
@@ -76,12 +84,28 @@ def group_changes(
                 for name in _GROUP_METRICS:
                     change["metrics"].setdefault(name, []).append(metrics.get(name))
             changes.append(change)
+    return sorted(changes, key=_rise)
 
-    def rise(change: GroupChange) -> float:
-        before, after = change["metrics"]["fbeta"]
-        return np.inf if before is None or after is None else after - before
 
-    return sorted(changes, key=rise)
+def _rise(change: GroupChange | LabelChange) -> float:
+    before, after = change["metrics"]["fbeta"]
+    return np.inf if before is None or after is None else after - before
+
+
+def label_changes(runs: tuple[RunRecord, RunRecord]) -> list[LabelChange]:
+    """Return how each label changed between two runs, with the largest fall in F-beta first."""
+    changes = []
+    for label in runs[0].parts | runs[1].parts:
+        parts = [run.parts.get(label) for run in runs]
+        metrics = [part.metrics if part and part.totals.support else {} for part in parts]
+        changes.append(
+            LabelChange(
+                label=label,
+                support=[part.totals.support if part else None for part in parts],
+                metrics={name: [own.get(name) for own in metrics] for name in _GROUP_METRICS},
+            )
+        )
+    return sorted(changes, key=_rise)
 
 
 def row_changes(first: RunRecord, second: RunRecord, load: Load) -> RowChanges | str:
@@ -97,9 +121,30 @@ def row_changes(first: RunRecord, second: RunRecord, load: Load) -> RowChanges |
         return "Rows are compared only where both runs have predictions whose rows can be paired."
     if first.data.weights != second.data.weights:
         return "The runs are weighted differently, so their rows are not compared."
-    rows, other = load(first.data), load(second.data)
+    if first.multi_label:
+        return _changes_over_labels(first, second, load)
+    return _changes_in(first, second, load(first.data), load(second.data))
+
+
+def _changes_over_labels(first: RunRecord, second: RunRecord, load: Load) -> RowChanges | str:
+    """Count the rows that two multi-label runs decide differently, once for each such label."""
+    rows, other = (labels_loader(load)(run.data) for run in (first, second))
     if rows is None or other is None:
-        return "The predictions were pruned, so the rows cannot be compared."
+        return _PRUNED
+    sums: Counter[str] = Counter()
+    for label, part in first.parts.items():
+        changes = _changes_in(part, second.parts[label], rows.part(label), other.part(label))
+        if isinstance(changes, str):
+            return changes
+        sums.update(changes)
+    return cast(RowChanges, plain(dict(sums)))
+
+
+def _changes_in(
+    first: RunRecord, second: RunRecord, rows: Predictions | None, other: Predictions | None
+) -> RowChanges | str:
+    if rows is None or other is None:
+        return _PRUNED
     positive, mass = rows.labels == first.focus, 1.0 if rows.mass is None else rows.mass
     before, after = _alerts(first, rows), _alerts(second, other)
     if len(before) != len(after):

@@ -1,5 +1,6 @@
 """Gives `diff` the paired differences between two runs on the same rows, with 95% intervals."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from evallog.basics.terms import MONEY_METRICS, Metric, PlanMetric
@@ -12,23 +13,27 @@ from evallog.results.shapes import Estimate
 
 
 def paired_differences(
-    first: RunRecord, second: RunRecord, plan: PlanVersion, load: Load
+    first: RunRecord, second: RunRecord, plans: Sequence[PlanVersion], load: Load
 ) -> dict[Metric, Estimate | None] | None:
     """Return the second run's ROC AUC, average precision and F-beta minus the first run's.
 
     If the plan ranks by a metric of money, the result also has the difference in that metric. Both
     runs must have stored predictions for the same rows. Return None if the runs take different
-    classes as positive.
+    classes as positive. `plans` holds each run's plan. Multi-label runs get no areas.
     """
-    rows, other = load(first.data), load(second.data)
-    assert rows is not None and other is not None
-    if first.binary != second.binary or (first.binary and (rows.labels != other.labels).any()):
-        return None
+    plan, second_plan = plans
+    areas: dict[Metric, Estimate] = {}
+    if not first.multi_label:
+        rows, other = load(first.data), load(second.data)
+        assert rows is not None and other is not None
+        if first.binary != second.binary or (first.binary and (rows.labels != other.labels).any()):
+            return None
+        # The areas' intervals take rows as independent, which those of a lone series are not.
+        lone_series = plan.terms.by_incident and rows.clusters is None
+        areas = {} if lone_series else area_differences(rows, other) or {}
     same_unit = first.measurement.by_incident == second.measurement.by_incident
-    # The areas' intervals take rows as independent, which those of a lone series are not.
-    lone_series = plan.terms.by_incident and rows.clusters is None
-    areas = {} if lone_series else area_differences(rows, other) or {}
-    comparable = first.beta == second.beta and same_unit
+    same_betas = first.beta == second.beta and plan.terms.own_betas == second_plan.terms.own_betas
+    comparable = same_betas and same_unit
     differences: dict[Metric, Estimate | None] = {
         "roc_auc": areas.get("roc_auc"),
         "average_precision": areas.get("average_precision"),

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from evallog.basics.tails import Z
 from evallog.basics.terms import Terms
-from evallog.entries.events import Cell, Measurement
+from evallog.entries.events import AverageSpread, Cell, Measurement
 from evallog.metrics.intervals import Uncertainty
+from evallog.metrics.label_spread import AverageError
 
 # The standard normal's 80% point, for a gap that is found four times in five.
 Z_POWER = 0.8416
@@ -78,8 +79,23 @@ def grown(measurement: Measurement, growth: float) -> Measurement:
             for name, (error, freedom) in spread.errors.items()
         }
         spread = spread._replace(errors=errors)
+    if measurement.by_label:
+        measurement = _with_grown_labels(measurement, growth)
     return measurement._replace(
         rows=measurement.rows * growth, cells=cells, spread=spread, costs=costs
+    )
+
+
+def _with_grown_labels(measurement: Measurement, growth: float) -> Measurement:
+    """Return a multi-label measurement whose labels and macro errors are those of a larger set."""
+    assert measurement.by_label and measurement.average_spread
+    errors = {}
+    for name, stored in measurement.average_spread.macro.items():
+        error, freedom, bias, worst = AverageError(*stored)
+        errors[name] = [error / math.sqrt(growth), max(freedom * growth, 1), bias / growth, worst]
+    return measurement._replace(
+        by_label={label: grown(part, growth) for label, part in measurement.by_label.items()},
+        average_spread=AverageSpread(errors, {}),
     )
 
 

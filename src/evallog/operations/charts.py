@@ -11,6 +11,7 @@ from evallog.comparison.ranking import Ranking
 from evallog.datasets.scores import distinct
 from evallog.entries.events import RunRecord
 from evallog.errors import InputError
+from evallog.operations.one_label import part_for
 from evallog.report.figures import plotly_figure
 from evallog.report.leaderboard import Leaderboard
 from evallog.report.sections.curves import focus_curve
@@ -22,13 +23,21 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def curve(database: Database, run: RunRecord, split_name: str | None) -> "pd.DataFrame":
+def curve(
+    database: Database, run: RunRecord, split_name: str | None, for_label: str | None
+) -> "pd.DataFrame":
     """Return a run's precision and recall at each different score, from low recall to high.
 
-    As in the report, only validation points have thresholds, so that none is picked on test.
+    As in the report, only validation points have thresholds, so that none is picked on test. A
+    multi-label run gives the curve of `for_label`, or else every label's, one after another.
     """
     import pandas as pd
 
+    if for_label is not None:
+        run = part_for(run, for_label)
+    if run.multi_label:
+        curves = {label: curve(database, run, split_name, label) for label in run.parts}
+        return pd.concat(curves, names=["label"]).reset_index("label").reset_index(drop=True)
     split = values.choice(split_name or run.split, option("split"), SPLITS)
     with database.read() as reader:
         rows = Loader(reader)(run.test if split == "test" else run.validation)

@@ -1,5 +1,6 @@
 """The `diff` operation, which says what changed from one run to another."""
 
+from evallog.basics.label_notes import labels_text
 from evallog.basics.terms import METRICS
 from evallog.basics.wording import quoted
 from evallog.comparison import differences
@@ -25,7 +26,7 @@ def diff(database: Database, first: str, second: str) -> Diff:
         ]
         load = Loader(reader)
         rows = differences.row_changes(a, b, load)
-        paired = None if isinstance(rows, str) else paired_differences(a, b, plans[0], load)
+        paired = None if isinstance(rows, str) else paired_differences(a, b, plans, load)
         # Where the rows cannot be compared, `rows` is the sentence that says why.
         notes = [rows] if isinstance(rows, str) else []
         for experiment, run, other in zip(experiments, runs, (b, a), strict=True):
@@ -50,6 +51,7 @@ def diff(database: Database, first: str, second: str) -> Diff:
             f"F-beta is at β {a.beta:g} for the first run and {b.beta:g} for the second, so the "
             "two values cannot be compared."
         )
+    notes += _label_notes(a, b)
     for rarest in dict.fromkeys(filter(None, (run.totals.minority_class for run in runs))):
         notes.append(
             f"Metrics are macro averages; counts are of the rarest class, {quoted(rarest)}."
@@ -75,7 +77,24 @@ def diff(database: Database, first: str, second: str) -> Diff:
         rows=None if isinstance(rows, str) else rows,
         notes=notes,
         differences=paired,
+        by_label=differences.label_changes(runs) or None,
     )
+
+
+def _label_notes(a: RunRecord, b: RunRecord) -> list[str]:
+    """Return notes on how to read the figures of two runs, if either has several labels a row."""
+    if a.multi_label != b.multi_label:
+        return ["Only one run is multi-label. Its metrics are means, and its counts sums."]
+    if not a.multi_label:
+        return []
+    notes = ["Metrics are means over the labels, and counts are sums."]
+    if lone := sorted(a.parts.keys() ^ b.parts.keys()):
+        notes.append(f"Only one run has {labels_text(lone)}, so the means cannot be compared.")
+    shared = (label for label in a.parts if label in b.parts)
+    moved = [label for label in shared if a.parts[label].beta != b.parts[label].beta]
+    if moved and a.beta == b.beta:
+        notes.append(f"β differs for {labels_text(moved)}, so F-beta cannot be compared.")
+    return notes
 
 
 def _cautions(experiment: Experiment, run: RunRecord, other: RunRecord) -> list[str]:

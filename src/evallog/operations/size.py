@@ -60,7 +60,6 @@ def size(database: Database, name: str, asked: SizeRequest) -> Size:
         if asked.recall or asked.precision or asked.prevalence or not experiment.standing:
             answer = _from_rates(experiment, asked)
         else:
-            _reject_many_labels(experiment.standing[-1])
             answer = _from_leaders(experiment, asked) or _from_latest_run(experiment, asked)
     needed, run = answer.needed, next(iter(answer.runs), None)
     if needed is None:
@@ -85,27 +84,8 @@ def size(database: Database, name: str, asked: SizeRequest) -> Size:
         split=run.split if run else None,
         weighted=bool(run and run.weighted),
         minority_class=run.totals.minority_class if run else None,
+        labels=len(run.parts) if run and run.multi_label else None,
         notes=answer.notes + (_cautions(run) if run else []),
-    )
-
-
-def _reject_many_labels(latest: RunRecord) -> None:
-    """Raise an error for a multi-label run, with the rates by which to size its rarest label."""
-    if not latest.multi_label:
-        return
-    parts = [part for part in latest.parts.values() if part.metrics["recall"]]
-    way_on = f"give its {option('recall')}, {option('precision')} and {option('prevalence')}"
-    if rarest := min(parts, key=lambda part: part.totals.support, default=None):
-        rates = {
-            "recall": rarest.metrics["recall"],
-            "precision": rarest.metrics["precision"],
-            "prevalence": rarest.totals.prevalence,
-        }
-        rounded = {name: float(f"{value:.3g}") for name, value in rates.items()}
-        way_on = f"for {quoted(rarest.label)} in run {latest.id}, add {options(**rounded)}"
-    raise InputError(
-        "`size` works for one label at a time, and a multi-label run has several. The rarest "
-        f"label usually needs the most rows: {way_on}."
     )
 
 
@@ -203,6 +183,8 @@ def _from_rates(experiment: Experiment, asked: SizeRequest) -> _Answer:
         f"This assumes recall {recall:g}, precision {precision:g}, a prevalence of "
         f"{percent(prevalence)}, and independent rows. Rows in clusters need more."
     )
+    if terms.multi_label:
+        basis += " The size is for one label with those rates, at the plan's β."
     return _Answer(needed, terms, [], [basis, *notes])
 
 
@@ -281,6 +263,10 @@ def _from_leaders(experiment: Experiment, asked: SizeRequest) -> _Answer | None:
 
 def _cautions(run: RunRecord) -> list[str]:
     """Return notes on why a run may be a poor basis for estimating how large a test set must be."""
+    if run.multi_label:
+        measured = (part for part in run.parts.values() if part.totals.support)
+        rarest = min(measured, key=lambda part: part.totals.support)
+        return [f"For {quoted(rarest.label)}, the rarest label: {note}" for note in _cautions(rarest)]
     notes = []
     if run.measurement.by_incident:
         notes.append("The plan goes by incidents, so each positive here is a whole incident.")

@@ -8,10 +8,10 @@ from evallog.basics.blocks import Block, Grid, Heading, Text
 from evallog.basics.summary import TALL_SCREEN_LINES, Detail, Need, Summary
 from evallog.basics.wording import UNDEFINED, amount, counted, metric_name, percent, rate, span
 from evallog.results import Diff
-from evallog.results.shapes import GroupChange
+from evallog.results.shapes import GroupChange, LabelChange
 from evallog.results.views.phrases import SHORT_ID, distinct_numbers, distinct_settings, group_name
 
-# Judgements of how many groups are still read, in the whole diff and in its summary.
+# Judgements of how many groups or labels are still read, in the whole diff and in its summary.
 _MOST_GROUPS, _GROUPS_IN_SUMMARY = 20, 4
 _MAIN_FIGURES = (
     "fbeta",
@@ -39,10 +39,10 @@ def diff_body(diff: Diff) -> Iterator[Block]:
     yield from (Text(note, "info") for note in diff.notes)
     yield _figures_grid(diff, [*diff.metrics, *diff.totals])
     yield _settings_block(diff)
-    if diff.groups:
-        yield _groups_grid(diff.groups[:_MOST_GROUPS])
-    if len(diff.groups) > _MOST_GROUPS:
-        yield Text(f"And {len(diff.groups) - _MOST_GROUPS:,} more; --json has them all.", "quiet")
+    for grid in _grids_by_part(diff).values():
+        yield grid._replace(rows=grid.rows[:_MOST_GROUPS])
+        if len(grid.rows) > _MOST_GROUPS:
+            yield Text(f"And {len(grid.rows) - _MOST_GROUPS:,} more; --json has them all.", "quiet")
 
 
 def diff_summary(diff: Diff) -> Summary:
@@ -56,9 +56,8 @@ def diff_summary(diff: Diff) -> Summary:
         Detail("other scores", Need.ONLY_IN_FULL, [_figures_grid(diff, others)]),
         Detail("settings", Need.HIGH, [_settings_block(diff)], least=1),
     ]
-    if diff.groups:
-        grid = _groups_grid(diff.groups)
-        parts.append(Detail("groups", Need.MEDIUM, [grid], most=_GROUPS_IN_SUMMARY))
+    for name, grid in _grids_by_part(diff).items():
+        parts.append(Detail(name, Need.MEDIUM, [grid], most=_GROUPS_IN_SUMMARY))
     return Summary(parts, TALL_SCREEN_LINES)
 
 
@@ -93,9 +92,17 @@ def _settings_block(diff: Diff) -> Block:
     return Grid(["changed", diff.a[:SHORT_ID], diff.b[:SHORT_ID]], rows, range(3))
 
 
-def _groups_grid(changes: Sequence[GroupChange]) -> Grid:
-    header = ["group", "support", "F-beta", "precision", "recall"]
-    return Grid(header, list(map(_group_row, changes)))
+def _grids_by_part(diff: Diff) -> dict[str, Grid]:
+    """Return a table of how the labels changed and one of how the groups did, if there are any."""
+    rows = {
+        "label": [_part_row(change["label"], change) for change in diff.by_label or ()],
+        "group": [
+            _part_row(f"{change['column']} = {group_name(change['value'])}", change)
+            for change in diff.groups
+        ],
+    }
+    columns = ["support", "F-beta", "precision", "recall"]
+    return {f"{kind}s": Grid([kind, *columns], own) for kind, own in rows.items() if own}
 
 
 def _paired_rows(diff: Diff) -> Iterator[list[str]]:
@@ -141,11 +148,11 @@ def _nearly_equal(first: float | None, second: float | None) -> bool:
     return first is not None and second is not None and math.isclose(first, second)
 
 
-def _group_row(change: GroupChange) -> list[str]:
+def _part_row(name: str, change: GroupChange | LabelChange) -> list[str]:
     before, after = change["support"]
     support = " → ".join(distinct_numbers(before, after, amount))
     return [
-        f"{change['column']} = {group_name(change['value'])}",
+        name,
         amount(before) if before == after or _nearly_equal(before, after) else support,
         *(
             " → ".join(distinct_numbers(first, second, rate))

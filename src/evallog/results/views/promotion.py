@@ -40,7 +40,7 @@ def _against_last_holder(promoted: Promoted) -> str:
     )
     if not first_was_holder:
         return ranking["verdict"]
-    metric = metric_name(ranking["metric"], ranking["beta"])
+    metric = metric_name(ranking["metric"], ranking["beta"], macro="labels" in ranking)
     return (
         f"On the test set that measured both, the new holder has {metric} {rate(last['value'])}, "
         f"and the run that it replaces has {rate(first['value'])}."

@@ -9,7 +9,7 @@ from evallog.results import Size
 
 def size_sentence(size: Size) -> str:
     """Return a sentence that says what is wanted, and how many positives and rows that takes."""
-    metric = metric_name(size.metric, size.beta)
+    metric = metric_name(size.metric, size.beta, macro=bool(size.labels))
     goal = f"Showing a gap of {size.difference or 0:g} in {metric} four times in five"
     if size.width:
         goal = f"A 95% interval of {metric} that is {size.width:g} wide (±{size.width / 2:g})"
@@ -19,6 +19,8 @@ def size_sentence(size: Size) -> str:
     if size.minority_class is not None:
         positives = f"{counted(size.positives, 'row')} of {quoted(size.minority_class)}"
     needed = f"{positives} in {counted(size.rows, 'row')}"
+    if size.labels:
+        needed = f"{counted(size.rows, 'row')} like these ({positives} over all labels)"
     if size.weighted:
         needed = f"{size.rows:,} labelled rows, sampled the same way ({positives} by weight)"
     if size.clusters:

@@ -86,8 +86,8 @@ def model_cells(runs: Sequence[RunRow]) -> Iterator[str]:
 
 
 def is_macro(run: RunRow) -> bool:
-    """Return whether a run's F-beta, precision and recall are means over its classes."""
-    return run["minority_class"] is not None
+    """Return whether a run's F-beta, precision and recall are means over its classes or labels."""
+    return run["minority_class"] is not None or bool(run.get("labels"))
 
 
 def fbeta_column(runs: Sequence[RunRow]) -> tuple[str, list[str]]:
