@@ -200,7 +200,9 @@ def print_coverage(repeats, places):
 
     intervals, rates = ("macro", "micro", "gap"), ("false_winner", "false_reversal", "power")
     header = ["Case", *(f"{key.title()} covered (width)" for key in intervals)]
-    print_table([*header, "Winner among equals", "Reversal among equals", "Power"], map(row, places))
+    print_table(
+        [*header, "Winner among equals", "Reversal among equals", "Power"], map(row, places)
+    )
 
 
 def wide_table(name, labels, rows, rng):

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 
 from evallog.audit.context import AuditContext, Found
 from evallog.audit.run_rules import RIVAL_METRICS
 from evallog.basics.terms import MONEY_METRICS, Metric
-from evallog.basics.wording import amount, counted, listed, metric_name, rate
+from evallog.basics.wording import amount, counted, listed, metric_name, plan_metric_name, rate
 from evallog.comparison.candidates import Candidate, CandidateSet, candidates, leader
 from evallog.comparison.luck import MANY
 from evallog.metrics.intervals import Uncertainty
@@ -37,6 +38,11 @@ def _noise(candidate: Candidate, metric: Metric) -> float:
         value = run.metrics[metric]
         if value is None:
             return math.inf
+        if run.multi_label:
+            # The labels' errors are added as if they moved together, which is the worst case.
+            parts = (part for part in run.parts.values() if part.metrics[metric] is not None)
+            alone = (Candidate(candidate.name, [part], candidate.terms) for part in parts)
+            return fmean(_noise(of_label, metric) for of_label in alone)
         positives = effective_support(run.measurement, len(run.classes), run.focus)
         return math.sqrt(value * (1 - value) / positives)
     draws = Uncertainty(run.measurement, len(run.classes), _NOISE_DRAWS).draws(
@@ -142,7 +148,7 @@ def leader_in_dispute(context: AuditContext) -> Iterator[Found]:
                 f"{other.name} on {name} ({rate(scored[other])} against {rate(scored[best])})"
             )
     if disputes:
-        name = metric_name(best.terms.metric, best.terms.beta)
+        name = plan_metric_name(best.terms)
         detail = f"{best.name} leads on {name}, but is clearly behind {listed(disputes)}."
         if best.terms.metric in MONEY_METRICS:
             advice = "Nothing needs doing: the plan ranks by money, and those metrics count rows."
@@ -165,7 +171,7 @@ def alert_surge(context: AuditContext) -> Iterator[Found]:
         if other.alerts and best.alerts >= _SURGE * other.alerts:
             yield Found(
                 "warning",
-                f"{best.name} has {metric_name(best.terms.metric, best.terms.beta)} "
+                f"{best.name} has {plan_metric_name(best.terms)} "
                 f"{rate(best.value)} "
                 f"against {rate(other.value)} for {other.name}, with "
                 f"{best.alerts / other.alerts:.1f} "

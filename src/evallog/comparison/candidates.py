@@ -14,7 +14,7 @@ from evallog.basics.messages import option
 from evallog.basics.shell import shell_command
 from evallog.basics.terms import MONEY_METRICS, Metric, Split, Terms, direction
 from evallog.basics.values import mean
-from evallog.basics.wording import by_weight, counted, metric_name, rate
+from evallog.basics.wording import by_weight, counted, plan_metric_name, rate
 from evallog.comparison.derived import Derived, Measured
 from evallog.comparison.filters import RunFilter, eligible_runs
 from evallog.comparison.labels import candidate_names
@@ -329,7 +329,7 @@ def better_earlier_note(chosen: CandidateSet) -> str | None:
     command = shell_command("compare", [chosen.plan.experiment], "--plan-version", str(version))
     return (
         f"{how_many} on this set under earlier terms of the plan: {best.name} has "
-        f"{metric_name(terms.metric, terms.beta)} {rate(best.value)}. See `{command}`."
+        f"{plan_metric_name(terms)} {rate(best.value)}. See `{command}`."
     )
 
 
@@ -370,6 +370,8 @@ def _why_apart(experiment: Experiment, run: RunRecord, anchor: RunRecord) -> _Ap
         if experiment.correction_missed_by(run):
             return _Apart("on labels that were corrected since", compare("--test-set", fingerprint))
         elsewhere = f"on another {run.split} set ({run.data.name or fingerprint})"
+        if run.parts.keys() != anchor.parts.keys():
+            elsewhere += ", with other labels"
         reason = experiment.sets.ambiguity(run) or elsewhere
         return _Apart(reason, compare("--test-set", fingerprint))
     if weights != anchor_weights:

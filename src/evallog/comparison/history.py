@@ -7,7 +7,14 @@ from itertools import groupby
 
 from evallog.basics.terms import stated_terms
 from evallog.basics.values import plain
-from evallog.basics.wording import amount, by_weight, counted, listed, metric_name, rate
+from evallog.basics.wording import (
+    amount,
+    by_weight,
+    counted,
+    listed,
+    plan_metric_name,
+    rate,
+)
 from evallog.comparison.candidates import Candidate
 from evallog.comparison.corrections import effects_on_ranking
 from evallog.comparison.labels import candidate_names
@@ -155,7 +162,7 @@ def _run_row(run: RunRecord, experiment: Experiment) -> HistoryRow:
     original = f", first recorded {run.made_at[:10]}" if run.origin and run.made_at else ""
     summary = (
         f"{_named(run)} on {_split_of(run)} ({', '.join(how)}{original}): "
-        f"{metric_name(terms.metric, terms.beta)} {rate(metrics[terms.metric])}, precision "
+        f"{plan_metric_name(terms)} {rate(metrics[terms.metric])}, precision "
         f"{rate(metrics['precision'])}, recall {rate(metrics['recall'])}, "
         f"{amount(run.totals.alerts)} alerts, support {amount(run.totals.support)}"
         f"{by_weight(run.weighted)}."
@@ -304,7 +311,7 @@ def _with_leaders(
         where = _split_of(run)
         summary = f"{before} no longer leads on {where}, and none other meets the floors."
         if now:
-            score = f"{metric_name(now.terms.metric, now.terms.beta)} {rate(now.value)}"
+            score = f"{plan_metric_name(now.terms)} {rate(now.value)}"
             summary = (
                 f"{after} takes the lead on {where}{f' from {before}' if before else ''}, "
                 f"with {score}."

@@ -9,7 +9,7 @@ import numpy as np
 
 from evallog.basics.terms import direction
 from evallog.basics.values import Json, mean, plain
-from evallog.basics.wording import metric_name
+from evallog.basics.wording import plan_metric_name
 from evallog.comparison import betas, groups, label_ranking
 from evallog.comparison.candidates import Candidate, CandidateSet, leader
 from evallog.comparison.deployment import deployment
@@ -53,9 +53,7 @@ class Ranking:
         self.sets = sets
         self.chosen, self.terms, self.ranked = chosen, chosen.plan.terms, chosen.candidates
         self.sign = direction(self.terms.metric)
-        self.metric = metric_name(self.terms.metric, self.terms.beta)
-        if self.terms.multi_label:
-            self.metric = f"macro {self.metric}"
+        self.metric = plan_metric_name(self.terms)
         self.draws = dict(zip(self.ranked, draws, strict=True))
         self._gaps: dict[tuple[Candidate, Candidate], tuple[float, Interval | None]] = {}
         self.leader = leader(self.ranked)

@@ -57,12 +57,17 @@ def curve(
 
 
 def plot_run(database: Database, run: RunRecord, chart: str | None) -> Any:
-    """Return one of the report's charts for a single run; by default its curve on its own split."""
+    """Return one of the report's charts for a single run; by default its curve on its own split.
+
+    For a multi-label run, the default is the chart of its labels.
+    """
     with database.read() as reader:
         plan, load = Experiment(reader, run.experiment).plan_of(run), Loader(reader)
         alone = Candidate(candidate_names([run])[0], [run], plan.terms)
         chosen = CandidateSet(plan, run.split, run.data.fingerprint, run.data.name, [alone])
         board = Leaderboard(Ranking.of(chosen, load), load, {})
+        if run.multi_label:
+            return plotly_figure(board, chart or "labels")
         has_curve = run.measurement.roc_auc is not None and load(run.data) is not None
         return plotly_figure(board, chart or (f"curves-{run.split}" if has_curve else "ranking"))
 

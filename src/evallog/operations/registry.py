@@ -87,6 +87,7 @@ def aliases(
             "model_version": runs[row["run"]].model_version,
             "artifact": artifacts.get(row["run"]),
             "lower_is_positive": runs[row["run"]].lower_is_positive,
+            "labels": len(runs[row["run"]].parts) or None,
         }
         for row in held
     ]

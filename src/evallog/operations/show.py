@@ -147,11 +147,11 @@ class LazyRun:
         group = self.run.groups[column][value]
         return group_row(self.run, self._terms, group, [metric])["intervals"][metric]
 
-    def curve(self, split: str | None) -> "pd.DataFrame":
+    def curve(self, split: str | None, for_label: str | None) -> "pd.DataFrame":
         """Return the points of the run's precision-recall curve on one split."""
         from evallog.operations.charts import curve
 
-        return curve(self._open_log(), self.run, split)
+        return curve(self._open_log(), self.run, split, for_label)
 
     def plot(self, chart: str | None) -> Any:
         """Return one of the report's charts for the run, as a Plotly figure."""

@@ -266,7 +266,9 @@ def _cautions(run: RunRecord) -> list[str]:
     if run.multi_label:
         measured = (part for part in run.parts.values() if part.totals.support)
         rarest = min(measured, key=lambda part: part.totals.support)
-        return [f"For {quoted(rarest.label)}, the rarest label: {note}" for note in _cautions(rarest)]
+        return [
+            f"For {quoted(rarest.label)}, the rarest label: {note}" for note in _cautions(rarest)
+        ]
     notes = []
     if run.measurement.by_incident:
         notes.append("The plan goes by incidents, so each positive here is a whole incident.")

@@ -64,7 +64,7 @@ class RunSource(Protocol):
     def group_interval(self, column: str, value: str, metric: Metric) -> shapes.Interval | None:
         """Return the 95% interval of one metric in one of the run's groups."""
 
-    def curve(self, split: str | None) -> "pd.DataFrame":
+    def curve(self, split: str | None, for_label: str | None) -> "pd.DataFrame":
         """Return the points of the run's precision-recall curve on one split."""
 
     def plot(self, chart: str | None) -> Any:
@@ -172,13 +172,14 @@ class Run(Result):
     def _flat_row(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in shapes.RunRow.__annotations__}
 
-    def curve(self, split: Split | None = None) -> "pd.DataFrame":
+    def curve(self, split: Split | None = None, *, for_label: str | None = None) -> "pd.DataFrame":
         """Return the recall, precision and alerts at each score, by default on the run's split.
 
         Only validation points have a `threshold`, so that none is picked on test. With many
-        classes, the curve is that of the rarest class against the rest.
+        classes, the curve is that of the rarest class against the rest. A multi-label run gives the
+        curve of `for_label`, or else those of all labels, told apart by the column `label`.
         """
-        return self._source.curve(split)
+        return self._source.curve(split, for_label)
 
     def plot(self, chart: str | None = None) -> Any:
         """Return a chart of the report as a Plotly figure; by default, the precision-recall curve.
@@ -358,6 +359,8 @@ class Diff(Result):
     notes: list[str]
     # The value of `b` minus that of `a`, paired row by row. This is None where `rows` is None.
     differences: dict[Metric, shapes.Estimate | None] | None = None
+    # This is None unless a run is multi-label. The largest fall in F-beta comes first.
+    by_label: list[shapes.LabelChange] | None = None
 
 
 class Size(Result):
@@ -383,6 +386,8 @@ class Size(Result):
     weighted: bool
     minority_class: str | None
     notes: list[str]
+    # If the size is that for a macro average, the number of labels. `positives` is then their sum.
+    labels: int | None = None
 
 
 class WrongRows(Result):

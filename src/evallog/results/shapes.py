@@ -608,6 +608,8 @@ class AliasRow(TypedDict):
     by: str
     model_version: NotRequired[str | None]
     artifact: NotRequired[Artifact | None]
+    # A multi-label run has this many thresholds, which `show` gives, and `threshold` is None.
+    labels: NotRequired[int | None]
     lower_is_positive: NotRequired[bool]
 
 
@@ -685,13 +687,25 @@ class StatusRow(TypedDict):
 class RowChanges(TypedDict):
     """How many rows a second run decides differently from a first run, by kind of change.
 
-    With more than two classes, the counts are of the rarest class against the rest.
+    With more than two classes, the counts are of the rarest class against the rest. With several
+    labels, they are sums over the labels.
     """
 
     newly_caught: float
     newly_missed: float
     new_false_alarms: float
     cleared_false_alarms: float
+
+
+class LabelChange(TypedDict):
+    """How the support and the metrics of one label changed from one run to another.
+
+    Each list holds the first run's value and then the second run's, or None if it lacks the label.
+    """
+
+    label: str
+    support: list[float | None]
+    metrics: dict[Metric, list[float | None]]
 
 
 class GroupChange(TypedDict):

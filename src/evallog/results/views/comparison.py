@@ -70,8 +70,7 @@ def comparison_heading(result: Comparison) -> Heading:
 
 def ranked_by(result: Comparison) -> str:
     """Return the name of a ranking's metric, which says so if it is a mean over labels."""
-    metric = metric_name(result.metric, result.beta)
-    return f"macro {metric}" if result.labels else metric
+    return metric_name(result.metric, result.beta, macro=bool(result.labels))
 
 
 def scope_sentence(result: Comparison) -> str:

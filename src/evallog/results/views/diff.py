@@ -1,7 +1,7 @@
 """Shows what changed from one run to another. Two values that differ never print alike."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from evallog.basics.blocks import Block, Grid, Heading, Text

@@ -221,12 +221,13 @@ def alias_blocks(aliases: Sequence[AliasRow]) -> Iterator[Block]:
     rows, artifacts = [], []
     for alias in aliases:
         name = f"{alias['experiment']}@{alias['alias']}"
+        threshold = threshold_text(alias["threshold"], alias["lower_is_positive"])
         rows.append(
             [
                 name,
                 alias["run"],
                 model_text(alias["model"], alias["model_version"]),
-                threshold_text(alias["threshold"], alias["lower_is_positive"]),
+                "one a label" if alias.get("labels") else threshold,
                 f"{alias['reason']} ({alias['by']}, {day(alias['at'])})",
             ]
         )
