@@ -1,5 +1,7 @@
 """A reviewer's way through the pages: from what needs attention to the run that it is about."""
 
+import shlex
+
 from helpers import REASON, WHY, record_verified, simulated
 from ui_helpers import Client
 
@@ -79,6 +81,7 @@ def test_a_set_keeps_its_name_where_only_another_run_gave_it(log):
     assert "forest on test set 'march'" in report
     assert "under version 1 of the plan, and they under the terms of version 2" in report
     assert log.compare("faults").test_set_name == "march"
+    assert unnamed.test_set not in get("/experiments/faults").response.text.partition("</form>")[0]
     listed = get("/runs", sort="F2")
     assert "test march" in listed.row(unnamed.id) and "different sets" not in listed.text
 
@@ -89,3 +92,21 @@ def test_commands_and_flags_in_advice_are_set_as_code():
         'Use <code>errors --against</code> (<code class="flag">--min-recall</code>), not a--b or '
         "`&lt;b&gt;`."
     )
+
+
+def test_the_first_screen_says_how_a_sound_champion_does_in_service(log):
+    champion = record_verified(log)
+    log.promote(champion, reason=REASON)
+    get = Client()
+    assert "In service It has not been observed yet." in get("/experiments/faults").text
+    hits, misses = champion.confusion["tp"], champion.confusion["fn"]
+    log.observe(champion, events=2000, alerts=champion.alerts, confirmed=hits, missed=misses)
+    line = get("/experiments/faults").text.partition("In service It has 1 observation.")[2]
+    assert f"had recall {hits / (hits + misses):.3f}" in line[:60]
+
+
+def test_the_command_for_a_missing_description_works(log, cli):
+    get = Client()
+    (command,) = (code for code in get("/experiments/faults").code if "--describe" in code)
+    cli(*shlex.split(command.replace("TEXT", "Spares"))[1:])
+    assert "Intended use Spares" in get("/experiments/faults").text

@@ -136,7 +136,10 @@ def _set_for_command(report: ReportData) -> str | None:
 def _sets(experiment: Experiment) -> dict[str, dict[str, str]]:
     """Return the sets that the page offers for each split, newest first, as a value and a label."""
     found: dict[str, dict[str, str]] = {"test": {}, "validation": {}}
+    named = {(run.split, experiment.sets.of(run)) for run in experiment.standing if run.data.name}
     for run in reversed(experiment.standing):
+        if not run.data.name and (run.split, experiment.sets.of(run)) in named:
+            continue
         fingerprint, _ = experiment.sets.of(run)
         unnamed = f"{fingerprint[:8]}, {counted(run.measurement.rows, 'row')}"
         found[run.split].setdefault(run.data.name or fingerprint, run.data.name or unnamed)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from evallog.audit.approval_rules import oversight_of
 from evallog.basics.blocks import Facts, Grid, Heading, Text
+from evallog.basics.shell import shell_command
 from evallog.basics.terms import Terms
 from evallog.basics.wording import (
     listed,
@@ -109,11 +110,8 @@ def _descriptions(report: ReportData) -> Iterator[Part]:
         yield Text(f"Changed after the champion was last approved: {listed(late)}.", "warning")
     if missing := [name for name in USUAL_TOPICS if name not in topics]:
         key = missing[0].replace(" ", "-")
-        yield Text(
-            f"Not described: {listed(missing)}. To add a text, give the command evallog plan an "
-            f'option such as --describe "{key}=TEXT".',
-            "quiet",
-        )
+        command = shell_command("plan", [report.experiment.name], "--describe", f"{key}=TEXT")
+        yield Text(f"Not described: {listed(missing)}. To add a text, run `{command}`.", "quiet")
 
 
 def _title(name: str, topic: Topic) -> str:

@@ -10,6 +10,7 @@ from evallog.basics.blocks import Text
 from evallog.basics.terms import Severity
 from evallog.basics.wording import counted, listed, rate
 from evallog.comparison.corrections import describe_relabelling
+from evallog.comparison.service import observed_text
 from evallog.entries.events import Promotion, Relabelling, RunRecord
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
@@ -37,6 +38,8 @@ def holder_facts(report: ReportData) -> Iterator[tuple[str, str]]:
         if artifact := report.artifacts.get(promotions[alias].run_id):
             yield "Its artifact", artifact_text(artifact)
         yield from _approval(report, promotions[alias])
+        if alias == CHAMPION:
+            yield from _in_service(report)
 
 
 def correction_facts(report: ReportData) -> Iterator[tuple[str, str]]:
@@ -48,6 +51,19 @@ def correction_facts(report: ReportData) -> Iterator[tuple[str, str]]:
         if not superseded.isdisjoint(relabelling.successors):
             reason = clipped(relabelling.reason, _LONGEST_REASON)
             yield "Labels", f"{' '.join(describe_relabelling(relabelling))} The reason: {reason}"
+
+
+def _in_service(report: ReportData) -> Iterator[tuple[str, str]]:
+    """Yield a line on the champion's latest observation, unless its trouble heads the page."""
+    champion = report.state.champion
+    if champion is None or champion.trouble_in_service:
+        return
+    if not champion.observations:
+        yield "In service", "It has not been observed yet."
+        return
+    latest, times = champion.observations[-1], counted(len(champion.observations), "observation")
+    figures = observed_text(latest)
+    yield "In service", f"It has {times}. The latest, on {day(latest.recorded_at)}, had {figures}."
 
 
 def _approval(report: ReportData, promotion: Promotion) -> Iterator[tuple[str, str]]:

@@ -53,7 +53,7 @@ def plan(report: ReportData) -> Iterator[Part]:
         )
     if len(plans) > 1:
         rows = [_version_row(plans[: version.version]) for version in plans[-_MOST_VERSIONS:]]
-        yield Grid(["version", "date", "by", "terms", "reason"], rows, (2, 3, 4))
+        yield Grid(["version", "date", "by", "reason", "terms"], rows, (2, 3, 4))
 
 
 def _labels_with_own_terms(version: PlanVersion) -> Iterator[Grid]:
@@ -102,7 +102,7 @@ def _version_row(plans: Sequence[PlanVersion]) -> list[str]:
     reason = clipped(last.amendment or last.rationale, _LONGEST_CELL)
     if last.amendment and _last_worded(plans) is last:
         reason += f" Reworded to: {clipped(last.rationale, _LONGEST_CELL)}"
-    return [str(last.version), day(last.at), last.by, terms_text(vars(last.terms)), reason]
+    return [str(last.version), day(last.at), last.by, reason, terms_text(vars(last.terms))]
 
 
 def _use_of_test(shown: PlanVersion, latest: PlanVersion) -> Iterator[tuple[str, str]]:

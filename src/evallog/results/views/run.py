@@ -153,7 +153,7 @@ def _incident_rows(run: Run, incidents: Incidents) -> Iterator[list[ScoreCell]]:
         ScoreCell("precision", rate(scores["precision"]), _span(intervals["precision"])),
         ScoreCell("recall", rate(scores["recall"])),
         ScoreCell("alarms", amount(incidents["alarms"])),
-        ScoreCell("false", amount(incidents["false_alarms"])),
+        ScoreCell("false alarms", amount(incidents["false_alarms"])),
     ]
 
 

@@ -19,15 +19,15 @@ def service_blocks(observations: Sequence[ObservationRow]) -> Iterator[Block]:
     rows = [
         [
             day(observation["at"]),
-            observation["run"],
             amount(observation["alerts"]),
             rate(observation["precision"]),
             rate(observation["recall"]),
+            observation["run"],
             _remark(observation),
         ]
         for observation in reversed(observations[-_MOST_OBSERVATIONS:])
     ]
-    yield Grid(["recorded", "run", "alerts", "precision", "recall", "remarks"], rows, (5,))
+    yield Grid(["recorded", "alerts", "precision", "recall", "run", "remarks"], rows, (0, 5))
     if hidden := len(observations) - len(rows):
         yield Text(f"And {counted(hidden, 'earlier observation')}; --json has them all.", "quiet")
 
