@@ -2,7 +2,7 @@
 
 Each piece runs in a process of its own for each checkout, and the processes take turns, so that a
 slow spell of the machine hits all. A time is the median of three rounds or more, which leaves out
-the imports of the first round. Linux only, for the memory.
+the imports of the first round, but very slow work is timed once. Linux only, for the memory.
 """
 
 import argparse
@@ -25,6 +25,8 @@ from benchmarks.workloads import duration
 ROOT = Path(__file__).parents[1]
 # Quick work gets more rounds, until it has been timed for so many seconds or so many times.
 ENOUGH_SECONDS, MOST_ROUNDS = 1.5, 25
+# Work that takes longer is timed once: its imports then hardly count.
+SLOW_SECONDS = 10
 HEADER = ["Work", "Time", "Growth", "Memory", "Other's time", "Other's memory", "Times as fast"]
 
 
@@ -40,12 +42,22 @@ class Work(NamedTuple):
     in_other: bool = True
     # Whether to time a tenth of the size too, for the growth at ten times the size.
     grows: bool = True
+    # Like `prepare`, for another tool that is timed in place of the other checkout.
+    peer: Callable | None = None
+    # False for work that starts a process, whose memory is not seen here.
+    in_process: bool = True
 
 
-def _serve(work, folder, size, clock):
+def _processor_time():
+    """Return the processor seconds of this process and of its finished children."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+def _serve(prepare, folder, size, clock):
     """Time the work once for each line on standard input, and answer with seconds and megabytes."""
     logging.disable(logging.WARNING)
-    timed = work.prepare(folder, size)
+    timed = prepare(folder, size)
     print("ready", flush=True)
     for _ in sys.stdin:
         start = clock()
@@ -78,22 +90,26 @@ def _worker(words, checkout, folder, size):
 def _row(work, words, folder, other, repeats):
     # The other checkout goes first, so that ours can start from copies of its logs.
     sides = {}
-    if other and work.in_other:
-        sides["other"] = other, folder / "other", work.size
-    sides["ours"] = ROOT, folder / "ours", work.size
+    if work.peer:
+        sides["other"] = [*words, "--peer"], ROOT, folder / "peer", work.size
+    elif other and work.in_other:
+        sides["other"] = words, other, folder / "other", work.size
+    sides["ours"] = words, ROOT, folder / "ours", work.size
     if work.grows:
-        sides["tenth"] = ROOT, folder / "ours", work.size // 10
+        sides["tenth"] = words, ROOT, folder / "ours", work.size // 10
     with ExitStack() as stack:
-        workers = {name: stack.enter_context(_worker(words, *side)) for name, side in sides.items()}
+        workers = {name: stack.enter_context(_worker(*side)) for name, side in sides.items()}
         if not repeats:
             return [work.name, *[""] * (len(HEADER) - 1)]
-        rounds, start = [], time.perf_counter()
+        rounds, first, start = [], {}, time.perf_counter()
         while len(rounds) < repeats or (
             len(rounds) < MOST_ROUNDS and time.perf_counter() - start < ENOUGH_SECONDS
         ):
-            rounds.append({name: once() for name, once in workers.items()})
+            slow = {name: done for name, done in first.items() if done[0] > SLOW_SECONDS}
+            rounds.append({name: slow.get(name) or once() for name, once in workers.items()})
+            first = rounds[0]
     seconds = {name: statistics.median(done[name][0] for done in rounds) for name in sides}
-    memory = {name: f"{megabytes:,.0f} MB" for name, (_, megabytes) in rounds[0].items()}
+    memory = {name: f"{mb:,.0f} MB" if work.in_process else "" for name, (_, mb) in first.items()}
     growth = f"{seconds['ours'] / seconds['tenth']:.1f}" if work.grows else ""
     beside = ["", "", ""]
     if "other" in sides:
@@ -112,10 +128,11 @@ def run(module, works, description):
     parser.add_argument("--cpu", action="store_true", help="count processor time instead")
     parser.add_argument("--serve", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--size", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--peer", action="store_true", help=argparse.SUPPRESS)
     asked = parser.parse_args()
     if asked.serve is not None:
-        clock = time.process_time if asked.cpu else time.perf_counter
-        return _serve(works[asked.serve], Path.cwd(), asked.size, clock)
+        clock, work = _processor_time if asked.cpu else time.perf_counter, works[asked.serve]
+        return _serve(work.peer if asked.peer else work.prepare, Path.cwd(), asked.size, clock)
     with tempfile.TemporaryDirectory() as temporary:
         folder = (asked.folder or Path(temporary)).resolve()
         other = asked.other.resolve() if asked.other else None

@@ -1,13 +1,14 @@
 """The commands that write to a log, and wide runs, beside another checkout of evallog, on SQLite.
 
-With --peers, a second table sets `record` beside Arrow, a script and MLflow.
+The rows named "beside" take another tool as the other, and need the `peers` dependency group.
 """
 
 import io
 import itertools
 import shutil
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +19,11 @@ import evallog.cli.app
 from benchmarks import beside
 from benchmarks.beside import Work
 from benchmarks.kept_logs import kept
+from benchmarks.speed import mlflow_sweep
 from benchmarks.workloads import PLAN, predictions, process, sweep
 
 SPLITS = ("validation", "test")
+LABELS = ("a", "b", "c", "d", "e")
 
 
 def plain(rows, split):
@@ -43,8 +46,15 @@ def with_incidents(rows, split):
     return pa.table({"machine": machine, "time": time, "label": label, "score": score})
 
 
-def unlabelled(rows, split):
-    return predictions(rows, split).drop_columns("label")
+def with_labels(rows, split):
+    """Simulate rows with ids, and a label column and a score column for each of the `LABELS`."""
+    rng = np.random.default_rng([rows, split == "test"])
+    columns = {"id": predictions(rows, split)["id"]}
+    for name in LABELS:
+        label = (rng.random(rows) < 0.02).astype(int)
+        score = 1 / (1 + np.exp(2 - 3 * label - rng.normal(size=rows)))
+        columns |= {name: label, f"{name}_score": score}
+    return pa.table(columns)
 
 
 def many_classes(rows, classes, **columns):
@@ -90,7 +100,7 @@ def on_copies(path, action):
 
 def command(*words):
     """Run a command in this process."""
-    with redirect_stdout(io.StringIO()):
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         assert evallog.cli.app.run(list(map(str, words))) == 0
 
 
@@ -108,6 +118,50 @@ def record_of(table, terms=None, **options):
 def loop_of_counts(folder, runs):
     log, numbers = evallog.connect(planned(folder, f"loop-{runs}")), itertools.count()
     return lambda: sweep(log, itertools.islice(numbers, runs))
+
+
+def read_and_sort(folder, rows):
+    """Return the least that any `record` must do: read both files, and sort their scores."""
+    files = [csv_file(folder, plain, rows, split) for split in SPLITS]
+    return lambda: [np.argsort(pyarrow.csv.read_csv(path)["score"].to_numpy()) for path in files]
+
+
+def record_as_process(folder, rows):
+    validation, test = (csv_file(folder, plain, rows, split) for split in SPLITS)
+    words = [*RECORD, "--validation", validation, "--test", test]
+    return process_on_copies(planned(folder, f"process-{rows}"), words)
+
+
+def process_on_copies(path, words):
+    """Return work that runs a command as a whole process, on a fresh copy of a log."""
+    db = path.with_suffix(".copy.db")
+    work = process(sys.executable, "-m", "evallog", *words, "--db", db)
+
+    def on_a_copy():
+        shutil.copy(path, db)
+        work()
+
+    return on_a_copy
+
+
+def mlflow_store(folder):
+    """Return the address of an MLflow store, and a client that has made its tables."""
+    import mlflow
+
+    uri = f"sqlite:///{folder}/mlflow.db"
+    client = mlflow.MlflowClient(uri)
+    client.search_experiments()
+    return uri, client
+
+
+def peer_script(folder, rows):
+    files, (uri, _) = [csv_file(folder, plain, rows, s) for s in SPLITS], mlflow_store(folder)
+    return process(sys.executable, Path(__file__).with_name("peer_record.py"), *files, uri)
+
+
+def mlflow_loop(folder, runs):
+    (_, client), numbers = mlflow_store(folder), itertools.count()
+    return lambda: mlflow_sweep(client, itertools.islice(numbers, runs))
 
 
 def record_as_json(folder, rows):
@@ -217,14 +271,7 @@ def start_of(*words):
     def prepare(folder, rows):
         path = kept(folder, one_run, rows)
         given = [csv_file(folder, plain, rows, word) if word in SPLITS else word for word in words]
-        db = path.with_suffix(".copy.db")
-        work = process(sys.executable, "-m", "evallog", *given, "--db", db)
-
-        def on_a_copy():
-            shutil.copy(path, db)
-            work()
-
-        return on_a_copy
+        return process_on_copies(path, given)
 
     return prepare
 
@@ -240,11 +287,32 @@ WORKS = [
     Work("`show`, 1,000 classes with 4,000 clusters", show_of(classes_with_clusters), 60_000),
 ]
 WORKS += [
+    Work(name, ours, size, grows=False, peer=peer, in_process=ours is not record_as_process)
+    for name, ours, size, peer in [
+        (
+            f"`record` of {MILLION}, beside reading and sorting",
+            record_of(plain),
+            10**6,
+            read_and_sort,
+        ),
+        (
+            f"`record` of {MILLION} as a process, beside a script",
+            record_as_process,
+            10**6,
+            peer_script,
+        ),
+        ("A loop of 100 runs from counts, beside MLflow", loop_of_counts, 100, mlflow_loop),
+    ]
+]
+WORKS += [
     Work(f"{name}, {MILLION}", prepare, 10**6, in_other=False)
     for name, prepare in {
         "`record` with costs by row": record_of(with_amounts, COSTS),
         "`record` by incidents": record_of(
             with_incidents, {"unit": "incident"}, time_col="time", **SERIES
+        ),
+        f"`record` with {len(LABELS)} labels a row": record_of(
+            with_labels, {"multi_label": True}, label_score={at: f"{at}_score" for at in LABELS}
         ),
         "`relabel` of a row in 1,000": relabel,
         "`retune`": retune,
@@ -255,7 +323,7 @@ WORKS += [
     }.items()
 ]
 WORKS += [
-    Work(f"{name}, as a whole process", start_of(*words), 1_000, grows=False)
+    Work(f"{name}, as a whole process", start_of(*words), 1_000, grows=False, in_process=False)
     for name, words in {
         "`--help`": ["--help"],
         "`list` of one run": ["list"],
