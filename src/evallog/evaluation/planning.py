@@ -271,6 +271,9 @@ class PlanRequest:
         """
         if current is None:
             return self.first_version()
+        if not self.says_anything and not self.labels:
+            # Most calls of `record` end here, and comparing all the terms would slow a loop.
+            return None
         wording = values.optional(_reason, self.rationale, "rationale", self)
         reason = values.optional(_reason, self.amend, "amend", self)
         if self.labels:
