@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import REASON
-from sklearn import metrics
 
 LABELS = {"scam": 0.1, "spam": 0.2, "threat": 0.06}
 
@@ -49,6 +48,8 @@ def thresholds(run):
 
 def best_fbeta(true, scores, beta=2):
     """The highest F-beta of any threshold, and the lowest score that alerts at it."""
+    from sklearn import metrics
+
     precision, recall, cuts = metrics.precision_recall_curve(true, scores)
     values = (1 + beta**2) * precision * recall / np.maximum(beta**2 * precision + recall, 1e-300)
     return values[:-1].max(), float(cuts[values[:-1].argmax()])
@@ -56,6 +57,8 @@ def best_fbeta(true, scores, beta=2):
 
 def assert_equals_sklearn(figures, frame, cuts, weight=None, betas=None):
     """Checks the macro, micro and per-label figures of a run on the rows that it measured."""
+    from sklearn import metrics
+
     expected, pooled = {}, []
     for label, cut in cuts.items():
         rows = frame[frame[label].notna()]
@@ -76,6 +79,8 @@ def assert_equals_sklearn(figures, frame, cuts, weight=None, betas=None):
 
 
 def _figures(true, predicted, weights, beta):
+    from sklearn import metrics
+
     found = metrics.precision_recall_fscore_support(
         true, predicted, beta=beta, sample_weight=weights, average="binary", zero_division=0
     )

@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 from helpers import COUNTS, REASON, execute, record_verified, refused, simulated
+from label_helpers import plan_tags, record_tags, wide
 
 from evallog.store.schema import metadata
 
@@ -48,6 +49,8 @@ def fill(log):
         log.submit("faults", model="blind", model_version=name, test_set=name, **scores)
     (runs["blind"],) = log.reveal("faults", test_set="april", truth=blind[["id", "label"]]).runs
     log.attach(runs["blind"], artifact="s3://models/april", artifact_sha256="ab" * 32)
+    plan_tags(log)
+    runs["tags"] = record_tags(log, validation=wide(21, rows=100), test=wide(22, rows=100))
     log.compare("faults", runs["gbm"].id, save="First look.", draws=100)
     log.promote(runs["gbm"], reason=REASON)
     log.observe(runs["gbm"], events=1000, alerts=200, confirmed=120, missed=10)

@@ -4,6 +4,7 @@ import os
 
 import sqlalchemy
 from helpers import COUNTS, REASON, record_verified, refused, simulated
+from label_helpers import plan_tags, record_tags, wide
 
 from evallog.entries.events import Approval
 from evallog.store import schema
@@ -47,6 +48,8 @@ def fill(log):
     log.relabel("faults", test_set="q3", truth=corrected, reason=REASON)
     log.plan("faults", describe={"limits": "Disks only."})
     log.prune("faults", split="validation")
+    plan_tags(log)
+    record_tags(log, validation=wide(21, rows=100), test=wide(22, rows=100))
     # Written directly, since `approve` would need a second login on Postgres.
     facts = {"reason": REASON, "threshold": best.threshold, "artifact_sha256": "ab" * 32}
     with log._database.write() as writer:

@@ -31,9 +31,9 @@ def test_an_untouched_log_is_whole_and_recomputes(filled, db, cli):
     for table in DERIVED:
         assert len(filled.sql(f"SELECT 1 FROM {table}")), f"{table} is not exercised"
     result = cli("verify", "--recompute", "--json", "--db", db).json
-    assert (result["ok"], result["problems"], result["entries"]) == (True, [], 21)
+    assert (result["ok"], result["problems"], result["entries"]) == (True, [], 23)
     assert result["notes"] == [
-        "Recomputed 6 runs from kept predictions, and 3 from their counts alone."
+        "Recomputed 7 runs from kept predictions, and 3 from their counts alone."
     ]
 
 
@@ -165,7 +165,7 @@ def test_only_a_noted_head_shows_a_shortened_log(filled, db, cli):
     filled.record("faults", model="late", **COUNTS)
     latest = filled.verify(head=earlier.upper()[:12])
     assert latest.ok and latest.head != earlier
-    tamper(db, "DELETE FROM runs WHERE entry = 22", "DELETE FROM entries WHERE number = 22")
+    tamper(db, "DELETE FROM runs WHERE entry = 24", "DELETE FROM entries WHERE number = 24")
     assert filled.verify().ok and filled.verify(head=earlier).ok
     assert "not in the chain" in cli("verify", "--head", latest.head, "--db", db, expect=1).prose
     assert "not a digest" in cli("verify", "--head", "abc", "--db", db, expect=2).err
@@ -232,4 +232,4 @@ def test_export_and_import_derive_changed_rows_again(full, cli):
     cli("verify", expect=1)
     cli("export", "mended.jsonl")
     cli("import", "mended.jsonl", "--db", "mended.db")
-    assert cli("verify", "--db", "mended.db", "--json").json["entries"] == 21
+    assert cli("verify", "--db", "mended.db", "--json").json["entries"] == 23

@@ -192,13 +192,13 @@ def test_a_bad_file_is_explained_and_creates_no_database(full, cli):
     assert "Cannot read" in cli("import", "nowhere", expect=2).err
     assert os.listdir() == ["bad"]
     Path("windows").write_bytes(b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"))
-    assert cli("import", "windows", "--json").json["added"] == 21
+    assert cli("import", "windows", "--json").json["added"] == 23
 
 
 def test_an_export_can_be_piped_in(full):
     command = [sys.executable, "-m", "evallog", "import", "/dev/stdin", "--json"]
     done = subprocess.run(command, input=full[0].read_bytes(), capture_output=True, check=True)
-    assert json.loads(done.stdout)["added"] == 21
+    assert json.loads(done.stdout)["added"] == 23
 
 
 @pytest.mark.parametrize(

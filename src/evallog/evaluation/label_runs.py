@@ -22,6 +22,7 @@ from evallog.evaluation.evaluate import measure, refuse_leaks, too_coarse_note
 from evallog.evaluation.label_decisions import LabelSplits
 from evallog.evaluation.label_refusals import check_each_label
 from evallog.evaluation.runs import summarize_run
+from evallog.inputs.gaps import lost_side_of_threshold
 from evallog.metrics.label_measure import joined_on
 from evallog.metrics.measure import rows_by_value
 from evallog.metrics.tally import Tally
@@ -57,7 +58,7 @@ def measure_labels(
         join_runs(decision, plan.terms, weighed, splits.measured),
         test=test_set,
         beta_rationale=plan.rationale,
-        notes=[*notes, *_notes(parts)],
+        notes=[*notes, *_notes(parts), *_one_sided_gaps(decision, splits.measured)],
         overlap=label_leaks.overlap_of_rows(splits),
         optimum=label_leaks.pooled_optimum(decision, splits, plan.terms),
     )
@@ -144,6 +145,20 @@ def _notes(parts: Mapping[str, RunRecord]) -> list[str]:
             "No floor on recall or precision can be checked there."
         )
     return merged
+
+
+def _one_sided_gaps(decision: Decision, rows: LabelPredictions) -> list[str]:
+    """Return a note on labels that were assessed on hardly any row on one side of the threshold."""
+    notes = {label: list[str]() for label in rows.labels}
+    for label, own in rows.by_label.items():
+        if own.has_label is not None and own.weights is None:
+            alerts = own.decide(decision.parts[label].cut) == 1
+            if loss := lost_side_of_threshold(alerts, ~own.has_label):
+                notes[label].append(
+                    f"Empty cells leave out {loss}, so the metrics do not describe the whole set. "
+                    "Assess a random sample of those rows too."
+                )
+    return merged_notes(notes)
 
 
 def refuse_label_leaks(run: RunRecord) -> None:

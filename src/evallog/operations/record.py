@@ -244,28 +244,34 @@ def _check_against_log(writer: Writer, run: RunRecord, terms: Terms) -> None:
     plan's limit of candidates on a test set. It must be blind or have a verified threshold if the
     plan says so.
     """
-    same_scores: list[refusals.Decided] = []
     if run.tested and run.tested.scores:
-        anywhere = writer.runs_with_scores(run.tested.scores)
-        same_scores += [other for other in anywhere if other.experiment == run.experiment]
-    if run.test and run.test.scores:
-        waiting = registry.open_submissions(writer, run.experiment)
-        same_scores += [other for other in waiting if same_submitted_scores(run.test, other.test)]
-    if run.multi_label and run.tested:
-        waiting = registry.open_submissions(writer, run.experiment)
-        digests = {part.data.scores for part in run.parts.values() if part.data.scores}
-        on_record = label_scores.with_scores_in(writer, run.experiment, digests)
-        check_label_thresholds(
-            Experiment(writer, run.experiment), run, terms, [*on_record, *waiting]
-        )
-    elif same_scores:
-        check_one_threshold(Experiment(writer, run.experiment), run, terms, same_scores)
+        _check_thresholds(writer, run, terms)
     if terms.by_incident:
         check_same_incidents(run, Experiment(writer, run.experiment).standing)
     late = _is_late_rescoring(writer, run)
     refusals.check_evidence(run, terms, run.doubt, late_rescoring=late)
     if run.tested:
         check_budget(writer, run, terms)
+
+
+def _check_thresholds(reader: Reader, run: RunRecord, terms: Terms) -> None:
+    """Refuse a test run whose scores, or those of any label, are on record at another threshold."""
+    digests = {part.data.scores for part in label_scores.two_class_runs([run]) if part.data.scores}
+    earlier: list[refusals.Decided] = [
+        *label_scores.with_scores_in(reader, run.experiment, digests)
+    ]
+    waiting = registry.open_submissions(reader, run.experiment) if run.test else []
+    if run.multi_label:
+        check_label_thresholds(Experiment(reader, run.experiment), run, terms, [*earlier, *waiting])
+        return
+    earlier += [
+        part
+        for submission in waiting
+        for part in submission.parts.values() or [submission]
+        if same_submitted_scores(run.data, part.test)
+    ]
+    if earlier:
+        check_one_threshold(Experiment(reader, run.experiment), run, terms, earlier)
 
 
 def _is_late_rescoring(reader: Reader, run: RunRecord) -> bool:

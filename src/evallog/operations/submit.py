@@ -32,6 +32,7 @@ from evallog.results.shapes import Git, SubmittedLabel
 from evallog.store import registry
 from evallog.store.database import Database, NoLogYet
 from evallog.store.experiment import Experiment
+from evallog.store.label_scores import two_class_runs
 from evallog.store.writer import Writer
 
 
@@ -192,12 +193,15 @@ def _check_thresholds(experiment: Experiment, new: Submission, terms: Terms) -> 
         )
         return
     same_scores: list[refusals.Decided] = [
-        runs.get(submission.id, submission)
+        runs.get(submission.id, part)
         for submission in experiment.events(Submission)
-        if same_submitted_scores(new.test, submission.test)
+        for part in submission.parts.values() or [submission]
+        if same_submitted_scores(new.test, part.test)
     ]
     same_scores += [
-        run for run in experiment.runs if run.test and same_submitted_scores(new.test, run.test)
+        run
+        for run in two_class_runs(experiment.runs)
+        if run.test and same_submitted_scores(new.test, run.test)
     ]
     check_one_threshold(experiment, new, terms, same_scores)
 

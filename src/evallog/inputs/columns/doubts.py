@@ -10,7 +10,7 @@ from evallog.basics.messages import option, options
 from evallog.basics.values import as_number
 from evallog.basics.wording import counted, listed, quoted
 from evallog.errors import InputError
-from evallog.inputs.columns import cells, ids
+from evallog.inputs.columns import cells, ids, label_lists
 from evallog.inputs.table import UNNAMED, Column, Table, name_key
 
 _LIKE_A_SCORE = re.compile("prob(?!lem|e)|score|confidence")
@@ -74,6 +74,14 @@ def score_hint(table: Table, free: list[int]) -> str:
             f"{options(score_col=name, score_is_confidence=True)}."
         )
     return f" If {quoted(name)} is the positive class's score, pass {option('score_col', name)}."
+
+
+def several_labels_hint(table: Table, free: list[int]) -> str:
+    """Return a sentence for an error message, if several unused columns hold only 0 and 1."""
+    peeked = free[:_COLUMNS_PEEKED]
+    samples = table.peek(peeked) if peeked else []
+    marked = [sample for sample in samples if set(numbers_in(sample)) == {0, 1}]
+    return f" {label_lists.multi_label_advice()}" if len(marked) > 1 else ""
 
 
 def rival_scores(table: Table, at: int, free: list[int], *, weak: bool) -> list[str]:

@@ -280,9 +280,10 @@ class Finder:
         self.guess(role, insist=True)
         if not self.has(role):
             usual = ", ".join(USUAL_NAMES[role].split()[:4])
+            hint = doubts.several_labels_hint(self.table, self._free) if role == "label" else ""
             raise doubts.no_header(self.table) or InputError(
                 f"{self.table.source} has no {role} column with a usual name ({usual}, ...). "
-                f"Name it with {option(f'{role}_col')}. {self.table.contents}"
+                f"Name it with {option(f'{role}_col')}. {self.table.contents}{hint}"
             )
 
     def ids_and_split(self, *, by_id: bool, both: bool) -> None:
