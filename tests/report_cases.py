@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from helpers import COUNTS, REASON, simulated
+from label_helpers import plan_tags, wide
 from markdown_it import MarkdownIt
 
 DEPLOYED = {
@@ -122,6 +123,37 @@ def sweep(log):
         data = splits(at, 2.6 + at / 20, blind="south" if at < 2 else None, rows=900)
         log.record("sweep", model="gradient-boosted-trees", params=params, **data)
     return "sweep"
+
+
+TAGS = {f"tag {number}": 0.1 for number in range(10)}
+TAGS |= {"spam": 0.3, "threat": 0.15, "never": 0, HOSTILE: 0.1, KOREAN_MODELS[0]: 0.01}
+
+
+def tagged_rows(seed, model):
+    """gbm is the better model on every label but spam. In service it fails on threat."""
+    rows = wide(seed, labels=TAGS, skill=1.5 if model == "linear" else 3)
+    rows["spam_score"] = wide(
+        seed, labels={"spam": 0.3}, skill=4 if model == "linear" else 1
+    ).spam_score
+    if model == "gbm in service":
+        rows["threat_score"] *= 0.3
+    return rows
+
+
+def tagged(log):
+    """Several labels to a row, of which one has its own terms and one has no positives."""
+    plan_tags(log, events_per_day=10_000)
+    reason = "A missed threat may cost a life."
+    log.plan("tags", for_label="threat", beta=4, min_recall=0.6, rationale=reason)
+    gbm, _ = (
+        log.record(
+            "tags", model=model, validation=tagged_rows(1, model), test=tagged_rows(2, model)
+        )
+        for model in ("gbm", "linear")
+    )
+    log.promote(gbm, reason=REASON)
+    log.observe(gbm, batch=tagged_rows(3, "gbm in service"), days=1)
+    return "tags"
 
 
 def counts_alone(log):

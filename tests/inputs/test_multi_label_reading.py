@@ -158,6 +158,15 @@ def test_decisions_without_scores(form):
     assert "threshold_source" in rejection(DECISIONS[form](), Purpose(unsourced=True))
 
 
+@pytest.mark.parametrize("written", [str, np.array, json.dumps])
+@pytest.mark.parametrize("name", ["topic:tax", "self\xa0harm", "it's (not) spam"])
+def test_a_listed_label_is_read_whatever_its_characters(name, written):
+    lists = [[name, "spam"], ["spam"], [], [name]]
+    cells = [str(written(row)) for row in lists]
+    found = read(saved(pd.DataFrame({"labels": cells, "pred": cells[::-1]})), Purpose())
+    assert table(found, "labels") == {name.replace("\xa0", " "): [1, 0, 0, 1], "spam": [1, 1, 0, 0]}
+
+
 def test_an_empty_label_is_not_assessed_for_that_label_alone():
     frame = WIDE.astype({"spam": float})
     frame.loc[[3, 7], "spam"] = np.nan

@@ -26,7 +26,10 @@ Y, Y_TEST = (
 ESTIMATORS = {
     "a matrix for each label": (MultiOutputClassifier(GaussianNB()), "predict_proba"),
     "one matrix": (OneVsRestClassifier(LogisticRegression()), "predict_proba"),
-    "several outputs by itself": (DecisionTreeClassifier(max_depth=4, random_state=0), "predict_proba"),
+    "several outputs by itself": (
+        DecisionTreeClassifier(max_depth=4, random_state=0),
+        "predict_proba",
+    ),
     "margins": (OneVsRestClassifier(RidgeClassifier()), "decision_function"),
 }
 
@@ -51,7 +54,9 @@ def test_the_out_of_fold_scores_are_scikit_learns(log, kind):
     run = log.cross_validate("tags", estimator, X, Y, cv=3)
     folds = np.array_split(np.arange(len(X)), 3)
     fits = (estimator.fit(np.delete(X, fold, 0), Y.drop(fold)) for fold in folds)
-    scores = [as_matrix(getattr(fit, method)(X[fold])) for fit, fold in zip(fits, folds, strict=True)]
+    scores = [
+        as_matrix(getattr(fit, method)(X[fold])) for fit, fold in zip(fits, folds, strict=True)
+    ]
     assert_areas(run, Y, np.concatenate(scores))
     assert (run.evidence, run.cross_validation["folds"]) == ("verified", 3)
 
@@ -114,6 +119,11 @@ BAD = {
 @pytest.mark.parametrize("fault", BAD)
 def test_bad_input_is_named_before_any_fit(log, fault):
     changes, cause = BAD[fault]
-    given = {"experiment": "tags", "estimator": MultiOutputClassifier(NeverFitted()), "X": X, "y": Y}
+    given = {
+        "experiment": "tags",
+        "estimator": MultiOutputClassifier(NeverFitted()),
+        "X": X,
+        "y": Y,
+    }
     with pytest.raises(InputError, match=cause):
         log.cross_validate(**given | changes)

@@ -23,6 +23,7 @@ CASES = {
     "many-classes": lambda log: cases.many_classes(log, 12),
     "eight-classes": cases.eight_classes,
     "counts": cases.counts_alone,
+    "tagged": cases.tagged,
 }
 _MEASURE_CHARTS = """charts => charts.map(chart => {
     const box = chart.getBoundingClientRect();
@@ -104,6 +105,25 @@ def test_every_chart_is_drawn_on_a_phone_and_again_on_a_desk(opened, case):
         page.eval_on_selector_all("details", "all => all.forEach(each => each.open = false)")
     with opened(case, DESK) as page:
         assert max(chart["svg"] for chart in check_charts(page)) > 2 * PHONE
+
+
+def test_the_table_by_label_sorts_by_number_and_by_name(opened):
+    with opened("tagged", PHONE) as page:
+        table = page.locator("#labels .sortable").last
+
+        def after_pressing(title, place):
+            table.get_by_role("button", name=title, exact=True).press("Enter")
+            return table.locator(f"td:nth-child({place})").all_text_contents()
+
+        positives = list(map(int, after_pressing("positives", 2)))
+        assert positives == sorted(positives) and len(positives) == len(cases.TAGS)
+        assert list(map(int, after_pressing("positives", 2))) == positives[::-1]
+        for backwards in (False, True):
+            *scores, last = after_pressing("F-beta", 3)
+            values = [float(score.split()[0]) for score in scores]
+            assert values == sorted(values, reverse=backwards) and last == "n/a"
+        names = after_pressing("label", 1)
+        assert names[names.index("spam") + 1] == "tag 0"
 
 
 def test_eight_classes_fit_a_laptop_with_no_table_to_scroll(opened):

@@ -89,7 +89,9 @@ def test_a_labels_name_stays_text(tagged):
     page = Page(folder / "report.html")
     assert HOSTILE.partition("\x1b")[0] in page.sections["labels"]
     assert not [tag for tag in page.tags if tag["tag"] == "img" or tag.get("href") == "x"]
-    assert "<img" not in str(page.charts) and "<img" not in (folder / "report.md").read_text("utf-8")
+    assert "<img" not in str(page.charts) and "<img" not in (folder / "report.md").read_text(
+        "utf-8"
+    )
     client = Client(folder / "log.db")
     for address in ("/experiments/tags", f"/runs/{gbm.id}", f"/diff/{linear.id}/{gbm.id}"):
         text = client(address).response.text

@@ -78,6 +78,7 @@ def observation_rows(experiment: Experiment, run: RunRecord) -> list[Observation
             precision=observation.observed["precision"],
             recall=observation.observed["recall"],
             note=event.note,
+            for_label=only_label(observation),
             floors_breached=observation.floors_breached,
         )
         for (_, event), observation in zip(

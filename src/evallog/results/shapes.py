@@ -643,6 +643,8 @@ class LastObservation(TypedDict):
     precision: float | None
     recall: float | None
     note: str | None
+    # Set if the figures are of just one label of a multi-label model.
+    for_label: str | None
 
 
 class ObservationRow(LastObservation):

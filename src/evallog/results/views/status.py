@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from evallog.basics.blocks import Block, Grid, Text
-from evallog.basics.wording import counted, listed, rate
+from evallog.basics.wording import counted, listed, quoted, rate
 from evallog.results import Status
 from evallog.results.shapes import LastObservation, StatusRow
 from evallog.results.views.phrases import SHORT_ID, day
@@ -96,7 +96,8 @@ def _observed(observation: LastObservation | None) -> str:
     rates = {"recall": observation["recall"], "precision": observation["precision"]}
     figures = [counted(observation["alerts"], "alert")]
     figures += [f"{name} {rate(value)}" for name, value in rates.items() if value is not None]
-    return f"{day(observation['at'])}: {', '.join(figures)}"
+    label = "" if observation["for_label"] is None else f" for {quoted(observation['for_label'])}"
+    return f"{day(observation['at'])}{label}: {', '.join(figures)}"
 
 
 def _tone(row: StatusRow) -> str:
