@@ -192,6 +192,7 @@ _SECTION_OF = {
     "Model card": "card",
     "Approvals and corrections": "approvals",
     "The plan": "plan",
+    "By label": "labels",
     "Precision and recall": "curves",
     "How much β matters": "beta",
 }

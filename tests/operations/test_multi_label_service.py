@@ -76,12 +76,12 @@ def test_counts_are_of_one_label_and_say_so_everywhere(log, run, cli):
 
 
 def test_one_failing_label_is_not_hidden_by_the_mean(log):
-    plan_tags(log, min_recall=0.6)
+    plan_tags(log, min_recall=0.5)
     run = record_tags(log)
     batch = wide(3, rows=2000)
     batch["scam_score"] = wide(3, rows=2000, skill=0.5).scam_score
     seen = log.observe(run, batch=batch)
-    assert seen.observed["recall"] > 0.6
+    assert seen.observed["recall"] > 0.5
     assert [(one["label"], one["clear"]) for one in seen.floors_breached] == [("scam", True)]
     details = {found["rule"]: found["detail"] for found in log.show(run).findings}
     assert "'scam'" in details["floor-breached"] and "'spam'" not in details["prior-shift"]

@@ -29,6 +29,8 @@ Coverage = Literal["all", "assessed", "alerts", "lopsided", "none"]
 
 # A judgement: gaps that fall this unevenly on alerts and other rows are not taken as random.
 _CHANCE_OF_UNEVEN_GAPS = 0.01
+# A judgement: so many times as often as other rows, alerts were assessed because they are alerts.
+_REVIEWED_FAR_MORE = 2
 _WARNINGS: dict[Coverage, str] = {
     "assessed": "Precision and recall of {} are measured on the rows in which each was assessed, "
     "which assumes that the other rows are like them. The alerts count all rows.",
@@ -113,7 +115,13 @@ def _coverage(rows: Predictions, is_alert: Mask) -> Coverage:
         for side in (rows.has_label[is_alert], rows.has_label[~is_alert])
     )
     chance = min(fisher_lower(*on_alerts, *on_others), fisher_lower(*on_others, *on_alerts))
-    if not reviewed_for_alerting(rows.has_label, is_alert) and chance > _CHANCE_OF_UNEVEN_GAPS:
+    # Where a random half was assessed, chance alone often puts the alerts just over a half.
+    share_of_alerts, share_of_others = (
+        part / max(whole, 1) for part, whole in (on_alerts, on_others)
+    )
+    far_more_often = share_of_alerts >= _REVIEWED_FAR_MORE * share_of_others
+    is_review = far_more_often and reviewed_for_alerting(rows.has_label, is_alert)
+    if not is_review and chance > _CHANCE_OF_UNEVEN_GAPS:
         return "assessed"
     return "alerts" if rows.has_label[is_alert].all() else "lopsided"
 

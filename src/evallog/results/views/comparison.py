@@ -312,7 +312,7 @@ def label_reversals_grid(reversals: Sequence[LabelReversal]) -> Grid:
         ]
         for reversal in reversals
     ]
-    return Grid(["order reverses on label", "there, beyond noise"], rows, (0, 1))
+    return Grid(["order reverses on label", "there, beyond noise"], rows, (0, 1), sortable=True)
 
 
 def collapse_warning(collapse: Collapse) -> Text:

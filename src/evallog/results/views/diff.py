@@ -11,7 +11,7 @@ from evallog.results import Diff
 from evallog.results.shapes import GroupChange, LabelChange
 from evallog.results.views.phrases import SHORT_ID, distinct_numbers, distinct_settings, group_name
 
-# Judgements of how many groups or labels are still read, in the whole diff and in its summary.
+# Judgements of how many groups are read in the whole diff, and groups or labels in its summary.
 _MOST_GROUPS, _GROUPS_IN_SUMMARY = 20, 4
 _MAIN_FIGURES = (
     "fbeta",
@@ -40,6 +40,9 @@ def diff_body(diff: Diff) -> Iterator[Block]:
     yield _figures_grid(diff, [*diff.metrics, *diff.totals])
     yield _settings_block(diff)
     for grid in _grids_by_part(diff).values():
+        if grid.sortable:
+            yield grid
+            continue
         yield grid._replace(rows=grid.rows[:_MOST_GROUPS])
         if len(grid.rows) > _MOST_GROUPS:
             yield Text(f"And {len(grid.rows) - _MOST_GROUPS:,} more; --json has them all.", "quiet")
@@ -102,7 +105,11 @@ def _grids_by_part(diff: Diff) -> dict[str, Grid]:
         ],
     }
     columns = ["support", "F-beta", "precision", "recall"]
-    return {f"{kind}s": Grid([kind, *columns], own) for kind, own in rows.items() if own}
+    return {
+        f"{kind}s": Grid([kind, *columns], own, sortable=kind == "label")
+        for kind, own in rows.items()
+        if own
+    }
 
 
 def _paired_rows(diff: Diff) -> Iterator[list[str]]:

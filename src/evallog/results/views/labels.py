@@ -23,8 +23,12 @@ def _rows(run: Run) -> dict[str, LabelRow]:
     return run.by_label or {}
 
 
-def labels_grid(run: Run) -> Grid:
-    """Return a table of each label's figures: those that miss a floor first, then the worst."""
+def labels_grid(run: Run, longest_name: int | None = None) -> Grid:
+    """Return a table of each label's figures: those that miss a floor first, then the worst.
+
+    A name of more than `longest_name` characters is cut in the middle, since long names often
+    differ only at their ends.
+    """
     by_label, metric = _rows(run), run.metric
 
     def worst_first(label: str) -> tuple[bool, bool, float]:
@@ -41,9 +45,13 @@ def labels_grid(run: Run) -> Grid:
             value = rate(None)
         elif own_betas:
             value = f"{metric_name(metric, row['beta'])} {value}"
+        name = label
+        if longest_name and len(label) > longest_name:
+            kept = (longest_name - 1) // 2
+            name = f"{label[:kept]}…{label[-kept:]}"
         rows.append(
             [
-                label if row["floors_met"] else f"{label} !",
+                name if row["floors_met"] else f"{name} !",
                 amount(row["support"]),
                 percent(row["prevalence"]),
                 value,

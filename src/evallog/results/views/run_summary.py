@@ -42,6 +42,8 @@ _SCORE_ROWS = {
 }
 # A judgement: the few worst classes, groups or folds show whether any is in trouble.
 _MOST_ROWS = 6
+# The characters of a label's name that fit on one line beside its figures.
+_LONGEST_LABEL = 21
 
 
 def run_summary(run: Run, *, notes: bool = True) -> Summary:
@@ -87,7 +89,8 @@ def _name_and_need(cells: Sequence[ScoreCell]) -> tuple[str, Need]:
 def _tables(run: Run) -> Iterator[Detail]:
     """Yield the tables of classes, groups, folds and service, each of which may be cut short."""
     if run.labels:
-        yield Detail("labels", Need.HIGH, [labels.labels_grid(run)], least=2, most=_MOST_ROWS)
+        grid = labels.labels_grid(run, _LONGEST_LABEL)
+        yield Detail("labels", Need.HIGH, [grid], least=2, most=_MOST_ROWS)
         yield Detail("thresholds", Need.ONLY_IN_FULL, [labels.thresholds_grid(run)])
     if run.minority_class is not None:
         yield Detail("classes", Need.HIGH, [full_view.classes_grid(run)], most=_MOST_ROWS)
