@@ -36,7 +36,8 @@ def _remark(observation: ObservationRow) -> str:
     """Name the plan's limits that a model missed in one period of service, and add the
     user's note.
     """
-    remarks = []
+    label = observation["for_label"]
+    remarks = [] if label is None else [f"Only {quoted(label)}."]
     breached = []
     for breach in observation["floors_breached"]:
         floor = breach["floor"] + (f" of {quoted(breach['label'])}" if breach["label"] else "")
