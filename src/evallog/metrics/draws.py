@@ -45,11 +45,21 @@ _THINNING = 10
 # a matrix with less than this share of its entries in use is multiplied row by row.
 WIDE_CLASSES = 50
 _SPARSE_SHARE = 0.02
+# Likewise: from so many totals on, hits are found by subtraction, and each class's noise is copied
+# out to be added up alone, so many draws at a time.
+_MANY_SUMS, _DRAWS_AT_ONCE = 40, 500
 
 
 def affordable(draws: int, classes: int) -> int:
     """Return how many bootstrap draws to make: fewer than asked if they would fill memory."""
     return min(draws, max(_MOST_VALUES // classes, _FEWEST_DRAWS))
+
+
+def _remainder(whole: NDArray[Any], part: NDArray[Any]) -> NDArray[Any]:
+    left: NDArray[Any] = whole - part
+    # A difference that should be 0 may miss it by a rounding error.
+    left[left <= 1e-12 * whole] = 0
+    return left
 
 
 class PatternSum(NamedTuple):
@@ -65,11 +75,10 @@ class PatternSum(NamedTuple):
     moments: NDArray[Any] | None
 
     def without(self, part: Self) -> "PatternSum":
-        assert self.moments is not None and part.moments is not None
-        left = self.moments - part.moments
-        # A difference that should be 0 may miss it by a rounding error.
-        left = np.where(left > 1e-12 * self.moments, left, 0.0)
-        return PatternSum(self.noise - part.noise, left)
+        """Return the drawn total of the rows that are not in some part of these rows."""
+        if self.moments is None or part.moments is None:
+            return PatternSum(_remainder(self.noise, part.noise), None)
+        return PatternSum(self.noise - part.noise, _remainder(self.moments, part.moments))
 
     def part(self, draws: slice) -> "PatternSum":
         """Return the drawn total in only some of the bootstrap samples."""
@@ -134,7 +143,7 @@ class PatternDraws:
 
     def sums(self, predicted: NDArray[Any]) -> list[PatternSum]:
         """Return the drawn hits, misses and false alarms of one run with more than two classes."""
-        misses, false_alarms, *hits = self._drawn(list(self._sums(predicted)))
+        misses, false_alarms, *hits = self._drawn(list(self._sums(predicted, self._exact)))
         return [hits[0] if hits else self._all_patterns.without(misses), misses, false_alarms]
 
     def tallies(self, decisions: Sequence[NDArray[Any]]) -> Iterator[Tally]:
@@ -144,12 +153,14 @@ class PatternDraws:
         one matrix product, since reading the random numbers is most of the work.
         """
         step = max(_MOST_VALUES // (self._classes * len(self._noise)), 1)
+        with_hits = self._exact and len(decisions) < _MANY_SUMS
         for start in range(0, len(decisions), step):
-            by_run = [list(self._sums(predicted)) for predicted in decisions[start : start + step]]
+            batch = decisions[start : start + step]
+            by_run = [list(self._sums(predicted, with_hits)) for predicted in batch]
             drawn = iter(self._drawn([total for sums in by_run for total in sums]))
             for sums in by_run:
                 misses, *others = islice(drawn, len(sums))
-                hits = others.pop() if self._exact else self._all_patterns.without(misses)
+                hits = others.pop() if with_hits else self._all_patterns.without(misses)
                 missed = misses.weights()
                 false_alarms = others[0].weights() if others else missed[:, ::-1]
                 yield Tally(hits.weights(), missed, false_alarms)
@@ -168,10 +179,27 @@ class PatternDraws:
         loadings = np.concatenate([total.noise for total in sums], dtype=self._noise.dtype)
         if self._classes >= WIDE_CLASSES and np.mean(loadings != 0) < _SPARSE_SHARE:
             summed = self._sparse_product(loadings)
+        elif self._classes == 2 and len(sums) >= _MANY_SUMS:
+            summed = self._product_by_class(loadings)
         else:
             summed = loadings @ self._noise.T
         by_total = summed.reshape(len(sums), self._classes, -1)
         return [PatternSum(noise, t.moments) for noise, t in zip(by_total, sums, strict=True)]
+
+    def _product_by_class(self, loadings: NDArray[Any]) -> NDArray[Any]:
+        """Add up the sources of noise for each row of loadings, skipping those that a class lacks.
+
+        A source that stands for one class's rows adds nothing to the other class.
+        """
+        summed = np.empty((len(loadings), len(self._noise)), self._noise.dtype)
+        for code in range(self._classes):
+            of_class = loadings[code :: self._classes]
+            used = np.flatnonzero(of_class.any(0))
+            for start in range(0, len(self._noise), _DRAWS_AT_ONCE):
+                draws = slice(start, start + _DRAWS_AT_ONCE)
+                noise = self._noise[draws].take(used, axis=1)
+                summed[code :: self._classes, draws] = of_class[:, used] @ noise.T
+        return summed
 
     def _sparse_product(self, loadings: NDArray[Any]) -> NDArray[Any]:
         """Add up the sources of noise for each row of loadings, of which nearly all are 0."""
@@ -182,19 +210,18 @@ class PatternDraws:
                 np.dot(row[sources], by_source[sources], out=total)
         return summed
 
-    def _sums(self, predicted: NDArray[Any]) -> Iterator[PatternSum]:
+    def _sums(self, predicted: NDArray[Any], with_hits: bool) -> Iterator[PatternSum]:
         """Yield the total weights of one run's misses, false alarms and hits, ready to bootstrap.
 
-        With two classes the false alarms are the other class's misses, so they are skipped. Hits
-        are yielded only if each group of like rows has its own random number. Otherwise the caller
-        subtracts the misses from the total.
+        With two classes the false alarms are the other class's misses, so they are skipped. Without
+        the hits, the caller subtracts the misses from the total, which is half the work.
         """
         wrong = np.flatnonzero(predicted != self._true)
         yield self._sum(wrong, self._true[wrong])
         if self._classes > 2:
             false_alarms = wrong[predicted[wrong] != ABSTAINED]
             yield self._sum(false_alarms, predicted[false_alarms].astype(np.intp))
-        if self._exact:
+        if with_hits:
             right = np.flatnonzero(predicted == self._true)
             yield self._sum(right, self._true[right])
 
