@@ -9,7 +9,7 @@ from sklearn.metrics import fbeta_score
 from benchmarks.workloads import PLAN, sweep, sweep_point
 from evallog.comparison import resampling
 from evallog.metrics import draws
-from evallog.metrics.draws import PatternDraws
+from evallog.metrics.draws import MOST_NOISE_SOURCES, PatternDraws
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -100,3 +100,33 @@ def test_the_audit_of_a_large_sweep_leaves_the_leaders_luck_to_compare(log, cli,
     assert "`evallog compare` corrects the leader's value" in finding["detail"]
     compared = log.compare("faults")
     assert f"{compared.selection['corrected']:.3f}" in cli("compare", "faults").out
+
+
+@pytest.mark.parametrize("patterns", [60, MOST_NOISE_SOURCES + 1])
+def test_many_runs_at_once_get_the_draws_that_each_gets_alone(patterns):
+    rng = np.random.default_rng(0)
+    true, weights = (rng.random(patterns) < 0.2).astype(np.intp), rng.uniform(1, 9, patterns)
+    decisions = [np.zeros_like(true), true, *(rng.integers(0, 2, (48, patterns)))]
+    drawn = PatternDraws(true, weights, weights, 2, 600, rng)
+    together = list(drawn.tallies(decisions))
+    for predicted, tally in zip(decisions, together, strict=True):
+        (alone,) = drawn.tallies([predicted])
+        np.testing.assert_allclose(tally.parts, alone.parts, rtol=1e-5)
+    assert not together[0].hits[:, 1].any()
+
+
+def test_the_short_cut_for_plain_counts_misses_no_collapsed_group(log, monkeypatch):
+    runs = []
+    for seed in range(8):
+        test = simulated(2, seed).assign(site=np.arange(2000) % 5)
+        test.loc[test.site == 0, "score"] *= 1 - seed / 10
+        about = {"threshold": 0.5, "threshold_source": "fixed", "group_col": "site"}
+        runs.append(log.record("faults", model=f"m{seed}", test=test, **about).id)
+    quick = found_collapses(log)
+    monkeypatch.setattr("evallog.comparison.groups._may_have_collapsed", lambda *_: True)
+    assert quick == found_collapses(log)
+    assert 0 < len(quick) < len(runs)
+
+
+def found_collapses(log):
+    return [finding for finding in log.audit().findings if finding["rule"] == "group-collapse"]

@@ -12,6 +12,7 @@ from evallog.comparison.candidates import Candidate
 from evallog.datasets.predictions import Floats
 from evallog.entries.events import RunRecord
 from evallog.metrics.cells import ratio
+from evallog.metrics.draws import plain_counts
 from evallog.metrics.intervals import FOLD_WIDENING, Uncertainty
 from evallog.metrics.sampling import rows_worth, unseen_weights
 from evallog.metrics.tally import Tally, tally_each
@@ -64,13 +65,38 @@ def collapses(run: RunRecord) -> list[Collapse]:
     parts = list(run.parts.values()) or [run]
     classes = [1] if parts[0].binary else list(range(len(run.classes)))
     tests = 2 * len(parts) * len(classes) * sum(map(len, run.groups.values()))
+    level = _FALSE_FINDING_CHANCE / tests
     found = [
         collapse
         for part in parts
         for column in part.groups
-        for collapse in _in_column(part, column, classes, _FALSE_FINDING_CHANCE / tests)
+        if _may_have_collapsed(part, column, level)
+        for collapse in _in_column(part, column, classes, level)
     ]
     return sorted(found, key=lambda collapse: collapse["rate"] / collapse["elsewhere"])
+
+
+def _may_have_collapsed(run: RunRecord, column: str, level: float) -> bool:
+    """Return False if plain counts show that `_in_column` would find nothing.
+
+    An audit asks this of every run, and a few groups are ten times as quick without arrays.
+    """
+    measurements = [run.measurement, *run.groups[column].values()]
+    tables = [plain_counts(measurement, len(run.classes)) for measurement in measurements]
+    if None in tables:
+        return True
+    _, *groups = filter(None, tables)
+    hits = [group.tp for group in groups]
+    for errors in ([group.fn for group in groups], [group.fp for group in groups]):
+        all_hits, all_cases = sum(hits), sum(hits) + sum(errors)
+        for own_hits, own_errors in zip(hits, errors, strict=True):
+            cases = own_hits + own_errors
+            other_hits, other_cases = all_hits - own_hits, all_cases - cases
+            # Whole counts can meet the limit exactly, and then rounding must not decide here.
+            far_below = own_hits * other_cases <= _FAR_BELOW * other_hits * cases
+            if far_below and fisher_lower(own_hits, cases, other_hits, other_cases) < level:
+                return True
+    return False
 
 
 def _in_column(run: RunRecord, column: str, classes: list[int], level: float) -> Iterator[Collapse]:

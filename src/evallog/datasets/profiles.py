@@ -53,20 +53,21 @@ class ScoreProfiles:
 
     def __init__(self, sets: Sequence[DataSet]) -> None:
         stored = b"".join(base64.b64decode(data.sketches[PROFILE_KEY]) for data in sets)
-        self._scores = scores = np.frombuffer(stored, "<f8").reshape(len(sets), -1)
+        # Each set is a column, since numpy is slow to find the largest value of many short rows.
+        self._scores = scores = np.frombuffer(stored, "<f8").reshape(len(sets), -1).T.copy()
         # The size of each profile's last digit, or 0 where its scores were not rounded.
         self._last_digits = np.zeros(len(sets))
         with np.errstate(all="ignore"):
-            self._scaled = (scores - scores.min(1)[:, None]) / np.ptp(scores, axis=1)[:, None]
+            self._scaled = (scores - scores.min(0)) / np.ptp(scores, axis=0)
             for decimals in _DECIMALS:
-                self._last_digits[(scores.round(decimals) == scores).all(1)] = 10.0**-decimals
+                self._last_digits[(scores.round(decimals) == scores).all(0)] = 10.0**-decimals
 
     def is_distinctive(self, place: int) -> bool:
         """Return whether a stored sample of scores is too varied for another model to match by
         chance.
         """
-        steps = (self._scaled[place] * _STEPS).round()
-        return len(set(steps[np.isfinite(steps)])) >= _LEAST_STEPS_USED
+        steps = (self._scaled[:, place] * _STEPS).round()
+        return len(set(steps[np.isfinite(steps)].tolist())) >= _LEAST_STEPS_USED
 
     def distances_to_earlier(self, place: int, *, if_equal: float = 0.0) -> Floats:
         """Return how far one set's stored sample of scores lies from each earlier set's sample.
@@ -75,10 +76,21 @@ class ScoreProfiles:
         0 for scores that were only rounded or rescaled linearly, and `if_equal` for exactly equal
         samples.
         """
-        with np.errstate(all="ignore"):
-            gaps = np.abs(self._scores[:place] - self._scores[place]).max(1)
-        earlier_digits, digit = self._last_digits[:place], self._last_digits[place]
-        within_rounding = gaps <= HALF_A_DIGIT * np.maximum(earlier_digits, digit)
-        rounded = (earlier_digits != digit) & within_rounding
-        scaled = np.abs(self._scaled[:place] - self._scaled[place]).max(1)
-        return np.select([gaps == 0, rounded], [if_equal, 0.0], scaled)
+        distances = _largest_gaps(self._scaled[:, :place], self._scaled[:, place])
+        digit = self._last_digits[place]
+        # Only these samples can be equal to the given one, or be a rounding of the same scores.
+        (others,) = np.nonzero(~(distances > 0) | (self._last_digits[:place] != digit))
+        if len(others):
+            with np.errstate(all="ignore"):
+                gaps = _largest_gaps(self._scores[:, others], self._scores[:, place])
+            digits = self._last_digits[others]
+            rounded = (digits != digit) & (gaps <= HALF_A_DIGIT * np.maximum(digits, digit))
+            distances[others] = np.select([gaps == 0, rounded], [if_equal, 0.0], distances[others])
+        return distances
+
+
+def _largest_gaps(columns: Floats, column: Floats) -> Floats:
+    """Return the largest difference between one column and each of some others."""
+    differences = columns - column[:, None]
+    largest: Floats = np.abs(differences, out=differences).max(0)
+    return largest

@@ -5,7 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from evallog.datasets.policies import was_seen
 from evallog.datasets.relation import KnownSet, LoadRows, could_hide_a_part, relate
-from evallog.datasets.sketches import PROFILE_KEY, SketchIndex, mostly_within
+from evallog.datasets.sketch_index import SketchIndex
+from evallog.datasets.sketches import PROFILE_KEY, mostly_within
 from evallog.entries.events import DataSet, RunRecord
 
 # A judgement: models that misorder fewer (positive, negative) pairs may tie in ROC AUC by chance.
@@ -38,15 +39,14 @@ class _RunsBySketch:
     """An index that finds runs by the stored samples of their hashed ids or hashed scores."""
 
     def __init__(self) -> None:
-        self._index = SketchIndex()
+        # Made at the first search, when all the runs have been added.
+        self._index: SketchIndex | None = None
         self._runs: dict[str, list[RunRecord]] = {}
 
     def add(self, sketch: str | None, run: RunRecord) -> None:
-        if not sketch:
-            return
-        if sketch not in self._runs:
-            self._index.add(sketch)
-        self._runs.setdefault(sketch, []).append(run)
+        if sketch:
+            self._runs.setdefault(sketch, []).append(run)
+            self._index = None
 
     def near(self, sketch: str | None) -> dict[str, list[RunRecord]]:
         """Return the runs whose sets may contain most of a given set, going by samples of hashes.
@@ -55,6 +55,7 @@ class _RunsBySketch:
         """
         if not sketch or not self._runs:
             return {}
+        self._index = self._index or SketchIndex(self._runs)
         return {found: self._runs[found] for found in self._index.near(sketch)}
 
 

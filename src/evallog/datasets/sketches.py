@@ -8,7 +8,6 @@ needs numpy, because `list` and `status` must start quickly.
 import base64
 import math
 import re
-from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -24,8 +23,6 @@ PROFILE_KEY = "outline"
 _ONE_HASH = re.compile(b"(?s).{%d}" % HASH_BYTES)
 # A judgement: with fewer hashes in the range that both sketches cover, "most" is a coin toss.
 _LEAST_SAMPLE = 12
-# A set that holds half of another misses all of so many hashes once in 2**24 times.
-_PROBES = 24
 
 
 def sketch_items(sketch: str) -> list[bytes]:
@@ -126,31 +123,3 @@ def id_sketches(data: DataSet) -> IdSketches | None:
             rare_ids = None if rare is None else decode(rare)
             return IdSketches(decode(data.sketches[key]), rare_ids, key == "numbers")
     return None
-
-
-class SketchIndex:
-    """An index that finds stored samples of hashes which overlap, without comparing every pair."""
-
-    def __init__(self) -> None:
-        # Most hashes are in one sketch only, and a list for each would busy the garbage collector.
-        self._last: dict[bytes, str] = {}
-        self._earlier: dict[bytes, list[str]] = defaultdict(list)
-
-    def add(self, sketch: str) -> None:
-        """Add a set's stored sample of hashes to the index. The sample must not be there
-        already.
-        """
-        items = dict.fromkeys(sketch_items(sketch), sketch)
-        for item in items.keys() & self._last.keys():
-            self._earlier[item].append(self._last[item])
-        self._last |= items
-
-    def near(self, sketch: str) -> set[str]:
-        """Return the indexed samples of hashes whose sets may contain most of the given sample's
-        set.
-        """
-        found = set()
-        for item in self._last.keys() & sketch_items(sketch)[:_PROBES]:
-            found.add(self._last[item])
-            found.update(self._earlier.get(item, ()))
-        return found
