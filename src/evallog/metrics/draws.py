@@ -246,7 +246,7 @@ class PatternDraws:
         """
         size, draws, scale = self._classes, len(self._noise), self._typical_weight
         # Half a squared normal is a gamma of shape 0.5, in a quarter of the time.
-        if size >= WIDE_CLASSES:
+        if self._exact and size >= WIDE_CLASSES:
             # Each class's draws lie together, as in the totals that they are added to.
             normal = rng.standard_normal((2, size, draws)).transpose(0, 2, 1)
             hits, misses = normal**2 * (scale / 2)

@@ -61,7 +61,10 @@ class WideDraws:
 
     @cached_property
     def _independent(self) -> _Sums:
-        return self._sums(np.ones(self._classes))
+        sums = self._sums(np.ones(self._classes))
+        # These are read many times, a few draws at once, so each draw's numbers should be together.
+        totals = [total._replace(noise=np.asfortranarray(total.noise)) for total in sums.totals]
+        return sums._replace(totals=totals)
 
     def _slices(self) -> Iterator[slice]:
         step = max(_BLOCK_VALUES // self._classes, 1)
