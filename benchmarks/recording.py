@@ -135,7 +135,7 @@ def record_as_process(folder, rows):
 def process_on_copies(path, words):
     """Return work that runs a command as a whole process, on a fresh copy of a log."""
     db = path.with_suffix(".copy.db")
-    work = process(sys.executable, "-m", "evallog", *words, "--db", db)
+    work = process("env", f"EVALLOG_DB={db}", sys.executable, "-m", "evallog", *words)
 
     def on_a_copy():
         shutil.copy(path, db)
@@ -223,7 +223,7 @@ def relabel(folder, rows):
 def retune(folder, rows):
     path = shutil.copy(kept(folder, one_run, rows), folder / f"amended-{rows}.db")
     with evallog.connect(path) as log:
-        log.plan("speed", beta=1, rationale="Reviews now take longer, so false alarms cost more.")
+        log.plan("speed", beta=1, amend="Reviews now take longer, so false alarms cost more.")
     run = only_run(path)
     return on_copies(path, lambda log: log.retune(run, reason="The plan was amended."))
 
