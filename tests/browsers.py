@@ -27,6 +27,13 @@ class Tab:
             assert time.monotonic() < deadline, condition
             time.sleep(0.05)
 
+    def wait_for_complaint(self):
+        deadline = time.monotonic() + _PATIENCE
+        while not self.complaints:
+            assert time.monotonic() < deadline, "The browser complained of nothing."
+            # The browser's events are read only during a call.
+            self.evaluate("0")
+
     def back(self, steps, condition):
         self.evaluate(f"history.go(-{steps})")
         self.wait_for(condition)

@@ -134,6 +134,6 @@ def test_the_policy_stops_a_script_that_got_into_a_page(tab, site):
     script = "Object.assign(document.createElement('script'), {text: 'document.title = 1'})"
     tab.evaluate(f"document.body.append({script})")
     assert tab.evaluate("document.title") != "1"
+    tab.wait_for_complaint()
     tab.goto(site.url)
-    assert tab.complaints
     tab.complaints.clear()

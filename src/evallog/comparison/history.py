@@ -25,6 +25,7 @@ from evallog.entries.events import Event, PlanVersion, RunRecord
 from evallog.results.shapes import HistoryRow
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
+from evallog.store.registry import runs_by_id
 
 # A judgement: so many runs in a row read better as one line.
 _FOLD_FROM = 3
@@ -57,22 +58,24 @@ def story_of_run(experiment: Experiment, run: RunRecord) -> list[HistoryRow]:
     only the retracted ones, which are shown nowhere else beside the run.
     """
     retracted = experiment.observation_retractions
-    same_model = {run_id for other in experiment.measurements_of(run) for run_id in other.ids}
+    # Finding the model's other runs reads a whole sweep, so it is done only if it can matter.
+    measurements = experiment.measurements_of(run) if retracted else []
+    same_model = {run_id for other in (run, *measurements) for run_id in other.ids}
 
     def concerns_run(event: Event) -> bool:
         match event:
             case events.ObservedCounts():
-                return event.id in retracted and event.run_id in same_model.union(run.ids)
+                return event.id in retracted and event.run_id in same_model
             case events.ObservationRetraction():
-                return event.run_id in same_model.union(run.ids)
+                return event.run_id in same_model
             case events.Relabelling():
                 return any(run_id in event.successors for run_id in run.ids)
         named = (getattr(event, field, None) for field in ("run_id", "previous_run_id", "against"))
         return any(run_id in run.ids for run_id in named)
 
-    runs = {other.id: other for other in experiment.runs}
-    others = experiment.reader.other_events(experiment.name)
-    return [_event_row(event, runs) for event in others if concerns_run(event)]
+    found = list(filter(concerns_run, experiment.reader.other_events(experiment.name)))
+    runs = runs_by_id(experiment.reader, set(filter(None, map(_subject_id, found))))
+    return [_event_row(event, runs) for event in found]
 
 
 def folded(rows: Sequence[HistoryRow]) -> list[HistoryRow]:
@@ -170,8 +173,13 @@ def _run_row(run: RunRecord, experiment: Experiment) -> HistoryRow:
     return _row(run, summary, run.note, run)
 
 
+def _subject_id(event: Event) -> str:
+    """Return the id of the run that an entry is about, or "" if it is about none."""
+    return getattr(event, "run_id", None) or getattr(event, "previous_run_id", None) or ""
+
+
 def _event_row(event: Event, runs: dict[str, RunRecord]) -> HistoryRow:
-    run = runs.get(getattr(event, "run_id", None) or getattr(event, "previous_run_id", ""))
+    run = runs.get(_subject_id(event))
     what, reason = _what_and_why(event, f"{run.model_name} ({run.id})" if run else "the experiment")
     row = _row(event, f"{what}: {reason}" if reason else f"{what}.", reason or None, run)
     if isinstance(event, events.SavedComparison | events.Promotion):
