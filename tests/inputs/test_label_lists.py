@@ -6,6 +6,8 @@ import pytest
 from helpers import ROOT
 from input_helpers import as_csv, by_class, rejection, saved
 
+from evallog import InputError
+
 REPORTS = ROOT / "tests/inputs/reports"
 LISTS = [["billing", "bug"], ["bug"], [], ["login"]] * 3
 
@@ -41,3 +43,16 @@ def test_however_the_lists_are_written(log, write):
 def test_classes_with_brackets_stay_classes(log, classes):
     run = by_class(log, {"label": classes * 3, "pred": classes * 3})
     assert run.metrics["accuracy"] == 1
+
+
+@pytest.mark.parametrize("form", ["pair of tables", "scores and truth", "lists and scores"])
+def test_other_multi_label_forms_point_to_the_plan(log, form):
+    true = pd.DataFrame({"spam": [0, 1, 1, 0], "scam": [1, 1, 0, 0]})
+    scores, ids = true.mul(0.6).add([0.11, 0.23, 0.32, 0.05], axis=0), list("abcd")
+    given = {
+        "pair of tables": {"test": (true, scores)},
+        "scores and truth": {"test": scores.assign(id=ids), "truth": true.assign(id=ids)},
+        "lists and scores": {"test": scores.assign(labels=["scam", "spam|scam", "spam", "[]"])},
+    }
+    with pytest.raises(InputError, match="multi_label=True"):
+        log.record("faults", model="m", threshold=0.5, threshold_source="fixed", **given[form])

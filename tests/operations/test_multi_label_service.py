@@ -85,6 +85,9 @@ def test_one_failing_label_is_not_hidden_by_the_mean(log):
     assert [(one["label"], one["clear"]) for one in seen.floors_breached] == [("scam", True)]
     details = {found["rule"]: found["detail"] for found in log.show(run).findings}
     assert "'scam'" in details["floor-breached"] and "'spam'" not in details["prior-shift"]
+    log.observe(run, batch=batch, note="And so it stays.")
+    (shift,) = (found for found in log.show(run).findings if found["rule"] == "prior-shift")
+    assert shift["detail"].count("for 'scam', recall was") == 1
 
 
 def wrong_cells(run, frame):

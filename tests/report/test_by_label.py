@@ -97,6 +97,8 @@ def test_a_labels_name_stays_text(tagged):
         text = client(address).response.text
         assert "&lt;img" in text and "<img" not in text, address
         assert "sortable" in text and "/static/page.js" in text, address
+    listing = client("/runs").response.text
+    assert "sums over the labels" in listing and "rarest class" not in listing
 
 
 def test_the_card_sets_the_mean_on_validation_beside_test(log):

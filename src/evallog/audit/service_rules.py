@@ -121,7 +121,12 @@ def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     ]
     lasting = [shift for shift in unresolved(observations) if shift.observation.id in entries]
     texts: dict[tuple[int, str], list[str]] = defaultdict(list)
-    for shift in lasting or shifts:
+    described = lasting or shifts
+    if run.multi_label:
+        # Many labels may shift in many periods, so each figure is given only as it was last seen.
+        latest = {shift.subject: shift for shift in described}
+        described = [shift for shift in described if latest[shift.subject] is shift]
+    for shift in described:
         texts[entries[shift.observation.id], shift.observation.recorded_at].append(shift.text)
     sentences = []
     for (_, at), figures in texts.items():

@@ -87,7 +87,13 @@ def reject_table_options(role: str, options: FileOptions) -> None:
 def _pair_columns(pair: Any, role: str, options: FileOptions) -> Columns:
     reject_table_options(role, options)
     labels, outputs = map(from_tensors, pair)
-    if length(labels) and named_columns(labels) is None and length(next(iter(labels))) is not None:
+    named = named_columns(labels)
+    if named and len(named) > 1:
+        raise InputError(
+            f"In the {role} data, 'labels' has {len(named):,} columns, but this experiment "
+            f"needs one value a row. {label_lists.multi_label_advice()}"
+        )
+    if length(labels) and named is None and length(next(iter(labels))) is not None:
         # Predicted lists of labels would otherwise be rejected as a faulty table of scores.
         label_lists.reject(memory_table({"labels": labels}, role, 1).read([0])[0])
     by_class = _scores_by_class(outputs, role)

@@ -148,7 +148,12 @@ def _one_page(reader: Reader, listing: Listing) -> RunsPage:
         aliases[held["run"]].append(held["alias"])
     sorted_by = listing.sort and field_name(listing.sort.removeprefix("-"), option("sort"))
     notes = list(_order_notes(listing.sort or "", by_split, runs)) if sorted_by in METRICS else []
-    if any(map(tables.is_macro, runs)):
+    if any(run["labels"] for run in runs):
+        notes.append(
+            "With several labels to a row, a macro average gives every label the same weight. "
+            "Alerts and support are then sums over the labels, and prevalence is that of them all."
+        )
+    if any(tables.is_macro(run) and not run["labels"] for run in runs):
         notes.append(
             "A macro average gives every class the same weight. Beside one, alerts, support and "
             "prevalence are those of the rarest class."

@@ -65,7 +65,8 @@ def score_hint(table: Table, free: list[int]) -> str:
     if not found:
         return ""
     if len(found) > 1:
-        return f" There are numbers from 0 to 1 in {_names(table, found)}."
+        advice = label_lists.multi_label_advice()
+        return f" There are numbers from 0 to 1 in {_names(table, found)}. {advice}"
     ((at, numbers),) = found.items()
     name = table.names[at]
     if min(numbers) >= 0.5:

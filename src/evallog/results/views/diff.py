@@ -92,7 +92,9 @@ def _settings_block(diff: Diff) -> Block:
     if not diff.changed:
         return Text("No setting differs.")
     rows = [[key, *_settings(key, *values)] for key, values in diff.changed.items()]
-    return Grid(["changed", diff.a[:SHORT_ID], diff.b[:SHORT_ID]], rows, range(3))
+    # Each label's threshold is a setting, and on a page only a sortable table scrolls.
+    header = ["changed", diff.a[:SHORT_ID], diff.b[:SHORT_ID]]
+    return Grid(header, rows, range(3), sortable=bool(diff.by_label))
 
 
 def _grids_by_part(diff: Diff) -> dict[str, Grid]:

@@ -72,11 +72,11 @@ def thresholds_grid(run: Run) -> Grid:
         [
             label,
             threshold_text(row["threshold"], run.lower_is_positive),
-            "shared" if row["shared_threshold"] else "",
+            "yes" if row["shared_threshold"] else "",
         ]
         for label, row in _rows(run).items()
     ]
-    return Grid(["label", "threshold", ""], rows, (0, 1, 2), sortable=True)
+    return Grid(["label", "threshold", "shared"], rows, (0, 1, 2), sortable=True)
 
 
 def thresholds_text(run: Run) -> str:
