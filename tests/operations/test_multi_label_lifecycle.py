@@ -165,6 +165,8 @@ def test_retune_moves_only_the_label_whose_terms_changed(any_log):
         best_fbeta(validation.spam, validation.spam_score, 0.3)[0]
     )
     assert any_log.retune(run, reason=WHY).id == retuned.id
+    any_log.promote(retuned, reason=WHY)
+    assert thresholds(any_log.show("tags@champion")) == thresholds(retuned)
     # The old and the new thresholds may then meet on one fresh set.
     for source in (run, retuned):
         tested = any_log.record("tags", model="gbm", test=wide(3), threshold_from=source.id)

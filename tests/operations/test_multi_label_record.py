@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sqlalchemy
-from helpers import REASON, WHY
+from helpers import REASON, WHY, counted
 from label_helpers import (
     LABELS,
     assert_equals_sklearn,
@@ -101,6 +101,13 @@ def test_empty_cells_weights_and_groups(any_log):
         ]
         assert run.groups["site"][str(site)]["metrics"]["fbeta"] == pytest.approx(np.mean(own))
     assert any_log.verify(recompute=True).ok
+
+
+def test_counted_rows_equal_the_rows_written_out(tags):
+    validation, test = (wide(seed).drop(columns="id").round(1) for seed in (1, 2))
+    run = record_tags(tags, validation=counted(validation), test=counted(test), count_col="n")
+    assert_equals_sklearn(run, test, thresholds(run))
+    assert run.rows == 600 and tags.verify(recompute=True).ok
 
 
 def test_a_label_that_is_assessed_only_where_it_alerts_is_pointed_out(tags):

@@ -187,6 +187,13 @@ def swap_sites(facts):
         ("counts", lambda f: f["metrics"].update(recall=0.9), "recall"),
         ("counts", lambda f: f.update(evidence="verified"), "evidence"),
         ("counts", lambda f: f["measurement"].update(cells=[[7, 7, 1, 1]]), "confusion"),
+        ("tags", lambda f: f["metrics"].update(fbeta=0.99), "fbeta"),
+        (
+            "tags",
+            lambda f: f["label_results"]["spam"]["metrics"].update(recall=0.123),
+            "by_label.spam.recall",
+        ),
+        ("tags", lambda f: f["by_label"]["scam"].update(threshold=0.12), "by_label.scam.threshold"),
         ("rates", lambda f: f["totals"].update(prevalence=0.5), "prevalence"),
     ],
 )

@@ -24,7 +24,7 @@ from evallog.results.shapes import ThresholdChoice
 def can_choose(rows: Predictions) -> bool:
     """Return whether a label's validation rows are enough to choose its own threshold on.
 
-    With fewer positives, the pooled threshold does better on test (docs/background/methods.md).
+    With fewer positives, a threshold of its own would follow the luck of a few rows.
     """
     lines = np.ones(len(rows)) if rows.counts is None else rows.counts
     weighing = lines if rows.weights is None else lines * (rows.weights > 0)
