@@ -1,6 +1,7 @@
 """Sums up what each label of a multi-label model did in service, as one observation."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from evallog.basics.terms import Terms
 from evallog.entries.events import ObservedCounts
@@ -24,8 +25,8 @@ def over_labels(
         observed[name] = _combined(name, [part.observed[name] for part in counted])
         expected[name] = _combined(name, [part.expected[name] for part in counted or parts])
     whole = vars(parts[0]) | event.counts
-    return Observation(
-        **whole
+    fields: dict[str, Any] = (
+        whole
         | {
             "beta": terms.beta,
             "expected": expected,
@@ -40,6 +41,7 @@ def over_labels(
         | dict.fromkeys(("audited", "audit_found", "missed_estimate", "missed_note"))
         | dict.fromkeys(("loses_money", "savings_interval"))
     )
+    return Observation(**fields)
 
 
 def _labels_for(name: Rate, parts: Sequence[Observation]) -> list[Observation]:

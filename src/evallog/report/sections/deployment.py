@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Final
 
 import numpy as np
 
@@ -28,11 +27,6 @@ _Quantity = Callable[[RunRecord, Floats], Value]
 
 # A judgement: this matches the number of candidates in the main ranking.
 _MOST_CANDIDATES = 12
-_DAILY_FIGURES: Final = (
-    ("alerts a day", "alerts_per_day"),
-    ("misses a day", "missed_per_day"),
-    ("cost a day", "cost_per_day"),
-)
 
 
 def prevalence(report: ReportData) -> Iterator[Part]:
@@ -93,8 +87,12 @@ def _by_label(report: ReportData, board: Leaderboard) -> Iterator[Part]:
         "prevalence": [percent(forecast["prevalence"]) for forecast in forecasts.values()],
         "precision": [rate(forecast["precision"]) for forecast in forecasts.values()],
     }
-    for title, key in _DAILY_FIGURES:
-        figures = [forecast[key] for forecast in forecasts.values()]
+    daily = {
+        "alerts a day": [forecast["alerts_per_day"] for forecast in forecasts.values()],
+        "misses a day": [forecast["missed_per_day"] for forecast in forecasts.values()],
+        "cost a day": [forecast["cost_per_day"] for forecast in forecasts.values()],
+    }
+    for title, figures in daily.items():
         if any(figure is not None for figure in figures):
             columns[title] = list(map(amount, figures))
     yield grid_of_columns(columns)._replace(sortable=True)
