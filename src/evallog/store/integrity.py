@@ -114,6 +114,8 @@ class ChainCheck:
                 expected[table][key] = row
         for table in (schema.entries, *schema.DERIVED):
             actual = self._rows(table, after, last)
+            if actual == expected[table]:
+                continue
             for key in sorted(expected[table].keys() | actual.keys(), key=repr):
                 wanted, found = expected[table].get(key), actual.get(key)
                 number, *_ = key
@@ -131,7 +133,8 @@ class ChainCheck:
         query = select(*stored)
         query = query if after is None else query.where(number > after)
         query = query if last is None else query.where(number <= last)
-        rows = (dict(zip(names, row, strict=True)) for row in self.reader.connection.execute(query))
+        found = self.reader.connection.execute(query).all()
+        rows = (dict(zip(names, row, strict=True)) for row in found)
         return {_key(table, row): row for row in rows}
 
 
@@ -215,7 +218,7 @@ def _check_predictions(reader: Reader) -> Iterator[Problem]:
 
 
 def _key(table: Table, row: Json) -> tuple[Any, ...]:
-    return tuple([row[name] for name in _KEYS[table]])
+    return tuple(map(row.__getitem__, _KEYS[table]))
 
 
 def _run_of(entry: Entry) -> str | None:
