@@ -74,7 +74,10 @@ def _rounded(values: list[Any], digits: int) -> list[str | None]:
     def text(value: Any) -> str | None:
         return None if value is _NOT_SET else short_text(value, digits)
 
-    types = set(map(type, values)) - {str, type(None), type(_NOT_SET)}
+    types = set(map(type, values))
+    if types == {str}:
+        return values
+    types -= {str, type(None), type(_NOT_SET)}
     if len(types) > 1 or not types <= {int, float, bool}:
         # A list cannot be a key, and True would be taken for 1.
         return list(map(text, values))
@@ -110,6 +113,8 @@ def _variety(shown: _Shown) -> int:
 
 def _keys_by_candidate(shown: _Shown) -> list[tuple[str, ...]]:
     """Return, for each candidate, the names of the params that it shows."""
+    if not any(None in column for column in shown.values()):
+        return [tuple(shown)] * len(next(iter(shown.values())))
     present = ([text is not None for text in column] for column in shown.values())
     patterns = list(zip(*present, strict=True))
     keys_of = {pattern: tuple(compress(shown, pattern)) for pattern in set(patterns)}
@@ -168,16 +173,17 @@ def _spelled(shown: _Shown, *, abbreviate: bool = False) -> list[tuple[str, ...]
     def words(starts_by_candidate: list[dict[str, str]]) -> list[tuple[str, ...]]:
         columns = (
             [
-                None if text is None else own[key] + text
+                "" if text is None else own[key] + text
                 for own, text in zip(starts_by_candidate, column, strict=True)
             ]
             for key, column in shown.items()
         )
-        return [tuple(filter(None, own)) for own in zip(*columns, strict=True)]
+        with_gaps = zip(*columns, strict=True)
+        return [tuple(filter(None, own)) if "" in own else own for own in with_gaps]
 
     keys = _keys_by_candidate(shown)
     spelled = words(list(map(starts, keys)))
-    if len(set(spelled)) == _variety(shown):
+    if len(set(keys)) == 1 or len(set(spelled)) == _variety(shown):
         return spelled
     return words([starts(tuple(set().union(*keys)))] * len(keys))
 
@@ -233,6 +239,8 @@ def _names(runs: Sequence[RunRecord | Named]) -> list[str]:
         " ".join((model, *own, *version)) for own, version in zip(settings, versions, strict=True)
     ]
     times, names = Counter(plain), []
+    if len(times) == len(plain) and max(map(text_width, plain)) <= text_width(model) + room:
+        return plain
     for name, words, run in zip(plain, settings, runs, strict=True):
         if times[name] == 1 and _length(words) <= room:
             names.append(name)
