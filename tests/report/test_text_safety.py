@@ -83,7 +83,7 @@ def test_the_markdown_report_gains_no_markup(hostile):
     inline = {child.type for each in tokens for child in each.children or ()}
     assert inline == {"text", "strong_open", "strong_close"}
     assert "html_block" not in {each.type for each in tokens} and not CONTROL.search(text)
-    assert sum(each.type == "fence" for each in tokens) == 2
+    assert sum(each.type == "fence" for each in tokens) == 3
     assert f'<td style="text-align:left">{SHOWN}</td>' in html.unescape(MARKDOWN.render(text))
 
 

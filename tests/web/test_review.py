@@ -82,6 +82,7 @@ def test_a_set_keeps_its_name_where_only_another_run_gave_it(log):
     assert "under version 1 of the plan, and they under the terms of version 2" in report
     assert log.compare("faults").test_set_name == "march"
     assert unnamed.test_set not in get("/experiments/faults").response.text.partition("</form>")[0]
+    assert "forest on test set 'march'" in get("/experiments/faults", test_set="march").text
     listed = get("/runs", sort="F2")
     assert "test march" in listed.row(unnamed.id) and "different sets" not in listed.text
 

@@ -20,7 +20,7 @@ from evallog.metrics.intervals import Uncertainty
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
 from evallog.report.leaderboard import Leaderboard
-from evallog.report.parts import Details, Part
+from evallog.report.parts import Code, Details, Part
 from evallog.report.sections.card_figures import (
     figure_name,
     group_tables,
@@ -110,8 +110,8 @@ def _descriptions(report: ReportData) -> Iterator[Part]:
         yield Text(f"Changed after the champion was last approved: {listed(late)}.", "warning")
     if missing := [name for name in USUAL_TOPICS if name not in topics]:
         key = missing[0].replace(" ", "-")
-        command = shell_command("plan", [report.experiment.name], "--describe", f"{key}=TEXT")
-        yield Text(f"Not described: {listed(missing)}. To add a text, run `{command}`.", "quiet")
+        yield Text(f"Not described: {listed(missing)}. To add a text:", "quiet")
+        yield Code(shell_command("plan", [report.experiment.name], "--describe", f"{key}=TEXT"))
 
 
 def _title(name: str, topic: Topic) -> str:

@@ -54,7 +54,7 @@ def _item(report: ReportData, row: HistoryRow) -> HistoryItem:
         old, new = (threshold_text(one.threshold, one.lower_is_positive) for one in (before, run))
         change = f"the threshold {new} in place of {old}"
     summary = f"Gave {run.model_name} ({before.id}) {change}, as run {run.id}: {run.note}"
-    return history_item({**row, "kind": "retuning", "summary": summary})
+    return history_item({**row, "summary": summary})._replace(kind="retuning")
 
 
 def _is_retuning(report: ReportData, row: HistoryRow) -> bool:
