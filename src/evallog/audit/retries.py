@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,12 @@ from evallog.datasets.relation import scores_within
 from evallog.datasets.seen import SeenSets, ranking_of
 from evallog.datasets.sketches import PROFILE_KEY
 from evallog.entries.events import RunRecord
-from evallog.evaluation.refusals import clusters_named_since, has_telling_scores, pool_changed
+from evallog.evaluation.refusals import (
+    clusters_named_since,
+    has_telling_scores,
+    pool_changed,
+    share_alike,
+)
 from evallog.store.label_scores import two_class_runs
 
 # Distances between score profiles, as shares of the scores' range. They are judgements, checked by
@@ -233,9 +239,10 @@ def _retry_of(context: AuditContext, earlier: RunRecord, run: RunRecord) -> Foun
         return None if run.threshold is None and is_default(run) else Found("error", f"{detail}.")
     if clusters_named_since(earlier, run):
         return None
-    if earlier.shared_threshold or run.shared_threshold:
+    if share_alike(earlier, run):
         before, now = context.run(earlier.id), context.run(run.id)
-        if before and now and pool_changed(earlier, run, before, now):
+        key = f"pool of {run.id} since {earlier.id}"
+        if before and now and context.once(key, partial(pool_changed, before, now)):
             return None
     if earlier.evidence == "declared" or not (earlier.choice and run.choice):
         return None

@@ -47,7 +47,9 @@ class LabelSplits:
 
     def part(self, label: str) -> Splits:
         """Return one label's two-class splits, each of the rows on which it was assessed."""
-        validation, test = (rows and rows.part(label) for rows in (self.validation, self.test))
+        validation, test = (
+            rows.part(label) if rows else None for rows in (self.validation, self.test)
+        )
         return Splits(validation, test, self.same_source)
 
 

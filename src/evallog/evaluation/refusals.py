@@ -12,7 +12,6 @@ from evallog.basics.messages import option
 from evallog.basics.shell import shell_command
 from evallog.basics.terms import DEFAULT_THRESHOLD, Terms
 from evallog.basics.wording import counted, listed, quoted
-from evallog.datasets.identity import same_submitted_scores
 from evallog.entries.events import RunRecord, Submission
 from evallog.errors import Refused
 from evallog.results.shapes import Look
@@ -117,27 +116,35 @@ def has_telling_scores(run: Decided) -> bool:
     return bool(run.totals.support) and run.metrics["roc_auc"] != 0.5
 
 
-def pool_changed(earlier: Decided, later: Decided, before: Decided, now: Decided) -> bool:
-    """Return whether a label's threshold moved only because other labels' scores are new.
-
-    `earlier` and `later` are the label's parts of the runs `before` and `now`. A shared threshold
-    is chosen on all labels, so a model that improves one label moves it for the others.
-    """
+def share_alike(earlier: Decided, later: Decided) -> bool:
+    """Return whether a label took the shared threshold twice, with the same validation scores."""
     if not (earlier.shared_threshold and later.shared_threshold):
         return False
     if not earlier.validation or not later.validation:
         return False
+    return earlier.validation.scores == later.validation.scores
+
+
+def pool_changed(before: Decided, now: Decided) -> bool:
+    """Return whether a multi-label model has new scores for some label, on validation and on test.
+
+    A shared threshold is chosen on all labels, so a model that improves one label moves it for the
+    others.
+    """
     known = {part.validation.scores for part in before.parts.values() if part.validation}
     in_pool = {part.validation.scores for part in now.parts.values() if part.validation}
-    new_model = any(
-        not any(_same_test_scores(part, old) for old in before.parts.values())
-        for part in now.parts.values()
-    )
-    return earlier.validation.scores == later.validation.scores and in_pool != known and new_model
+    tested = {key for part in before.parts.values() for key in score_keys(part)}
+    new_model = any(tested.isdisjoint(score_keys(part)) for part in now.parts.values())
+    return in_pool != known and new_model
 
 
-def _same_test_scores(first: Decided, second: Decided) -> bool:
-    return first.data.scores == second.data.scores or same_submitted_scores(first.data, second.data)
+def score_keys(part: Decided) -> list[str]:
+    """Return the hashes by which a label's test scores are known, with labels or without."""
+    data = part.data
+    if data.scores is None or (isinstance(part, RunRecord) and not part.tested):
+        return []
+    keys = [data.scores, data.sketches.get("scores"), f"{data.outputs} {data.label}"]
+    return [key for key in keys if key]
 
 
 def _weighted_alike(first: Decided, second: Decided) -> bool:

@@ -164,11 +164,12 @@ def run_from_files(loaded: Loaded, plan: PlanVersion) -> tuple[RunRecord, Packed
             return None
         return _with_counted_scores(keep(test, loaded.info.test_set, packed_test), "test", loaded)
 
-    (decision, notes), test_set = at_once(
+    decided, test_set = at_once(
         lambda: decide_on_files(loaded, plan, splits, packed),
         keep_test,
         worthwhile=len(test or ()) >= ROWS_WORTH_A_THREAD,
     )
+    decision, notes = decided
     packed |= packed_test
     run = measure(decision, plan, splits, test_set, notes)
     refuse_leaks(run)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 from evallog.basics.terms import Terms
 from evallog.entries.events import RunRecord, Submission
@@ -56,19 +57,20 @@ def check_label_thresholds(
         run = (revealed or {}).get(other.id)
         for part in parts:
             speaking = run.parts.get(str(part.label), run) if run else part
-            for key in _score_keys(part):
+            for key in refusals.score_keys(part):
                 by_scores[key].append(speaking)
 
+    @cache
+    def pool_changed_since(earlier_id: str) -> bool:
+        whole = wholes.get(earlier_id) or experiment.reader.run(earlier_id)
+        return whole is not None and refusals.pool_changed(whole, new)
+
     def moved_with_pool(other: refusals.Decided, part: refusals.Decided) -> bool:
-        if not (other.shared_threshold and part.shared_threshold):
-            return False
-        if other.id not in wholes:
-            wholes[other.id] = experiment.reader.run(other.id) or other
-        return refusals.pool_changed(other, part, wholes[other.id], new)
+        return refusals.share_alike(other, part) and pool_changed_since(other.id)
 
     def check_label(label: str) -> None:
         part = new.parts[label]
-        alike = [other for key in _score_keys(part) for other in by_scores[key]]
+        alike = [other for key in refusals.score_keys(part) for other in by_scores[key]]
         if isinstance(part, RunRecord):
             # Between two runs, the labels must be the same too.
             alike = [
@@ -81,12 +83,3 @@ def check_label_thresholds(
             check_one_threshold(experiment, part, terms.of_label(label), alike)
 
     check_each_label(new.parts, check_label)
-
-
-def _score_keys(part: refusals.Decided) -> list[str]:
-    """Return the hashes by which a label's test scores are known, with labels or without."""
-    data = part.data
-    if data.scores is None or (isinstance(part, RunRecord) and not part.tested):
-        return []
-    keys = [data.scores, data.sketches.get("scores"), f"{data.outputs} {data.label}"]
-    return [key for key in keys if key]

@@ -131,7 +131,7 @@ def pack_labels(
     """Return two files for a multi-label split: its rows with every label, and all the outputs."""
     shared, outputs = pack(split.shared, submitted=submitted)
     row_columns = {name: column for name, column in shared.columns.items() if name != "label"}
-    output_columns = {}
+    output_columns: dict[str, NDArray[Any]] = {}
     for number, label in enumerate(split.labels):
         rows = split.by_label[label]
         codes = rows.labels.astype(np.int8)
