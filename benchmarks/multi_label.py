@@ -5,6 +5,9 @@ model on every label. With `--speed`, one run of many labels is timed against a 
 """
 
 import argparse
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass, replace
@@ -18,8 +21,10 @@ import pandas as pd
 import evallog
 from benchmarks.tables import print_table, share
 from evallog.basics.terms import Terms
-from evallog.comparison.candidates import CandidateSet, candidates
-from evallog.comparison.label_ranking import label_reversals
+from evallog.comparison.candidates import Candidate, CandidateSet, candidates
+from evallog.comparison.derived import Derived
+from evallog.comparison.label_draws import draw_by_label_sets
+from evallog.comparison.label_ranking import label_reversals, values_by_label
 from evallog.comparison.ranking import Ranking
 from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Predictions
@@ -32,7 +37,7 @@ from evallog.evaluation.threshold_rules import OperatingPoint
 from evallog.metrics.cells import Cells, from_rates
 from evallog.metrics.intervals import Uncertainty
 from evallog.metrics.label_measure import joined_on
-from evallog.metrics.measure import measure
+from evallog.metrics.measure import joined, measure, pooled
 
 TERMS = Terms(beta=2, multi_label=True)
 PLAN = PlanVersion(experiment="simulated", version=1, terms=TERMS, rationale="Simulated.")
@@ -46,6 +51,8 @@ MODELS_SHARE = 0.5
 CLUSTER_SHARE = 0.8
 # The better model's positives score this much higher.
 GAP = 0.3
+# On a label where the order reverses, the other model's positives score this much higher.
+REVERSAL = 0.6
 DRAWS = 1000
 above = np.vectorize(lambda z: 1 - NormalDist().cdf(z))
 exceeded_by = np.vectorize(lambda share: -NormalDist().inv_cdf(share))
@@ -136,12 +143,15 @@ CASES = [
 ]
 
 
+def measured(rows):
+    return {label: measure(rows.part(label), None) for label in rows.labels}
+
+
 def as_run(model, rows):
     decision = decision_at(RunInfo(PLAN.experiment, model), PLAN, OperatingPoint(None, "external"))
     own = LabelDecision(None, "external", "declared")
     decision = replace(decision, by_label=dict.fromkeys(rows.labels, own))
-    by_label = {label: measure(rows.part(label), None) for label in rows.labels}
-    measurement = joined_on(rows, by_label, decision, TERMS)
+    measurement = joined_on(rows, measured(rows), decision, TERMS)
     run = run_record(decision, PLAN, measurement, "test", "scores", list(CLASSES))
     return replace(run, id=model, test=DataSet("set", rows="set", outputs=model, pairable=True))
 
@@ -153,13 +163,17 @@ class Kept(dict):
         return self[data.outputs]
 
 
+def rank(case, skills, rng):
+    kept = Kept(zip(skills, case.draw(skills.values(), rng), strict=True))
+    ranked = candidates([as_run(model, rows) for model, rows in kept.items()], TERMS)
+    return Ranking.of(CandidateSet(PLAN, "test", "set", None, ranked), kept, DRAWS), kept
+
+
 def trial(case, gap, rng):
     """What one test set shows of two models, of which "a" is better by `gap` on every label."""
     skills = {"a": case.skills(gap), "b": case.skills(0)}
-    kept = Kept(zip(skills, case.draw(skills.values(), rng), strict=True))
-    ranked = candidates([as_run(model, rows) for model, rows in kept.items()], TERMS)
-    ranking = Ranking.of(CandidateSet(PLAN, "test", "set", None, ranked), kept, DRAWS)
-    by_name = {candidate.name: candidate for candidate in ranked}
+    ranking, kept = rank(case, skills, rng)
+    by_name = {candidate.name: candidate for candidate in ranking.ranked}
     # A label without positives is left out of the estimate, and so of its target too.
     present = np.array([rows.labels.any() for rows in kept["a"].by_label.values()])
     found, targets = {"macro": [], "micro": []}, {}
@@ -174,7 +188,7 @@ def trial(case, gap, rng):
         found["power"] = [ranking.winner is by_name["a"]]
     else:
         found["false_winner"] = [ranking.winner is not None]
-        found["false_reversal"] = [bool(label_reversals(ranking, [tuple(ranked)]))]
+        found["false_reversal"] = [bool(label_reversals(ranking, [ranking.ranked]))]
     return found
 
 
@@ -192,16 +206,70 @@ def simulate(case, repeats, rng):
     return {key: np.mean(values, axis=0) for key, values in found.items()}
 
 
-def print_coverage(repeats, places):
+def pooled_trial(case, sets, gap, rng):
+    """What `compare --across` shows of the same two models on several fresh test sets."""
+    skills = {"a": case.skills(gap), "b": case.skills(0)}
+    drawn = [case.draw(skills.values(), rng) for _ in range(sets)]
+    on_sets = {}
+    for model, own in zip(skills, zip(*drawn, strict=True), strict=True):
+        parts, run = [joined(measured(rows), len(rows)) for rows in own], as_run(model, own[0])
+        whole = Derived.of(run, pooled(parts), list(CLASSES), TERMS)
+        on_sets[Candidate(model, [run], TERMS, [whole])] = [parts]
+    ranked, draws = list(on_sets), draw_by_label_sets(on_sets, DRAWS)
+    ranking = Ranking(CandidateSet(PLAN, "test", None, None, ranked), draws)
+    present = [value is not None for value in values_by_label(ranked[0]).values()]
+    first, second = (case.true_cells(own).fbeta(2)[present].mean() for own in skills.values())
+    macro = held(draws[0].interval_of(ranked[0]), first)
+    return macro, held(ranking.gap(*ranked)[1], first - second)
+
+
+def reversal_found(case, label, rng):
+    """Whether a label is reported on which the generally worse model is really far better."""
+    skills = {"a": case.skills(GAP), "b": case.skills(0)}
+    skills["b"][label] += GAP + REVERSAL
+    ranking, _ = rank(case, skills, rng)
+    pair = sorted(ranking.ranked, key=lambda candidate: candidate.name)
+    return case.names[label] in [swap["label"] for swap in label_reversals(ranking, [pair])]
+
+
+def print_pooling(repeats):
+    def row(case, sets):
+        rng = np.random.default_rng([26, sets])
+        trials = [pooled_trial(case, sets, gap, rng) for gap in (0, GAP) * (repeats // 2)]
+        return [case.title, sets, *map(covered_text, np.mean(trials, axis=0))]
+
+    header = ["Each set", "Sets pooled", "Macro covered (width)", "Gap covered (width)"]
+    print_table(header, (row(CASES[place], sets) for place in (0, 4) for sets in (3, 8)))
+
+
+def print_reversals(repeats):
+    def row(label):
+        found = [reversal_found(case, label, rng) for _ in range(repeats // 3)]
+        values = (case.true_cells(case.skills(gap)).fbeta(2) for gap in (GAP, GAP + REVERSAL))
+        lead = -np.subtract(*values)[label]
+        return [round(case.prevalences[label] * case.rows), f"{lead:.2f}", share(np.mean(found))]
+
+    case, rng = CASES[1], np.random.default_rng(26)
+    print_table(
+        ["Positives of the label", "True lead in F2", "Reversal shown"], map(row, (3, 6, 9))
+    )
+
+
+def covered_text(found):
+    return f"{share(found[0])} ({found[1]:.3f})"
+
+
+def print_coverage(repeats):
     def row(place):
         found = simulate(CASES[place], repeats, np.random.default_rng([26, place]))
-        covers = (f"{share(found[key][0])} ({found[key][1]:.3f})" for key in intervals)
+        covers = (covered_text(found[key]) for key in intervals)
         return [CASES[place].title, *covers, *(share(found[key]) for key in rates)]
 
     intervals, rates = ("macro", "micro", "gap"), ("false_winner", "false_reversal", "power")
     header = ["Case", *(f"{key.title()} covered (width)" for key in intervals)]
     print_table(
-        [*header, "Winner among equals", "Reversal among equals", "Power"], map(row, places)
+        [*header, "Winner among equals", "Reversal among equals", "Power"],
+        map(row, range(len(CASES))),
     )
 
 
@@ -214,53 +282,68 @@ def wide_table(name, labels, rows, rng):
     return pd.DataFrame(columns)
 
 
-def timed(work):
-    """The seconds that some work takes on the clock, and of the CPU."""
-    start = time.perf_counter(), time.process_time()
-    work()
-    return np.subtract((time.perf_counter(), time.process_time()), start)
+def seconds():
+    """The time on the clock, and the CPU time of this process and its finished children."""
+    return np.array([time.perf_counter(), sum(os.times()[:4])])
 
 
-def record_whole(log, experiment, splits):
-    log.plan(experiment, multi_label=True, beta=2, rationale=REASON)
-    return timed(lambda: log.record(experiment, model="gbm", **splits))
+def record_in_python(database, experiment, splits):
+    with evallog.connect(database) as log:
+        start = seconds()
+        log.record(experiment, model="gbm", **splits)
+        return seconds() - start
 
 
-def record_alone(log, label, splits):
-    names = {"id": "id", label: "label", f"{label}_score": "score"}
-    own = {split: table[list(names)].rename(columns=names) for split, table in splits.items()}
-    log.plan(label, beta=2, rationale=REASON)
-    return timed(lambda: log.record(label, model="gbm", **own))
+def record_by_command(database, experiment, splits):
+    words = [sys.executable, "-m", "evallog", "record", experiment, "--model", "gbm"]
+    for split, table in splits.items():
+        file = database.with_name(f"{split}.csv")
+        table.to_csv(file, index=False)
+        words += [f"--{split}", file]
+    start = seconds()
+    subprocess.run([*words, "--db", database], check=True, capture_output=True)
+    return seconds() - start
+
+
+def time_both(record, labels, rows):
+    """The seconds for one run of all labels, and for a run of each label from its own columns."""
+    rng = np.random.default_rng(26)
+    splits = {name: wide_table(name, labels, rows, rng) for name in ("validation", "test")}
+    tags = [f"tag{place}" for place in range(labels)]
+
+    def only(tag):
+        names = {"id": "id", tag: "label", f"{tag}_score": "score"}
+        return {split: table[list(names)].rename(columns=names) for split, table in splits.items()}
+
+    with tempfile.TemporaryDirectory() as folder:
+        whole, alone = Path(folder, "whole.db"), Path(folder, "alone.db")
+        for database, experiments in ((whole, ["tags"]), (alone, tags)):
+            with evallog.connect(database) as log:
+                for name in experiments:
+                    log.plan(name, multi_label=database == whole, beta=2, rationale=REASON)
+        return record(whole, "tags", splits), sum(record(alone, tag, only(tag)) for tag in tags)
 
 
 def print_speed(labels, rows):
-    """Both ways record the same DataFrames in one warm process, each into a new log."""
-    rng = np.random.default_rng(26)
-    splits, small = (
-        {name: wide_table(name, *size, rng) for name in ("validation", "test")}
-        for size in ((labels, rows), (2, 20_000))
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        with evallog.connect(Path(folder, "warm.db")) as log:
-            record_whole(log, "tags", small)
-        with evallog.connect(Path(folder, "whole.db")) as log:
-            whole = record_whole(log, "tags", splits)
-        with evallog.connect(Path(folder, "alone.db")) as log:
-            alone = sum(record_alone(log, f"tag{place}", splits) for place in range(labels))
+    # The first run of a process pays for its imports.
+    time_both(record_in_python, 2, 20_000)
+    ways = {"Command, CSV files": record_by_command, "Python, DataFrames": record_in_python}
     print(f"Validation and test have {rows:,} rows each.\n")
     print_table(
-        ["Seconds", f"One run of {labels} labels", f"{labels} two-class runs", "Ratio"],
-        [
-            [kind, f"{one:.2f}", f"{many:.2f}", f"{one / many:.2f}"]
-            for kind, one, many in zip(("Clock", "CPU"), whole, alone, strict=True)
-        ],
+        ["How", "Seconds", f"One run of {labels} labels", f"{labels} two-class runs", "Ratio"],
+        (
+            [how, kind, f"{one:.2f}", f"{many:.2f}", f"{one / many:.2f}"]
+            for how, record in ways.items()
+            for kind, one, many in zip(
+                ("Clock", "CPU"), *time_both(record, labels, rows), strict=True
+            )
+        ),
     )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=400)
-    parser.add_argument("--case", type=int, nargs="+", default=range(len(CASES)))
+    parser.add_argument("--repeats", type=int, default=300)
     parser.add_argument("--speed", action="store_true")
     parser.add_argument("--labels", type=int, default=30)
     parser.add_argument("--rows", type=int, default=100_000)
@@ -268,7 +351,9 @@ def main():
     if asked.speed:
         print_speed(asked.labels, asked.rows)
     else:
-        print_coverage(asked.repeats, asked.case)
+        print_coverage(asked.repeats)
+        print_pooling(asked.repeats)
+        print_reversals(asked.repeats)
 
 
 if __name__ == "__main__":

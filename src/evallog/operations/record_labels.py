@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from evallog.basics import progress
 from evallog.basics.messages import option
 from evallog.basics.terms import Terms
+from evallog.basics.threads import ROWS_WORTH_A_THREAD, at_once
 from evallog.basics.values import Json
 from evallog.datasets.label_sets import describe_labels
 from evallog.datasets.labels import LabelPredictions
@@ -140,7 +141,12 @@ def keep(
     """
     progress.report("Keeping the predictions")
     labels_file, outputs_file = pack_labels(rows, submitted=not rows.shared.labelled)
-    for file in (labels_file, outputs_file):
-        if file.digest not in packed and file.digest not in stored:
-            packed[file.digest] = file.encode()
-    return describe_labels(rows, name, labels_file.digest, outputs_file.digest)
+    files = {file.digest: file for file in (labels_file, outputs_file)}
+    new = [digest for digest in files if digest not in packed and digest not in stored]
+    data_set, encoded = at_once(
+        lambda: describe_labels(rows, name, labels_file.digest, outputs_file.digest),
+        lambda: {digest: files[digest].encode() for digest in new},
+        worthwhile=len(rows) * len(rows.labels) >= ROWS_WORTH_A_THREAD,
+    )
+    packed.update(encoded)
+    return data_set
