@@ -14,6 +14,7 @@ from benchmarks import (
     intervals,
     labelling,
     money,
+    multi_label,
     ranking,
     sampling,
     service,
@@ -170,3 +171,10 @@ def test_a_size_allows_for_seeds_that_err_on_different_rows():
 def test_gaps_in_the_areas_are_covered():
     held = sizing.area_coverage(sizing.CASES["50 positives"], 300, np.random.default_rng(0))
     assert min(held.values()) >= 0.93 - slack(0.93, 300)
+
+
+@pytest.mark.parametrize("place", [4, 10], ids=lambda at: multi_label.CASES[at].title)
+def test_macro_intervals_and_gaps_cover(place):
+    found = multi_label.simulate(multi_label.CASES[place], 60, np.random.default_rng(place))
+    assert min(found[key][0] for key in ("macro", "micro", "gap")) >= 0.93 - slack(0.93, 60)
+    assert found["false_reversal"] <= 0.05 + slack(0.05, 30)

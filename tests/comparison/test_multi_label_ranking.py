@@ -91,6 +91,16 @@ def test_copies_of_one_label_are_no_surer_than_that_label(tags):
     assert width(run.intervals["fbeta"]) >= width(run.by_label["scam"]["intervals"]["fbeta"])
 
 
+def test_counted_rows_have_the_intervals_of_the_rows_written_out(tags):
+    rows = wide(2, rows=5000).drop(columns="id").round()
+    counted = rows.groupby(list(rows)).size().rename("n").reset_index()
+    assert counted["n"].max() > 1024 > counted["n"].min()
+    written_out, run = stated(tags, "a", rows), stated(tags, "b", counted, count_col="n")
+    for name in ("intervals", "micro_intervals"):
+        expected = getattr(written_out, name)["fbeta"]
+        assert getattr(run, name)["fbeta"] == pytest.approx(expected, abs=0.06 * width(expected))
+
+
 def test_clusters_named_by_one_run_widen_the_gap_for_both(tags):
     frames = [wide(2, seed, 400, skill=2.8 - 0.3 * seed) for seed in (0, 1)]
     frames = [pd.concat([rows] * 4).assign(user=np.tile(range(400), 4)) for rows in frames]

@@ -160,3 +160,12 @@ def test_the_audit_corrects_the_macro_score_of_the_best_of_many(tags):
     corrected = tags.compare("tags").selection["corrected"]
     [found] = [found for found in tags.audit("tags").findings if found["rule"] == "test-reuse"]
     assert "the macro F2 of" in found["detail"] and f"is {corrected:.3f}" in found["detail"]
+
+
+def test_a_rival_with_far_better_curves_disputes_the_lead(tags):
+    stated(tags, "tuned", wide(2, 0, 1000, skill=1.5))
+    stated(tags, "untuned", wide(2, 1, 1000, skill=3), threshold=0.97)
+    assert tags.compare("tags").leader == "tuned"
+    details = [found["detail"] for found in tags.audit("tags").findings]
+    [dispute] = [detail for detail in details if "tuned leads on macro F2" in detail]
+    assert "untuned on average precision" in dispute

@@ -23,6 +23,9 @@ from evallog.metrics.draws import SEED
 CELLS = list(BINARY_CELLS.values())
 # A judgement: with this many blocks, the deal moves a standard error by about 2%.
 _MOST_BLOCKS = 1_024
+# A judgement, for memory: counted lines are dealt to fewer blocks, but at least this many, if they
+# would otherwise fall into more pieces than this.
+_FEWEST_BLOCKS, _MOST_PIECES = 16, 5_000_000
 # A sum less its only term may miss 0 by a rounding error, which is under this share of the sum.
 _ROUNDING = 1e-12
 
@@ -33,6 +36,10 @@ class Blocks(NamedTuple):
     # Each row's block, as a number from 0.
     codes: NDArray[np.intp]
     size: int
+    # Where lines stand for several rows, `codes` has the blocks of pieces of those lines. These
+    # give each piece's line, and its share of that line's rows.
+    lines: NDArray[np.intp] | None = None
+    shares: Floats | None = None
 
     @classmethod
     def of(cls, rows: int, clusters: NDArray[np.intp] | None = None) -> Self:
@@ -43,6 +50,22 @@ class Blocks(NamedTuple):
             # Dealing in order would give every block of a sorted file the same mix of rows.
             dealt = np.random.default_rng(SEED).permutation(units) % _MOST_BLOCKS
         return cls(dealt if clusters is None else dealt[clusters], min(units, _MOST_BLOCKS))
+
+    @classmethod
+    def of_counted(cls, counts: Floats) -> Self:
+        """Divide the rows that counted lines stand for, since those rows are independent too."""
+        rng, size = np.random.default_rng(SEED), int(min(counts.sum(), _MOST_BLOCKS))
+        while size > _FEWEST_BLOCKS and np.minimum(counts, size).sum() > _MOST_PIECES:
+            size //= 2
+        whole = counts.astype(np.int64)
+        small, large = np.flatnonzero(whole <= size), np.flatnonzero(whole > size)
+        singles = np.repeat(small, whole[small])
+        # A large line gets one piece in every block, as large as dealing its rows would make it.
+        dealt = rng.multinomial(whole[large], np.full(size, 1 / size))
+        lines = np.concatenate([singles, np.repeat(large, size)])
+        codes = [rng.permutation(len(singles)) % size, np.tile(np.arange(size), len(large))]
+        rows = np.concatenate([np.ones(len(singles)), dealt.ravel()])
+        return cls(np.concatenate(codes), size, lines, rows / whole[lines])
 
     def count(
         self,
@@ -58,6 +81,10 @@ class Blocks(NamedTuple):
         """
         if assessed is not None:
             mass = assessed.astype(float) if mass is None else assessed * mass
+        if self.lines is not None:
+            assert mass is not None and self.shares is not None
+            labels, mass = labels[self.lines], mass[self.lines] * self.shares
+            decisions = [predicted[self.lines] for predicted in decisions]
         starts = self.codes * 4 + (1 - labels)
         by_repeat = [
             np.bincount(starts + 2 * (1 - predicted), mass, 4 * self.size)

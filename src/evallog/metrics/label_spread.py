@@ -48,6 +48,8 @@ def count_blocks(
     The blocks follow the rows' own clusters, unless others are given.
     """
     shared = rows.shared
+    if blocks is None and shared.counts is not None and shared.clusters is None:
+        blocks = Blocks.of_counted(shared.counts)
     blocks, mass = blocks or Blocks.of(len(rows), shared.cluster_codes), shared.mass
     counts, squares, row_squares = [], [], shared.squares
     for label in rows.labels:
