@@ -239,9 +239,10 @@ def _check_assessed(parts: Mapping[str, Predictions], columns: Columns, notes: l
     for label, column in true.items():
         part, where = parts[label], f"In {column.source}, the label {quoted(label)}"
         if not part.labelled:
+            # A file of labels alone is read for runs whose labels are settled.
+            other_way = f", or choose the labels to measure with {label_score_form()}"
             raise InputError(
-                f"{where} is empty in every row. Fill it in, or choose the labels to measure with "
-                f"{label_score_form()}."
+                f"{where} is empty in every row. Fill it in{other_way if scores else ''}."
             )
         if part.has_label is not None and part.labels[part.has_label].all():
             raise InputError(
