@@ -50,6 +50,16 @@ def list_command(folder, size):
     return process(sys.executable, "-m", "evallog", *words)
 
 
+def help_command(folder, size):
+    return process(sys.executable, "-m", "evallog", "--help")
+
+
+def show(folder, size):
+    log = evallog.connect(kept(folder, scored_sweep, size))
+    (best,) = log.run_rows(split="test", sort="fbeta", limit=1)
+    return lambda: log.show(best["id"]).to_dict()
+
+
 def audit_of_one_run(folder, size):
     log = evallog.connect(kept(folder, scored_sweep, size))
     (best,) = log.run_rows(split="test", sort="fbeta", limit=1)
@@ -89,6 +99,8 @@ WORKS = [
     Work(f"`audit --run`, {SWEEP}", audit_of_one_run, 1_600, in_other=False),
     Work(f"`compare`, {SWEEP}", on(scored_sweep, compare), 1_600),
     Work(f"`report`, {SWEEP}", on(scored_sweep, report), 1_600),
+    Work(f"`show`, {SWEEP}", show, 1_600),
+    Work(f"`status`, {SWEEP}", on(scored_sweep, Log.status), 1_600),
     Work(f"`audit`, {COUNTS}", on(counted_sweep, Log.audit), 10_000),
     Work(f"`compare`, {COUNTS}", on(counted_sweep, compare), 10_000),
     Work(f"`verify`, {COUNTS}", on(counted_sweep, Log.verify), 10_000),
@@ -107,7 +119,14 @@ WORKS = [
     Work(f"`export`, {LARGE}", on(large_runs, export), 10**6),
     Work(f"`status`, 10,000 {MANY}", on(many_experiments, Log.status), 10_000),
     Work(f"`status --as-of`, 10,000 {MANY}", status_as_of, 10_000, in_other=False),
-    Work(f"`list` as a whole process, 100,000 {MANY}", list_command, 100_000, grows=False),
+    Work("`--help` as a whole process", help_command, 1, grows=False, in_process=False),
+    Work(
+        f"`list` as a whole process, 100,000 {MANY}",
+        list_command,
+        100_000,
+        grows=False,
+        in_process=False,
+    ),
     Work(f"The home page's first view, 100,000 {MANY}", page("/", first_view=True), 100_000),
     Work(f"A page by F-beta, 100,000 {MANY}", page("/runs?sort=fbeta"), 100_000),
     Work(f"A page by recall, 100,000 {MANY}", page("/runs?sort=recall"), 100_000),
