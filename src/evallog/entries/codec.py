@@ -51,8 +51,10 @@ class _Form:
         """Build a value from its stored JSON, or raise `UnknownFact` for a key that is unknown."""
         if not facts.keys() <= self.fields.keys():
             raise UnknownFact(f"the fact `{min(facts.keys() - self.fields.keys())}`")
-        if inner := [key for key in self.inner if facts.get(key)]:
-            facts = facts | {key: self.inner[key].decode(facts[key]) for key in inner}
+        facts = facts.copy()
+        for key, form in self.inner.items():
+            if nested := facts.get(key):
+                facts[key] = form.decode(nested)
         if self.renamed:
             facts = {self.fields[key]: value for key, value in facts.items()}
         return self._assemble(facts, stamps)
