@@ -37,6 +37,10 @@ from evallog.store.schema import runs
 # A mean over seeds may fall short of the least seed by a rounding error, which is far below this.
 _ROUNDING = 1e-9
 _ANY_ENTRY = 2**62
+# These entries are few, and one query for all is quicker than a query for each kind.
+_OTHER_KINDS: list[Any] = [
+    kind for kind in KIND_OF if kind not in (PlanVersion, RunRecord, SavedComparison)
+]
 
 # The version of a run's plan if the run is bare counts that depend on no other run, or else NULL.
 _SOURCE_RUN = func.coalesce(*runs.c["threshold_from", "rescores", "retuned_from", "supersedes"])
@@ -127,7 +131,8 @@ class _Lines:
                 assured = max(assured, min(self.merits[seed] for seed in seeds))
 
     def omitted(self, beside: RunRecord, places: list[int]) -> Omitted:
-        columns = self.candidates, self.entries, self.authors
+        """Return the record of the omitted runs at some places."""
+        columns: list[Sequence[Any]] = [self.candidates, self.entries, self.authors]
         return Omitted(beside, *(list(map(column.__getitem__, places)) for column in columns))
 
 
@@ -148,9 +153,8 @@ class AbridgedExperiment(Experiment):
         super().__init__(reader, name, until)
         self.omitted: list[Omitted] = []
         self._in_view = {"experiment": name, "until": _ANY_ENTRY if until is None else until}
-        kinds = [kind for kind in KIND_OF if kind not in (PlanVersion, RunRecord, SavedComparison)]
-        others = self._by_then(reader.events_of_kinds(name, kinds))
-        for kind in kinds:
+        others = self._by_then(reader.events_of_kinds(name, _OTHER_KINDS))
+        for kind in _OTHER_KINDS:
             self._events[kind] = [event for event in others if type(event) is kind]
         if not (versions := self._routine_versions()):
             return
