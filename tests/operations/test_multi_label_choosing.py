@@ -149,6 +149,10 @@ def test_a_run_and_a_comparison_plot(tags):
     run, _ = record_tags(tags, "a", 0), record_tags(tags, "b", 1)
     assert run.plot().data
     result = tags.compare("tags")
+    for plotted in (run, result):
+        with pytest.raises(InputError, match='ask for the chart "labels"'):
+            plotted.plot("curves-test")
+        assert plotted.plot("labels").data
     drawn = [x for trace in result.plot().data for x in trace.x]
     assert all(pytest.approx(model["value"], abs=1e-3) in drawn for model in result.models)
 

@@ -67,7 +67,7 @@ class Blocks(NamedTuple):
         rows = np.concatenate([np.ones(len(singles)), dealt.ravel()])
         return cls(np.concatenate(codes), size, lines, rows / whole[lines])
 
-    def count(
+    def cells(
         self,
         labels: NDArray[Any],
         decisions: Sequence[NDArray[Any]],

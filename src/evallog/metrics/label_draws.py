@@ -46,7 +46,7 @@ class LabelDraws:
 
     def __init__(self, parts: Sequence[Measurement], draws: int, rng: Generator) -> None:
         sums = cell_sums(parts)
-        self._counted = np.flatnonzero(sums[0, :, 0, 0] + sums[0, :, 2, 0])
+        self._counted: list[int] = np.flatnonzero(sums[0, :, 0, 0] + sums[0, :, 2, 0]).tolist()
         self._parts = [parts[place] for place in self._counted]
         self._weights, self._squares = sums[:, self._counted]
         self._draws, self._rng = draws, rng

@@ -54,7 +54,7 @@ def count_blocks(
     counts, squares, row_squares = [], [], shared.squares
     for label in rows.labels:
         own = rows.by_label[label]
-        counts.append(blocks.count(own.labels, decided[label], mass, own.has_label))
+        counts.append(blocks.cells(own.labels, decided[label], mass, own.has_label))
         positive = own.labels == 1
         squares.append(positive.sum() if row_squares is None else row_squares[positive].sum())
     by_label = [terms.of_label(label) for label in rows.labels]

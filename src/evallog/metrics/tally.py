@@ -110,7 +110,7 @@ class Tally:
             return tallies[0]
         if isinstance(first := tallies[0], LabelTally):
             by_label = first.gathered(tallies).items()
-            return cast(Self, first.holding({name: Tally.mean(own) for name, own in by_label}))
+            return first.holding({name: Tally.mean(own) for name, own in by_label})
         stacked = cls.stack(tallies)
         costs = stacked.costs and Tally(*(part.mean(0) for part in stacked.costs.parts))
         return cls(*(part.mean(0) for part in stacked.parts), costs=costs)
@@ -119,7 +119,7 @@ class Tally:
     def stack(cls, tallies: Sequence[Self]) -> Self:
         if isinstance(first := tallies[0], LabelTally):
             by_label = first.gathered(tallies).items()
-            return cast(Self, first.holding({name: Tally.stack(own) for name, own in by_label}))
+            return first.holding({name: Tally.stack(own) for name, own in by_label})
         priced = [tally.costs for tally in tallies if tally.costs]
         costs = Tally.stack(priced) if len(priced) == len(tallies) else None
         parts = zip(*(tally.parts for tally in tallies), strict=True)

@@ -67,6 +67,7 @@ def plot_run(database: Database, run: RunRecord, chart: str | None) -> Any:
         chosen = CandidateSet(plan, run.split, run.data.fingerprint, run.data.name, [alone])
         board = Leaderboard(Ranking.of(chosen, load), load, {})
         if run.multi_label:
+            _reject_curves(chart)
             return plotly_figure(board, chart or "labels")
         has_curve = run.measurement.roc_auc is not None and load(run.data) is not None
         return plotly_figure(board, chart or (f"curves-{run.split}" if has_curve else "ranking"))
@@ -74,5 +75,15 @@ def plot_run(database: Database, run: RunRecord, chart: str | None) -> Any:
 
 def plot_ranking(database: Database, ranking: Ranking, chart: str) -> Any:
     """Return one of the report's charts for the candidates of a comparison."""
+    if ranking.terms.multi_label:
+        _reject_curves(chart)
     with database.read() as reader:
         return plotly_figure(Leaderboard(ranking, Loader(reader), {}), chart)
+
+
+def _reject_curves(chart: str | None) -> None:
+    if chart and chart.startswith("curves-"):
+        raise InputError(
+            "A multi-label run has a curve for each label, and no chart of them all. Plot the "
+            'points that `run.curve()` gives, or ask for the chart "labels".'
+        )
