@@ -22,14 +22,7 @@ from sqlalchemy import Integer, Select, bindparam, case, func, select, type_coer
 
 from evallog.basics.terms import Metric, direction
 from evallog.basics.values import Json, in_one_spelling
-from evallog.entries.codec import KIND_OF
-from evallog.entries.events import (
-    PlanVersion,
-    Relabelling,
-    RunRecord,
-    SavedComparison,
-    last_change,
-)
+from evallog.entries.events import Relabelling, RunRecord, last_change
 from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader, in_pages
 from evallog.store.schema import runs
@@ -37,10 +30,6 @@ from evallog.store.schema import runs
 # A mean over seeds may fall short of the least seed by a rounding error, which is far below this.
 _ROUNDING = 1e-9
 _ANY_ENTRY = 2**62
-# These entries are few, and one query for all is quicker than a query for each kind.
-_OTHER_KINDS: list[Any] = [
-    kind for kind in KIND_OF if kind not in (PlanVersion, RunRecord, SavedComparison)
-]
 
 # The version of a run's plan if the run is bare counts that depend on no other run, or else NULL.
 _SOURCE_RUN = func.coalesce(*runs.c["threshold_from", "rescores", "retuned_from", "supersedes"])
@@ -153,13 +142,11 @@ class AbridgedExperiment(Experiment):
         super().__init__(reader, name, until)
         self.omitted: list[Omitted] = []
         self._in_view = {"experiment": name, "until": _ANY_ENTRY if until is None else until}
-        others = self._by_then(reader.events_of_kinds(name, _OTHER_KINDS))
-        for kind in _OTHER_KINDS:
-            self._events[kind] = [event for event in others if type(event) is kind]
         if not (versions := self._routine_versions()):
             return
         metric = self.plans[-1].terms.metric
         if rows := reader.connection.execute(_query(metric), self._in_view).all():
+            others = self._by_then(reader.small_events(name))
             named = {getattr(event, "run_id", None) for event in others}
             self._abridge(_Lines(rows, metric), versions, named)
 

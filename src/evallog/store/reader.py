@@ -1,6 +1,7 @@
 """Answers the questions that the rest of evallog asks about the log's contents."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
@@ -12,7 +13,7 @@ from evallog.basics import progress, values
 from evallog.basics.messages import option
 from evallog.basics.terms import Terms
 from evallog.basics.wording import listed, quoted, suggestion
-from evallog.entries.codec import KIND_OF, Entry, UnknownFact
+from evallog.entries.codec import KIND_OF, KINDS, Entry, UnknownFact
 from evallog.entries.events import DataSet, Event, PlanVersion, Prune, RunRecord
 from evallog.errors import DatabaseError, InputError
 from evallog.results.shapes import AliasRow
@@ -42,9 +43,11 @@ _PLANS = (
 )
 _BY_ID = _RUNS.where(runs.c.id == bindparam("id"))
 _NUMBERED = _ENTRIES.where(entries.c.number.in_(bindparam("numbers", expanding=True)))
-_OF_KINDS = _ENTRIES.where(
-    entries.c.experiment == bindparam("experiment"),
-    entries.c.kind.in_(bindparam("kinds", expanding=True)),
+# Entries of these kinds are small and mostly few, and most commands need several of the kinds. One
+# query for all of them saves round trips to a distant server.
+_SMALL_KINDS = [kind for kind in KINDS if kind not in ("plan", "run", "submission", "comparison")]
+_SMALL_ENTRIES = _ENTRIES.add_columns(entries.c.kind).where(
+    entries.c.experiment == bindparam("experiment"), entries.c.kind.in_(_SMALL_KINDS)
 )
 # The last entry that names a file of predictions says whether it is needed or pruned.
 _LATER = prediction_uses.alias()
@@ -101,6 +104,8 @@ class Reader:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._plans: dict[str, list[PlanVersion]] = {}
+        # The small entries of the experiment that was last asked for, by experiment and kind.
+        self._small_entries: dict[str, dict[str, list[Entry]]] = {}
         # The experiment whose runs were last read in full, and those runs by entry number.
         self._decoded_experiment: str | None = None
         self._decoded_runs: dict[int, Any] = {}
@@ -172,6 +177,8 @@ class Reader:
 
     def events(self, experiment: str, kind: type[E]) -> list[E]:
         """Return an experiment's events of one kind, oldest first."""
+        if KIND_OF[kind] in _SMALL_KINDS:
+            return [_decoded(entry, kind) for entry in self._small(experiment)[KIND_OF[kind]]]
         query = _ENTRIES.where(entries.c.experiment == experiment, entries.c.kind == KIND_OF[kind])
         rows = self.connection.execute(query.order_by(entries.c.number))
         # One at a time, so that an entry's parsed JSON is let go as soon as it is decoded.
@@ -184,11 +191,20 @@ class Reader:
             self._decoded_runs = {run.entry: run for run in found}
         return found
 
-    def events_of_kinds(self, experiment: str, kinds: Iterable[type[Event]]) -> list[Event]:
-        """Return an experiment's events of several kinds from one query, oldest first."""
-        names = [KIND_OF[kind] for kind in kinds]
-        found = self._entries(_OF_KINDS, experiment=experiment, kinds=names)
-        return sorted((_decoded(entry, Event) for entry in found), key=lambda event: event.entry)
+    def _small(self, experiment: str) -> dict[str, list[Entry]]:
+        """Return an experiment's small entries by their kind, oldest first."""
+        if experiment not in self._small_entries:
+            by_kind = defaultdict(list)
+            rows = self.connection.execute(_SMALL_ENTRIES, {"experiment": experiment})
+            for *stored, kind in sorted(rows, key=lambda row: row.number):
+                by_kind[kind].append(Entry(*stored))
+            self._small_entries = {experiment: by_kind}
+        return self._small_entries[experiment]
+
+    def small_events(self, experiment: str) -> list[Event]:
+        """Return an experiment's events other than plans, runs, submissions and comparisons."""
+        by_kind = self._small(experiment).values()
+        return [_decoded(entry, Event) for of_kind in by_kind for entry in of_kind]
 
     def other_events(self, experiment: str) -> list[Event]:
         """Return all of an experiment's events except its plans and runs, oldest first."""

@@ -169,6 +169,8 @@ class Writer(Reader):
                 rows[table].append(row)
         if rows[schema.plans]:
             self._plans.clear()
+        if len(rows[schema.entries]) > len(rows[schema.runs]):
+            self._small_entries.clear()
         filled = {table: batch for table, batch in rows.items() if batch}
         if filled and self.connection.dialect.name == "postgresql":
             insert_together(self.connection, filled)
