@@ -24,7 +24,7 @@ def diff(database: Database, first: str, second: str) -> Diff:
             differences.described(run, plan, artifact_of(reader, run))
             for run, plan in zip(runs, plans, strict=True)
         ]
-        load = Loader(reader)
+        load = Loader(reader).expect([a.data, b.data])
         rows = differences.row_changes(a, b, load)
         paired = None if isinstance(rows, str) else paired_differences(a, b, plans, load)
         # Where the rows cannot be compared, `rows` is the sentence that says why.
