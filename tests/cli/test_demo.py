@@ -56,7 +56,7 @@ def test_the_story_that_it_tells_is_true(demo):
     assert done.stdout.splitlines()[-1].startswith("  evallog ui --db ")
     assert log.audit().ok and log.verify().ok
     page = Page(folder / "evallog-demo" / "report.html")
-    assert comparison.verdict in page.sections["header"] and len(page.sections) == 15
+    assert comparison.verdict in page.sections["header"] and len(page.sections) == 16
     change = re.search(r"^precision +(-\S+) +\S+ +\S+ +(-\S+)$", done.stdout, re.MULTILINE)
     assert float(change[1]) / float(change[2]) > 0.9
 

@@ -61,7 +61,7 @@ class Areas:
         passed = first + np.searchsorted(self._steps[first:last], scores, "right")
         if positive:
             # A positive that weighs nothing has no step. Any influence will do for it.
-            return self._of_positive.take(passed - 1, axis=1)
+            return np.asarray(self._of_positive.take(passed - 1, axis=1))
         tied = self._steps[passed - 1] == scores
         moves: Floats = self._of_negative.take(2 * passed - tied, axis=1)
         return moves
