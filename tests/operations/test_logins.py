@@ -95,7 +95,7 @@ def test_unapproved(people, no_checks):
     assert len(unapproved(rita)) == len(acts) and not rita.audit(run=run).ok
     # A waiver accepts the past. The alias still needs its approval.
     rita.waive("faults", "unapproved", reason=WHY)
-    assert rita.verify().ok and "round the gate" in "".join(unapproved(rita))
+    assert rita.verify().ok and "bypassing the approval" in "".join(unapproved(rita))
     rita.approve(run, reason=WHY)
     assert not unapproved(rita)
     ann.plan("faults", reviewer="bob", amend=WHY)

@@ -49,7 +49,7 @@ def holder_unapproved(context: AuditContext, run: RunRecord) -> Iterator[Found]:
         promotion = ungated[0]
         detail = (
             f"It holds {promotion.alias} without a reviewer's approval. The promotion (entry "
-            f"{promotion.entry}) was inserted by {promotion.actor}, round the gate."
+            f"{promotion.entry}) was written by {promotion.actor}, bypassing the approval check."
         )
         yield Found("error", detail, f"{advice} Otherwise promote an approved run.")
     else:

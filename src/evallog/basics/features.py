@@ -122,7 +122,7 @@ FEATURES = (
 
 
 def require_combination(terms: Terms, use: Use) -> None:
-    """Raise an error if the plan has a feature that cannot be used in the given way."""
+    """Raise an error if a feature of the plan rules out `use`, such as folds or a sample."""
     for feature in FEATURES:
         if feature.is_on(terms) and use in feature.ruled_out:
             raise InputError(

@@ -10,7 +10,6 @@ from evallog.cli.command import ARTIFACT, EXPERIMENT, REASON, RUN, Call, Option,
 from evallog.cli.file_options import FILE_SECTIONS, file_keywords, section
 from evallog.cli.messages import say
 from evallog.inputs.options import ABOUT_SCORES, BOTH_SPLITS, CORRECTION_OPTIONS, DECLARED
-from evallog.results import Observation
 
 _PLAN = {
     "Objective": [
@@ -68,7 +67,7 @@ _EVERYDAY = "Everyday options"
 _RECORD = {
     _EVERYDAY: [
         Option("--model NAME", "The model's name.", required=True),
-        Option("--validation FILE", "The threshold is chosen here. Alone, it leaves test unseen."),
+        Option("--validation FILE", "Rows to choose the threshold on. It may come without test."),
         Option("--test FILE", "CSV, TSV, Parquet, JSON Lines or xlsx; - for standard input."),
         Option("--seed N", "The training seed."),
         Option("--param K=V", "Tells candidates of one model apart.", repeatable=True),
@@ -266,6 +265,8 @@ def retune(call: Call) -> None:
 )
 def retract(call: Call) -> None:
     """Withdraw a run or an observation. It stays in the log, with the reason."""
+    from evallog.results import Observation
+
     retracted = call.log.retract(*call.args, **call.options)
     sentence = f"Run {retracted.id} ({retracted.model}) is retracted."
     if isinstance(retracted, Observation):

@@ -31,7 +31,7 @@ class LabelPredictions:
 
     @property
     def shared(self) -> Predictions:
-        """Return the first label on all rows, from which to read what every label shares."""
+        """Return the first label's predictions, for the ids and weights that all labels share."""
         return self.by_label[self.labels[0]]
 
     def assessed(self, label: str) -> NDArray[np.intp] | None:

@@ -51,7 +51,7 @@ class Row:
     unfinished: bool = False
 
     def stated(self, field: str) -> dict[str, str]:
-        """Return the filled cells that state a field of evallog, by the source's names."""
+        """Return this row's non-empty cells for `field`, keyed by the source's column names."""
         found = {name: self.cells[name] for name in self.layout.fields.get(field, ())}
         if field in _FREE_TEXT:
             return {name: text for name, text in found.items() if text}

@@ -108,8 +108,9 @@ def rival_scores(table: Table, at: int, free: list[int], *, weak: bool) -> list[
     name = quoted(table.names[at])
     if weak and not likely and (better := [rival for rival in rivals if rival in named]):
         raise InputError(
-            f"In {table.source}, {name} is named like a class's probability but holds none, unlike "
-            f"{_names(table, better)}. Choose the score with {option('score_col')}."
+            f"In {table.source}, {name} is named like a class's probability, but its values are "
+            f"not probabilities, while those of {_names(table, better)} are. Choose the score "
+            f"with {option('score_col')}."
         )
     return [
         f"The column {name} is taken as the score by its name, though there are numbers from 0 to "

@@ -279,7 +279,10 @@ def _reject_features(pair: Any) -> None:
 
 
 def check_test_pair(described: row_columns.RowColumns) -> None:
-    """Raise an error if the rows of X have a column that a pair of test arrays cannot have."""
+    """Raise an error if ids, groups, weights or clusters were given for the rows of X.
+
+    The test rows need them too, and `test=(labels, scores)` has no place for them.
+    """
     if described.by_role:
         name = next(iter(described.by_role.values())).name
         raise InputError(

@@ -147,5 +147,8 @@ def _crossover_sentence(board: Leaderboard, nearest: Sequence[tuple[float, Candi
         for place, rival in nearest
     )
     if board.terms.metric in MONEY_METRICS:
-        return f"The ranking goes by money, whatever β is. By F-beta, {first} swaps {rivals}."
+        return (
+            "The ranking goes by money, so β does not affect it. "
+            f"Ranked by F-beta, {first} would change places {rivals}."
+        )
     return f"The order depends on β: {first} changes places {rivals}. The plan has β = {beta:g}."
