@@ -11,8 +11,10 @@ from evallog.datasets.predictions import Floats, Mask, Predictions
 from evallog.datasets.scores import distinct
 from evallog.metrics.cells import Cells, Value
 
-# Rows are worked through in blocks that stay in the processor's cache: 128 KB of floats.
-BLOCK = 16_384
+# Rows are worked through in blocks that stay in the processor's cache: 64 KB of floats. Past
+# 10,000 numbers OpenBLAS shares a dot product among threads, which on a busy machine wait for each
+# other far longer than the product takes.
+BLOCK = 8_192
 
 
 class _SortedScores:
