@@ -40,6 +40,8 @@ class Found(NamedTuple):
     since: int = 0
     # In a multi-label run, the labels that this is about.
     labels: tuple[str, ...] = ()
+    # If luck could explain this, its chance as a share of the most that the rule lets pass.
+    luck: float = 0.0
 
 
 def _grouped(events: Iterable[E], key: Callable[[E], object]) -> dict[object, list[E]]:

@@ -6,6 +6,7 @@ from functools import partial
 
 from evallog.audit.context import AuditContext, Found
 from evallog.basics.label_notes import said_once
+from evallog.basics.tails import among_many
 from evallog.basics.terms import Severity, Terms
 from evallog.entries.events import RunRecord
 from evallog.store import label_scores
@@ -53,12 +54,18 @@ def run_by_label(check: OfRun, *, whole_first: bool = False) -> OfRun:
 
 
 def _merged(run: RunRecord, by_label: dict[str, list[Found]]) -> Iterator[Found]:
-    """Yield one finding of each severity for all the labels in which a rule found something."""
+    """Yield one finding of each severity for all the labels in which a rule found something.
+
+    Many labels give luck many tries, so a finding that luck could explain must allow for that.
+    """
     by_severity: dict[Severity, dict[str, Found]] = defaultdict(dict)
     for label, own in by_label.items():
         for found in own:
             by_severity[found.severity].setdefault(label, found)
-    for alike in by_severity.values():
+    for seen in by_severity.values():
+        luck = among_many({label: found.luck for label, found in seen.items()}, len(run.parts))
+        if not (alike := {label: found for label, found in seen.items() if luck[label] < 1}):
+            continue
         first, *_ = alike.values()
         details = {label: found.detail for label, found in alike.items()}
         since = max(found.since for found in alike.values())

@@ -7,6 +7,7 @@ import numpy as np
 
 from evallog.audit.context import Found
 from evallog.audit.sampling_rules import unclear_sampling, unsupported_recall_floor
+from evallog.basics.tails import normal_chance
 from evallog.basics.terms import Metric, Terms
 from evallog.basics.values import defined
 from evallog.basics.wording import amount, listed, metric_name, percent, quoted, rate
@@ -173,7 +174,7 @@ def group_collapse(run: RunRecord, terms: Terms) -> Iterator[Found]:
 def prevalence_mismatch(run: RunRecord, terms: Terms) -> Iterator[Found]:
     """Report a precision that would differ at validation's or deployment's share of positives."""
     measured = run.totals.prevalence
-    others = {"deployment": terms.deploy_prevalence}
+    others, luck_of = {"deployment": terms.deploy_prevalence}, {"deployment": 0.0}
     if run.test and run.validation and (other := run.validation.prevalence) and other < 1:
         # The two shares must differ by more than their positives' own noise.
         on_validation = (
@@ -184,11 +185,11 @@ def prevalence_mismatch(run: RunRecord, terms: Terms) -> Iterator[Found]:
         if run.choice and run.shared_threshold:
             # The size behind a shared threshold is that of all labels pooled.
             on_validation = run.choice["support"]
-        if abs(math.log(other / measured)) > _PREVALENCE_ERRORS * math.sqrt(
-            1 / on_validation + 1 / _positives(run)
-        ):
+        errors = math.log(other / measured) / math.sqrt(1 / on_validation + 1 / _positives(run))
+        if abs(errors) > _PREVALENCE_ERRORS:
             others["validation"] = other
-    cells, details = run_cells(run), []
+            luck_of["validation"] = normal_chance(errors) / normal_chance(_PREVALENCE_ERRORS)
+    cells, details, luck = run_cells(run), [], 1.0
     for place, prevalence in others.items():
         if prevalence is None or not run.binary:
             continue
@@ -197,11 +198,13 @@ def prevalence_mismatch(run: RunRecord, terms: Terms) -> Iterator[Found]:
         notable = min(_PRECISION_CHANGE, _PRECISION_SHARE * here)
         if not 1 / _ODDS_RATIO < odds < _ODDS_RATIO and abs(there - here) >= notable > 0:
             details.append(f"at {place}'s {percent(prevalence)} it would be {rate(float(there))}")
+            luck = min(luck, luck_of[place])
     if details:
         yield Found(
             "warning",
             f"Precision is {rate(run.metrics['precision'])} at this split's prevalence of "
             f"{percent(measured)}; {listed(details)}.",
+            luck=luck,
         )
 
 

@@ -1,9 +1,10 @@
 """Audit rules about a run's scores: their direction, their scale, and their calibration."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from evallog.audit.context import AuditContext, Found
+from evallog.basics.tails import Z, normal_chance
 from evallog.basics.terms import Terms
 from evallog.basics.wording import estimate, rate
 from evallog.comparison.details import lacks_score_quality, score_quality
@@ -53,7 +54,9 @@ def miscalibrated(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     if not quality or not (calibration := quality.calibration):
         return
     ratio, slope, faults = calibration["observed_expected"], calibration["slope"], []
+    lucks = []
     if side := _side_of_one(ratio):
+        lucks.append(_luck(ratio, math.sqrt))
         faults.append(
             f"too {'low' if side > 0 else 'high'} (observed over expected positives is "
             f"{estimate(ratio['value'], ratio['interval'])})"
@@ -62,6 +65,7 @@ def miscalibrated(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     # Pooled out-of-fold scores can slope backwards although no single model's scores do.
     misleading = backwards and run.cross_validated and not _looks_inverted(run)
     if (side := _side_of_one(slope)) and not misleading:
+        lucks.append(_luck(slope, float))
         fault = "too timid" if side > 0 else "too extreme"
         if backwards:
             fault = "the wrong way round"
@@ -71,7 +75,20 @@ def miscalibrated(context: AuditContext, run: RunRecord) -> Iterator[Found]:
             "info",
             f"As probabilities, the scores are {' and '.join(faults)}; 1 is ideal. A threshold "
             "chosen on validation does not depend on this.",
+            luck=min(lucks),
         )
+
+
+def _luck(figure: Estimate, scale: Callable[[float], float]) -> float:
+    """Return the chance of an estimate this far from 1, as a share of what its interval leaves out.
+
+    The interval must exclude 1. On the given scale the estimate is taken to be normal, as the
+    square root of a count is.
+    """
+    value, ends = figure["value"], figure["interval"]
+    assert value is not None and ends is not None
+    reach = scale(value) - scale(ends[0] if value > 1 else ends[1])
+    return normal_chance(Z * (scale(value) - 1) / reach) / normal_chance(Z) if reach else 0.0
 
 
 def _side_of_one(figure: Estimate) -> int:

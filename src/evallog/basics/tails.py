@@ -4,7 +4,7 @@ scipy has all of these, but importing it takes longer than most of evallog's com
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -185,3 +185,21 @@ def exact_count(seen: float, tail: float = 0.025) -> tuple[float, float]:
     trials = 1e9 * (seen + 1)
     low = _odds_quantile(tail, seen, trials) if seen > _NEGLIGIBLE_COUNT else 0.0
     return low * trials, _odds_quantile(1 - tail, seen + 1, trials) * trials
+
+
+def normal_chance(errors: float) -> float:
+    """Return the chance that a normal figure is at least so many standard errors off its mean."""
+    return math.erfc(abs(errors) / math.sqrt(2))
+
+
+def among_many(chances: Mapping[str, float], tries: int) -> dict[str, float]:
+    """Return the chances of some of many tries, raised to allow for the number of tries.
+
+    Each becomes a bound on the chance that so many of all the tries come out at least as unlikely.
+    Tries may be copies of one another, so no independence is assumed (Markov's inequality).
+    """
+    least_likely_first = sorted(chances, key=chances.__getitem__)
+    weighed, least = {}, 1.0
+    for count, name in reversed(list(enumerate(least_likely_first, 1))):
+        weighed[name] = least = min(least, chances[name] * tries / count)
+    return weighed

@@ -7,6 +7,7 @@ that chance or recurring ids can produce counts only as far as the number of lab
 from collections.abc import Mapping
 from dataclasses import replace
 
+from evallog.basics.tails import among_many
 from evallog.basics.terms import DEFAULT_THRESHOLD, Terms
 from evallog.datasets.label_sets import any_label
 from evallog.datasets.predictions import Predictions
@@ -63,21 +64,13 @@ def weigh_optima(parts: Mapping[str, RunRecord]) -> dict[str, Optimum]:
     A label's chance becomes that of so many of all the labels matching at least as closely.
     """
     found = {label: part.optimum for label, part in parts.items() if part.optimum}
-    closest_first = sorted(found, key=lambda label: found[label].chance)
-    weighed, least = {}, 1.0
-    for count, label in reversed(list(enumerate(closest_first, 1))):
-        least = min(least, _chance_of_so_many(count, len(parts), found[label].chance))
-        refused = found[label].refused and least < REFUSED_CHANCE
-        weighed[label] = Optimum(found[label].objective, least, refused)
-    return weighed
-
-
-def _chance_of_so_many(count: int, labels: int, chance: float) -> float:
-    """Return a bound on the chance that `count` of the labels each match with a given chance.
-
-    Labels may be copies of one another, so no independence is assumed (Markov's inequality).
-    """
-    return min(1.0, chance * labels / count)
+    chances = among_many({label: optimum.chance for label, optimum in found.items()}, len(parts))
+    return {
+        label: Optimum(
+            found[label].objective, chance, found[label].refused and chance < REFUSED_CHANCE
+        )
+        for label, chance in chances.items()
+    }
 
 
 def pooled_optimum(decision: Decision, splits: LabelSplits, terms: Terms) -> Optimum | None:
