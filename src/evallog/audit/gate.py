@@ -115,6 +115,12 @@ def _how_to_rescore(experiment: Experiment, run: RunRecord, holder: RunRecord) -
     """
     require_better = option("require_better", True)
     needs = f"{require_better} needs it and the holder, run {holder.id}, on one test set"
+    if run.multi_label != holder.multi_label or run.parts.keys() != holder.parts.keys():
+        return (
+            f"{needs} with the same labels, and the two differ in their labels. Compare them "
+            f"label by label, and promote without {require_better}:\n"
+            f"  {shell_command('diff', [holder.id, run.id])}"
+        )
     if run.retuned_from:
         return f"{needs}, and a retuned run has no test yet. Promote it without {require_better}."
     # To roll back, it is the older run that lacks the later set.

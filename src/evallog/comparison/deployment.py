@@ -110,6 +110,9 @@ def _compared(run: RunRecord, terms: Terms, event: ObservedCounts, labels: int) 
         events, alerts = event.all_events, event.all_alerts
     observed, projected = (_described(cells, events, terms.beta) for cells in (seen, expected))
     projected["alerts_per_day"] = defined(expected.alerts * events / days)
+    if run.label is not None and not run.totals.support:
+        # Without positives every alert was false, which forecasts nothing for rows that have some.
+        projected["fbeta"] = projected["precision"] = None
     if terms.by_incident and math.isnan(events):
         daily = tested.floor_value("max_alerts_per_day", terms)
         projected["alerts"], projected["alerts_per_day"] = defined(daily * days), defined(daily)

@@ -23,7 +23,10 @@ def over_labels(
         # The forecast is averaged over the same labels, so that the two can be compared.
         counted = _labels_for(name, parts)
         observed[name] = _combined(name, [part.observed[name] for part in counted])
-        expected[name] = _combined(name, [part.expected[name] for part in counted or parts])
+        forecast = counted or parts
+        if name in _NEED_POSITIVES:
+            forecast = [part for part in forecast if part.expected["recall"] is not None]
+        expected[name] = _combined(name, [part.expected[name] for part in forecast])
     whole = vars(parts[0]) | event.counts
     fields: dict[str, Any] = (
         whole

@@ -209,6 +209,6 @@ def _champion_troubles(champion: Health, terms: Terms) -> Iterator[str]:
         )
         where = "On validation" if run.retuned_from else "In its latest test"
         sentence = f"{where} (run {run.id}) the champion misses a current floor: {missed}."
-        if run.threshold is not None and run.floors_met:
+        if None not in run.decision.thresholds.values() and run.floors_met:
             sentence += " `evallog retune` chooses a threshold for the amended plan."
         yield sentence

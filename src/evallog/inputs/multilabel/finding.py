@@ -1,6 +1,7 @@
 """Finds the columns of a multi-label table: those of each label, and the shared ones."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from evallog.inputs.columns.roles import USUAL_NAMES, Finder, open_with
 from evallog.inputs.layouts import SHARED_ROLES
 from evallog.inputs.multilabel import marks, pairing
 from evallog.inputs.multilabel.label_cells import spread
+from evallog.inputs.multilabel.label_sets import left_out_note
 from evallog.inputs.multilabel.roles import Key
 from evallog.inputs.options import FileOptions
 from evallog.inputs.table import UNNAMED, name_key
@@ -118,11 +120,15 @@ def _as_remembered(scored: Finder, labelled: Finder, known: Sequence[str] | None
     # The earlier table had scores under a label's own name. In this one, those may be the labels.
     own_name = [label for label, name in remembered.items() if label == name]
     remembered |= pairing.pairs(own_name, list(free))
-    if known:
-        return remembered
-    # A label that only this split has must be found, so that it is reported and not left out.
     used = {*remembered.values(), *pairing.label_columns(remembered, [*_free(labelled)]).values()}
-    return remembered | _pair_free(scored, labelled, used)
+    if not known:
+        # A label that only this split has must be found, so that it is reported and not left out.
+        return remembered | _pair_free(scored, labelled, used)
+    # Columns that the run does not need may be named in any way, however unclear.
+    with suppress(InputError):
+        if others := _pair_free(scored, labelled, used):
+            scored.notes.append(left_out_note(list(others), of_run=True))
+    return remembered
 
 
 def _paired(scored: Finder, labelled: Finder, known: Sequence[str] | None) -> dict[str, str]:

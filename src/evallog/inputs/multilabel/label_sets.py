@@ -46,9 +46,14 @@ def settle_labels(
             "them alike everywhere, or rename one if they are two labels."
         )
     if others := sorted(found - set(labels)):
-        whose = "the run's labels" if purpose.labels else "the labels that were named"
-        first.notes.append(f"Not among {whose}, and so left out: {listed(map(quoted, others))}.")
+        first.notes.append(left_out_note(others, of_run=bool(purpose.labels)))
     return labels
+
+
+def left_out_note(labels: Sequence[str], *, of_run: bool) -> str:
+    """Return a note on labels that a table has, but an earlier run or the user did not name."""
+    whose = "the run's labels" if of_run else "the labels that were named"
+    return f"Not among {whose}, and so left out: {listed(map(quoted, labels))}."
 
 
 def _reject_other_orders(splits: Sequence[Columns]) -> None:

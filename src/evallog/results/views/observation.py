@@ -131,6 +131,9 @@ def _labels(by_label: Mapping[str, Observation]) -> Iterator[Block]:
         figures = [_QUANTITIES[name](side[name]) for name in names for side in sides]
         rows.append([label, amount(positives), *figures] if labelled else [label, *figures])
     yield Text("Above, rates are means over the labels, and alerts are their sum.", "quiet")
+    if untested := [label for label, part in by_label.items() if part.expected["recall"] is None]:
+        names_text = listed(map(quoted, untested))
+        yield Text(f"The expected means leave out {names_text}, with no positives in the run.")
     header = ["label", "positives"] if labelled else ["label"]
     header += [title for name in names for title in (name, "expected")]
     yield Grid(header, rows, sortable=True)

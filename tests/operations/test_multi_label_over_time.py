@@ -1,0 +1,81 @@
+"""Multi-label runs whose labels, terms or positives change, and audits of many labels."""
+
+import numpy as np
+import pytest
+from helpers import REASON, WHY
+from label_helpers import LABELS, plan_tags, record_tags, wide
+
+from evallog import Refused
+
+MORE = {**LABELS, "phishing": 0.1}
+
+
+def test_a_label_without_positives_in_its_test_does_not_lower_the_forecast(log):
+    plan_tags(log)
+    run = record_tags(log, test=wide(2).assign(threat=0))
+    seen = log.observe(run, batch=wide(3))
+    for name in ("fbeta", "precision", "recall"):
+        assert seen.expected[name] == pytest.approx(run.metrics[name])
+        assert seen.by_label["threat"].expected[name] is None
+    assert "The expected means leave out 'threat'" in seen.to_text(full=True)
+
+
+def test_status_leads_to_retune_when_a_labels_floor_is_raised(log):
+    plan_tags(log)
+    run = record_tags(log)
+    log.promote(run, reason=WHY)
+    log.plan("tags", for_label="spam", min_recall=0.99, rationale=REASON, amend=WHY)
+    assert "`evallog retune`" in " ".join(log.status().experiments[0]["attention"])
+    log.promote(log.retune(run, reason=WHY), reason=WHY)
+    assert "misses a current floor" not in " ".join(log.status().experiments[0]["attention"])
+
+
+def test_a_model_with_a_new_label_is_told_how_to_replace_the_champion(log, cli):
+    plan_tags(log)
+    old = record_tags(log)
+    log.promote(old, reason=WHY)
+    rescored = log.record("tags", model="gbm", threshold_from=old, test=wide(3, labels=MORE))
+    assert "Not among the run's labels, and so left out: 'phishing'." in rescored.notes
+    splits = {"validation": wide(1, 1, labels=MORE), "test": wide(3, 1, labels=MORE)}
+    new = log.record("tags", model="net", **splits)
+    with pytest.raises(Refused, match="differ in their labels") as refusal:
+        log.promote(new, reason=WHY, require_better=True)
+    assert "phishing" in cli(*refusal.value.message.splitlines()[-1].split()[1:]).out
+    assert log.promote(new, reason=WHY).run == new.id
+
+
+def calibrated(rng, labels, prevalence=0.1, rows=300):
+    true = rng.random((rows, labels)) < prevalence
+    odds = 1.5 * (rng.normal(size=true.shape) + 1.5 * true) - 1.125 + np.log(1 / 9)
+    return true.astype(int), 1 / (1 + np.exp(-odds))
+
+
+def named_by(run, rule):
+    return [label for found in run.findings if found["rule"] == rule for label in found["labels"]]
+
+
+def test_among_many_labels_only_the_miscalibrated_one_is_named(log):
+    plan_tags(log)
+    true, scores = calibrated(np.random.default_rng(0), 50)
+    scores[:, 7] = np.sqrt(scores[:, 7])
+    run = log.record("tags", model="m", validation=(true, scores))
+    by_luck = [
+        label
+        for label, row in run.by_label.items()
+        if label != "7" and row["calibration"]["slope"]["interval"][1] < 1
+    ]
+    assert by_luck
+    assert named_by(run, "miscalibrated") == ["7"]
+
+
+@pytest.mark.parametrize(("labels", "named"), [(2, ["0"]), (40, [])])
+def test_a_change_of_prevalence_must_allow_for_the_number_of_labels(log, labels, named):
+    plan_tags(log)
+    splits = {}
+    for seed, (split, positives) in enumerate({"validation": 60, "test": 29}.items()):
+        rng = np.random.default_rng(seed)
+        true = np.tile(np.arange(300)[:, None] < 45, labels)
+        true[:, 0] = np.arange(300) < positives
+        true = rng.permuted(true, axis=0)
+        splits[split] = true.astype(int), rng.normal(size=true.shape) + 1.5 * true
+    assert named_by(log.record("tags", model="m", **splits), "prevalence-mismatch") == named
