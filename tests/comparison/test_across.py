@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import record_counts, simulated
+from helpers import REASON, record_counts, simulated
 from sklearn.metrics import fbeta_score
 
 import evallog
@@ -141,3 +141,36 @@ def test_a_gap_that_is_alike_on_every_set_still_needs_rows(log, better, winner):
         for model, tp in (("a", 15 + better), ("b", 15)):
             record_counts(log, model, tp, 5, support=20, rows=200, test_set=month)
     assert log.compare("faults", across=True).winner == winner
+
+
+@pytest.mark.parametrize("promoted", [True, False])
+def test_a_model_that_is_tested_again_without_its_params_is_the_same_candidate(log, cli, promoted):
+    months = [simulated(10 + month, rows=500) for month in range(3)]
+    splits = {"validation": simulated(1, rows=500), "test": months[0]}
+    first = latest = log.record("faults", model="gbm", params={"depth": 6}, **splits)
+    if promoted:
+        log.promote(first, reason=REASON)
+    for rows in months[1:]:
+        latest = log.record("faults", model="gbm", threshold_from=latest, test=rows)
+    retrained = {"validation": simulated(2, 1, rows=500), "test": simulated(12, 1, rows=500)}
+    log.record("faults", model="gbm", model_version="v2", **retrained)
+    assert "evallog compare faults --across" in cli("compare", "faults").out
+    (pooled,), rows = (
+        cli("compare", "faults", "--across", "--json").json["models"],
+        pd.concat(months),
+    )
+    assert pooled["params"] == {"depth": 6} and log.show(latest).params == {}
+    expected = fbeta_score(rows.label, rows.score >= first.threshold, beta=2)
+    assert pooled["value"] == pytest.approx(expected)
+    assert "since gbm v2 has no run" in log.compare("faults", across=True).left_out[0]["reason"]
+
+
+@pytest.mark.parametrize("obstacle", ["no candidate on both", "shared rows"])
+def test_pooling_is_not_advised_where_it_would_fail(log, cli, obstacle):
+    rows = backtest(log, "a", MONTHS[:1])
+    if obstacle == "shared rows":
+        log.record("faults", model="a", test=rows[1000:], test_set="late January", **FIXED)
+    else:
+        backtest(log, "b", MONTHS[1:2])
+    assert "--across" not in cli("compare", "faults", "--full").out
+    cli("compare", "faults", "--across", expect=2)

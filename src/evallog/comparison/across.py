@@ -1,7 +1,7 @@
 """`compare --across`: ranks candidates by their counts added up over several sets."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from evallog.basics.messages import option
 from evallog.basics.shell import shell_command
-from evallog.basics.terms import ABSTAINED, Terms
+from evallog.basics.terms import ABSTAINED, Split, Terms
 from evallog.basics.values import plain
 from evallog.basics.wording import counted, listed, quoted
 from evallog.comparison.candidates import (
@@ -35,7 +35,7 @@ from evallog.metrics.measure import pooled
 from evallog.metrics.tally import Tally
 from evallog.results.shapes import LeftOut, SetRow
 from evallog.store.current_set import recency
-from evallog.store.experiment import Experiment
+from evallog.store.experiment import Experiment, is_same_model
 
 # Given a run on each of two sets, says whether the sets share rows, with a note on that if any.
 SharesRows = Callable[[RunRecord, RunRecord], tuple[bool, str | None]]
@@ -96,19 +96,22 @@ def pool_sets(
         why = f" One is {omitted[0]['reason']}." if omitted else ""
         raise InputError(f"{across} needs two {anchor.split} sets or more that share no rows.{why}")
     setups = dict.fromkeys(setup for one_set in sets for setup in one_set.by_setup)
-    complete = [setup for setup in setups if all(setup in one_set.by_setup for one_set in sets)]
+    complete = _on_every_set(sets)
     if not complete:
         raise InputError(
             f"No candidate has a run on each of {listed(one_set.title for one_set in sets)}. "
             f"Name the sets to pool in {option('test_set')}. Params tell candidates apart, so give "
             f"a fold's or a month's own settings in {option('tags')}."
         )
+    names = _names(sets[-1], complete)
     omitted += [
-        _incomplete(sets, setup, experiment.name) for setup in setups if setup not in complete
+        _incomplete(sets, setup, experiment.name, names)
+        for setup in setups
+        if setup not in complete
     ]
     classes = _common_classes([run for setup in complete for run in _runs_of(sets, setup)])
     setup_of, parts_of = {}, {}
-    for setup, name in zip(complete, _names(sets[-1], complete), strict=True):
+    for setup, name in zip(complete, names, strict=True):
         sums, parts = _pool_seeds([one_set.by_setup[setup] for one_set in sets], classes)
         candidate = Candidate(name, _runs_of(sets, setup), terms, sums)
         setup_of[candidate], parts_of[candidate] = setup, parts
@@ -143,6 +146,58 @@ def pool_sets(
     )
 
 
+def pooling_advice(
+    experiment: Experiment, chosen: CandidateSet, shares_rows: SharesRows
+) -> list[str]:
+    """Return a note with the command that pools a ranking's set with others, if that would work."""
+    split: Split | None = "validation" if chosen.split == "validation" else None
+    _, eligible = eligible_runs(experiment, RunFilter(split=split))
+    anchor = max(eligible, key=recency)
+    kind = experiment.ranking_key(chosen.candidates[0].runs[-1]).without_set
+    if experiment.ranking_key(anchor).without_set != kind:
+        return []
+    keys = map(experiment.ranking_key, eligible)
+    count = len(dict(key.rows for key in keys if key.without_set == kind))
+    if count < 2:
+        return []
+    sets = _sets_like(experiment, eligible, anchor)
+    if not (complete := _on_every_set(sets)):
+        return []
+    try:
+        _common_classes([run for setup in complete for run in _runs_of(sets, setup)])
+    except InputError:
+        return []
+    # The latest set is always pooled, so one other set that shares no rows with it is enough.
+    if all(shares_rows(*_comparable_runs(earlier, sets[-1]))[0] for earlier in sets[:-1]):
+        return []
+    flags = ["--across", "--split", split] if split else ["--across"]
+    return [
+        f"This is one of {count} {chosen.split} sets. To pool them all:\n"
+        f"  {shell_command('compare', [experiment.name], *flags)}"
+    ]
+
+
+def _on_every_set(sets: Sequence[_Set]) -> list[_Setup]:
+    """Return the models, each with its hyperparameters, that have a run on each of the sets."""
+    return [
+        setup for setup in sets[0].by_setup if all(setup in one_set.by_setup for one_set in sets)
+    ]
+
+
+def _with_model_params(runs: Iterable[RunRecord]) -> dict[str, RunRecord]:
+    """Return runs by id, giving a run that tests an earlier run's model again that model's params.
+
+    Such a run need not repeat the params, but is the same candidate. The runs come oldest first.
+    """
+    by_id: dict[str, RunRecord] = {}
+    for run in runs:
+        by_id[run.id] = run
+        earlier = by_id.get(run.rescores or run.threshold_from or "")
+        if earlier and (run.rescores or (earlier.tested and is_same_model(run, earlier))):
+            by_id[run.id] = run.with_decision(params=earlier.params | run.params)
+    return by_id
+
+
 def _by_set(parts: Sequence[Measurement], classes: int) -> Tally:
     """Return the hits, misses and false alarms of one seed on each of several sets."""
     return Tally.stack([Tally.of(part, classes) for part in parts])
@@ -154,10 +209,11 @@ def _sets_like(experiment: Experiment, runs: list[RunRecord], anchor: RunRecord)
     Only runs with the same split and the same plan terms as the run `anchor` are included.
     """
     anchor_key, by_set = experiment.ranking_key(anchor), defaultdict(list)
+    completed = _with_model_params(experiment.runs)
     for run in sorted(runs, key=recency):
         key = experiment.ranking_key(run)
         if key.without_set == anchor_key.without_set:
-            by_set[key.rows].append(run)
+            by_set[key.rows].append(completed[run.id])
     sets = []
     for (fingerprint, _), on_set in by_set.items():
         name = next((run.data.name for run in reversed(on_set) if run.data.name), None)
@@ -242,7 +298,9 @@ def _comparable_runs(first: _Set, second: _Set) -> tuple[RunRecord, RunRecord]:
     return first.any_run, second.any_run
 
 
-def _incomplete(sets: list[_Set], setup: _Setup, experiment: str) -> LeftOut:
+def _incomplete(
+    sets: list[_Set], setup: _Setup, experiment: str, ranked_names: Sequence[str]
+) -> LeftOut:
     """Describe a model that is left out of a ranking over several sets, as it lacks a run
     on some.
     """
@@ -250,7 +308,12 @@ def _incomplete(sets: list[_Set], setup: _Setup, experiment: str) -> LeftOut:
     lacking = [one_set.title for one_set in sets if setup not in one_set.by_setup]
     last = having[-1]
     names = dict(zip(last.by_setup, _names(last, list(last.by_setup)), strict=True))
-    reason = f"since {names[setup]} has no run on {listed(lacking, 4)}"
+    name = names[setup]
+    if name in ranked_names:
+        # The bare name would say that a ranked candidate was left out.
+        candidate = last.by_setup[setup]
+        name = candidate.name if candidate.name != name else f"{name} with other params"
+    reason = f"since {name} has no run on {listed(lacking, 4)}"
     return _left_out([one_set.by_setup[setup] for one_set in having], reason, experiment, last)
 
 

@@ -178,6 +178,12 @@ class CandidateSet:
         """
         return [run.data for candidate in self.candidates for run in candidate.runs]
 
+    @property
+    def has_validation_threshold(self) -> bool:
+        """Return whether any ranked run has a threshold that was chosen on validation rows."""
+        runs = (run for candidate in self.candidates for run in candidate.runs)
+        return any(run.threshold_source == "validation" for run in runs)
+
     def aliases_of(self, candidate: Candidate) -> list[str]:
         """Return the aliases, such as champion, that point to any run of a candidate model.
 
@@ -221,14 +227,6 @@ def select(experiment: Experiment, asked: RunFilter) -> CandidateSet:
     fingerprint, _ = key.rows
     result = CandidateSet(plan, anchor.split, fingerprint, _set_name(experiment, chosen), ranked)
     notes = notes_on(experiment, result, asked) + _not_current_note(experiment, anchor, asked)
-    kind = key.without_set
-    poolable = dict(other.rows for other in keys if other.without_set == kind)
-    if len(poolable) > 1:
-        split = ["--split", "validation"] if anchor.split == "validation" else []
-        notes.append(
-            f"This is one of {len(poolable)} {anchor.split} sets. To pool them all:\n"
-            f"  {shell_command('compare', [experiment.name], '--across', *split)}"
-        )
     return replace(
         result,
         left_out=left_out(experiment, named, result, anchor),
@@ -405,7 +403,10 @@ def notes_on(experiment: Experiment, chosen: CandidateSet, asked: RunFilter) -> 
     """Return the cautions that a reader needs about the split, terms and set of a ranking."""
     notes = []
     if chosen.split == "validation" and not chosen.candidates[0].runs[0].cross_validated:
-        notes.append("Validation scores are optimistic: thresholds were chosen on the same rows.")
+        why = "thresholds were chosen on the same rows"
+        if not chosen.has_validation_threshold:
+            why = "these rows serve to tune and pick the model"
+        notes.append(f"Validation scores are optimistic: {why}.")
     if chosen.plan.terms != experiment.plans[-1].terms and asked.plan_version is None:
         notes.append(
             f"These runs are under plan version {chosen.plan.version}; the terms of the latest, "

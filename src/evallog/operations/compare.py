@@ -11,7 +11,7 @@ from evallog.basics import limits, values
 from evallog.basics.messages import inform, option
 from evallog.basics.terms import SPLITS
 from evallog.basics.values import optional
-from evallog.comparison.across import pool_sets
+from evallog.comparison.across import pool_sets, pooling_advice
 from evallog.comparison.candidates import select
 from evallog.comparison.filters import RunFilter as RunFilter
 from evallog.comparison.looks import Looks
@@ -57,6 +57,7 @@ def compare(
             ranking = Ranking(*pool_sets(experiment, asked, partial(share_rows, load), draws))
         else:
             chosen = select(experiment, asked)
+            chosen.notes.extend(pooling_advice(experiment, chosen, partial(share_rows, load)))
             ranking = Ranking.of(chosen, load.expect(chosen.data), draws)
         result = ranking.to_dict()
         if not asked.across and any(model["deployment"] for model in result["models"]):

@@ -236,7 +236,7 @@ def _change_text(development: Development, run: RunRecord, terms: Terms) -> str:
         low, high = change.interval
         chance = "more than chance explains" if change.is_clear_fall else "which may be chance"
         text += f" {span([-high, -low])}, {chance}"
-    if development.stage == "validation":
+    if development.stage == "validation" and development.run.threshold_source == "validation":
         return f"{text}. Some fall is usual, since the threshold was chosen on validation."
     return f"{text}."
 

@@ -83,8 +83,10 @@ def how_sure(board: Leaderboard) -> str:
             f"The best of {selection['candidates']:,} is partly lucky: on new rows, expect about "
             f"{rate(selection['corrected'])}."
         )
-    if board.optimistic:
+    if board.optimistic and board.ranked.has_validation_threshold:
         sentences.append("But a threshold that was chosen on these same rows flatters its model.")
+    elif board.optimistic:
+        sentences.append("But these rows flatter a model that was tuned or picked on them.")
     if _rows_are_dependent(board):
         sentences.append("The rows depend on each other, so the true range is wider than this.")
     return " ".join(sentences)
