@@ -1,6 +1,6 @@
 """Finds the rows that `sample` drew in the user's own table, and strips them of any scores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from evallog.errors import InputError
 from evallog.inputs import user_table
 from evallog.inputs.columns import cells, ids
 from evallog.inputs.columns.roles import USUAL_NAMES
+from evallog.inputs.formats.nested import KeyPath
 from evallog.inputs.formats.opening import open_table
 from evallog.inputs.options import FileOptions
 from evallog.inputs.table import Column, name_key, nth_row
@@ -85,16 +86,24 @@ class UnlabelledTable:
         places = self._find(drawn_ids)
         shown: dict[str, list[Any]] = {}
         hidden, written_ids = [], {}
+        # A nested field that an option names, such as the id, is a column already.
+        column_names = {name_key(column.name) for column in self._columns.values()}
         for at, whole_column in self._columns.items():
             column = whole_column.take(places)
             name = f"{column.name}_{at + 1}" if column.name in shown else column.name
             if at in self._id_columns:
                 shown[name] = cells.as_text(column).to_pylist()
                 written_ids[at] = _as_written(shown[name])
-            elif name_key(column.name) in self._output_names or _ranks_like(column, scores):
+                continue
+            if name_key(column.name) in self._output_names:
                 hidden.append(column.name)
-            else:
-                shown[name] = list(map(user_table.json_cell, column.data.to_pylist()))
+                continue
+            for keys, values in _fields(list(map(user_table.json_cell, column.data.to_pylist()))):
+                dotted = ".".join([column.name, *keys])
+                if self._names_an_output(column.name, keys) or _ranks_like(values, scores):
+                    hidden.append(dotted)
+                elif not keys or name_key(dotted) not in column_names:
+                    shown[".".join([name, *keys])] = values
         rows = [dict(zip(shown, row, strict=True)) for row in zip(*shown.values(), strict=True)]
         written = ids.hash_ids([written_ids[at] for at in self._id_columns])[0]
         guarded = {
@@ -102,6 +111,11 @@ class UnlabelledTable:
             for row in np.flatnonzero(written != drawn_ids)
         }
         return RowsToLabel(csv_text(rows).encode(), hidden, guarded)
+
+    def _names_an_output(self, column: str, keys: KeyPath) -> bool:
+        """Return whether a nested field, or an object around it, is named as a model's output."""
+        dotted = (".".join([column, *keys[: depth + 1]]) for depth in range(len(keys)))
+        return any(name_key(name) in self._output_names for name in (*keys, *dotted))
 
     def _find(self, drawn_ids: ids.Hashes) -> Places:
         """Return the table's row for each drawn id, or raise an error unless there is just one."""
@@ -132,6 +146,20 @@ class UnlabelledTable:
         return places
 
 
+def _fields(values: list[Any], keys: KeyPath = ()) -> Iterator[tuple[KeyPath, list[Any]]]:
+    """Yield each field of a column of nested objects, with the keys that lead to the field.
+
+    Any other column is yielded whole. A model's score may lie beside the text in one object, and
+    only the score is to be hidden.
+    """
+    objects = [value if isinstance(value, dict) else {} for value in values]
+    plain_values = [None if isinstance(value, dict) else value for value in values]
+    if not any(objects) or any(value is not None for value in plain_values):
+        yield keys, plain_values
+    for key in dict.fromkeys(key for found in objects for key in found):
+        yield from _fields([found.get(key) for found in objects], (*keys, key))
+
+
 def _matching(hashes: ids.Hashes, wanted: ids.Hashes) -> tuple[Places, Places]:
     """Find which hashed ids are in the sorted array `wanted`, and return their positions in both
     arrays.
@@ -158,12 +186,12 @@ def _ranks(numbers: Floats) -> Floats:
     return (first + after - len(numbers)) / 2
 
 
-def _ranks_like(column: Column, scores: Sequence[Floats]) -> bool:
+def _ranks_like(values: Sequence[Any], scores: Sequence[Floats]) -> bool:
     """Return whether a column orders the rows as some model's scores do, in either direction.
 
     Percentages count as numbers. Cells that hold no number, such as empty cells, are skipped.
     """
-    texts = (str(cell).removesuffix("%") for cell in column.data.to_pylist())
+    texts = (str(cell).removesuffix("%") for cell in values)
     numbers = np.array(list(map(as_number, texts)), float)
     filled = ~np.isnan(numbers)
     if filled.sum() < _FEWEST_ROWS:

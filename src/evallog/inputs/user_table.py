@@ -4,8 +4,11 @@ The log has only hashes of ids, and sorts rows by them. So rows with ids are joi
 Rows without ids are kept in the order of their file, and are joined by position.
 """
 
+import ast
 import math
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, time
 from decimal import Decimal
@@ -93,15 +96,21 @@ class JoinedTable:
 
 
 def join_table(
-    given: Any, options: FileOptions, rows: Predictions, split: Split, run_columns: Json
+    given: Any,
+    options: FileOptions,
+    rows: Predictions,
+    split: Split,
+    run_columns: Json,
+    by: Sequence[str] = (),
 ) -> JoinedTable:
     """Find a run's kept rows in a user's table, or raise an error if it holds other rows.
 
-    `run_columns` names, by role, the columns that the run itself was read from.
+    `run_columns` names, by role, the columns that the run itself was read from. `by` names
+    the columns that rows will be grouped by, which may be nested fields.
     """
     usual = " ".join(USUAL_NAMES.values()).split()
     remembered = [name for role in ("id", "label") for name in several(run_columns.get(role))]
-    wanted = [*usual, *remembered, *options.named_columns]
+    wanted = [*usual, *remembered, *options.named_columns, *by]
     table = open_table(
         given, "data", wanted, encoding=options.encoding, sheet=options.sheet, splits=2
     )
@@ -443,6 +452,28 @@ def _cut(numbers: Floats, spell: Callable[[float], str]) -> Categories | None:
     return Categories((*names, ""), codes.astype(np.int16))
 
 
+def _nested_json(text: str) -> Any:
+    """Return the object or list that a nested cell of a JSON file held.
+
+    `json_table` gives such a cell as Python would print it, with each number as text.
+    """
+    if text.startswith(("{", "[")):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return json_cell(_with_numbers(ast.literal_eval(text)))
+    return _with_numbers(text) if text else None
+
+
+def _with_numbers(value: Any) -> Any:
+    """Return a nested value in which each text that is a plain number has become that number."""
+    if isinstance(value, dict):
+        return {key: _with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_numbers, value))
+    if isinstance(value, str) and re.fullmatch(_PLAIN_NUMBER, value):
+        return int(value) if value.removeprefix("-").isdigit() else float(value)
+    return value
+
+
 def json_cell(value: Any) -> Any:
     """Return one cell of a user's table as a value that strict JSON can hold."""
     if isinstance(value, float | Decimal):
@@ -450,6 +481,8 @@ def json_cell(value: Any) -> Any:
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, dict):
+        if list(value) == ["json"] and isinstance(value["json"], str):
+            return _nested_json(value["json"])
         return {str(key): json_cell(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(json_cell, value))

@@ -15,7 +15,7 @@ from evallog.basics import values
 from evallog.basics.messages import Placeholder, inform, option, warn
 from evallog.basics.terms import SPLITS, Split, Terms
 from evallog.basics.values import Json
-from evallog.basics.wording import listed, quoted
+from evallog.basics.wording import counted, listed, percent, quoted
 from evallog.comparison.looks import Looks
 from evallog.comparison.mistakes import DecidedRows, Listed, kinds_of, most_confident_first
 from evallog.comparison.slices import slice_rows
@@ -121,6 +121,9 @@ def errors(database: Database, asked: ErrorsRequest) -> WrongRows:
         rows = [dict(zip(names, row, strict=True)) for row in zip(*table.values(), strict=True)]
     if of_test:
         _put_on_record(database, run, split, against)
+    _warn_of_unanswered_rows(run, split)
+    if against:
+        _warn_of_unanswered_rows(against, split)
     return WrongRows(
         run=run.id,
         model=run.model_name,
@@ -155,6 +158,7 @@ def predictions(database: Database, reference: str, split_name: str | None) -> "
     frames = [pd.DataFrame(_prediction_columns(judged, split)) for judged in parts]
     if of_test:
         _put_on_record(database, run, split, None)
+    _warn_of_unanswered_rows(run, split)
     return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
 
@@ -256,7 +260,7 @@ def _joined_table(asked: ErrorsRequest, parts: list[DecidedRows], split: Split) 
         score = columns.get("label_score", {}).get(label, ())
         # Where the scores had the label's own name, a column of that name may hold either.
         columns = columns | {"label": () if score == label else label, "score": score}
-    return join_table(asked.data, asked.options, part.rows, split, columns)
+    return join_table(asked.data, asked.options, part.rows, split, columns, asked.by)
 
 
 def _check_same_labels(run: RunRecord, other: RunRecord, split: Split) -> None:
@@ -315,6 +319,31 @@ def _put_on_record(
     inform(
         f"Reading these {rows} is on record. New candidates on that set will get the warning "
         "test-inspected, so confirm the next model on fresh rows."
+    )
+
+
+def _warn_of_unanswered_rows(run: RunRecord, split: Split) -> None:
+    """Warn that a two-class run's rows without an answer look like any other negative answer.
+
+    The log keeps only the share of such rows, and only for the split that the run is measured on.
+    """
+    if run.no_answer is None or not run.binary or (split == run.split and not run.no_answer):
+        return
+    if split != run.split:
+        unanswered = f"may have given no answer in some {split} rows"
+    elif run.weighted or run.cross_validated or run.submitted or run.corrects:
+        # The share may be by weight, or of other rows than are now measured, so it gives no count.
+        unanswered = f"gave no answer in about {percent(run.no_answer)} of its {split} rows"
+    else:
+        rows = run.measurement.rows
+        unanswered = (
+            f"gave no answer in {round(run.no_answer * rows):,} of its "
+            f"{counted(rows, f'{split} row')}"
+        )
+    warn(
+        f"Run {run.id} {unanswered}. Such rows count as no alert, and are shown as predicted "
+        f"{quoted(run.classes[0])}, because the log does not keep which they are. The file of "
+        "predictions has each row's own answer."
     )
 
 

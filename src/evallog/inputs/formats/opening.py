@@ -86,11 +86,11 @@ def open_table(
     """
     if isinstance(given, Table):
         return given
+    dotted = [name for name in dict.fromkeys(wanted) if "." in name]
     if is_engine(given):
         from evallog.inputs.engines.table import EngineTable
 
-        return EngineTable.of(given, role).with_rows(splits)
-    dotted = [name for name in dict.fromkeys(wanted) if "." in name]
+        return with_struct_fields(EngineTable.of(given, role).with_rows(splits), dotted)
     if not is_path(given):
         return with_struct_fields(memory_table(given, role, splits), dotted)
     keys = {name_key(name) for name in (*wanted, *header)}
