@@ -29,16 +29,26 @@ def json_text(value: object) -> str:
     return re.sub(controls, lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
 
 
+def _settled(value: float) -> float:
+    """Drop a float's last digits, so that one figure prints alike however it was worked out.
+
+    Otherwise rounding error decides which way a figure such as 5.075% is rounded.
+    """
+    return float(f"{value:.12g}")
+
+
 def rate(value: float | None) -> str:
     if value is None:
         return UNDEFINED
+    value = _settled(value)
     return f"{value:.2g}" if 0 < abs(value) < _ROUNDS_TO_ZERO else f"{value:.3f}"
 
 
 def percent(value: float | None) -> str:
     if value is None:
         return UNDEFINED
-    return f"{100 * value:.3g}%" if value < _ROUNDS_TO_ALL else f"{100 * value:.6g}%"
+    share = _settled(100 * value)
+    return f"{share:.3g}%" if value < _ROUNDS_TO_ALL else f"{share:.6g}%"
 
 
 def amount(value: float | None) -> str:

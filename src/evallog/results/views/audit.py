@@ -73,9 +73,11 @@ def findings_details(findings: Sequence[Finding], *, name_runs: bool = True) -> 
         return []
     rules_by_kind: dict[str, list[str]] = {kind: [] for kind in _KINDS}
     for finding in findings:
-        rules_by_kind["waived" if finding["waived"] else finding["severity"]].append(
-            finding["rule"]
-        )
+        rule = finding["rule"]
+        if (rule, finding["severity"]) == ("floor-missed", "info"):
+            # The rule's name alone would contradict the line that says that the floors are met.
+            rule += ": met, but not surely"
+        rules_by_kind["waived" if finding["waived"] else finding["severity"]].append(rule)
     present = {kind: rules for kind, rules in rules_by_kind.items() if rules}
     counts = [
         f"{counted(len(rules), kind, _KINDS[kind])} ({', '.join(dict.fromkeys(rules))})"
