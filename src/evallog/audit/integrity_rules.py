@@ -60,6 +60,10 @@ _OPERATING_CONDITIONS = {
     "cost_fn_col",
     "cost_fp_col",
 }
+_RECORD_SCORES = (
+    "Only a run with scores can be verified. If the model gives scores, record those in place of "
+    "its classes, with --validation and --test."
+)
 
 
 def _leader_change(context: AuditContext, seen: RunRecord, plan: PlanVersion) -> str:
@@ -292,6 +296,7 @@ def threshold_unverified(context: AuditContext, run: RunRecord) -> Iterator[Foun
                 severity,
                 "The validation scores are all 0 or 1, so the real threshold was applied before "
                 "evallog saw them.",
+                _RECORD_SCORES,
             )
         elif source and run.threshold is not None and (other := source.other_params(run.params)):
             yield Found(severity, f"The threshold was chosen for other values of {listed(other)}.")
@@ -302,10 +307,16 @@ def threshold_unverified(context: AuditContext, run: RunRecord) -> Iterator[Foun
         "The decision rule" if run.threshold is None else f"The threshold {exact(run.threshold)}"
     )
     if run.threshold_source == "unknown":
-        yield Found("warning", f"{threshold} has no known source.")
+        yield Found("warning", f"{threshold} has no known source.", _advice_for_classes(run))
     else:
         severity = "info" if is_default(run) else "warning"
-        yield Found(severity, f"{threshold} has only a declared source: {run.threshold_source}.")
+        detail = f"{threshold} has only a declared source: {run.threshold_source}."
+        yield Found(severity, detail, _advice_for_classes(run))
+
+
+def _advice_for_classes(run: RunRecord) -> str | None:
+    """Return how a run of predicted classes can be verified, or None for any other run."""
+    return _RECORD_SCORES if run.basis == "classes" else None
 
 
 def threshold_at_test_optimum(context: AuditContext, run: RunRecord) -> Iterator[Found]:
@@ -370,5 +381,6 @@ def refused_earlier(context: AuditContext, run: RunRecord) -> Iterator[Found]:
                 "warning",
                 f"{quoted(run.model)} was refused as {refusal.code} on {refusal.at[:10]} "
                 f"({refusal.by}), and its threshold is still only declared.",
+                _advice_for_classes(run),
             )
             return

@@ -24,7 +24,7 @@ def errors(call: Call) -> None:
     from evallog.results.views.wrong_rows import wrong_rows_blocks
 
     found = call.log.wrong_rows(*call.args, **call.options)
-    blocks = wrong_rows_blocks(found, shortened="limit" not in call.options)
+    blocks = wrong_rows_blocks(found, shortened="limit" not in call.options and not call.out.full)
     call.out.show(lambda: found.rows, lambda: blocks, found.table, found.columns)
 
 

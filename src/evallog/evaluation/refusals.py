@@ -232,6 +232,8 @@ def check_evidence(
         )
     if terms.require_verified and run.evidence != "verified":
         way_on = f"Give the validation predictions and leave out {option('threshold')}"
+        if isinstance(run, RunRecord) and run.basis == "classes":
+            way_on = "Give the model's scores on validation and test, in place of its classes"
         if doubt:
             way_on = f"{doubt} Give this model's own scores on validation and test"
         raise Refused(

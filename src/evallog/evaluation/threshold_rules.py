@@ -188,6 +188,12 @@ class BorrowedThreshold(NamedTuple):
         these rows.
         """
         run = self.run
+        if run.threshold is None and rows.predicted is not None and not rows.argmax:
+            raise InputError(
+                f"Run {run.id} has no threshold to apply, and predicted classes need none. Leave "
+                f"out {option('threshold_from')}, give the options that say how to read the file, "
+                f"and say where the model's rule came from with {option('threshold_source')}."
+            )
         if run.threshold is None and not (run.basis == "class_scores" and rows.argmax):
             raise InputError(
                 f"Run {run.id} has no threshold to apply. Give {option('validation')} instead, to "

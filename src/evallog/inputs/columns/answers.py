@@ -23,6 +23,8 @@ from evallog.inputs.options import FileOptions
 ANY_OTHER = "*"
 # Free-text answers may be many. They are limited only by the 16-bit codes that number them.
 _MOST_FREE_ANSWERS = 2**15 - 1
+# A judgement: a note that quotes more answers than this is no longer read.
+_SHOWN = 5
 
 
 def require_answers(columns: Columns, options: FileOptions) -> None:
@@ -47,6 +49,15 @@ class _Answers(NamedTuple):
     meant: Labels
 
 
+def _true_classes(columns: Columns, options: FileOptions, known: Collection[str]) -> set[str]:
+    """Return the classes among a table's labels, together with the `known` classes."""
+    true = set(known)
+    if label := columns.one("label"):
+        labels = cells.categories(label, options.missing, limits.CLASSES, "classes")
+        true |= set(labels.values) - {""}
+    return true
+
+
 def _answers(columns: Columns, options: FileOptions, known: Collection[str]) -> _Answers:
     """Return the predicted classes as the file has them, and as the user's options translate them.
 
@@ -68,10 +79,7 @@ def _answers(columns: Columns, options: FileOptions, known: Collection[str]) -> 
     ]
     if not abstentions:
         return _Answers(written, written.renamed(names))
-    true = set(known)
-    if label := columns.one("label"):
-        labels = cells.categories(label, options.missing, limits.CLASSES, "classes")
-        true |= set(labels.values) - {""}
+    true = _true_classes(columns, options, known)
     if both := sorted(abstentions & true):
         raise InputError(
             f"{quoted(both[0])} is also a label in {columns.source}, so predicting it is an "
@@ -126,7 +134,8 @@ def read_answers(columns: Columns, options: FileOptions, known: Collection[str])
         )
     if (abstaining := meant.found.codes == ABSTAINED).any():
         words = listed(
-            (quoted(written.values[at]) for at in np.unique(written.found.codes[abstaining])), 5
+            (quoted(written.values[at]) for at in np.unique(written.found.codes[abstaining])),
+            _SHOWN,
         )
         if ANY_OTHER in options.abstain and not meant.values:
             raise InputError(
@@ -136,5 +145,30 @@ def read_answers(columns: Columns, options: FileOptions, known: Collection[str])
         columns.notes.append(
             f"No answer in {counted(int(abstaining.sum()), 'row')} of {columns.source} ({words}). "
             "With two classes such a row counts as no alert, and with more as a wrong answer."
+            + _misspelled_labels(
+                written, abstaining, _true_classes(columns, options, known), options
+            )
         )
     return meant
+
+
+def _misspelled_labels(
+    written: Labels, abstaining: Mask, true: Collection[str], options: FileOptions
+) -> str:
+    """Return a remark on the answers that count as none only because of case or punctuation."""
+    label_of = {cells.spelling_key(label): label for label in sorted(true)}
+    named = set(map(cells.canonical_label, options.abstain))
+    codes, rows = np.unique(written.found.codes[abstaining], return_counts=True)
+    rows_of = {
+        answer: count
+        for code, count in zip(codes, rows.tolist(), strict=True)
+        if (answer := written.values[code]) not in named and cells.spelling_key(answer) in label_of
+    }
+    if not rows_of:
+        return ""
+    label_for = {answer: label_of[cells.spelling_key(answer)] for answer in list(rows_of)[:_SHOWN]}
+    return (
+        f" But in {counted(sum(rows_of.values()), 'such row')} the answer "
+        f"({listed(map(quoted, rows_of), _SHOWN)}) differs from a label only in case or "
+        f"punctuation. If it means that label, record again with {option('map_class', label_for)}."
+    )

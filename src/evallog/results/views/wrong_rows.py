@@ -72,6 +72,9 @@ def wrong_rows_blocks(found: WrongRows, *, shortened: bool = True) -> Iterator[B
         yield from _slices(found)
         return
     names, hidden = _shown_columns(found)
+    if found.rows and not names:
+        yield Text(_why_nothing_is_listed(found), "quiet")
+        return
     left_out = 0
     for kind in found.counts:
         rows = [row for row in found.rows if row["kind"] == kind]
@@ -101,6 +104,17 @@ def wrong_rows_blocks(found: WrongRows, *, shortened: bool = True) -> Iterator[B
         )
     if remarks:
         yield Text(" ".join(remarks), "quiet")
+
+
+def _why_nothing_is_listed(found: WrongRows) -> str:
+    """Explain that nothing tells the wrong rows apart, and how to see them."""
+    data = option("data", Placeholder("FILE"))
+    if found.joined:
+        return f"Your table has none of these rows. To see them, give one that does with {data}."
+    return (
+        "The log keeps no ids, features or scores of these rows, so there is nothing to list. To "
+        f"see them, join your own table with {data}."
+    )
 
 
 def _shown_columns(found: WrongRows) -> tuple[list[str], int]:
