@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from helpers import REASON, ROOT, record_counts, record_verified, simulated
 
-from evallog.basics.screen import is_command, text_width
+from evallog.basics.blocks import Text
+from evallog.basics.screen import block_lines, is_command, text_width
 from evallog.basics.wording import amount, percent, rate, span
 
 PROMPT = "You are a careful reviewer of support tickets.\nRead the ticket below. " * 12
@@ -170,3 +171,12 @@ def test_a_reveal_lists_the_best_run_first(log, cli):
     test[["id", "label"]].to_csv("truth.csv", index=False)
     shown = cli("reveal", "faults", "--test-set", "q", "--truth", "truth.csv").out
     assert shown.index("skill3") < shown.index("skill2") < shown.index("skill1")
+
+
+@pytest.mark.parametrize("width", range(40, 81, 5))
+def test_a_command_in_backticks_stays_on_one_line(width):
+    command = "`evallog compare pay --plan-version 1`"
+    text = f"These runs were measured under other terms, so use {command}, which ranks them."
+    lines = [line.text for line in block_lines(Text(text), width)]
+    assert " ".join(lines) == text and max(map(len, lines)) <= width
+    assert any(command in line for line in lines)

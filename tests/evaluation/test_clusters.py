@@ -52,7 +52,7 @@ def test_a_run_counts_its_clusters(any_log):
         }
     )
     assert run.metrics["fbeta"] == pytest.approx(fbeta_score(rows.label, rows.score >= 1.2, beta=2))
-    assert "The support lies in 20 of 60 clusters" in run._repr_html_()
+    assert "The positives come from 20 of 60 clusters" in run._repr_html_()
     assert any_log.verify(recompute=True).ok
 
 

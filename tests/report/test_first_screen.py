@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from helpers import COUNTS, REASON, record_counts, record_verified, simulated
+from label_helpers import plan_tags, record_tags
 from report_cases import prose
 
 from evallog.basics.wording import amount, rate
@@ -216,3 +217,73 @@ def test_a_term_of_zero_is_shown(log, cli):
     log.report("free", "report.md")
     page = Path("report.md").read_text("utf-8")
     assert all(each in page for each in ("floor 0", "at least 0", "0 a false alarm", "seed 0"))
+
+
+def test_the_threshold_in_service_comes_first_and_others_are_marked(log, read):
+    log.plan("faults", events_per_day=2000, amend=REWORDED)
+    old = record_verified(log)
+    log.promote(old.id, reason=REASON)
+    assert "the one in service" not in read()["header"]
+    log.plan("faults", max_alerts_per_day=100, amend="The team can review only so many.")
+    new = log.retune(old.id, reason=REASON)
+    log.promote(new.id, reason=REASON)
+    sections = read()
+    top = sections["header"]
+    assert top.index(repr(new.threshold)) < top.index(repr(old.threshold))
+    assert f"This is the one in service. A score of {new.threshold!r} or higher" in top
+    assert "Not the one in service. It is for gbm as ranked here." in top
+    assert top.index("at a threshold that is not the one in service") < top.index("are caught")
+    now, before = (f"with {amount(run.deployment['alerts_per_day'])} alerts" for run in (new, old))
+    assert top.index(now) < top.index("Not at the threshold in service") < top.index(before)
+    for name in ("card", "ranking", "curves"):
+        marked = sections[name].count(f"{old.threshold!r} (not in service)")
+        assert marked == sections[name].count(repr(old.threshold)) > 0
+
+
+def test_a_leader_that_is_not_the_champion_does_not_lend_it_a_threshold(log, read):
+    champion = record_verified(log, "old", data={"skill": 1.5})
+    log.promote(champion.id, reason=REASON)
+    record_verified(log, "new")
+    top = read()["header"]
+    assert f"This is the one in service. A score of {champion.threshold!r} or higher" in top
+    assert "Not the one in service. It is for new" in top and "is this model at" not in top
+
+
+def test_the_first_screen_names_the_positive_class_and_the_cluster_column(log, read):
+    def visits(seed):
+        rows = simulated(seed, rows=600)
+        patients = [f"{seed}-{row // 6}" for row in range(600)]
+        return rows.assign(mrn=patients, label=rows["label"].map({0: "well", 1: "AKI"}))
+
+    test = visits(2)
+    files = {"validation": visits(1), "test": test, "positive": "AKI", "cluster_col": "mrn"}
+    log.record("faults", model="panel", **files)
+    top, ill = read()["header"], test[test["label"] == "AKI"]["mrn"].nunique()
+    assert "positive ('AKI')." in top
+    assert f"The positives come from {ill} of 100 clusters (rows with the same 'mrn')." in top
+
+
+@pytest.mark.parametrize(
+    ("reason", "shown"), [("Sensitivity ok", "Sensitivity ok."), ("Why not?", "Why not?")]
+)
+def test_a_reason_ends_before_the_next_sentence_begins(log, read, monkeypatch, reason, shown):
+    log.plan("faults", reviewer="ann", amend=REWORDED)
+    run = record_verified(log)
+    with monkeypatch.context() as as_reviewer:
+        as_reviewer.setenv("EVALLOG_USER", "ann")
+        log.approve(run.id, reason=reason)
+    log.promote(run.id, reason=REASON)
+    assert f"{shown} No server vouches" in read()["header"]
+
+
+def test_a_retuned_multi_label_champion_says_where_its_thresholds_are(log, cli, read):
+    plan_tags(log)
+    old = record_tags(log)
+    log.promote(old.id, reason=REASON)
+    log.plan("tags", for_label="spam", min_precision=0.9, amend=REWORDED)
+    new = log.retune(old.id, reason=REASON)
+    log.promote(new.id, reason=REASON)
+    sections = read("tags")
+    assert f"evallog show {new.id} --full" in sections["header"]
+    assert "These are not the thresholds in service" in sections["labels"]
+    assert repr(new.by_label["spam"]["threshold"]) in cli("show", new.id, "--full").out

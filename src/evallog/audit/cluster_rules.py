@@ -28,9 +28,9 @@ def few_clusters(run: RunRecord, terms: Terms) -> Iterator[Found]:
     if run.clusters and run.clusters["effective"] < _ENOUGH_CLUSTERS:
         yield Found(
             "warning",
-            f"The positives lie in {counted(run.clusters['with_positives'], 'cluster')}, worth "
-            f"{run.clusters['effective']:.1f} of equal size. With so few, the result on other "
-            "clusters may be quite different.",
+            f"The positives lie in {counted(run.clusters['with_positives'], 'cluster')}, which "
+            f"tell as much as {run.clusters['effective']:.1f} with equal shares of them. With so "
+            "few, the result on other clusters may be quite different.",
         )
 
 

@@ -26,6 +26,7 @@ from evallog.audit.context import AuditContext, Found
 from evallog.audit.incident_rules import by_unit
 from evallog.audit.label_rules import numbers_by_label, run_by_label
 from evallog.basics import progress
+from evallog.basics.label_notes import labels_text
 from evallog.basics.terms import SEVERITIES, Severity, Terms
 from evallog.basics.wording import counted
 from evallog.entries.events import Approval, Retraction, RunRecord, Waiver, last_change
@@ -332,8 +333,19 @@ def rule_sentence(rule: str) -> str:
 
 
 def rule_sentences(findings: Iterable[Finding]) -> list[str]:
-    """Return one plain sentence for each audit rule that some findings come from."""
-    return list(map(rule_sentence, dict.fromkeys(finding["rule"] for finding in findings)))
+    """Return one plain sentence for each audit rule that some findings come from.
+
+    A sentence names the labels of a multi-label run, if all of that rule's findings are of labels.
+    """
+    by_rule: dict[str, list[list[str]]] = {}
+    for finding in findings:
+        by_rule.setdefault(finding["rule"], []).append(finding["labels"] or [])
+    sentences = []
+    for rule, of_findings in by_rule.items():
+        labels = list(dict.fromkeys(label for own in of_findings for label in own))
+        scope = f"For {labels_text(labels)}: " if all(of_findings) else ""
+        sentences.append(scope + rule_sentence(rule))
+    return sentences
 
 
 def signed(event: Waiver | Retraction | Approval) -> Signed:

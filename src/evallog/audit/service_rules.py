@@ -1,7 +1,7 @@
 """The audit rules about what a model was seen to do in service: breached floors, and shifts."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from evallog.audit.context import AuditContext, Found
@@ -49,6 +49,7 @@ def floor_breached(context: AuditContext, run: RunRecord) -> Iterator[Found]:
     findings = [found for readings in by_floor.values() for found in _of_floor(readings, run)]
     if findings:
         findings.sort(key=lambda found: found.severity != "warning")
+        gravest = [found for found in findings if found.severity == findings[0].severity]
         details = [found.detail for found in findings[:_MOST_SHIFTS]]
         if others := len(findings) - len(details):
             details.append(f"So it is with {counted(others, 'more floor')} of single labels.")
@@ -57,7 +58,13 @@ def floor_breached(context: AuditContext, run: RunRecord) -> Iterator[Found]:
             " ".join(details),
             _RECOVERED if all(found.advice == _RECOVERED for found in findings) else None,
             max(found.since for found in findings),
+            _distinct(label for found in gravest for label in found.labels),
         )
+
+
+def _distinct(labels: Iterable[str | None]) -> tuple[str, ...]:
+    """Return each label once, without the None that stands for a run with one label to a row."""
+    return tuple(dict.fromkeys(label for label in labels if label is not None))
 
 
 def _of_floor(readings: list[_FloorReading], run: RunRecord) -> Iterator[Found]:
@@ -87,10 +94,11 @@ def _of_floor(readings: list[_FloorReading], run: RunRecord) -> Iterator[Found]:
     if len(breaches) > 1:
         detail += f" It was breached in {len(breaches):,} of {len(readings):,} observations"
         detail += ", the latest among them." if breaches[-1] == len(readings) - 1 else "."
+    labels = _distinct([breach.judged["label"]])
     if clear and not recovered:
-        yield Found("warning", detail, since=breach.entry)
+        yield Found("warning", detail, since=breach.entry, labels=labels)
     else:
-        yield Found("info", detail, _RECOVERED if recovered else None)
+        yield Found("info", detail, _RECOVERED if recovered else None, labels=labels)
 
 
 def _is_clearly_better(later: Breach, breach: Breach) -> bool:
@@ -134,7 +142,9 @@ def prior_shift(context: AuditContext, run: RunRecord) -> Iterator[Found]:
             figures[_MOST_SHIFTS - 1] += f"; and {counted(others, 'more figure')} moved"
         sentences.append(f"On {at[:10]} {'; '.join(figures[:_MOST_SHIFTS])}.")
     detail = " ".join(sentences[-_MOST_SHIFTS:])
+    labels = _distinct(shift.of_label for shift in described)
     if lasting:
-        yield Found("warning", detail, since=entries[lasting[-1].observation.id])
+        yield Found("warning", detail, since=entries[lasting[-1].observation.id], labels=labels)
     elif shifts:
-        yield Found("info", f"{detail} Later observations were as expected again.", _RECOVERED)
+        detail += " Later observations were as expected again."
+        yield Found("info", detail, _RECOVERED, labels=labels)

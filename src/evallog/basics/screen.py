@@ -3,6 +3,7 @@
 Users' text is never read as markup, and no number is cut or wrapped.
 """
 
+import re
 import shutil
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -16,6 +17,8 @@ _NARROWEST_TERMINAL = 40
 WIDEST_PROSE = 100
 _COMFORTABLE_COLUMN = 16
 _NARROWEST_COLUMN = 6
+# A word, in which anything between backticks may have spaces.
+_WORD = re.compile(r"(?:`[^`]*`|\S)+")
 
 
 class Line(NamedTuple):
@@ -75,8 +78,17 @@ def _wrapped(text: str, width: int) -> list[str]:
             lines.append(paragraph)
         else:
             indent = indent[: width // 2]
-            lines += [indent + line for line in _fill_lines(paragraph.split(), width - len(indent))]
+            room = width - len(indent)
+            lines += [indent + line for line in _fill_lines(words_of(paragraph, room), room)]
     return lines
+
+
+def words_of(text: str, width: int) -> list[str]:
+    """Split text where a line may end, which is not inside a command in backticks that fits one."""
+    words = []
+    for word in _WORD.findall(" ".join(text.split())):
+        words += [word] if text_width(word) <= width else word.split()
+    return words
 
 
 def _fill_lines(words: list[str], width: int) -> list[str]:

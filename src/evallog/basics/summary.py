@@ -9,7 +9,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from evallog.basics.blocks import Block, Facts, Grid, Text
-from evallog.basics.screen import Line, block_lines, is_command, text_width
+from evallog.basics.screen import Line, block_lines, is_command, text_width, words_of
 from evallog.basics.wording import listed
 
 # The height and the width of the classic terminal.
@@ -142,7 +142,8 @@ class _Part:
                 return lines
             while text_width(text + _CUT) > self._width:
                 # Whole words go, so that no number is left with only its first digits.
-                text = text.rpartition(" ")[0].rstrip() or text[:-1]
+                last = words_of(text, self._width)[-1]
+                text = text.rstrip().removesuffix(last).rstrip() or text[:-1]
             lines[-1] = lines[-1]._replace(text=text + _CUT)
         return lines
 

@@ -113,8 +113,15 @@ class Terms:
         return {label: beta for label, beta in betas.items() if beta != self.beta}
 
     def of_label(self, label: str) -> Self:
-        """Return the two-class terms by which one label of a multi-label plan is judged."""
-        own: dict[str, Any] = (self.for_label or {}).get(label, {})
+        """Return the two-class terms by which one label of a multi-label plan is judged.
+
+        A label's own floor of 0 exempts it from that floor. A label without a floor on recall has
+        no use for the plan's confidence in that floor.
+        """
+        stated = (self.for_label or {}).get(label, {})
+        own: dict[str, Any] = {name: value or None for name, value in stated.items()}
+        if own.get("min_recall", self.min_recall) is None:
+            own.setdefault("recall_confidence", None)
         return replace(self, multi_label=False, for_label=None, **own)
 
     def changes_from(self, old: Self) -> dict[str, tuple[Any, Any]]:

@@ -30,6 +30,8 @@ _LARGEST_AMOUNT = 1e18
 # These rates must lie strictly between 0 and 1. Those in `_RATES` may also be 0 or 1.
 _OPEN_RATES = ("recall_confidence", "deploy_prevalence")
 _RATES = ("min_recall", "min_precision", "min_specificity")
+# The confidence in a recall floor that messages suggest, which is that of all intervals.
+USUAL_CONFIDENCE = 0.95
 # In each pair, the first term means nothing unless the second term is also set.
 _NEEDS = [
     ("recall_confidence", "min_recall"),
@@ -103,12 +105,14 @@ def _coherent(terms: Terms) -> Terms:
         _check_incident_terms(terms)
     if terms.multi_label:
         require_combination(terms, "multi_label")
-    for label in terms.for_label or ():
-        _coherent(terms.of_label(label))
+    of_labels = {label: terms.of_label(label) for label in terms.for_label or ()}
     _check_costs(terms)
     for name, needed in _NEEDS:
         if terms.by_incident and name == "max_alerts_per_day":
             # The rows' own times say how many days the alarms are spread over.
+            continue
+        if any(getattr(own, needed) is not None for own in of_labels.values()):
+            # The plan's term serves the labels that have the needed one for themselves.
             continue
         if getattr(terms, name) is not None and getattr(terms, needed) is None:
             raise InputError(f"{option(name)} needs {option(needed)} too.")
@@ -122,7 +126,24 @@ def _coherent(terms: Terms) -> Terms:
             f"With {option('recall_confidence')}, {option('min_recall')} must be above 0 and "
             "below 1."
         )
+    for label, own in of_labels.items():
+        try:
+            _coherent(own)
+        except InputError as error:
+            raise InputError(f"For label {quoted(label)}: {error.message}") from None
     return terms
+
+
+def could_leave_room(terms: Terms) -> bool:
+    """Return whether a plan has a recall floor without a confidence, and could be given one."""
+    scopes = [terms, *map(terms.of_label, terms.for_label or ())]
+    if not any(own.min_recall and own.recall_confidence is None for own in scopes):
+        return False
+    try:
+        _coherent(replace(terms, recall_confidence=USUAL_CONFIDENCE))
+    except InputError:
+        return False
+    return True
 
 
 def _check_costs(terms: Terms) -> None:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from evallog.basics import values
 from evallog.basics.messages import warn
+from evallog.basics.sentences import paragraph
 from evallog.basics.terms import Terms
 from evallog.basics.wording import quoted
 from evallog.errors import InputError
@@ -81,7 +82,7 @@ def out_of_fold(
     for note in notes:
         warn(note)
     if notes:
-        description["note"] = " ".join(filter(None, [keywords.get("note"), *notes]))
+        description["note"] = paragraph([keywords.get("note") or "", *notes])
     return table.record_keywords(folds, outputs) | description
 
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import cast
 
 from evallog.basics import values
-from evallog.basics.messages import inform, option, warn
+from evallog.basics.messages import Placeholder, inform, option, warn
 from evallog.basics.wording import listed
 from evallog.entries.events import Description, PlanVersion, RunRecord, Submission
 from evallog.errors import Refused
 from evallog.evaluation.descriptions import changed_texts, topics_in_force
-from evallog.evaluation.planning import PlanRequest
+from evallog.evaluation.label_plans import inherited_floor_notes
+from evallog.evaluation.planning import USUAL_CONFIDENCE, PlanRequest, could_leave_room
 from evallog.operations.refused import refusal_entry
 from evallog.operations.reviewers import OWN_WORD, require_reviewer
 from evallog.results import Plan
@@ -18,6 +19,8 @@ from evallog.store.database import Database
 from evallog.store.oversight import binding_plans
 from evallog.store.reader import Reader
 from evallog.store.writer import Writer
+
+_SAID_ALREADY = "The plan already says that; nothing changed."
 
 
 def plan(database: Database, asked: PlanRequest) -> Plan:
@@ -30,10 +33,11 @@ def plan(database: Database, asked: PlanRequest) -> Plan:
         notes = _notes_on_reviewers(reader, latest.reviewers or [])
         topics = topics_in_force(reader.events(asked.experiment, Description))
     terms, rows = plans[-1].terms, list(map(_row, plans))
-    if 0 < (terms.min_recall or 0) < 1 and terms.recall_confidence is None:
+    if could_leave_room(terms):
         notes.append(
             "A threshold that just meets a recall floor on validation truly meets it only about "
-            f"half the time. Add {option('recall_confidence', 0.95)} to leave room."
+            f"half the time. Add {option('recall_confidence', USUAL_CONFIDENCE)} to leave room, "
+            f"with {option('amend', Placeholder('WHY'))}."
         )
     descriptions = {topic.key: topic.text for topic in topics.values()}
     return Plan(**_row(latest), versions=rows, notes=notes, descriptions=descriptions)
@@ -83,12 +87,16 @@ def _write(database: Database, asked: PlanRequest) -> None:
                 require_reviewer(writer, asked.experiment, "plan", asked.command)
                 writer.append(new)
             described = _describe(writer, asked)
+            inherited: list[str] = []
             if current and asked.labels:
+                inherited += inherited_floor_notes(current.terms, asked.labels, asked.stated)
                 current = current.of_label(asked.labels[0])
+            for note in inherited:
+                warn(note)
             if new or not current or mention_wording(asked.rationale, current.rationale):
                 return
             if not described:
-                inform("The plan already says that; nothing changed.")
+                inform("Nothing changed." if inherited else _SAID_ALREADY)
     except Refused as error:
         refusal = refusal_entry(error, asked.experiment, "plan", beta=asked.stated.get("beta"))
         with database.write(create=True) as writer:

@@ -8,9 +8,13 @@ from evallog.datasets import fingerprints
 from evallog.datasets.label_sets import any_label
 from evallog.datasets.predictions import Predictions
 from evallog.datasets.relation import scores_within
-from evallog.entries.events import PlanVersion, Submission
+from evallog.entries.events import PlanVersion, RunRecord, Submission
 from evallog.evaluation import source_checks
+from evallog.evaluation.evaluate import measure
+from evallog.evaluation.label_decisions import LabelSplits
+from evallog.evaluation.label_runs import measure_labels
 from evallog.evaluation.revealing import check_label_overlap, check_overlap
+from evallog.evaluation.threshold_rules import Splits
 from evallog.operations import record_files, record_labels
 from evallog.operations.record_files import Packed
 
@@ -22,6 +26,9 @@ class Decided(NamedTuple):
     files: Packed
     test: Predictions
     validation: Predictions | None
+    # What is known of the plan's floors: the source run, or else the run that `record` makes of
+    # the validation rows. That run is never stored, and is made only if the plan has floors.
+    trial: RunRecord | None
 
 
 def decided(loaded: record_files.Loaded | record_labels.Loaded, plan: PlanVersion) -> Decided:
@@ -51,7 +58,11 @@ def _with_one_label(loaded: record_files.Loaded, plan: PlanVersion) -> Decided:
         test=replace(test_set, fingerprint=fingerprints.of_ids(test)),
         notes=notes,
     )
-    return Decided(submission, packed, loaded.kept["test"], loaded.compared.get("validation"))
+    trial = loaded.borrowed.run if loaded.borrowed else None
+    if not trial and splits.validation and plan.terms.floors:
+        trial = measure(decision, plan, Splits(splits.validation), None)
+    validation = loaded.compared.get("validation")
+    return Decided(submission, packed, loaded.kept["test"], validation, trial)
 
 
 def _with_several_labels(loaded: record_labels.Loaded, plan: PlanVersion) -> Decided:
@@ -82,7 +93,11 @@ def _with_several_labels(loaded: record_labels.Loaded, plan: PlanVersion) -> Dec
         test=replace(test_set, fingerprint=fingerprint, by_label=sets),
         notes=notes,
     )
-    return Decided(submission, packed, test.shared, any_label(validation) if validation else None)
+    trial = loaded.borrowed.run if loaded.borrowed else None
+    if not trial and validation and any(plan.terms.of_label(label).floors for label in test.labels):
+        trial = measure_labels(decision, plan, LabelSplits(validation), None)
+    rows = any_label(validation) if validation else None
+    return Decided(submission, packed, test.shared, rows, trial)
 
 
 def _alerts(test: Predictions, cut: float | None) -> float:

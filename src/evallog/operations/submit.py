@@ -5,16 +5,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from evallog.audit.rescoring import champion_not_submitted
+from evallog.audit.state import floors_missed
 from evallog.basics import values
 from evallog.basics.messages import Placeholder, inform, option, warn
 from evallog.basics.terms import Terms
 from evallog.basics.values import Json
 from evallog.basics.wording import counted, listed, quoted
 from evallog.comparison.looks import Looks
+from evallog.comparison.service import floor_against_plan
 from evallog.datasets.identity import same_submitted_scores
 from evallog.datasets.policies import how_to_tell_apart, shares_looks
 from evallog.datasets.relation import KnownSet, relate
-from evallog.entries.events import PlanVersion, Submission, last_change
+from evallog.entries.events import PlanVersion, RunRecord, Submission, last_change
 from evallog.errors import InputError
 from evallog.evaluation import refusals
 from evallog.evaluation.blindness import LabelledSet, Submitting, labels_held
@@ -35,6 +37,9 @@ from evallog.store.experiment import Experiment
 from evallog.store.label_scores import two_class_runs
 from evallog.store.writer import Writer
 
+# A judgement of how many missed floors one sentence can list.
+_MOST_FLOORS = 4
+
 
 class _SubmissionDraft(NamedTuple):
     """A submission that is decided but not yet in the log, and the predictions to store with it."""
@@ -44,6 +49,8 @@ class _SubmissionDraft(NamedTuple):
     rows: Submitting
     # The log was searched for these rows' labels up to this entry.
     searched: int
+    # The model's result on labelled rows, as in `Decided`.
+    trial: RunRecord | None
 
 
 def submit(
@@ -75,13 +82,32 @@ def submit(
             return _search_for_labels(database, made._replace(submission=submission))
 
         def commit(writer: Writer, plans: list[PlanVersion], draft: _SubmissionDraft) -> Submitted:
-            return _commit(writer, info, plans, draft)
+            result = _commit(writer, info, plans, draft)
+            result.notes += _floor_notes(draft, plans[-1].terms)
+            return result
 
         result = record.under_latest_plan(database, asked, plan, draft_under, commit)
     mention_wording(asked.rationale, plan.rationale)
     for note in result.notes:
         warn(note)
     return result
+
+
+def _floor_notes(draft: _SubmissionDraft, terms: Terms) -> list[str]:
+    """Return a note with a way on if the submitted model is known to miss a floor of the plan."""
+    trial = draft.trial
+    if trial is None or not (missed := floors_missed(trial, terms)):
+        return []
+    figures = listed((floor_against_plan(*pair, terms) for pair in missed.items()), _MOST_FLOORS)
+    where = f"on {trial.split}"
+    if source := draft.submission.threshold_from:
+        where += f", in run {source}"
+    return [
+        f"A floor is already MISSED {where}: {figures}. A run that misses a floor on test cannot "
+        "win or be promoted. Before you reveal this set, submit a model that meets the floors, or "
+        "amend the plan and submit each model again. To try a model without a look at test, "
+        f"`record` it with {option('validation')} alone."
+    ]
 
 
 def _named_columns(options: FileOptions) -> Json | None:
@@ -97,7 +123,7 @@ def _search_for_labels(database: Database, made: Decided) -> _SubmissionDraft:
 
     That reads every labelled set, which is too slow to do under the write lock.
     """
-    submission, packed, test, validation = made
+    submission, packed, test, validation, trial = made
     rows, where, last_entry = Submitting(test, KnownSet.of(submission)), None, 0
     if submission.validation and validation:
         own_set = LabelledSet(0, "its own validation set", submission.validation)
@@ -106,7 +132,7 @@ def _search_for_labels(database: Database, made: Decided) -> _SubmissionDraft:
         sets = labelled_sets(reader)
         last_entry = max((labelled.entry for labelled in sets), default=0)
         where = where or first_labels(reader, rows, sets)
-    return _SubmissionDraft(replace(submission, labelled_by=where), packed, rows, last_entry)
+    return _SubmissionDraft(replace(submission, labelled_by=where), packed, rows, last_entry, trial)
 
 
 def _commit(

@@ -1,5 +1,6 @@
 """Reads everything that a report says from the log, so that its sections only lay it out."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -10,7 +11,6 @@ from evallog.audit.shared_rows import share_rows
 from evallog.audit.state import ExperimentState, Health, state_of
 from evallog.comparison.across import pool_sets
 from evallog.comparison.candidates import (
-    Candidate,
     CandidateSet,
     select,
 )
@@ -66,7 +66,8 @@ class ReportData:
         runs = (run for candidate in ranked.candidates for run in candidate.runs)
         first_version = min(run.plan_version for run in runs)
         ranked = replace(ranked, plan=self.experiment.plans[first_version - 1])
-        return Leaderboard(self._audit.ranking(ranked), self._audit.load, self.artifacts)
+        ranking = self._audit.ranking(ranked)
+        return Leaderboard(ranking, self._audit.load, self.artifacts, self.has_other_threshold)
 
     @property
     def shows_current_set(self) -> bool:
@@ -84,6 +85,13 @@ class ReportData:
         champion = self.state.champion
         return champion if champion and champion.in_trouble else None
 
+    def has_other_threshold(self, run: RunRecord) -> bool:
+        """Return whether there is a champion, and a run has a threshold that is not its."""
+        champion, own = self.state.champion, run.decision.thresholds
+        if champion is None or set(own.values()) == {None}:
+            return False
+        return own != champion.run.decision.thresholds
+
     def health_now(self, run: RunRecord) -> Health:
         """Return today's findings and service results of a run's model, even in a report on an
         earlier time.
@@ -100,11 +108,11 @@ class ReportData:
             self._observations[event.entry] = compare_observation(run, terms, event)
         return self._observations[event.entry]
 
-    def contradiction(self, candidate: Candidate) -> str | None:
+    def contradiction(self, runs: Iterable[RunRecord]) -> str | None:
         """Return a sentence on how a model's results in service contradict its forecast, if they
         do.
         """
-        for run in candidate.runs:
+        for run in runs:
             events = [event for _, event in self.experiment.observations_of(run)]
             if sentence := forecast_contradiction(list(map(self.observation, events))):
                 return sentence

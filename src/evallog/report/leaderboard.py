@@ -1,6 +1,6 @@
 """The ranking that a report shows, and the few candidates that its charts feature."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +16,10 @@ from evallog.report.drawing import OTHERS, STYLES
 from evallog.report.parts import Style
 from evallog.results import Comparison
 from evallog.results.shapes import Artifact, ClassRow, Collapse
+from evallog.results.views.phrases import threshold_text
 from evallog.store.prediction_files import Loader
+
+NOT_IN_SERVICE = " (not in service)"
 
 
 def run_name(run: RunRecord) -> str:
@@ -50,10 +53,19 @@ class Featured:
 
 
 class Leaderboard:
-    """The ranking that `compare` gives, prepared for the report's charts and tables."""
+    """The ranking that `compare` gives, prepared for the report's charts and tables.
 
-    def __init__(self, ranking: Ranking, load: Loader, artifacts: Mapping[str, Artifact]) -> None:
-        ranked = ranking.chosen
+    `has_other_threshold` says whether a run's threshold differs from that of a champion.
+    """
+
+    def __init__(
+        self,
+        ranking: Ranking,
+        load: Loader,
+        artifacts: Mapping[str, Artifact],
+        has_other_threshold: Callable[[RunRecord], bool] = lambda run: False,
+    ) -> None:
+        ranked, self.has_other_threshold = ranking.chosen, has_other_threshold
         self.ranking, self.ranked, self.load, self.artifacts = ranking, ranked, load, artifacts
         self.terms: Terms = ranked.plan.terms
         self.comparison = Comparison(**self.ranking.to_dict())
@@ -84,6 +96,11 @@ class Leaderboard:
         ]
         self.key = [(featured.name, featured.style) for featured in self.featured]
         self._collapses: dict[str, list[Collapse]] = {}
+
+    def threshold_cell(self, run: RunRecord) -> str:
+        """Return a run's threshold for a table, with a mark if the champion has another."""
+        mark = NOT_IN_SERVICE if self.has_other_threshold(run) else ""
+        return threshold_text(run.threshold, run.lower_is_positive) + mark
 
     def top(self, most: int) -> list[Candidate]:
         """Return up to `most` candidates in ranked order, always with the leader and any that hold

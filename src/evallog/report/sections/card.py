@@ -19,7 +19,7 @@ from evallog.evaluation.descriptions import USUAL_TOPICS, Topic, topics_in_force
 from evallog.metrics.intervals import Uncertainty
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
-from evallog.report.leaderboard import Leaderboard
+from evallog.report.leaderboard import NOT_IN_SERVICE, Leaderboard
 from evallog.report.parts import Code, Details, Part
 from evallog.report.sections.card_figures import (
     figure_name,
@@ -51,7 +51,7 @@ def card(report: ReportData) -> Iterator[Part]:
     for subject in _subjects(report):
         run = subject.run
         yield Heading(f"The {subject.role}: {report.name_of(run)}")
-        yield from _identity(run)
+        yield from _identity(report, run)
         yield from _stages(report, subject)
         # The section on groups has only the ranked runs.
         latest = subject.measurements[-1]
@@ -129,7 +129,7 @@ def _changed_after_approval(report: ReportData) -> list[str]:
     return list(dict.fromkeys(key for entry in later for key in entry.texts))
 
 
-def _identity(run: RunRecord) -> Iterator[Part]:
+def _identity(report: ReportData, run: RunRecord) -> Iterator[Part]:
     """Yield the facts that say which trained model a run is of, with all of its params."""
     params = settings_text(run.params)
     facts = [("Model", run.model_name), ("Run", _provenance(run))]
@@ -137,7 +137,8 @@ def _identity(run: RunRecord) -> Iterator[Part]:
         facts.append(("Seed", str(run.seed)))
     facts.append(("Params", clipped(params, _LONGEST_PARAMS) or "The run has no params on record."))
     if run.threshold is not None:
-        facts.append(("Threshold", threshold_text(run.threshold, run.lower_is_positive)))
+        mark = NOT_IN_SERVICE if report.has_other_threshold(run) else ""
+        facts.append(("Threshold", threshold_text(run.threshold, run.lower_is_positive) + mark))
     if run.multi_label:
         facts.append(("Labels", listed(map(quoted, run.parts), _MOST_LABELS)))
     if run.git and run.git["commit"]:

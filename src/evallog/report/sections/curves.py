@@ -95,7 +95,7 @@ def _points_grid(board: Leaderboard) -> Grid:
         [
             featured.name,
             featured.run_name,
-            threshold_text(featured.run.threshold, featured.run.lower_is_positive),
+            board.threshold_cell(featured.run),
             f"{featured.run.threshold_source}, {featured.run.evidence}",
             rate(defined(run_cells(featured.run).precision)),
             rate(defined(run_cells(featured.run).recall)),

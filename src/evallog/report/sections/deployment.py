@@ -45,7 +45,7 @@ def prevalence(report: ReportData) -> Iterator[Part]:
         return
     yield Text(f"What each candidate would do if positives were rarer or commoner. {ASSUMPTION}")
     for candidate in board.top(_MOST_CANDIDATES):
-        if contradiction := report.contradiction(candidate):
+        if contradiction := report.contradiction(candidate.runs):
             yield Text(f"{candidate.name}: {contradiction}", "warning")
     if not first.binary:
         rarest = quoted(first.classes[first.focus])
@@ -80,7 +80,7 @@ def _by_label(report: ReportData, board: Leaderboard) -> Iterator[Part]:
     if not forecasts:
         return
     yield Text(f"What {featured.name} ({featured.run_name}) would do in service. {ASSUMPTION}")
-    if contradiction := report.contradiction(featured.candidate):
+    if contradiction := report.contradiction(featured.candidate.runs):
         yield Text(contradiction, "warning")
     columns = {
         "label": list(forecasts),

@@ -26,13 +26,20 @@ _SERIOUS: tuple[Severity, ...] = ("error", "warning")
 _LONGEST_REASON, _MOST_RULES = 600, 5
 
 
-def holder_facts(report: ReportData) -> Iterator[tuple[str, str]]:
-    """Yield a line on each run that holds an alias, the champion first, and on its artifact."""
+def holder_facts(
+    report: ReportData, of_champion: Sequence[tuple[str, str]]
+) -> Iterator[tuple[str, str]]:
+    """Yield a line on each run that holds an alias, the champion first, and on its artifact.
+
+    `of_champion` holds further lines, which follow the first line on the champion.
+    """
     promotions = report.experiment.promotions_in_force
     if report.board and CHAMPION not in promotions:
         yield "Champion", "No run holds that alias."
     for alias in sorted(promotions, key=lambda alias: (alias != CHAMPION, alias)):
         yield "Champion" if alias == CHAMPION else "Alias", _holder(report, promotions[alias])
+        if alias == CHAMPION:
+            yield from of_champion
         findings = report.health_now(report.runs[promotions[alias].run_id]).findings
         yield "Its findings", f"It has {_open_findings_text(findings)}"
         if artifact := report.artifacts.get(promotions[alias].run_id):
@@ -85,10 +92,7 @@ def _holder(report: ReportData, promotion: Promotion) -> str:
     run = report.runs[promotion.run_id]
     sentences = [f"The {promotion.alias} is {report.name_of(run)}, run {run.id}."]
     if run.retuned_from:
-        sentences.append(
-            f"It is the model of run {run.retuned_from}, retuned on validation to the threshold "
-            f"{threshold_text(run.threshold, run.lower_is_positive)}."
-        )
+        sentences.append(_retuning(report, promotion.alias, run))
     if run.origin:
         sentences.append("It was first recorded outside this log.")
     sentences.append(_blindness(run))
@@ -96,6 +100,16 @@ def _holder(report: ReportData, promotion: Promotion) -> str:
         sentences += _place_in_ranking(report, report.board, promotion)
     reason = clipped(promotion.reason, _LONGEST_REASON)
     return f"{' '.join(sentences)} Promoted by {promotion.by} on {day(promotion.at)}: {reason}"
+
+
+def _retuning(report: ReportData, alias: str, run: RunRecord) -> str:
+    """Say which run a holder was retuned from, and to what, unless another line gives that."""
+    text = f"It is the model of run {run.retuned_from}, retuned on validation"
+    if alias != CHAMPION and run.threshold is not None:
+        text += f" to the threshold {threshold_text(run.threshold, run.lower_is_positive)}"
+        if report.has_other_threshold(run):
+            text += ", which is not the champion's"
+    return f"{text}."
 
 
 def _blindness(run: RunRecord) -> str:

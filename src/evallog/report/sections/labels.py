@@ -34,6 +34,8 @@ def labels(board: Leaderboard) -> Iterator[Part]:
         yield _every_label_figure(board, shown[0], of_leader)
     yield from _reversals(board)
     yield Heading(f"Every label of {shown[0].name}, {shown[0].run_name}")
+    if board.has_other_threshold(run):
+        yield Text("These are not the thresholds in service, which are the champion's.", "info")
     yield _table(board, shown, of_leader)
     yield Text(_about_the_table(board, shown), "quiet")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evallog.audit.approval_rules import oversight_of
 from evallog.basics.blocks import Facts, Grid, Text
+from evallog.basics.sentences import paragraph
 from evallog.basics.terms import Terms
 from evallog.basics.wording import cost_text, counted, listed, metric_name, percent
 from evallog.entries.events import PlanVersion, last_change
@@ -101,7 +102,7 @@ def _version_row(plans: Sequence[PlanVersion]) -> list[str]:
     last = plans[-1]
     reason = clipped(last.amendment or last.rationale, _LONGEST_CELL)
     if last.amendment and _last_worded(plans) is last:
-        reason += f" Reworded to: {clipped(last.rationale, _LONGEST_CELL)}"
+        reason = paragraph([reason, f"Reworded to: {clipped(last.rationale, _LONGEST_CELL)}"])
     return [str(last.version), day(last.at), last.by, reason, terms_text(vars(last.terms))]
 
 

@@ -20,7 +20,7 @@ from evallog.results.views.comparison import (
     ranking_columns,
     scope_sentence,
 )
-from evallog.results.views.phrases import FEW_NAMES, artifact_text, day, threshold_text
+from evallog.results.views.phrases import FEW_NAMES, artifact_text, day
 
 # Judgements of what is still read: candidates in a chart and in the tables, and seeds of each.
 _MOST_CHARTED, _MOST_LISTED, _MOST_SEEDS = 12, 200, 20
@@ -80,7 +80,7 @@ def _runs(board: Leaderboard, shown: Sequence[Candidate]) -> Iterator[Block]:
             candidate.name,
             run_name(run),
             rate(run.metrics[board.terms.metric]),
-            "by label" if run.multi_label else threshold_text(run.threshold, run.lower_is_positive),
+            "by label" if run.multi_label else board.threshold_cell(run),
             f"{run.evidence}, blind" if run.blind else run.evidence,
             _provenance(run),
         ]

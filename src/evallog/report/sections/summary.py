@@ -16,6 +16,7 @@ from evallog.basics.wording import (
     rate,
 )
 from evallog.comparison.candidates import better_earlier_note
+from evallog.comparison.deployment import deployment
 from evallog.comparison.incident_figures import incident_figures
 from evallog.comparison.looks import Looks, looks_at
 from evallog.datasets.relation import KnownSet
@@ -32,7 +33,13 @@ from evallog.report.sections.holders import (
 )
 from evallog.report.sections.oversight import waiting_text
 from evallog.report.sections.service import trouble
-from evallog.report.sections.verdict import how_sure, ranked_set_name, ranking_headline, verdict
+from evallog.report.sections.verdict import (
+    how_sure,
+    ranked_set_name,
+    ranking_headline,
+    set_name,
+    verdict,
+)
 from evallog.results.shapes import Deployment, MeanIncidents
 from evallog.results.views.incidents import duration, incidents_text
 from evallog.results.views.phrases import (
@@ -40,6 +47,7 @@ from evallog.results.views.phrases import (
     SHORT_ID,
     clusters_text,
     day,
+    positive_name,
     threshold_text,
     when,
 )
@@ -99,9 +107,23 @@ def _cautions(report: ReportData, board: Leaderboard) -> Iterator[Text]:
     if board.ranked.split == "test" and not report.shows_current_set:
         current = quoted(report.state.current_set.title)
         yield Text(f"This ranking is not on the current test set, which is {current}.", "info")
+    if _is_champion_at_other_threshold(report, board):
+        yield Text(
+            "The champion is this model at another threshold. The next figures were measured at a "
+            "threshold that is not the one in service.",
+            "warning",
+        )
     # A headline that is the whole verdict says this already.
     if ranking_headline(report) != verdict(report) and (note := better_earlier_note(board.ranked)):
         yield Text(note, "warning")
+
+
+def _is_champion_at_other_threshold(report: ReportData, board: Leaderboard) -> bool:
+    """Return whether the leader is the champion's model, with no run at its threshold."""
+    champion, runs = report.state.champion, board.first.runs
+    if champion is None or not all(map(report.has_other_threshold, runs)):
+        return False
+    return (champion.run.model_name, champion.run.params) == (runs[0].model_name, runs[0].params)
 
 
 def _facts(report: ReportData) -> Iterator[tuple[str, str]]:
@@ -111,15 +133,12 @@ def _facts(report: ReportData) -> Iterator[tuple[str, str]]:
             yield "How sure", sureness
         if pooled := report.pooled:
             yield "All sets", f"The figures above are of one set. {pooled.verdict}"
-    yield from holder_facts(report)
+    yield from holder_facts(report, list(_champion_facts(report)))
     yield from development_facts(report)
     yield from audit_facts(report)
     if board:
         yield board.metric_title, _meaning(board)
-        yield "Threshold", f"For {board.first.name}. {_threshold(board)}"
-        if forecast := board.rows[board.first]["deployment"]:
-            basis = f"For {board.first.name}, going by {ranked_set_name(board)}."
-            yield "Forecast", f"{basis} {_forecast(report, board, forecast)}"
+        yield from _leader_facts(report, board)
         yield f"{board.comparison.split.title()} set", _measured_on(report, board)
     if waiting := report.state.current_set.open_submissions:
         sets = listed(dict.fromkeys(quoted(sent.test.name) for sent in waiting), FEW_NAMES)
@@ -127,6 +146,39 @@ def _facts(report: ReportData) -> Iterator[tuple[str, str]]:
         submissions = counted(len(waiting), "submission")
         yield "Unrevealed", f"{submissions} of {models}, on {sets}: no labels yet."
     yield from correction_facts(report)
+
+
+def _champion_facts(report: ReportData) -> Iterator[tuple[str, str]]:
+    """Yield the champion's threshold and forecast, unless the lines on the leader give them."""
+    champion, board = report.state.champion, report.board
+    if champion is None or (board and not report.has_other_threshold(_described_run(board))):
+        return
+    run, latest = champion.run, champion.latest_measurement
+    if run.multi_label and run.basis == "scores":
+        command = f"`evallog show {run.id} --full`"
+        yield "Its threshold", f"Each label has its own. {command} gives those in service."
+    elif run.threshold is not None:
+        yield "Its threshold", f"This is the one in service. {_alert_rule(run)}."
+    if forecast := deployment(latest, report.experiment.terms_of(latest)):
+        text = _forecast(forecast, latest, report.contradiction([run]))
+        yield "Its forecast", f"Going by {set_name(latest)}. {text}"
+
+
+def _leader_facts(report: ReportData, board: Leaderboard) -> Iterator[tuple[str, str]]:
+    """Yield the leader's threshold and forecast, marked as such if they are not in service."""
+    leader, run = board.first, _described_run(board)
+    if report.has_other_threshold(run):
+        ranked = f"It is for {leader.name} as ranked here."
+        yield "Other threshold", f"Not the one in service. {ranked} {_threshold(board)}"
+    else:
+        yield "Threshold", f"For {leader.name}. {_threshold(board)}"
+    if forecast := board.rows[leader]["deployment"]:
+        text = f"For {leader.name}, going by {ranked_set_name(board)}. "
+        text += _forecast(forecast, run, report.contradiction(leader.runs))
+        if all(map(report.has_other_threshold, leader.runs)):
+            yield "Other forecast", f"Not at the threshold in service. {text}"
+        else:
+            yield "Forecast", text
 
 
 def _tiles(board: Leaderboard) -> Tiles:
@@ -218,14 +270,22 @@ def _meaning(board: Leaderboard) -> str:
     return f"One score from 0 to 1 that joins recall and precision. {leaning}{by_class}"
 
 
-def _threshold(board: Leaderboard) -> str:
-    """Give the leader's threshold, and say who chose it.
-
-    If any of the leader's seeds has a threshold that is only declared, that seed is described.
-    """
+def _described_run(board: Leaderboard) -> RunRecord:
+    """Return the leader's typical seed, or else any seed whose threshold is only declared."""
     typical = board.featured[0].run
     declared = (run for run in (typical, *board.first.runs) if run.evidence == "declared")
-    run = next(declared, typical)
+    return next(declared, typical)
+
+
+def _alert_rule(run: RunRecord) -> str:
+    """Say which scores raise an alert in a run that has a threshold, without a full stop."""
+    side = "lower" if run.lower_is_positive else "higher"
+    return f"A score of {threshold_text(run.threshold)} or {side} raises an alert"
+
+
+def _threshold(board: Leaderboard) -> str:
+    """Give the leader's threshold, and say who chose it."""
+    run = _described_run(board)
     if run.basis == "class_scores" and run.evidence == "verified":
         return (
             "None: a row goes to its highest-scoring class. Verified means that evallog worked "
@@ -236,9 +296,8 @@ def _threshold(board: Leaderboard) -> str:
     elif run.threshold is None:
         text = "The log was given the model's answers or totals, and no threshold."
     else:
-        side = "lower" if run.lower_is_positive else "higher"
         which = f" ({run_name(run)})" if len(board.first.runs) > 1 else ""
-        text = f"A score of {threshold_text(run.threshold)} or {side} raises an alert{which}."
+        text = f"{_alert_rule(run)}{which}."
     if run.threshold_from:
         text += f" It was carried over from run {run.threshold_from}."
     return f"{text} {_evidence(run)}"
@@ -257,16 +316,15 @@ def _evidence(run: RunRecord) -> str:
     return "Declared, not verified: the log does not know where it came from."
 
 
-def _forecast(report: ReportData, board: Leaderboard, forecast: Deployment) -> str:
-    """Say what the leader is expected to do in service, unless observations contradict that."""
+def _forecast(forecast: Deployment, run: RunRecord, contradiction: str | None) -> str:
+    """Say what a run's model is expected to do in service, unless observations contradict that."""
     figures = f"a precision of {rate(forecast['precision'])}"
     if forecast["alerts_per_day"] is not None:
         alerts, missed = amount(forecast["alerts_per_day"]), amount(forecast["missed_per_day"])
         figures += f", with {alerts} alerts and {missed} misses a day"
-    rarest = board.comparison.minority_class
-    what = "positive" if rarest is None else f"of the rarest class, {quoted(rarest)}"
+    what = "positive" if run.binary else f"of the rarest class, {quoted(run.classes[run.focus])}"
     share = f"{percent(forecast['prevalence'])} of events are {what}"
-    if contradiction := report.contradiction(board.first):
+    if contradiction:
         return f"{contradiction} The forecast, if {share}, was {figures}."
     return f"If {share}, expect {figures}."
 
@@ -278,7 +336,9 @@ def _measured_on(report: ReportData, board: Leaderboard) -> str:
     result, run = board.comparison, board.first.runs[-1]
     support = f"{amount(result.support)}{by_weight(result.weighted)} ({percent(result.prevalence)})"
     rarest = result.minority_class
-    what = "positive" if rarest is None else f"in the rarest class, {quoted(rarest)}"
+    what = f"in the rarest class, {quoted(rarest)}"
+    if rarest is None:
+        what = f"positive{positive_name(run.classes[1])}"
     name = f"{result.test_set_name or run.data.fingerprint[:SHORT_ID]}: "
     text = f"{name}{counted(result.rows, 'row')}, with {support} {what}."
     if run.multi_label:
@@ -296,8 +356,10 @@ def _measured_on(report: ReportData, board: Leaderboard) -> str:
             text += "that they are like the other rows of their strata."
     if figures := board.terms.by_incident and incident_figures(run.measurement, board.terms):
         text = f"{name}{counted(result.rows, 'row')}, with {incidents_text(figures)}."
-    else:
-        text += clusters_text(result.clusters)
+    elif result.clusters:
+        if not run.multi_label:
+            text += clusters_text(result.clusters, rarest, run.columns)
+        text += " The intervals allow for rows of one cluster being alike."
     if run.tested:
         text += f" {_looks(report, run)}{_inspections(report, run)}"
     if board.rows[board.first].get("blind"):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evallog.basics.blocks import Block, Text
+from evallog.basics.sentences import paragraph
 from evallog.results import Approved
 from evallog.results.shapes import HistoryRow, Signed
 from evallog.results.views.phrases import artifact_text, day, threshold_text
@@ -33,7 +34,7 @@ def approvals_text(approvals: Sequence[Signed], note: str | None) -> str:
     ]
     if note:
         sentences.append(note)
-    return " ".join(sentences)
+    return paragraph(sentences)
 
 
 def author_text(row: HistoryRow) -> str:

@@ -108,8 +108,9 @@ def scope_sentence(result: Comparison) -> str:
             f"about {round(result.support):,}{of_class} in {result.sampled_from:,} rows "
             f"({percent(result.prevalence)}), estimated from a sample of {amount(result.rows)}"
         )
+    clusters = "" if result.labels else clusters_text(result.clusters, result.minority_class)
     return (
-        f"{where}: support {size}.{clusters_text(result.clusters)}{averages} "
+        f"{where}: support {size}.{clusters}{averages} "
         f"Plan version {result.plan_version}; 95% intervals, {pairing}."
     )
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from evallog.basics.terms import stated_terms
-from evallog.basics.values import Json, setting_text
-from evallog.basics.wording import counted, exact, listed, visible
+from evallog.basics.values import Json, setting_text, several
+from evallog.basics.wording import counted, exact, listed, quoted, visible
 from evallog.results.shapes import Artifact, Clusters
 
 ASSUMPTION = "This assumes that only the class ratio moves."
@@ -57,17 +57,26 @@ def terms_text(terms: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {setting_text(value)}" for name, value in stated_terms(terms).items())
 
 
-def clusters_text(clusters: Clusters | None) -> str:
+def clusters_text(
+    clusters: Clusters | None, rarest: str | None, columns: Json | None = None
+) -> str:
     """Return a sentence on how many clusters hold the positives, or "" if there are no clusters.
 
-    The sentence begins with a space, so that it can be added to a paragraph.
+    `rarest` is the class that stands for the positives among many, and `columns` are those that a
+    run read, by role. The sentence begins with a space, so that it can be added to a paragraph.
     """
     if clusters is None:
         return ""
-    return (
-        f" The support lies in {clusters['with_positives']:,} of {clusters['count']:,} clusters, "
-        f"worth {clusters['effective']:,.1f} of equal size."
-    )
+    cases = "The positives" if rarest is None else "That class's rows"
+    text = f" {cases} come from {clusters['with_positives']:,} of {clusters['count']:,} clusters"
+    if names := several((columns or {}).get("cluster")):
+        text += f" (rows with the same {listed(map(quoted, names), FEW_NAMES)})"
+    return f"{text}."
+
+
+def positive_name(name: str | None) -> str:
+    """Return the positive class in brackets after a space, or "" if it is only called 1."""
+    return "" if name in (None, "1") else f" ({quoted(name)})"
 
 
 def threshold_text(threshold: float | None, lower_is_positive: bool = False) -> str:

@@ -21,7 +21,13 @@ from evallog.results.shapes import CrossValidation, GroupRow, Incidents, Interva
 from evallog.results.views import labels
 from evallog.results.views.audit import findings_blocks
 from evallog.results.views.incidents import incidents_text, main_figures
-from evallog.results.views.phrases import clusters_text, group_name, model_text, threshold_text
+from evallog.results.views.phrases import (
+    clusters_text,
+    group_name,
+    model_text,
+    positive_name,
+    threshold_text,
+)
 from evallog.results.views.run_facts import run_facts
 from evallog.results.views.sample import estimated_ratio
 from evallog.results.views.service import service_blocks
@@ -99,7 +105,7 @@ def _class_ratio(run: Run) -> str:
     if run.by_row and run.incidents:
         return _incident_ratio(run, run.incidents)
     if run.minority_class is None:
-        label = "" if run.positive_class == "1" else f" ({quoted(run.positive_class)})"
+        label = positive_name(run.positive_class)
         sizes = f"{counted(run.support, 'positive')}{label}{weighted} in {rows}"
     else:
         sizes = (
@@ -112,7 +118,7 @@ def _class_ratio(run: Run) -> str:
     if run.labels:
         text = f"{split}: {labels.label_sizes(run, rows, weighted)}."
     if run.clusters and not run.labels:
-        text += clusters_text(run.clusters)
+        text += clusters_text(run.clusters, run.minority_class, run.columns)
         text += f" In {percent(run.clusters['caught'])} of those, at least one was caught."
     if run.weighted:
         text += " Every count is a sum of weights."
