@@ -108,7 +108,7 @@ def test_a_challenger_must_beat_the_champion_on_the_macro_score(tags, cli):
         tags.promote(equal, reason="It is new.", require_better=True)
     promoted = tags.promote(better, reason="It is better.", require_better=True)
     assert promoted.comparison["winner"] == "better" and promoted.comparison["labels"] == 3
-    assert "the new holder has macro F2" in words(cli("promote", holder.id, "--reason", "Back."))
+    assert "the new holder has macro F-beta" in words(cli("promote", holder.id, "--reason", "Back."))
     assert "one a label" in words(cli("aliases"))
 
 
@@ -123,7 +123,7 @@ def test_lists_history_and_saved_comparisons_name_the_macro_average(tags, cli):
     for seed in (0, 1):
         stated(tags, f"m{seed}", wide(2, seed))
     saved = tags.compare("tags", save="Before the launch.")
-    assert "macro F2" in cli("list", "tags").out
+    assert "macro F-beta" in cli("list", "tags").out
     history = words(cli("history", "tags"))
     assert "takes the lead on test, with macro F2" in history and "Before the launch." in history
     assert saved.labels == 3 and tags.verify(recompute=True).ok

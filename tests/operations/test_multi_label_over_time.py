@@ -1,11 +1,13 @@
 """Multi-label runs whose labels, terms or positives change, and audits of many labels."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers import REASON, WHY
 from label_helpers import LABELS, plan_tags, record_tags, wide
 
-from evallog import Refused
+from evallog import InputError, Refused
 
 MORE = {**LABELS, "phishing": 0.1}
 
@@ -79,3 +81,29 @@ def test_a_change_of_prevalence_must_allow_for_the_number_of_labels(log, labels,
         true = rng.permuted(true, axis=0)
         splits[split] = true.astype(int), rng.normal(size=true.shape) + 1.5 * true
     assert named_by(log.record("tags", model="m", **splits), "prevalence-mismatch") == named
+
+
+def test_a_mean_over_several_betas_is_never_named_after_one(log, cli):
+    plan_tags(log, beta=3)
+    log.plan("tags", for_label="spam", beta=0.5, rationale=REASON)
+    folded = wide(1).assign(fold=np.arange(600) % 3)
+    test = wide(2).assign(site=np.arange(600) % 2)
+    run = record_tags(log, validation=folded, test=test, fold_col="fold")
+    record_tags(log, "net", 1, validation=wide(1, 1).assign(site=0), test=wide(2, 1).assign(site=test["site"]), group_col="site")
+    assert log.compare("tags").own_betas == {"spam": 0.5}
+    said = [repr(run), log.size("tags", width=0.05).to_text()]
+    said += [cli(command, "tags").out for command in ("compare", "list", "history")]
+    for text in said:
+        assert "macro F-beta" in " ".join(text.split()) and "F3" not in text
+    for row in log.run_rows("tags"):
+        # Only the micro score and single labels are at the plan's β.
+        assert not re.search(r"F3 +precision", log.show(row["id"]).to_text(full=True).replace("micro F3", ""))
+
+
+def test_shared_rows_says_that_other_cells_were_assessed(log):
+    plan_tags(log)
+    record_tags(log)
+    part = wide(2, 1).iloc[:400]
+    record_tags(log, "net", 1, test=part.assign(spam=part["spam"].mask(part.index < 50)))
+    with pytest.raises(InputError, match="which shared rows were assessed for the label 'spam'"):
+        log.compare("tags", shared_rows=True)

@@ -10,7 +10,7 @@ import numpy as np
 from evallog.audit.context import AuditContext, Found
 from evallog.audit.run_rules import RIVAL_METRICS
 from evallog.basics.terms import MONEY_METRICS, Metric
-from evallog.basics.wording import amount, counted, listed, metric_name, plan_metric_name, rate
+from evallog.basics.wording import amount, common_beta, counted, listed, metric_name, plan_metric_name, rate
 from evallog.comparison.candidates import Candidate, CandidateSet, candidates, leader
 from evallog.comparison.luck import MANY
 from evallog.metrics.intervals import Uncertainty
@@ -143,7 +143,7 @@ def leader_in_dispute(context: AuditContext) -> Iterator[Found]:
         if gap >= _CLEAR_GAP and gap > _CLEAR_ERRORS * math.hypot(
             _noise(best, metric), _noise(other, metric)
         ):
-            name = metric_name(metric, best.terms.beta)
+            name = metric_name(metric, common_beta(best.terms))
             disputes.append(
                 f"{other.name} on {name} ({rate(scored[other])} against {rate(scored[best])})"
             )

@@ -113,10 +113,13 @@ def cost_text(cost: float | None, column: str | None) -> str | None:
     return f"{factor}the row's {quoted(column)}"
 
 
-def metric_name(metric: str, beta: float, *, macro: bool = False) -> str:
-    """Return a metric's name for readers. With `macro`, it is named as a mean over labels."""
+def metric_name(metric: str, beta: float | None, *, macro: bool = False) -> str:
+    """Return a metric's name for readers. With `macro`, it is named as a mean over labels.
+
+    `beta` is None where the labels may differ in β, so that no one β names their mean.
+    """
     special = {
-        "fbeta": f"F{beta:g}",
+        "fbeta": "F-beta" if beta is None else f"F{beta:g}",
         "f1": "F1",
         "gmean": "G-mean",
         "mcc": "MCC",
@@ -129,4 +132,9 @@ def metric_name(metric: str, beta: float, *, macro: bool = False) -> str:
 
 def plan_metric_name(terms: Terms) -> str:
     """Return the name of the metric by which a plan ranks, such as "F2" or "macro F2"."""
-    return metric_name(terms.metric, terms.beta, macro=terms.multi_label)
+    return metric_name(terms.metric, common_beta(terms), macro=terms.multi_label)
+
+
+def common_beta(terms: Terms) -> float | None:
+    """Return a plan's β, or None if a label has a β of its own."""
+    return None if terms.own_betas else terms.beta

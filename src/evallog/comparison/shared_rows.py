@@ -169,6 +169,8 @@ class _Cutter:
     def measure(self, run: RunRecord, terms: Terms) -> Derived:
         """Measure a run on the shared rows, at the threshold that the run was recorded with."""
         rows = self._cut(self._whole(run))
+        if run.multi_label:
+            self._check_same_gaps(run)
         self._check_same_truth(run, rows)
         if run.multi_label:
             return self._measure_labels(run, terms)
@@ -208,6 +210,20 @@ class _Cutter:
             data=replace(run.data, fingerprint=self._part.data.fingerprint, pairable=True),
             clusters=describe_clusters(rows.by_label[commonest], alerts, 1),
         )
+
+    def _check_same_gaps(self, run: RunRecord) -> None:
+        """Raise an error if a label was assessed on other shared rows than in the subset's run."""
+        rows, reference = self.labels(run.data), self.labels(self._part.data)
+        assert rows is not None and reference is not None
+        for label in rows.labels:
+            own, other = (side.part(label).ids for side in (rows, reference))
+            assert own is not None and other is not None
+            if not np.array_equal(own, other):
+                raise InputError(
+                    f"Runs {run.id} and {self._part.id} differ in which shared rows were assessed "
+                    f"for the label {quoted(label)}, so they cannot be ranked on those rows. "
+                    "Record both with the same labels, and the same empty cells."
+                )
 
     def _check_same_truth(self, run: RunRecord, rows: Predictions) -> None:
         """Raise an error if two runs give the rows that they share other labels, weights,

@@ -77,7 +77,7 @@ def compare(
                 )
             )
         inform("Saved the comparison; `evallog history` shows it.")
-    comparison = Comparison(**result)
+    comparison = Comparison(**result, own_betas=ranking.terms.own_betas or None)
     vars(comparison)["_draw_chart"] = partial(_draw_chart, database, ranking)
     return comparison
 

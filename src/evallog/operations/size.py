@@ -84,6 +84,7 @@ def size(database: Database, name: str, asked: SizeRequest) -> Size:
         split=run.split if run else None,
         weighted=bool(run and run.weighted),
         minority_class=run.totals.minority_class if run else None,
+        own_betas=(answer.terms.own_betas or None) if run else None,
         labels=len(run.parts) if run and run.multi_label else None,
         notes=answer.notes + (_cautions(run) if run else []),
     )

@@ -249,6 +249,8 @@ class Comparison(Result):
     # With several labels to a row: how many, and those on which the leader's place reverses.
     labels: int | None = None
     label_reversals: list[shapes.LabelReversal] | None = None
+    # The β of each label whose β is not the plan's, if there are such labels.
+    own_betas: dict[str, float] | None = None
 
     def plot(self, chart: str = "ranking") -> Any:
         """Return a chart of the report as a Plotly figure; by default, the ranking.
@@ -388,6 +390,8 @@ class Size(Result):
     notes: list[str]
     # If the size is that for a macro average, the number of labels. `positives` is then their sum.
     labels: int | None = None
+    # The β of each label whose β is not the plan's, if there are such labels.
+    own_betas: dict[str, float] | None = None
 
 
 class WrongRows(Result):

@@ -8,7 +8,7 @@ estimator that is tried on other features or other folds.
 import json
 
 from evallog.basics.messages import warn
-from evallog.basics.wording import metric_name, rate
+from evallog.basics.wording import plan_metric_name, rate
 from evallog.entries.events import RunRecord
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
@@ -23,9 +23,9 @@ def warn_of_replacement(database: Database, run_id: str) -> None:
         rivals = _rivals(reader, run)
         if not rivals:
             return
-        metric = Experiment(reader, run.experiment).terms_of(run).metric
+        terms = Experiment(reader, run.experiment).terms_of(run)
     earlier, later = sorted([rivals[0], run], key=lambda record: record.entry)
-    name = metric_name(metric, run.beta)
+    metric, name = terms.metric, plan_metric_name(terms)
     warn(
         f"Run {later.id} ({name} {rate(later.metrics[metric])}) replaces run {earlier.id} ({name} "
         f"{rate(earlier.metrics[metric])}) in rankings, because both have the same model, params "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from evallog.basics.blocks import Grid, Text
 from evallog.basics.terms import Metric, Terms
 from evallog.basics.values import defined
-from evallog.basics.wording import amount, by_weight, counted, estimate, metric_name, percent, rate
+from evallog.basics.wording import amount, by_weight, common_beta, counted, estimate, metric_name, percent, rate
 from evallog.comparison.development import ValidationSummary
 from evallog.comparison.group_rows import group_row
 from evallog.entries.events import Measurement, RunRecord
@@ -18,10 +18,8 @@ from evallog.results.views.phrases import group_name
 
 def figure_name(run: RunRecord, metric: Metric, terms: Terms) -> str:
     """Return a metric's name in a table, which says where it is an average."""
-    name = metric_name(metric, terms.beta)
+    name = metric_name(metric, common_beta(terms))
     is_macro = not run.binary and metric in ("fbeta", "recall", "precision", "specificity")
-    if metric == "fbeta" and terms.own_betas:
-        name = "F-beta"
     return f"macro {name}" if is_macro or run.multi_label else name
 
 

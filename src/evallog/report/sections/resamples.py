@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from evallog.basics.wording import common_beta
 from evallog.basics.blocks import Text
 from evallog.basics.wording import listed
 from evallog.comparison.details import cross_validation
@@ -22,7 +23,7 @@ def folds(board: Leaderboard) -> Iterator[Part]:
     if shown:
         yield Text("Each fold is judged at a threshold that was chosen without it.")
     for featured in shown:
-        grid = fold_blocks(cross_validation(featured.run, terms), terms.metric, terms.beta)
+        grid = fold_blocks(cross_validation(featured.run, terms), terms.metric, common_beta(terms))
         yield Details(f"{featured.name}, {featured.run_name}", list(grid))
 
 

@@ -36,7 +36,7 @@ def labels_grid(run: Run, longest_name: int | None = None) -> Grid:
         merit = direction(metric) * (row["metrics"][metric] or 0)
         return row["floors_met"], not row["support"], merit
 
-    own_betas = metric == "fbeta" and any(row["beta"] != run.beta for row in by_label.values())
+    own_betas = metric == "fbeta" and common_beta_of(run) is None
     rows = []
     for label in sorted(by_label, key=worst_first):
         row = by_label[label]
@@ -60,7 +60,7 @@ def labels_grid(run: Run, longest_name: int | None = None) -> Grid:
                 amount(row["alerts"]),
             ]
         )
-    title = "F-beta" if own_betas else metric_name(metric, run.beta)
+    title = metric_name(metric, common_beta_of(run))
     return Grid(
         ["label", "support", "prev.", title, "prec.", "recall", "alerts"], rows, sortable=True
     )
@@ -106,3 +106,9 @@ def floors_text(run: Run) -> str | None:
     if missing := [label for label, row in by_label.items() if not row["floors_met"]]:
         return f"MISSED (!) on {run.split} for {labels_text(missing)}; {', '.join(floors)}"
     return f"met on {run.split} for each label ({', '.join(floors)})"
+
+
+def common_beta_of(run: Run) -> float | None:
+    """Return a run's β, or None if one of its labels has a β of its own."""
+    by_label = (run.labels and run.by_label) or {}
+    return None if any(row["beta"] != run.beta for row in by_label.values()) else run.beta

@@ -17,6 +17,7 @@ from evallog.results.views.copying import copy_blocks, copy_sentence
 from evallog.results.views.corrections import relabelled_blocks, relabelled_sentence
 from evallog.results.views.diff import diff_blocks
 from evallog.results.views.observation import observation_blocks
+from evallog.results.views.labels import common_beta_of
 from evallog.results.views.phrases import artifact_text
 from evallog.results.views.plan import plan_blocks
 from evallog.results.views.promotion import promotion_blocks, promotion_sentence
@@ -114,9 +115,8 @@ def sentence(result: results.Result) -> str:
         case results.Plan():
             return f"{result.experiment}, version {result.version}"
         case results.Run():
-            score = (
-                f"{metric_name(result.metric, result.beta)} {rate(result.metrics[result.metric])}"
-            )
+            name = metric_name(result.metric, common_beta_of(result), macro=bool(result.labels))
+            score = f"{name} {rate(result.metrics[result.metric])}"
             return f"{result.id}, {result.model} on {result.split} in {result.experiment}, {score}"
         case results.Comparison():
             return result.verdict

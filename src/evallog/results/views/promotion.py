@@ -40,7 +40,9 @@ def _against_last_holder(promoted: Promoted) -> str:
     )
     if not first_was_holder:
         return ranking["verdict"]
-    metric = metric_name(ranking["metric"], ranking["beta"], macro="labels" in ranking)
+    # A saved ranking does not say whether a label had a β of its own.
+    macro = "labels" in ranking
+    metric = metric_name(ranking["metric"], None if macro else ranking["beta"], macro=macro)
     return (
         f"On the test set that measured both, the new holder has {metric} {rate(last['value'])}, "
         f"and the run that it replaces has {rate(first['value'])}."

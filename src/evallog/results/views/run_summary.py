@@ -99,7 +99,8 @@ def _tables(run: Run) -> Iterator[Detail]:
         yield Detail("the confusion matrix", need, [matrix])
     for grid in full_view.group_grids(run, _MOST_ROWS):
         yield Detail("groups", Need.HIGH, [grid], most=_MOST_ROWS)
-    if folds := list(full_view.fold_blocks(run.cross_validation, run.metric, run.beta, None)):
+    beta = labels.common_beta_of(run)
+    if folds := list(full_view.fold_blocks(run.cross_validation, run.metric, beta, None)):
         # Beneath the scores of test, the folds of validation would be taken for test's.
         need = Need.ONLY_IN_FULL if run.split == "test" else Need.HIGH
         yield Detail("folds", need, folds, most=_MOST_ROWS)

@@ -9,7 +9,8 @@ from evallog.results import Size
 
 def size_sentence(size: Size) -> str:
     """Return a sentence that says what is wanted, and how many positives and rows that takes."""
-    metric = metric_name(size.metric, size.beta, macro=bool(size.labels))
+    beta = None if size.own_betas else size.beta
+    metric = metric_name(size.metric, beta, macro=bool(size.labels))
     goal = f"Showing a gap of {size.difference or 0:g} in {metric} four times in five"
     if size.width:
         goal = f"A 95% interval of {metric} that is {size.width:g} wide (±{size.width / 2:g})"

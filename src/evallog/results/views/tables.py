@@ -93,9 +93,10 @@ def is_macro(run: RunRow) -> bool:
 def fbeta_column(runs: Sequence[RunRow]) -> tuple[str, list[str]]:
     """Return the title and the cells of a list's F-beta column.
 
-    If the runs differ in β, each cell names its own β, as in "F2 0.712".
+    If the runs differ in β, each cell names its own β, as in "F2 0.712". A listed multi-label
+    run does not say whether a label has a β of its own, so no β is named for it.
     """
-    names = [metric_name("fbeta", run["beta"]) for run in runs]
+    names = [metric_name("fbeta", None if run.get("labels") else run["beta"]) for run in runs]
     values = [rate(run["metrics"]["fbeta"]) for run in runs]
     if len(set(names)) == 1:
         return f"macro {names[0]}" if all(map(is_macro, runs)) else names[0], values
