@@ -108,7 +108,9 @@ def test_a_challenger_must_beat_the_champion_on_the_macro_score(tags, cli):
         tags.promote(equal, reason="It is new.", require_better=True)
     promoted = tags.promote(better, reason="It is better.", require_better=True)
     assert promoted.comparison["winner"] == "better" and promoted.comparison["labels"] == 3
-    assert "the new holder has macro F-beta" in words(cli("promote", holder.id, "--reason", "Back."))
+    assert "the new holder has macro F-beta" in words(
+        cli("promote", holder.id, "--reason", "Back.")
+    )
     assert "one a label" in words(cli("aliases"))
 
 

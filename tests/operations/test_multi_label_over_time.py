@@ -89,7 +89,14 @@ def test_a_mean_over_several_betas_is_never_named_after_one(log, cli):
     folded = wide(1).assign(fold=np.arange(600) % 3)
     test = wide(2).assign(site=np.arange(600) % 2)
     run = record_tags(log, validation=folded, test=test, fold_col="fold")
-    record_tags(log, "net", 1, validation=wide(1, 1).assign(site=0), test=wide(2, 1).assign(site=test["site"]), group_col="site")
+    record_tags(
+        log,
+        "net",
+        1,
+        validation=wide(1, 1).assign(site=0),
+        test=wide(2, 1).assign(site=test["site"]),
+        group_col="site",
+    )
     assert log.compare("tags").own_betas == {"spam": 0.5}
     said = [repr(run), log.size("tags", width=0.05).to_text()]
     said += [cli(command, "tags").out for command in ("compare", "list", "history")]
@@ -97,7 +104,9 @@ def test_a_mean_over_several_betas_is_never_named_after_one(log, cli):
         assert "macro F-beta" in " ".join(text.split()) and "F3" not in text
     for row in log.run_rows("tags"):
         # Only the micro score and single labels are at the plan's β.
-        assert not re.search(r"F3 +precision", log.show(row["id"]).to_text(full=True).replace("micro F3", ""))
+        assert not re.search(
+            r"F3 +precision", log.show(row["id"]).to_text(full=True).replace("micro F3", "")
+        )
 
 
 def test_shared_rows_says_that_other_cells_were_assessed(log):

@@ -10,7 +10,15 @@ import numpy as np
 from evallog.audit.context import AuditContext, Found
 from evallog.audit.run_rules import RIVAL_METRICS
 from evallog.basics.terms import MONEY_METRICS, Metric
-from evallog.basics.wording import amount, common_beta, counted, listed, metric_name, plan_metric_name, rate
+from evallog.basics.wording import (
+    amount,
+    common_beta,
+    counted,
+    listed,
+    metric_name,
+    plan_metric_name,
+    rate,
+)
 from evallog.comparison.candidates import Candidate, CandidateSet, candidates, leader
 from evallog.comparison.luck import MANY
 from evallog.metrics.intervals import Uncertainty

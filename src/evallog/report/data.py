@@ -128,7 +128,8 @@ class ReportData:
             sets = pool_sets(self.experiment, asked, overlap, DEFAULT_DRAWS)
         except InputError:
             return None
-        return Comparison(**Ranking(*sets).to_dict())
+        ranking = Ranking(*sets)
+        return Comparison(**ranking.to_dict(), own_betas=ranking.terms.own_betas or None)
 
     @cached_property
     def developments(self) -> Developments:

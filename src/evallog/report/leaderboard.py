@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from evallog.basics.terms import Terms
-from evallog.basics.wording import metric_name
+from evallog.basics.wording import common_beta, metric_name
 from evallog.comparison.candidates import Candidate, leader
 from evallog.comparison.details import class_rows, score_quality
 from evallog.comparison.groups import collapses
@@ -68,13 +68,13 @@ class Leaderboard:
         ranked, self.has_other_threshold = ranking.chosen, has_other_threshold
         self.ranking, self.ranked, self.load, self.artifacts = ranking, ranked, load, artifacts
         self.terms: Terms = ranked.plan.terms
-        self.comparison = Comparison(**self.ranking.to_dict())
+        self.comparison = Comparison(
+            **self.ranking.to_dict(), own_betas=self.terms.own_betas or None
+        )
         # The leader or, if no candidate meets the floors, the candidate with the best score.
         self.first = leader(ranked.candidates) or ranked.candidates[0]
         self.binary = self.first.runs[-1].binary
-        self.metric = metric_name(self.terms.metric, self.terms.beta)
-        if self.terms.metric == "fbeta" and self.terms.own_betas:
-            self.metric = "F-beta"
+        self.metric = metric_name(self.terms.metric, common_beta(self.terms))
         if self.terms.multi_label or (not self.binary and self.terms.metric == "fbeta"):
             self.metric = f"macro {self.metric}"
         self.metric_title = self.metric[0].upper() + self.metric[1:]

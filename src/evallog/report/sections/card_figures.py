@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from evallog.basics.blocks import Grid, Text
 from evallog.basics.terms import Metric, Terms
 from evallog.basics.values import defined
-from evallog.basics.wording import amount, by_weight, common_beta, counted, estimate, metric_name, percent, rate
+from evallog.basics.wording import (
+    amount,
+    by_weight,
+    common_beta,
+    counted,
+    estimate,
+    metric_name,
+    percent,
+    rate,
+)
 from evallog.comparison.development import ValidationSummary
 from evallog.comparison.group_rows import group_row
 from evallog.entries.events import Measurement, RunRecord

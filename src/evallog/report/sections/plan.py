@@ -6,7 +6,7 @@ from evallog.audit.approval_rules import oversight_of
 from evallog.basics.blocks import Facts, Grid, Text
 from evallog.basics.sentences import paragraph
 from evallog.basics.terms import Terms
-from evallog.basics.wording import cost_text, counted, listed, metric_name, percent
+from evallog.basics.wording import common_beta, cost_text, counted, listed, metric_name, percent
 from evallog.entries.events import PlanVersion, last_change
 from evallog.report.data import ReportData
 from evallog.report.drawing import clipped
@@ -137,7 +137,7 @@ def _terms(terms: Terms) -> Iterator[tuple[str, str]]:
     else:
         leaning = "recall" if terms.beta > 1 else "precision"
         meaning = "weighs recall and precision alike" if terms.beta == 1 else f"favours {leaning}"
-        yield "Ranked by", f"{macro}{metric_name('fbeta', terms.beta)}; {beta} {meaning}"
+        yield "Ranked by", f"{macro}{metric_name('fbeta', common_beta(terms))}; {beta} {meaning}"
     if terms.multi_label:
         yield (
             "Labels",

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from evallog.basics.wording import common_beta
 from evallog.basics.blocks import Text
-from evallog.basics.wording import listed
+from evallog.basics.wording import common_beta, listed
 from evallog.comparison.details import cross_validation
 from evallog.report.data import ReportData
 from evallog.report.leaderboard import Leaderboard

@@ -70,7 +70,8 @@ def comparison_heading(result: Comparison) -> Heading:
 
 def ranked_by(result: Comparison) -> str:
     """Return the name of a ranking's metric, which says so if it is a mean over labels."""
-    return metric_name(result.metric, result.beta, macro=bool(result.labels))
+    beta = None if result.own_betas else result.beta
+    return metric_name(result.metric, beta, macro=bool(result.labels))
 
 
 def scope_sentence(result: Comparison) -> str:

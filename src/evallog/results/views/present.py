@@ -16,8 +16,8 @@ from evallog.results.views.comparison import comparison_blocks
 from evallog.results.views.copying import copy_blocks, copy_sentence
 from evallog.results.views.corrections import relabelled_blocks, relabelled_sentence
 from evallog.results.views.diff import diff_blocks
-from evallog.results.views.observation import observation_blocks
 from evallog.results.views.labels import common_beta_of
+from evallog.results.views.observation import observation_blocks
 from evallog.results.views.phrases import artifact_text
 from evallog.results.views.plan import plan_blocks
 from evallog.results.views.promotion import promotion_blocks, promotion_sentence

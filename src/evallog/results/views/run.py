@@ -88,7 +88,9 @@ def detail_blocks(
     if run.cross_validation:
         if run.split == "test":
             yield Text("These folds are of the validation rows, not of test.", "quiet")
-        yield from fold_blocks(run.cross_validation, run.metric, run.beta, most_rows)
+        yield from fold_blocks(
+            run.cross_validation, run.metric, labels.common_beta_of(run), most_rows
+        )
     for grid in group_grids(run, most_rows):
         yield from _shortened(grid, most_rows)
     if notes:
@@ -187,10 +189,10 @@ def _rows_of_averages(run: Run) -> Iterator[list[ScoreCell]]:
     """Yield a multi-label run's macro averages, and then its micro averages and worst label."""
     assert run.by_label and run.micro and run.micro_intervals and run.worst_label
     micro, micro_intervals = run.micro, run.micro_intervals
-    own_betas = any(row["beta"] != run.beta for row in run.by_label.values())
+    beta = labels.common_beta_of(run)
 
     def macro(metric: Metric, prefix: str = "") -> ScoreCell:
-        name = "F-beta" if metric == "fbeta" and own_betas else metric_name(metric, run.beta)
+        name = metric_name(metric, beta)
         return ScoreCell(prefix + name, rate(run.metrics[metric]), _span(run.intervals.get(metric)))
 
     alerts = ScoreCell("alerts", amount(run.alerts))
@@ -366,14 +368,17 @@ def _groups_grid(run: Run, column: str, groups: dict[str, GroupRow], most_rows: 
                 amount(group["alerts"]),
             ]
         )
-    title = metric_name(metric, run.beta)
+    title = metric_name(metric, labels.common_beta_of(run))
     support, alerts = ("incidents", "alarms") if run.by_row else ("support", "alerts")
     header = [column, support, "prev.", title, "precision", "recall", alerts]
     return Grid(header, rows)
 
 
 def fold_blocks(
-    folds: CrossValidation | None, metric: Metric, beta: float, most_rows: int | None = _MOST_ROWS
+    folds: CrossValidation | None,
+    metric: Metric,
+    beta: float | None,
+    most_rows: int | None = _MOST_ROWS,
 ) -> Iterator[Block]:
     """Yield a table of the threshold and the scores in each fold of a cross-validation."""
     if folds is None:
