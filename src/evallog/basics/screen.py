@@ -85,7 +85,7 @@ def _wrapped(text: str, width: int) -> list[str]:
 
 def words_of(text: str, width: int) -> list[str]:
     """Split text where a line may end, which is not inside a command in backticks that fits one."""
-    words = []
+    words: list[str] = []
     for word in _WORD.findall(" ".join(text.split())):
         words += [word] if text_width(word) <= width else word.split()
     return words
