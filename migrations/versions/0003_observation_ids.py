@@ -89,6 +89,7 @@ def upgrade():
     )
     fill_observation_ids()
     fill_run_columns()
+    fill_savings()
     op.create_index("ix_runs_metrics", "runs", ["split", "entry", *METRICS])
     if on_postgres():
         vouch_for_logins()
@@ -152,6 +153,21 @@ def fill_run_columns():
     fill_column("runs", "npv", npv)
     fill_column("runs", "basis", basis)
     fill_column("runs", "imported", imported)
+
+
+def fill_savings():
+    """Give the runs on record the savings that follow from their plans' costs."""
+    query = (
+        "SELECT runs.entry, expected_cost, coalesce(deploy_prevalence, prevalence), cost_fn, "
+        "cost_fp FROM runs JOIN plans ON plans.experiment = runs.experiment "
+        "AND plans.version = runs.plan_version WHERE expected_cost IS NOT NULL"
+    )
+    savings = {}
+    for entry, cost, prevalence, cost_fn, cost_fp in op.get_bind().exec_driver_sql(query):
+        # There are no savings if doing without a model costs nothing, or if a row is damaged.
+        with suppress(ZeroDivisionError, TypeError):
+            savings[entry] = 1 - cost / min(cost_fn * prevalence, cost_fp * (1 - prevalence))
+    fill_column("runs", "savings", savings)
 
 
 def npv_of(run):

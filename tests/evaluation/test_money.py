@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import COUNTS, REASON, WHY, page, refused, simulated
+from helpers import COUNTS, REASON, WHY, execute, page, refused, simulated
 from sklearn.linear_model import LogisticRegression
 from ui_helpers import Client
 
@@ -118,6 +118,34 @@ def test_equal_amounts_are_constant_costs(log):
     assert by_row.intervals["savings"] == pytest.approx(constant.intervals["savings"], abs=0.02)
 
 
+@pytest.mark.parametrize(
+    ("table", "change", "blamed"),
+    [
+        ("runs", "savings = 0.99", True),
+        ("entries", "body = '' WHERE number = 2", False),
+        ("entries", """body = replace(body, '"cost_fn":50', '"cost_fn":5')""", False),
+    ],
+)
+def test_verify_holds_savings_against_a_plan_that_is_undamaged(log, table, change, blamed):
+    log.plan("costly", beta=2, rationale=REASON, cost_fn=50, cost_fp=2)
+    log.record("costly", model="good", **COUNTS)
+    execute("evallog.db", f"DROP TRIGGER {table}_guard_update", f"UPDATE {table} SET {change}")
+    fields = {problem["field"] for problem in log.verify().problems}
+    assert fields and ("savings" in fields) == blamed
+
+
+def test_savings_follow_each_runs_own_plan_through_an_import(log):
+    log.plan("costly", beta=2, rationale=REASON, cost_fn=50, cost_fp=2)
+    log.record("costly", model="before", **COUNTS)
+    log.plan("costly", cost_fn=500, amend="A miss costs more than we thought.")
+    log.record("costly", model="after", **COUNTS)
+    log.export("log.jsonl")
+    with evallog.connect("copy.db") as copy:
+        copy.import_log("log.jsonl")
+        savings = [1 - (500 * 27 + 2 * 41) / (2 * 4900), 1 - (50 * 27 + 2 * 41) / (50 * 100)]
+        assert list(copy.runs().savings) == pytest.approx(savings) and copy.verify().ok
+
+
 def test_any_run_with_costs_is_listed_by_its_savings(any_log):
     any_log.plan("costly", beta=2, rationale=REASON, cost_fn=50, cost_fp=2, deploy_prevalence=0.01)
     good = any_log.record("costly", model="good", **COUNTS)
@@ -130,6 +158,8 @@ def test_any_run_with_costs_is_listed_by_its_savings(any_log):
     assert listed[0]["metrics"] == good.metrics
     assert [row["model"] for row in any_log.run_rows(where=["savings>0.5", "npv>0.9"])] == ["good"]
     assert any_log.diff(good, listed[1]["id"]).metrics["savings"][0] == good.metrics["savings"]
+    stored = any_log.sql("SELECT savings FROM runs WHERE model = 'good'")["savings"]
+    assert list(stored) == [good.metrics["savings"]] and any_log.verify().ok
     # A run that uses no new term is stored as it always was.
     bodies = any_log.sql("SELECT body FROM entries WHERE kind = 'run'")["body"]
     assert not {"npv", "savings", "amount_recall"} & set(json.loads(bodies[0])["metrics"])

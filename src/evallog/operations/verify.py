@@ -14,7 +14,7 @@ from evallog.results import Verification
 from evallog.results.shapes import Problem
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
-from evallog.store.integrity import ChainCheck, lacks_login_trigger, problem, unguarded_tables
+from evallog.store.integrity import ChainCheck, lost_triggers, problem
 from evallog.store.oversight import Oversight
 from evallog.store.reader import Reader
 from evallog.store.writer import GENESIS
@@ -46,11 +46,12 @@ def verify(database: Database, head: str | None, recompute: bool) -> Verificatio
                 wrong += replayer.check(entries)
             count += len(wrong)
             problems += wrong[: _MOST_PROBLEMS - len(problems)]
-        unguarded = unguarded_tables(reader)
-        notes = _notes_on_logins(reader) if not count else []
+        lost, notes = lost_triggers(reader), []
         # A damaged log cannot be trusted to say who its reviewers are.
         if not count:
-            problems = list(_round_the_gate(reader))
+            names = reader.experiments()
+            notes = _notes_on_logins(reader, names, lost_trigger=lost.login)
+            problems = list(_round_the_gate(reader, names))
             count = len(problems)
     if not found_head:
         message = (
@@ -59,10 +60,10 @@ def verify(database: Database, head: str | None, recompute: bool) -> Verificatio
         )
         problems.append(problem("entries", "removed", message, field="digest"))
         count += 1
-    if unguarded:
+    if lost.unguarded:
         notes.append(
-            f"The append-only triggers are gone from {listed(unguarded)}, so the database no "
-            "longer stops changes to those tables. Export the log and import it into a new "
+            f"The append-only triggers are gone from {listed(lost.unguarded)}, so the database "
+            "no longer stops changes to those tables. Export the log and import it into a new "
             "database to get them back."
         )
     if replayer:
@@ -77,25 +78,25 @@ def verify(database: Database, head: str | None, recompute: bool) -> Verificatio
     )
 
 
-def _round_the_gate(reader: Reader) -> Iterator[Problem]:
+def _round_the_gate(reader: Reader, experiments: list[str]) -> Iterator[Problem]:
     """Yield a problem for each log entry that needed a reviewer but was made without one.
 
     An entry that a reviewer has accepted since then is skipped.
     """
-    for name in reader.experiments():
+    for name in experiments:
         for breach in Oversight(Experiment(reader, name)).open_breaches:
             message = f"{breach.detail} `evallog audit` says what to do in {quoted(name)}."
             yield problem("entries", "added", message, breach.entry, breach.run_id, "login")
 
 
-def _notes_on_logins(reader: Reader) -> list[str]:
+def _notes_on_logins(reader: Reader, experiments: list[str], *, lost_trigger: bool) -> list[str]:
     """Return a note if a log has reviewers and nothing vouches for who made its entries."""
-    if lacks_login_trigger(reader):
+    if lost_trigger:
         return [
             "The trigger entries_login is missing or disabled, so the server no longer vouches for "
             "who adds entries. Export the log and import it into a new database to get it back."
         ]
-    reviewed = any(reader.plans(name)[-1].reviewers for name in reader.experiments())
+    reviewed = any(reader.plans(name)[-1].reviewers for name in experiments)
     return [OWN_WORD] if reviewed and not reader.on_server else []
 
 

@@ -1,25 +1,51 @@
 """Turns an entry of the log into rows of the typed tables. Writing and `verify` both use it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from sqlalchemy import Table
 
+from evallog.basics.terms import Terms
 from evallog.basics.values import Json, as_number, canonical, setting_text
 from evallog.entries.codec import Entry
 from evallog.entries.events import Attachment, Event, PlanVersion, Prune, RunRecord, Submission
 from evallog.store import schema
+from evallog.store.savings import metrics_under
 
 TableRows = Iterator[tuple[Table, Json]]
 
 _COLUMNS = {table: table.columns.keys() for table in (schema.entries, *schema.DERIVED)}
 
 
-def derive(entry: Entry) -> TableRows:
+class KnownPlans:
+    """The plans that a stretch of entries can refer to, since a run's savings depend on its plan.
+
+    `earlier` gives the versions of an experiment's plan that came before the stretch.
+    """
+
+    def __init__(self, earlier: Callable[[str], Iterable[PlanVersion]] = lambda _: ()) -> None:
+        self._earlier = earlier
+        self._terms: dict[tuple[str, int], Terms] = {}
+
+    def note(self, event: Event) -> None:
+        """Remember an event if it is a version of a plan."""
+        if isinstance(event, PlanVersion):
+            self._terms[event.experiment, event.version] = event.terms
+
+    def terms_of(self, run: RunRecord) -> Terms | None:
+        """Return the terms that a run was recorded under, or None if its plan is not known."""
+        key = run.experiment, run.plan_version
+        if key not in self._terms:
+            for plan in self._earlier(run.experiment):
+                self.note(plan)
+        return self._terms.get(key)
+
+
+def derive(entry: Entry, plans: KnownPlans) -> TableRows:
     """Yield every row that follows from an entry, each with the table that it belongs in.
 
     Most kinds of entry need no case here. Their table names the kind in `schema.py`, and each
     column takes the event's attribute of the same name. A kind that no table names is stored in
-    `entries` alone.
+    `entries` alone. The caller notes in `plans` each plan that goes by and can be trusted.
     """
     facts = entry.facts
     values = facts | {
@@ -33,7 +59,7 @@ def derive(entry: Entry) -> TableRows:
         case PlanVersion() as plan:
             yield _row(schema.plans, values | vars(plan.terms) | _label_terms(plan))
         case RunRecord() as run:
-            yield from _run_rows(run, values)
+            yield from _run_rows(run, values, plans)
         case Attachment(artifact=artifact):
             yield _row(schema.artifacts, values | artifact)
         case Submission() as submission:
@@ -99,8 +125,19 @@ def _folds_per_repeat(run: RunRecord) -> int | None:
     return len({fold.name for fold in run.folds if fold.repeat == run.folds[0].repeat})
 
 
-def _run_rows(run: RunRecord, values: Json) -> TableRows:
-    yield _row(schema.runs, values | run_columns(run))
+def _run_row(run: RunRecord, values: Json, plans: KnownPlans) -> tuple[Table, Json]:
+    table, row = _row(schema.runs, values | run_columns(run))
+    if row["expected_cost"] is not None:
+        if terms := plans.terms_of(run):
+            row["savings"] = metrics_under(run, terms)["savings"]
+        else:
+            # The plan's entry is damaged, so `verify` has nothing to hold the savings against.
+            del row["savings"]
+    return table, row
+
+
+def _run_rows(run: RunRecord, values: Json, plans: KnownPlans) -> TableRows:
+    yield _run_row(run, values, plans)
     for label, part in run.parts.items():
         own = {
             name: getattr(part, name)

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from sqlalchemy import Boolean, Integer, Select, Table, func, inspect, select, type_coerce
 
@@ -13,7 +13,7 @@ from evallog.basics.wording import quoted
 from evallog.entries.codec import Entry, UnknownFact
 from evallog.results.shapes import Change, Problem
 from evallog.store import schema
-from evallog.store.derive import derive
+from evallog.store.derive import KnownPlans, derive
 from evallog.store.reader import NEEDED_FILES, Reader, newer_evallog
 from evallog.store.writer import GENESIS, link
 
@@ -54,6 +54,7 @@ class ChainCheck:
     entries: int = 0
     head: str = GENESIS
     _number: int = 0
+    _plans: KnownPlans = field(default_factory=KnownPlans)
 
     def pages(self) -> Iterator[tuple[list[Entry], list[Problem]]]:
         """Yield, for each page of the log, its undamaged entries and the problems found there."""
@@ -100,7 +101,9 @@ class ChainCheck:
         problems, unreadable = [], set()
         for entry in page:
             try:
-                rows = [(table, _key(table, row), row) for table, row in derive(entry)]
+                if entry.number not in edited:
+                    self._plans.note(entry.event)
+                rows = [(table, _key(table, row), row) for table, row in derive(entry, self._plans)]
                 # An edited body could hold a list where a key belongs, which cannot be hashed.
                 hash(tuple(key for _, key, _ in rows))
             except (UnknownFact, *_UNREADABLE) as error:
@@ -271,20 +274,21 @@ def _differences(
             yield problem(name, "changed", message, entry, run, str(column))
 
 
-def lacks_login_trigger(reader: Reader) -> bool:
-    """Return whether a Postgres log has lost the trigger that puts a login on each new entry."""
-    if not reader.on_server:
-        return False
-    query, _ = _TRIGGERS["postgresql"]
-    return "entries_login" not in reader.connection.exec_driver_sql(query).scalars().all()
+class LostTriggers(NamedTuple):
+    """The triggers that a log should have, and that are missing or disabled."""
+
+    # The tables that lack any of the triggers which keep them append-only.
+    unguarded: list[str]
+    # Whether a Postgres log has lost the trigger that puts a login on each new entry.
+    login: bool
 
 
-def unguarded_tables(reader: Reader) -> list[str]:
-    """Return the tables that lack any of the triggers which keep them append-only."""
+def lost_triggers(reader: Reader) -> LostTriggers:
     query, endings = _TRIGGERS[reader.connection.dialect.name]
     triggers = set(reader.connection.exec_driver_sql(query).scalars())
-    return [
+    unguarded = [
         str(table)
         for table in schema.metadata.tables
         if not triggers >= {f"{table}_{ending}" for ending in endings}
     ]
+    return LostTriggers(unguarded, reader.on_server and "entries_login" not in triggers)

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain
 from typing import Any, Self, cast
 
@@ -18,7 +19,7 @@ from evallog.results.shapes import RunRow
 from evallog.store import where
 from evallog.store.derive import run_columns
 from evallog.store.reader import Reader
-from evallog.store.savings import metrics_under, savings_column
+from evallog.store.savings import metrics_under
 from evallog.store.schema import runs
 
 # The listed runs, as one list of values for each column.
@@ -30,6 +31,11 @@ _LEAST_FIRST = ("fp", "fn", "alerts", "seed")
 _MOST_CONDITIONS = 100
 # With only this many rows alive at once, Python's garbage collector (at 700 objects) stays idle.
 _ROWS_PER_FETCH = 100
+# SQLite counts a whole table without reading its rows, so only one split needs to be gone through.
+_COUNT = select(func.count()).select_from(runs)
+_WHOLE_LOG = select(
+    _COUNT.scalar_subquery(), _COUNT.where(runs.c.split == "validation").scalar_subquery()
+)
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,11 @@ def count_runs(reader: Reader, listing: Listing) -> dict[str, int]:
     until, connection = reader.last_entry_at(listing.as_of), reader.connection
     matching = _filtered(replace(listing, retracted=True), until, connection)
     query = matching.with_only_columns(runs.c.split, func.count()).group_by(runs.c.split)
-    counts = Counter(dict(connection.execute(query).all()))
+    if matching.whereclause is None:
+        total, validated = connection.execute(_WHOLE_LOG).one()
+        counts = +Counter(test=total - validated, validation=validated)
+    else:
+        counts = Counter(dict(connection.execute(query).all()))
     if not listing.retracted:
         # As a subquery on the entries, this keeps SQLite from walking the experiment's index.
         withdrawn = runs.c.entry.in_(where.withdrawn_entries(until))
@@ -141,6 +151,19 @@ def _best(
     return best.order_by(order, runs.c.entry.desc()).limit(listing.limit).correlate(None)
 
 
+@lru_cache(8)
+def _all_runs(until: int | None, withdrawn_too: bool) -> Select[Any]:
+    """Return the query that every listing narrows. It is kept, because it is slow to build."""
+    retracted, successor = where.is_retracted(until), where.superseded_by(until)
+    stored = [column for column in runs.c if column.name not in where.UNLISTED]
+    query: Select[Any] = select(
+        *stored, retracted.label("retracted"), successor.label("superseded_by")
+    )
+    if until is not None:
+        query = query.where(runs.c.entry <= until)
+    return query if withdrawn_too else query.where(~retracted, successor.is_(None))
+
+
 def _filtered(listing: Listing, until: int | None, connection: Connection) -> Select[Any]:
     conditions = values.several(listing.where)
     if len(conditions) > _MOST_CONDITIONS:
@@ -148,22 +171,10 @@ def _filtered(listing: Listing, until: int | None, connection: Connection) -> Se
             f"{option('where')} can be given at most {_MOST_CONDITIONS} times. Join conditions on "
             "one field with `in`."
         )
-    retracted, successor = where.is_retracted(until), where.superseded_by(until)
-    stored = [
-        savings_column().label("savings") if column is runs.c.savings else column
-        for column in runs.c
-        if column.name not in where.UNLISTED
-    ]
-    query: Select[Any] = select(
-        *stored, retracted.label("retracted"), successor.label("superseded_by")
-    )
+    query = _all_runs(until, listing.retracted)
     for name in ("experiment", "model", "split"):
         if (wanted := getattr(listing, name)) is not None:
             query = query.where(runs.c[name] == wanted)
-    if until is not None:
-        query = query.where(runs.c.entry <= until)
-    if not listing.retracted:
-        query = query.where(~retracted, successor.is_(None))
     return query.where(*(where.parse(condition, until, connection) for condition in conditions))
 
 

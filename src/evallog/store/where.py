@@ -28,7 +28,6 @@ from evallog.basics import values
 from evallog.basics.messages import option
 from evallog.basics.wording import quoted, suggestion
 from evallog.errors import InputError
-from evallog.store.savings import savings_column
 from evallog.store.schema import Timestamp, retractions, run_params, run_tags, runs
 from evallog.store.where_values import Clause, Value, split_condition
 
@@ -43,6 +42,9 @@ FIELDS = (
     "retracted",
     "superseded_by",
 )
+
+# Made once, because an alias of so wide a table takes longer to make than a short list to fetch.
+_LATER, _WITHDRAWN = runs.alias(), runs.alias()
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
@@ -109,28 +111,24 @@ def is_retracted(until: int | None) -> Condition:
 
 def superseded_by(until: int | None) -> ColumnElement[Any]:
     """Return SQL for the id of the run that supersedes a run, as of entry `until` if given."""
-    later = runs.alias()
-    found = select(later.c.id).where(later.c.supersedes == runs.c.id).limit(1)
-    return (found if until is None else found.where(later.c.entry <= until)).scalar_subquery()
+    found = select(_LATER.c.id).where(_LATER.c.supersedes == runs.c.id).limit(1)
+    return (found if until is None else found.where(_LATER.c.entry <= until)).scalar_subquery()
 
 
 def withdrawn_entries(until: int | None) -> Select[Any]:
     """Return SQL for the entry numbers of the retracted and the superseded runs, as of `until`."""
-    later, withdrawn = runs.alias(), runs.alias()
     retracted = select(retractions.c.run_id)
-    superseded = select(later.c.supersedes).where(later.c.supersedes.is_not(None))
+    superseded = select(_LATER.c.supersedes).where(_LATER.c.supersedes.is_not(None))
     if until is not None:
         retracted = retracted.where(retractions.c.entry <= until)
-        superseded = superseded.where(later.c.entry <= until)
-    return select(withdrawn.c.entry).where(withdrawn.c.id.in_(retracted.union_all(superseded)))
+        superseded = superseded.where(_LATER.c.entry <= until)
+    return select(_WITHDRAWN.c.entry).where(_WITHDRAWN.c.id.in_(retracted.union_all(superseded)))
 
 
 def field_column(name: str, until: int | None) -> ColumnElement[Any]:
     """Return the SQL for one of `FIELDS`, as of entry number `until` if given."""
     if name == "retracted":
         return is_retracted(until)
-    if name == "savings":
-        return savings_column()
     return superseded_by(until) if name == "superseded_by" else runs.c[name]
 
 

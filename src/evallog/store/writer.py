@@ -16,7 +16,7 @@ from evallog.basics.values import Json
 from evallog.entries.codec import Entry, UnknownFact, encode
 from evallog.errors import InputError
 from evallog.store import schema
-from evallog.store.derive import derive
+from evallog.store.derive import KnownPlans, derive
 from evallog.store.engines import error_code, error_detail
 from evallog.store.reader import BATCH_BYTES, PRUNED_FILES, E, Reader, T
 from evallog.store.server import insert_together
@@ -164,8 +164,10 @@ class Writer(Reader):
     def _insert(self, entries: Iterable[Entry]) -> None:
         """Insert entries with their derived rows, and delete any files that they prune."""
         rows: dict[Table, list[Json]] = {table: [] for table in (schema.entries, *schema.DERIVED)}
+        plans = KnownPlans(self.plans)
         for entry in entries:
-            for table, row in derive(entry):
+            plans.note(entry.event)
+            for table, row in derive(entry, plans):
                 rows[table].append(row)
         if rows[schema.plans]:
             self._plans.clear()
