@@ -198,7 +198,11 @@ class Database:
 
     @safe_contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Connection]:
-        with engines.explained(self.location), self._backend.transaction(write=write) as connection:
+        if isinstance(self._backend, Server):
+            transaction = self._backend.transaction(write=write, has_log=self._has_tables)
+        else:
+            transaction = self._backend.transaction(write=write)
+        with engines.explained(self.location), transaction as connection:
             yield connection
 
     @safe_contextmanager
@@ -218,7 +222,9 @@ class Database:
                 self._require_free(names)
                 return None
         query = f"SELECT version_num FROM {schema.VERSION_TABLE}"
-        revision: str | None = connection.exec_driver_sql(query).scalar()
+        # A server has usually told the revision as the transaction began.
+        told: str | None = connection.info.pop("revision", None)
+        revision = told or connection.exec_driver_sql(query).scalar()
         if revision is not None and revision not in schema.REVISIONS:
             raise DatabaseError(
                 f"{self.location} was written by a newer evallog (schema {revision}; this "

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import URL, Connection, Table, create_engine
+from sqlalchemy import URL, Connection, Table, create_engine, event
 from sqlalchemy.exc import ArgumentError
 
 from evallog.basics.values import Json
@@ -42,6 +42,8 @@ _OTHER_LOGS = (
     f"AND (SELECT source = 'default' FROM pg_settings WHERE name = 'search_path') {_LOGS} "
     "ORDER BY 2 DESC, 1 LIMIT 1"
 )
+# What nearly every transaction needs to know, and so fetches with the statement that begins it.
+_OPENING_FACTS = f"SELECT session_user, (SELECT version_num FROM {VERSION_TABLE} LIMIT 1)"
 # Seconds. A judgement: libpq's default is to wait for ever.
 _CONNECT_TIMEOUT = 10
 # The search path in libpq's `options`, where a backslash escapes the next character.
@@ -96,6 +98,7 @@ class Server:
                 "Postgres needs the psycopg driver. Install evallog with its `postgres` extra: "
                 'pip install ".[postgres]" in a checkout.'
             ) from None
+        event.listen(self._engine, "after_cursor_execute", _skip_to_last_result)
 
     def close(self) -> None:
         # A forked worker must neither use nor close its parent's connections.
@@ -103,10 +106,12 @@ class Server:
         self._process = os.getpid()
 
     @safe_contextmanager
-    def transaction(self, *, write: bool) -> Iterator[Connection]:
+    def transaction(self, *, write: bool, has_log: bool = False) -> Iterator[Connection]:
         """Give a block a connection in a transaction, and commit unless the block raises.
 
         A reader sees one snapshot. Writers queue for one lock, so the hash chain never branches.
+        With `has_log`, the connection's `info` gets the "login" and the log's "revision", which
+        saves two round trips.
         """
         if self._process != os.getpid():
             self.close()
@@ -123,7 +128,13 @@ class Server:
             cleanup.add(connection.close)
             driver = connection.connection.driver_connection
             cleanup.add(partial(_end_transaction, connection, driver, cleanup))
-            connection.exec_driver_sql(f"{begin}; {self._set_search_path} {_LOG_FIRST}")
+            begin = f"{begin}; {self._set_search_path} {_LOG_FIRST}"
+            connection.info.pop("revision", None)
+            if has_log:
+                facts = connection.exec_driver_sql(f"{begin}; {_OPENING_FACTS}").one()
+                connection.info["login"], connection.info["revision"] = facts
+            else:
+                connection.exec_driver_sql(begin)
             yield connection
             connection.commit()
 
@@ -131,6 +142,12 @@ class Server:
         """Discard the pool of connections after Ctrl-C, which may have left it half changed."""
         if cleanup.interrupted:
             self.close()
+
+
+def _skip_to_last_result(_: Connection, cursor: Any, *__: object) -> None:
+    """Have several statements that were sent together give the rows of the last one."""
+    while cursor.nextset():
+        pass
 
 
 def _end_transaction(connection: Connection, driver: Any, cleanup: Cleanup) -> None:
