@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from flask import Response, request
+from markupsafe import Markup
 
 from evallog.basics import values
 from evallog.basics.messages import naming_fields, option
@@ -54,6 +55,19 @@ class RunsPage(NamedTuple):
     @property
     def last(self) -> int:
         return self.first + len(self.runs) - 1
+
+    @property
+    def columns_with_classes(self) -> list[tuple[str, Sequence[str], Markup]]:
+        """Return each column's key and cells, and the CSS classes that all its cells have."""
+        return [(column.key, column.cells, self._classes(column)) for column in self.columns]
+
+    def _classes(self, column: ListColumn) -> Markup:
+        classes = [f"of-{column.key if column.key in FIELDS else 'setting'}"]
+        if column.words:
+            classes.append("words")
+        if column.key == self.sorted_by:
+            classes.append("sorted")
+        return Markup(" ").join(classes)
 
 
 def page(site: Site, complaint: str = "") -> Response:
