@@ -1,5 +1,6 @@
 """The noise that the audit allows for in an average precision of 0."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 from helpers import record_verified
@@ -13,8 +14,7 @@ def test_an_average_precision_of_zero_is_not_taken_for_a_half(log):
         run = reader.run(run_id)
 
     def noise(value):
-        facts = {name: getattr(run, name) for name in ("measurement", "classes", "focus")}
-        altered = SimpleNamespace(metrics={"average_precision": value}, **facts)
+        altered = replace(run, metrics={**run.metrics, "average_precision": value})
         return _noise(SimpleNamespace(runs=[altered]), "average_precision")
 
     assert noise(0.0) == 0 < noise(0.5)
