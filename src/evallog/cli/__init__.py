@@ -2,13 +2,12 @@
 
 import gc
 
-# A command is short-lived, and collecting garbage while libraries load costs a tenth of its time.
-# The number is a judgement: high enough that start-up seldom reaches it.
-_OBJECTS_BEFORE_COLLECTING = 200_000
+from evallog.basics.collector import OBJECTS_BEFORE_COLLECTING
 
 
 def main() -> None:
-    gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
+    # A command is short-lived, and collecting garbage as libraries load costs a tenth of its time.
+    gc.set_threshold(OBJECTS_BEFORE_COLLECTING)
     from evallog.cli.app import run
 
     status = run()

@@ -5,6 +5,7 @@ from collections import Counter
 from evallog.audit.context import AuditContext
 from evallog.audit.rules import RULES, audit_run, experiment_findings, findings_for_gate
 from evallog.basics import values
+from evallog.basics.collector import seldom_collecting
 from evallog.basics.messages import inform, option
 from evallog.basics.terms import SEVERITIES
 from evallog.basics.wording import listed, quoted
@@ -18,6 +19,7 @@ from evallog.store.experiment import Experiment
 from evallog.store.reader import Reader
 
 
+@seldom_collecting()
 def audit(
     database: Database, experiment: str | None, fail_on: str, reference: str | None = None
 ) -> Audit:

@@ -8,6 +8,7 @@ from typing import Any
 from evallog.audit.gate import doubts_about
 from evallog.audit.shared_rows import share_rows
 from evallog.basics import limits, values
+from evallog.basics.collector import seldom_collecting
 from evallog.basics.messages import inform, option
 from evallog.basics.terms import SPLITS
 from evallog.basics.values import optional
@@ -27,6 +28,7 @@ from evallog.store.experiment import Experiment
 from evallog.store.prediction_files import Loader
 
 
+@seldom_collecting()
 def compare(
     database: Database,
     name: str,

@@ -1,6 +1,7 @@
 """The `report` command, which writes an experiment's report to an HTML or Markdown file."""
 
 from evallog.basics import values
+from evallog.basics.collector import seldom_collecting
 from evallog.basics.messages import option
 from evallog.comparison.filters import RunFilter
 from evallog.report.as_html import page_html
@@ -13,6 +14,7 @@ from evallog.store.experiment import Experiment
 from evallog.transfer.output import output_path, replacing
 
 
+@seldom_collecting()
 def report(
     database: Database, name: str, output: values.PathLike, test_set: str | None = None
 ) -> Report:

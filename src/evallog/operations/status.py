@@ -9,6 +9,7 @@ from evallog.audit.rescoring import champion_not_revealed, champion_not_submitte
 from evallog.audit.rules import rule_sentences
 from evallog.audit.state import ExperimentState, Health
 from evallog.basics import progress, values
+from evallog.basics.collector import seldom_collecting
 from evallog.basics.terms import Terms
 from evallog.basics.wording import counted, listed
 from evallog.comparison.candidates import better_earlier_note
@@ -31,6 +32,7 @@ T = TypeVar("T")
 _OF_WHOLE_LOG = ("ledger", "sampled sets")
 
 
+@seldom_collecting()
 def status(
     database: Database, experiment: str | None, as_of: values.Moment | None = None
 ) -> Status:
