@@ -6,6 +6,7 @@ while it is None or False, so that an entry without that fact is stored as it al
 """
 
 import json
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -36,9 +37,9 @@ class _Form:
     ) -> None:
         pairs = [word.partition(":") for word in f"{keys} {optional}".split()]
         self.build, self.inner = build, inner
-        self.fields = {key: field or key for key, _, field in pairs}
+        # Python matches interned keywords to parameters several times as fast as JSON's own keys.
+        self.fields = {key: sys.intern(field or key) for key, _, field in pairs}
         self.optional = {word.partition(":")[0] for word in optional.split()}
-        self.renamed = any(field for _, _, field in pairs)
 
     def encode(self, value: Any) -> Json:
         """Return a value as JSON, without the optional facts that the value does not have."""
@@ -49,18 +50,17 @@ class _Form:
 
     def decode(self, facts: Json, **stamps: Any) -> Any:
         """Build a value from its stored JSON, or raise `UnknownFact` for a key that is unknown."""
-        if not facts.keys() <= self.fields.keys():
-            raise UnknownFact(f"the fact `{min(facts.keys() - self.fields.keys())}`")
-        facts = facts.copy()
-        for key, form in self.inner.items():
-            if nested := facts.get(key):
-                facts[key] = form.decode(nested)
-        if self.renamed:
-            facts = {self.fields[key]: value for key, value in facts.items()}
-        return self._assemble(facts, stamps)
+        field_of, inner = self.fields, self.inner
+        if not facts.keys() <= field_of.keys():
+            raise UnknownFact(f"the fact `{min(facts.keys() - field_of.keys())}`")
+        by_field = stamps
+        for key, value in facts.items():
+            by_field[field_of[key]] = inner[key].decode(value) if key in inner and value else value
+        return self._assemble(by_field)
 
-    def _assemble(self, facts: Json, stamps: Json) -> Any:
-        return self.build(**facts, **stamps)
+    def _assemble(self, facts: Json) -> Any:
+        """Build a value from its decoded facts, which this method is free to change."""
+        return self.build(**facts)
 
 
 class _DecidedForm(_Form):
@@ -69,10 +69,10 @@ class _DecidedForm(_Form):
     The fields of its `decision`, such as the model and threshold, are stored as top-level keys.
     """
 
-    def _assemble(self, facts: Json, stamps: Json) -> Any:
-        others = dict(facts)
-        decided = {name: others.pop(name) for name in _DECISION_FIELDS.intersection(facts)}
-        return self.build(decision=events.Decision(**decided), **others, **stamps)
+    def _assemble(self, facts: Json) -> Any:
+        decided = {name: facts.pop(name) for name in _DECISION_FIELDS.intersection(facts)}
+        facts["decision"] = events.Decision(**decided)
+        return self.build(**facts)
 
 
 class _RunForm(_DecidedForm):
@@ -93,12 +93,11 @@ class _RunForm(_DecidedForm):
             }
         return facts
 
-    def _assemble(self, facts: Json, stamps: Json) -> Any:
-        if "label_results" in facts:
-            return super()._assemble(facts, stamps)
-        metrics = dict.fromkeys(ADDED_METRICS) | facts["metrics"]
-        metrics["npv"] = facts["measurement"].npv if len(facts["classes"]) == 2 else None
-        return super()._assemble(facts | {"metrics": metrics}, stamps)
+    def _assemble(self, facts: Json) -> Any:
+        if "label_results" not in facts:
+            metrics = facts["metrics"] = dict.fromkeys(ADDED_METRICS) | facts["metrics"]
+            metrics["npv"] = facts["measurement"].npv if len(facts["classes"]) == 2 else None
+        return super()._assemble(facts)
 
 
 class _DataSetForm(_Form):
@@ -119,7 +118,7 @@ class _DataSetForm(_Form):
             by_label[label] = facts
         return whole | {"by_label": by_label}
 
-    def _assemble(self, facts: Json, stamps: Json) -> Any:
+    def _assemble(self, facts: Json) -> Any:
         if "by_label" not in facts:
             return self.build(**facts)
         whole = {key: value for key, value in facts.items() if key != "by_label"}
