@@ -1,5 +1,8 @@
 """The short cuts that a large sweep takes, against the long way or brute force."""
 
+import base64
+import gc
+
 import numpy as np
 import pytest
 from helpers import record_counts, simulated
@@ -8,6 +11,11 @@ from sklearn.metrics import fbeta_score
 
 from benchmarks.workloads import PLAN, sweep, sweep_point
 from evallog.comparison import resampling
+from evallog.datasets.profiles import ScoreProfiles
+from evallog.datasets.sketch_index import SketchIndex
+from evallog.datasets.sketches import HASH_BYTES, PROFILE_KEY
+from evallog.entries.events import DataSet
+from evallog.errors import InputError
 from evallog.metrics import draws
 from evallog.metrics.draws import MOST_NOISE_SOURCES, PatternDraws
 
@@ -130,3 +138,44 @@ def test_the_short_cut_for_plain_counts_misses_no_collapsed_group(log, monkeypat
 
 def found_collapses(log):
     return [finding for finding in log.audit().findings if finding["rule"] == "group-collapse"]
+
+
+def test_a_first_look_at_profiles_misses_no_close_pair():
+    rng = np.random.default_rng(0)
+    scores = np.sort(rng.random(32)) + rng.normal(size=(60, 32)) * rng.choice([1e-4, 0.01], (60, 1))
+    stored = (base64.b64encode(row.astype("<f8").tobytes()).decode() for row in scores)
+    profiles = ScoreProfiles([DataSet("set", sketches={PROFILE_KEY: text}) for text in stored])
+    scaled = (scores - scores.min(1, keepdims=True)) / np.ptp(scores, axis=1, keepdims=True)
+    close_pairs = 0
+    for place in range(1, 60):
+        expected = np.abs(scaled[:place] - scaled[place]).max(1)
+        found, close = profiles.distances_to_earlier(place, exact_up_to=2e-3), expected <= 2e-3
+        assert found[close] == pytest.approx(expected[close])
+        assert (found[~close] > 2e-3).all()
+        close_pairs += close.sum()
+    assert 100 < close_pairs < 1_000
+
+
+def test_the_index_of_sketches_finds_every_sketch_with_a_hash_in_common():
+    rng = np.random.default_rng(0)
+    sets = [set(rng.choice(600, 12, replace=False).tolist()) for _ in range(50)]
+    sketches = [
+        base64.b64encode(b"".join(n.to_bytes(HASH_BYTES) for n in sorted(hashes))).decode()
+        for hashes in sets
+    ]
+    index = SketchIndex(sketches[:40])
+    for hashes, sketch in zip(sets, sketches, strict=True):
+        assert index.near(sketch) == [sketches[at] for at in range(40) if hashes & sets[at]]
+
+
+@pytest.mark.parametrize("first_threshold", [0, 700, 10**6])
+def test_reading_leaves_the_programs_garbage_collector_as_it_was(log, first_threshold):
+    before = gc.get_threshold()
+    gc.set_threshold(first_threshold, *before[1:])
+    try:
+        log.audit()
+        with pytest.raises(InputError):
+            log.compare("unknown")
+        assert gc.get_threshold() == (first_threshold, *before[1:])
+    finally:
+        gc.set_threshold(*before)

@@ -189,7 +189,7 @@ class AuditContext:
         """Return a run that used a given run's test set before the plan's terms were amended, or
         None.
         """
-        if not run.tested:
+        if not run.tested or run.plan_version == 1:
             return None
         terms, sets = self.terms(run), self.sets_before_amendment(run)
         seen = sets.first(run) or sets.first_whole(run, self.kept_rows)

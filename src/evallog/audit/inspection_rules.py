@@ -18,13 +18,13 @@ def came_after_inspection(context: AuditContext, run: RunRecord) -> Iterator[Fou
     if not run.tested:
         return
     ledger = context.once("ledger", lambda: Looks(context.reader))
-    test_set, key = KnownSet.of(run), (run.data.fingerprint, run.data.name)
-    inspections = context.once(("inspections", key), lambda: ledger.inspections(test_set))
+    key = run.data.fingerprint, run.data.name
+    inspections = context.once(("inspections", key), lambda: ledger.inspections(KnownSet.of(run)))
     # An imported or copied run may have been made before it came on record.
     if not inspections or inspections[0].entry > run.decided or inspections[0].at > run.made_at:
         return
     first, candidate = inspections[0], candidate_behind(Touch.of(run))
-    looks = context.once(("all looks", key), lambda: looks_among(ledger.touches(test_set)))
+    looks = context.once(("all looks", key), lambda: looks_among(ledger.touches(KnownSet.of(run))))
     if any(
         first.entry < look.entry <= run.decided and candidate_behind(look) == candidate
         for look in looks

@@ -137,7 +137,7 @@ def _nearly_the_same(context: AuditContext, seen: SeenSets, run: RunRecord) -> l
     if not place or not profiles.is_distinctive(place):
         return []
     # Equal profiles of unequal scores only show that the scores are coarse.
-    distances = profiles.distances_to_earlier(place, if_equal=np.inf)
+    distances = profiles.distances_to_earlier(place, if_equal=np.inf, exact_up_to=_JITTER)
     return [
         runs[close]
         for close in np.flatnonzero(distances <= _JITTER)[:_MOST_COMPARED]

@@ -361,6 +361,8 @@ def _waivers(context: AuditContext, run: RunRecord | None) -> list[Waiver]:
     made. When a run's labels are corrected, its waivers pass to the run that replaces it, but they
     do not waive the finding about that correction.
     """
+    if not context.experiment.events(Waiver):
+        return []
     since = run.first_entry if run else last_change(context.experiment.plans).entry
     waivers = context.events_with(Waiver, "run_id", None)
     if run:

@@ -189,10 +189,11 @@ def prevalence_mismatch(run: RunRecord, terms: Terms) -> Iterator[Found]:
         if abs(errors) > _PREVALENCE_ERRORS:
             others["validation"] = other
             luck_of["validation"] = normal_chance(errors) / normal_chance(_PREVALENCE_ERRORS)
-    cells, details, luck = run_cells(run), [], 1.0
+    details, luck = [], 1.0
     for place, prevalence in others.items():
         if prevalence is None or not run.binary:
             continue
+        cells = run_cells(run)
         here, there = cells.precision, cells.at(prevalence).precision
         odds = prevalence / (1 - prevalence) / (measured / (1 - measured))
         notable = min(_PRECISION_CHANGE, _PRECISION_SHARE * here)

@@ -345,13 +345,13 @@ def _why_apart(experiment: Experiment, run: RunRecord, anchor: RunRecord) -> _Ap
     """
     compare = partial(shell_command, "compare", [run.experiment])
     list_runs = partial(shell_command, "list", [run.experiment])
-    two_runs = shell_command("compare", [run.experiment, "RUN", "RUN"])
     if run.id in experiment.retractions:
         return _Apart("retracted", list_runs("--retracted"))
     if run.id in experiment.successors:
         return _Apart("superseded after labels were corrected", list_runs("--retracted"))
     if run.split != anchor.split:
         return _Apart(f"on the {run.split} split", compare("--split", run.split))
+    two_runs = shell_command("compare", [run.experiment, "RUN", "RUN"])
     if run.cross_validated and not anchor.cross_validated:
         return _Apart("cross-validated", two_runs)
     if anchor.cross_validated and not run.cross_validated:

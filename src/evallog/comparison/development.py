@@ -71,7 +71,8 @@ class Developments:
         if run.split != "test":
             return None
         terms = self._experiment.terms_of(run)
-        if drafts := [draft for draft in self._drafts if self._is_draft_of(draft, run)]:
+        alike = (draft for draft in self._drafts if self._is_draft_of(draft, run))
+        if drafts := [draft for draft in alike if self._experiment.terms_of(draft) == terms]:
             best = max(drafts, key=lambda draft: _relevance(draft, run))
             return _measured(best, best.measurement, terms)
         if run.folds:
@@ -82,9 +83,7 @@ class Developments:
         return Development("validation", summary.value, run, summary=summary) if summary else None
 
     def _is_draft_of(self, draft: RunRecord, run: RunRecord) -> bool:
-        """Return whether a validation run measured the same kind of model as a tested run."""
-        if self._experiment.terms_of(draft) != self._experiment.terms_of(run):
-            return False
+        """Return whether a validation run measured a tested run's model, under whatever terms."""
         if draft.classes != run.classes or draft.model != run.model:
             return False
         if run.threshold_from in draft.ids:

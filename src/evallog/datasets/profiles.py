@@ -22,6 +22,8 @@ _SCORES_PER_CLASS = 16
 # Judgements, checked by benchmarks/integrity.py. A profile is distinctive if its scores fall on so
 # many of so many even steps. Where all scores are near 0 or 1, other models have that profile too.
 _LEAST_STEPS_USED, _STEPS = 8, 50
+# The score that is compared first: a negative's that is high, but seldom the highest of all.
+_FIRST_LOOK = 3
 # The numbers of decimals that scores may have been rounded to, finest first.
 _DECIMALS = range(9, 1, -1)
 
@@ -69,14 +71,21 @@ class ScoreProfiles:
         steps = (self._scaled[:, place] * _STEPS).round()
         return len(set(steps[np.isfinite(steps)].tolist())) >= _LEAST_STEPS_USED
 
-    def distances_to_earlier(self, place: int, *, if_equal: float = 0.0) -> Floats:
+    def distances_to_earlier(
+        self, place: int, *, if_equal: float = 0.0, exact_up_to: float = np.inf
+    ) -> Floats:
         """Return how far one set's stored sample of scores lies from each earlier set's sample.
 
         The distance is the largest difference, after scaling each sample to run from 0 to 1. It is
         0 for scores that were only rounded or rescaled linearly, and `if_equal` for exactly equal
-        samples.
+        samples. A distance above `exact_up_to` may be understated, but stays above that limit.
         """
-        distances = _largest_gaps(self._scaled[:, :place], self._scaled[:, place])
+        # In a sweep, one score is enough to tell most pairs of profiles apart.
+        distances: Floats = np.abs(
+            self._scaled[_FIRST_LOOK, :place] - self._scaled[_FIRST_LOOK, place]
+        )
+        (close,) = np.nonzero(distances <= exact_up_to)
+        distances[close] = _largest_gaps(self._scaled[:, close], self._scaled[:, place])
         digit = self._last_digits[place]
         # Only these samples can be equal to the given one, or be a rounding of the same scores.
         (others,) = np.nonzero(~(distances > 0) | (self._last_digits[:place] != digit))

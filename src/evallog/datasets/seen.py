@@ -43,6 +43,9 @@ class _RunsBySketch:
         self._index: SketchIndex | None = None
         self._runs: dict[str, list[RunRecord]] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._runs)
+
     def add(self, sketch: str | None, run: RunRecord) -> None:
         if sketch:
             self._runs.setdefault(sketch, []).append(run)
@@ -123,6 +126,8 @@ class SeenSets:
 
     def first(self, run: RunRecord) -> RunRecord | None:
         """Return the earliest run that saw this run's test set, under any name or in any form."""
+        if not self._first_runs and not self._by_scores:
+            return None
         if _set_key(run) not in self._first_by_set:
             self._first_by_set[_set_key(run)] = _first_to_see(run, self._proposed_for(run))
         found = [self._first_by_set[_set_key(run)], *self.with_most_scores_of(run.data)]

@@ -34,7 +34,9 @@ class SketchIndex:
         """Return the sketches whose sets may contain most of the given sketch's set."""
         probes = _numbers(base64.b64decode(sketch)[: _PROBES * HASH_BYTES])
         starts, ends = self._hashes.searchsorted(probes), self._hashes.searchsorted(probes, "right")
-        found: set[int] = set()
-        for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
-            found.update(self._owners[start:end].tolist())
+        # Most hashes of scores have one owner, and those owners are looked up together.
+        counts = ends - starts
+        found = set(self._owners[starts[counts == 1]].tolist())
+        for shared in np.flatnonzero(counts > 1).tolist():
+            found.update(self._owners[starts[shared] : ends[shared]].tolist())
         return [self._sketches[owner] for owner in sorted(found)]

@@ -28,10 +28,11 @@ def fbeta(hits: Value, misses: Value, false_alarms: Value, beta: Value) -> Value
     square = np.minimum(np.maximum(beta, 1e-100), 1e100) ** 2
     weighed = (1 + square) * hits
     value = ratio(weighed, weighed + square * misses + false_alarms)
-    if np.count_nonzero(hits) == np.size(hits):
+    no_hits = hits == 0
+    if not np.count_nonzero(no_hits):
         return value
     # With no hits F-beta is 0, also where the number of false alarms is unknown.
-    return np.where((hits == 0) & (misses > 0), 0.0, value)
+    return np.where(no_hits & (misses > 0), 0.0, value)
 
 
 def holds(floor: str, bound: float, value: Value) -> Value:

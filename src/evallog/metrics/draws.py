@@ -255,6 +255,8 @@ class PatternDraws:
         else:
             hits, misses = rng.standard_normal((2, draws, size)) ** 2 * (scale / 2)
         if size == 2:
+            # Adding is several times as fast if each class's draws lie together, as in the totals.
+            hits, misses = np.asfortranarray(hits), np.asfortranarray(misses)
             return Tally(hits, misses, misses[:, ::-1])
         # Each class's miss is shared out evenly among the other classes, as their false alarm.
         others = max(np.count_nonzero(scale) - 1, 1)
@@ -468,13 +470,20 @@ def _fixed_gamma(shape: float, cell: int, draws: int) -> Floats:
     """
     if shape < _CUBE_FROM_SHAPE:
         many = np.random.default_rng(SEED).standard_gamma(shape, _THINNING * draws)
-        drawn: Floats = np.sort(many)[_THINNING // 2 :: _THINNING]
+        drawn: Floats = np.sort(many)[_THINNING // 2 :: _THINNING][_fixed_order(cell, draws)]
     else:
-        root = _normal_quantiles(draws) / (3 * shape**0.5) + (1 - 1 / (9 * shape))
-        drawn = shape * root * root * root
-    drawn = drawn[_fixed_order(cell, draws)]
+        root = _fixed_normal(cell, draws) / (3 * shape**0.5)
+        root += 1 - 1 / (9 * shape)
+        drawn = shape * root
+        drawn *= root
+        drawn *= root
     drawn.flags.writeable = False
     return drawn
+
+
+@lru_cache(maxsize=16)
+def _fixed_normal(cell: int, draws: int) -> Floats:
+    return _normal_quantiles(draws)[_fixed_order(cell, draws)]
 
 
 @lru_cache(maxsize=4)

@@ -53,12 +53,13 @@ def interval(
 
     Return None if the estimate or every draw is undefined.
     """
-    ordered = draws[np.isfinite(draws)]
-    ordered.sort()
+    finite = np.isfinite(draws)
+    ordered = draws.flatten() if np.count_nonzero(finite) == finite.size else draws[finite]
     if estimate is None or not math.isfinite(estimate) or not len(ordered):
         return None
+    ordered.sort()
     tail = int(TAIL * len(ordered))
-    low, high = (min(max(ordered[at], bounds[0]), bounds[1]) for at in (tail, -1 - tail))
+    low, high = (min(max(ordered.item(at), bounds[0]), bounds[1]) for at in (tail, -1 - tail))
     return [float(min(low, estimate)), float(max(high, estimate))]
 
 

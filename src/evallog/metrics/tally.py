@@ -155,7 +155,8 @@ class Tally:
 
     def against_rest(self, focus: int) -> Cells:
         """Return TP, FP, FN and TN, taking one class as positive and all others as negative."""
-        hits, misses, false_alarms = (part[..., focus][()] for part in self.parts)
+        hits, misses = self.hits[..., focus][()], self.misses[..., focus][()]
+        false_alarms = self.false_alarms[..., focus][()]
         if self.binary:
             return Cells(hits, false_alarms, misses, self.hits[..., 1 - focus][()])
         others = self.support.sum(-1) - self.support[..., focus]
