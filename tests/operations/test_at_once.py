@@ -1,15 +1,17 @@
 """Work that is shared between two threads, and quicker ways to sort, give the plain results."""
 
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import evallog
+from benchmarks.multi_label import wide_table
 from evallog.basics import progress
 from evallog.basics.messages import on_command_line, option
-from evallog.basics.threads import at_once
+from evallog.basics.threads import at_once, cached_property, each_at_once
 from evallog.datasets.ordering import order_of_hashes, order_of_positions
 from evallog.inputs import splits
 
@@ -59,6 +61,36 @@ def test_ctrl_c_stops_the_other_thread():
     assert not helpers_alive()
 
 
+@pytest.mark.parametrize("size", [0, 1, 5])
+def test_items_keep_their_order_and_the_earliest_error_wins(size):
+    assert each_at_once(str, range(size), worthwhile=True) == list(map(str, range(size)))
+    with pytest.raises(ValueError, match="'first'"):
+        each_at_once(int, [*"1" * size, "first", "second", *"1" * size], worthwhile=True)
+
+
+def test_ctrl_c_stops_the_other_threads_items():
+    def work(item):
+        if not item:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        each_at_once(work, range(10**15), worthwhile=True)
+    assert not helpers_alive()
+
+
+def test_two_objects_work_out_a_cached_property_together():
+    meeting = threading.Barrier(2, timeout=30)
+
+    class Guest:
+        @cached_property
+        def place(self):
+            return meeting.wait()
+
+    guests = [Guest(), Guest()]
+    places = each_at_once(lambda guest: guest.place, guests, worthwhile=True)
+    assert places == [guest.place for guest in guests] and sorted(places) == [0, 1]
+
+
 def test_progress_is_shown_from_the_callers_thread():
     shown, seen = [], threading.Event()
 
@@ -101,7 +133,9 @@ def two_files():
 
 def always_use_threads(monkeypatch):
     monkeypatch.setattr(splits, "_LEAST_BYTES_AT_ONCE", 1)
-    for module in ("inputs.splits", "operations.record_files", "evaluation.evaluate"):
+    modules = ["inputs.splits", "operations.record_files", "evaluation.evaluate"]
+    modules += ["inputs.multilabel.splits", "datasets.label_sets", "operations.record_labels"]
+    for module in (*modules, "evaluation.label_runs"):
         monkeypatch.setattr(f"evallog.{module}.ROWS_WORTH_A_THREAD", 1)
 
 
@@ -117,6 +151,23 @@ def test_threads_give_the_same_run_and_notes(two_files, monkeypatch):
     always_use_threads(monkeypatch)
     assert recorded() == alone
     assert "validation.csv" in alone["notes"][0] and "test.csv" in alone["notes"][2]
+
+
+def test_threads_give_the_same_multi_label_run(monkeypatch):
+    rng = np.random.default_rng(0)
+    given = {name: wide_table(name, 3, 1_500, rng) for name in ("validation", "test")}
+    given["test"]["tag1"] = given["test"]["tag1"].where(rng.random(1_500) < 0.9)
+
+    def entry():
+        with evallog.connect(":memory:") as log:
+            log.plan("tags", multi_label=True, beta=2, rationale="A miss costs far more.")
+            run = log.record("tags", model="m", **given)
+            return replace(run._source.run, at="")
+
+    alone = entry()
+    always_use_threads(monkeypatch)
+    assert entry() == alone
+    assert list(alone.parts) == ["tag0", "tag1", "tag2"]
 
 
 def test_of_two_bad_files_validation_is_named(two_files, monkeypatch, log):

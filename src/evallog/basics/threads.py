@@ -5,10 +5,12 @@ change what they share, and must return their notes instead of calling `warn`, s
 keep their order.
 """
 
+import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from contextvars import copy_context
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from evallog.basics import progress
 
@@ -19,6 +21,21 @@ B = TypeVar("B")
 ROWS_WORTH_A_THREAD = 50_000
 # A judgement: how often the waiting caller passes on the other thread's progress, in seconds.
 _RELAY_SECONDS = 0.05
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """A cached property that two threads can work out at once, each for its own object.
+
+        Python 3.11 has one lock for all objects of a class. Later versions have none.
+        """
+
+        def __init__(self, method):
+            super().__init__(method)
+            self.lock = nullcontext()
 
 
 class _Abandoned(BaseException):
@@ -82,3 +99,23 @@ def at_once(first: Callable[[], A], second: Callable[[], B], *, worthwhile: bool
         helper.abandoned = True
         if helper.is_alive():
             helper.join()
+
+
+def each_at_once(work: Callable[[A], B], items: Sequence[A], *, worthwhile: bool) -> list[B]:
+    """Return the result for each item, with the later half done in a thread if `worthwhile`."""
+    middle = (len(items) + 1) // 2
+
+    def later_half() -> list[B]:
+        results = []
+        for item in items[middle:]:
+            if getattr(threading.current_thread(), "abandoned", False):
+                raise _Abandoned
+            results.append(work(item))
+        return results
+
+    earlier, later = at_once(
+        lambda: [work(item) for item in items[:middle]],
+        later_half,
+        worthwhile=worthwhile and len(items) > 1,
+    )
+    return earlier + later

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from evallog.basics import values
+from evallog.basics.threads import ROWS_WORTH_A_THREAD, each_at_once
 from evallog.datasets import fingerprints
 from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Predictions
@@ -21,14 +22,17 @@ def describe_labels(split: LabelPredictions, name: str | None, rows: str, output
 
     `rows` and `outputs` are the hashes under which the set's predictions are stored.
     """
-    by_label, positives, assessed = {}, 0.0, 0.0
-    for label in split.labels:
+
+    def set_and_weight(label: str) -> tuple[DataSet, float]:
         part = split.part(label)
         weight = len(part) if part.mass is None else float(part.mass.sum())
-        if weight:
-            own = fingerprints.describe(part, name, rows, outputs)
-        else:
-            own = DataSet(_digest("not assessed"), name, rows=rows, outputs=outputs)
+        if not weight:
+            return DataSet(_digest("not assessed"), name, rows=rows, outputs=outputs), 0
+        return fingerprints.describe(part, name, rows, outputs), weight
+
+    sets = each_at_once(set_and_weight, split.labels, worthwhile=len(split) >= ROWS_WORTH_A_THREAD)
+    by_label, positives, assessed = {}, 0.0, 0.0
+    for label, (own, weight) in zip(split.labels, sets, strict=True):
         by_label[label] = replace(own, label=label)
         positives, assessed = positives + (own.prevalence or 0) * weight, assessed + weight
     # Without any label or score, this is what identifies the rows alone.

@@ -49,7 +49,8 @@ def like_ranks(ascending: Floats) -> bool:
     Unrelated files have such scores in common, so equal ones are no sign of shared rows.
     """
     gaps = np.diff(ascending)
-    gaps = gaps[gaps > 0]
+    if not gaps.min(initial=np.inf) > 0:
+        gaps = gaps[gaps > 0]
     if len(gaps) < max(2, len(ascending) / 2):
         return False
     # Rounded scores tie at least once for every two that are one step apart. Ranks do not.

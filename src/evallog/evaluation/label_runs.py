@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from evallog.basics.label_notes import labels_text, merged_notes
 from evallog.basics.terms import Terms
+from evallog.basics.threads import ROWS_WORTH_A_THREAD, each_at_once
 from evallog.datasets.labels import LabelPredictions
 from evallog.entries.events import (
     DataSet,
@@ -39,10 +40,13 @@ def measure_labels(
 
     The arguments are those of `evaluate.measure`, and here too a leak is noted but not refused.
     """
-    parts = {
-        label: measure(own, plan.of_label(label), splits.part(label), None)
-        for label, own in decision.parts.items()
-    }
+    decisions = decision.parts
+    measured = each_at_once(
+        lambda label: measure(decisions[label], plan.of_label(label), splits.part(label), None),
+        list(decisions),
+        worthwhile=len(splits.measured) >= ROWS_WORTH_A_THREAD,
+    )
+    parts = dict(zip(decisions, measured, strict=True))
     if not any(part.totals.support for part in parts.values()):
         raise InputError(
             "No row has any of the labels, so there is nothing to measure. Check the label "

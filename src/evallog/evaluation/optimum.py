@@ -6,7 +6,6 @@ honest work they touch.
 
 import math
 from dataclasses import dataclass, replace
-from decimal import Decimal
 
 import numpy as np
 
@@ -115,8 +114,9 @@ def _optima(split: Predictions, curve: Curve, terms: Terms) -> dict[float, str]:
 
 def _last_digit(value: float) -> float:
     """Return the place value of a number's last digit, of at most twelve significant digits."""
-    exponent = Decimal(f"{value:.11e}").normalize().as_tuple().exponent
-    return float(10.0 ** int(exponent))
+    digits, exponent = f"{value:.11e}".split("e")
+    decimals = digits.rstrip("0").partition(".")[2]
+    return float(10.0 ** (int(exponent) - len(decimals)))
 
 
 class _Neighbourhood:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from evallog.basics.features import require_combination
 from evallog.basics.messages import Placeholder, option
 from evallog.basics.terms import MONEY_METRICS, Evidence, Terms
+from evallog.basics.threads import cached_property
 from evallog.basics.wording import counted, listed, metric_name, quoted
 from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Predictions

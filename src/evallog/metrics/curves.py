@@ -1,11 +1,11 @@
 """Counts hits and false alarms at any threshold, and gives the areas under the curves."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from evallog.basics.threads import cached_property
 from evallog.datasets.ordering import merged
 from evallog.datasets.predictions import Floats, Mask, Predictions
 from evallog.datasets.scores import distinct

@@ -9,7 +9,6 @@ import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from evallog.basics.threads import cached_property
 from evallog.basics.values import Json, canonical
 from evallog.datasets.arrays import to_arrow, to_numpy
 from evallog.datasets.labels import LabelPredictions

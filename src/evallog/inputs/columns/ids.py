@@ -204,12 +204,16 @@ def _hash_slice(content: NDArray[np.uint8], offsets: NDArray[np.int64], seeds: H
     while left.min() > 8:
         hashes = scramble(hashes ^ words[starts])
         starts, left = starts + 8, left - 8
-    rows = np.arange(len(hashes))
-    while len(rows):
-        hashes[rows] = scramble(hashes[rows] ^ (words[starts] & _WORD_MASKS[np.minimum(left, 8)]))
-        longer = left > 8
-        rows, starts, left = rows[longer], starts[longer] + 8, left[longer] - 8
-    return hashes
+    rows: slice | NDArray[np.intp] = slice(None)
+    while True:
+        hashes[rows] = scramble(
+            hashes[rows] ^ (words[starts] & _WORD_MASKS.take(left, mode="clip"))
+        )
+        longer = np.flatnonzero(left > 8)
+        if not len(longer):
+            return hashes
+        rows = longer if isinstance(rows, slice) else rows[longer]
+        starts, left = starts[longer] + 8, left[longer] - 8
 
 
 def are_positions(

@@ -6,6 +6,7 @@ any other run. Every label's part then refers to those very arrays.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from evallog.basics.messages import option
+from evallog.basics.threads import ROWS_WORTH_A_THREAD, each_at_once
 from evallog.basics.values import Json
 from evallog.basics.wording import counted, listed, quoted
 from evallog.datasets.arrays import to_arrow, to_numpy
@@ -79,7 +81,9 @@ def read_arranged(
         # An empty label is no reason to drop a row, which the other labels still need.
         prepared = prepare(columns, options, replace(purpose, partly_labelled=True))
         rows = _SharedRows(prepared, classes, options)
-        read[name] = {label: rows.part(label, decided is not None, purpose) for label in labels}
+        part_of = partial(rows.part, decided=decided is not None, purpose=purpose)
+        parts = each_at_once(part_of, labels, worthwhile=len(columns) >= ROWS_WORTH_A_THREAD)
+        read[name] = dict(zip(labels, parts, strict=True))
         names |= rows.shared.columns
         notes += prepared.columns.notes
         if not purpose.partly_labelled:
@@ -95,13 +99,11 @@ def _with_coded_labels(
     splits: Mapping[str, Columns], options: FileOptions, purpose: Purpose
 ) -> tuple[tuple[str, ...], dict[str, Columns]]:
     """Return the two values that labels are written in, and the splits with their labels coded."""
-    true = {
-        name: {
-            label: marks.read(column, options.missing)
-            for label, column in by_label(columns, "label").items()
-        }
-        for name, columns in splits.items()
-    }
+    true, read = {}, partial(marks.read, missing=options.missing)
+    for name, columns in splits.items():
+        given, worthwhile = by_label(columns, "label"), len(columns) >= ROWS_WORTH_A_THREAD
+        marked = each_at_once(read, list(given.values()), worthwhile=worthwhile)
+        true[name] = dict(zip(given, marked, strict=True))
     everywhere = [labels for found in true.values() for labels in found.values()]
     classes = marks.classes_of(everywhere, options, purpose)
     coded = {}
