@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from evallog.basics.terms import ABSTAINED, Terms
+from evallog.basics.terms import ABSTAINED, PLAN_METRICS, Terms
 from evallog.basics.wording import estimate
 from evallog.entries.events import Cell, Measurement
 from evallog.metrics import draws, intervals
@@ -45,6 +45,7 @@ def test_the_same_random_numbers_give_the_plain_draws(rows, clustered, folds, mo
     if clustered:
         measurement = measurement._replace(spread=spread_of(measurement, *classes, weight=2.5))
     monkeypatch.setattr("evallog.metrics.wide_draws._BLOCK_VALUES", 30 * CLASSES)
+    monkeypatch.setattr("evallog.metrics.wide_draws._BLOCKS_WORTH_A_THREAD", 2)
     monkeypatch.setattr(draws, "_SPARSE_SHARE", 1)
     wide = Uncertainty(measurement, CLASSES, DRAWS)
     found, recalls = wide.metrics(TERMS), wide.drawn_recalls
@@ -102,3 +103,14 @@ def test_a_table_of_groups_draws_only_its_own_intervals_and_they_are_the_jsons(l
     assert len(shown) == 8 if full else 2 <= len(shown) < 8
     for value, group in shown.items():
         assert estimate(group["metrics"]["fbeta"], group["intervals"]["fbeta"]) in lines[value]
+
+
+@pytest.mark.parametrize("metric", PLAN_METRICS)
+def test_a_summary_draws_fewer_intervals_and_reads_the_same(log, metric, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    log.plan("any", metric=metric, beta=2, cost_fn=9, cost_fp=1, rationale="A miss costs far more.")
+    counts = {"tp": 80, "fp": 40, "fn": 20, "tn": 860, "threshold_source": "external"}
+    run = log.record("any", model="m", **counts)
+    brief = run.to_text()
+    assert ("intervals" in vars(run)) == (metric in ("gmean", "mcc"))
+    assert estimate(run.metrics[metric], run.intervals[metric]) in run.to_text() == brief

@@ -1,8 +1,9 @@
 """Works out the parts of a run's JSON that are not stored, such as its intervals."""
 
 from collections import Counter
+from collections.abc import Sequence
 
-from evallog.basics.terms import Terms, direction
+from evallog.basics.terms import Metric, Terms, direction
 from evallog.basics.values import Json, defined, plain
 from evallog.comparison.deployment import deployment
 from evallog.comparison.incident_figures import incident_figures, row_figures
@@ -48,11 +49,16 @@ def score_quality(run: RunRecord, load: Load) -> ScoreQuality | None:
     return quality.score_quality(rows) if rows else run.score_quality
 
 
-def run_details(run: RunRecord, terms: Terms, scores: ScoreQuality | None = None) -> Json:
-    """Return the attributes of a `Run` that are worked out on demand, by their names."""
+def run_details(
+    run: RunRecord, terms: Terms, scores: ScoreQuality | None, intervals: Sequence[Metric]
+) -> Json:
+    """Return the attributes of a `Run` that are worked out on demand, by their names.
+
+    `intervals` names the metrics of the whole run whose intervals are drawn.
+    """
     whole, submitted = Uncertainty(run.measurement, len(run.classes)), run.submitted
     details = {
-        "intervals": whole.metrics(terms) | (scores.intervals if scores else {}),
+        "intervals": whole.metrics(terms, intervals) | (scores.intervals if scores else {}),
         "calibration": scores and scores.calibration,
         "columns": run.columns,
         "submission": submitted and {"id": submitted.id, "by": submitted.by, "at": submitted.at},

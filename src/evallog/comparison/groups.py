@@ -1,6 +1,7 @@
 """Finds subgroups of rows in which a run does much worse, or a lower-ranked model does better."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -107,6 +108,8 @@ def _in_column(run: RunRecord, column: str, classes: list[int], level: float) ->
     names, size = list(run.groups[column]), len(run.classes)
     weights, squares = tally_each(list(run.groups[column].values()), size)
     unseen = unseen_weights(run.measurement, size)
+    # Among many small groups and classes, the same counts come up again and again.
+    p_value = cache(fisher_lower)
     metric: _Rate
     for metric in ("recall", "precision"):
         effects = _design_effects(run, column, metric)
@@ -126,7 +129,7 @@ def _in_column(run: RunRecord, column: str, classes: list[int], level: float) ->
             if not np.isfinite(other_rows[at]):
                 continue
             hits, other_hits = rates[at] * rows[at], other_rates[at] * other_rows[at]
-            if fisher_lower(hits, rows[at], other_hits, other_rows[at]) < level:
+            if p_value(hits, rows[at], other_hits, other_rows[at]) < level:
                 yield Collapse(
                     candidate=run.model,
                     column=column,

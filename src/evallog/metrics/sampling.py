@@ -83,6 +83,14 @@ def is_sampled(measurement: Measurement, classes: int) -> bool:
     return bool(side_is_even.any() and class_is_uneven.any())
 
 
+def as_whole(measurement: Measurement, classes: int) -> Measurement:
+    """Return what `unseen_weights` needs of a whole run, for use with many of its subgroups.
+
+    A run that was not sampled is returned without its cells, which need not be read again.
+    """
+    return measurement if is_sampled(measurement, classes) else measurement._replace(cells=[])
+
+
 def unseen_weights(
     measurement: Measurement, classes: int, within: Measurement | None = None
 ) -> Tally | None:

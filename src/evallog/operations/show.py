@@ -1,6 +1,6 @@
 """The `show` command, and the parts of a `Run` that are worked out only when they are read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +18,7 @@ from evallog.comparison.group_rows import group_row, group_rows
 from evallog.comparison.service import forecast_contradiction
 from evallog.entries.events import Attachment, RunRecord, ScoreQuality
 from evallog.errors import DatabaseError, InputError
+from evallog.metrics.tally import COUNT_METRICS
 from evallog.results.shapes import Artifact, GroupRow, Interval, ObservationRow, Signed
 from evallog.store.database import Database
 from evallog.store.experiment import Experiment
@@ -120,10 +121,7 @@ class LazyRun:
         if key == "groups":
             return {"groups": group_rows(self.run, self._terms)}
         if key not in _KEYS_FROM_LOG:
-            # Runs from before calibration was kept with them have it worked out from their rows.
-            older = lacks_score_quality(self.run)
-            quality = self._from_log().quality if older else self.run.score_quality
-            return run_details(self.run, self._terms, quality)
+            return self.details(COUNT_METRICS)
         facts = self._from_log()
         if key == "findings":
             return {"findings": facts.audit.findings()}
@@ -137,6 +135,13 @@ class LazyRun:
             "approvals": facts.approvals,
             "approval_note": facts.approval_note,
         }
+
+    def details(self, intervals: Sequence[Metric]) -> Mapping[str, Any]:
+        """Return the attributes that follow from the run alone, with only the named intervals."""
+        # Runs from before calibration was kept with them have it worked out from their rows.
+        older = lacks_score_quality(self.run)
+        quality = self._from_log().quality if older else self.run.score_quality
+        return run_details(self.run, self._terms, quality, intervals)
 
     def groups_without_intervals(self) -> dict[str, dict[str, GroupRow]]:
         """Return the counts and metrics of the run's groups, by column and value."""

@@ -3,7 +3,8 @@
 Each key of a command's JSON is an attribute of its result, and is declared here in the same order.
 """
 
-from collections.abc import Callable, Mapping
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from evallog.basics.terms import Evidence, Metric, PlanMetric, PromoteOn, Severity, Split, Unit
@@ -57,6 +58,9 @@ class RunSource(Protocol):
 
     def values_with(self, key: str) -> Mapping[str, Any]:
         """Return the value of one attribute, with any others that are worked out along with it."""
+
+    def details(self, intervals: Sequence[Metric]) -> Mapping[str, Any]:
+        """Return the attributes that follow from the run alone, with only the named intervals."""
 
     def groups_without_intervals(self) -> dict[str, dict[str, shapes.GroupRow]]:
         """Return the counts and metrics of the run's groups, by column and value."""
@@ -168,6 +172,14 @@ class Run(Result):
     def __init__(self, row: shapes.RunRow, source: RunSource) -> None:
         vars(self).update(row)
         self._source = source
+
+    def _with_intervals_of(self, metrics: Sequence[Metric]) -> "Run":
+        """Return the run, or a copy that has been spared the intervals of all other metrics."""
+        if "intervals" in vars(self):
+            return self
+        brief = copy.copy(self)
+        vars(brief).update(self._source.details(metrics))
+        return brief
 
     def _flat_row(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in shapes.RunRow.__annotations__}

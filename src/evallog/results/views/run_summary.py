@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evallog.basics.blocks import Block, Facts, Grid, Text
 from evallog.basics.summary import Detail, Need, Summary, fact_details
+from evallog.basics.terms import MONEY_METRICS, Metric
 from evallog.basics.wording import metric_name
 from evallog.results import Run
 from evallog.results.views import labels
@@ -40,6 +41,14 @@ _SCORE_ROWS = {
     "alerts": ("scores by rows", Need.HIGH),
     "accuracy": ("other scores", Need.MEDIUM),
 }
+# Intervals are slow to draw. A summary shows only these, unless the plan ranks by another metric.
+_WITH_INTERVALS: tuple[Metric, ...] = (
+    "fbeta",
+    "precision",
+    "recall",
+    "balanced_accuracy",
+    *MONEY_METRICS,
+)
 # A judgement: the few worst classes, groups or folds show whether any is in trouble.
 _MOST_ROWS = 6
 # The characters of a label's name that fit on one line beside its figures.
@@ -48,6 +57,8 @@ _LONGEST_LABEL = 21
 
 def run_summary(run: Run, *, notes: bool = True) -> Summary:
     """Return the summary of a run: its class ratio, scores and threshold, and any warning."""
+    if run.metric in _WITH_INTERVALS:
+        run = run._with_intervals_of(_WITH_INTERVALS)
     parts: list[Block | Detail] = [
         Detail("its name", Need.HIGH, [full_view.run_heading(run)], least=1),
         *_opening(run),
