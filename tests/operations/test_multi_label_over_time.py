@@ -116,3 +116,24 @@ def test_shared_rows_says_that_other_cells_were_assessed(log):
     record_tags(log, "net", 1, test=part.assign(spam=part["spam"].mask(part.index < 50)))
     with pytest.raises(InputError, match="which shared rows were assessed for the label 'spam'"):
         log.compare("tags", shared_rows=True)
+
+
+@pytest.mark.parametrize(("label", "unchecked"), [("threat", True), ("spam", False)])
+def test_a_floor_that_no_positive_tested_is_not_called_met(log, cli, label, unchecked):
+    plan_tags(log)
+    log.plan("tags", for_label=label, min_recall=0.5, rationale=REASON)
+    run = record_tags(log, test=wide(2).assign(threat=0))
+    assert ("unchecked for label 'threat'" in run.to_text(full=True)) == unchecked
+    assert "none missed" in log.compare("tags").to_text(full=True)
+    promoted = cli("promote", run.id, "--reason", WHY)
+    assert ("no positives for label 'threat'" in promoted.out + promoted.err) == unchecked
+
+
+def test_a_run_lends_no_threshold_for_a_label_that_the_plan_has_gained(log):
+    plan_tags(log)
+    old = record_tags(log)
+    log.plan("tags", for_label="phishing", min_recall=0.5, rationale=REASON, amend=WHY)
+    test = wide(3, labels=MORE)
+    with pytest.raises(InputError, match=f"'phishing', for which run {old.id} has no threshold"):
+        log.record("tags", model="gbm", threshold_from=old, test=test)
+    assert log.record("tags", model="gbm", validation=wide(1, labels=MORE), test=test).labels == 4

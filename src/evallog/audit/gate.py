@@ -13,7 +13,7 @@ from evallog.audit.state import Health, floors_missed
 from evallog.basics.label_notes import labels_text
 from evallog.basics.messages import option
 from evallog.basics.shell import joined_command, shell_command
-from evallog.basics.terms import direction
+from evallog.basics.terms import FLOORS_ON_POSITIVES, direction
 from evallog.basics.wording import listed
 from evallog.comparison.candidates import Candidate, candidates, select
 from evallog.comparison.filters import RunFilter
@@ -306,6 +306,16 @@ def cautions_on_promoting(experiment: Experiment, run: RunRecord) -> list[str]:
         cautions.append(
             f"In its latest test (run {health.latest_measurement.id}) this model misses a floor "
             f"of the latest version of the plan: {figures}."
+        )
+    unchecked = [
+        label
+        for label, part in health.latest_measurement.parts.items()
+        if not part.totals.support and terms.of_label(label).floors.keys() & FLOORS_ON_POSITIVES
+    ]
+    if unchecked:
+        cautions.append(
+            f"Run {health.latest_measurement.id} has no positives for {labels_text(unchecked)}, "
+            "so nothing shows that the floors on recall or precision hold there."
         )
     cautions += [
         finding["detail"]

@@ -39,6 +39,8 @@ ADDED_METRICS: tuple[Metric, ...] = ("npv", "savings", "amount_recall")
 SPLITS: tuple[Split, ...] = get_args(Split)
 SOURCES: tuple[Source, ...] = get_args(Source)
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+# The floors that rows without positives cannot show to be met or missed.
+FLOORS_ON_POSITIVES = ("min_recall", "min_precision")
 DEFAULT_THRESHOLD = 0.5
 # With more than two classes, the predicted class of a row that the model gave no answer for.
 ABSTAINED = -1

@@ -10,7 +10,15 @@ from evallog.basics.messages import option
 from evallog.basics.terms import Terms
 from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Predictions
-from evallog.entries.events import DataSet, Decision, Fold, LabelDecision, Measurement, PlanVersion
+from evallog.entries.events import (
+    DataSet,
+    Decision,
+    Fold,
+    LabelDecision,
+    Measurement,
+    PlanVersion,
+    RunRecord,
+)
 from evallog.errors import InputError
 from evallog.evaluation.deciding import decision_at
 from evallog.evaluation.label_thresholds import LabelThreshold, PooledThresholds, can_choose
@@ -66,6 +74,8 @@ def decide_labels(
     """
     progress.report("Choosing the thresholds")
     labels, lower = splits.measured.labels, splits.measured.shared.lower_is_positive
+    if borrowed:
+        _check_source_labels(borrowed.run, plan.terms)
     _check_labels(splits, plan.terms)
     pooled = PooledThresholds(splits.validation) if splits.validation else None
     parts, notes = {}, {}
@@ -81,6 +91,17 @@ def decide_labels(
         parts[label], notes[label] = replace(decision, shared_threshold=shared), point.notes
     whole = join_decisions(parts, validation_set, splits.validation)
     return whole, [*_shared_threshold_notes(whole), *merged_notes(notes)]
+
+
+def _check_source_labels(source: RunRecord, terms: Terms) -> None:
+    """Raise an error if the plan names a label for which a run has no threshold to lend."""
+    if missing := sorted((terms.for_label or {}).keys() - source.parts.keys()):
+        raise InputError(
+            f"The plan has terms for {labels_text(missing)}, for which run {source.id} has no "
+            f"threshold. Give {option('validation')} with every label, to have the thresholds "
+            f"chosen. Or amend the plan with {option('for_label', missing[0])} and "
+            f"{option('unset')} for each of its terms."
+        )
 
 
 def _check_labels(splits: LabelSplits, terms: Terms) -> None:

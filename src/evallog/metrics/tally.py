@@ -7,7 +7,14 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from evallog.basics.terms import ABSTAINED, ADDED_METRICS, METRICS, Metric, Terms
+from evallog.basics.terms import (
+    ABSTAINED,
+    ADDED_METRICS,
+    FLOORS_ON_POSITIVES,
+    METRICS,
+    Metric,
+    Terms,
+)
 from evallog.basics.values import defined, plain
 from evallog.datasets.predictions import Floats
 from evallog.entries.events import Measurement, Totals
@@ -219,7 +226,7 @@ class Tally:
 
         Without positives they say nothing of recall or precision.
         """
-        return (self.support[..., 1] > 0) | (floor not in ("min_recall", "min_precision"))
+        return (self.support[..., 1] > 0) | (floor not in FLOORS_ON_POSITIVES)
 
     def missed_floors(self, terms: Terms) -> list[str]:
         """Return the limits that one label fails, of those that its rows can judge."""

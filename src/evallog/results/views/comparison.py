@@ -176,7 +176,8 @@ def has_floors(result: Comparison) -> bool:
 
 def _floors_cell(result: Comparison, model: ModelRow) -> str:
     if not has_floors(result):
-        return "none"
+        # Single labels may have floors of their own, which a comparison does not list.
+        return "none missed" if result.labels else "none"
     return "met" if model["floors_met"] else "MISSED"
 
 

@@ -2,7 +2,7 @@
 
 from evallog.basics.blocks import Grid
 from evallog.basics.label_notes import labels_text
-from evallog.basics.terms import direction
+from evallog.basics.terms import FLOORS_ON_POSITIVES, direction
 from evallog.basics.values import plain
 from evallog.basics.wording import amount, counted, estimate, metric_name, percent, rate
 from evallog.results import Run
@@ -105,6 +105,16 @@ def floors_text(run: Run) -> str | None:
         floors.append(f"own floors for {labels_text(own)}")
     if missing := [label for label, row in by_label.items() if not row["floors_met"]]:
         return f"MISSED (!) on {run.split} for {labels_text(missing)}; {', '.join(floors)}"
+    unchecked = [
+        label
+        for label, row in by_label.items()
+        if not row["support"] and row["floors"].keys() & FLOORS_ON_POSITIVES
+    ]
+    if unchecked:
+        return (
+            f"unchecked for {labels_text(unchecked)}, with no positives on {run.split}; no other "
+            f"is missed ({', '.join(floors)})"
+        )
     return f"met on {run.split} for each label ({', '.join(floors)})"
 
 
