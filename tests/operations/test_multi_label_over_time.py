@@ -132,6 +132,7 @@ def test_a_floor_that_no_positive_tested_is_not_called_met(log, cli, label, unch
 def test_a_run_lends_no_threshold_for_a_label_that_the_plan_has_gained(log):
     plan_tags(log)
     old = record_tags(log)
+    log.promote(old, reason=WHY)
     log.plan("tags", for_label="phishing", min_recall=0.5, rationale=REASON, amend=WHY)
     test = wide(3, labels=MORE)
     with pytest.raises(InputError, match=f"'phishing', for which run {old.id} has no threshold"):
