@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, groupby
 from typing import Self, cast
 
 import numpy as np
@@ -255,6 +255,22 @@ class Ranking:
         chances = {candidate: float((when / sharing).mean()) for candidate, when in best.items()}
         return dict.fromkeys(among) | dict.fromkeys(valued, 0.0) | chances
 
+    @cached_property
+    def _intervals(self) -> dict[Candidate, Interval | None]:
+        """Return each model's 95% interval. Single runs with equal results share the work."""
+
+        def basis(candidate: Candidate) -> object:
+            run = candidate.measured[0]
+            alone = self.draws[candidate].as_shown_alone
+            return (candidate.value, run.measurement, run.classes) if alone else candidate
+
+        intervals = {}
+        for _, (first, *alike) in groupby(self.ranked, basis):
+            ends = intervals[first] = self.draws[first].interval_of(first)
+            for candidate in alike:
+                intervals[candidate] = ends and list(ends)
+        return intervals
+
     def _model(self, candidate: Candidate, p_best: float | None) -> ModelRow:
         runs, seeds, metric = candidate.runs, candidate.measured, self.terms.metric
         projected = [figures for seed in seeds if (figures := deployment(seed, self.terms))]
@@ -273,7 +289,7 @@ class Ranking:
             "runs": [run.id for run in runs],
             "seeds": [seed.seed for seed in seeds],
             "value": candidate.value,
-            "interval": self.draws[candidate].interval_of(candidate),
+            "interval": self._intervals[candidate],
             "p_best": p_best,
             "seed_values": [seed.metrics[metric] for seed in seeds],
             "seed_sd": seed_spread(candidate),
@@ -287,7 +303,7 @@ class Ranking:
             "balanced_accuracy": candidate.metric("balanced_accuracy"),
             "expected_cost": candidate.metric("expected_cost"),
             "alerts": plain(candidate.alerts),
-            "deployment": cast(Deployment | None, means),
+            "deployment": cast("Deployment | None", means),
             "model_version": None if self.sets else runs[-1].model_version,
             "aliases": self.chosen.aliases_of(candidate),
             "blind": all(run.blind for run in runs),

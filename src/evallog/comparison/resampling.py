@@ -66,6 +66,7 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
         candidates[0].terms,
     )
     coarsest = min(runs, key=cluster_count)
+    fewest_clusters = cluster_count(coarsest)
     effect = (
         Uncertainty(coarsest.measurement, len(coarsest.classes)).effect(terms.metric, terms)
         if coarsest.clusters
@@ -73,15 +74,19 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
     )
 
     def as_clustered(run: Measured) -> Measurement:
-        if run.measurement.spread and cluster_count(run) == cluster_count(coarsest):
+        if not run.measurement.spread:
+            return inflated(run.measurement, effect)
+        if cluster_count(run) == fewest_clusters:
             return run.measurement
         return inflated(run.measurement._replace(spread=None), effect)
 
     drawn = []
     eligible = 0
     for candidate in progress.tracked(candidates, "Resampling"):
-        if paired and candidate.measured[0].id in shared.decided:
-            drawn.append(paired(candidate))
+        run, *other_seeds = candidate.measured
+        alone = not other_seeds and cluster_count(run) == fewest_clusters
+        if paired and run.id in shared.decided:
+            drawn.append(replace(paired(candidate), as_shown_alone=alone))
         else:
             leads = eligible < _FULLY_DRAWN and not candidate.missed_floors
             size = draws
@@ -89,12 +94,10 @@ def draw_candidates(candidates: Sequence[Candidate], load: Load, draws: int) -> 
                 size = max(int(draws * _SHARE_OF_DRAWS), min(draws, _FEWEST_DRAWS))
             rows = draw_unpaired(candidate, size, rng, as_clustered)
             seeds, wider = seed_noise([candidate], size, rng), fold_widening(candidate)
+            value, noise = candidate.value or 0, no_noise(size)
             drawn.append(
-                Draws(candidate.value or 0, rows, seeds, False, no_noise(size), None, wider)
+                Draws(value, rows, seeds, False, noise, widened=wider, as_shown_alone=alone)
             )
-        run, *other_seeds = candidate.measured
-        if not other_seeds and cluster_count(run) == cluster_count(coarsest):
-            drawn[-1] = replace(drawn[-1], as_shown_alone=True)
         if not candidate.missed_floors:
             eligible += 1
     return drawn

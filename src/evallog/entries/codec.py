@@ -95,7 +95,10 @@ class _RunForm(_DecidedForm):
 
     def _assemble(self, facts: Json) -> Any:
         if "label_results" not in facts:
-            metrics = facts["metrics"] = dict.fromkeys(ADDED_METRICS) | facts["metrics"]
+            stored, metrics = facts["metrics"], dict.fromkeys(ADDED_METRICS)
+            # Each entry would otherwise keep its own copy of every metric's name.
+            metrics.update(zip(map(sys.intern, stored), stored.values(), strict=True))
+            facts["metrics"] = metrics
             metrics["npv"] = facts["measurement"].npv if len(facts["classes"]) == 2 else None
         return super()._assemble(facts)
 

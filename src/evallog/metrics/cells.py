@@ -1,5 +1,6 @@
 """Works out two-class metrics from TP, FP, FN and TN, which need not be whole numbers."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,10 +23,18 @@ def ratio(top: Value, bottom: Value) -> Value:
         return np.divide(top, bottom)
 
 
+def _limited_square(beta: Value) -> Value:
+    """Return β², with β limited so that its square neither overflows nor vanishes."""
+    return np.minimum(np.maximum(beta, 1e-100), 1e100) ** 2
+
+
+# For a single number, numpy's calls take longer than all the rest of F-beta.
+_cached_square = lru_cache(maxsize=16)(_limited_square)
+
+
 def fbeta(hits: Value, misses: Value, false_alarms: Value, beta: Value) -> Value:
     """Return F-beta, the harmonic mean in which recall counts β² times as much as precision."""
-    # β is limited so that its square neither overflows nor vanishes.
-    square = np.minimum(np.maximum(beta, 1e-100), 1e100) ** 2
+    square = _limited_square(beta) if isinstance(beta, np.ndarray) else _cached_square(beta)
     weighed = (1 + square) * hits
     value = ratio(weighed, weighed + square * misses + false_alarms)
     no_hits = hits == 0

@@ -460,7 +460,6 @@ def draw_counts(counts: Cells, draws: int, rng: np.random.Generator | None = Non
     return Cells(*(_fixed_gamma(n + _PRIOR_ROWS, cell, draws) for cell, n in enumerate(counts)))
 
 
-@lru_cache(maxsize=256)
 def _fixed_gamma(shape: float, cell: int, draws: int) -> Floats:
     """Return a fixed sample of a gamma distribution, for one of the counts TP, FP, FN and TN.
 
@@ -469,14 +468,19 @@ def _fixed_gamma(shape: float, cell: int, draws: int) -> Floats:
     order, which makes the counts independent.
     """
     if shape < _CUBE_FROM_SHAPE:
-        many = np.random.default_rng(SEED).standard_gamma(shape, _THINNING * draws)
-        drawn: Floats = np.sort(many)[_THINNING // 2 :: _THINNING][_fixed_order(cell, draws)]
-    else:
-        root = _fixed_normal(cell, draws) / (3 * shape**0.5)
-        root += 1 - 1 / (9 * shape)
-        drawn = shape * root
-        drawn *= root
-        drawn *= root
+        return _fixed_small_gamma(shape, cell, draws)
+    root = _fixed_normal(cell, draws) / (3 * shape**0.5)
+    root += 1 - 1 / (9 * shape)
+    cubed: Floats = shape * root
+    cubed *= root
+    cubed *= root
+    return cubed
+
+
+@lru_cache(maxsize=256)
+def _fixed_small_gamma(shape: float, cell: int, draws: int) -> Floats:
+    many = np.random.default_rng(SEED).standard_gamma(shape, _THINNING * draws)
+    drawn: Floats = np.sort(many)[_THINNING // 2 :: _THINNING][_fixed_order(cell, draws)]
     drawn.flags.writeable = False
     return drawn
 
