@@ -68,12 +68,22 @@ def one_line(text: str) -> str:
 
 
 def short_values(texts: Iterable[str]) -> dict[str, str]:
-    """Return a short form on one line for each value of one param.
+    """Return a short form on one line for each value of one param."""
+    whole = {text: text for text in texts}
+    return whole | shortened_values(whole)
+
+
+def shortened_values(texts: Iterable[str]) -> dict[str, str]:
+    """Return a short form for those values of one param that are long or have several lines.
 
     A long value, such as a prompt, is shown from the word at which it parts from the values that
     are most like it.
     """
-    lines = {text: one_line(text) if "\n" in text else text for text in texts}
+    lines = {
+        text: one_line(text) if "\n" in text else text
+        for text in texts
+        if "\n" in text or len(text) > _LONGEST_VALUE
+    }
     excerpts = _excerpts({line for line in lines.values() if len(line) > _LONGEST_VALUE})
     return {text: excerpts.get(line, line) for text, line in lines.items()}
 

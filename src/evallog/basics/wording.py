@@ -19,7 +19,8 @@ _HIDDEN = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 
 def visible(text: str) -> str:
     """Return text with its control codes spelled out, except for line feeds."""
-    return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)
+    # Most text is printable, which is far quicker to find out than where its codes are.
+    return text if text.isprintable() else _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def json_text(value: object) -> str:

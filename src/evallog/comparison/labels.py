@@ -17,7 +17,7 @@ from evallog.basics.short_params import (
     one_line,
     short_keys,
     short_steps,
-    short_values,
+    shortened_values,
     step_classes,
 )
 from evallog.basics.values import Json, setting_text, short_text
@@ -93,8 +93,8 @@ def _texts(param_sets: Sequence[Json], keys: Sequence[str]) -> _Shown:
         return {key: _rounded(column, digits) for key, column in values.items()}
 
     def shortened(column: list[str | None]) -> list[str | None]:
-        short = {None: None} | short_values(text for text in set(column) if text is not None)
-        return list(map(short.__getitem__, column))
+        short: dict[Any, str] = shortened_values(filter(None, set(column)))
+        return list(map(short.get, column, column)) if short else column
 
     texts = rounded(_DIGITS[0])
     if _variety(texts) < len(param_sets):
@@ -108,12 +108,13 @@ def _by_candidate(shown: _Shown) -> Iterator[tuple[str | None, ...]]:
 
 
 def _variety(shown: _Shown) -> int:
+    """Return how many candidates the params tell apart."""
     return len(set(_by_candidate(shown)))
 
 
 def _keys_by_candidate(shown: _Shown) -> list[tuple[str, ...]]:
     """Return, for each candidate, the names of the params that it shows."""
-    if not any(None in column for column in shown.values()):
+    if all(map(all, shown.values())):
         return [tuple(shown)] * len(next(iter(shown.values())))
     present = ([text is not None for text in column] for column in shown.values())
     patterns = list(zip(*present, strict=True))
@@ -182,8 +183,10 @@ def _spelled(shown: _Shown, *, abbreviate: bool = False) -> list[tuple[str, ...]
         return [tuple(filter(None, own)) if "" in own else own for own in with_gaps]
 
     keys = _keys_by_candidate(shown)
+    if keys.count(keys[0]) == len(keys):
+        return words([starts(keys[0])] * len(keys))
     spelled = words(list(map(starts, keys)))
-    if len(set(keys)) == 1 or len(set(spelled)) == _variety(shown):
+    if len(set(spelled)) == _variety(shown):
         return spelled
     return words([starts(tuple(set().union(*keys)))] * len(keys))
 

@@ -8,6 +8,7 @@ import base64
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self, get_args
 
 from evallog.datasets.agreement import LabelCounts, Labels, estimate_label_counts, judge_labels
@@ -128,6 +129,9 @@ class Relation:
         return self.match in ("same", "presumed")
 
 
+_UNRELATED = Relation()
+
+
 def relate(first: KnownSet, second: KnownSet, load: LoadRows | None = None) -> Relation:
     """Return whether two datasets share rows, by the strongest evidence that the log has.
 
@@ -144,11 +148,17 @@ def relate(first: KnownSet, second: KnownSet, load: LoadRows | None = None) -> R
         relation = _by_ids(first, second, load)
     if relation is None:
         relation = _by_description(first, second)
-    return replace(
-        relation,
-        same_size=_same_size(first, second),
-        renamed=first.name is not None and first.name != second.name,
-    )
+    same_size = _same_size(first, second)
+    renamed = first.name is not None and first.name != second.name
+    if relation is _UNRELATED:
+        return _unrelated(same_size, renamed)
+    return replace(relation, same_size=same_size, renamed=renamed)
+
+
+@cache
+def _unrelated(same_size: bool, renamed: bool) -> Relation:
+    """Return the relation of sets that share nothing. It is kept, as most pairs of sets have it."""
+    return Relation(same_size=same_size, renamed=renamed)
 
 
 def relate_joined(join: "IdJoin") -> Relation:
@@ -275,17 +285,17 @@ def _by_contents(first: KnownSet, second: KnownSet) -> Relation | None:
     if labelled and _same_counted_scores(first.data, second.data):
         first_within = second_within = True
     same_scores = first_within or second_within
-    whole = Relation("same", "fingerprint", True, True, labels="same", same_scores=same_scores)
+    whole = partial(Relation, first_within=True, second_within=True, labels="same")
     same_fingerprint = labelled and first.data.fingerprint == second.data.fingerprint
     if same_fingerprint and ("ids" in sketches or "order" in sketches):
-        return whole
+        return whole("same", "fingerprint", same_scores=same_scores)
     orders = {sketches.get("order"), *first.other_orders} - {None}
     if second.data.sketches.get("order") in orders:
-        return replace(whole, clue="order")
+        return whole("same", "order", same_scores=same_scores)
     if same_scores:
         return Relation("same", "scores", first_within, second_within, same_scores=True)
     if same_fingerprint and not first.data.summary:
-        return replace(whole, match="presumed", clue="sorted labels")
+        return whole("presumed", "sorted labels")
     return None
 
 
@@ -321,7 +331,7 @@ def _by_ids(first: KnownSet, second: KnownSet, load: LoadRows | None) -> Relatio
     shared = _shared_ids(first, second)
     if shared is None:
         both_have_ids = "ids" in first.data.sketches and "ids" in second.data.sketches
-        return Relation() if both_have_ids else None
+        return _UNRELATED if both_have_ids else None
     if shared.numbered and not any("order" in known.data.sketches for known in (first, second)):
         # Files that are sorted by class have the same labels under the same row numbers.
         return None
@@ -414,7 +424,7 @@ def _other_target(first: KnownSet, second: KnownSet) -> bool:
 def _by_description(first: KnownSet, second: KnownSet) -> Relation:
     """Compare two sets whose rows cannot be matched, by their names and sizes."""
     clue = _descriptive_clue(first, second)
-    return Relation() if clue == "nothing" else Relation("presumed", clue, True, True)
+    return _UNRELATED if clue == "nothing" else Relation("presumed", clue, True, True)
 
 
 def _descriptive_clue(first: KnownSet, second: KnownSet) -> Clue:

@@ -64,8 +64,8 @@ class _Kind(NamedTuple):
     support: float
 
 
-_IN_VIEW = (runs.c.experiment == bindparam("experiment")) & (runs.c.entry <= bindparam("until"))
-_ORIGINAL_TIMES = select(runs.c.entry, runs.c.originally_at).where(_IN_VIEW)
+IN_VIEW = (runs.c.experiment == bindparam("experiment")) & (runs.c.entry <= bindparam("until"))
+_ORIGINAL_TIMES = select(runs.c.entry, runs.c.originally_at).where(IN_VIEW)
 _ENTRIES_OF = select(runs.c.entry).where(runs.c.id.in_(bindparam("ids", expanding=True)))
 
 
@@ -77,7 +77,7 @@ def _query(metric: Metric) -> Select[Any]:
     about = runs.c["entry", "model", "params", "model_version", "seed", "recorded_by", metric]
     size = runs.c["test_set_name", "rows", "support"]
     kind = runs.c.split, _ROUTINE_VERSION, imported, fingerprint, *size
-    return select(*about, floors_met, *kind).where(_IN_VIEW).order_by(runs.c.entry)
+    return select(*about, floors_met, *kind).where(IN_VIEW).order_by(runs.c.entry)
 
 
 class _Lines:
@@ -141,11 +141,12 @@ class AbridgedExperiment(Experiment):
     def __init__(self, reader: Reader, name: str, until: int | None = None) -> None:
         super().__init__(reader, name, until)
         self.omitted: list[Omitted] = []
-        self._in_view = {"experiment": name, "until": _ANY_ENTRY if until is None else until}
+        # The values of the parameters in `IN_VIEW`.
+        self.in_view = {"experiment": name, "until": _ANY_ENTRY if until is None else until}
         if not (versions := self._routine_versions()):
             return
         metric = self.plans[-1].terms.metric
-        if rows := reader.connection.execute(_query(metric), self._in_view).all():
+        if rows := reader.connection.execute(_query(metric), self.in_view).all():
             others = self._by_then(reader.small_events(name))
             named = {getattr(event, "run_id", None) for event in others}
             self._abridge(_Lines(rows, metric), versions, named)
@@ -224,5 +225,5 @@ class AbridgedExperiment(Experiment):
 
     @cached_property
     def _original_times(self) -> dict[int, str]:
-        times = self.reader.connection.execute(_ORIGINAL_TIMES, self._in_view)
+        times = self.reader.connection.execute(_ORIGINAL_TIMES, self.in_view)
         return {entry: originally_at or "" for entry, originally_at in times}

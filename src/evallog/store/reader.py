@@ -42,6 +42,9 @@ _PLANS = (
     .order_by(plans.c.version)
 )
 _BY_ID = _RUNS.where(runs.c.id == bindparam("id"))
+_OF_KIND = _ENTRIES.where(
+    entries.c.experiment == bindparam("experiment"), entries.c.kind == bindparam("kind")
+).order_by(entries.c.number)
 _NUMBERED = _ENTRIES.where(entries.c.number.in_(bindparam("numbers", expanding=True)))
 # Entries of these kinds are small and mostly few, and most commands need several of the kinds. One
 # query for all of them saves round trips to a distant server.
@@ -108,7 +111,13 @@ class Reader:
         self._small_entries: dict[str, dict[str, list[Entry]]] = {}
         # The experiment whose runs were last read in full, and those runs by entry number.
         self._decoded_experiment: str | None = None
-        self._decoded_runs: dict[int, Any] = {}
+        self._decoded_runs: dict[int, RunRecord] = {}
+        self._decoded_by_id: dict[str, RunRecord] = {}
+
+    def _remember(self, found: list[Any], whole_experiment: str | None) -> None:
+        self._decoded_experiment = whole_experiment
+        self._decoded_runs = {run.entry: run for run in found}
+        self._decoded_by_id = {run.id: run for run in found}
 
     def _entries(self, query: Select[Any, Any, Any], **parameters: Any) -> list[Entry]:
         return [Entry(*row) for row in self.connection.execute(query, parameters)]
@@ -124,8 +133,7 @@ class Reader:
     def runs_at(self, numbers: Iterable[int]) -> list[RunRecord]:
         """Return the runs with these entry numbers, oldest first, and keep them for reuse."""
         found = self._runs_numbered(sorted(numbers))
-        self._decoded_experiment = None
-        self._decoded_runs = {run.entry: run for run in found}
+        self._remember(found, None)
         return found
 
     def _runs_numbered(self, numbers: Sequence[int]) -> list[RunRecord]:
@@ -179,16 +187,14 @@ class Reader:
         """Return an experiment's events of one kind, oldest first."""
         if KIND_OF[kind] in _SMALL_KINDS:
             return [_decoded(entry, kind) for entry in self._small(experiment)[KIND_OF[kind]]]
-        query = _ENTRIES.where(entries.c.experiment == experiment, entries.c.kind == KIND_OF[kind])
-        rows = self.connection.execute(query.order_by(entries.c.number))
+        rows = self.connection.execute(_OF_KIND, {"experiment": experiment, "kind": KIND_OF[kind]})
         # One at a time, so that an entry's parsed JSON is let go as soon as it is decoded.
         found: list[E] = []
         for page in rows.partitions(_PAGE):
             progress.report(f"Reading {experiment}", len(found))
             found += (_decoded(Entry(*row), kind) for row in page)
         if kind is RunRecord:
-            self._decoded_experiment = experiment
-            self._decoded_runs = {run.entry: run for run in found}
+            self._remember(found, experiment)
         return found
 
     def _small(self, experiment: str) -> dict[str, list[Entry]]:
@@ -302,6 +308,8 @@ class Reader:
         return self._first_sightings(other) if anywhere else []
 
     def run(self, run_id: str) -> RunRecord | None:
+        if run_id in self._decoded_by_id:
+            return self._decoded_by_id[run_id]
         found = self._entries(_BY_ID, id=run_id)
         return _decoded(found[0], RunRecord) if found else None
 

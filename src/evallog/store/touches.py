@@ -1,13 +1,13 @@
 """Finds in the log the operations that used a test set's rows, for `comparison.looks` to count."""
 
 from collections.abc import Collection
-from math import inf
-from typing import Literal, NamedTuple, Self
+from functools import cache
+from typing import Any, Literal, NamedTuple, Self
 
-from sqlalchemy import exists, func, or_, select
+from sqlalchemy import Select, bindparam, exists, func, or_, select
 
 from evallog.entries.events import RunRecord, Submission
-from evallog.store.abridged import AbridgedExperiment
+from evallog.store.abridged import IN_VIEW, AbridgedExperiment
 from evallog.store.reader import Reader
 from evallog.store.registry import events_at, runs_by_id
 from evallog.store.schema import prediction_uses, runs, submissions
@@ -91,14 +91,10 @@ def first_runs_with_rows(reader: Reader) -> list[RunRecord]:
     return events_at(reader, firsts, RunRecord)
 
 
-def tests_on(
-    reader: Reader, fingerprints: Collection[str], abridged: AbridgedExperiment | None = None
-) -> list[Touch]:
-    """Return a record of each use of these test sets by a run, including retracted runs.
-
-    This gives the same as `Touch.of`, without decoding each run, which would be slow after a large
-    sweep. The runs that an `abridged` experiment omits are left out.
-    """
+@cache
+def _tests_query(*, abridged: bool) -> Select[Any]:
+    """Return the query of `tests_on`. It is kept, because `status` runs it for each experiment."""
+    fingerprints = bindparam("fingerprints", type_=runs.c.test_set.type, expanding=True)
     on_set = runs.c.test_set.in_(fingerprints) | (
         runs.c.test_set.is_(None) & runs.c.validation_set.in_(fingerprints) & _TESTED
     )
@@ -113,17 +109,28 @@ def tests_on(
         .outerjoin_from(runs, submissions, runs.c.submission == submissions.c.id)
         .where(on_set)
     )
+    return query.where(~(IN_VIEW & (runs.c.basis == "counts"))) if abridged else query
+
+
+def tests_on(
+    reader: Reader, fingerprints: Collection[str], abridged: AbridgedExperiment | None = None
+) -> list[Touch]:
+    """Return a record of each use of these test sets by a run, including retracted runs.
+
+    This gives the same as `Touch.of`, without decoding each run, which would be slow after a large
+    sweep. The runs that an `abridged` experiment omits are left out.
+    """
+    query = _tests_query(abridged=False)
+    parameters: dict[str, object] = {"fingerprints": list(fingerprints)}
     found: list[Touch] = []
     corrected_ids = []
     if abridged and abridged.omitted:
         # Only runs from counts are ever omitted. Those that remain are decoded already.
-        in_view = runs.c.experiment == abridged.name
-        if abridged.last_entry < inf:
-            in_view &= runs.c.entry <= abridged.last_entry
-        query = query.where(~(in_view & (runs.c.basis == "counts")))
+        query, parameters = _tests_query(abridged=True), parameters | abridged.in_view
         counted = (run for run in abridged.runs if run.basis == "counts" and run.test)
         found += (Touch.of(run) for run in counted if run.data.fingerprint in fingerprints)
-    for *described, digest, recall, precision, supersedes in reader.connection.execute(query):
+    rows = reader.connection.execute(query, parameters)
+    for *described, digest, recall, precision, supersedes in rows:
         touch = Touch._make((*described, _outputs(digest, recall, precision), "test", False))
         if supersedes:
             corrected_ids.append(touch.id)
