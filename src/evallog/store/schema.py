@@ -221,11 +221,11 @@ _append_columns(runs, *_optional(Text, "basis"), _switch("imported"))
 # Sorting by a metric reads this index in place of the far wider table. An index for each metric
 # would be quicker still, but would make every `record` write fourteen more pages.
 Index("ix_runs_metrics", *runs.c["split", "entry"], *(runs.c[name] for name in METRICS))
-_CORRECTED = text("supersedes IS NOT NULL")
-Index("ix_runs_supersedes", runs.c.supersedes, sqlite_where=_CORRECTED, postgresql_where=_CORRECTED)
 Index("ix_runs_test_set", runs.c.test_set, runs.c.entry)
-_REVEALED = text("submission IS NOT NULL")
-Index("ix_runs_submission", runs.c.submission, sqlite_where=_REVEALED, postgresql_where=_REVEALED)
+# The migrations make these two partial on Postgres as well. Saying so here would import the whole
+# Postgres dialect, which takes a fifteenth of a short command's time.
+Index("ix_runs_supersedes", runs.c.supersedes, sqlite_where=text("supersedes IS NOT NULL"))
+Index("ix_runs_submission", runs.c.submission, sqlite_where=text("submission IS NOT NULL"))
 
 
 def _settings(name: str) -> Table:
