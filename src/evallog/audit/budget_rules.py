@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evallog.audit.context import AuditContext, Found
 from evallog.basics.wording import counted, listed, quoted
-from evallog.comparison.looks import Looks, candidate_behind, looks_among
+from evallog.comparison.looks import candidate_behind, looks_among
 from evallog.datasets.relation import KnownSet
 from evallog.entries.events import RunRecord
 from evallog.store.touches import Touch
@@ -55,7 +55,7 @@ def over_budget(context: AuditContext, run: RunRecord) -> Iterator[Found]:
 
 
 def _history(context: AuditContext, run: RunRecord) -> _SetHistory:
-    touches = context.once("ledger", lambda: Looks(context.reader)).touches(KnownSet.of(run))
+    touches = context.looks.touches(KnownSet.of(run))
     first_tested: dict[Hashable, int] = {}
     for touch in touches:
         if touch.used_as == "test" and touch.experiment == run.experiment:

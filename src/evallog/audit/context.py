@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from evallog.basics.terms import Severity, Terms
 from evallog.comparison.candidates import CandidateSet, select
 from evallog.comparison.filters import NothingToCompare, RunFilter
+from evallog.comparison.looks import Looks
 from evallog.comparison.model_draws import Draws
 from evallog.comparison.ranking import Ranking
 from evallog.comparison.resampling import draw_candidates
@@ -65,6 +66,11 @@ class AuditContext:
             self._remembered[key] = work()
         result: T = self._remembered[key]
         return result
+
+    @property
+    def looks(self) -> Looks:
+        """Return the record of how the whole log's test sets were used."""
+        return self.once("ledger", lambda: Looks(self.reader))
 
     def terms(self, run: RunRecord) -> Terms:
         """Return the plan's terms under which a run of this or any other experiment was made."""

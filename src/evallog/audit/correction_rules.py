@@ -6,7 +6,6 @@ from evallog.audit.context import AuditContext, Found
 from evallog.basics.terms import Severity
 from evallog.basics.wording import exact, quoted
 from evallog.comparison.corrections import describe_relabelling
-from evallog.comparison.looks import Looks
 from evallog.datasets.seen import SeenSets
 from evallog.entries.events import Relabelling, RunRecord
 from evallog.store.experiment import is_same_model
@@ -63,7 +62,7 @@ def _is_measured_since(context: AuditContext, retuned: RunRecord) -> bool:
     for run in experiment.measurements_of(retuned):
         if run.test and not seen_before.first(run):
             return True
-    looks = context.once("ledger", lambda: Looks(context.reader))
+    looks = context.looks
     old_sets = {run.data.fingerprint for run in earlier}
     for observed, observation in experiment.observations_of(retuned):
         knows_misses = observation.missed is not None or observation.audited is not None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evallog.audit.context import AuditContext, Found
-from evallog.comparison.looks import Looks, candidate_behind, looks_among
+from evallog.comparison.looks import candidate_behind, looks_among
 from evallog.datasets.relation import KnownSet
 from evallog.entries.events import RunRecord
 from evallog.store.touches import Touch
@@ -17,7 +17,7 @@ def came_after_inspection(context: AuditContext, run: RunRecord) -> Iterator[Fou
     """
     if not run.tested:
         return
-    ledger = context.once("ledger", lambda: Looks(context.reader))
+    ledger = context.looks
     key = run.data.fingerprint, run.data.name
     inspections = context.once(("inspections", key), lambda: ledger.inspections(KnownSet.of(run)))
     # An imported or copied run may have been made before it came on record.

@@ -49,6 +49,7 @@ class ReportData:
         self.as_of = reader.entry(int(last)) if last < head.number else None
         self.now = Experiment(reader, experiment.name) if self.as_of else experiment
         self._audit = AuditContext(self.now)
+        self.looks = self._audit.looks
         self.state = state_of(experiment) if self.as_of else ExperimentState(self._audit)
         self.findings = experiment_findings(self._audit)
         self.open_findings = [finding for finding in self.findings if not finding["waived"]]

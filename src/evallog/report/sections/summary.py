@@ -18,7 +18,7 @@ from evallog.basics.wording import (
 from evallog.comparison.candidates import better_earlier_note
 from evallog.comparison.deployment import deployment
 from evallog.comparison.incident_figures import incident_figures
-from evallog.comparison.looks import Looks, looks_at
+from evallog.comparison.looks import looks_at
 from evallog.datasets.relation import KnownSet
 from evallog.entries.events import RunRecord
 from evallog.report.data import ReportData
@@ -388,7 +388,7 @@ def _looks(report: ReportData, run: RunRecord) -> str:
 
 def _inspections(report: ReportData, run: RunRecord) -> str:
     """Return a sentence, after a space, on who has read a test set row by row, or else ""."""
-    readings = Looks(report.now.reader).inspections(KnownSet.of(run))
+    readings = report.looks.inspections(KnownSet.of(run))
     readings = [reading for reading in readings if reading.entry <= report.experiment.last_entry]
     if not readings:
         return ""
