@@ -3,6 +3,7 @@
 import pytest
 from helpers import REASON, record_counts
 
+from evallog.store import listing
 from evallog.store.listing import Listing, count_runs
 
 
@@ -53,3 +54,19 @@ def test_the_total_is_the_length_of_the_list(any_log):
         with any_log._database.read() as reader:
             counts = count_runs(reader, Listing(**options))
         assert counts == {split: splits.count(split) for split in splits}
+
+
+@pytest.mark.parametrize("sort", ["recall", "-recall", "savings"])
+def test_the_top_of_a_long_list_is_the_start_of_the_whole_list(any_log, monkeypatch, sort):
+    monkeypatch.setattr(listing, "_RUNS_THAT_SET_THE_BAR", 5)
+    any_log.plan("costly", beta=2, rationale=REASON, cost_fn=5, cost_fp=1)
+    runs = [
+        record_counts(any_log, f"m{at}", tp, 100, experiment=("costly", "faults")[at % 3 == 1])
+        for at, tp in enumerate([900, 100, 500, 700, 500, 300, 500, 990, 980, 20, 10, 500])
+    ]
+    for withdrawn in runs[7:11]:
+        any_log.retract(withdrawn, reason=REASON)
+    for options in ({}, {"retracted": True}, {"as_of": runs[6].recorded_at}):
+        whole = any_log.run_rows(sort=sort, **options)
+        for limit in (1, 2, 4, 6):
+            assert any_log.run_rows(sort=sort, limit=limit, **options) == whole[:limit]

@@ -200,7 +200,7 @@ class Looks:
     def _inspections(self) -> list[tuple[Inspection, RunRecord]]:
         inspections = registry.inspections(self._reader)
         ids = {inspection.run_id for inspection in inspections}
-        runs = registry.runs_by_id(self._reader, ids) if ids else {}
+        runs = registry.runs_by_id(self._reader, ids)
         return [(inspection, runs[inspection.run_id]) for inspection in inspections]
 
     def experiments_using(self, test_set: KnownSet) -> set[str]:
@@ -332,7 +332,7 @@ class Looks:
             waiting.append(new)
         models = {submission.model for submission in waiting}
         ids = [touch.id for touch in found if touch.model in models]
-        runs = list(registry.runs_by_id(self._reader, ids).values()) if ids else []
+        runs = list(registry.runs_by_id(self._reader, ids).values())
         if isinstance(new, RunRecord):
             runs.append(new)
             found.append(Touch.of(new))

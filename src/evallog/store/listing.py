@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
+from math import inf
 from typing import Any, Self, cast
 
-from sqlalchemy import ColumnElement, Connection, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Select, false, func, null, select
 
 from evallog.basics import limits, values
 from evallog.basics.messages import option
@@ -31,6 +32,8 @@ _LEAST_FIRST = ("fp", "fn", "alerts", "seed")
 _MOST_CONDITIONS = 100
 # With only this many rows alive at once, Python's garbage collector (at 700 objects) stays idle.
 _ROWS_PER_FETCH = 100
+# A judgement: so many take under a millisecond, and leave a twentieth of the runs for a first page.
+_RUNS_THAT_SET_THE_BAR = 1_000
 # SQLite counts a whole table without reading its rows, so only one split needs to be gone through.
 _COUNT = select(func.count()).select_from(runs)
 _WHOLE_LOG = select(
@@ -118,14 +121,16 @@ def _in_order(
         yield _sorted(query, key, reverse, until, connection)
         return
     metric = where.field_column(key, until)
-    order = metric.desc() if (direction(key) > 0) != reverse else metric.asc()
+    descending = (direction(key) > 0) != reverse
+    order = metric.desc() if descending else metric.asc()
     # Validation scores are optimistic, so they are never ranked among test scores.
     for split in [listing.split] if listing.split else ["test", "validation"]:
         part = query if listing.split else query.where(runs.c.split == split)
         # NULLS LAST would say this in one query, but Postgres could not use the index for it.
         valued = part.where(metric.is_not(None)).order_by(order)
         if key != "fbeta" and _is_top_of_whole_log(listing):
-            valued = valued.where(runs.c.entry.in_(_best(metric, order, split, listing, until)))
+            best = _best(metric, descending, split, listing, until)
+            valued = valued.where(runs.c.entry.in_(best))
         yield valued
         yield part.where(metric.is_(None))
 
@@ -137,31 +142,41 @@ def _is_top_of_whole_log(listing: Listing) -> bool:
 
 
 def _best(
-    metric: ColumnElement[Any], order: Any, split: str, listing: Listing, until: int | None
+    metric: ColumnElement[Any], descending: bool, split: str, listing: Listing, until: int | None
 ) -> Select[Any]:
     """Return a query for the entries of the best runs by a metric, up to the listing's limit.
 
     It reads only the index `ix_runs_metrics`, so whole rows are fetched for the listed runs alone.
     """
-    best = select(runs.c.entry).where(runs.c.split == split, metric.is_not(None))
+    eligible = [runs.c.split == split]
     if until is not None:
-        best = best.where(runs.c.entry <= until)
+        eligible.append(runs.c.entry <= until)
     if not listing.retracted:
-        best = best.where(runs.c.entry.not_in(where.withdrawn_entries(until)))
-    return best.order_by(order, runs.c.entry.desc()).limit(listing.limit).correlate(None)
+        eligible.append(runs.c.entry.not_in(where.withdrawn_entries(until)))
+    # The newest runs set a bar that the best must reach. Most others fail it, and need no sorting.
+    newest = select(metric.label("value")).where(*eligible).order_by(runs.c.entry.desc())
+    value = newest.limit(_RUNS_THAT_SET_THE_BAR).correlate(None).subquery().c.value
+    ranked = select(value).where(value.is_not(None)).order_by(value.desc() if descending else value)
+    bar = ranked.offset(listing.limit).limit(1).scalar_subquery()
+    if descending:
+        reaches_bar, order = metric >= func.coalesce(bar, -inf), metric.desc()
+    else:
+        reaches_bar, order = metric <= func.coalesce(bar, inf), metric.asc()
+    best = select(runs.c.entry).where(reaches_bar, *eligible).order_by(order, runs.c.entry.desc())
+    return best.limit(listing.limit).correlate(None)
 
 
 @lru_cache(8)
 def _all_runs(until: int | None, withdrawn_too: bool) -> Select[Any]:
     """Return the query that every listing narrows. It is kept, because it is slow to build."""
     retracted, successor = where.is_retracted(until), where.superseded_by(until)
-    stored = [column for column in runs.c if column.name not in where.UNLISTED]
-    query: Select[Any] = select(
-        *stored, retracted.label("retracted"), successor.label("superseded_by")
-    )
+    query: Select[Any] = select(*(column for column in runs.c if column.name not in where.UNLISTED))
     if until is not None:
         query = query.where(runs.c.entry <= until)
-    return query if withdrawn_too else query.where(~retracted, successor.is_(None))
+    if withdrawn_too:
+        return query.add_columns(retracted.label("retracted"), successor.label("superseded_by"))
+    live = query.where(~retracted, successor.is_(None))
+    return live.add_columns(false().label("retracted"), null().label("superseded_by"))
 
 
 def _filtered(listing: Listing, until: int | None, connection: Connection) -> Select[Any]:

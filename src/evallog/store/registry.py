@@ -24,6 +24,8 @@ def events_at(reader: Reader, numbers: Select[Any] | Collection[int], kind: type
 
 
 def runs_by_id(reader: Reader, ids: Collection[str]) -> dict[str, RunRecord]:
+    if not ids:
+        return {}
     found = events_at(reader, select(runs.c.entry).where(runs.c.id.in_(ids)), RunRecord)
     return {run.id: run for run in found}
 

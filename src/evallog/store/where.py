@@ -35,8 +35,8 @@ Condition = ColumnElement[bool]
 
 SETTINGS = {"params": run_params, "tags": run_tags}
 # The columns of `runs` that a list of runs does not read.
-UNLISTED = ("basis", "imported")
-_INTERNAL = ("identity", "scores_digest", "class_confusion", "params", "tags", *UNLISTED)
+UNLISTED = ("identity", "scores_digest", "basis", "imported")
+_INTERNAL = ("class_confusion", "params", "tags", *UNLISTED)
 FIELDS = (
     *(column.name for column in runs.columns if column.name not in _INTERNAL),
     "retracted",

@@ -4,6 +4,7 @@ from functools import partial
 
 from flask import Response
 
+from evallog.basics.collector import seldom_collecting
 from evallog.datasets.relation import KnownSet
 from evallog.operations.status import Overview, in_order
 from evallog.results import Status
@@ -25,6 +26,7 @@ def page(site: Site) -> Response:
     return site.page("home.html", "Status", site.answer(site.command("status"), "/"), rows=rows)
 
 
+@seldom_collecting()
 def _status(site: Site) -> Status:
     with site.rows.turn("all"), site.read() as reader:
         overview = Overview(reader)

@@ -132,7 +132,7 @@ def _listing() -> Listing:
 
 def _ticked(reader: Reader) -> dict[str, RunRecord]:
     ids = [text for text in several("run") if re.fullmatch("[0-9a-f]{12}", text)]
-    return runs_by_id(reader, ids[:PAGE_SIZE]) if ids else {}
+    return runs_by_id(reader, ids[:PAGE_SIZE])
 
 
 def _all_runs(site: Site, listing: Listing) -> list[RunRow]:
