@@ -163,6 +163,9 @@ def test_a_label_without_positives_is_named_and_left_out_of_the_mean(tags):
     assert_equals_sklearn(run, test, thresholds(run))
     assert any("No row is positive for label 'threat'" in note for note in run.notes)
     assert run.worst_label != "threat" and tags.verify(recompute=True).ok
+    data = run._source.run.data
+    assert data.by_label["threat"].prevalence == 0
+    assert data.prevalence == pytest.approx(test[list(LABELS)].to_numpy().mean())
     with pytest.raises(InputError, match="nothing to measure"):
         record_tags(tags, test=wide(3).assign(**dict.fromkeys(LABELS, 0)))
 

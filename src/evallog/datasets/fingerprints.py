@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evallog.basics import values
-from evallog.datasets.predictions import Floats, Predictions, Rows
+from evallog.datasets.predictions import Floats, Predictions, Rows, class_totals
 from evallog.datasets.profiles import score_profile
 from evallog.datasets.scores import like_ranks, occur_once
 from evallog.datasets.sketches import HASH_BYTES, PROFILE_KEY, SKETCH_SIZE, sketch_items
@@ -60,13 +60,15 @@ def describe(split: Predictions, name: str | None, rows: str, outputs: str) -> D
     They stay in the log after the set's predictions are deleted. `rows` and `outputs` are the
     hashes under which those predictions are stored.
     """
-    by_class = np.bincount(split.labels, split.mass)
+    by_class = class_totals(split.labels, split.mass, len(split.classes))
     support = by_class[-1] if split.binary else by_class[by_class > 0].min()
     prevalence = float(support / by_class.sum())
     labels = _comparable_labels(split)[0]
     pairable = split.counts is None
     if not pairable:
-        fingerprint = summary_set(name, split.rows, support, prevalence).fingerprint
+        # Stored fingerprints take the negatives for the support where no line is positive.
+        hashed = support if split.labels.any() else by_class[0]
+        fingerprint = summary_set(name, split.rows, hashed, prevalence).fingerprint
     else:
         fingerprint = _fingerprint(split, name)
         pairable = split.ids is not None or name is not None or not _sorted_by_label(labels)
@@ -227,7 +229,8 @@ def _sketches(split: Predictions) -> dict[str, str]:
         key = "numbers" if split.positional else "ids"
         sketches[key] = _sketch(split.ids)
         if split.labelled:
-            rare = split.ids[split.labels != np.bincount(split.labels).argmax()]
+            commonest = class_totals(split.labels, None, len(split.classes)).argmax()
+            rare = split.ids[split.labels != int(commonest)]
             sketches[f"rare_{key}"] = _sketch(rare)
     are_ranks = False
     if split.row_scores is not None and split.counts is None:

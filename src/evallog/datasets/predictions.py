@@ -31,6 +31,15 @@ _PER_ROW = (
 )
 
 
+def class_totals(labels: Codes, weights: Floats | None, classes: int) -> NDArray[Any]:
+    """Return the sum of the rows' weights in each class, or without weights the number of rows."""
+    if weights is None and classes == 2:
+        # This is many times quicker than `bincount`.
+        positives = np.count_nonzero(labels)
+        return np.array([len(labels) - positives, positives])
+    return np.bincount(labels, weights, classes)
+
+
 class Categories(NamedTuple):
     """A column of text as its distinct values and, for each row, an index into them."""
 

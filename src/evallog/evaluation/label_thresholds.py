@@ -10,7 +10,7 @@ from evallog.basics.terms import Terms
 from evallog.basics.values import defined, plain
 from evallog.basics.wording import quoted
 from evallog.datasets.labels import LabelPredictions
-from evallog.datasets.predictions import Predictions
+from evallog.datasets.predictions import Predictions, class_totals
 from evallog.entries.events import Fold
 from evallog.errors import InputError
 from evallog.evaluation.folds import measure_folds
@@ -26,9 +26,10 @@ def can_choose(rows: Predictions) -> bool:
 
     With fewer positives, a threshold of its own would follow the luck of a few rows.
     """
-    lines = np.ones(len(rows)) if rows.counts is None else rows.counts
-    weighing = lines if rows.weights is None else lines * (rows.weights > 0)
-    negatives, positives = np.bincount(rows.labels, weighing, 2)
+    weighing = rows.counts
+    if rows.weights is not None:
+        weighing = (1.0 if rows.counts is None else rows.counts) * (rows.weights > 0)
+    negatives, positives = class_totals(rows.labels, weighing, 2)
     return bool(negatives and positives >= ENOUGH_TO_CHOOSE)
 
 
@@ -51,7 +52,7 @@ class PooledThresholds:
                 repeat, fold = held_out
                 rows = _without_fold(rows.with_outputs(rows.repeats[repeat]), fold)
                 where = f"The folds other than {quoted(fold)}"
-            if not np.bincount(rows.labels, rows.mass, 2).all():
+            if not class_totals(rows.labels, rows.mass, 2).all():
                 raise InputError(
                     f"{where} have only positives or only negatives over all the labels, so no "
                     "threshold can be chosen on them. Check the label columns, or use more rows."

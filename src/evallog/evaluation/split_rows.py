@@ -6,7 +6,7 @@ import numpy as np
 
 from evallog.datasets.joins import Places
 from evallog.datasets.ordering import order_of_positions
-from evallog.datasets.predictions import Codes, Floats, Predictions
+from evallog.datasets.predictions import Codes, Floats, Predictions, class_totals
 from evallog.evaluation.closeness import SortedScores
 
 # The checks ask only whether a score occurs once, twice or more often.
@@ -43,7 +43,7 @@ class SplitRows:
             scores = (decided if split.binary else recode[decided]).astype(float)
         # Where the split has only predicted classes, their codes stand in for scores.
         self.scores: Floats = scores
-        self.class_sizes = np.bincount(self.labels, split.counts, len(code_of))
+        self.class_sizes = class_totals(self.labels, split.counts, len(code_of))
 
     def file_order(self) -> slice | Places | None:
         """Return an index that puts the rows in their file's order, or None if that is not known.

@@ -16,7 +16,7 @@ from evallog.basics.threads import ROWS_WORTH_A_THREAD, at_once
 from evallog.basics.values import name as checked_name
 from evallog.basics.wording import listed, quoted
 from evallog.datasets.ordering import order_of_hashes
-from evallog.datasets.predictions import Categories, Predictions
+from evallog.datasets.predictions import Categories, Predictions, class_totals
 from evallog.datasets.series import time_ranks
 from evallog.errors import InputError
 from evallog.inputs import assumptions, folds, layouts, truth_join
@@ -306,7 +306,7 @@ def build(
         **vars(model_outputs(columns, part.predicted, classes, options, purpose)),
     )
     columns.notes.extend(doubt for role in split.columns for doubt in columns.doubts.get(role, ()))
-    present = np.flatnonzero(np.bincount(split.labels, split.mass))
+    present = np.flatnonzero(class_totals(split.labels, split.mass, len(classes)))
     if not len(present):
         raise InputError(f"In {columns.source} every weight or count is 0. Check that column.")
     if len(present) == 1 and split.labelled and not purpose.classes:

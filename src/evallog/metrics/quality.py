@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evallog.basics.tails import Z, wilson
-from evallog.datasets.predictions import Floats, Predictions
+from evallog.datasets.predictions import Floats, Predictions, class_totals
 from evallog.entries.events import ScoreQuality
 from evallog.metrics.areas import Areas
 from evallog.metrics.calibration import CalibrationFigures, are_probabilities
@@ -194,7 +194,7 @@ def _by_class(rows: Predictions, amounts: Floats | None) -> Floats:
     sums = np.zeros(len(rows.classes))
     for block in _blocks(rows):
         weights = None if amounts is None else amounts[block]
-        sums += np.bincount(rows.labels[block], weights, len(sums))
+        sums += class_totals(rows.labels[block], weights, len(sums))
     return sums
 
 
