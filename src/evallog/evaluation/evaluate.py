@@ -14,6 +14,7 @@ from evallog.basics.messages import option
 from evallog.basics.terms import DEFAULT_THRESHOLD, Split, Terms
 from evallog.basics.threads import ROWS_WORTH_A_THREAD, at_once
 from evallog.datasets.predictions import Predictions
+from evallog.datasets.relation import Relation
 from evallog.entries.events import (
     Basis,
     DataSet,
@@ -141,7 +142,8 @@ def _overlap(splits: Splits, notes: list[str]) -> Overlap | None:
     """Look for rows that validation and test share, and add a note if the check could miss some."""
     if splits.validation is None or splits.test is None:
         return None
-    check = OverlapCheck(splits.validation, splits.test)
+    by_ids = Relation(shared_rows=0) if splits.ids_apart else None
+    check = OverlapCheck(splits.validation, splits.test, by_ids=by_ids)
     overlap = Overlap("copy", splits.validation.rows, 1.0) if splits.same_source else check.run()
     if check.could_miss:
         notes.append(too_coarse_note())

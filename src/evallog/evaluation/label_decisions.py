@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from evallog.basics import progress
 from evallog.basics.label_notes import labels_text, merged_notes, said_once
 from evallog.basics.messages import option
 from evallog.basics.terms import Terms
+from evallog.datasets.joins import shared_places
 from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Predictions
 from evallog.entries.events import (
@@ -58,7 +60,18 @@ class LabelSplits:
         validation, test = (
             rows.part(label) if rows else None for rows in (self.validation, self.test)
         )
-        return Splits(validation, test, self.same_source)
+        return Splits(validation, test, self.same_source, self._ids_apart)
+
+    @cached_property
+    def _ids_apart(self) -> bool:
+        """Return whether both splits have ids and share none, which then holds for every label."""
+        validation, test = (
+            rows.shared.ids if rows else None for rows in (self.validation, self.test)
+        )
+        if validation is None or test is None:
+            return False
+        in_validation, _ = shared_places(validation, test)
+        return not len(in_validation)
 
 
 def decide_labels(

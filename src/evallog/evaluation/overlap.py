@@ -195,7 +195,7 @@ def _labels_all_but_equal(join: IdJoin) -> bool:
 class OverlapCheck:
     """The search for rows that two splits share, where both splits' scores are at hand.
 
-    `by_ids` is the splits' relation where an engine has already joined them on their ids.
+    `by_ids` is the splits' relation where they have already been joined on their ids.
     """
 
     def __init__(

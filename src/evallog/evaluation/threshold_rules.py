@@ -35,6 +35,8 @@ class Splits:
     test: Predictions | None = None
     # Whether both splits were read from one and the same file or object.
     same_source: bool = False
+    # Whether the splits are already known to have no id in common.
+    ids_apart: bool = False
 
     @property
     def measured(self) -> Predictions:

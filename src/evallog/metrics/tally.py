@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from itertools import chain
 from typing import Any, Self, cast
 
 import numpy as np
@@ -15,6 +15,7 @@ from evallog.basics.terms import (
     Metric,
     Terms,
 )
+from evallog.basics.threads import cached_property
 from evallog.basics.values import defined, plain
 from evallog.datasets.predictions import Floats
 from evallog.entries.events import Measurement, Totals
@@ -40,7 +41,7 @@ def cell_columns(measurement: Measurement) -> tuple[Any, Any, Floats, Floats]:
     """Return a confusion matrix as arrays of true class, predicted class, weight, squared
     weight.
     """
-    table = np.array(measurement.cells, dtype=float).reshape(-1, 4)
+    table = np.fromiter(chain.from_iterable(measurement.cells), float).reshape(-1, 4)
     return table[:, 0].astype(np.intp), table[:, 1].astype(np.intp), table[:, 2], table[:, 3]
 
 
