@@ -85,7 +85,8 @@ def loaded_by(*words):
 
 def test_commands_load_only_what_they_need(log):
     assert not loaded_by("--help") & {"sqlalchemy", "numpy", "rich"}
-    assert not loaded_by("list") & {"numpy", "pandas", "alembic", "pydantic"}
+    slow = {"numpy", "pandas", "alembic", "pydantic", "sqlalchemy.dialects.postgresql"}
+    assert not loaded_by("list") & slow
     files = [ROOT / "examples" / f"simulated_{split}.csv" for split in ("validation", "test")]
     words = ["record", "faults", "--model", "m", "--validation", files[0], "--test", files[1]]
     assert not loaded_by(*words) & {"pandas", "alembic"}

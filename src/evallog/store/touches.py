@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 from functools import cache
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
-from sqlalchemy import Select, bindparam, exists, func, or_, select
+from sqlalchemy import Executable, bindparam, exists, func, or_, select
 
 from evallog.entries.events import RunRecord, Submission
 from evallog.store.abridged import IN_VIEW, AbridgedExperiment
@@ -92,7 +92,7 @@ def first_runs_with_rows(reader: Reader) -> list[RunRecord]:
 
 
 @cache
-def _tests_query(*, abridged: bool) -> Select[Any]:
+def _tests_query(*, abridged: bool) -> Executable:
     """Return the query of `tests_on`. It is kept, because `status` runs it for each experiment."""
     fingerprints = bindparam("fingerprints", type_=runs.c.test_set.type, expanding=True)
     on_set = runs.c.test_set.in_(fingerprints) | (
