@@ -179,3 +179,16 @@ def test_reading_leaves_the_programs_garbage_collector_as_it_was(log, first_thre
         assert gc.get_threshold() == (first_threshold, *before[1:])
     finally:
         gc.set_threshold(*before)
+
+
+def test_tied_candidates_each_get_the_interval_that_show_gives(log):
+    log.plan("speed", **PLAN)
+    # All have the same F-beta, and only the first two have the same counts.
+    for name, (tp, fn, fp) in {"a": (40, 20, 20), "b": (40, 20, 20), "c": (38, 22, 7)}.items():
+        counts = {"tp": tp, "fn": fn, "fp": fp, "tn": 900 - fp}
+        log.record("speed", model=name, test_set="t", threshold_source="external", **counts)
+    models = log.compare("speed").models
+    assert len({round(model["value"], 12) for model in models}) == 1
+    for model in models:
+        assert model["interval"] == log.show(model["runs"][0]).intervals["fbeta"]
+    assert len({tuple(model["interval"]) for model in models}) == 2

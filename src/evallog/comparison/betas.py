@@ -12,6 +12,7 @@ from evallog.datasets.predictions import Floats
 
 # The three β that are in common use, which a comparison shows beside the plan's own.
 SIDE_BY_SIDE = (0.5, 1.0, 2.0)
+_KEYS = {beta: f"{beta:g}" for beta in SIDE_BY_SIDE}
 # A judgement: outside this range, F-beta is all but equal to precision or to recall.
 _GRID = np.geomspace(1e-3, 1e3, 241)
 # Each pass narrows the search for a crossing 240-fold, so five reach a float's last digits.
@@ -48,11 +49,10 @@ def _inverse_rates(candidate: Candidate) -> _InverseRates | None:
 def by_beta(candidate: Candidate) -> dict[str, float | None]:
     """Return a candidate's F0.5, F1 and F2, keyed by β."""
     if rates := _inverse_rates(candidate):
-        return {
-            f"{b:g}": (1 + b * b) / (rates.precision + b * b * rates.recall) for b in SIDE_BY_SIDE
-        }
+        precision, recall = rates
+        return {key: (1 + b * b) / (precision + b * b * recall) for b, key in _KEYS.items()}
     values = fbeta_curve(candidate, SIDE_BY_SIDE)
-    return {f"{beta:g}": defined(value) for beta, value in zip(SIDE_BY_SIDE, values, strict=True)}
+    return dict(zip(_KEYS.values(), map(defined, values), strict=True))
 
 
 def crossover(first: Candidate, second: Candidate) -> float | None:

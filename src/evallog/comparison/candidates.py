@@ -39,7 +39,7 @@ class Candidate:
     # Each seed's figures, where the runs were pooled over sets or cut down to shared rows.
     derived: Sequence[Derived] = ()
 
-    @property
+    @cached_property
     def measured(self) -> Sequence[Measured]:
         """Return the results by which this model is ranked, with one item for each training seed.
 

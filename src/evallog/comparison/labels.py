@@ -32,6 +32,7 @@ _DIGITS = (3, 4, 6, 17)
 # For each param, every candidate's value as text, or None where the candidate's name does not show
 # the param. After a large sweep, whole columns are much quicker to work on than single candidates.
 _Shown = dict[str, list[str | None]]
+_SCALARS = (str, int, float)
 # Stands for the value of a param that a candidate does not have.
 _NOT_SET = object()
 # The key under which a name holds the classes of a pipeline's steps. No param has an empty name.
@@ -63,7 +64,7 @@ def _differ(key: str, first: Json, second: Json) -> bool:
     if key not in first or key not in second:
         return key in first or key in second
     value, other_value = first[key], second[key]
-    if type(value) is type(other_value) and isinstance(value, str | int | float):
+    if type(value) is type(other_value) and isinstance(value, _SCALARS):
         return bool(value != other_value)
     return setting_text(value) != setting_text(other_value)
 

@@ -1,5 +1,6 @@
 """Holds one candidate's bootstrap draws, from which its interval, gaps and luck are read."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -109,7 +110,7 @@ class Draws:
             return self.jackknife.noise
         mean = self.rows.sum() / len(self.rows)
         centred: Floats = self.rows - mean
-        if not np.isfinite(mean):
+        if not math.isfinite(mean):
             centred = np.nan_to_num(self.rows - np.nanmean(self.rows))
         return centred / self.widened
 

@@ -95,7 +95,8 @@ class _RunForm(_DecidedForm):
 
     def _assemble(self, facts: Json) -> Any:
         if "label_results" not in facts:
-            stored, metrics = facts["metrics"], dict.fromkeys(ADDED_METRICS)
+            stored = facts["metrics"]
+            metrics: Json = dict.fromkeys(ADDED_METRICS)
             # Each entry would otherwise keep its own copy of every metric's name.
             metrics.update(zip(map(sys.intern, stored), stored.values(), strict=True))
             facts["metrics"] = metrics

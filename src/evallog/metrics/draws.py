@@ -195,10 +195,11 @@ class PatternDraws:
         for code in range(self._classes):
             of_class = loadings[code :: self._classes]
             used = np.flatnonzero(of_class.any(0))
+            of_class = of_class.take(used, axis=1)
             for start in range(0, len(self._noise), _DRAWS_AT_ONCE):
                 draws = slice(start, start + _DRAWS_AT_ONCE)
                 noise = self._noise[draws].take(used, axis=1)
-                summed[code :: self._classes, draws] = of_class[:, used] @ noise.T
+                np.matmul(of_class, noise.T, out=summed[code :: self._classes, draws])
         return summed
 
     def _sparse_product(self, loadings: NDArray[Any]) -> NDArray[Any]:

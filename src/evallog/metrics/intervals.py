@@ -38,12 +38,12 @@ _MANY_CLASS_WIDENING = 1.1
 # The folds of a cross-validation share training rows, so their errors are not independent. The
 # factor was chosen on `benchmarks/dependence.py`.
 FOLD_WIDENING = 1.2
+_UNUSUAL_RANGES = {"mcc": (-1.0, 1.0), "expected_cost": (0.0, np.inf), "savings": (-np.inf, 1.0)}
 
 
 def metric_range(metric: str) -> tuple[float, float]:
     """Return the lowest and the highest value that a metric can take."""
-    special = {"mcc": (-1.0, 1.0), "expected_cost": (0.0, np.inf), "savings": (-np.inf, 1.0)}
-    return special.get(metric, (0.0, 1.0))
+    return _UNUSUAL_RANGES.get(metric, (0.0, 1.0))
 
 
 def interval(
@@ -305,7 +305,7 @@ class Uncertainty:
     def metric(self, name: str, terms: Terms) -> Interval | None:
         """Return a metric's 95% interval, or None if the metric is undefined."""
         estimate = self.point.metric(name, terms)
-        if not np.isfinite(estimate):
+        if not math.isfinite(estimate):
             return None
         return interval(self.draws(name, terms), estimate, metric_range(name))
 

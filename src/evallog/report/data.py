@@ -59,7 +59,9 @@ class ReportData:
         self._observations: dict[int, Observation] = {}
         self.board: Leaderboard | None = None
         with suppress(NothingToCompare):
-            self.board = self._leaderboard(select(experiment, self.asked))
+            as_audited = not self.as_of and self.asked == RunFilter()
+            ranked = self._audit.ranked if as_audited else None
+            self.board = self._leaderboard(ranked or select(experiment, self.asked))
 
     def _leaderboard(self, ranked: CandidateSet) -> Leaderboard:
         # The report shows the plan as the first ranked run found it. Later versions that have the
