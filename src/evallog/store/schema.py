@@ -68,6 +68,10 @@ class Timestamp(TypeDecorator[str]):
     def process_result_value(self, value: Any, dialect: Dialect) -> str | None:
         return timestamp(value) if isinstance(value, datetime) else value
 
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Any:
+        # SQLite gives text already, and a call for each value would slow a long list.
+        return super().result_processor(dialect, coltype) if dialect.name == "postgresql" else None
+
 
 def _required(column_type: Any, *names: str) -> list[Column[Any]]:
     return [Column(name, column_type, nullable=False) for name in names]
