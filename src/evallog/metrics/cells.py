@@ -198,7 +198,11 @@ class Cells(NamedTuple):
         """
         if name in ("fbeta", "f1"):
             return self.fbeta(terms.beta if name == "fbeta" else 1.0)
-        return getattr(self, name)(terms, costs) if name in MONEY_METRICS else getattr(self, name)
+        if name not in MONEY_METRICS:
+            return getattr(self, name)
+        if costs is None and not terms.has_costs:
+            return self.tp * np.nan
+        return getattr(self, name)(terms, costs)
 
     def floor_value(self, floor: str, terms: Terms) -> Value:
         """Return the recall, specificity, precision or alerts a day that a limit of the plan

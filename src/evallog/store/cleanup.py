@@ -16,6 +16,8 @@ from typing import Any, ParamSpec, TypeVar, cast
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_without_owning = contextmanager(weakref.proxy)
+
 
 class _Block:
     """A context manager whose generator is closed as soon as its `with` statement is left.
@@ -26,7 +28,7 @@ class _Block:
 
     def __init__(self, generator: Iterator[Any]) -> None:
         self._generator: Iterator[Any] | None = generator
-        self._manager = contextmanager(weakref.proxy)(generator)
+        self._manager = _without_owning(generator)
 
     def __enter__(self) -> Any:
         return self._manager.__enter__()

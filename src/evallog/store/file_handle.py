@@ -60,11 +60,11 @@ def _conflicts(file: FileIO, command: str, kind: str, span: Span) -> bool:
         return False
     # The fields of struct flock come in another order on macOS.
     if linux:
-        layout, fields, kind_field = struct.Struct("hhqqi0q"), (wanted, 0, *span, 0), 0
+        layout, fields, kind_field = "hhqqi0q", (wanted, 0, *span, 0), 0
     else:
-        layout, fields, kind_field = struct.Struct("qqihh"), (*span, 0, wanted, 0), 3
+        layout, fields, kind_field = "qqihh", (*span, 0, wanted, 0), 3
     try:
-        answer = layout.unpack(fcntl.fcntl(file, number, layout.pack(*fields)))
+        answer = struct.unpack(layout, fcntl.fcntl(file, number, struct.pack(layout, *fields)))
     except OSError as error:
         return error.errno in (errno.EAGAIN, errno.EACCES)
     return command == "F_OFD_GETLK" and answer[kind_field] != fcntl.F_UNLCK
