@@ -35,8 +35,8 @@ def thaw(revision, db):
     with source.connect() as reading, database.migrating() as writing:
         config.attributes["connection"] = writing
         command.upgrade(config, revision)
-        # As in a restore from a dump, no trigger may stamp the entries with this session's login.
-        writing.exec_driver_sql("SET LOCAL session_replication_role = replica")
+        # As in an import by the owner, the entries are not stamped with this session's login.
+        writing.exec_driver_sql("SET LOCAL evallog.importing = 'on'")
         for name, table in schema.metadata.tables.items():
             if name in frozen.tables:
                 columns = [table.c[column.name] for column in frozen.tables[name].columns]

@@ -118,7 +118,7 @@ def test_caret_with_every_candidate(run):
 def test_a_feature_named_like_a_score(run):
     feature = np.arange(12) % 5 + 1
     path = table(P1=feature, label=Y, **{"Scored Labels": SAID, "Scored Probabilities": P})
-    assert "'Scored Probabilities'. Choose the score with --score-col" in run(
+    assert "'Scored Probabilities' are. Choose the score with --score-col" in run(
         f"--validation {path}", expect=2
     )
     assert_usual(run(f"--validation {path} --score-col 'Scored Probabilities'"))

@@ -1,8 +1,8 @@
 """Shortens the names and values of params for a label, in such a way that they still differ."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 # Judgements: a value of a few words is read whole, and a longer value is cut to about two words.
@@ -106,7 +106,9 @@ def _excerpts(texts: Collection[str]) -> dict[str, str]:
 
 def _start_of_difference(texts: list[str]) -> int:
     """Return where the word begins in which some texts first differ, or 0 for a single text."""
-    shared = os.path.commonprefix(texts)  # noqa: RUF071
+    # Whatever the first and the last text in sorted order begin with, all the others do too.
+    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(min(texts), max(texts), strict=False))
+    shared = "".join(character for character, _ in pairs)
     if len(texts) == 1 or len(shared) < _EXCERPT // 2:
         return 0
     # The excerpt must reach past the difference, also in text without spaces. Where one text is

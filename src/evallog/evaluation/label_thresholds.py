@@ -28,7 +28,7 @@ def can_choose(rows: Predictions) -> bool:
     """
     weighing = rows.counts
     if rows.weights is not None:
-        weighing = (1.0 if rows.counts is None else rows.counts) * (rows.weights > 0)
+        weighing = np.where(rows.weights > 0, 1.0 if rows.counts is None else rows.counts, 0.0)
     negatives, positives = class_totals(rows.labels, weighing, 2)
     return bool(negatives and positives >= ENOUGH_TO_CHOOSE)
 
