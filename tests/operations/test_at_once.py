@@ -134,8 +134,9 @@ def two_files():
 def always_use_threads(monkeypatch):
     monkeypatch.setattr(splits, "_LEAST_BYTES_AT_ONCE", 1)
     modules = ["inputs.splits", "operations.record_files", "evaluation.evaluate"]
-    modules += ["inputs.multilabel.splits", "datasets.label_sets", "operations.record_labels"]
-    for module in (*modules, "evaluation.label_runs"):
+    modules += ["inputs.multilabel.splits", "datasets.labels", "operations.record_labels"]
+    monkeypatch.setattr("evallog.datasets.labels._LABELS_WORTH_A_THREAD", 1)
+    for module in modules:
         monkeypatch.setattr(f"evallog.{module}.ROWS_WORTH_A_THREAD", 1)
 
 

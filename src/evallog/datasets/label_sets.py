@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from evallog.basics import values
-from evallog.basics.threads import ROWS_WORTH_A_THREAD, each_at_once
+from evallog.basics.threads import each_at_once
 from evallog.datasets import fingerprints
 from evallog.datasets.labels import LabelPredictions
 from evallog.datasets.predictions import Predictions
@@ -30,7 +30,7 @@ def describe_labels(split: LabelPredictions, name: str | None, rows: str, output
             return DataSet(_digest("not assessed"), name, rows=rows, outputs=outputs), 0
         return fingerprints.describe(part, name, rows, outputs), weight
 
-    sets = each_at_once(set_and_weight, split.labels, worthwhile=len(split) >= ROWS_WORTH_A_THREAD)
+    sets = each_at_once(set_and_weight, split.labels, worthwhile=split.worth_a_thread)
     by_label, positives, assessed = {}, 0.0, 0.0
     for label, (own, weight) in zip(split.labels, sets, strict=True):
         by_label[label] = replace(own, label=label)

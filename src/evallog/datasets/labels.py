@@ -8,7 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from evallog.basics.threads import ROWS_WORTH_A_THREAD
 from evallog.datasets.predictions import Categories, Outputs, Predictions
+
+# A judgement: with fewer labels, working on two at once would add noticeably to the memory.
+_LABELS_WORTH_A_THREAD = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,11 @@ class LabelPredictions:
     def shared(self) -> Predictions:
         """Return the first label's predictions, for the ids and weights that all labels share."""
         return self.by_label[self.labels[0]]
+
+    @property
+    def worth_a_thread(self) -> bool:
+        """Return whether there are enough rows and labels to work on two labels at once."""
+        return len(self) >= ROWS_WORTH_A_THREAD and len(self.labels) >= _LABELS_WORTH_A_THREAD
 
     def assessed(self, label: str) -> NDArray[np.intp] | None:
         """Return the positions of the rows on which a label was assessed, or None for all rows."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from evallog.basics.label_notes import labels_text, merged_notes
 from evallog.basics.terms import Terms
-from evallog.basics.threads import ROWS_WORTH_A_THREAD, each_at_once
+from evallog.basics.threads import each_at_once
 from evallog.datasets.labels import LabelPredictions
 from evallog.entries.events import (
     DataSet,
@@ -44,7 +44,7 @@ def measure_labels(
     measured = each_at_once(
         lambda label: measure(decisions[label], plan.of_label(label), splits.part(label), None),
         list(decisions),
-        worthwhile=len(splits.measured) >= ROWS_WORTH_A_THREAD,
+        worthwhile=splits.measured.worth_a_thread,
     )
     parts = dict(zip(decisions, measured, strict=True))
     if not any(part.totals.support for part in parts.values()):
