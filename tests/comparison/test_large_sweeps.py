@@ -158,11 +158,12 @@ def test_a_first_look_at_profiles_misses_no_close_pair():
 
 def test_the_index_of_sketches_finds_every_sketch_with_a_hash_in_common():
     rng = np.random.default_rng(0)
-    sets = [set(rng.choice(600, 12, replace=False).tolist()) for _ in range(50)]
+    sets = [set(rng.choice(4_000, 12, replace=False).tolist()) for _ in range(50)]
     sketches = [
         base64.b64encode(b"".join(n.to_bytes(HASH_BYTES) for n in sorted(hashes))).decode()
         for hashes in sets
     ]
+    assert 0 < sum(sum(bool(own & other) for other in sets[:40]) == 1 for own in sets[:40]) < 40
     index = SketchIndex(sketches[:40])
     for hashes, sketch in zip(sets, sketches, strict=True):
         assert index.near(sketch) == [sketches[at] for at in range(40) if hashes & sets[at]]

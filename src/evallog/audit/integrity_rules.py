@@ -115,7 +115,7 @@ def plan_after_test(context: AuditContext, run: RunRecord) -> Iterator[Found]:
         relation = relate(KnownSet.of(run), KnownSet.of(seen))
         known_as = f"the set {quoted(seen.data.name or seen.data.fingerprint)}"
         yield found._replace(detail=found.detail + how_to_tell_apart(relation, known_as, flag_of))
-    elif run.tested:
+    elif run.tested and run.plan_version > 1:
         earlier_sets = context.sets_before_amendment(run)
         if larger := earlier_sets.unsearchable_whole(run, context.kept_rows):
             yield Found(

@@ -75,6 +75,12 @@ def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
             crossed.append(f"Without positives, nothing shows {_FLOOR_NAMES[floor].lower()}.")
             continue
         value = uncertainty.point.floor_value(floor, terms, run.focus)
+        met = holds(floor, bound, value)
+        if met and run.split == "validation" and not run.cross_validated:
+            # Its threshold was set right at the floor, so its interval always crosses it.
+            continue
+        if met and _far_from_floor(run, floor, abs(value - bound)):
+            continue
         shown = amount if floor.startswith("max") else rate
         name = (
             "The lowest recall" if floor == "min_recall" and not run.binary else _FLOOR_NAMES[floor]
@@ -83,13 +89,8 @@ def floor_missed(run: RunRecord, terms: Terms) -> Iterator[Found]:
             name = "Alarms a day"
         where = " in deployment" if terms.deploy_prevalence and floor not in _CLASS_RATES else ""
         statement = f"{name}{where} is {shown(defined(value))} against the plan's {bound:,g}"
-        if not holds(floor, bound, value):
+        if not met:
             missed.append(f"{statement}.")
-        elif run.split == "validation" and not run.cross_validated:
-            # Its threshold was set right at the floor, so its interval always crosses it.
-            continue
-        elif _far_from_floor(run, floor, abs(value - bound)):
-            continue
         elif (ends := uncertainty.floor(floor, terms, run.focus)) and not all(
             holds(floor, bound, end) for end in ends
         ):

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,14 +30,19 @@ class SketchIndex:
         order = hashes.argsort()
         owners = np.arange(len(decoded)).repeat([len(own) // HASH_BYTES for own in decoded])
         self._hashes, self._owners = hashes[order], owners[order]
+        repeated = np.flatnonzero(self._hashes[1:] == self._hashes[:-1])
+        alone = np.ones(len(decoded), bool)
+        alone[self._owners[repeated]] = alone[self._owners[repeated + 1]] = False
+        # The sketches that share no hash with any other, as is usual for scores.
+        self._alone = set(compress(self._sketches, alone.tolist()))
 
     def near(self, sketch: str) -> list[str]:
         """Return the sketches whose sets may contain most of the given sketch's set."""
+        if sketch in self._alone:
+            return [sketch]
         probes = _numbers(base64.b64decode(sketch)[: _PROBES * HASH_BYTES])
         starts, ends = self._hashes.searchsorted(probes), self._hashes.searchsorted(probes, "right")
-        # Most hashes of scores have one owner, and those owners are looked up together.
-        counts = ends - starts
-        found = set(self._owners[starts[counts == 1]].tolist())
-        for shared in np.flatnonzero(counts > 1).tolist():
-            found.update(self._owners[starts[shared] : ends[shared]].tolist())
+        found: set[int] = set()
+        for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+            found.update(self._owners[start:end].tolist())
         return [self._sketches[owner] for owner in sorted(found)]
