@@ -68,6 +68,14 @@ def test_items_keep_their_order_and_the_earliest_error_wins(size):
         each_at_once(int, [*"1" * size, "first", "second", *"1" * size], worthwhile=True)
 
 
+def test_items_start_no_further_threads():
+    def threads_used(_=None):
+        return len({*at_once(threading.current_thread, threading.current_thread, worthwhile=True)})
+
+    assert each_at_once(threads_used, range(4), worthwhile=True) == [1] * 4
+    assert threads_used() == 2
+
+
 def test_ctrl_c_stops_the_other_threads_items():
     def work(item):
         if not item:

@@ -9,7 +9,7 @@ import functools
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from evallog.basics import progress
@@ -21,6 +21,8 @@ B = TypeVar("B")
 ROWS_WORTH_A_THREAD = 50_000
 # A judgement: how often the waiting caller passes on the other thread's progress, in seconds.
 _RELAY_SECONDS = 0.05
+# True within the work of `each_at_once`, where further threads would only be in the way.
+_both_cores_busy = ContextVar("both_cores_busy", default=False)
 
 
 if TYPE_CHECKING:
@@ -85,7 +87,7 @@ def at_once(first: Callable[[], A], second: Callable[[], B], *, worthwhile: bool
     If both raise, the first one's error is raised. After such an error or Ctrl-C, the second stops
     when it next reports progress, so that no thread outlives the call.
     """
-    if not worthwhile:
+    if not worthwhile or _both_cores_busy.get():
         return first(), second()
     helper = _Helper(second)
     try:
@@ -103,19 +105,22 @@ def at_once(first: Callable[[], A], second: Callable[[], B], *, worthwhile: bool
 
 def each_at_once(work: Callable[[A], B], items: Sequence[A], *, worthwhile: bool) -> list[B]:
     """Return the result for each item, with the later half done in a thread if `worthwhile`."""
+    if not worthwhile or len(items) < 2:
+        return [work(item) for item in items]
     middle = (len(items) + 1) // 2
 
-    def later_half() -> list[B]:
+    def half(some: Sequence[A]) -> list[B]:
+        _both_cores_busy.set(True)
         results = []
-        for item in items[middle:]:
+        for item in some:
             if getattr(threading.current_thread(), "abandoned", False):
                 raise _Abandoned
             results.append(work(item))
         return results
 
     earlier, later = at_once(
-        lambda: [work(item) for item in items[:middle]],
-        later_half,
-        worthwhile=worthwhile and len(items) > 1,
+        lambda: copy_context().run(half, items[:middle]),
+        lambda: copy_context().run(half, items[middle:]),
+        worthwhile=True,
     )
     return earlier + later
