@@ -128,3 +128,12 @@ def test_a_bare_recall_floor_gets_a_recommendation(cli):
     words = ["--beta", 2, "--rationale", REASON, "--min-recall", 0.7]
     assert "--recall-confidence 0.95" in cli("plan", "a", *words).prose
     assert "--recall-confidence" not in cli("plan", "b", *words, "--recall-confidence", 0.9).prose
+
+
+def test_history_and_a_conflict_spell_a_change_alike(log, cli):
+    words = ["plan", "faults", "--cost-fn-col", "Amount", "--cost-fp", 2, "--require-verified"]
+    conflict = " ".join(cli(*words, expect=3).err.split())
+    cli(*words, "--amend", "Each miss now has its own price.")
+    summary = log.history_rows(kind="plan")[-1]["summary"]
+    for change in ("cost_fn_col none → Amount", "cost_fp none → 2", "→ true"):
+        assert change in conflict and change in summary

@@ -233,6 +233,11 @@ def setting_text(value: Any) -> str:
     return value if isinstance(value, str) else canonical(plain(value))
 
 
+def change_text(old: Any, new: Any) -> str:
+    """Return the change of one term of a plan, such as "2 → 1" or "none → 0.7"."""
+    return " → ".join("none" if value is None else setting_text(value) for value in (old, new))
+
+
 def mean(values: Iterable[float | None]) -> float | None:
     """Return the mean of some numbers, or None if any of them is None."""
     found = list(values)

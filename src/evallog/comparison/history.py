@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 
 from evallog.basics.terms import stated_terms
-from evallog.basics.values import plain
+from evallog.basics.values import change_text, plain, setting_text
 from evallog.basics.wording import (
     amount,
     by_weight,
@@ -140,8 +140,10 @@ def _plan_row(plan: PlanVersion, experiment: Experiment) -> HistoryRow:
     else:
         before = experiment.plans[plan.version - 2]
         changes = plan.terms.changes_from(before.terms) | review_changes(before, plan)
-        shown = {name: f"{plain(old)} → {plain(new)}" for name, (old, new) in changes.items()}
-    terms = ", ".join(f"{name} {plain(value)}" for name, value in shown.items()) or "reworded"
+        shown = {name: change_text(*change) for name, change in changes.items()}
+    terms = (
+        ", ".join(f"{name} {setting_text(value)}" for name, value in shown.items()) or "reworded"
+    )
     reason = plan.amendment or plan.rationale
     return _row(plan, f"Version {plan.version} ({terms}): {reason}", reason)
 

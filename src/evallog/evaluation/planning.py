@@ -191,11 +191,7 @@ def _check_incident_terms(terms: Terms) -> None:
 
 def describe_changes(changes: Mapping[str, tuple[Any, Any]]) -> str:
     """Return changes to a plan's terms as a phrase, such as "beta 2 → 1"."""
-
-    def shown(value: Any) -> str:
-        return "none" if value is None else str(values.plain(value)).lower()
-
-    return listed(f"{name} {shown(old)} → {shown(new)}" for name, (old, new) in changes.items())
+    return listed(f"{name} {values.change_text(*change)}" for name, change in changes.items())
 
 
 @dataclass(frozen=True)
