@@ -21,7 +21,7 @@ B = TypeVar("B")
 ROWS_WORTH_A_THREAD = 50_000
 # A judgement: how often the waiting caller passes on the other thread's progress, in seconds.
 _RELAY_SECONDS = 0.05
-# True within the work of `each_at_once`, where further threads would only be in the way.
+# True within work for which further threads would only be in the way.
 _both_cores_busy = ContextVar("both_cores_busy", default=False)
 
 
@@ -81,14 +81,27 @@ class _Helper(threading.Thread, Generic[B]):
         return self._value
 
 
-def at_once(first: Callable[[], A], second: Callable[[], B], *, worthwhile: bool) -> tuple[A, B]:
+def _without_threads(work: Callable[[], A]) -> Callable[[], A]:
+    def marked() -> A:
+        _both_cores_busy.set(True)
+        return work()
+
+    return lambda: copy_context().run(marked)
+
+
+def at_once(
+    first: Callable[[], A], second: Callable[[], B], *, worthwhile: bool, alone: bool = False
+) -> tuple[A, B]:
     """Return the results of two functions, of which the second runs in a thread if `worthwhile`.
 
     If both raise, the first one's error is raised. After such an error or Ctrl-C, the second stops
-    when it next reports progress, so that no thread outlives the call.
+    when it next reports progress, so that no thread outlives the call. With `alone`, neither
+    function starts further threads.
     """
     if not worthwhile or _both_cores_busy.get():
         return first(), second()
+    if alone:
+        first, second = _without_threads(first), _without_threads(second)
     helper = _Helper(second)
     try:
         try:
@@ -110,7 +123,6 @@ def each_at_once(work: Callable[[A], B], items: Sequence[A], *, worthwhile: bool
     middle = (len(items) + 1) // 2
 
     def half(some: Sequence[A]) -> list[B]:
-        _both_cores_busy.set(True)
         results = []
         for item in some:
             if getattr(threading.current_thread(), "abandoned", False):
@@ -119,8 +131,6 @@ def each_at_once(work: Callable[[A], B], items: Sequence[A], *, worthwhile: bool
         return results
 
     earlier, later = at_once(
-        lambda: copy_context().run(half, items[:middle]),
-        lambda: copy_context().run(half, items[middle:]),
-        worthwhile=True,
+        lambda: half(items[:middle]), lambda: half(items[middle:]), worthwhile=True, alone=True
     )
     return earlier + later

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from evallog.basics.label_notes import labels_text, merged_notes
 from evallog.basics.terms import Terms
-from evallog.basics.threads import each_at_once
 from evallog.datasets.labels import LabelPredictions
 from evallog.entries.events import (
     DataSet,
@@ -40,13 +39,10 @@ def measure_labels(
 
     The arguments are those of `evaluate.measure`, and here too a leak is noted but not refused.
     """
-    decisions = decision.parts
-    measured = each_at_once(
-        lambda label: measure(decisions[label], plan.of_label(label), splits.part(label), None),
-        list(decisions),
-        worthwhile=splits.measured.worth_a_thread,
-    )
-    parts = dict(zip(decisions, measured, strict=True))
+    parts = {
+        label: measure(own, plan.of_label(label), splits.part(label), None)
+        for label, own in decision.parts.items()
+    }
     if not any(part.totals.support for part in parts.values()):
         raise InputError(
             "No row has any of the labels, so there is nothing to measure. Check the label "

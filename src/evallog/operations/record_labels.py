@@ -120,8 +120,15 @@ def run_from_files(loaded: Loaded, plan: PlanVersion) -> tuple[RunRecord, Packed
     packed: Packed = {}
     splits = loaded.splits()
     decision, notes = decide_on_files(loaded, plan, splits, packed)
-    test_set = keep(splits.test, loaded.info.test_set, packed) if splits.test else None
-    run = measure_labels(decision, plan, splits, test_set, notes)
+    test = splits.test
+    # Measuring is many short steps, which hold Python's lock. Hashing and packing release it.
+    run, test_set = at_once(
+        lambda: measure_labels(decision, plan, splits, None, notes),
+        lambda: keep(test, loaded.info.test_set, packed) if test else None,
+        worthwhile=test is not None and test.worth_a_thread,
+        alone=True,
+    )
+    run = replace(run, test=test_set)
     refuse_label_leaks(run)
     if loaded.borrowed:
         source = loaded.borrowed.run
