@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from evallog.basics import progress, values
+from evallog.basics.collector import seldom_collecting
 from evallog.basics.messages import option
 from evallog.basics.wording import counted, listed, quoted
 from evallog.entries.codec import Entry
@@ -23,6 +24,7 @@ from evallog.store.writer import GENESIS
 _MOST_PROBLEMS = 1_000
 
 
+@seldom_collecting()
 def verify(database: Database, head: str | None, recompute: bool) -> Verification:
     """Check the log's hash chain and typed tables, and return the problems that are found.
 
