@@ -74,9 +74,8 @@ class Leaderboard:
         # The leader or, if no candidate meets the floors, the candidate with the best score.
         self.first = leader(ranked.candidates) or ranked.candidates[0]
         self.binary = self.first.runs[-1].binary
-        self.metric = metric_name(self.terms.metric, common_beta(self.terms))
-        if self.terms.multi_label or (not self.binary and self.terms.metric == "fbeta"):
-            self.metric = f"macro {self.metric}"
+        macro = self.terms.multi_label or (not self.binary and self.terms.metric == "fbeta")
+        self.metric = metric_name(self.terms.metric, common_beta(self.terms), macro=macro)
         self.metric_title = self.metric[0].upper() + self.metric[1:]
         self.split = "cross-validation" if self.comparison.cross_validated else ranked.split
         self.optimistic = self.split == "validation"
