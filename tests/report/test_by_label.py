@@ -150,3 +150,12 @@ def test_every_kind_of_run_is_reported_and_drawn(log, kind):
     assert "nan" not in " ".join(page.sections.values()).split()
     assert "by label" in run.plot().layout.title.text
     assert run.worst_label in Client()(f"/runs/{run.id}").response.text
+
+
+@pytest.mark.parametrize(("floor", "unchecked"), [("min_specificity", False), ("min_recall", True)])
+def test_the_table_calls_a_floor_unchecked_just_where_show_does(log, floor, unchecked):
+    plan_tags(log, **{floor: 0.1})
+    run = record_tags(log, test=wide(2).assign(threat=0))
+    log.report("tags", "report.html")
+    assert ("unchecked" in run.to_text(full=True)) == unchecked
+    assert ("unchecked" in prose("report.html")["labels"]) == unchecked

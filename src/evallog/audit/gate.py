@@ -13,7 +13,7 @@ from evallog.audit.state import Health, floors_missed
 from evallog.basics.label_notes import labels_text
 from evallog.basics.messages import option
 from evallog.basics.shell import joined_command, shell_command
-from evallog.basics.terms import FLOORS_ON_POSITIVES, direction
+from evallog.basics.terms import direction, floors_unchecked
 from evallog.basics.wording import listed
 from evallog.comparison.candidates import Candidate, candidates, select
 from evallog.comparison.filters import RunFilter
@@ -310,7 +310,7 @@ def cautions_on_promoting(experiment: Experiment, run: RunRecord) -> list[str]:
     unchecked = [
         label
         for label, part in health.latest_measurement.parts.items()
-        if not part.totals.support and terms.of_label(label).floors.keys() & FLOORS_ON_POSITIVES
+        if floors_unchecked(terms.of_label(label).floors, part.totals.support)
     ]
     if unchecked:
         cautions.append(

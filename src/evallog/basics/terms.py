@@ -47,6 +47,11 @@ ABSTAINED = -1
 NO_ANSWER = "(no answer)"
 
 
+def floors_unchecked(floors: Mapping[str, float], support: float) -> bool:
+    """Return whether a label has a floor that only positives could test, and has no positives."""
+    return not support and any(floor in floors for floor in FLOORS_ON_POSITIVES)
+
+
 def direction(metric: str) -> int:
     """Return 1 for a metric where more is better, and -1 where less is better."""
     return -1 if metric == "expected_cost" else 1

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from evallog.basics.blocks import Grid, Heading, Text
-from evallog.basics.terms import direction
+from evallog.basics.terms import direction, floors_unchecked
 from evallog.basics.values import Json
 from evallog.basics.wording import amount, by_weight, counted, estimate, rate
 from evallog.comparison.details import label_estimate
@@ -175,9 +175,9 @@ def _floors(board: Leaderboard, part: RunRecord) -> str:
     assert part.label is not None
     if not part.floors_met:
         return "MISSED"
-    if not board.terms.of_label(part.label).floors:
+    if not (floors := board.terms.of_label(part.label).floors):
         return "none"
-    return "met" if part.totals.support else "unchecked"
+    return "unchecked" if floors_unchecked(floors, part.totals.support) else "met"
 
 
 def _threshold(part: RunRecord) -> str:

@@ -2,7 +2,7 @@
 
 from evallog.basics.blocks import Grid
 from evallog.basics.label_notes import labels_text
-from evallog.basics.terms import FLOORS_ON_POSITIVES, direction
+from evallog.basics.terms import direction, floors_unchecked
 from evallog.basics.values import plain
 from evallog.basics.wording import amount, counted, estimate, metric_name, percent, rate
 from evallog.results import Run
@@ -106,9 +106,7 @@ def floors_text(run: Run) -> str | None:
     if missing := [label for label, row in by_label.items() if not row["floors_met"]]:
         return f"MISSED (!) on {run.split} for {labels_text(missing)}; {', '.join(floors)}"
     unchecked = [
-        label
-        for label, row in by_label.items()
-        if not row["support"] and row["floors"].keys() & FLOORS_ON_POSITIVES
+        label for label, row in by_label.items() if floors_unchecked(row["floors"], row["support"])
     ]
     if unchecked:
         return (
